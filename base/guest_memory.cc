@@ -1,0 +1,85 @@
+#include "base/guest_memory.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/error.h"
+#include "base/units.h"
+
+namespace mayfly::base {
+namespace {
+
+constexpr std::size_t kPagesPerWord = 64;
+
+std::size_t total_size(const std::vector<GuestMemory::Region>& regions) {
+  std::size_t total = 0;
+  GuestAddress floor;
+  for (const auto& [start, size] : regions) {
+    if (start < floor || start + size <= start || (start.value | size) % kPageSize != 0) {
+      fail(ErrorKind::kInvalid, "cannot place {} bytes of RAM at {:#x}", size, start.value);
+    }
+    floor = start + size;
+    total += size;
+  }
+  return total;
+}
+
+std::size_t bitmap_size(std::size_t memory_size) {
+  return (memory_size / kPageSize + kPagesPerWord - 1) / kPagesPerWord * sizeof(std::uint64_t);
+}
+
+}  // namespace
+
+GuestMemory::GuestMemory(std::vector<Region> regions)
+    : regions_(std::move(regions)),
+      mapping_(Mapping::anonymous(total_size(regions_))),
+      written_(Mapping::anonymous(bitmap_size(mapping_.bytes().size()))) {}
+
+std::optional<std::span<const std::byte>> GuestMemory::slice(GuestAddress start,
+                                                             std::size_t size) const {
+  const auto offset = offset_of(start, size);
+  if (!offset) {
+    return std::nullopt;
+  }
+  return mapping_.bytes().subspan(*offset, size);
+}
+
+std::optional<std::span<std::byte>> GuestMemory::writable_slice(GuestAddress start,
+                                                                std::size_t size) {
+  const auto offset = offset_of(start, size);
+  if (!offset) {
+    return std::nullopt;
+  }
+  for (std::size_t page = *offset / kPageSize; size > 0 && page * kPageSize < *offset + size;
+       ++page) {
+    std::atomic_ref(written_words()[page / kPagesPerWord])
+        .fetch_or(std::uint64_t{1} << (page % kPagesPerWord), std::memory_order_relaxed);
+  }
+  return mapping_.bytes().subspan(*offset, size);
+}
+
+std::vector<std::uint64_t> GuestMemory::written() const {
+  const auto words = written_words();
+  return {words.begin(), words.end()};
+}
+
+void GuestMemory::clear_written() { std::ranges::fill(written_words(), 0); }
+
+std::optional<std::size_t> GuestMemory::offset_of(GuestAddress start, std::size_t size) const {
+  std::size_t before = 0;
+  for (const Region& region : regions_) {
+    const std::uint64_t inside = start.value - region.start.value;
+    if (start >= region.start && inside < region.size && size <= region.size - inside) {
+      return before + inside;
+    }
+    before += region.size;
+  }
+  return std::nullopt;
+}
+
+std::span<std::uint64_t> GuestMemory::written_words() const {
+  const auto bytes = written_.bytes();
+  return {reinterpret_cast<std::uint64_t*>(bytes.data()), bytes.size() / sizeof(std::uint64_t)};
+}
+
+}  // namespace mayfly::base

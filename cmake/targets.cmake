@@ -1,0 +1,68 @@
+# The few shapes of target that the project has.
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+set(MAYFLY_SHARE_DIR ${PROJECT_BINARY_DIR}/share/mayfly)
+
+# Everything that `mayfly` needs to run: the programs in bin/ and their data in share/mayfly/.
+add_custom_target(programs ALL)
+
+# mayfly_library(NAME SOURCES file... [USES target...])
+#
+# The library of the current folder. Its include path holds one link, to that folder, so a header
+# from a folder that is not reached through USES does not compile.
+function(mayfly_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  string(REGEX REPLACE "/.*" "" folder ${folder})
+  set(include_dir ${PROJECT_BINARY_DIR}/include/${folder})
+  file(MAKE_DIRECTORY ${include_dir})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${include_dir}/${folder} SYMBOLIC)
+
+  add_library(${name} STATIC ${arg_SOURCES})
+  target_include_directories(${name} PUBLIC ${include_dir})
+  target_link_libraries(${name} PUBLIC ${arg_USES})
+endfunction()
+
+# mayfly_program(NAME [STATIC] SOURCES file... USES target...)
+function(mayfly_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "STATIC" "" "SOURCES;USES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE ${arg_USES})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  if(arg_STATIC AND NOT MAYFLY_SANITIZE)
+    target_link_options(${name} PRIVATE -static-pie)
+  endif()
+  add_dependencies(programs ${name})
+endfunction()
+
+# mayfly_share(FOLDER file...)
+#
+# Copies data files to share/mayfly/FOLDER, where the programs look for them.
+function(mayfly_share folder)
+  foreach(file ${ARGN})
+    cmake_path(GET file FILENAME name)
+    configure_file(${file} ${MAYFLY_SHARE_DIR}/${folder}/${name} COPYONLY)
+  endforeach()
+endfunction()
+
+# mayfly_test(NAME [LABEL label] SOURCES file... USES target...)
+#
+# A GoogleTest program. The default label, "unit", is for tests that need no guest.
+function(mayfly_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;USES")
+  if(NOT arg_LABEL)
+    set(arg_LABEL unit)
+  endif()
+  add_executable(${name} ${arg_SOURCES})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE ${arg_USES} GTest::gmock GTest::gtest_main ${RAPIDCHECK})
+  # A test's own speed does not matter, and optimising it takes longer than running it.
+  target_compile_options(${name} PRIVATE -O0 -U_FORTIFY_SOURCE)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES
+    LABELS ${arg_LABEL} TIMEOUT 600 ENVIRONMENT "RC_PARAMS=seed=1")
+  if(NOT TARGET ${arg_LABEL}-tests)
+    add_custom_target(${arg_LABEL}-tests)
+  endif()
+  add_dependencies(${arg_LABEL}-tests ${name})
+endfunction()

@@ -1,0 +1,4 @@
+mayfly_library(protocol
+  SOURCES
+    frame.cc
+  USES base)

@@ -1,0 +1,109 @@
+// What the agent and mayfly-vmm say to each other: one CBOR map per packet of a SOCK_SEQPACKET
+// socket, each with the version, and with its descriptors attached. No message holds a path.
+//
+// The VMM answers requests in order with Done or Failure, except Connect, which has no answer. It
+// sends Stopped unasked, and exits when the socket closes.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/error.h"
+#include "base/fd.h"
+
+namespace mayfly::protocol::control {
+
+inline constexpr std::uint32_t kVersion = 1;
+
+struct Drive {
+  /// A raw image. The guest's writes reach it only if there is no private layer.
+  base::Fd image;
+  /// Sealed layers over the image, oldest first.
+  std::vector<base::Fd> layers;
+  /// An empty file that takes the guest's writes. Optional.
+  base::Fd private_layer;
+  bool read_only = false;
+};
+
+/// Starts a kernel. The machine has a serial port on the VMM's stdout, vsock and an entropy device.
+struct Boot {
+  std::uint32_t vcpus = 1;
+  std::uint64_t memory_bytes = 0;
+  base::Fd kernel;
+  base::Fd initrd;  ///< Optional.
+  std::string command_line;
+  std::vector<Drive> drives;
+  std::vector<base::Fd> taps;
+};
+
+/// Runs a snapshot. Drives and taps are matched with the saved devices by position.
+struct Restore {
+  base::Fd state;
+  std::vector<base::Fd> memory_layers;  ///< Oldest first.
+  std::vector<Drive> drives;
+  std::vector<base::Fd> taps;
+};
+
+/// Joins a stream socket to a vsock port of the guest. The sender may write at once. If the guest
+/// refuses, the socket is closed.
+struct Connect {
+  std::uint32_t port = 0;
+  base::Fd stream;
+};
+
+struct Pause {};
+struct Resume {};
+
+/// Saves a paused VM into empty files, and syncs them. The VM stays paused.
+struct Save {
+  base::Fd state;
+  base::Fd memory_layer;
+  /// Whether the layer holds only the pages written since the last Save or Restore.
+  bool diff = false;
+  /// Each drive's private layer is sealed where it is, and one of these takes its place.
+  std::vector<base::Fd> next_private_layers;
+};
+
+/// Asks for Done::counters.
+struct Measure {};
+
+using Request = std::variant<Boot, Restore, Connect, Pause, Resume, Save, Measure>;
+
+struct Phase {
+  std::string name;
+  std::chrono::microseconds duration{};
+};
+
+struct Done {
+  /// Where the time of a Boot, Restore or Save went, in order.
+  std::vector<Phase> phases;
+  std::map<std::string, std::uint64_t> counters;
+};
+
+struct Failure {
+  base::ErrorKind kind = base::ErrorKind::kSystem;
+  std::string message;
+};
+
+/// The guest will run no more.
+struct Stopped {
+  /// Completes "the guest ...", as in "rebooted" or "powered off".
+  std::string reason;
+};
+
+using Reply = std::variant<Done, Failure, Stopped>;
+
+void send(const base::Fd& socket, const Request& request);
+void send(const base::Fd& socket, const Reply& reply);
+
+/// Call these when the socket is readable, or let them block. They return nothing once the peer has
+/// gone, and throw kInvalid for a packet that is malformed or of another version.
+std::optional<Request> receive_request(const base::Fd& socket);
+std::optional<Reply> receive_reply(const base::Fd& socket);
+
+}  // namespace mayfly::protocol::control
