@@ -1,0 +1,60 @@
+// A sealed layer: some ranges of a guest's memory or disk, in a file that never changes again.
+//
+// The data comes first, wherever its writer put it, and the index last. So a file that a VM has
+// been writing is sealed where it is.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/fd.h"
+
+namespace mayfly::snapshot {
+
+inline constexpr std::size_t kMaxLayers = 64;
+inline constexpr std::size_t kMaxExtents = 1 << 22;
+
+enum class LayerKind : std::uint8_t { kMemory = 1, kDisk = 2 };
+
+/// Names what a stack holds, up to and including one layer. A layer that merges several takes the
+/// id of the newest and the parent of the oldest, and so fits wherever they did.
+enum class LayerId : std::uint64_t { kNone = 0 };
+
+LayerId new_layer_id();
+
+/// The bytes at [start, start + size) of the memory or disk are at `file_offset` in the layer.
+/// All three are whole pages.
+struct Extent {
+  std::uint64_t start = 0;
+  std::uint64_t size = 0;
+  std::uint64_t file_offset = 0;
+
+  bool operator==(const Extent&) const = default;
+  std::uint64_t end() const { return start + size; }
+};
+
+struct LayerIndex {
+  LayerKind kind = LayerKind::kMemory;
+  LayerId id = LayerId::kNone;
+  LayerId parent = LayerId::kNone;
+  /// Of the whole memory or disk, in bytes. Extents may reach to the end of its last page.
+  std::uint64_t size = 0;
+  /// In rising order, with no overlap.
+  std::vector<Extent> extents;
+};
+
+/// Appends the index after all of the file's bytes and extents, and syncs. If it throws, the file
+/// is as long as it was. `what` names the file in errors.
+void seal_layer(const base::Fd& file, const LayerIndex& index, std::string_view what);
+
+/// Throws kCorrupt unless the index is intact and every extent lies inside the file.
+LayerIndex read_layer_index(const base::Fd& file, std::string_view what);
+
+/// The indexes of a stack, oldest first. Throws kCorrupt, naming "<what> layer N", unless every
+/// layer is of this kind and size and was written on top of the one before it.
+std::vector<LayerIndex> read_layer_stack(std::span<const base::Fd> files, LayerKind kind,
+                                         std::uint64_t size, std::string_view what);
+
+}  // namespace mayfly::snapshot
