@@ -1,4 +1,5 @@
 mayfly_library(protocol
   SOURCES
     frame.cc
+    guest.cc
   USES base)

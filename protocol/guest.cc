@@ -1,0 +1,178 @@
+#include "protocol/guest.h"
+
+#include <algorithm>
+#include <concepts>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+
+namespace mayfly::protocol::guest {
+namespace {
+
+using base::Json;
+using base::Value;
+using std::chrono::milliseconds;
+using std::chrono::nanoseconds;
+
+constexpr std::array<std::string_view, 3> kLanguages = {"python", "shell", "node"};
+
+template <typename T>
+concept PlainBytes = requires(T message) { message.bytes; };
+
+std::vector<std::string> strings_in(const Value& list) {
+  std::vector<std::string> strings;
+  for (const Value& item : list.items()) {
+    strings.push_back(item.string());
+  }
+  return strings;
+}
+
+std::map<std::string, std::string> map_in(const Value& object) {
+  std::map<std::string, std::string> map;
+  for (const auto& [key, value] : object.members()) {
+    map.emplace(key, value.string());
+  }
+  return map;
+}
+
+template <typename Duration>
+Duration duration_in(const Value& count) {
+  return Duration(count.integer<std::uint64_t>(0, Duration::max().count()));
+}
+
+template <typename T>
+  requires std::is_empty_v<T>
+void write(Json&, const T&) {}
+
+template <typename T>
+  requires std::is_empty_v<T>
+void read(const Value&, T&) {}
+
+void write(Json& map, const Hello& hello) { map["version"] = hello.version; }
+
+void read(const Value& map, Hello& hello) {
+  hello.version = map["version"].integer<std::uint32_t>();
+}
+
+void write(Json& map, const Wake& wake) {
+  const auto* entropy = reinterpret_cast<const std::uint8_t*>(wake.entropy.data());
+  map["entropy"] = Json::binary(std::vector(entropy, entropy + wake.entropy.size()));
+  map["now_ns"] = nanoseconds(wake.now.time_since_epoch()).count();
+  map["sandbox_id"] = wake.sandbox_id;
+}
+
+void read(const Value& map, Wake& wake) {
+  const Value entropy = map["entropy"];
+  if (entropy.binary().size() != wake.entropy.size()) {
+    entropy.reject(fmt::format("must be {} bytes", wake.entropy.size()));
+  }
+  std::ranges::copy(std::as_bytes(std::span(entropy.binary())), wake.entropy.begin());
+  wake.now = std::chrono::system_clock::time_point(duration_in<nanoseconds>(map["now_ns"]));
+  wake.sandbox_id = map["sandbox_id"].string();
+}
+
+void write(Json& map, const Prepare& prepare) { map["preload"] = prepare.preload; }
+
+void read(const Value& map, Prepare& prepare) { prepare.preload = strings_in(map["preload"]); }
+
+void write(Json& map, const File& file) {
+  map["path"] = file.path;
+  map["executable"] = file.executable;
+}
+
+void read(const Value& map, File& file) {
+  file.path = map["path"].string();
+  file.executable = map["executable"].boolean();
+}
+
+void write(Json& map, const Run& run) {
+  map["language"] = kLanguages.at(std::to_underlying(run.language));
+  map["filename"] = run.filename;
+  map["args"] = run.args;
+  map["env"] = run.env;
+  map["timeout_ms"] = run.timeout.count();
+}
+
+void read(const Value& map, Run& run) {
+  const Value language = map["language"];
+  const auto* known = std::ranges::find(kLanguages, language.string());
+  if (known == kLanguages.end()) {
+    language.reject("is not one that this guest runs");
+  }
+  run.language = static_cast<Language>(known - kLanguages.begin());
+  run.filename = map["filename"].string();
+  run.args = strings_in(map["args"]);
+  run.env = map_in(map["env"]);
+  run.timeout = duration_in<milliseconds>(map["timeout_ms"]);
+}
+
+void write(Json& map, const Result& result) { map["formats"] = result.formats; }
+
+void read(const Value& map, Result& result) { result.formats = map_in(map["formats"]); }
+
+void write(Json& map, const Exit& exit) {
+  map["code"] = exit.code;
+  map["timed_out"] = exit.timed_out;
+}
+
+void read(const Value& map, Exit& exit) {
+  exit.code = map["code"].integer<std::uint8_t>();
+  exit.timed_out = map["timed_out"].boolean();
+}
+
+void write(Json& map, const Failure& failure) {
+  map["kind"] = base::name_of(failure.kind);
+  map["message"] = failure.message;
+}
+
+void read(const Value& map, Failure& failure) {
+  failure.kind = base::error_kind_named(map["kind"].string());
+  failure.message = map["message"].string();
+}
+
+template <typename T>
+Message decode(std::string_view payload) {
+  T message;
+  if constexpr (PlainBytes<T>) {
+    message.bytes = payload;
+  } else {
+    read(Value::parse_cbor(payload, "a message"), message);
+  }
+  return message;
+}
+
+template <typename... Types>
+constexpr auto decoders_of(std::type_identity<std::variant<Types...>>) {
+  return std::array{&decode<Types>...};
+}
+
+}  // namespace
+
+void append_message(std::string& out, const Message& message) {
+  const auto type = static_cast<std::uint8_t>(message.index());
+  std::visit(
+      [&]<typename T>(const T& each) {
+        if constexpr (PlainBytes<T>) {
+          append_frame(out, {type, each.bytes});
+        } else {
+          Json map = Json::object();
+          write(map, each);
+          append_frame(out, {type, base::to_cbor(map)});
+        }
+      },
+      message);
+}
+
+Message decode_message(Frame frame) {
+  static constexpr auto kDecoders = decoders_of(std::type_identity<Message>());
+  if (frame.type >= kDecoders.size()) {
+    base::fail(base::ErrorKind::kInvalid, "there is no message of type {}", frame.type);
+  }
+  return kDecoders[frame.type](frame.payload);
+}
+
+}  // namespace mayfly::protocol::guest
