@@ -1,5 +1,6 @@
 mayfly_library(protocol
   SOURCES
+    control.cc
     frame.cc
     guest.cc
   USES base)

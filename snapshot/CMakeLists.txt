@@ -2,4 +2,7 @@ mayfly_library(snapshot
   SOURCES
     checksum.cc
     layer.cc
+    memory.cc
+    page_set.cc
+    state.cc
   USES base -l:libxxhash.a)

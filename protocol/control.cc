@@ -1,0 +1,323 @@
+#include "protocol/control.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+#include "base/units.h"
+
+namespace mayfly::protocol::control {
+namespace {
+
+using base::ErrorKind;
+using base::fail;
+using base::Fd;
+using base::Json;
+using base::Value;
+
+constexpr std::size_t kMaxPacketSize = 32 * base::kKiB;
+constexpr std::size_t kMaxDescriptors = 253;  // The kernel's SCM_MAX_FD.
+constexpr std::size_t kMaxFailureSize = 4 * base::kKiB;
+
+struct alignas(cmsghdr) Ancillary {
+  std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes;
+};
+
+/// Turns a message into a map, in which a descriptor is its position among those attached.
+class Encoder {
+ public:
+  Json operator()(const Boot& boot) {
+    return {{"type", "boot"},
+            {"vcpus", boot.vcpus},
+            {"memory_bytes", boot.memory_bytes},
+            {"kernel", attach(boot.kernel)},
+            {"initrd", attach(boot.initrd)},
+            {"command_line", boot.command_line},
+            {"drives", attach(boot.drives)},
+            {"taps", attach(boot.taps)}};
+  }
+
+  Json operator()(const Restore& restore) {
+    return {{"type", "restore"},
+            {"state", attach(restore.state)},
+            {"memory_layers", attach(restore.memory_layers)},
+            {"drives", attach(restore.drives)},
+            {"taps", attach(restore.taps)}};
+  }
+
+  Json operator()(const Connect& connect) {
+    return {{"type", "connect"}, {"port", connect.port}, {"stream", attach(connect.stream)}};
+  }
+
+  Json operator()(const Save& save) {
+    return {{"type", "save"},
+            {"state", attach(save.state)},
+            {"memory_layer", attach(save.memory_layer)},
+            {"diff", save.diff},
+            {"next_private_layers", attach(save.next_private_layers)}};
+  }
+
+  Json operator()(const Pause&) { return {{"type", "pause"}}; }
+  Json operator()(const Resume&) { return {{"type", "resume"}}; }
+  Json operator()(const Measure&) { return {{"type", "measure"}}; }
+
+  Json operator()(const Done& done) {
+    Json phases = Json::array();
+    for (const auto& [name, duration] : done.phases) {
+      phases.push_back({{"name", name}, {"microseconds", duration.count()}});
+    }
+    return {{"type", "done"}, {"phases", std::move(phases)}, {"counters", done.counters}};
+  }
+
+  Json operator()(const Failure& failure) {
+    return {{"type", "failure"},
+            {"kind", base::name_of(failure.kind)},
+            {"message", failure.message.substr(0, kMaxFailureSize)}};
+  }
+
+  Json operator()(const Stopped& stopped) {
+    return {{"type", "stopped"}, {"reason", stopped.reason}};
+  }
+
+  const std::vector<int>& descriptors() const { return descriptors_; }
+
+ private:
+  Json attach(const Fd& fd) {
+    if (!fd) {
+      return nullptr;
+    }
+    descriptors_.push_back(fd.get());
+    return descriptors_.size() - 1;
+  }
+
+  Json attach(const Drive& drive) {
+    return {{"image", attach(drive.image)},
+            {"layers", attach(drive.layers)},
+            {"private_layer", attach(drive.private_layer)},
+            {"read_only", drive.read_only}};
+  }
+
+  template <typename Item>
+  Json attach(const std::vector<Item>& items) {
+    Json list = Json::array();
+    for (const Item& item : items) {
+      list.push_back(attach(item));
+    }
+    return list;
+  }
+
+  std::vector<int> descriptors_;
+};
+
+/// A message that has arrived. Descriptors that no field claims are closed with it.
+struct Packet {
+  Value fields;
+  std::vector<Fd> descriptors;
+
+  Fd take(const std::optional<Value>& position) {
+    if (!position) {
+      return {};
+    }
+    const auto index = position->integer<std::size_t>();
+    if (index >= descriptors.size() || !descriptors[index]) {
+      position->reject("names a descriptor that was not sent");
+    }
+    return std::move(descriptors[index]);
+  }
+
+  std::vector<Fd> take_all(const Value& positions) {
+    std::vector<Fd> taken;
+    for (const Value& position : positions.items()) {
+      taken.push_back(take(position));
+    }
+    return taken;
+  }
+
+  std::vector<Drive> take_drives() {
+    std::vector<Drive> drives;
+    for (const Value& drive : fields["drives"].items()) {
+      drives.push_back({.image = take(drive["image"]),
+                        .layers = take_all(drive["layers"]),
+                        .private_layer = take(drive.find("private_layer")),
+                        .read_only = drive["read_only"].boolean()});
+    }
+    return drives;
+  }
+};
+
+/// Waits even if the socket is non-blocking, as one that an event loop watches may be.
+template <typename Call>
+ssize_t when_ready(const Fd& socket, short event, Call call) {
+  ssize_t result = 0;
+  while ((result = base::retry_interrupted(call)) < 0 && errno == EAGAIN) {
+    pollfd ready{.fd = socket.get(), .events = event};
+    ::poll(&ready, 1, -1);
+  }
+  return result;
+}
+
+void send_packet(const Fd& socket, Json fields, const std::vector<int>& descriptors) {
+  fields["version"] = kVersion;
+  std::string bytes = base::to_cbor(fields);
+  if (bytes.size() > kMaxPacketSize || descriptors.size() > kMaxDescriptors) {
+    fail(ErrorKind::kTooLarge, "a control message holds at most {} bytes and {} descriptors",
+         kMaxPacketSize, kMaxDescriptors);
+  }
+  iovec data{.iov_base = bytes.data(), .iov_len = bytes.size()};
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
+  Ancillary ancillary{};
+  if (const std::size_t size = descriptors.size() * sizeof(int)) {
+    message.msg_control = &ancillary;
+    message.msg_controllen = CMSG_SPACE(size);
+    cmsghdr* rights = CMSG_FIRSTHDR(&message);
+    rights->cmsg_len = CMSG_LEN(size);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(rights), descriptors.data(), size);
+  }
+  base::check(
+      when_ready(socket, POLLOUT, [&] { return ::sendmsg(socket.get(), &message, MSG_NOSIGNAL); }),
+      "cannot send on the control socket");
+}
+
+std::vector<Fd> descriptors_in(msghdr& message) {
+  std::vector<Fd> descriptors;
+  for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr;
+       part = CMSG_NXTHDR(&message, part)) {
+    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) {
+      continue;
+    }
+    for (std::size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(part) + at, sizeof(fd));
+      descriptors.emplace_back(fd);
+    }
+  }
+  return descriptors;
+}
+
+std::optional<Packet> receive_packet(const Fd& socket) {
+  std::array<char, kMaxPacketSize> bytes;
+  Ancillary ancillary;
+  iovec data{.iov_base = bytes.data(), .iov_len = bytes.size()};
+  msghdr message{.msg_iov = &data,
+                 .msg_iovlen = 1,
+                 .msg_control = &ancillary,
+                 .msg_controllen = sizeof(ancillary)};
+  const auto receive = [&] { return ::recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC); };
+  ssize_t size = when_ready(socket, POLLIN, receive);
+  if (size < 0 && errno == ECONNRESET) {
+    // The peer left a packet unread. That is reported once, ahead of the packets that it sent.
+    size = when_ready(socket, POLLIN, receive);
+  }
+  base::check(size, "cannot read the control socket");
+  std::vector<Fd> descriptors = descriptors_in(message);
+  if (size == 0) {
+    return std::nullopt;
+  }
+  if ((message.msg_flags & MSG_TRUNC) != 0) {
+    fail(ErrorKind::kInvalid, "a control message is longer than {} bytes", kMaxPacketSize);
+  }
+  if ((message.msg_flags & MSG_CTRUNC) != 0) {
+    fail(ErrorKind::kSystem, "cannot take a control message's descriptors: too many open files");
+  }
+  Value fields = Value::parse_cbor({bytes.data(), std::size_t(size)}, "a control message");
+  if (const auto version = fields["version"].integer<std::uint32_t>(); version != kVersion) {
+    fail(ErrorKind::kInvalid, "a control message has version {}, and this release speaks {}",
+         version, kVersion);
+  }
+  return Packet{.fields = std::move(fields), .descriptors = std::move(descriptors)};
+}
+
+Request decode_request(Packet& packet) {
+  const Value& fields = packet.fields;
+  const std::string& type = fields["type"].string();
+  if (type == "boot") {
+    return Boot{.vcpus = fields["vcpus"].integer<std::uint32_t>(),
+                .memory_bytes = fields["memory_bytes"].integer<std::uint64_t>(),
+                .kernel = packet.take(fields["kernel"]),
+                .initrd = packet.take(fields.find("initrd")),
+                .command_line = fields["command_line"].string(),
+                .drives = packet.take_drives(),
+                .taps = packet.take_all(fields["taps"])};
+  }
+  if (type == "restore") {
+    return Restore{.state = packet.take(fields["state"]),
+                   .memory_layers = packet.take_all(fields["memory_layers"]),
+                   .drives = packet.take_drives(),
+                   .taps = packet.take_all(fields["taps"])};
+  }
+  if (type == "connect") {
+    return Connect{.port = fields["port"].integer<std::uint32_t>(),
+                   .stream = packet.take(fields["stream"])};
+  }
+  if (type == "save") {
+    return Save{.state = packet.take(fields["state"]),
+                .memory_layer = packet.take(fields["memory_layer"]),
+                .diff = fields["diff"].boolean(),
+                .next_private_layers = packet.take_all(fields["next_private_layers"])};
+  }
+  if (type == "pause") {
+    return Pause{};
+  }
+  if (type == "resume") {
+    return Resume{};
+  }
+  if (type == "measure") {
+    return Measure{};
+  }
+  fields["type"].reject("is not a request that this release knows");
+}
+
+Reply decode_reply(const Value& fields) {
+  const std::string& type = fields["type"].string();
+  if (type == "done") {
+    Done done;
+    for (const Value& phase : fields["phases"].items()) {
+      const auto duration = phase["microseconds"].integer<std::uint64_t>(0, std::uint64_t{1} << 48);
+      done.phases.push_back({phase["name"].string(), std::chrono::microseconds(duration)});
+    }
+    for (const auto& [name, count] : fields["counters"].members()) {
+      done.counters[name] = count.integer<std::uint64_t>();
+    }
+    return done;
+  }
+  if (type == "failure") {
+    return Failure{.kind = base::error_kind_named(fields["kind"].string()),
+                   .message = fields["message"].string()};
+  }
+  if (type == "stopped") {
+    return Stopped{.reason = fields["reason"].string()};
+  }
+  fields["type"].reject("is not a reply that this release knows");
+}
+
+}  // namespace
+
+void send(const Fd& socket, const Request& request) {
+  Encoder encoder;
+  Json fields = std::visit(encoder, request);
+  send_packet(socket, std::move(fields), encoder.descriptors());
+}
+
+void send(const Fd& socket, const Reply& reply) {
+  send_packet(socket, std::visit(Encoder(), reply), {});
+}
+
+std::optional<Request> receive_request(const Fd& socket) {
+  auto packet = receive_packet(socket);
+  return packet ? std::optional(decode_request(*packet)) : std::nullopt;
+}
+
+std::optional<Reply> receive_reply(const Fd& socket) {
+  const auto packet = receive_packet(socket);
+  return packet ? std::optional(decode_reply(packet->fields)) : std::nullopt;
+}
+
+}  // namespace mayfly::protocol::control
