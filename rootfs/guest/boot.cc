@@ -1,0 +1,115 @@
+#include "rootfs/guest/boot.h"
+
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <array>
+#include <filesystem>
+#include <utility>
+
+#include "base/error.h"
+#include "base/file.h"
+
+namespace mayfly::rootfs {
+namespace {
+
+namespace fs = std::filesystem;
+using base::check;
+
+struct Mount {
+  const char* source;
+  const char* target;
+  const char* type;
+  unsigned long flags;
+  const char* options;
+};
+
+constexpr unsigned long kPlainFiles = MS_NOSUID | MS_NODEV;
+constexpr unsigned long kKernelFiles = kPlainFiles | MS_NOEXEC;
+
+// The disk lasts no longer than the memory does, so nothing is gained by writing to it early.
+constexpr Mount kDisk{"/dev/vda", "/disk", "ext4", MS_NOATIME,
+                      "nobarrier,noauto_da_alloc,noinit_itable"};
+constexpr Mount kDevices{"devtmpfs", "/dev", "devtmpfs", MS_NOSUID, "mode=755"};
+constexpr std::array kMounts = {
+    kDevices,
+    Mount{"devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
+    Mount{"shm", "/dev/shm", "tmpfs", kPlainFiles, "mode=1777"},
+    Mount{"proc", "/proc", "proc", kKernelFiles, ""},
+    Mount{"sysfs", "/sys", "sysfs", kKernelFiles, ""},
+    Mount{"cgroup2", "/sys/fs/cgroup", "cgroup2", kKernelFiles, "favordynmods"},
+    Mount{"run", "/run", "tmpfs", kPlainFiles, "mode=755,size=20%"},
+};
+
+constexpr std::array<std::pair<const char*, const char*>, 4> kLinks = {{
+    {"/dev/fd", "/proc/self/fd"},
+    {"/dev/stdin", "/proc/self/fd/0"},
+    {"/dev/stdout", "/proc/self/fd/1"},
+    {"/dev/stderr", "/proc/self/fd/2"},
+}};
+
+constexpr std::array<std::pair<const char*, const char*>, 2> kSettings = {{
+    {"/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids"},
+    // Each character on the console is a VM exit, and this report has a line for every process.
+    {"/proc/sys/vm/oom_dump_tasks", "0"},
+}};
+
+constexpr rlimit kOpenFiles{.rlim_cur = 65536, .rlim_max = 524288};
+
+void mount(const Mount& what) {
+  fs::create_directories(what.target);
+  check(::mount(what.source, what.target, what.type, what.flags, what.options),
+        "cannot mount {} on {}", what.source, what.target);
+}
+
+/// The initramfs cannot be unmounted, so the disk is moved on top of it.
+void switch_to_disk() {
+  mount(kDevices);
+  mount(kDisk);
+  fs::current_path(kDisk.target);
+  check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "cannot move the disk to /");
+  check(::chroot("."), "cannot make the disk the root");
+}
+
+void install_interpreter(const base::Fd& initramfs) {
+  const fs::path package = fs::path(kRunFolder) / "_mayfly";
+  fs::create_directories(package);
+  for (const auto& file : fs::directory_iterator(fmt::format("/dev/fd/{}", initramfs.get()))) {
+    if (file.path().extension() == ".py") {
+      fs::copy_file(file, package / file.path().filename());
+    }
+  }
+}
+
+void bring_up_loopback() {
+  const base::Fd socket(
+      check(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "cannot make a socket"));
+  ifreq request{.ifr_ifrn = {"lo"}, .ifr_ifru = {.ifru_flags = IFF_UP}};
+  check(::ioctl(socket.get(), SIOCSIFFLAGS, &request), "cannot bring up the loopback interface");
+}
+
+}  // namespace
+
+void boot() {
+  const base::Fd initramfs = base::open_file("/");
+  switch_to_disk();
+  for (const Mount& each : kMounts) {
+    mount(each);
+  }
+  for (const auto& [link, target] : kLinks) {
+    fs::create_symlink(target, link);
+  }
+  for (const auto& [path, value] : kSettings) {
+    base::write_all(base::open_file(path, O_WRONLY).get(), value, path);
+  }
+  check(::setrlimit(RLIMIT_NOFILE, &kOpenFiles), "cannot raise the limit on open files");
+  install_interpreter(initramfs);
+  bring_up_loopback();
+  fs::create_directories(kWorkspace);
+  fs::current_path(kWorkspace);
+}
+
+}  // namespace mayfly::rootfs

@@ -1,0 +1,57 @@
+"""The interpreter that waits inside a template's snapshot, with its modules imported."""
+
+import importlib
+import os
+import sys
+
+from . import channel, generators, rehearsal, shutdown
+
+# Variables that the loader, libc, Python or a preloaded library reads only as it starts.
+READ_AT_START = (
+    *(b"LD_", b"GLIBC_", b"MALLOC_", b"LANG", b"LC_", b"LOCPATH", b"TZ", b"HOME", b"XDG_"),
+    *(b"PYTHON", b"OPENSSL_", b"SOURCE_DATE_EPOCH"),
+    *(b"NPY_", b"NUMPY_", b"OMP_", b"OPENBLAS_", b"GOTO", b"PANDAS_"),
+    *(b"MPL", b"MATPLOTLIB", b"PILLOW_"),
+)
+MODULE_SUFFIXES = (".py", ".pyc", ".so")
+
+
+def replaces_something_loaded(filename: str) -> bool:
+    """Whether a new interpreter would have read this entry of the working folder by now."""
+    if filename.partition(".")[0] not in sys.modules:
+        return filename == "matplotlibrc"
+    return filename.endswith(MODULE_SUFFIXES) or os.path.exists(f"{filename}/__init__.py")
+
+
+def _adopt(arguments: list[bytes], variables: list[bytes]) -> None:
+    """Takes on the job's environment, or gives way to a new interpreter if it is too late to."""
+    environment = dict(each.split(b"=", 1) for each in variables)
+    changed = {key: value for key, value in environment.items() if os.environb.get(key) != value}
+    if any(key.startswith(READ_AT_START) for key in changed) or any(
+        map(replaces_something_loaded, os.listdir())
+    ):
+        os.set_inheritable(channel.FD, True)
+        os.execve(sys.executable, [*sys.orig_argv[:2], "new", *arguments], environment)
+    for key, value in changed.items():
+        os.environb[key] = value
+
+
+def wait_for_job(preload: list[str]) -> list[str]:
+    """Returns the arguments that follow `python3`. The snapshot is taken while this waits."""
+    for name in preload:
+        importlib.import_module(name)
+    rehearsal.rehearse()
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile)["tempdir"] = None  # It is chosen on first use, from TMPDIR.
+    reseeders = generators.find_reseeders()
+    for reseed in reseeders:
+        reseed()
+    shutdown.freeze()
+
+    channel.send(channel.READY)
+    arguments, variables = map(channel.split, channel.split(channel.receive()))
+
+    _adopt(arguments, variables)
+    for reseed in reseeders:
+        reseed()
+    return [os.fsdecode(each) for each in arguments]
