@@ -1,0 +1,64 @@
+// The loop that serves devices and control. Asio does the work, out of sight of this header.
+//
+// One thread runs the loop, and each vCPU has a thread of its own. Everything in devices/ belongs
+// to the loop's thread, except post(), stop() and the functions marked "any thread".
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+
+namespace mayfly::devices {
+
+using Handler = std::move_only_function<void()>;
+
+class EventLoop {
+ public:
+  EventLoop();
+  ~EventLoop();
+
+  /// Runs handlers until stop(). An exception from a handler passes through.
+  void run();
+  void stop();
+
+  /// Runs one handler, if one is ready, and says whether it did.
+  bool run_one_if_ready();
+
+  /// Runs `handler` after whatever else is ready.
+  void post(Handler handler);
+
+  /// The one lock over the state of all devices. They take it themselves, and the loop does not
+  /// hold it around handlers, so a handler is free to wait for the vCPUs to stop.
+  [[nodiscard]] std::unique_lock<std::mutex> lock_devices() { return std::unique_lock(devices_); }
+
+ private:
+  friend class Watch;
+  struct Context;
+
+  std::mutex devices_;
+  std::unique_ptr<Context> context_;
+};
+
+/// Waits on a descriptor, which must outlive it and have no other Watch. The first wait makes the
+/// descriptor non-blocking. No handler runs once the Watch is gone, and a handler may destroy it.
+class Watch {
+ public:
+  enum Event : unsigned char { kReadable, kWritable, kHungUp };
+
+  Watch(EventLoop& loop, int fd);
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch();
+
+  /// Runs `handler` once, when `event` holds or the descriptor fails. It may also run early.
+  /// Does nothing if that event is awaited already.
+  void when(Event event, Handler handler);
+  bool awaits(Event event) const;
+
+ private:
+  struct State;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace mayfly::devices

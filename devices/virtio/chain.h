@@ -1,0 +1,108 @@
+// A request that a driver made: a chain of buffers, copied out of the queue and checked.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/guest_memory.h"
+
+namespace mayfly::devices::virtio {
+
+/// A position in a run of guest buffers. Where the driver cut them means nothing.
+class Cursor {
+ public:
+  explicit Cursor(base::GuestMemory& memory) : memory_(&memory) {}
+
+  /// Adds a buffer at the end, unless any of it lies outside RAM.
+  [[nodiscard]] bool append(base::GuestAddress start, std::uint32_t size);
+
+  std::size_t remaining() const { return remaining_; }
+  std::size_t consumed() const { return consumed_; }
+
+  /// Moves on by `size` bytes, or to the end.
+  void skip(std::size_t size);
+
+ protected:
+  struct Buffer {
+    base::GuestAddress start;
+    std::size_t size = 0;
+  };
+
+  std::vector<Buffer> next(std::size_t limit) const;
+  base::GuestMemory& memory() const { return *memory_; }
+
+ private:
+  base::GuestMemory* memory_;
+  std::vector<Buffer> buffers_;
+  std::size_t first_ = 0;
+  std::size_t remaining_ = 0;
+  std::size_t consumed_ = 0;
+};
+
+class Reader : public Cursor {
+ public:
+  using Cursor::Cursor;
+
+  /// Up to `limit` bytes, in place. The guest can still change them: pass them on, never parse them.
+  std::vector<std::span<const std::byte>> peek(std::size_t limit) const;
+
+  /// Fills `bytes`, or reads nothing if too few remain.
+  [[nodiscard]] bool read(std::span<std::byte> bytes);
+
+  template <typename T>
+  std::optional<T> read() {
+    T value{};
+    return read(std::as_writable_bytes(std::span(&value, 1))) ? std::optional(value) : std::nullopt;
+  }
+};
+
+class Writer : public Cursor {
+ public:
+  using Cursor::Cursor;
+
+  /// Up to `limit` bytes, to be filled in place. Their pages count as written.
+  std::vector<std::span<std::byte>> peek(std::size_t limit) const;
+  std::vector<std::span<std::byte>> take(std::size_t limit);
+
+  /// Writes as much as fits, and returns how much that was.
+  std::size_t write(std::span<const std::byte> bytes);
+
+  template <typename T>
+  void write_object(const T& value) {
+    write(std::as_bytes(std::span(&value, 1)));
+  }
+};
+
+class Chain {
+ public:
+  Chain(base::GuestMemory& memory, std::uint16_t head)
+      : head_(head), reader_(memory), writer_(memory) {}
+  Chain(Chain&&) = default;
+  Chain& operator=(Chain&&) = default;
+
+  std::uint16_t head() const { return head_; }
+  Reader& reader() { return reader_; }
+  Writer& writer() { return writer_; }
+
+ private:
+  std::uint16_t head_;
+  Reader reader_;
+  Writer writer_;
+};
+
+template <typename Byte>
+std::vector<iovec> to_iovecs(const std::vector<std::span<Byte>>& buffers) {
+  std::vector<iovec> iovecs;
+  iovecs.reserve(buffers.size());
+  for (const std::span<Byte> buffer : buffers) {
+    iovecs.push_back({const_cast<std::byte*>(buffer.data()), buffer.size()});
+  }
+  return iovecs;
+}
+
+}  // namespace mayfly::devices::virtio

@@ -1,0 +1,83 @@
+// What is special about one kind of virtio device. The transport does the rest.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "devices/counters.h"
+#include "devices/event_loop.h"
+#include "devices/virtio/queue.h"
+
+namespace mayfly::devices::virtio {
+
+constexpr std::uint64_t feature(unsigned bit) { return std::uint64_t{1} << bit; }
+
+/// The transport calls the virtual functions with the device lock held.
+class Device {
+ public:
+  using State = std::map<std::string, std::uint64_t>;
+
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+ protected:
+  /// `type` is one of VIRTIO_ID_*.
+  Device(EventLoop& loop, std::uint32_t type, std::size_t queue_count);
+
+  EventLoop& loop() const { return loop_; }
+  Queue& queue(std::size_t index) { return queues_[index]; }
+  bool negotiated(unsigned bit) const { return (negotiated_ & feature(bit)) != 0; }
+
+  /// A handler for a Watch, which leads to serve() if the device is running.
+  Handler waker() const;
+
+  /// Has the loop do the same, unless serve() is under way. Needs the lock; any thread.
+  void wake_soon();
+
+  template <typename T>
+  static std::vector<std::byte> bytes_of(const T& value) {
+    const auto bytes = std::as_bytes(std::span(&value, 1));
+    return {bytes.begin(), bytes.end()};
+  }
+
+ private:
+  friend class MmioTransport;
+
+  /// The feature bits of this kind of device, and its configuration space. Any thread.
+  virtual std::uint64_t features() const { return 0; }
+  virtual std::vector<std::byte> config() const { return {}; }
+
+  /// Comes before the first serve() with newly negotiated or restored features.
+  virtual void start() {}
+
+  /// Does whatever can be done without blocking, on every queue. All of it costs one interrupt.
+  virtual void serve() = 0;
+
+  /// Completes every chain that the device still holds. Any thread.
+  virtual void drain() {}
+
+  /// Forgets the driver. Follows drain(); any thread.
+  virtual void reset() {}
+
+  virtual State save() const { return {}; }
+  virtual void restore(const base::Value& /*state*/) {}
+  virtual Counters counters() const = 0;
+
+  EventLoop& loop_;
+  std::uint32_t type_;
+  std::vector<Queue> queues_;
+  std::uint64_t negotiated_ = 0;
+  /// Handlers hold this weakly, because a posted one may outlive the device.
+  std::shared_ptr<std::function<void()>> wake_;
+  bool awake_ = false;
+};
+
+}  // namespace mayfly::devices::virtio

@@ -1,0 +1,56 @@
+// virtio-net (virtio 1.2, section 5.1), on a tap.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "base/fd.h"
+#include "base/mapping.h"
+#include "devices/virtio/device.h"
+
+namespace mayfly::devices::virtio {
+
+using MacAddress = std::array<std::uint8_t, 6>;
+
+class Net final : public Device {
+ public:
+  /// `tap` was set up with IFF_TAP | IFF_NO_PI | IFF_VNET_HDR, or is a datagram socket that carries
+  /// the same frames. With no `mac` the guest picks one. A restore brings back the saved address.
+  Net(EventLoop& loop, base::Fd tap, std::optional<MacAddress> mac = std::nullopt);
+
+  /// Carries on with another tap.
+  void replace_tap(base::Fd tap);
+
+ private:
+  std::uint64_t features() const override;
+  std::vector<std::byte> config() const override;
+  void start() override;
+  void serve() override;
+  void reset() override { frame_ = {}; }
+  State save() const override;
+  void restore(const base::Value& state) override;
+  Counters counters() const override;
+
+  void transmit();
+  void receive();
+  bool read_frame();
+  bool deliver_frame();
+
+  base::Fd tap_;
+  std::optional<Watch> watch_;
+  bool tap_is_gone_ = false;
+  std::optional<MacAddress> mac_;
+  base::Mapping buffer_;
+  /// The part of `buffer_` that waits for the guest to offer room.
+  std::span<std::byte> frame_;
+
+  struct Traffic {
+    std::uint64_t frames = 0;
+    std::uint64_t bytes = 0;
+    std::uint64_t dropped = 0;
+  };
+  Traffic received_;
+  Traffic sent_;
+};
+
+}  // namespace mayfly::devices::virtio
