@@ -17,7 +17,7 @@ PROGRAMS = {"xz": "xz-utils", "strip": "binutils"} | {
 }
 # A third of the source's bytes, and nothing that this configuration reads.
 UNUSED = ("drivers/gpu/drm/amd/include", "boot/dts", "tools/testing", "Documentation/*/*")
-LINES_FROM_MAKE = 1300
+LINES_FROM_MAKE = 1760
 
 # The same source gives the same bytes on any day and in any folder, so ccache can supply them.
 ENVIRONMENT = {

@@ -87,7 +87,8 @@ std::string source_path(const protocol::guest::Run& run) {
       run.filename == "..") {
     base::fail(ErrorKind::kInvalid, "\"{:.100}\" is not a file's name", run.filename);
   }
-  std::string name = run.filename.empty() ? runtime_of(run.language).default_filename : run.filename;
+  std::string name =
+      run.filename.empty() ? runtime_of(run.language).default_filename : run.filename;
   // Python and Node import from beside the script. A bare command should not find itself in `ls`.
   if (run.filename.empty() && run.language == Language::kShell) {
     return fmt::format("{}/{}", kRunFolder, name);

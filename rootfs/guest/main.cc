@@ -1,6 +1,7 @@
 // mayfly-guest, the guest's PID 1. The kernel drops every signal that PID 1 does not handle, so
 // neither code nor a broken pipe can end it.
 
+#include <linux/vm_sockets.h>
 #include <malloc.h>
 #include <poll.h>
 #include <sched.h>
@@ -11,8 +12,6 @@
 
 #include <array>
 #include <cstdio>
-
-#include <linux/vm_sockets.h>
 
 #include "rootfs/guest/boot.h"
 #include "rootfs/guest/guest.h"
@@ -56,7 +55,8 @@ void tune_for_few_exits() {
     if (polled[1].revents != 0) {
       reaper.reap();
     }
-    if (base::Fd socket{::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
+    if (base::Fd socket{
+            ::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
       guest.serve(Connection(std::move(socket)));
     }
   }

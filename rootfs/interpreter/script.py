@@ -33,7 +33,7 @@ def compile_script(source: bytes, path: str) -> tuple[CodeType, CodeType | None]
 def new_main_module(path: str) -> ModuleType:
     main = ModuleType("__main__")
     # The class is at hand without importing importlib, as that of this module's own loader.
-    loader = type(__spec__.loader)("__main__", path)  # type: ignore[call-arg, misc]
+    loader = type(__spec__.loader)("__main__", path)  # type: ignore[call-arg]
     vars(main).update(
         __loader__=loader, __annotations__={}, __builtins__=builtins, __file__=path, __cached__=None
     )

@@ -23,7 +23,7 @@ def replaces_something_loaded(filename: str) -> bool:
     return filename.endswith(MODULE_SUFFIXES) or os.path.exists(f"{filename}/__init__.py")
 
 
-def _adopt(arguments: list[bytes], variables: list[bytes]) -> None:
+def _adopt(arguments: list[str], variables: list[bytes]) -> None:
     """Takes on the job's environment, or gives way to a new interpreter if it is too late to."""
     environment = dict(each.split(b"=", 1) for each in variables)
     changed = {key: value for key, value in environment.items() if os.environb.get(key) != value}
@@ -49,9 +49,10 @@ def wait_for_job(preload: list[str]) -> list[str]:
     shutdown.freeze()
 
     channel.send(channel.READY)
-    arguments, variables = map(channel.split, channel.split(channel.receive()))
+    raw_arguments, variables = map(channel.split, channel.split(channel.receive()))
+    arguments = [os.fsdecode(each) for each in raw_arguments]
 
     _adopt(arguments, variables)
     for reseed in reseeders:
         reseed()
-    return [os.fsdecode(each) for each in arguments]
+    return arguments

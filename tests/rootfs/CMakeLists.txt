@@ -1,0 +1,4 @@
+mayfly_test(rootfs_test
+  SOURCES
+    guest_test.cc
+  USES guest)
