@@ -38,11 +38,15 @@ def split(frames: bytes) -> list[bytes]:
 
 
 def send(kind: int, payload: bytes = b"") -> None:
-    if is_ours():
-        unsent = memoryview(frame(payload, kind))
-        with _lock:
+    if not is_ours():
+        return
+    unsent = memoryview(frame(payload, kind))
+    with _lock:
+        try:
             while unsent:
                 unsent = unsent[os.write(FD, unsent) :]
+        except BrokenPipeError:
+            return  # mayfly-guest stopped listening, and has said why.
 
 
 def _read(size: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import _ast
 import builtins
+import io
 import os
 import sys
 from types import CodeType, ModuleType, TracebackType
@@ -84,22 +85,29 @@ def _report(error: BaseException) -> int:
     return INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
 
 
-def _is_plain_text(source: bytes) -> bool:
-    return b"\0" not in source and source.decode(errors="replace").encode() == source
+def _load(path: str) -> tuple[CodeType, CodeType | None] | None:
+    """Nothing, and no warning either, if the file does not compile."""
+    with open(path, "rb", buffering=0) as file:
+        source = file.readall()
+    stderr = sys.stderr
+    sys.stderr = warnings = io.StringIO()
+    try:
+        code = compile_script(source, path)
+    except Exception:
+        return None
+    finally:
+        sys.stderr = stderr
+    if text := warnings.getvalue():
+        stderr.write(text)
+    return code
 
 
 def _execute(arguments: list[str]) -> BaseException | None:
     path = os.path.join(os.getcwd(), arguments[0])
-    with open(path, "rb", buffering=0) as file:
-        source = file.readall()
-    try:
-        statements, last_expression = compile_script(source, path)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        if isinstance(error, SyntaxError) and _is_plain_text(source):
-            return error
-        # python3 words these its own way, and can run a file that nests too deeply for a tree.
+    if not (code := _load(path)):
+        # python3 words some errors differently from `compile`, and allows deeper nesting.
         os.execv(sys.executable, [sys.orig_argv[0], *arguments])
-
+    statements, last_expression = code
     namespace = _become_main(arguments, path)
     try:
         exec(statements, namespace)
