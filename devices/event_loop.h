@@ -39,6 +39,26 @@ class EventLoop {
   std::unique_ptr<Context> context_;
 };
 
+/// Work that the loop can be asked to do again and again. It never runs once the Task is gone.
+class Task {
+ public:
+  Task(EventLoop& loop, Handler work);
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+
+  /// Posts the work, unless it is waiting to run already. Any thread.
+  void schedule();
+
+  /// A handler that does the work, for a Watch.
+  Handler handler() const;
+
+ private:
+  struct State;
+
+  EventLoop& loop_;
+  std::shared_ptr<State> state_;
+};
+
 /// Waits on a descriptor, which must outlive it and have no other Watch. The first wait makes the
 /// descriptor non-blocking. No handler runs once the Watch is gone, and a handler may destroy it.
 class Watch {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "base/json.h"
@@ -44,22 +43,19 @@ class Serial {
   std::uint8_t modem_status() const;
   void update_interrupt();
 
-  void await_attention();
   void serve();
   void flush_output();
   bool wants_input() const;
   void read_input();
-  void await(std::optional<Watch>& watch, int fd, Watch::Event event);
+  void await(Watch& watch, int fd, Watch::Event event);
 
   EventLoop& loop_;
   int output_;
   int input_;
   Event interrupt_;
-  /// How a vCPU asks the loop to wait on the descriptors.
-  Event attention_;
-  Watch attention_watch_;
-  std::optional<Watch> output_watch_;
-  std::optional<Watch> input_watch_;
+  Task serve_;
+  Watch output_watch_;
+  Watch input_watch_;
 
   std::uint8_t interrupt_enable_ = 0;
   std::uint8_t line_control_ = 0x03;

@@ -1,6 +1,7 @@
 mayfly_library(snapshot
   SOURCES
     checksum.cc
+    disk.cc
     layer.cc
     memory.cc
     page_set.cc

@@ -67,6 +67,7 @@ class Disk {
   bool is_private(std::uint64_t sector) const;
   Piece locate_below(std::uint64_t offset, std::uint64_t size) const;
   void fill_out_page(std::uint64_t start);
+  const base::Fd& file_numbered(int fd) const;
 
   Files files_;
   std::string name_;

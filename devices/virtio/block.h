@@ -44,7 +44,7 @@ class Block final : public Device {
   Counters counters() const override;
 
   /// These three return the request's status once it has one.
-  std::optional<std::uint8_t> begin(Request& request);
+  std::optional<std::uint8_t> begin(Request& request, std::uint32_t type, std::uint64_t sector);
   std::optional<std::uint8_t> start_operation(Request& request);
   std::optional<std::uint8_t> take_result(Request& request);
 

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "base/bytes.h"
 #include "base/guest_memory.h"
 
 namespace mayfly::devices::virtio {
@@ -48,16 +49,17 @@ class Reader : public Cursor {
  public:
   using Cursor::Cursor;
 
-  /// Up to `limit` bytes, in place. The guest can still change them: pass them on, never parse them.
+  /// Up to `limit` bytes, in place. The guest can still change them: pass them on, never parse
+  /// them.
   std::vector<std::span<const std::byte>> peek(std::size_t limit) const;
 
   /// Fills `bytes`, or reads nothing if too few remain.
   [[nodiscard]] bool read(std::span<std::byte> bytes);
 
-  template <typename T>
+  template <base::Plain T>
   std::optional<T> read() {
     T value{};
-    return read(std::as_writable_bytes(std::span(&value, 1))) ? std::optional(value) : std::nullopt;
+    return read(base::writable_bytes_of(value)) ? std::optional(value) : std::nullopt;
   }
 };
 
@@ -71,11 +73,6 @@ class Writer : public Cursor {
 
   /// Writes as much as fits, and returns how much that was.
   std::size_t write(std::span<const std::byte> bytes);
-
-  template <typename T>
-  void write_object(const T& value) {
-    write(std::as_bytes(std::span(&value, 1)));
-  }
 };
 
 class Chain {

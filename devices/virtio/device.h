@@ -3,13 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <map>
-#include <memory>
-#include <span>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/bytes.h"
 #include "base/json.h"
 #include "devices/counters.h"
 #include "devices/event_loop.h"
@@ -19,7 +18,7 @@ namespace mayfly::devices::virtio {
 
 constexpr std::uint64_t feature(unsigned bit) { return std::uint64_t{1} << bit; }
 
-/// The transport calls the virtual functions with the device lock held.
+/// It works only inside a transport, which calls the virtual functions with the device lock held.
 class Device {
  public:
   using State = std::map<std::string, std::uint64_t>;
@@ -30,21 +29,26 @@ class Device {
 
  protected:
   /// `type` is one of VIRTIO_ID_*.
-  Device(EventLoop& loop, std::uint32_t type, std::size_t queue_count);
+  Device(EventLoop& loop, std::uint32_t type, std::size_t queue_count)
+      : loop_(loop), type_(type), queues_(queue_count) {}
 
   EventLoop& loop() const { return loop_; }
   Queue& queue(std::size_t index) { return queues_[index]; }
   bool negotiated(unsigned bit) const { return (negotiated_ & feature(bit)) != 0; }
 
   /// A handler for a Watch, which leads to serve() if the device is running.
-  Handler waker() const;
+  Handler waker() const { return wake_->handler(); }
 
   /// Has the loop do the same, unless serve() is under way. Needs the lock; any thread.
-  void wake_soon();
+  void wake_soon() {
+    if (!serving_) {
+      wake_->schedule();
+    }
+  }
 
   template <typename T>
-  static std::vector<std::byte> bytes_of(const T& value) {
-    const auto bytes = std::as_bytes(std::span(&value, 1));
+  static std::vector<std::byte> config_of(const T& value) {
+    const auto bytes = base::bytes_of(value);
     return {bytes.begin(), bytes.end()};
   }
 
@@ -75,9 +79,8 @@ class Device {
   std::uint32_t type_;
   std::vector<Queue> queues_;
   std::uint64_t negotiated_ = 0;
-  /// Handlers hold this weakly, because a posted one may outlive the device.
-  std::shared_ptr<std::function<void()>> wake_;
-  bool awake_ = false;
+  std::optional<Task> wake_;
+  bool serving_ = false;
 };
 
 }  // namespace mayfly::devices::virtio

@@ -72,6 +72,7 @@ class MmioTransport {
   void await_notification();
   void serve();
   void publish();
+  void demand_reset();
   void raise(std::uint32_t reason);
 
   base::GuestMemory& memory_;

@@ -7,6 +7,7 @@
 #include "base/fd.h"
 #include "base/mapping.h"
 #include "devices/virtio/device.h"
+#include "devices/virtio/net_header.h"
 
 namespace mayfly::devices::virtio {
 
@@ -34,6 +35,7 @@ class Net final : public Device {
   void transmit();
   void receive();
   bool read_frame();
+  bool guest_accepts(const NetHeader& header) const;
   bool deliver_frame();
 
   base::Fd tap_;

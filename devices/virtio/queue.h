@@ -65,6 +65,7 @@ class Queue {
  private:
   bool usable() const { return memory_ != nullptr && !broken_; }
   std::optional<Chain> copy_chain(std::uint16_t head) const;
+  std::uint16_t ask_for_notification(std::uint16_t offered);
   std::uint16_t load(base::GuestAddress address) const;
   void store(base::GuestAddress address, std::uint16_t value);
 

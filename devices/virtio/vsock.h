@@ -30,8 +30,9 @@ class Vsock final : public Device {
   /// With no dialer, the guest can connect to nothing. A restore brings back the saved CID.
   explicit Vsock(EventLoop& loop, std::uint32_t guest_cid = 3, Dialer dialer = {});
 
-  /// Joins `stream` to a port of the guest, as soon as the VM runs and its driver is ready. The peer
-  /// may have written already. If the guest refuses or the table is full, the stream is closed.
+  /// Joins `stream` to a port of the guest, as soon as the VM runs and its driver is ready. The
+  /// peer may have written already. If the guest refuses or the table is full, the stream is
+  /// closed.
   void connect(std::uint32_t port, base::Fd stream, const Greeter& greeter = {});
 
  private:
@@ -48,11 +49,10 @@ class Vsock final : public Device {
   void take_packets();
   void route(const VsockHeader& header, Reader& payload);
   bool dial(VsockPorts ports, const VsockHeader& request);
-  void tend_streams();
+  void deliver_resets();
   void deliver_packets();
   std::optional<Chain> pop_receive_buffer();
-  bool deliver_from(VsockPorts ports, VsockConnection& connection);
-  void address(VsockHeader& header, VsockPorts ports) const;
+  Connections::iterator next_in_turn();
 
   std::uint32_t guest_cid_;
   Dialer dialer_;

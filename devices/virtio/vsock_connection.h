@@ -42,17 +42,18 @@ class VsockConnection {
   /// Takes a packet from the guest.
   void take(const VsockHeader& header, Reader& payload);
 
-  /// Writes what the stream had no room for before.
-  void flush();
+  /// Writes what the stream had no room for before, and passes on the closing of either end.
+  void tend();
 
   bool may_have_packet() const;
 
   /// The next packet for the guest, less its addresses. Its data goes into `payload`.
   std::optional<VsockHeader> next_packet(Writer& payload);
 
-  bool known_to_guest() const { return stage_ != Stage::kRequestDue; }
-  bool closed_for_guest() const { return stage_ == Stage::kClosed; }
-  bool finished() const { return closed_for_guest() && backlog_.empty(); }
+  bool known_to_guest() const { return stage_ != Stage::kRequestDue && stage_ != Stage::kClosed; }
+
+  /// What the guest sent before it closed is still passed on.
+  bool finished() const { return stage_ == Stage::kClosed && backlog_.empty(); }
 
  private:
   enum class Stage : std::uint8_t {
@@ -69,9 +70,11 @@ class VsockConnection {
   std::size_t send(std::vector<iovec> buffers);
   std::optional<VsockHeader> next_packet_while_open(Writer& payload);
   std::size_t receive(Writer& payload);
+  void watch_for_hangup();
   VsockHeader packet(std::uint16_t operation);
 
   std::uint32_t credit() const;
+  std::uint32_t forwarded() const;
   bool may_receive() const;
   bool owes_credit() const;
   std::uint32_t host_shutdown() const;
@@ -89,6 +92,7 @@ class VsockConnection {
   bool stream_ended_ = false;
   bool stream_refuses_data_ = false;
   bool stream_was_shut_ = false;
+  bool watches_for_hangup_ = false;
 
   /// Counts of bytes, which wrap.
   std::uint32_t taken_ = 0;
