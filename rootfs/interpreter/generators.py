@@ -1,5 +1,6 @@
 """Every restored VM starts with the same state in each random generator. This replaces it."""
 
+import ctypes
 import functools
 import gc
 import os
@@ -8,10 +9,24 @@ import sys
 from collections.abc import Callable
 
 SEED_SIZE = 32
+TWISTER_SIZE = 624 * 4
 
 
-def _reseed_numpy() -> None:
-    sys.modules["numpy.random"].seed(memoryview(os.urandom(SEED_SIZE)).cast("I"))
+def _numpy_reseeder() -> Callable[[], None]:
+    """numpy's own `seed` would touch a hundred pages on every call, whether it uses numpy or not.
+
+    Any 624 random words are a state of the Mersenne Twister, and they start numpy's struct.
+    """
+    numpy_random = sys.modules["numpy.random"]
+    twister = numpy_random.get_bit_generator()
+    if type(twister) is not numpy_random.MT19937:
+        return lambda: numpy_random.seed()
+    words = (ctypes.c_char * TWISTER_SIZE).from_address(twister.ctypes.state_address)
+
+    def reseed() -> None:
+        words.raw = os.urandom(TWISTER_SIZE)
+
+    return reseed
 
 
 def _reseed_openssl() -> None:
@@ -30,9 +45,10 @@ def find_reseeders() -> list[Callable[[], None]]:
         for each in gc.get_objects()
         if issubclass(type(each), random.Random) and not isinstance(each, random.SystemRandom)
     ]
-    by_module = {
-        "numpy.random": _reseed_numpy,
-        "_ssl": _reseed_openssl,
-        "multiprocessing.process": _replace_authkey,
-    }
-    return reseeders + [reseed for name, reseed in by_module.items() if name in sys.modules]
+    if "numpy.random" in sys.modules:
+        reseeders.append(_numpy_reseeder())
+    if "_ssl" in sys.modules:
+        reseeders.append(_reseed_openssl)
+    if "multiprocessing.process" in sys.modules:
+        reseeders.append(_replace_authkey)
+    return reseeders

@@ -27,11 +27,8 @@ _flush_c_streams = ctypes.CDLL(None).fflush
 _preloaded_modules = 0
 
 
-def freeze() -> None:
-    """Sets what exists now aside, so that neither the collector nor the shutdown looks at it."""
+def spare_loaded_modules() -> None:
     global _preloaded_modules
-    gc.collect()
-    gc.freeze()
     _preloaded_modules = len(sys.modules)
 
 
@@ -65,7 +62,9 @@ def _finalize_own_objects() -> None:
     """As in Python, finalizers see their globals whole, unless something else holds on to those."""
     sys.modules.pop("__mp_main__", None)
     anchors = [_let_go_of(name) for name in _own_modules()]
-    gc.collect()
+    # Collecting the oldest generation also empties free lists all over the heap, and a short script
+    # has put nothing there.
+    gc.collect(2 if gc.get_objects(2) else 1)
     if survivors := [anchor for each in anchors if (anchor := each())]:
         for anchor in survivors:
             namespace = anchor.__globals__

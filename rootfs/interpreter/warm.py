@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 
-from . import channel, generators, rehearsal, shutdown
+from . import channel, generators, heap, rehearsal, shutdown
 
 # Variables that the loader, libc, Python or a preloaded library reads only as it starts.
 READ_AT_START = (
@@ -14,6 +14,8 @@ READ_AT_START = (
     *(b"MPL", b"MATPLOTLIB", b"PILLOW_"),
 )
 MODULE_SUFFIXES = (".py", ".pyc", ".so")
+
+_own_variables = {b"=".join(pair) for pair in os.environb.items()}
 
 
 def replaces_something_loaded(filename: str) -> bool:
@@ -25,11 +27,11 @@ def replaces_something_loaded(filename: str) -> bool:
 
 def _adopt(arguments: list[str], variables: list[bytes]) -> None:
     """Takes on the job's environment, or gives way to a new interpreter if it is too late to."""
-    environment = dict(each.split(b"=", 1) for each in variables)
-    changed = {key: value for key, value in environment.items() if os.environb.get(key) != value}
+    changed = dict(each.split(b"=", 1) for each in variables if each not in _own_variables)
     if any(key.startswith(READ_AT_START) for key in changed) or any(
         map(replaces_something_loaded, os.listdir())
     ):
+        environment = dict(each.split(b"=", 1) for each in variables)
         os.set_inheritable(channel.FD, True)
         os.execve(sys.executable, [*sys.orig_argv[:2], "new", *arguments], environment)
     for key, value in changed.items():
@@ -46,7 +48,8 @@ def wait_for_job(preload: list[str]) -> list[str]:
     reseeders = generators.find_reseeders()
     for reseed in reseeders:
         reseed()
-    shutdown.freeze()
+    shutdown.spare_loaded_modules()
+    heap.tidy()
 
     channel.send(channel.READY)
     raw_arguments, variables = map(channel.split, channel.split(channel.receive()))
