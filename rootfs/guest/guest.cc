@@ -141,7 +141,7 @@ void Guest::run(Connection& agent, wire::Message first) {
   }
   const Survey after(kWorkspace);
   if (after.partial()) {
-    relay.remark("some files in /workspace are left out: their paths are too long to open");
+    relay.remark("some files in /workspace are left out: too many, or with too long a path");
   }
   agent.send(exit);
   for (const std::string& path : after.changed_since(before)) {

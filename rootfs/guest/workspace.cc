@@ -20,6 +20,10 @@ using base::ErrorKind;
 
 constexpr std::int64_t kNanosecondsPerSecond = 1'000'000'000;
 
+/// Code decides how many files there are, and so could otherwise run PID 1 out of memory.
+constexpr std::size_t kMaxFiles = 100'000;
+constexpr std::size_t kMaxBytesOfPaths = 16 * base::kMiB;
+
 std::int64_t nanoseconds_of(timespec time) {
   return static_cast<std::int64_t>(static_cast<std::uint64_t>(time.tv_sec) * kNanosecondsPerSecond +
                                    time.tv_nsec);
@@ -85,10 +89,16 @@ Survey::Survey(const std::string& folder) {
   if (!walk) {
     base::fail_errno("cannot list {}", folder);
   }
+  std::size_t bytes_of_paths = 0;
   while (FTSENT* entry = ::fts_read(walk.get())) {
     if (entry->fts_info == FTS_D && std::string_view(entry->fts_name) == "__pycache__") {
       ::fts_set(walk.get(), entry, FTS_SKIP);
     } else if (entry->fts_info == FTS_F && entry->fts_level > FTS_ROOTLEVEL) {
+      bytes_of_paths += entry->fts_pathlen;
+      if (files_.size() == kMaxFiles || bytes_of_paths > kMaxBytesOfPaths) {
+        partial_ = true;
+        return;
+      }
       const struct stat& status = *entry->fts_statp;
       files_.emplace(entry->fts_path + folder.size() + 1,
                      Version{status.st_ino, status.st_size, nanoseconds_of(status.st_mtim),

@@ -38,7 +38,7 @@ class Survey {
   /// Relative paths of the files that are new or changed, in order.
   std::vector<std::string> changed_since(const Survey& earlier) const;
 
-  /// Whether it missed something, such as a path too long to open.
+  /// Whether it missed something: a path too long to open, or files past its limit.
   bool partial() const { return partial_; }
 
  private:

@@ -49,7 +49,7 @@ TEST(Environment, RefusesWhatNoProcessCouldBeGiven) {
 }
 
 class Workspace : public testing::Test {
- protected:
+ public:
   Workspace() { fs::current_path(::mkdtemp(folder.data())); }
 
   ~Workspace() override {
