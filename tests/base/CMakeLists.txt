@@ -1,4 +1,5 @@
 mayfly_test(base_test
   SOURCES
+    guest_memory_test.cc
     json_test.cc
   USES base)

@@ -1,0 +1,143 @@
+#include "devices/virtio/net.h"
+
+#include <unistd.h>
+
+#include <gtest/gtest.h>
+
+#include "tests/devices/driver.h"
+
+namespace mayfly::devices::virtio {
+namespace {
+
+using tests::pattern;
+using tests::text_of;
+
+constexpr unsigned kRx = 0;
+constexpr unsigned kTx = 1;
+constexpr MacAddress kMac = {0x06, 0, 0xac, 0x10, 0, 2};
+
+std::string frame(const std::string& payload, NetHeader header = {}) {
+  return text_of(header) + payload;
+}
+
+struct NetTest : testing::Test {
+  base::Fd new_tap() {
+    auto ends = base::make_socket_pair(SOCK_SEQPACKET | SOCK_NONBLOCK);
+    wire = std::move(ends.first);
+    return std::move(ends.second);
+  }
+
+  Net& start(std::uint64_t features = tests::kAllFeatures, std::uint16_t size = kMaxQueueSize) {
+    Net& net = driver.plug<Net>(new_tap(), kMac);
+    driver.start(features, size);
+    return net;
+  }
+
+  void send(const std::string& bytes) const {
+    ASSERT_EQ(::write(wire.get(), bytes.data(), bytes.size()), std::ssize(bytes));
+  }
+
+  std::string receive() {
+    std::string bytes(128 * base::kKiB, '\0');
+    ssize_t size = 0;
+    tests::run_until(loop,
+                     [&] { return (size = ::read(wire.get(), &bytes[0], bytes.size())) > 0; });
+    return bytes.substr(0, size);
+  }
+
+  base::Fd wire;
+  EventLoop loop;
+  tests::Driver driver{loop};
+};
+
+TEST_F(NetTest, TransmitsALargeFrameWithItsOffloadHeader) {
+  start();
+  const NetHeader header{.flags = 1, .segmentation = NetHeader::kTcp4, .segment_size = 1448};
+  driver.submit(kTx, {text_of(header), pattern(54), pattern(65'000)}, {});
+  EXPECT_TRUE(receive() == frame(pattern(54) + pattern(65'000), header));
+  EXPECT_EQ(driver.await(kTx), "");
+  EXPECT_EQ(driver.counter("tx_bytes"), 65'054U);
+}
+
+TEST_F(NetTest, DropsWhatIsTooShortOrTooLongToBeAFrame) {
+  start();
+  driver.submit(kTx, {"runt"}, {});
+  driver.submit(kTx, {frame(pattern(100'000))}, {});
+  driver.submit(kTx, {frame("good")}, {});
+  EXPECT_EQ(receive(), frame("good"));
+  EXPECT_EQ(driver.counter("tx_dropped"), 2U);
+}
+
+TEST_F(NetTest, WaitsForAFullTapAndLosesNothing) {
+  start();
+  for (unsigned i = 0; i < 40; ++i) {
+    driver.submit(kTx, {frame(pattern(30'000, i))}, {});
+  }
+  tests::settle(loop);
+  EXPECT_LT(driver.ring(kTx).used_count(), 40);
+  for (unsigned i = 0; i < 40; ++i) {
+    EXPECT_TRUE(receive() == frame(pattern(30'000, i))) << i;
+  }
+}
+
+TEST_F(NetTest, HoldsAFrameUntilThereAreBuffersForAllOfIt) {
+  start();
+  send(frame(pattern(2500)));
+  for (int i = 0; i < 3; ++i) {
+    tests::settle(loop);
+    EXPECT_EQ(driver.ring(kRx).used_count(), 0);
+    driver.submit(kRx, {}, {1000});
+  }
+  std::string received;
+  for (int i = 0; i < 3; ++i) {
+    received += driver.await(kRx);
+  }
+  EXPECT_EQ(received, frame(pattern(2500), {.buffer_count = 3}));
+}
+
+TEST_F(NetTest, DropsAFrameThatCanNeverFit) {
+  for (const std::uint64_t features : {tests::kAllFeatures, ~feature(kNetMergedBuffers)}) {
+    start(features, 4);
+    for (int i = 0; i < 4; ++i) {
+      driver.submit(kRx, {}, {100});
+    }
+    send(frame(pattern(400)));
+    send(frame("small"));
+    EXPECT_EQ(driver.await(kRx), frame("small", {.buffer_count = 1}));
+    EXPECT_EQ(driver.counter("rx_dropped"), 1U);
+  }
+}
+
+TEST_F(NetTest, DeliversOnlyTheOffloadsThatWereNegotiated) {
+  start(~(feature(kNetGuestChecksum) | feature(kNetGuestTso4) | feature(kNetGuestTso6)));
+  driver.submit(kRx, {}, {100});
+  send(frame("unsummed", {.flags = NetHeader::kNeedsChecksum}));
+  send(frame("uncut", {.segmentation = NetHeader::kTcp6}));
+  send(frame("checked", {.flags = 2}));
+  EXPECT_EQ(driver.await(kRx), frame("checked", {.buffer_count = 1}));
+}
+
+TEST_F(NetTest, KeepsItsAddressAndOffloadsWhenRestoredOnAnotherTap) {
+  start();
+  driver.submit(kRx, {}, {100});
+  const std::string state = driver.save();
+  driver.plug<Net>(new_tap());
+  driver.restore(state);
+  EXPECT_EQ(driver.config(6), text_of(kMac));
+  const NetHeader header{.flags = 1, .segmentation = NetHeader::kTcp4, .buffer_count = 1};
+  send(frame("hello", header));
+  EXPECT_EQ(driver.await(kRx), frame("hello", header));
+}
+
+TEST_F(NetTest, OutlivesItsTapAndTakesAnother) {
+  Net& net = start();
+  wire = {};
+  driver.submit(kRx, {}, {100});
+  tests::settle(loop);
+  net.replace_tap(new_tap());
+  send(frame("again"));
+  EXPECT_EQ(driver.await(kRx), frame("again", {.buffer_count = 1}));
+}
+
+}  // namespace
+}  // namespace mayfly::devices::virtio

@@ -1,0 +1,4 @@
+mayfly_test(snapshot_test
+  SOURCES
+    disk_test.cc
+  USES snapshot)
