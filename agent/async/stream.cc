@@ -1,0 +1,69 @@
+#include "agent/async/stream.h"
+
+#include <sys/socket.h>
+
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+namespace mayfly::agent {
+namespace {
+
+void throw_if_cancelled(const boost::system::error_code& error) {
+  if (error == asio::error::operation_aborted) {
+    throw boost::system::system_error(error);
+  }
+}
+
+}  // namespace
+
+Stream::Stream(base::Fd fd)
+    : descriptor_(loop(), fd.release()),
+      buffer_(std::make_unique_for_overwrite<char[]>(protocol::kChunkSize)) {}
+
+Task<std::string_view> Stream::read(std::size_t limit) {
+  boost::system::error_code error;
+  auto token = asio::redirect_error(asio::use_awaitable, error);
+  const auto space = asio::buffer(buffer_.get(), std::min(limit, protocol::kChunkSize));
+  const std::size_t count = co_await descriptor_.async_read_some(space, token);
+  throw_if_cancelled(error);
+  co_return std::string_view(buffer_.get(), count);
+}
+
+Task<std::optional<protocol::Frame>> Stream::read_frame() {
+  auto frame = frames_.next();
+  while (!frame) {
+    const std::string_view bytes = co_await read();
+    if (bytes.empty()) {
+      break;
+    }
+    frames_.feed(bytes);
+    frame = frames_.next();
+  }
+  co_return frame;
+}
+
+Task<bool> Stream::write(std::string_view bytes) {
+  boost::system::error_code error;
+  auto token = asio::redirect_error(asio::use_awaitable, error);
+  while (!bytes.empty() && !error) {
+    const auto rest = asio::buffer(bytes);
+    const std::size_t count = co_await descriptor_.async_write_some(rest, token);
+    bytes.remove_prefix(count);
+  }
+  throw_if_cancelled(error);
+  co_return !error;
+}
+
+void Stream::shut_down(int direction) { ::shutdown(descriptor_.native_handle(), direction); }
+
+Task<> until_readable(const base::Fd& fd) {
+  asio::posix::stream_descriptor watch(loop(), fd.duplicate().release());
+  co_await watch.async_wait(asio::posix::stream_descriptor::wait_read, asio::use_awaitable);
+}
+
+Task<int> exit_status(base::Process& process) {
+  co_await until_readable(process.ended());
+  co_return process.wait();
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,46 @@
+// A socket, pipe or device that tasks read and write.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <boost/asio/posix/stream_descriptor.hpp>
+
+#include "agent/async/task.h"
+#include "base/fd.h"
+#include "base/process.h"
+#include "protocol/frame.h"
+
+namespace mayfly::agent {
+
+/// One task may read while another writes. A peer that has gone is a result, not an exception.
+class Stream {
+ public:
+  explicit Stream(base::Fd fd);
+
+  /// Some bytes, valid until the next read; none at the end of the stream.
+  Task<std::string_view> read(std::size_t limit = protocol::kChunkSize);
+
+  /// The next frame, valid until the next read; nothing at the end of the stream.
+  Task<std::optional<protocol::Frame>> read_frame();
+
+  /// False if the peer no longer reads.
+  Task<bool> write(std::string_view bytes);
+
+  /// `direction` is SHUT_RD or SHUT_WR.
+  void shut_down(int direction);
+
+ private:
+  asio::posix::stream_descriptor descriptor_;
+  std::unique_ptr<char[]> buffer_;
+  protocol::FrameReader frames_;
+};
+
+/// Waits for a descriptor that something else will read.
+Task<> until_readable(const base::Fd& fd);
+
+/// Waits for a child without blocking the loop, and returns its exit status.
+Task<int> exit_status(base::Process& process);
+
+}  // namespace mayfly::agent

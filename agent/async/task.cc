@@ -1,0 +1,103 @@
+#include "agent/async/task.h"
+
+#include <array>
+#include <csignal>
+
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/deferred.hpp>
+#include <boost/asio/experimental/parallel_group.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+namespace mayfly::agent {
+namespace {
+
+/// Asio's `||` will not do: it waits for the other task when the first one throws.
+Task<> side_by_side(Task<> one, Task<> other, asio::cancellation_type after_success) {
+  auto group = asio::experimental::make_parallel_group(
+      asio::co_spawn(loop(), std::move(one), asio::deferred),
+      asio::co_spawn(loop(), std::move(other), asio::deferred));
+  const auto on_end = [after_success](const std::exception_ptr& error) {
+    return error ? asio::cancellation_type::terminal : after_success;
+  };
+  const auto [order, error_of_one, error_of_other] =
+      co_await group.async_wait(on_end, asio::use_awaitable);
+
+  const std::array errors = {error_of_one, error_of_other};
+  if (errors[order[0]]) {
+    std::rethrow_exception(errors[order[0]]);
+  }
+  if (errors[order[1]] && after_success == asio::cancellation_type::none) {
+    std::rethrow_exception(errors[order[1]]);
+  }
+}
+
+Task<> note_end(Task<> task, bool& ended) {
+  co_await std::move(task);
+  ended = true;
+}
+
+/// A timer that is moved or notified reports itself cancelled, which is no failure.
+Task<> wait_for(asio::steady_timer& timer) {
+  boost::system::error_code ignored;
+  auto token = asio::redirect_error(asio::use_awaitable, ignored);
+  co_await timer.async_wait(token);
+}
+
+}  // namespace
+
+asio::io_context& loop() {
+  static asio::io_context context(1);
+  return context;
+}
+
+void run_loop(Task<> task) {
+  std::exception_ptr failure;
+  asio::co_spawn(loop(), std::move(task),
+                 [&](const std::exception_ptr& error) { failure = error; });
+  loop().restart();
+  loop().run();
+  if (failure) {
+    std::rethrow_exception(failure);
+  }
+}
+
+Task<> first_of(Task<> one, Task<> other) {
+  return side_by_side(std::move(one), std::move(other), asio::cancellation_type::terminal);
+}
+
+Task<> both(Task<> one, Task<> other) {
+  return side_by_side(std::move(one), std::move(other), asio::cancellation_type::none);
+}
+
+Task<bool> within(Clock::duration limit, Task<> task) {
+  bool ended = false;
+  co_await first_of(note_end(std::move(task), ended), sleep_for(limit));
+  co_return ended;
+}
+
+Task<> sleep_for(Clock::duration duration) {
+  asio::steady_timer timer(loop(), duration);
+  co_await timer.async_wait(asio::use_awaitable);
+}
+
+Task<> until_cancelled() { return sleep_for(Clock::duration::max()); }
+
+Task<> until_interrupted() {
+  // Asio 1.81 cannot cancel one wait on a signal_set, so the task waits on a timer instead.
+  const auto arrived = std::make_shared<Deadline>();
+  asio::signal_set signals(loop(), SIGINT, SIGTERM);
+  signals.async_wait([arrived](const boost::system::error_code&, int) { arrived->set({}); });
+  co_await arrived->passed();
+}
+
+Task<> Signal::wait() { return wait_for(timer_); }
+
+Task<> Deadline::passed() {
+  while (Clock::now() < timer_.expiry()) {
+    co_await wait_for(timer_);
+  }
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,67 @@
+// Coroutines on the agent's one thread, and the ways to combine them.
+//
+// Cancelling a task makes the co_await that it is waiting at throw, so destructors clean up.
+#pragma once
+
+#include <chrono>
+#include <exception>
+#include <utility>
+
+#include <boost/asio/awaitable.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+namespace mayfly::agent {
+
+namespace asio = boost::asio;
+
+template <typename T = void>
+using Task = asio::awaitable<T>;
+
+using Clock = std::chrono::steady_clock;
+
+/// The process's event loop.
+asio::io_context& loop();
+
+/// Runs the loop until the task and all that was started beside it have ended.
+void run_loop(Task<> task);
+
+/// Runs both until one ends, cancels the other and waits for it. Throws what the first one threw.
+Task<> first_of(Task<> one, Task<> other);
+
+/// Runs both to their end. One that throws cancels the other.
+Task<> both(Task<> one, Task<> other);
+
+/// Whether the task ended in time. If not, it is cancelled.
+Task<bool> within(Clock::duration limit, Task<> task);
+
+Task<> sleep_for(Clock::duration duration);
+Task<> until_cancelled();
+
+/// Ends at SIGINT or SIGTERM.
+Task<> until_interrupted();
+
+/// Wakes tasks that wait for a condition: `while (!ready) co_await changed.wait();`
+class Signal {
+ public:
+  Task<> wait();
+  void notify() { timer_.cancel(); }
+
+ private:
+  asio::steady_timer timer_{loop(), Clock::time_point::max()};
+};
+
+/// A point in time that can be moved while a task waits for it. At first it is never.
+class Deadline {
+ public:
+  void set(Clock::duration from_now) { timer_.expires_after(from_now); }
+  void extend(Clock::duration by) { timer_.expires_at(timer_.expiry() + by); }
+  void clear() { timer_.expires_at(Clock::time_point::max()); }
+
+  Task<> passed();
+
+ private:
+  asio::steady_timer timer_{loop(), Clock::time_point::max()};
+};
+
+}  // namespace mayfly::agent

@@ -1,0 +1,141 @@
+#include "agent/emulated/machine.h"
+
+#include <link.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/json.h"
+#include "base/units.h"
+
+namespace mayfly::agent::emulated {
+namespace {
+
+constexpr const char* kDiskSize = "128G";
+constexpr int kLinkDescriptor = 3;
+
+/// In QEMU's options, a comma that is part of a value is written twice.
+std::string option_value(const Path& path) {
+  std::string value;
+  for (const char c : path.string()) {
+    value.append(c == ',' ? 2 : 1, c);
+  }
+  return value;
+}
+
+void copy_into(const Path& from, const Path& to) {
+  create_directories(to.parent_path());
+  copy_file(from, to, std::filesystem::copy_options::overwrite_existing);
+}
+
+/// Copies the running program and its libraries, and returns its path inside.
+Path stage_program(const Path& root) {
+  std::vector<dl_phdr_info> loaded;
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* info, std::size_t, void* list) {
+        static_cast<decltype(loaded)*>(list)->push_back(*info);
+        return 0;
+      },
+      &loaded);
+
+  const Path installed = root / Path(kInstallFolder).relative_path();
+  for (const dl_phdr_info& object : loaded) {
+    const Path file = object.dlpi_name;
+    if (object.dlpi_addr == ::getauxval(AT_BASE)) {
+      copy_into(file, root / file.relative_path());
+    } else if (file.has_parent_path()) {
+      copy_into(file, installed / "lib" / file.filename());
+    }
+  }
+  copy_into("/proc/self/exe", installed / "bin/init");
+  return Path(kInstallFolder) / "bin/init";
+}
+
+void write_plan(const Machine& machine) {
+  base::Json shares = base::Json::array();
+  for (const Share& share : machine.shares) {
+    shares.push_back({{"path", share.inside.string()}, {"writable", share.writable}});
+  }
+  const base::Json plan = {
+      {"shares", shares}, {"disk", !machine.disk.empty()}, {"job", machine.job}};
+  base::replace_file(machine.root / kPlanFile, base::to_cbor(plan));
+}
+
+void make_disk(const Path& disk) {
+  const Path draft = disk.string() + ".draft";
+  std::filesystem::remove(draft);
+  base::open_file(draft, O_WRONLY | O_CREAT);
+  base::Process format(
+      {.argv = {"mke2fs", "-q", "-F", "-t", "ext4", "-T", "largefile", "-J", "size=64", "-E",
+                "lazy_itable_init=1,lazy_journal_init=1", draft, kDiskSize},
+       .descriptors = {-1, -1, STDERR_FILENO}});
+  if (format.wait() != 0) {
+    base::fail(base::ErrorKind::kSystem, "mke2fs cannot make the disk {}", disk.string());
+  }
+  rename(draft, disk);
+}
+
+std::string share_option(const Path& folder, const std::string& tag, bool writable) {
+  return fmt::format("local,path={},mount_tag={},security_model=none,multidevs=remap{}",
+                     option_value(folder), tag, writable ? "" : ",readonly=on");
+}
+
+std::vector<std::string> qemu_arguments(const Machine& machine, const Path& program) {
+  std::string command_line =
+      "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off tsc=reliable no_timer_check "
+      "init_on_alloc=0 cryptomgr.notests -- " +
+      program.string();
+  for (const std::string& argument : machine.arguments) {
+    command_line += " " + argument;
+  }
+
+  std::vector<std::string> argv = {"qemu-system-x86_64", "-nodefaults", "-no-user-config",
+                                   "-no-reboot"};
+  const auto add = [&](const char* flag, const std::string& value) {
+    argv.insert(argv.end(), {flag, value});
+  };
+  add("-machine", "q35,sata=off,smbus=off");
+  add("-accel", "tcg");
+  // With a second CPU, QEMU's nested paging races, and guests soon triple-fault or hang.
+  add("-smp", "1");
+  // A fifth level would lengthen every walk of the page tables, which QEMU makes in software.
+  add("-cpu", "max,la57=off");
+  add("-m", fmt::format("{}M", machine.memory_bytes / base::kMiB));
+  add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny");
+  add("-display", "none");
+  add("-serial", "stdio");
+  add("-kernel", machine.host / "vmlinuz");
+  add("-initrd", machine.host / "initramfs");
+  add("-append", command_line);
+  add("-chardev", fmt::format("socket,id=link,fd={}", kLinkDescriptor));
+  add("-device", "virtio-serial-pci,max_ports=2");
+  add("-device", "virtserialport,chardev=link");
+  add("-virtfs", share_option(machine.root, "root", false));
+  for (std::size_t i = 0; const Share& share : machine.shares) {
+    add("-virtfs", share_option(share.outside, fmt::format("share{}", i++), share.writable));
+  }
+  if (!machine.disk.empty()) {
+    add("-drive",
+        fmt::format("file={},format=raw,if=virtio,discard=unmap", option_value(machine.disk)));
+  }
+  return argv;
+}
+
+}  // namespace
+
+Running start(const Machine& machine, int console) {
+  const Path program = stage_program(machine.root);
+  write_plan(machine);
+  if (!machine.disk.empty() && !exists(machine.disk)) {
+    make_disk(machine.disk);
+  }
+  auto [ours, theirs] = base::make_socket_pair();
+  return {.qemu = base::Process({.argv = qemu_arguments(machine, program),
+                                 .descriptors = {-1, console, console, theirs.get()}}),
+          .link = std::move(ours)};
+}
+
+}  // namespace mayfly::agent::emulated

@@ -1,0 +1,53 @@
+// The emulated host, from outside: a QEMU machine whose software CPU offers AMD virtualisation, so
+// that the kernel in it has a real /dev/kvm. It has no network device.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "agent/config/folders.h"
+#include "base/fd.h"
+#include "base/process.h"
+
+namespace mayfly::agent::emulated {
+
+/// Where the running program finds itself, its libraries and its data inside.
+inline constexpr const char* kInstallFolder = "/opt/mayfly";
+
+/// The file in the root that lists the mounts and holds Machine::job.
+inline constexpr const char* kPlanFile = "plan.cbor";
+
+inline constexpr const char* kDiskFolder = "/state";
+
+struct Share {
+  Path outside;
+  Path inside;
+  bool writable = false;
+};
+
+struct Machine {
+  /// The output of emulated_host_recipe().
+  Path host;
+  /// Copied into the machine's memory to be its root. start() adds the running program to it.
+  Path root;
+  /// The arguments for that program, which is the first process and must call enter().
+  std::vector<std::string> arguments;
+  /// Bytes for it that have no place on the kernel's command line.
+  std::string job;
+  std::vector<Share> shares;
+  /// A file that is mounted at kDiskFolder, and made if it is missing. Optional.
+  Path disk;
+  std::uint64_t memory_bytes = 0;
+};
+
+struct Running {
+  base::Process qemu;
+  /// A stream whose other end enter() returns.
+  base::Fd link;
+};
+
+/// The machine's console, and what QEMU has to say, are written to `console`.
+Running start(const Machine& machine, int console);
+
+}  // namespace mayfly::agent::emulated

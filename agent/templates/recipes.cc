@@ -1,0 +1,132 @@
+#include "agent/templates/recipes.h"
+
+#include <poll.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "agent/async/stream.h"
+#include "agent/templates/cache_key.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/random.h"
+#include "base/text.h"
+
+namespace mayfly::agent {
+namespace {
+
+using namespace std::chrono_literals;
+
+std::string label_of(const Recipe& recipe) {
+  return recipe.variant.empty() ? recipe.folder : "image-" + recipe.variant;
+}
+
+/// A running recipe. One that is abandoned gets time to undo its mounts before it is killed.
+class Run {
+ public:
+  explicit Run(const base::Command& command) : process_(command) {}
+  Run(const Run&) = delete;
+
+  ~Run() {
+    process_.signal(SIGTERM);
+    pollfd ended{.fd = process_.ended().get(), .events = POLLIN};
+    ::poll(&ended, 1, std::chrono::milliseconds(20s).count());
+  }
+
+  base::Process& process() { return process_; }
+
+ private:
+  base::Process process_;
+};
+
+Task<> report_lines(Stream output, const Progress& progress) {
+  std::string pending;
+  while (true) {
+    const std::string_view bytes = co_await output.read();
+    if (bytes.empty()) {
+      break;
+    }
+    pending += bytes;
+    for (std::size_t end = 0; (end = pending.find('\n')) != std::string::npos;) {
+      co_await progress(base::printable(pending.substr(0, end)));
+      pending.erase(0, end + 1);
+    }
+  }
+}
+
+Task<> run_recipe(const Recipe& recipe, const Path& out, const base::Fd& lock,
+                  const Progress& progress) {
+  const Path log_file = cache_folder() / (label_of(recipe) + ".log");
+  const base::Fd log = base::open_file(log_file, O_WRONLY | O_CREAT | O_TRUNC);
+  base::Pipe output = base::make_pipe();
+
+  // The recipe holds the lock too, so that nobody reuses its folder while it outlives us.
+  base::Command command{.argv = {share_folder() / recipe.folder / "build", recipe.variant, out},
+                        .descriptors = {-1, output.writer.get(), log.get(), lock.get()},
+                        .death_signal = SIGTERM};
+  std::erase(command.argv, "");
+  Run run(command);
+  output.writer = {};
+
+  co_await report_lines(Stream(std::move(output.reader)), progress);
+  const int status = co_await exit_status(run.process());
+  if (status != 0) {
+    const std::string text = base::read_file(log_file, base::kGiB);
+    base::fail(base::ErrorKind::kSystem, "cannot build {}. The end of {}:\n{}", label_of(recipe),
+               log_file.string(), base::printable(base::last_lines(text, 5), 2000));
+  }
+}
+
+Task<> take_lock(const base::Fd& lock, const Recipe& recipe, const Progress& progress) {
+  if (::flock(lock.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
+    co_await progress("waiting for another process that is building " + label_of(recipe));
+    while (::flock(lock.get(), LOCK_EX | LOCK_NB) < 0) {
+      co_await sleep_for(250ms);
+    }
+  }
+}
+
+/// Without this, a power cut could leave an entry whose files are empty.
+void sync_files(const Path& folder) {
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    const std::string file = entry.path();
+    base::check(::fsync(base::open_file(file).get()), "cannot sync {}", file);
+  }
+}
+
+}  // namespace
+
+Recipe guest_kernel_recipe() { return {.folder = "guest-kernel"}; }
+Recipe emulated_host_recipe() { return {.folder = "emulated-host"}; }
+
+Recipe image_recipe(std::string template_name) {
+  return {.folder = "templates", .variant = std::move(template_name)};
+}
+
+Path output_of(const Recipe& recipe) {
+  return cache_folder() /
+         CacheKey().add_folder(share_folder() / recipe.folder).name(label_of(recipe));
+}
+
+Task<Path> build(Recipe recipe, Progress progress) {
+  const Path output = output_of(recipe);
+  if (exists(output / "id")) {
+    co_return output;
+  }
+  // An image is built in a user namespace, whose users have to be able to reach it.
+  create_directories(cache_folder());
+  const Path stem = cache_folder() / label_of(recipe);
+  const base::Fd lock = base::open_file(stem.string() + ".lock", O_RDONLY | O_CREAT);
+  co_await take_lock(lock, recipe, progress);
+
+  if (!exists(output / "id")) {
+    const DraftFolder draft(stem.string() + ".draft");
+    co_await run_recipe(recipe, draft.path(), lock, progress);
+    sync_files(draft.path());
+    base::replace_file(draft.path() / "id", base::random_hex(16), 0644);
+    remove_all(output);
+    rename(draft.path(), output);
+  }
+  co_return output;
+}
+
+}  // namespace mayfly::agent

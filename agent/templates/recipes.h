@@ -1,0 +1,36 @@
+// Builds kernels and images on first use, and keeps them in the cache.
+//
+// A recipe is a folder in share/mayfly with a program `build [VARIANT] OUT`, which fills the empty
+// folder OUT, reports progress on stdout and logs to stderr.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "agent/async/task.h"
+#include "agent/config/folders.h"
+
+namespace mayfly::agent {
+
+/// Takes a line for a person who is waiting.
+using Progress = std::function<Task<>(std::string)>;
+
+struct Recipe {
+  std::string folder;
+  std::string variant;  ///< Empty for a recipe that builds only one thing.
+};
+
+Recipe guest_kernel_recipe();
+Recipe emulated_host_recipe();
+Recipe image_recipe(std::string template_name);
+
+/// Where the output is once it has been built. Its file `id` differs from one build to the next.
+Path output_of(const Recipe& recipe);
+
+/// Returns output_of(recipe), built by this process or another if it was missing.
+Task<Path> build(Recipe recipe, Progress progress);
+
+/// `build`, or a stand-in that has it run on another machine.
+using Builder = std::function<Task<Path>(Recipe, Progress)>;
+
+}  // namespace mayfly::agent

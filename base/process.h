@@ -1,0 +1,58 @@
+// An owned child process.
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+
+namespace mayfly::base {
+
+struct Command {
+  /// The program, which is looked up as find_program does, and its arguments.
+  std::vector<std::string> argv;
+  /// "NAME=value" entries. Without a list, the child inherits ours.
+  std::optional<std::vector<std::string>> env;
+  /// What become the child's descriptors 0, 1, 2 and so on; -1 is /dev/null. It gets no others.
+  std::vector<int> descriptors = {-1, -1, -1};
+  /// What the child is sent if we die first; 0 for nothing.
+  int death_signal = SIGKILL;
+};
+
+/// Searches PATH and the sbin folders, which an ordinary user's PATH leaves out.
+std::optional<std::string> find_program(const std::string& name);
+
+/// The child leads a session of its own, so the terminal's Ctrl-C reaches only us.
+class Process {
+ public:
+  explicit Process(const Command& command);
+  Process(Process&&) = default;
+
+  /// Kills the child's process group and waits for the child, unless that has been done.
+  ~Process();
+
+  pid_t id() const { return id_; }
+
+  /// Readable once the child has ended. wait() will then not block.
+  const Fd& ended() const { return pidfd_; }
+
+  /// Signals the child's process group.
+  void signal(int number) const;
+
+  /// The exit status as a shell gives it: 128 + N for signal N.
+  int wait();
+
+  /// Lets the child live on.
+  void detach() { pidfd_ = {}; }
+
+ private:
+  pid_t id_ = -1;
+  Fd pidfd_;
+  std::optional<int> status_;
+};
+
+}  // namespace mayfly::base
