@@ -1,0 +1,21 @@
+mayfly_library(vmm
+  SOURCES
+    board.cc
+    control_server.cc
+    kvm.cc
+    machine.cc
+    options.cc
+    ram.cc
+    saved_state.cc
+    snapshot_folder.cc
+    terminal.cc
+    vcpu.cc
+    x86/acpi.cc
+    x86/boot.cc
+    x86/cpuid.cc
+    x86/loader.cc
+    x86/msrs.cc
+    x86/state.cc
+  USES base devices protocol snapshot)
+
+mayfly_program(mayfly-vmm STATIC SOURCES main.cc USES vmm)

@@ -1,0 +1,221 @@
+#include "vmm/board.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "devices/virtio/entropy.h"
+#include "vmm/x86/layout.h"
+
+namespace mayfly::vmm {
+namespace {
+
+namespace virtio = devices::virtio;
+using base::ErrorKind;
+using base::Json;
+using base::Value;
+
+constexpr std::uint8_t kNothingThere = 0xff;
+constexpr std::uint8_t kKeyboardPulseReset = 0xfe;
+constexpr std::uint8_t kSleepEnable = 1 << 5;
+
+static_assert(x86::kVirtioWindowSize == virtio::MmioTransport::kWindowSize);
+
+bool is_serial(std::uint16_t port) {
+  return port >= x86::kSerialPort && port < x86::kSerialPort + x86::kSerialPortCount;
+}
+
+void check_count(std::size_t saved, std::size_t given, std::string_view what) {
+  if (saved != given) {
+    base::fail(ErrorKind::kInvalid, "the number of {} is {} in the snapshot, but {} in the request",
+               what, saved, given);
+  }
+}
+
+}  // namespace
+
+Board::Board(Host& host, const Vm& vm, base::GuestMemory& memory, DeviceConfig config)
+    : serial_(host.loop, host.console_output, host.console_input) {
+  const std::size_t count = config.drives.size() + config.networks.size() + (config.vsock ? 1 : 0) +
+                            (config.entropy ? 1 : 0);
+  if (count > x86::kMaxVirtioDevices) {
+    base::fail(ErrorKind::kTooLarge, "a VM has room for {} virtio devices, not for {}",
+               x86::kMaxVirtioDevices, count);
+  }
+  const auto plug = [&](std::string name, auto device) {
+    auto* plugged = device.get();
+    const std::size_t index = slots_.size();
+    auto& transport = slots_.emplace_back(std::move(name), memory, std::move(device)).transport;
+    vm.connect_interrupt(transport.interrupt(), x86::virtio_interrupt(index));
+    vm.connect_doorbell(transport.notification(),
+                        x86::virtio_window(index) + virtio::MmioTransport::kNotifyOffset);
+    return plugged;
+  };
+
+  vm.connect_interrupt(serial_.interrupt(), x86::kSerialInterrupt);
+  for (auto& [id, files] : config.drives) {
+    snapshot::Disk disk(std::move(files), fmt::format("drive {}", drives_.size()));
+    auto block = std::make_unique<virtio::Block>(host.loop, host.disk_io, std::move(disk), id);
+    drives_.push_back({id, plug(fmt::format("drive{}", drives_.size()), std::move(block))->disk()});
+  }
+  for (auto& [tap, mac] : config.networks) {
+    networks_.push_back(plug(fmt::format("net{}", networks_.size()),
+                             std::make_unique<virtio::Net>(host.loop, std::move(tap), mac)));
+  }
+  if (config.vsock) {
+    vsock_ = plug("vsock", std::make_unique<virtio::Vsock>(host.loop, config.vsock->guest_cid,
+                                                           std::move(config.vsock->dialer)));
+  }
+  if (config.entropy) {
+    plug("entropy", std::make_unique<virtio::Entropy>(host.loop));
+  }
+}
+
+DeviceConfig Board::config_for(const Value& saved, Backends backends) {
+  const std::vector<Value> drives = saved["drives"].items();
+  check_count(drives.size(), backends.drives.size(), "drives");
+  check_count(saved["networks"].integer<std::size_t>(), backends.taps.size(), "network devices");
+
+  // The CID and the MAC addresses come back with the devices' own state.
+  DeviceConfig config{.entropy = saved["virtio"].find("entropy").has_value()};
+  for (std::size_t i = 0; i < drives.size(); ++i) {
+    config.drives.push_back({drives[i]["id"].string(), std::move(backends.drives[i])});
+  }
+  for (base::Fd& tap : backends.taps) {
+    config.networks.push_back({.tap = std::move(tap)});
+  }
+  if (saved["virtio"].find("vsock")) {
+    config.vsock = VsockConfig{.dialer = std::move(backends.dialer)};
+  }
+  return config;
+}
+
+virtio::MmioTransport* Board::transport_at(base::GuestAddress address) {
+  const std::uint64_t index = (address.value - x86::kVirtioWindows.value) / x86::kVirtioWindowSize;
+  return index < slots_.size() ? &slots_[index].transport : nullptr;
+}
+
+void Board::read_memory(base::GuestAddress address, std::span<std::byte> data) {
+  if (auto* transport = transport_at(address)) {
+    transport->read(address.value % x86::kVirtioWindowSize, data);
+  } else {
+    std::ranges::fill(data, std::byte{kNothingThere});
+  }
+}
+
+void Board::write_memory(base::GuestAddress address, std::span<const std::byte> data) {
+  if (auto* transport = transport_at(address)) {
+    transport->write(address.value % x86::kVirtioWindowSize, data);
+  }
+}
+
+std::uint8_t Board::read_port(std::uint16_t port) {
+  if (is_serial(port)) {
+    return serial_.read(port - x86::kSerialPort);
+  }
+  // Linux waits for the keyboard controller to be idle before it asks it for a reset.
+  return port == x86::kKeyboardCommandPort || port == x86::kSleepPort ? 0 : kNothingThere;
+}
+
+std::optional<std::string_view> Board::write_port(std::uint16_t port, std::uint8_t value) {
+  if (is_serial(port)) {
+    serial_.write(port - x86::kSerialPort, value);
+  } else if ((port == x86::kKeyboardCommandPort && value == kKeyboardPulseReset) ||
+             (port == x86::kResetPort && value == x86::kResetValue)) {
+    return "rebooted";
+  } else if (port == x86::kSleepPort && value == (kSleepEnable | x86::kSoftOffSleepType << 2)) {
+    return "powered off";
+  }
+  return std::nullopt;
+}
+
+void Board::pause() {
+  serial_.pause();
+  for (Slot& slot : slots_) {
+    slot.transport.pause();
+  }
+}
+
+void Board::resume() {
+  serial_.resume();
+  for (Slot& slot : slots_) {
+    slot.transport.resume();
+  }
+}
+
+Value Board::save() {
+  Json drives = Json::array();
+  for (auto& [id, disk, being_sealed] : drives_) {
+    disk.sync_image();
+    const auto layer = disk.has_private_layer() ? disk.seal() : disk.newest_layer();
+    being_sealed = disk.has_private_layer();
+    drives.push_back(
+        {{"id", id}, {"layer", std::to_underlying(layer)}, {"read_only", disk.read_only()}});
+  }
+  Json virtio = Json::object();
+  for (const Slot& slot : slots_) {
+    virtio[slot.name] = slot.transport.save();
+  }
+  const Json saved = {{"serial", serial_.save()},
+                      {"drives", std::move(drives)},
+                      {"networks", networks_.size()},
+                      {"virtio", std::move(virtio)}};
+  return Value::parse_cbor(base::to_cbor(saved), "the devices' state");
+}
+
+void Board::commit(std::vector<base::Fd> next_private_layers) noexcept {
+  auto next = next_private_layers.begin();
+  for (Drive& drive : drives_) {
+    if (std::exchange(drive.being_sealed, false)) {
+      drive.disk.continue_in(std::move(*next++));
+    }
+  }
+}
+
+void Board::roll_back() noexcept {
+  for (Drive& drive : drives_) {
+    if (std::exchange(drive.being_sealed, false)) {
+      drive.disk.unseal();
+    }
+  }
+}
+
+void Board::restore(const Value& saved) {
+  const std::vector<Value> drives = saved["drives"].items();
+  for (std::size_t i = 0; i < drives_.size(); ++i) {
+    const snapshot::LayerId layer{drives.at(i)["layer"].integer<std::uint64_t>()};
+    if (drives_[i].disk.newest_layer() != layer) {
+      base::fail(ErrorKind::kCorrupt,
+                 "drive {} is not what the snapshot's state was saved with: its newest layer is "
+                 "missing or from another snapshot",
+                 i);
+    }
+  }
+  serial_.restore(saved["serial"]);
+  for (Slot& slot : slots_) {
+    slot.transport.restore(saved["virtio"][slot.name]);
+  }
+}
+
+std::size_t Board::private_layer_count() const {
+  return std::ranges::count_if(drives_,
+                               [](const Drive& drive) { return drive.disk.has_private_layer(); });
+}
+
+devices::Counters Board::counters() const {
+  devices::Counters all;
+  const auto add = [&](std::string_view device, const devices::Counters& counters) {
+    for (const auto& [name, count] : counters) {
+      all[fmt::format("{}.{}", device, name)] = count;
+    }
+  };
+  add("serial", serial_.counters());
+  for (const Slot& slot : slots_) {
+    add(slot.name, slot.transport.counters());
+  }
+  return all;
+}
+
+}  // namespace mayfly::vmm

@@ -1,0 +1,176 @@
+#include "vmm/control_server.h"
+
+#include <poll.h>
+
+#include <type_traits>
+#include <utility>
+
+#include "base/error.h"
+
+namespace mayfly::vmm {
+namespace {
+
+namespace control = protocol::control;
+using base::ErrorKind;
+
+snapshot::Disk::Files files_of(control::Drive drive) {
+  return {.image = std::move(drive.image),
+          .layers = std::move(drive.layers),
+          .private_layer = std::move(drive.private_layer),
+          .read_only = drive.read_only};
+}
+
+bool is_readable(const base::Fd& socket) {
+  pollfd state{.fd = socket.get(), .events = POLLIN};
+  return ::poll(&state, 1, 0) > 0;
+}
+
+void check_socket(const base::Fd& socket) {
+  int type = 0;
+  socklen_t size = sizeof(type);
+  if (::getsockopt(socket.get(), SOL_SOCKET, SO_TYPE, &type, &size) < 0 || type != SOCK_SEQPACKET) {
+    base::fail(ErrorKind::kInvalid, "descriptor {} is not a SOCK_SEQPACKET socket", socket.get());
+  }
+}
+
+}  // namespace
+
+ControlServer::ControlServer(Host& host, base::Fd socket)
+    : host_(host), socket_(std::move(socket)), watch_(host.loop, socket_.get()) {
+  check_socket(socket_);
+  await_request();
+}
+
+void ControlServer::await_request() {
+  watch_.when(devices::Watch::kReadable, [this] {
+    if (is_readable(socket_)) {
+      serve_request();
+    }
+    await_request();
+  });
+}
+
+void ControlServer::serve_request() {
+  try {
+    std::optional<control::Request> request = control::receive_request(socket_);
+    if (!request) {
+      host_.loop.stop();
+      return;
+    }
+    std::visit(
+        [this]<typename Message>(Message& message) {
+          if constexpr (std::is_same_v<Message, control::Connect>) {
+            connect(std::move(message));
+          } else {
+            reply(serve(std::move(message)));
+          }
+        },
+        *request);
+  } catch (const base::Error& error) {
+    reply(control::Failure{.kind = error.kind(), .message = error.what()});
+  } catch (const std::bad_alloc&) {
+    reply(control::Failure{.kind = ErrorKind::kSystem, .message = "the VMM is out of memory"});
+  }
+}
+
+void ControlServer::reply(const control::Reply& reply) {
+  try {
+    control::send(socket_, reply);
+  } catch (const base::Error&) {
+    host_.loop.stop();  // The agent has gone.
+  }
+}
+
+control::Done ControlServer::serve(control::Boot boot) {
+  check_no_machine();
+  Stopwatch stopwatch;
+  BootConfig config{.vcpus = boot.vcpus,
+                    .memory_bytes = boot.memory_bytes,
+                    .track_writes = true,
+                    .kernel = std::move(boot.kernel),
+                    .initrd = std::move(boot.initrd),
+                    .command_line = std::move(boot.command_line),
+                    .devices = {.vsock = VsockConfig{}, .entropy = true}};
+  for (control::Drive& drive : boot.drives) {
+    config.devices.drives.push_back(
+        {fmt::format("drive{}", config.devices.drives.size()), files_of(std::move(drive))});
+  }
+  for (base::Fd& tap : boot.taps) {
+    config.devices.networks.push_back({.tap = std::move(tap)});
+  }
+  machine_ = std::make_unique<Machine>(host_, std::move(config), end_handler(), stopwatch);
+  return start(stopwatch);
+}
+
+control::Done ControlServer::serve(control::Restore restore) {
+  check_no_machine();
+  Stopwatch stopwatch;
+  const SavedState state = read_saved_state(restore.state);
+  stopwatch.lap("read_state");
+
+  RestoreConfig config{.memory_layers = std::move(restore.memory_layers),
+                       .track_writes = true,
+                       .backends = {.taps = std::move(restore.taps)}};
+  for (control::Drive& drive : restore.drives) {
+    config.backends.drives.push_back(files_of(std::move(drive)));
+  }
+  machine_ = std::make_unique<Machine>(host_, state, std::move(config), end_handler(), stopwatch);
+  return start(stopwatch);
+}
+
+control::Done ControlServer::serve(control::Pause) {
+  machine().pause();
+  return {};
+}
+
+control::Done ControlServer::serve(control::Resume) {
+  machine().resume();
+  return {};
+}
+
+control::Done ControlServer::serve(control::Save save) {
+  Stopwatch stopwatch;
+  machine().save({.state = std::move(save.state),
+                  .memory_layer = std::move(save.memory_layer),
+                  .diff = save.diff,
+                  .next_private_layers = std::move(save.next_private_layers)},
+                 stopwatch);
+  return {.phases = stopwatch.phases()};
+}
+
+control::Done ControlServer::serve(control::Measure) { return {.counters = machine().counters()}; }
+
+/// There is no reply, so the only way to refuse is to close the stream.
+void ControlServer::connect(control::Connect request) {
+  if (auto* vsock = machine_ ? machine_->board().vsock() : nullptr) {
+    vsock->connect(request.port, std::move(request.stream));
+  }
+}
+
+Machine& ControlServer::machine() {
+  if (!machine_) {
+    base::fail(ErrorKind::kConflict, "there is no VM yet. Boot or restore one first");
+  }
+  return *machine_;
+}
+
+void ControlServer::check_no_machine() const {
+  if (machine_) {
+    base::fail(ErrorKind::kConflict, "this VMM has a VM already");
+  }
+}
+
+Machine::EndHandler ControlServer::end_handler() {
+  return [this](const Ending& ending) {
+    reply(control::Stopped{.reason = ending.reason});
+    host_.loop.stop();
+  };
+}
+
+control::Done ControlServer::start(Stopwatch& stopwatch) {
+  machine_->resume();
+  stopwatch.lap("start");
+  return {.phases = stopwatch.phases()};
+}
+
+}  // namespace mayfly::vmm

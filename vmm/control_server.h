@@ -1,0 +1,45 @@
+// The agent's front door: serves protocol/control.h on one socket.
+#pragma once
+
+#include <memory>
+
+#include "base/fd.h"
+#include "devices/event_loop.h"
+#include "protocol/control.h"
+#include "vmm/host.h"
+#include "vmm/machine.h"
+
+namespace mayfly::vmm {
+
+/// Stops the loop when the socket closes, or once it has said that the guest stopped.
+class ControlServer {
+ public:
+  ControlServer(Host& host, base::Fd socket);
+
+ private:
+  using Done = protocol::control::Done;
+
+  void await_request();
+  void serve_request();
+  void reply(const protocol::control::Reply& reply);
+
+  Done serve(protocol::control::Boot boot);
+  Done serve(protocol::control::Restore restore);
+  Done serve(protocol::control::Pause);
+  Done serve(protocol::control::Resume);
+  Done serve(protocol::control::Save save);
+  Done serve(protocol::control::Measure);
+  void connect(protocol::control::Connect request);
+
+  Machine& machine();
+  void check_no_machine() const;
+  Machine::EndHandler end_handler();
+  Done start(Stopwatch& stopwatch);
+
+  Host& host_;
+  base::Fd socket_;
+  devices::Watch watch_;
+  std::unique_ptr<Machine> machine_;
+};
+
+}  // namespace mayfly::vmm

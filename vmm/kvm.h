@@ -1,0 +1,52 @@
+// /dev/kvm, and a VM made from it.
+#pragma once
+
+#include <sys/ioctl.h>
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/guest_memory.h"
+#include "devices/counters.h"
+#include "snapshot/page_set.h"
+#include "vmm/kvm_api.h"
+
+namespace mayfly::vmm {
+
+/// The only file that the VMM's core needs by name.
+base::Fd open_kvm();
+
+/// An ioctl that must succeed. `action` completes "KVM cannot ...".
+template <typename Argument>
+int ask_kvm(const base::Fd& fd, unsigned long request, Argument argument, std::string_view action) {
+  return base::check(base::retry_interrupted([&] { return ::ioctl(fd.get(), request, argument); }),
+                     "KVM cannot {}", action);
+}
+
+/// Adds what KVM has counted for a vCPU, such as "kvm.halt_exits". Before Linux 5.14, nothing.
+void add_kvm_counters(const base::Fd& vcpu, devices::Counters& counters);
+
+class Vm {
+ public:
+  /// `memory` must outlive the VM.
+  Vm(const base::Fd& kvm, base::GuestMemory& memory, bool log_writes);
+
+  const base::Fd& fd() const { return fd_; }
+
+  /// Each signal of `event` pulses an interrupt line.
+  void connect_interrupt(const base::Fd& event, std::uint32_t line) const;
+
+  /// A write at `address` signals `event`, without an exit to the VMM.
+  void connect_doorbell(const base::Fd& event, base::GuestAddress address) const;
+
+  /// Adds the pages that the guest has written since the last call. KVM then forgets them.
+  void take_dirty_log(snapshot::PageSet& pages) const;
+
+ private:
+  base::Fd fd_;
+  const base::GuestMemory& memory_;
+};
+
+}  // namespace mayfly::vmm

@@ -1,0 +1,228 @@
+#include "vmm/machine.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "vmm/x86/acpi.h"
+#include "vmm/x86/boot.h"
+#include "vmm/x86/layout.h"
+#include "vmm/x86/loader.h"
+
+namespace mayfly::vmm {
+namespace {
+
+using base::ErrorKind;
+using base::fail;
+
+struct stat status_of_regular(const base::Fd& file, std::string_view what) {
+  struct stat status{};
+  base::check(::fstat(file.get(), &status), "cannot examine {}", what);
+  if (!S_ISREG(status.st_mode)) {
+    fail(ErrorKind::kInvalid, "{} must be a regular file", what);
+  }
+  return status;
+}
+
+base::Mapping map_whole(const base::Fd& file, std::string_view what) {
+  const std::size_t size = status_of_regular(file, what).st_size;
+  if (size == 0) {
+    fail(ErrorKind::kInvalid, "{} is an empty file", what);
+  }
+  return base::Mapping::shared(file, size, PROT_READ);
+}
+
+base::GuestAddress load_boot_files(base::GuestMemory& memory, const BootConfig& config) {
+  const base::Mapping kernel = map_whole(config.kernel, "the kernel");
+  const auto initrd = config.initrd ? map_whole(config.initrd, "the initrd") : base::Mapping();
+  return x86::load_kernel(
+      memory,
+      {.kernel = kernel.bytes(), .initrd = initrd.bytes(), .command_line = config.command_line});
+}
+
+}  // namespace
+
+Machine::Machine(Host& host, std::uint64_t memory_bytes, bool track_writes, EndHandler on_end)
+    : host_(host),
+      on_end_(std::move(on_end)),
+      report_end_(host.loop,
+                  [this] {
+                    pause();
+                    on_end_(*ending());
+                  }),
+      ram_(memory_bytes, track_writes) {}
+
+Machine::Machine(Host& host, BootConfig config, EndHandler on_end, Stopwatch& stopwatch)
+    : Machine(host, config.memory_bytes, config.track_writes, std::move(on_end)) {
+  if (config.vcpus < 1 || config.vcpus > kMaxVcpus) {
+    fail(ErrorKind::kInvalid, "a VM has from 1 to {} vCPUs, not {}", kMaxVcpus, config.vcpus);
+  }
+  const base::GuestAddress entry = load_boot_files(ram_.memory(), config);
+  stopwatch.lap("load_kernel");
+
+  create_vm(config.vcpus);
+  stopwatch.lap("create_vm");
+
+  board_.emplace(host_, *vm_, ram_.memory(), std::move(config.devices));
+  const std::string acpi = x86::build_acpi_tables(config.vcpus, board_->virtio_count());
+  x86::place(ram_.memory(), x86::kAcpiTables, base::bytes_in(acpi), "the ACPI tables");
+  stopwatch.lap("create_devices");
+
+  const x86::Cpuid offered = x86::offered_cpuid(host_.kvm);
+  for (std::uint32_t index = 0; index < config.vcpus; ++index) {
+    cpuids_.push_back(x86::cpuid_for_vcpu(offered, index, config.vcpus));
+  }
+  x86::prepare_boot(vm_->fd(), vcpu_fds_, cpuids_, ram_.memory(), entry);
+  stopwatch.lap("load_cpus");
+
+  start_threads();
+}
+
+Machine::Machine(Host& host, const SavedState& state, RestoreConfig config, EndHandler on_end,
+                 Stopwatch& stopwatch)
+    : Machine(host, state.memory_bytes, config.track_writes, std::move(on_end)) {
+  ram_.load(config.memory_layers, state.memory_layer);
+  stopwatch.lap("map_memory");
+
+  create_vm(state.kvm.vcpus.size());
+  stopwatch.lap("create_vm");
+
+  // Paused devices raise no interrupt, so they can be made before KVM's state is in place.
+  board_.emplace(host_, *vm_, ram_.memory(),
+                 Board::config_for(state.devices, std::move(config.backends)));
+  board_->restore(state.devices);
+  stopwatch.lap("create_devices");
+
+  const x86::Cpuid offered = x86::offered_cpuid(host_.kvm);
+  for (const x86::VcpuState& vcpu : state.kvm.vcpus) {
+    x86::check_cpu_features(vcpu.cpuid, offered);
+    cpuids_.push_back(vcpu.cpuid);
+  }
+  x86::restore_kvm_state(vm_->fd(), vcpu_fds_, state.kvm);
+  stopwatch.lap("load_cpus");
+
+  start_threads();
+}
+
+void Machine::create_vm(std::uint32_t vcpus) {
+  // Memory goes in first: once there is an interrupt controller, a new slot waits for RCU.
+  vm_.emplace(host_.kvm, ram_.memory(), ram_.tracks_writes());
+  vcpu_fds_ = x86::create_vcpus(vm_->fd(), vcpus);
+}
+
+void Machine::start_threads() {
+  for (const base::Fd& fd : vcpu_fds_) {
+    vcpus_.emplace_back(host_.kvm, fd, *board_, [this](Ending ending) {
+      const std::scoped_lock lock(ending_mutex_);
+      if (!ending_) {
+        ending_ = std::move(ending);
+        report_end_.schedule();
+      }
+    });
+  }
+}
+
+std::optional<Ending> Machine::ending() const {
+  const std::scoped_lock lock(ending_mutex_);
+  return ending_;
+}
+
+void Machine::resume() {
+  if (!paused_ || ending()) {
+    return;
+  }
+  if (std::exchange(has_run_, true)) {
+    std::ranges::for_each(vcpu_fds_, x86::announce_pause);
+  }
+  board_->resume();
+  std::ranges::for_each(vcpus_, &Vcpu::resume);
+  paused_ = false;
+}
+
+void Machine::pause() {
+  std::ranges::for_each(vcpus_, &Vcpu::request_pause);
+  std::ranges::for_each(vcpus_, &Vcpu::await_pause);
+  board_->pause();
+  paused_ = true;
+}
+
+void Machine::check_save(const SaveConfig& config) const {
+  if (const auto ended = ending()) {
+    fail(ErrorKind::kConflict, "cannot save the VM: the guest {}", ended->reason);
+  }
+  if (!paused_) {
+    fail(ErrorKind::kConflict, "cannot save a running VM. Pause it first");
+  }
+  if (config.diff && !ram_.tracks_writes()) {
+    fail(ErrorKind::kConflict, "cannot save a diff: this VM does not track the pages it writes");
+  }
+  if (config.next_private_layers.size() != board_->private_layer_count()) {
+    fail(ErrorKind::kInvalid, "the number of private layers is {} in the VM, but {} in the request",
+         board_->private_layer_count(), config.next_private_layers.size());
+  }
+  // A file that holds anything may be one that some VM has mapped.
+  std::set<std::pair<dev_t, ino_t>> seen;
+  const auto check_new = [&](const base::Fd& file, std::string_view what) {
+    const struct stat status = status_of_regular(file, what);
+    if (status.st_size != 0 || !seen.emplace(status.st_dev, status.st_ino).second) {
+      fail(ErrorKind::kInvalid, "{} must be an empty file of its own", what);
+    }
+  };
+  check_new(config.state, "the new state");
+  check_new(config.memory_layer, "the new memory layer");
+  for (const base::Fd& layer : config.next_private_layers) {
+    check_new(layer, "each new private layer");
+  }
+}
+
+void Machine::save(SaveConfig config, Stopwatch& stopwatch) {
+  check_save(config);
+  snapshot::LayerId memory_layer{};
+  try {
+    // The devices go before KVM's state, which holds the last interrupts that they raised.
+    base::Value devices = board_->save();
+    stopwatch.lap("save_devices");
+
+    x86::KvmState kvm = x86::save_kvm_state(host_.kvm, vm_->fd(), vcpu_fds_, cpuids_);
+    stopwatch.lap("save_cpus");
+
+    memory_layer = ram_.save(*vm_, config.memory_layer, config.diff);
+    stopwatch.lap("write_memory");
+
+    write_saved_state(config.state, {.memory_bytes = ram_.size(),
+                                     .memory_layer = memory_layer,
+                                     .kvm = std::move(kvm),
+                                     .devices = std::move(devices),
+                                     .note = std::move(config.note)});
+    stopwatch.lap("write_state");
+  } catch (...) {
+    board_->roll_back();
+    throw;
+  }
+  board_->commit(std::move(config.next_private_layers));
+  ram_.commit(memory_layer);
+}
+
+devices::Counters Machine::counters() const {
+  devices::Counters counters = board_->counters();
+  for (const Vcpu& vcpu : vcpus_) {
+    vcpu.add_counters(counters);
+  }
+  for (const base::Fd& vcpu : vcpu_fds_) {
+    add_kvm_counters(vcpu, counters);
+  }
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  counters["page_faults.minor"] = usage.ru_minflt;
+  counters["page_faults.major"] = usage.ru_majflt;
+  return counters;
+}
+
+}  // namespace mayfly::vmm

@@ -1,0 +1,76 @@
+// One VM: the core that every front door of mayfly-vmm drives, from the loop's thread.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "devices/counters.h"
+#include "vmm/board.h"
+#include "vmm/config.h"
+#include "vmm/host.h"
+#include "vmm/kvm.h"
+#include "vmm/ram.h"
+#include "vmm/saved_state.h"
+#include "vmm/stopwatch.h"
+#include "vmm/vcpu.h"
+#include "vmm/x86/cpuid.h"
+
+namespace mayfly::vmm {
+
+/// It starts paused. A call that throws leaves it as it was.
+class Machine {
+ public:
+  /// Runs on the loop, once, when the guest has stopped for good and its devices are quiet.
+  using EndHandler = std::function<void(const Ending&)>;
+
+  Machine(Host& host, BootConfig config, EndHandler on_end, Stopwatch& stopwatch);
+  Machine(Host& host, const SavedState& state, RestoreConfig config, EndHandler on_end,
+          Stopwatch& stopwatch);
+
+  /// Each does nothing if the VM is in that state already.
+  void resume();
+  void pause();
+  bool paused() const { return paused_; }
+
+  /// Needs a paused VM, and leaves it paused. Everything is synced when it returns.
+  void save(SaveConfig config, Stopwatch& stopwatch);
+
+  Board& board() { return *board_; }
+  std::size_t vcpu_count() const { return vcpu_fds_.size(); }
+  std::uint64_t memory_bytes() const { return ram_.size(); }
+
+  /// Exits by reason, page faults, and what each device has done.
+  devices::Counters counters() const;
+
+ private:
+  Machine(Host& host, std::uint64_t memory_bytes, bool track_writes, EndHandler on_end);
+
+  void create_vm(std::uint32_t vcpus);
+  void start_threads();
+  void check_save(const SaveConfig& config) const;
+  std::optional<Ending> ending() const;
+
+  Host& host_;
+  EndHandler on_end_;
+  bool paused_ = true;
+  bool has_run_ = false;
+
+  mutable std::mutex ending_mutex_;
+  std::optional<Ending> ending_;
+  devices::Task report_end_;
+
+  // Each of these uses those above it.
+  Ram ram_;
+  std::optional<Vm> vm_;
+  std::vector<base::Fd> vcpu_fds_;
+  std::vector<x86::Cpuid> cpuids_;
+  std::optional<Board> board_;
+  std::deque<Vcpu> vcpus_;
+};
+
+}  // namespace mayfly::vmm

@@ -1,0 +1,104 @@
+// mayfly-vmm: one process, one VM.
+#include <malloc.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <optional>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/version.h"
+#include "vmm/control_server.h"
+#include "vmm/host.h"
+#include "vmm/machine.h"
+#include "vmm/options.h"
+#include "vmm/snapshot_folder.h"
+#include "vmm/terminal.h"
+
+namespace mayfly::vmm {
+namespace {
+
+constexpr int kWrongUsage = 2;
+
+void complain(std::string_view message) { fmt::print(stderr, "mayfly-vmm: {}\n", message); }
+
+void prepare_process() {
+  // A console that nobody reads, or a snapshot over the size limit, is no reason to end the VM.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // vCPU threads hardly allocate, so arenas of their own would only cost mappings.
+  ::mallopt(M_ARENA_MAX, 1);
+  // A standard descriptor that is closed would be reused, and the console written into a disk.
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+    if (::fcntl(fd, F_GETFD) < 0) {
+      std::ignore = base::open_file("/dev/null", O_RDWR).release();
+    }
+  }
+  // Once there are threads, growing the descriptor table waits for an RCU grace period.
+  const base::Fd highest(::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 1023));
+}
+
+/// The loop's thread starts serving here, whichever front door is open.
+void run_loop(Host& host) { host.loop.run(); }
+
+// Both front doors leave with _Exit: the kernel takes a VM apart faster than destructors would.
+
+[[noreturn]] void serve_agent(Host& host, base::Fd socket) {
+  const ControlServer server(host, std::move(socket));
+  run_loop(host);
+  std::_Exit(EXIT_SUCCESS);
+}
+
+[[noreturn]] void run_snapshot(Host& host, const std::string& folder) {
+  auto [state, config] = open_snapshot_folder(folder);
+  std::optional<RawTerminal> terminal(std::in_place);
+  host.console_input = terminal->input();
+
+  Ending ending;
+  const auto on_end = [&](const Ending& how) {
+    ending = how;
+    host.loop.stop();
+  };
+  Stopwatch stopwatch;
+  Machine machine(host, state, std::move(config), on_end, stopwatch);
+  machine.resume();
+  run_loop(host);
+
+  terminal.reset();
+  if (!ending.clean) {
+    complain("the guest " + ending.reason);
+  }
+  std::_Exit(ending.clean ? EXIT_SUCCESS : EXIT_FAILURE);
+}
+
+void run(const Options& options) {
+  if (options.help || options.version) {
+    const std::string version = fmt::format("mayfly-vmm {}\n", base::version());
+    base::write_all(STDOUT_FILENO, options.help ? usage() : version, "stdout");
+    return;
+  }
+  prepare_process();
+  Host host;
+  if (options.control_fd) {
+    serve_agent(host, base::Fd(*options.control_fd));
+  }
+  run_snapshot(host, *options.restore);
+}
+
+}  // namespace
+}  // namespace mayfly::vmm
+
+int main(int count, char** arguments) {
+  using namespace mayfly::vmm;
+  std::optional<Options> options;
+  try {
+    options = parse_options({arguments, std::size_t(count)});
+    run(*options);
+    return EXIT_SUCCESS;
+  } catch (const std::exception& error) {
+    complain(error.what());
+    return options ? EXIT_FAILURE : kWrongUsage;
+  }
+}

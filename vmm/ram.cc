@@ -1,0 +1,94 @@
+#include "vmm/ram.h"
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "snapshot/memory.h"
+#include "vmm/config.h"
+#include "vmm/x86/layout.h"
+
+namespace mayfly::vmm {
+namespace {
+
+using base::ErrorKind;
+using base::kPageSize;
+using snapshot::LayerId;
+using snapshot::PageSet;
+
+std::uint64_t checked(std::uint64_t size) {
+  if (size < kMinMemory || size > kMaxMemory || size % kPageSize != 0) {
+    base::fail(ErrorKind::kInvalid,
+               "memory must be whole pages, from {} MiB to {} GiB, not {} bytes",
+               kMinMemory / base::kMiB, kMaxMemory / base::kGiB, size);
+  }
+  return size;
+}
+
+/// Every page that was ever touched, and perhaps more, found without touching any.
+PageSet touched_pages(std::span<std::byte> ram) {
+  PageSet pages;
+  std::vector<unsigned char> resident(base::kGiB / kPageSize);
+  for (std::uint64_t start = 0; start < ram.size(); start += base::kGiB) {
+    const std::uint64_t size = std::min(base::kGiB, ram.size() - start);
+    base::check(::mincore(&ram[start], size, resident.data()), "cannot list the resident pages");
+    for (std::uint64_t page = 0; page < size / kPageSize; ++page) {
+      if ((resident[page] & 1) != 0) {
+        pages.add({.start = start + page * kPageSize, .size = kPageSize});
+      }
+    }
+  }
+  // A page that is in swap looks just like one that was never touched.
+  struct sysinfo host{};
+  if (::sysinfo(&host) < 0 || host.freeswap != host.totalswap) {
+    pages.add({.size = ram.size()});
+  }
+  return pages;
+}
+
+}  // namespace
+
+Ram::Ram(std::uint64_t size, bool track_writes)
+    : memory_(x86::ram_regions(checked(size))), track_writes_(track_writes) {}
+
+void Ram::load(std::span<const base::Fd> layers, LayerId newest) {
+  loaded_ = read_layer_stack(layers, snapshot::LayerKind::kMemory, size(), "memory");
+  if (loaded_.empty() || loaded_.back().id != newest) {
+    base::fail(ErrorKind::kCorrupt,
+               "the memory is not what the snapshot's state was saved with: its newest layer is "
+               "missing or from another snapshot");
+  }
+  snapshot::load_memory_layers(memory_.mapping(), layers, loaded_);
+  newest_layer_ = newest;
+}
+
+LayerId Ram::save(const Vm& vm, const base::Fd& file, bool diff) {
+  if (track_writes_) {
+    vm.take_dirty_log(written_since_layer_);
+    written_since_layer_.add(memory_.written());
+    written_ever_.add(written_since_layer_.bitmap());
+  }
+  const auto ram = memory_.mapping().bytes();
+  return diff ? write_memory_layer(file, ram, written_since_layer_, newest_layer_).id
+              : write_memory_layer(file, ram, pages_in_use(), LayerId::kNone).id;
+}
+
+void Ram::commit(LayerId layer) {
+  newest_layer_ = layer;
+  written_since_layer_ = {};
+  memory_.clear_written();
+}
+
+PageSet Ram::pages_in_use() const {
+  PageSet pages = track_writes_ ? written_ever_ : touched_pages(memory_.mapping().bytes());
+  for (const snapshot::LayerIndex& layer : loaded_) {
+    for (const snapshot::Extent& extent : layer.extents) {
+      pages.add({.start = extent.start, .size = extent.size});
+    }
+  }
+  return pages;
+}
+
+}  // namespace mayfly::vmm

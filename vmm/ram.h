@@ -1,0 +1,43 @@
+// A VM's memory, and what is known of which pages a snapshot has to hold.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/guest_memory.h"
+#include "snapshot/layer.h"
+#include "snapshot/page_set.h"
+#include "vmm/kvm.h"
+
+namespace mayfly::vmm {
+
+class Ram {
+ public:
+  Ram(std::uint64_t size, bool track_writes);
+
+  base::GuestMemory& memory() { return memory_; }
+  std::uint64_t size() const { return memory_.mapping().bytes().size(); }
+  bool tracks_writes() const { return track_writes_; }
+
+  /// Fills new RAM from a stack of layers, whose newest has to be `newest`.
+  void load(std::span<const base::Fd> layers, snapshot::LayerId newest);
+
+  /// Writes a layer while the VM is paused. Later diffs build on it only after commit().
+  snapshot::LayerId save(const Vm& vm, const base::Fd& file, bool diff);
+  void commit(snapshot::LayerId layer);
+
+ private:
+  snapshot::PageSet pages_in_use() const;
+
+  base::GuestMemory memory_;
+  bool track_writes_;
+  std::vector<snapshot::LayerIndex> loaded_;
+  snapshot::LayerId newest_layer_ = snapshot::LayerId::kNone;
+  /// KVM forgets what it reports, so its log is kept here until a layer that holds it is stored.
+  snapshot::PageSet written_since_layer_;
+  snapshot::PageSet written_ever_;
+};
+
+}  // namespace mayfly::vmm

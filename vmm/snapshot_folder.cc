@@ -1,0 +1,62 @@
+#include "vmm/snapshot_folder.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <vector>
+
+#include "base/error.h"
+#include "vmm/x86/layout.h"
+
+namespace mayfly::vmm {
+namespace {
+
+/// A FIFO in the folder would otherwise hold us until something wrote to it.
+base::Fd open_part(const std::string& path) {
+  base::Fd file = base::open_file(path, O_RDONLY | O_NONBLOCK);
+  base::check(::fcntl(file.get(), F_SETFL, 0), "cannot open {}", path);
+  return file;
+}
+
+/// "name", "name.1", "name.2" and so on, for as long as they exist.
+std::vector<base::Fd> open_layers(const std::string& first) {
+  std::vector<base::Fd> layers;
+  for (std::string path = first; ::access(path.c_str(), F_OK) == 0;
+       path = fmt::format("{}.{}", first, layers.size())) {
+    layers.push_back(open_part(path));
+  }
+  return layers;
+}
+
+base::Fd make_private_layer() {
+  const char* folder = std::getenv("TMPDIR");
+  base::Fd file(::open(folder != nullptr ? folder : "/tmp", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+  return file ? std::move(file) : base::make_memory_file("private-layer");
+}
+
+}  // namespace
+
+OpenSnapshot open_snapshot_folder(const std::string& folder) {
+  SavedState state = read_saved_state(open_part(folder + "/state"));
+  RestoreConfig config{.memory_layers = open_layers(folder + "/memory")};
+  if (config.memory_layers.empty()) {
+    base::fail_errno("cannot open {}/memory", folder);
+  }
+
+  auto& drives = config.backends.drives;
+  for (const base::Value& drive : state.devices["drives"].items()) {
+    const std::string suffix = drives.empty() ? "" : fmt::format("-{}", drives.size());
+    const bool read_only = drive["read_only"].boolean();
+    drives.push_back({.image = open_part(fmt::format("{}/image{}", folder, suffix)),
+                      .layers = open_layers(fmt::format("{}/disk{}", folder, suffix)),
+                      .private_layer = read_only ? base::Fd() : make_private_layer(),
+                      .read_only = read_only});
+  }
+  const auto networks = state.devices["networks"].integer<std::size_t>(0, x86::kMaxVirtioDevices);
+  while (config.backends.taps.size() < networks) {
+    config.backends.taps.push_back(base::make_socket_pair(SOCK_DGRAM).first);
+  }
+  return {.state = std::move(state), .config = std::move(config)};
+}
+
+}  // namespace mayfly::vmm
