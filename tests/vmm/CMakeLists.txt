@@ -1,0 +1,15 @@
+add_library(vmm_process STATIC vmm_process.cc)
+target_include_directories(vmm_process PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(vmm_process PUBLIC base protocol)
+add_dependencies(vmm_process mayfly-vmm tiny-guest)
+
+mayfly_test(vmm_guest_test LABEL guest
+  SOURCES
+    tiny_guest_test.cc
+  USES vmm vmm_process)
+
+mayfly_test(vmm_linux_test LABEL linux
+  SOURCES
+    linux_guest_test.cc
+  USES vmm_process)
+add_dependencies(vmm_linux_test load-guest)
