@@ -20,7 +20,10 @@ struct EventLoop::Context {
   asio::executor_work_guard<asio::io_context::executor_type> keep_running{io.get_executor()};
 };
 
-EventLoop::EventLoop() : context_(std::make_unique<Context>()) {}
+EventLoop::EventLoop() : context_(std::make_unique<Context>()) {
+  // Asio makes its epoll set when it first sees a descriptor, by when seccomp might forbid that.
+  const asio::posix::stream_descriptor first(context_->io);
+}
 
 EventLoop::~EventLoop() = default;
 

@@ -12,3 +12,5 @@ mayfly_test(devices_test
     serial_test.cc
     vsock_test.cc
   USES fake_driver)
+# A real tap needs privileges, so net_test.cc stands in for its ioctls.
+target_link_options(devices_test PRIVATE LINKER:--wrap=ioctl)

@@ -61,7 +61,7 @@ bool was_signalled(const base::Fd& event);
 /// RAM as the guest sees it: its writes do not count as the host's.
 class Ram : public base::GuestMemory {
  public:
-  Ram() : GuestMemory({{.size = kRamSize}}) {}
+  Ram() : GuestMemory(std::vector{Region{.size = kRamSize}}) {}
 
   std::string get(std::uint64_t address, std::size_t size) const;
   void put(std::uint64_t address, std::string_view bytes);

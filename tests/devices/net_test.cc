@@ -1,10 +1,13 @@
 #include "devices/virtio/net.h"
 
+#include <linux/if_tun.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-#include <gtest/gtest.h>
-
 #include "tests/devices/driver.h"
+#include "tests/support/errors.h"
 
 namespace mayfly::devices::virtio {
 namespace {
@@ -16,11 +19,35 @@ constexpr unsigned kRx = 0;
 constexpr unsigned kTx = 1;
 constexpr MacAddress kMac = {0x06, 0, 0xac, 0x10, 0, 2};
 
+/// While there is one, every descriptor answers a tap's ioctls.
+struct TapSettings {
+  short flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
+  int header_size = 0;
+  std::optional<std::uintptr_t> offloads;
+};
+std::optional<TapSettings> tap_settings;
+
+// NOLINTNEXTLINE(readability-identifier-naming): the linker chooses this name.
+extern "C" int __wrap_ioctl(int fd, unsigned long request, void* argument) {
+  if (tap_settings && request == TUNGETIFF) {
+    static_cast<ifreq*>(argument)->ifr_flags = tap_settings->flags;
+  } else if (tap_settings && request == TUNSETVNETHDRSZ) {
+    tap_settings->header_size = *static_cast<int*>(argument);
+  } else if (tap_settings && request == TUNSETOFFLOAD) {
+    tap_settings->offloads = reinterpret_cast<std::uintptr_t>(argument);
+  } else {
+    return static_cast<int>(::syscall(SYS_ioctl, fd, request, argument));
+  }
+  return 0;
+}
+
 std::string frame(const std::string& payload, NetHeader header = {}) {
   return text_of(header) + payload;
 }
 
 struct NetTest : testing::Test {
+  void TearDown() override { tap_settings.reset(); }
+
   base::Fd new_tap() {
     auto ends = base::make_socket_pair(SOCK_SEQPACKET | SOCK_NONBLOCK);
     wire = std::move(ends.first);
@@ -127,6 +154,30 @@ TEST_F(NetTest, KeepsItsAddressAndOffloadsWhenRestoredOnAnotherTap) {
   const NetHeader header{.flags = 1, .segmentation = NetHeader::kTcp4, .buffer_count = 1};
   send(frame("hello", header));
   EXPECT_EQ(driver.await(kRx), frame("hello", header));
+}
+
+TEST_F(NetTest, SetsTheTapsOffloadsFromTheFeaturesAndAgainAfterARestore) {
+  const auto offloads_for = [&](std::uint64_t features) {
+    tap_settings = TapSettings();
+    start(features);
+    tests::settle(loop);
+    return tap_settings->offloads;
+  };
+  EXPECT_EQ(offloads_for(~feature(kNetGuestChecksum)), 0U);
+  EXPECT_EQ(offloads_for(~feature(kNetGuestTso6)), TUN_F_CSUM | TUN_F_TSO4);
+
+  const std::string state = driver.save();
+  tap_settings = TapSettings();
+  driver.plug<Net>(new_tap());
+  driver.restore(state);
+  tests::settle(loop);
+  EXPECT_EQ(tap_settings->offloads, TUN_F_CSUM | TUN_F_TSO4);
+  EXPECT_EQ(tap_settings->header_size, 12);
+}
+
+TEST_F(NetTest, RefusesATapThatCarriesNoHeader) {
+  tap_settings = TapSettings{.flags = IFF_TAP};
+  EXPECT_THAT([&] { start(); }, tests::fails_with(base::ErrorKind::kInvalid, "IFF_VNET_HDR"));
 }
 
 TEST_F(NetTest, OutlivesItsTapAndTakesAnother) {
