@@ -140,6 +140,19 @@ TEST_P(BlockTest, FailsRequestsThatLeaveTheDiskOrAreNotWholeSectors) {
   EXPECT_EQ(base::file_size(image, "the image"), kDiskSize);
 }
 
+TEST_P(BlockTest, FailsARequestAboveItsCapOnSize) {
+  ASSERT_EQ(::ftruncate(image.get(), base::kGiB), 0);
+  start({});
+  const std::vector<std::string> data(Block::kMaxRequestBytes / base::kMiB + 1, content);
+  driver.submit(0, data, {1});
+  // Written last, because this much data has gone all the way round the guest's RAM.
+  const std::uint64_t place = driver.ram().allocate(16);
+  driver.ram().put(place, header(VIRTIO_BLK_T_OUT));
+  driver.ring(0).set_descriptor(0, {place, 16 + 512, tests::Descriptor::kNext, 1});
+  EXPECT_EQ(driver.await(0), kIoError);
+  EXPECT_EQ(driver.counter("bytes_written"), 0U);
+}
+
 TEST_P(BlockTest, FailsAReadOfAnImageThatHasShrunk) {
   start({});
   ASSERT_EQ(::ftruncate(image.get(), 700), 0);

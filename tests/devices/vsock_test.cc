@@ -313,6 +313,26 @@ TEST_F(VsockTest, NeedsAResetAfterAPacketThatIsCutShortAndThenClosesItsStreams) 
   EXPECT_EQ(read(call.stream), "");
 }
 
+TEST_F(VsockTest, NeedsAResetAfterABufferWithNoRoomForData) {
+  start(0);
+  driver.submit(kRx, {}, {sizeof(VsockHeader)});
+  const base::Fd stream = connect();
+  tests::settle(loop);
+  EXPECT_TRUE(driver.needs_reset());
+}
+
+TEST_F(VsockTest, ResetsAConnectionThatGetsAPacketOutOfTurn) {
+  const base::Fd unanswered = connect();
+  send({.op = VIRTIO_VSOCK_OP_RW, .ports = receive().ports, .data = "early"});
+  EXPECT_EQ(receive().op, VIRTIO_VSOCK_OP_RST);
+  EXPECT_EQ(read(unanswered), "");
+
+  const Call call = accept(connect());
+  send({.op = VIRTIO_VSOCK_OP_REQUEST, .ports = call.ports});
+  EXPECT_EQ(receive().op, VIRTIO_VSOCK_OP_RST);
+  EXPECT_EQ(read(call.stream), "");
+}
+
 TEST_F(VsockTest, KeepsItsConnectionsInTheVmThatWasSaved) {
   const Call call = accept(connect());
   driver.save();
