@@ -27,6 +27,7 @@ enum Msr : uint32_t {
   kApicSpurious = 0x80f,
   kApicCommand = 0x830,
   kApicTimer = 0x832,
+  kKvmSystemTime = 0x4b56'4d01,
   kKernelGsBase = 0xc000'0102,
 };
 
@@ -228,6 +229,21 @@ void echo() {
   }
 }
 
+/// Says "ready", then "awake" as soon as kvmclock reports that it was paused, and then sleeps.
+[[noreturn]] void await_pause() {
+  constexpr uint64_t kClock = 0x3000;
+  constexpr uint64_t kFlagsOffset = 29;
+  constexpr uint8_t kWasStopped = 2;
+  write_msr(kKvmSystemTime, kClock | 1);
+  print("ready");
+  while ((at<uint8_t>(kClock + kFlagsOffset) & kWasStopped) == 0) {
+  }
+  print("awake");
+  while (true) {
+    asm volatile("hlt");
+  }
+}
+
 }  // namespace
 
 void run(const boot_params& boot) {
@@ -238,6 +254,8 @@ void run(const boot_params& boot) {
     count(boot);
   } else if (starts_with(job, "echo")) {
     echo();
+  } else if (starts_with(job, "await-pause")) {
+    await_pause();
   } else if (starts_with(job, "chatter")) {
     while (true) {
       put('\n');

@@ -1,4 +1,5 @@
 mayfly_test(snapshot_test
   SOURCES
     disk_test.cc
+    format_test.cc
   USES snapshot)

@@ -3,8 +3,15 @@ target_include_directories(vmm_process PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(vmm_process PUBLIC base protocol)
 add_dependencies(vmm_process mayfly-vmm tiny-guest)
 
+mayfly_test(vmm_test
+  SOURCES
+    x86_test.cc
+  USES vmm vmm_process)
+
+file(COPY format-1 DESTINATION ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 mayfly_test(vmm_guest_test LABEL guest
   SOURCES
+    standalone_test.cc
     tiny_guest_test.cc
   USES vmm vmm_process)
 

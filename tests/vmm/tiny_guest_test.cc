@@ -172,6 +172,19 @@ TEST(Restore, GoesOnFromTheVeryByteAtWhichTheGuestWasSaved) {
   EXPECT_EQ(output, expected.substr(0, output.size()));
 }
 
+TEST(Restore, TellsTheGuestThatItWasPausedAsResumeDoes) {
+  VmmProcess parent;
+  parent.ask(tiny_guest("await-pause"));
+  EXPECT_EQ(parent.console().next(), "ready");
+  Snapshot snapshot;
+  parent.save(snapshot, false);
+  parent.ask(control::Resume{});
+  EXPECT_EQ(parent.console().next(), "awake");
+  VmmProcess child;
+  child.ask(snapshot.request());
+  EXPECT_EQ(child.console().next(), "awake");
+}
+
 TEST(Restore, NamesItsPhases) {
   const auto named = [](const char* name) { return Field(&control::Phase::name, name); };
   EXPECT_THAT(VmmProcess().ask(counting_snapshot().request()).phases,
@@ -200,13 +213,12 @@ TEST(Restore, BringsBackEveryVcpu) {
   }
 }
 
-TEST(Restore, BringsBackVcpusThatWereNotYetStarted) {
+TEST(Restore, WorksHoweverEarlyTheGuestWasSaved) {
   VmmProcess vmm;
   control::send(vmm.socket(), tiny_guest("count", 4));
   control::send(vmm.socket(), control::Pause{});
-  for (int replies = 0; replies < 2; ++replies) {
-    std::ignore = control::receive_reply(vmm.socket());
-  }
+  vmm.await_done();
+  vmm.await_done();
   Snapshot snapshot;
   vmm.save(snapshot, false);
   VmmProcess restored;

@@ -119,8 +119,7 @@ control::Reply VmmProcess::await_reply() {
   return *std::move(reply);
 }
 
-control::Done VmmProcess::ask(const control::Request& request) {
-  control::send(socket_, request);
+control::Done VmmProcess::await_done() {
   const control::Reply reply = await_reply();
   if (const auto* failure = std::get_if<control::Failure>(&reply)) {
     throw base::Error(failure->kind, failure->message);
@@ -128,11 +127,16 @@ control::Done VmmProcess::ask(const control::Request& request) {
   if (const auto* stopped = std::get_if<control::Stopped>(&reply)) {
     base::fail(ErrorKind::kGuestFailed, "the guest {}: {}", stopped->reason, console_.rest());
   }
-  if (const auto* drives = drives_of(request); drives && !drives->empty()) {
-    private_layer_ =
-        drives->front().private_layer ? drives->front().private_layer.duplicate() : Fd();
-  }
   return std::get<control::Done>(reply);
+}
+
+control::Done VmmProcess::ask(const control::Request& request) {
+  control::send(socket_, request);
+  control::Done done = await_done();
+  if (const auto* drives = drives_of(request); drives != nullptr && !drives->empty()) {
+    private_layer_ = drives->front().private_layer.duplicate();
+  }
+  return done;
 }
 
 Fd VmmProcess::connect(std::uint32_t port) {

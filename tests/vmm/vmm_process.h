@@ -63,6 +63,7 @@ class VmmProcess {
 
   /// A Failure is thrown as the Error that it describes.
   control::Done ask(const control::Request& request);
+  control::Done await_done();
   base::Fd connect(std::uint32_t port);
 
   /// Pauses the VM, and brings `snapshot` up to date.

@@ -1,0 +1,2 @@
+add_executable(restore-bench restore_bench.cc)
+target_link_libraries(restore-bench PRIVATE vmm_process)
