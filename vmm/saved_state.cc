@@ -72,6 +72,7 @@ void decode(const Value& value, std::vector<T>& list) {
 
 x86::KvmState decode_kvm_state(const Value& document) {
   x86::KvmState state{.tsc_khz = document["tsc_khz"].integer<std::uint32_t>(1),
+                      .tsc = document["tsc"].integer<std::uint64_t>(),
                       .clock_nanoseconds = document["clock_nanoseconds"].integer<std::uint64_t>()};
   decode(document["interrupt_chips"], state.interrupt_chips);
   const std::vector<Value> vcpus = document["vcpus"].items();
@@ -114,6 +115,7 @@ void write_saved_state(const base::Fd& file, const SavedState& state) {
                                   {"vcpus", std::move(vcpus)},
                                   {"interrupt_chips", encode(state.kvm.interrupt_chips)},
                                   {"tsc_khz", state.kvm.tsc_khz},
+                                  {"tsc", state.kvm.tsc},
                                   {"clock_nanoseconds", state.kvm.clock_nanoseconds},
                                   {"devices", state.devices.json()},
                                   {"note", binary(base::bytes_in(state.note))},

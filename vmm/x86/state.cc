@@ -25,17 +25,6 @@ VcpuState save_vcpu(const base::Fd& vcpu, const Cpuid& cpuid, std::span<const st
   return state;
 }
 
-/// The vCPUs were read one after another. None may see time go back, so all get the last reading.
-std::uint64_t latest_tsc(const KvmState& state) {
-  std::uint64_t tsc = 0;
-  for (const VcpuState& vcpu : state.vcpus) {
-    for (const Msr& msr : vcpu.msrs) {
-      tsc = msr.index == kMsrTsc ? std::max<std::uint64_t>(tsc, msr.data) : tsc;
-    }
-  }
-  return tsc;
-}
-
 std::vector<Msr> msrs_in_restore_order(const VcpuState& state, std::uint64_t tsc, bool first_vcpu) {
   // KVM takes a TSC within a second of the last one written to mean "the same offset", which keeps
   // the vCPUs in step. But older kernels count a new vCPU's zero as written, and would turn a guest
@@ -79,6 +68,10 @@ std::uint32_t tsc_khz_of(const base::Fd& vcpu) {
   return ask_kvm(vcpu, KVM_GET_TSC_KHZ, 0, "read the TSC's frequency");
 }
 
+std::uint64_t tsc_of(const base::Fd& vcpu) {
+  return read_msrs(vcpu, std::array{kMsrTsc}).at(0).data;
+}
+
 void restore_tsc_frequency(std::span<const base::Fd> vcpus, std::uint32_t khz) {
   const std::uint32_t host_khz = tsc_khz_of(vcpus.front());
   if (khz == host_khz) {
@@ -106,7 +99,10 @@ KvmState save_kvm_state(const base::Fd& kvm, const base::Fd& vm, std::span<const
     chip.chip_id = id++;
     ask_kvm(vm, KVM_GET_IRQCHIP, &chip, "save the interrupt controller");
   }
+  // Linux compares the TSC with the clock, and gives the TSC up if they part. Both run on through
+  // a pause, so they are read together.
   kvm_clock_data clock{};
+  state.tsc = tsc_of(vcpus.front());
   ask_kvm(vm, KVM_GET_CLOCK, &clock, "save the clock");
   state.clock_nanoseconds = clock.clock;
   return state;
@@ -114,16 +110,17 @@ KvmState save_kvm_state(const base::Fd& kvm, const base::Fd& vm, std::span<const
 
 void restore_kvm_state(const base::Fd& vm, std::span<const base::Fd> vcpus, const KvmState& state) {
   restore_tsc_frequency(vcpus, state.tsc_khz);
-  const std::uint64_t tsc = latest_tsc(state);
   for (std::size_t i = 0; i < vcpus.size(); ++i) {
-    restore_vcpu(vcpus[i], state.vcpus[i], msrs_in_restore_order(state.vcpus[i], tsc, i == 0));
+    restore_vcpu(vcpus[i], state.vcpus[i],
+                 msrs_in_restore_order(state.vcpus[i], state.tsc, i == 0));
   }
   // The I/O APIC delivers what is pending as it is loaded, so the local APICs had to be ready.
   for (const kvm_irqchip& chip : state.interrupt_chips) {
     ask_kvm(vm, KVM_SET_IRQCHIP, &chip, "restore the interrupt controller");
   }
-  // With no flags, the clock goes on from where it stopped.
-  const kvm_clock_data clock{.clock = state.clock_nanoseconds};
+  // With no flags, the clock goes on from where it stopped. It has to make up the TSC's head start.
+  const std::uint64_t ticks = std::max(tsc_of(vcpus.front()), state.tsc) - state.tsc;
+  const kvm_clock_data clock{.clock = state.clock_nanoseconds + ticks * 1'000'000 / state.tsc_khz};
   ask_kvm(vm, KVM_SET_CLOCK, &clock, "restore the clock");
 }
 

@@ -31,6 +31,7 @@ struct KvmState {
   std::vector<VcpuState> vcpus;
   std::array<kvm_irqchip, 3> interrupt_chips;  ///< The two PICs and the I/O APIC.
   std::uint32_t tsc_khz;
+  std::uint64_t tsc;  ///< Every vCPU gets this one, which was read after their own.
   std::uint64_t clock_nanoseconds;
 };
 
