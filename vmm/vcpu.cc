@@ -86,12 +86,9 @@ void Vcpu::give_order(Order order) {
 
 /// Every vCPU thread starts here.
 void Vcpu::run_thread() {
-  bool ended = false;
   while (await_turn()) {
-    if (ended) {
-      request_pause();
-    } else if (auto ending = run_until_interrupted()) {
-      ended = true;
+    if (auto ending = run_until_interrupted()) {
+      ended_ = true;
       on_end_(*std::move(ending));
     }
   }
@@ -101,7 +98,7 @@ bool Vcpu::await_turn() {
   std::unique_lock lock(mutex_);
   running_ = false;
   changed_.notify_all();
-  changed_.wait(lock, [&] { return order_ != Order::kPause; });
+  changed_.wait(lock, [&] { return order_ == Order::kQuit || (order_ == Order::kRun && !ended_); });
   running_ = order_ == Order::kRun;
   return running_;
 }

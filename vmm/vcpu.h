@@ -63,6 +63,7 @@ class Vcpu {
   std::condition_variable changed_;
   Order order_ = Order::kPause;
   bool running_ = false;
+  bool ended_ = false;  ///< Only the vCPU's thread uses this.
 
   std::atomic<std::uint64_t> port_exits_ = 0;
   std::atomic<std::uint64_t> memory_exits_ = 0;

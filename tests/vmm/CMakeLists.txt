@@ -8,7 +8,7 @@ mayfly_test(vmm_test
     x86_test.cc
   USES vmm vmm_process)
 
-file(COPY format-1 DESTINATION ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/format-1 ${CMAKE_CURRENT_BINARY_DIR}/format-1 SYMBOLIC)
 mayfly_test(vmm_guest_test LABEL guest
   SOURCES
     standalone_test.cc

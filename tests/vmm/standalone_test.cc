@@ -58,7 +58,7 @@ TEST(CommandLine, ExplainsItself) {
 class FormatOne : public testing::Test {
  protected:
   void SetUp() override {
-    fs::copy(built("format-1"), folder);
+    fs::copy(built("../vmm/format-1"), folder);
     vmm::SavedState state = vmm::read_saved_state(base::open_file(folder / "state"));
 
     // Only what depends on the model of CPU is replaced, so that the rest runs on any host.

@@ -61,8 +61,9 @@ struct FeatureRegister {
   std::string_view names;
 };
 
-// Hiding AMX keeps the XSAVE area within kvm_xsave. Asynchronous page faults would leave a guest
-// waiting on work that is not in its snapshot.
+// Hiding AMX keeps the XSAVE area within kvm_xsave. CET and FRED have registers that the ioctls we
+// use do not reach. Asynchronous page faults would leave a guest waiting on work that is not in its
+// snapshot.
 constexpr auto kFeatureRegisters = std::to_array<FeatureRegister>({
     {1, 0, &Entry::ecx,
      "sse3 pclmulqdq !dtes64 !monitor !ds_cpl !vmx !smx est tm2 ssse3 cid sdbg fma cx16 xtpr !pdcm "
@@ -76,16 +77,16 @@ constexpr auto kFeatureRegisters = std::to_array<FeatureRegister>({
      "?zero_fcs_fds mpx rdt_a avx512f avx512dq rdseed adx smap avx512ifma - clflushopt clwb "
      "!intel_pt avx512pf avx512er avx512cd sha_ni avx512bw avx512vl"},
     {7, 0, &Entry::ecx,
-     "- avx512vbmi umip pku ?ospke waitpkg avx512_vbmi2 shstk gfni vaes vpclmulqdq avx512_vnni "
+     "- avx512vbmi umip pku ?ospke waitpkg avx512_vbmi2 !shstk gfni vaes vpclmulqdq avx512_vnni "
      "avx512_bitalg tme avx512_vpopcntdq - la57 - - - - - rdpid - bus_lock_detect cldemote - "
      "movdiri movdir64b enqcmd !sgx_lc pks"},
     {7, 0, &Entry::edx,
      "- - avx512_4vnniw avx512_4fmaps fsrm - - - avx512_vp2intersect srbds_ctrl md_clear - - - "
-     "serialize - tsxldtrk - pconfig !arch_lbr ibt - !amx_bf16 avx512_fp16 !amx_tile !amx_int8 "
+     "serialize - tsxldtrk - pconfig !arch_lbr !ibt - !amx_bf16 avx512_fp16 !amx_tile !amx_int8 "
      "spec_ctrl intel_stibp flush_l1d arch_capabilities core_capabilities spec_ctrl_ssbd"},
     {7, 1, &Entry::eax,
      "sha512 sm3 sm4 - avx_vnni avx512_bf16 lass cmpccxadd !arch_perfmon_ext - fzrm fsrs fsrc - - "
-     "- - fred lkgs wrmsrns - !amx_fp16 - avx_ifma - - lam"},
+     "- - !fred lkgs wrmsrns - !amx_fp16 - avx_ifma - - lam"},
     {7, 1, &Entry::edx,
      "- - - - avx_vnni_int8 avx_ne_convert - - !amx_complex - avx_vnni_int16 - - - prefetchiti - - "
      "- - avx10 - apx"},
@@ -95,6 +96,7 @@ constexpr auto kFeatureRegisters = std::to_array<FeatureRegister>({
      "xsave_x87 xsave_sse xsave_avx xsave_bndregs xsave_bndcsr xsave_opmask xsave_zmm_hi256 "
      "xsave_hi16_zmm - xsave_pkru - - - - - - - !xsave_tilecfg !xsave_tiledata xsave_apx"},
     {0xd, 1, &Entry::eax, "xsaveopt xsavec xgetbv1 xsaves !xfd"},
+    {0xd, 1, &Entry::ecx, "- - - - - - - - - - - !xsave_cet_user !xsave_cet_kernel"},
     {0x4000'0001, 0, &Entry::eax,
      "kvmclock kvm_nop_io_delay - kvmclock2 !kvm_async_pf kvm_steal_time kvm_pv_eoi kvm_pv_unhalt "
      "- kvm_pv_tlb_flush !kvm_async_pf_vmexit kvm_pv_ipi kvm_poll_control kvm_pv_sched_yield "
