@@ -1,11 +1,20 @@
 mayfly_library(agent
   SOURCES
-    async/asio.cc async/stream.cc async/task.cc async/task_group.cc
-    config/folders.cc
-    emulated/inside.cc emulated/machine.cc
-    log.cc
-    templates/cache_key.cc templates/recipes.cc
-  USES base protocol Boost::headers spdlog::spdlog ${xxhash_LIBRARIES})
+    agent.cc log.cc
+    async/asio.cc async/listener.cc async/stream.cc async/task.cc async/task_group.cc
+    config/config.cc config/folders.cc config/host.cc
+    emulated/inside.cc emulated/machine.cc emulated/remote_build.cc emulated/supervisor.cc
+    emulated/tunnel.cc
+    keys/admin_key.cc
+    launcher/launcher.cc launcher/vmm.cc
+    sandboxes/conversation.cc sandboxes/guest_channel.cc sandboxes/one_shot.cc
+    sandboxes/reply_checker.cc
+    state/state_folder.cc
+    templates/bake.cc templates/cache_key.cc templates/catalog.cc templates/recipes.cc
+    templates/template.cc templates/templates.cc
+  USES
+    base protocol Boost::headers OpenSSL::Crypto spdlog::spdlog tomlplusplus::tomlplusplus
+    ${xxhash_LIBRARIES})
 target_compile_definitions(agent PUBLIC BOOST_ASIO_SEPARATE_COMPILATION BOOST_ASIO_NO_DEPRECATED)
 
 mayfly_share(emulated-host emulated/host/build emulated/host/init)

@@ -14,6 +14,8 @@ void throw_if_cancelled(const boost::system::error_code& error) {
   }
 }
 
+Task<> store(Task<bool> task, bool& result) { result = co_await std::move(task); }
+
 }  // namespace
 
 Stream::Stream(base::Fd fd)
@@ -54,11 +56,22 @@ Task<bool> Stream::write(std::string_view bytes) {
   co_return !error;
 }
 
+Task<bool> Stream::write_within(Clock::duration limit, std::string_view bytes) {
+  bool written = false;
+  co_await within(limit, store(write(bytes), written));
+  co_return written;
+}
+
 void Stream::shut_down(int direction) { ::shutdown(descriptor_.native_handle(), direction); }
 
 Task<> until_readable(const base::Fd& fd) {
-  asio::posix::stream_descriptor watch(loop(), fd.duplicate().release());
-  co_await watch.async_wait(asio::posix::stream_descriptor::wait_read, asio::use_awaitable);
+  // Borrowed, not duplicated: waiting has to work when descriptors have run out.
+  struct Watch : asio::posix::stream_descriptor {
+    explicit Watch(int borrowed) : asio::posix::stream_descriptor(loop(), borrowed) {}
+    ~Watch() { release(); }
+  };
+  Watch watch(fd.get());
+  co_await watch.async_wait(Watch::wait_read, asio::use_awaitable);
 }
 
 Task<int> exit_status(base::Process& process) {

@@ -28,6 +28,9 @@ class Stream {
   /// False if the peer no longer reads.
   Task<bool> write(std::string_view bytes);
 
+  /// Also false if the peer has not taken it all in that time.
+  Task<bool> write_within(Clock::duration limit, std::string_view bytes);
+
   /// `direction` is SHUT_RD or SHUT_WR.
   void shut_down(int direction);
 
@@ -37,7 +40,7 @@ class Stream {
   protocol::FrameReader frames_;
 };
 
-/// Waits for a descriptor that something else will read.
+/// Waits for a descriptor that something else will read. Only one task may do so at a time.
 Task<> until_readable(const base::Fd& fd);
 
 /// Waits for a child without blocking the loop, and returns its exit status.

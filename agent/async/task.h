@@ -55,7 +55,7 @@ class Signal {
 class Deadline {
  public:
   void set(Clock::duration from_now) { timer_.expires_after(from_now); }
-  void extend(Clock::duration by) { timer_.expires_at(timer_.expiry() + by); }
+  Clock::duration left() const { return timer_.expiry() - Clock::now(); }
   void clear() { timer_.expires_at(Clock::time_point::max()); }
 
   Task<> passed();

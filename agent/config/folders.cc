@@ -38,6 +38,10 @@ std::optional<std::string> environment(const char* name) {
   return std::string(base::trim(value));
 }
 
+Path expand_home(std::string_view path) {
+  return path.starts_with("~/") ? home_folder() / path.substr(2) : Path(path);
+}
+
 Path install_folder() {
   static const Path kFolder =
       std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();

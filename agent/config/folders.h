@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace mayfly::agent {
 
@@ -11,6 +12,9 @@ using Path = std::filesystem::path;
 
 /// An environment variable, without space around it. An empty one counts as unset.
 std::optional<std::string> environment(const char* name);
+
+/// Takes a leading ~/ as a shell would, for paths that no shell has seen.
+Path expand_home(std::string_view path);
 
 /// The folder that holds bin/ and share/mayfly/, found from the running program.
 Path install_folder();

@@ -84,13 +84,10 @@ std::string share_option(const Path& folder, const std::string& tag, bool writab
 }
 
 std::vector<std::string> qemu_arguments(const Machine& machine, const Path& program) {
-  std::string command_line =
+  const std::string command_line = fmt::format(
       "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off tsc=reliable no_timer_check "
-      "init_on_alloc=0 cryptomgr.notests -- " +
-      program.string();
-  for (const std::string& argument : machine.arguments) {
-    command_line += " " + argument;
-  }
+      "init_on_alloc=0 cryptomgr.notests -- {} {}",
+      program.string(), kInsideCommand);
 
   std::vector<std::string> argv = {"qemu-system-x86_64", "-nodefaults", "-no-user-config",
                                    "-no-reboot"};

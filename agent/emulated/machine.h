@@ -15,6 +15,9 @@ namespace mayfly::agent::emulated {
 /// Where the running program finds itself, its libraries and its data inside.
 inline constexpr const char* kInstallFolder = "/opt/mayfly";
 
+/// The one argument that the running program is started with there. It must then call enter().
+inline constexpr const char* kInsideCommand = "emulated-host";
+
 /// The file in the root that lists the mounts and holds Machine::job.
 inline constexpr const char* kPlanFile = "plan.cbor";
 
@@ -31,9 +34,7 @@ struct Machine {
   Path host;
   /// Copied into the machine's memory to be its root. start() adds the running program to it.
   Path root;
-  /// The arguments for that program, which is the first process and must call enter().
-  std::vector<std::string> arguments;
-  /// Bytes for it that have no place on the kernel's command line.
+  /// What that program, the first process, is to do.
   std::string job;
   std::vector<Share> shares;
   /// A file that is mounted at kDiskFolder, and made if it is missing. Optional.

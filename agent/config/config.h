@@ -1,0 +1,58 @@
+// The agent's settings. Each is a key of the TOML file and a flag of `mayfly serve`.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "agent/config/folders.h"
+#include "base/units.h"
+
+namespace mayfly::agent {
+
+enum class Accel : std::uint8_t { kAuto, kKvm, kEmulated };
+
+inline constexpr const char* kEmulatedWarning =
+    "VMs run in an emulated host, which is slow and for development, not for hostile production "
+    "traffic";
+
+inline constexpr std::size_t kMaxOutputBytes = 16 * base::kMiB;
+
+struct Limits {
+  std::chrono::seconds timeout{25};
+  std::chrono::seconds max_timeout{3600};
+  std::size_t output_bytes = base::kMiB;
+  std::size_t request_bytes = 16 * base::kMiB;
+};
+
+struct Config {
+  std::string listen = "127.0.0.1:7070";
+  Path state_dir;
+  Accel accel = Accel::kAuto;
+  /// The RAM of all running VMs together. Without it, most of the host's.
+  std::optional<std::uint64_t> memory_bytes;
+  /// Without it, the agent runs until it is stopped.
+  std::optional<std::chrono::seconds> idle_timeout;
+  Limits limits;
+};
+
+struct Setting {
+  const char* key;
+  const char* help;
+};
+
+std::span<const Setting> all_settings();
+
+/// Values as text, by key.
+using Settings = std::map<std::string, std::string>;
+
+/// Throws kInvalid for a file that is not TOML, and for a key that is not a setting.
+Settings read_config_file(const Path& file);
+
+/// Throws kInvalid, naming the key, for a value that makes no sense.
+Config make_config(const Settings& settings);
+
+}  // namespace mayfly::agent

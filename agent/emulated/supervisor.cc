@@ -1,0 +1,136 @@
+#include "agent/emulated/supervisor.h"
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/config/host.h"
+#include "agent/emulated/inside.h"
+#include "agent/emulated/machine.h"
+#include "agent/emulated/remote_build.h"
+#include "agent/emulated/tunnel.h"
+#include "base/json.h"
+#include "base/text.h"
+
+namespace mayfly::agent::emulated {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kBootLimit = 180s;
+constexpr auto kShutdownLimit = 20s;
+
+/// For the emulated host's kernel, the agent, and the snapshots in its page cache.
+constexpr std::uint64_t kOwnMemory = base::kGiB;
+
+/// With one slow CPU, more VMs than this would only wait for each other.
+constexpr std::uint64_t kMaxDefaultMemory = 8 * base::kGiB;
+
+Machine describe_machine(Settings settings, const std::string& key, Path host, const Path& root) {
+  const Config config = make_config(settings);
+  const std::uint64_t memory =
+      config.memory_bytes.value_or(std::min(kMaxDefaultMemory, host_memory_bytes() / 2));
+  settings["memory-mib"] = std::to_string(memory / base::kMiB);
+  settings["state-dir"] = kDiskFolder;
+  settings["accel"] = "emulated";
+
+  const Path installed = root / Path(kInstallFolder).relative_path();
+  create_directories(installed / "bin");
+  create_directories(installed / "share");
+  copy(install_folder() / "bin/mayfly-vmm", installed / "bin");
+  copy(share_folder(), installed / "share/mayfly", std::filesystem::copy_options::recursive);
+  make_private_folder(snapshots_folder());
+
+  // The cache keeps its path inside, so that a message about a file there is true out here.
+  const base::Json job = {
+      {"settings", settings}, {"key", key}, {"cache_home", cache_folder().parent_path().string()}};
+  return {.host = std::move(host),
+          .root = root,
+          .job = base::to_cbor(job),
+          .shares = {{cache_folder(), cache_folder()},
+                     {snapshots_folder(), snapshots_folder(), true}},
+          .disk = config.state_dir / "emulated-host.disk",
+          .memory_bytes = memory + kOwnMemory};
+}
+
+/// The inner agent logs to the console, so this is how its log joins ours.
+Task<> copy_console(Stream console, std::string& tail) {
+  while (true) {
+    const std::string_view bytes = co_await console.read();
+    if (bytes.empty()) {
+      break;
+    }
+    const std::string text = base::printable(bytes, bytes.size());
+    std::fputs(text.c_str(), stderr);
+    tail += text;
+    tail.erase(0, tail.size() - std::min<std::size_t>(tail.size(), base::kPageSize));
+  }
+}
+
+Task<> listen_when_ready(Tunnel& tunnel, const Listen& listen, bool& finished) {
+  const bool booted = co_await within(kBootLimit, tunnel.connected());
+  if (!booted) {
+    base::fail(base::ErrorKind::kSystem, "the emulated host did not boot in {} s",
+               kBootLimit.count());
+  }
+  const Service forward = [&](base::Fd client) { return tunnel.forward(std::move(client)); };
+  co_await listen(forward);
+  finished = true;
+}
+
+Task<> until_gone(base::Process& qemu) { co_await exit_status(qemu); }
+
+Task<> use_machine(Running& running, const Listen& listen, bool& finished) {
+  {
+    Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside, serve_build);
+    co_await first_of(tunnel.run(), listen_when_ready(tunnel, listen, finished));
+  }
+  // The closing of the link tells the agent inside to stop.
+  co_await within(kShutdownLimit, until_gone(running.qemu));
+  running.qemu.signal(SIGKILL);
+}
+
+}  // namespace
+
+Task<> supervise(const Settings& settings, const std::string& key, Progress progress,
+                 Listen listen) {
+  Path host = co_await build(emulated_host_recipe(), progress);
+  co_await progress("starting the emulated host");
+
+  const DraftFolder root(make_config(settings).state_dir / "emulated-host.root");
+  base::Pipe console = base::make_pipe();
+  Running running =
+      start(describe_machine(settings, key, std::move(host), root.path()), console.writer.get());
+  console.writer = {};
+
+  std::string tail;
+  bool finished = false;
+  co_await both(use_machine(running, listen, finished),
+                copy_console(Stream(std::move(console.reader)), tail));
+  if (!finished) {
+    base::fail(base::ErrorKind::kSystem, "the emulated host stopped. Its last lines:\n{}",
+               base::last_lines(tail, 8));
+  }
+}
+
+void serve_inside(const std::function<Task<>(Agent&, base::Fd)>& front_door) {
+  enter([&](const std::string& bytes, base::Fd link) {
+    const auto job = base::Value::parse_cbor(bytes, "the job");
+    ::setenv("XDG_CACHE_HOME", job["cache_home"].string().c_str(), 1);
+    Settings settings;
+    for (const auto& [key, value] : job["settings"].members()) {
+      settings[key] = value.string();
+    }
+
+    std::optional<Agent> agent;
+    Tunnel tunnel(std::move(link), Tunnel::Side::kInside,
+                  [&](base::Fd client) { return front_door(*agent, std::move(client)); });
+    agent.emplace(make_config(settings), job["key"].string(),
+                  [&](Recipe recipe, Progress progress) {
+                    return request_build(tunnel.dial(), std::move(recipe), std::move(progress));
+                  });
+    run_loop(agent->during(tunnel.run()));
+  });
+}
+
+}  // namespace mayfly::agent::emulated

@@ -1,0 +1,184 @@
+#include "agent/emulated/tunnel.h"
+
+#include <cstring>
+
+#include "base/error.h"
+#include "base/scope_exit.h"
+
+namespace mayfly::agent::emulated {
+namespace {
+
+constexpr std::size_t kWindow = 512 * base::kKiB;
+
+/// The window is handed back in steps of this size, so that small messages need no answer.
+constexpr std::size_t kCreditStep = kWindow / 4;
+
+constexpr std::size_t kMaxChannels = 2 * Listener::kMaxConnections;
+
+[[noreturn]] void broken(std::string_view how) {
+  base::fail(base::ErrorKind::kSystem, "the link to the emulated host is broken: {}", how);
+}
+
+}  // namespace
+
+/// Every frame's payload starts with its stream's id.
+enum class Tunnel::Type : std::uint8_t {
+  kHello,
+  kOpen,
+  kData,
+  kCredit,  ///< For kCreditStep more bytes.
+  kEnd,     ///< No more data will come.
+  kRefuse,  ///< No more data is wanted.
+};
+
+struct Tunnel::Channel {
+  Channel(std::uint32_t number, base::Fd fd) : id(number), socket(std::move(fd)) {}
+
+  std::uint32_t id;
+  Stream socket;
+  std::size_t credit = kWindow;
+  std::size_t unacknowledged = 0;
+  std::string incoming;
+  bool ended = false;
+  bool refused = false;
+  Signal changed;
+};
+
+Tunnel::Tunnel(base::Fd link, Side side, Service service)
+    : link_(std::move(link)), service_(std::move(service)), next_id_(std::to_underlying(side)) {
+  send(Type::kHello, 0);
+}
+
+Tunnel::~Tunnel() = default;
+
+Task<> Tunnel::run() { return tasks_.during(first_of(read_link(), write_link())); }
+
+Task<> Tunnel::connected() {
+  while (!connected_) {
+    co_await changed_.wait();
+  }
+}
+
+Task<> Tunnel::forward(base::Fd socket) {
+  // One side has the even ids and the other the odd.
+  const std::uint32_t id = std::exchange(next_id_, next_id_ + 2);
+  send(Type::kOpen, id);
+  return carry(add_channel(id, std::move(socket)));
+}
+
+Stream Tunnel::dial() {
+  auto [ours, theirs] = base::make_socket_pair();
+  tasks_.start(forward(std::move(theirs)));
+  return Stream(std::move(ours));
+}
+
+void Tunnel::send(Type type, std::uint32_t id, std::string_view payload) {
+  std::string body(reinterpret_cast<const char*>(&id), sizeof(id));
+  body += payload;
+  protocol::append_frame(outgoing_, {std::to_underlying(type), body});
+  changed_.notify();
+}
+
+Task<> Tunnel::write_link() {
+  for (bool open = true; open;) {
+    while (outgoing_.empty()) {
+      co_await changed_.wait();
+    }
+    const std::string bytes = std::exchange(outgoing_, {});
+    open = co_await link_.write(bytes);
+  }
+}
+
+Task<> Tunnel::read_link() {
+  while (true) {
+    const auto frame = co_await link_.read_frame();
+    if (!frame) {
+      break;
+    }
+    handle(*frame);
+  }
+}
+
+void Tunnel::handle(protocol::Frame frame) {
+  std::uint32_t id = 0;
+  if (frame.payload.size() < sizeof(id)) {
+    broken("a frame is too short");
+  }
+  std::memcpy(&id, frame.payload.data(), sizeof(id));
+  const std::string_view data = frame.payload.substr(sizeof(id));
+  const auto type = static_cast<Type>(frame.type);
+
+  if (type == Type::kHello) {
+    connected_ = true;
+    changed_.notify();
+  } else if (type == Type::kOpen) {
+    auto [ours, theirs] = base::make_socket_pair();
+    tasks_.start(carry(add_channel(id, std::move(ours))));
+    tasks_.start(service_(std::move(theirs)));
+  } else if (const auto found = channels_.find(id); found != channels_.end()) {
+    Channel& channel = *found->second;
+    channel.unacknowledged += data.size();
+    channel.credit += type == Type::kCredit ? kCreditStep : 0;
+    if (channel.unacknowledged > kWindow || channel.credit > kWindow) {
+      broken("a stream overran its window");
+    }
+    channel.incoming += data;
+    channel.ended |= type == Type::kEnd;
+    if (type == Type::kRefuse) {
+      channel.refused = true;
+      channel.socket.shut_down(SHUT_RD);
+    }
+    channel.changed.notify();
+  }
+}
+
+Tunnel::Channel& Tunnel::add_channel(std::uint32_t id, base::Fd socket) {
+  if (channels_.size() >= kMaxChannels || channels_.contains(id)) {
+    broken("a stream was opened twice, or too many are open");
+  }
+  return *(channels_[id] = std::make_unique<Channel>(id, std::move(socket)));
+}
+
+Task<> Tunnel::carry(Channel& channel) {
+  const base::ScopeExit forget([this, id = channel.id] { channels_.erase(id); });
+  co_await both(carry_out(channel), carry_in(channel));
+}
+
+Task<> Tunnel::carry_out(Channel& channel) {
+  while (!channel.refused) {
+    if (channel.credit == 0) {
+      co_await channel.changed.wait();
+      continue;
+    }
+    const std::string_view bytes = co_await channel.socket.read(channel.credit);
+    if (bytes.empty()) {
+      break;
+    }
+    channel.credit -= bytes.size();
+    send(Type::kData, channel.id, bytes);
+  }
+  send(Type::kEnd, channel.id);
+}
+
+Task<> Tunnel::carry_in(Channel& channel) {
+  std::size_t delivered = 0;
+  while (!channel.ended || !channel.incoming.empty()) {
+    if (channel.incoming.empty()) {
+      co_await channel.changed.wait();
+      continue;
+    }
+    const std::string bytes = std::exchange(channel.incoming, {});
+    const bool taken = co_await channel.socket.write(bytes);
+    if (!taken) {
+      send(Type::kRefuse, channel.id);
+      co_return;
+    }
+    for (delivered += bytes.size(); delivered >= kCreditStep; delivered -= kCreditStep) {
+      channel.unacknowledged -= kCreditStep;
+      send(Type::kCredit, channel.id);
+    }
+  }
+  channel.socket.shut_down(SHUT_WR);
+}
+
+}  // namespace mayfly::agent::emulated

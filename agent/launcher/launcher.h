@@ -1,0 +1,48 @@
+// Starts mayfly-vmm processes while their RAM fits the budget, and reaps them off the call's path.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <memory>
+
+#include "agent/async/task.h"
+#include "agent/async/task_group.h"
+#include "agent/config/folders.h"
+#include "agent/launcher/vmm.h"
+
+namespace mayfly::agent {
+
+class Launcher {
+ public:
+  static constexpr std::size_t kMaxWaiting = 256;
+  static constexpr std::chrono::seconds kMaxWait{60};
+
+  /// Kills the VMM. Its memory returns to the budget once the process has ended.
+  struct Retire {
+    Launcher* launcher;
+    std::uint64_t memory_bytes;
+    void operator()(Vmm* vmm) const;
+  };
+  using Handle = std::unique_ptr<Vmm, Retire>;
+
+  Launcher(Path program, std::uint64_t memory_budget, TaskGroup& background);
+
+  const Path& program() const { return program_; }
+
+  /// Calls are served in the order they came. Throws kBusy past the limits above.
+  Task<Handle> launch(std::uint64_t memory_bytes);
+
+ private:
+  Task<> wait_for_room(std::uint64_t memory_bytes);
+  Task<> reap(std::unique_ptr<Vmm> vmm, std::uint64_t memory_bytes);
+  bool has_room(std::uint64_t memory_bytes) const;
+  void wake_first();
+
+  Path program_;
+  std::uint64_t memory_budget_;
+  std::uint64_t memory_in_use_ = 0;
+  std::list<Signal> waiting_;
+  TaskGroup& background_;
+};
+
+}  // namespace mayfly::agent

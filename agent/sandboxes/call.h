@@ -1,0 +1,53 @@
+// One call: what a front door asks for, and what it is told.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "protocol/control.h"
+#include "protocol/guest.h"
+
+namespace mayfly::agent {
+
+struct Call {
+  std::string template_name;
+  std::string code;
+  protocol::guest::Run run;
+  /// Boots the template's image instead of restoring its snapshot, for comparison.
+  bool cold_boot = false;
+  bool wants_artifacts = true;
+};
+
+/// Where a call's time went. The durations follow one another.
+struct Timings {
+  /// Waiting for the template, and for room on the host.
+  std::chrono::nanoseconds queue{};
+  /// From starting the VMM's process until it says that the vCPUs run.
+  std::chrono::nanoseconds start{};
+  /// From then until the code has ended.
+  std::chrono::nanoseconds run{};
+  std::chrono::nanoseconds artifacts{};
+  /// The VMM's own account of its share of `start`.
+  std::vector<protocol::control::Phase> phases;
+};
+
+struct Status {
+  std::string line;
+};
+
+struct Outcome {
+  int exit_code = 0;
+  bool timed_out = false;
+  /// Whether results or artifacts were left out. A line on stderr says which.
+  bool truncated = false;
+  Timings timings;
+};
+
+/// A File's path has been checked, and its content is the Data that follows. Outcome comes last.
+using Event =
+    std::variant<Status, protocol::guest::Stdout, protocol::guest::Stderr, protocol::guest::Result,
+                 protocol::guest::File, protocol::guest::Data, Outcome>;
+
+}  // namespace mayfly::agent

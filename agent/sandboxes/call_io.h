@@ -1,0 +1,27 @@
+// Where a call's input comes from, and where its events go.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "agent/async/task.h"
+#include "agent/sandboxes/call.h"
+
+namespace mayfly::agent {
+
+class Input {
+ public:
+  virtual ~Input() = default;
+
+  /// The files for the guest, as File and Data; nothing after the last.
+  virtual Task<std::optional<protocol::guest::Message>> next_file_part() = 0;
+
+  /// Then the code's stdin, a piece at a time; empty at its end.
+  virtual Task<std::string> next_stdin() = 0;
+};
+
+/// The guest waits for as long as this takes, so output never piles up.
+using Output = std::function<Task<>(Event)>;
+
+}  // namespace mayfly::agent

@@ -1,0 +1,148 @@
+#include "agent/sandboxes/conversation.h"
+
+namespace mayfly::agent {
+namespace {
+
+using namespace std::chrono_literals;
+namespace guest = protocol::guest;
+using Stage = ReplyChecker::Stage;
+
+constexpr int kTimeoutExitCode = 124;
+
+/// Artifacts buy time as they arrive, at 200 KB a second, so a guest cannot live on by trickling.
+constexpr auto kTimePerByte = 5us;
+constexpr auto kTimePerFile = 20ms;
+
+/// A slow client may still be reading output when the code's time is up. No more than this can have
+/// been in buffers on the way, so a guest that sends more has not stopped the code.
+constexpr std::size_t kMaxLateBytes = 4 * base::kMiB;
+
+std::size_t output_size(const guest::Message& message) {
+  const auto* out = std::get_if<guest::Stdout>(&message);
+  const auto* err = std::get_if<guest::Stderr>(&message);
+  return 1 + (out ? out->bytes.size() : 0) + (err ? err->bytes.size() : 0);
+}
+
+Event as_event(guest::Message message) {
+  return std::visit(
+      []<typename T>(T& each) -> Event {
+        if constexpr (std::is_constructible_v<Event, T>) {
+          return std::move(each);
+        }
+        throw std::bad_variant_access();
+      },
+      message);
+}
+
+}  // namespace
+
+Conversation::Conversation(Stream stream, const Call& call, Input& input, Output output,
+                           Limits limits)
+    : channel_(std::move(stream)),
+      call_(call),
+      input_(input),
+      output_(std::move(output)),
+      limits_(limits),
+      checker_(limits.disk_bytes) {}
+
+Task<std::optional<std::string>> Conversation::hold() {
+  co_await first_of(first_of(send(), receive()), deadline_.passed());
+
+  if (closed_) {
+    co_return "closed its connection before the call had ended";
+  }
+  if (checker_.stage() == Stage::kRunning) {
+    code_ended_at_ = Clock::now();
+    outcome_.exit_code = kTimeoutExitCode;
+    outcome_.timed_out = true;
+    co_await note("mayfly: the guest did not stop the code in time, so its files are lost\n");
+  } else if (!is_over()) {
+    co_return checker_.stage() == Stage::kStarting ? "did not answer"
+                                                   : "stopped answering while it sent its files";
+  }
+  outcome_.truncated = !checker_.omissions().empty();
+  if (outcome_.truncated) {
+    co_await note(checker_.omissions());
+  }
+  co_return std::nullopt;
+}
+
+bool Conversation::is_over() const {
+  return checker_.stage() == Stage::kFinished ||
+         (checker_.stage() == Stage::kArtifacts && !call_.wants_artifacts);
+}
+
+/// A guest that stops reading has a reason, which receive() will find. So this never ends the call.
+Task<> Conversation::send() {
+  bool open = true;
+  while (open) {
+    const auto part = co_await input_.next_file_part();
+    if (!part) {
+      break;
+    }
+    channel_.queue(*part);
+    if (channel_.queued_bytes() >= protocol::kChunkSize) {
+      deadline_.set(limits_.patience);
+      open = co_await channel_.flush();
+      if (open) {
+        // A slow client is not the guest's fault.
+        deadline_.clear();
+      }
+    }
+  }
+
+  for (std::size_t sent = 0; sent < call_.code.size(); sent += protocol::kChunkSize) {
+    channel_.queue(guest::Code{call_.code.substr(sent, protocol::kChunkSize)});
+  }
+  channel_.queue(call_.run);
+  deadline_.set(limits_.patience + channel_.queued_bytes() * kTimePerByte);
+  open = co_await channel_.flush();
+
+  for (bool more = true; open && more;) {
+    std::string bytes = co_await input_.next_stdin();
+    more = !bytes.empty();
+    channel_.queue(more ? guest::Message(guest::Stdin{std::move(bytes)}) : guest::StdinEnd());
+    open = co_await channel_.flush();
+  }
+  co_await until_cancelled();
+}
+
+Task<> Conversation::receive() {
+  while (!is_over() && late_bytes_ <= kMaxLateBytes) {
+    auto message = co_await channel_.receive();
+    if (!message) {
+      closed_ = true;
+      break;
+    }
+    if (checker_.accept(*message)) {
+      co_await deliver(*std::move(message));
+    } else if (std::holds_alternative<guest::Started>(*message)) {
+      code_due_at_ = Clock::now() + call_.run.timeout + limits_.grace;
+      deadline_.set(call_.run.timeout + limits_.grace);
+    } else if (const auto* exit = std::get_if<guest::Exit>(&*message)) {
+      code_ended_at_ = Clock::now();
+      outcome_.exit_code = exit->timed_out ? kTimeoutExitCode : exit->code;
+      outcome_.timed_out = exit->timed_out;
+      deadline_.set(limits_.patience);
+    }
+  }
+}
+
+Task<> Conversation::deliver(guest::Message message) {
+  Clock::duration left = deadline_.left();
+  if (const auto* data = std::get_if<guest::Data>(&message)) {
+    left += data->bytes.size() * kTimePerByte;
+  } else if (std::holds_alternative<guest::File>(message)) {
+    left += kTimePerFile;
+  } else if (Clock::now() > code_due_at_) {
+    late_bytes_ += output_size(message);
+  }
+  // The time that the client takes is not held against the guest.
+  deadline_.clear();
+  co_await output_(as_event(std::move(message)));
+  deadline_.set(left);
+}
+
+Task<> Conversation::note(std::string lines) { return output_(guest::Stderr{std::move(lines)}); }
+
+}  // namespace mayfly::agent

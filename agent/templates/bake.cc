@@ -1,0 +1,90 @@
+#include "agent/templates/bake.h"
+
+#include "agent/sandboxes/guest_channel.h"
+#include "base/random.h"
+
+namespace mayfly::agent {
+namespace {
+
+using namespace std::chrono_literals;
+namespace control = protocol::control;
+namespace guest = protocol::guest;
+
+constexpr auto kBakeLimit = 20min;
+constexpr std::string_view kDraftMark = ".draft-";
+
+base::Fd create(const Path& file) { return base::open_file(file, O_RDWR | O_CREAT | O_EXCL); }
+
+/// Locks do not reach across emulated hosts, so only its age shows that a draft was abandoned.
+void remove_abandoned_drafts(const Path& folder) {
+  const auto too_old = std::filesystem::file_time_type::clock::now() - 2 * kBakeLimit;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    std::error_code gone;
+    if (entry.path().filename().string().contains(kDraftMark) &&
+        entry.last_write_time(gone) < too_old) {
+      remove_all(entry.path(), gone);
+    }
+  }
+}
+
+Task<> warm_up(Vmm& vmm, const Definition& definition) {
+  GuestChannel channel(vmm.connect());
+  channel.queue(guest::Prepare{.preload = definition.preload});
+  co_await channel.flush();
+  const auto answer = co_await channel.receive();
+  if (!answer || !std::holds_alternative<guest::Done>(*answer)) {
+    // If it crashed, the VMM is about to say so.
+    co_await sleep_for(2s);
+    vmm.fail("did not start its interpreter");
+  }
+  co_await channel.receive();
+}
+
+Task<> boot_and_save(Vmm& vmm, const Template& source, const Path& folder,
+                     const Progress& progress) {
+  const std::string& name = source.definition.name;
+  co_await progress(fmt::format("baking {}: booting", name));
+  boot(vmm, source, create(folder / kDiskFile));
+  co_await vmm.done();
+  co_await until_booted(vmm);
+
+  co_await progress(fmt::format("baking {}: warming up Python", name));
+  co_await warm_up(vmm, source.definition);
+  // Whatever the guest has not finished by the save, every restored VM would do again.
+  co_await sleep_for(500ms);
+
+  co_await progress(fmt::format("baking {}: saving the snapshot", name));
+  vmm.send(control::Pause());
+  co_await vmm.done();
+  control::Save save{.state = create(folder / kStateFile),
+                     .memory_layer = create(folder / kMemoryFile)};
+  save.next_private_layers.push_back(base::make_memory_file("unused layer"));
+  vmm.send(std::move(save));
+  co_await vmm.done();
+}
+
+}  // namespace
+
+Task<> bake(const Template& source, Launcher& launcher, const Progress& progress) {
+  const DraftFolder draft(
+      fmt::format("{}{}{}", source.snapshot_folder.string(), kDraftMark, base::random_hex(6)));
+  remove_abandoned_drafts(draft.path().parent_path());
+
+  const Launcher::Handle vmm = co_await launcher.launch(source.definition.memory_bytes);
+  const bool saved = co_await within(
+      kBakeLimit, vmm->supervise(boot_and_save(*vmm, source, draft.path(), progress)));
+  if (!saved) {
+    vmm->fail(fmt::format("was not ready to be saved after {} minutes", kBakeLimit.count()));
+  }
+  // A sealed file must have no writer.
+  co_await vmm->kill();
+
+  std::error_code error;
+  rename(draft.path(), source.snapshot_folder, error);
+  if (error && !exists(source.snapshot_folder / kStateFile)) {
+    base::fail(base::ErrorKind::kSystem, "cannot store the snapshot {}: {}",
+               source.snapshot_folder.string(), base::describe_errno(error.value()));
+  }
+}
+
+}  // namespace mayfly::agent

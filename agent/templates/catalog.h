@@ -1,0 +1,23 @@
+// The built-in templates, as share/mayfly/templates describes them.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace mayfly::agent {
+
+inline constexpr const char* kDefaultTemplate = "code-interpreter";
+
+struct Definition {
+  std::string name;
+  std::uint32_t vcpus = 1;
+  std::uint64_t memory_bytes = 0;
+  /// The modules that the warm interpreter imports.
+  std::vector<std::string> preload;
+};
+
+/// In order of name.
+std::vector<Definition> read_catalog();
+
+}  // namespace mayfly::agent

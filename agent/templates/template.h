@@ -1,0 +1,34 @@
+// A template that is ready for use, and the two ways to start a VM from it.
+#pragma once
+
+#include "agent/config/folders.h"
+#include "agent/launcher/vmm.h"
+#include "agent/templates/catalog.h"
+#include "base/fd.h"
+
+namespace mayfly::agent {
+
+inline constexpr const char* kKernelCommandLine = "console=ttyS0 quiet panic=-1 reboot=k";
+
+/// The files stay open, so a call opens nothing, and a cleared cache does it no harm.
+struct Template {
+  Definition definition;
+  base::Fd kernel;
+  base::Fd initrd;
+  base::Fd image;
+  std::uint64_t disk_bytes = 0;
+
+  Path snapshot_folder;
+  base::Fd state;
+  base::Fd memory;
+  base::Fd disk;
+};
+
+/// Both send the VMM one request, and write to the guest's disk only in `private_layer`.
+void restore(Vmm& vmm, const Template& source, base::Fd private_layer);
+void boot(Vmm& vmm, const Template& source, base::Fd private_layer);
+
+/// Waits until the mayfly-guest of a VM that was booted takes connections.
+Task<> until_booted(Vmm& vmm);
+
+}  // namespace mayfly::agent

@@ -1,0 +1,127 @@
+#include "agent/templates/templates.h"
+
+#include <sys/utsname.h>
+
+#include "agent/config/host.h"
+#include "agent/log.h"
+#include "agent/templates/bake.h"
+#include "agent/templates/cache_key.h"
+#include "base/text.h"
+
+namespace mayfly::agent {
+namespace {
+
+Task<> publish(std::string line, std::string& status, Signal& changed) {
+  log_info(line);
+  status = std::move(line);
+  changed.notify();
+  co_return;
+}
+
+/// The host's kernel decides which of the CPU's features a guest is offered.
+std::string host_kernel() {
+  utsname host{};
+  ::uname(&host);
+  return host.release;
+}
+
+bool is_whole(const Path& snapshot) {
+  return exists(snapshot / kStateFile) && exists(snapshot / kMemoryFile) &&
+         exists(snapshot / kDiskFile);
+}
+
+}  // namespace
+
+Path snapshots_folder() { return cache_folder() / "snapshots"; }
+
+Templates::Templates(Builder builder, Launcher& launcher, TaskGroup& background)
+    : builder_(std::move(builder)), launcher_(launcher), background_(background) {}
+
+Task<std::shared_ptr<const Template>> Templates::get(std::string name, Progress progress) {
+  const Definition& definition = find(name);
+  std::shared_ptr<Preparation> preparation = preparations_[definition.name];
+  if (!preparation || preparation->failure) {
+    preparation = preparations_[definition.name] = std::make_shared<Preparation>();
+    background_.start(prepare(definition, preparation));
+  }
+
+  std::string reported;
+  while (!preparation->ready) {
+    if (preparation->failure) {
+      std::rethrow_exception(preparation->failure);
+    }
+    if (reported == preparation->status) {
+      co_await preparation->changed.wait();
+    } else {
+      reported = preparation->status;
+      co_await progress(reported);
+    }
+  }
+  co_return preparation->ready;
+}
+
+void Templates::discard(const Template& damaged) {
+  // Several calls may have met the same damage, and a later one must not remove the new snapshot.
+  const auto found = preparations_.find(damaged.definition.name);
+  if (found != preparations_.end() && found->second->ready.get() == &damaged) {
+    preparations_.erase(found);
+    remove_all(damaged.snapshot_folder);
+  }
+}
+
+const Definition& Templates::find(const std::string& name) const {
+  const std::string folded = base::fold(name);
+  std::string known;
+  for (const Definition& definition : catalog_) {
+    if (definition.name == folded) {
+      return definition;
+    }
+    known += (known.empty() ? "" : ", ") + definition.name;
+  }
+  base::fail(base::ErrorKind::kNotFound, "there is no template \"{}\". The templates are: {}",
+             base::printable(name), known);
+}
+
+Task<> Templates::prepare(const Definition& definition, std::shared_ptr<Preparation> preparation) {
+  const Progress progress = [&](std::string line) {
+    return publish(std::move(line), preparation->status, preparation->changed);
+  };
+  try {
+    Template loaded = co_await load(definition, progress);
+    preparation->ready = std::make_shared<const Template>(std::move(loaded));
+  } catch (...) {
+    preparation->failure = std::current_exception();
+  }
+  preparation->changed.notify();
+}
+
+Task<Template> Templates::load(const Definition& definition, Progress progress) {
+  const Path kernel = co_await builder_(guest_kernel_recipe(), progress);
+  const Path image = co_await builder_(image_recipe(definition.name), progress);
+  const Path initrd = share_folder() / "guest/initrd";
+
+  // The image's recipe holds the definition, so the image's id stands for that too.
+  CacheKey key;
+  key.add_file(kernel / "id").add_file(image / "id").add_file(initrd).add_file(launcher_.program());
+  key.add(kKernelCommandLine).add(cpu_identity()).add(host_kernel());
+  const Path snapshot = snapshots_folder() / key.name(definition.name);
+
+  Template loaded{.definition = definition,
+                  .kernel = base::open_file(kernel / "vmlinux"),
+                  .initrd = base::open_file(initrd),
+                  .image = base::open_file(image / "image"),
+                  .disk_bytes = file_size(image / "image"),
+                  .snapshot_folder = snapshot};
+  if (exists(snapshot) && !is_whole(snapshot)) {
+    remove_all(snapshot);
+  }
+  if (!exists(snapshot)) {
+    co_await bake(loaded, launcher_, progress);
+  }
+  loaded.state = base::open_file(snapshot / kStateFile);
+  loaded.memory = base::open_file(snapshot / kMemoryFile);
+  loaded.disk = base::open_file(snapshot / kDiskFile);
+  co_return loaded;
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,48 @@
+// Hands out templates. Each is built and baked on first use, once however many calls are waiting.
+#pragma once
+
+#include <exception>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "agent/async/task_group.h"
+#include "agent/launcher/launcher.h"
+#include "agent/templates/recipes.h"
+#include "agent/templates/template.h"
+
+namespace mayfly::agent {
+
+/// Where baked templates are kept.
+Path snapshots_folder();
+
+class Templates {
+ public:
+  Templates(Builder builder, Launcher& launcher, TaskGroup& background);
+
+  /// Throws kNotFound for an unknown name. The work goes on if the caller gives up.
+  Task<std::shared_ptr<const Template>> get(std::string name, Progress progress);
+
+  /// Removes a snapshot that turned out to be damaged, so that the next use bakes a new one.
+  void discard(const Template& damaged);
+
+ private:
+  struct Preparation {
+    std::string status;
+    std::shared_ptr<const Template> ready;
+    std::exception_ptr failure;
+    Signal changed;
+  };
+
+  const Definition& find(const std::string& name) const;
+  Task<> prepare(const Definition& definition, std::shared_ptr<Preparation> preparation);
+  Task<Template> load(const Definition& definition, Progress progress);
+
+  std::vector<Definition> catalog_ = read_catalog();
+  std::map<std::string, std::shared_ptr<Preparation>> preparations_;
+  Builder builder_;
+  Launcher& launcher_;
+  TaskGroup& background_;
+};
+
+}  // namespace mayfly::agent

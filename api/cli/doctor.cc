@@ -1,0 +1,144 @@
+// mayfly doctor: what this machine has, what it lacks, and what to do about that.
+
+#include <unistd.h>
+
+#include <functional>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/config/host.h"
+#include "agent/state/state_folder.h"
+#include "agent/templates/catalog.h"
+#include "agent/templates/recipes.h"
+#include "api/cli/commands.h"
+#include "api/cli/local_agent.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/process.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+using agent::Path;
+using base::ErrorKind;
+
+/// Enough to build the kernel and both images, and to bake them.
+constexpr std::uint64_t kRoomyBytes = 6 * base::kGiB;
+
+struct Finding {
+  std::string text;
+  bool is_warning = false;
+};
+
+/// A check throws when mayfly cannot work like this.
+struct Check {
+  std::string name;
+  std::function<Finding()> look;
+};
+
+agent::Config local_config() { return agent::make_config(local_settings()); }
+
+bool is_emulated() { return agent::choose_accel(local_config().accel) == agent::Accel::kEmulated; }
+
+Finding check_config() {
+  local_config();
+  const Path file = agent::default_config_file();
+  return {exists(file) ? file.string() : "none at " + file.string()};
+}
+
+Finding check_accel() {
+  if (!is_emulated()) {
+    return {"hardware KVM"};
+  }
+  return {fmt::format("{} ({})", agent::kEmulatedWarning,
+                      agent::kvm_obstacle().value_or("the config asks for it")),
+          true};
+}
+
+Finding check_programs() {
+  std::vector<std::string> needed = {"make", "gcc", "flex", "bison", "bc", "mmdebstrap", "mke2fs"};
+  if (is_emulated()) {
+    needed.insert(needed.end(), {"qemu-system-x86_64", "busybox", "cpio", "modinfo", "apt-get"});
+  }
+  if (::geteuid() != 0) {
+    needed.emplace_back("newuidmap");
+  }
+  std::string missing;
+  for (const std::string& name : needed) {
+    missing += base::find_program(name) ? "" : " " + name;
+  }
+  if (!missing.empty()) {
+    base::fail(ErrorKind::kNotFound, "missing:{}. scripts/setup installs them", missing);
+  }
+  return {"all installed"};
+}
+
+Finding check_folder(const Path& folder) {
+  Path nearest = folder;
+  while (!exists(nearest)) {
+    nearest = nearest.parent_path();
+  }
+  base::check(::access(nearest.c_str(), W_OK), "cannot write to {}", nearest.string());
+  const std::uint64_t free = space(nearest).available;
+  return {fmt::format("{}, {} GiB free", folder.string(), free / base::kGiB), free < kRoomyBytes};
+}
+
+Finding check_built(const agent::Recipe& recipe) {
+  return {exists(agent::output_of(recipe)) ? "built" : "will be built on first use"};
+}
+
+Finding check_agent() {
+  if (const auto url = agent::environment("MAYFLY_API")) {
+    const auto health =
+        base::Value::parse_json(connect_to_agent().request("GET", "/healthz"), "/healthz");
+    return {fmt::format("{} answers, with accel {}", *url, health["accel"].string())};
+  }
+  const auto running = agent::find_agent(local_config().state_dir);
+  return {running ? fmt::format("process {}, {}", running->pid, running->url.value_or("not ready"))
+                  : "not running; the next call starts it"};
+}
+
+std::vector<Check> all_checks() {
+  std::vector<Check> checks = {
+      {"config", check_config},
+      {"accel", check_accel},
+      {"programs", check_programs},
+      {"state", [] { return check_folder(local_config().state_dir); }},
+      {"cache", [] { return check_folder(agent::cache_folder()); }},
+      {"kernel", [] { return check_built(agent::guest_kernel_recipe()); }},
+  };
+  for (const agent::Definition& each : agent::read_catalog()) {
+    checks.push_back(
+        {each.name, [name = each.name] { return check_built(agent::image_recipe(name)); }});
+  }
+  checks.push_back({"agent", check_agent});
+  return checks;
+}
+
+}  // namespace
+
+int doctor(bool json) {
+  base::Json rows = base::Json::array();
+  bool healthy = true;
+  for (const Check& check : all_checks()) {
+    std::string status = "failed";
+    Finding finding;
+    try {
+      finding = check.look();
+      status = finding.is_warning ? "warning" : "ok";
+    } catch (const std::exception& error) {
+      finding.text = error.what();
+      healthy = false;
+    }
+    rows.push_back({{"name", check.name}, {"status", status}, {"detail", finding.text}});
+    if (!json) {
+      fmt::print("{:<8} {:<17} {}\n", status, check.name, finding.text);
+    }
+  }
+  if (json) {
+    fmt::print("{}\n", base::to_json_text({{"healthy", healthy}, {"checks", rows}}, 2));
+  }
+  return healthy ? 0 : 1;
+}
+
+}  // namespace mayfly::api::cli

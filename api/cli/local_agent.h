@@ -1,0 +1,27 @@
+// How a command finds its agent, and starts or stops the one on this machine.
+#pragma once
+
+#include <cstdint>
+
+#include "agent/config/config.h"
+#include "api/cli/client.h"
+
+namespace mayfly::api::cli {
+
+/// The frames in which an agent that starts in the background reports to the command that started
+/// it, on descriptor kReportDescriptor.
+enum class Report : std::uint8_t { kStatus, kMessage, kFailure, kFolderTaken, kReady };
+
+inline constexpr int kReportDescriptor = 3;
+inline constexpr const char* kBackgroundFlag = "--background";
+
+/// The settings in the default config file, if there is one, under MAYFLY_STATE_DIR.
+agent::Settings local_settings();
+
+/// Connects to MAYFLY_API, or else to the local agent, which is started if none is running.
+Client connect_to_agent();
+
+/// Waits until the agent has gone. False if none was running.
+bool stop_local_agent(const agent::Path& state_folder);
+
+}  // namespace mayfly::api::cli

@@ -1,0 +1,253 @@
+// mayfly run: one call, streamed in both directions.
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <thread>
+
+#include <nlohmann/json.hpp>
+
+#include "api/cli/commands.h"
+#include "api/cli/local_agent.h"
+#include "api/cli/out_folder.h"
+#include "api/cli/status_line.h"
+#include "api/cli/uploads.h"
+#include "api/http/run_reply.h"
+#include "api/http/run_request.h"
+#include "api/http/run_stream.h"
+#include "base/file.h"
+#include "base/overloaded.h"
+#include "base/text.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+namespace guest = protocol::guest;
+using base::ErrorKind;
+using http::FrameType;
+
+std::string read_code(const RunOptions& options) {
+  if (options.code.has_value() == options.file.has_value()) {
+    base::fail(ErrorKind::kInvalid, "give one of -c CODE, a FILE, or - for stdin. Arguments for "
+                                    "the code go after --");
+  }
+  if (options.code) {
+    return *options.code;
+  }
+  return *options.file == "-" ? base::read_all(STDIN_FILENO, protocol::kMaxFramePayload, "stdin")
+                              : base::read_file(*options.file, protocol::kMaxFramePayload);
+}
+
+std::string language_of(const RunOptions& options) {
+  if (options.language) {
+    http::language_named(*options.language);
+    return *options.language;
+  }
+  const std::string ending = base::fold(agent::Path(options.file.value_or("")).extension().string());
+  if (ending == ".sh" || ending == ".bash") {
+    return "shell";
+  }
+  return ending == ".js" || ending == ".mjs" || ending == ".cjs" ? "node" : "python";
+}
+
+std::string request_json(const RunOptions& options) {
+  base::Json request = {{"language", language_of(options)},
+                        {"args", options.args},
+                        {"artifacts", options.out || options.json}};
+  if (options.file && *options.file != "-") {
+    request["filename"] = agent::Path(*options.file).filename().string();
+  }
+  if (options.template_name) {
+    request["template"] = *options.template_name;
+  }
+  if (options.timeout_seconds) {
+    request["timeout_seconds"] = *options.timeout_seconds;
+  }
+  for (const std::string& entry : options.env) {
+    const std::size_t equals = entry.find('=');
+    if (equals == std::string::npos) {
+      base::fail(ErrorKind::kInvalid, "--env takes NAME=VALUE, not \"{}\"", base::printable(entry));
+    }
+    request["env"][entry.substr(0, equals)] = entry.substr(equals + 1);
+  }
+  return base::to_json_text(request);
+}
+
+/// The request's side of the stream, which has a thread to itself.
+struct Sender {
+  Client client;
+  std::string opening;
+  std::vector<Upload> uploads;
+  bool with_stdin = false;
+  std::exception_ptr failure;
+  std::atomic<bool> failed = false;
+
+  bool send_content(int fd, FrameType type, std::string_view what) {
+    std::array<char, protocol::kChunkSize> buffer;
+    for (std::string_view bytes; !(bytes = base::read_some(fd, buffer, what)).empty();) {
+      if (!client.send_piece(http::frame_of(type, bytes))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  bool send_file(const Upload& upload) {
+    const base::Fd file = base::open_file(upload.local);
+    const bool executable = (status(upload.local).permissions() &
+                             std::filesystem::perms::owner_exec) != std::filesystem::perms::none;
+    return client.send_piece(http::frame_of(guest::File{upload.guest, executable})) &&
+           send_content(file.get(), FrameType::kData, upload.local.string());
+  }
+
+  void send_all() {
+    try {
+      client.start_stream("/v1/run/stream", http::kFramesType);
+      if (client.send_piece(opening) &&
+          std::ranges::all_of(uploads, [&](const Upload& each) { return send_file(each); }) &&
+          client.send_piece(http::frame_of(FrameType::kGo)) &&
+          (!with_stdin || send_content(STDIN_FILENO, FrameType::kStdin, "stdin"))) {
+        client.send_end();
+      }
+    } catch (...) {
+      failure = std::current_exception();
+      failed = true;
+      client.hang_up();
+    }
+  }
+};
+
+/// Puts each event where the options say.
+class Receiver {
+ public:
+  explicit Receiver(const RunOptions& options) {
+    if (options.out) {
+      out_.emplace(*options.out);
+    }
+    if (options.json) {
+      reply_.emplace(agent::Limits().output_bytes, false);
+    }
+  }
+
+  /// Returns the command's exit status.
+  int receive_all(Client& client) {
+    protocol::FrameReader frames;
+    while (!status_) {
+      const std::string piece = client.receive_piece();
+      if (piece.empty()) {
+        base::fail(ErrorKind::kSystem, "the agent's reply ended before the call did");
+      }
+      frames.feed(piece);
+      while (const auto frame = frames.next()) {
+        if (auto event = http::event_in(*frame)) {
+          handle(*std::move(event));
+        }
+      }
+    }
+    if (reply_) {
+      base::write_all(STDOUT_FILENO, reply_->json(2) + "\n", "stdout");
+    }
+    return *status_;
+  }
+
+ private:
+  void handle(agent::Event event) {
+    clear_status();
+    std::visit(base::Overloaded{
+                   [](const agent::Status& status) { show_status(status.line); },
+                   [&](const guest::Stdout& out) { pass_on(STDOUT_FILENO, out.bytes); },
+                   [&](const guest::Stderr& err) { pass_on(STDERR_FILENO, err.bytes); },
+                   [&](const guest::Result& result) { keep(result); },
+                   [&](const guest::File& file) { out_ ? out_->start_file(file) : void(); },
+                   [&](const guest::Data& data) { out_ ? out_->append(data.bytes) : void(); },
+                   [&](const agent::Outcome& outcome) { conclude(outcome); },
+               },
+               event);
+    if (reply_) {
+      reply_->add(std::move(event));
+    }
+  }
+
+  void pass_on(int fd, std::string_view bytes) const {
+    if (!reply_) {
+      base::write_all(fd, bytes, "the code's output");
+    }
+  }
+
+  void keep(const guest::Result& result) {
+    if (auto plot = plot_in(result)) {
+      has_plots_ = true;
+      if (out_) {
+        out_->add_plot(*std::move(plot));
+      }
+    }
+  }
+
+  void conclude(const agent::Outcome& outcome) {
+    if (outcome.timed_out && !reply_) {
+      show_message("the code ran out of time. --timeout gives it more");
+    }
+    if (has_plots_ && !out_ && !reply_) {
+      show_message("the code drew a plot. --out DIR would save it");
+    }
+    status_ = !out_ || out_->finish() ? outcome.exit_code : kOwnFailure;
+  }
+
+  std::optional<OutFolder> out_;
+  std::optional<http::RunReply> reply_;
+  bool has_plots_ = false;
+  std::optional<int> status_;
+};
+
+std::atomic<const Client*> client_to_interrupt = nullptr;
+std::atomic<int> interrupting_signal = 0;
+
+/// Ending by way of an error, instead of at once, removes a file that is half written.
+void hang_up_on_signals(const Client& client) {
+  client_to_interrupt = &client;
+  struct sigaction action {};
+  action.sa_flags = SA_RESETHAND;
+  action.sa_handler = [](int number) {
+    interrupting_signal = number;
+    client_to_interrupt.load()->hang_up();
+  };
+  for (const int number : {SIGINT, SIGTERM}) {
+    ::sigaction(number, &action, nullptr);
+  }
+}
+
+}  // namespace
+
+int run(const RunOptions& options) {
+  const std::string opening = http::frame_of(FrameType::kRequest, request_json(options)) +
+                              http::frame_of(FrameType::kCode, read_code(options));
+  std::vector<Upload> uploads = find_uploads(options.put);
+  std::optional<Receiver> receiver(std::in_place, options);
+
+  // Never freed: its thread may wait for stdin, and a signal may come, until the process ends.
+  static Sender* sender = nullptr;
+  sender = new Sender{.client = connect_to_agent(),
+                      .opening = opening,
+                      .uploads = std::move(uploads),
+                      .with_stdin = options.file != "-" && !::isatty(STDIN_FILENO)};
+  if (options.out) {
+    hang_up_on_signals(sender->client);
+  }
+  std::thread(&Sender::send_all, sender).detach();
+  try {
+    return receiver->receive_all(sender->client);
+  } catch (const base::Error&) {
+    if (interrupting_signal != 0) {
+      receiver.reset();
+      std::raise(interrupting_signal);
+    }
+    if (sender->failed) {
+      std::rethrow_exception(sender->failure);
+    }
+    throw;
+  }
+}
+
+}  // namespace mayfly::api::cli

@@ -1,0 +1,165 @@
+// mayfly serve: the agent behind its HTTP front door, on this machine or in the emulated host.
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "agent/agent.h"
+#include "agent/async/listener.h"
+#include "agent/config/host.h"
+#include "agent/emulated/supervisor.h"
+#include "agent/keys/admin_key.h"
+#include "agent/log.h"
+#include "agent/state/state_folder.h"
+#include "api/cli/commands.h"
+#include "api/cli/local_agent.h"
+#include "api/http/errors.h"
+#include "api/http/server.h"
+#include "protocol/frame.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+using agent::Task;
+
+constexpr const char* kBackgroundIdleSeconds = "600";
+
+/// Logs, and tells the command that started us too, if one did and is still listening.
+class Reporter {
+ public:
+  explicit Reporter(bool background) : starter_(background ? kReportDescriptor : -1) {}
+
+  void report(Report type, std::string_view text) {
+    if (type == Report::kMessage) {
+      agent::log_warning(text);
+    } else if (type == Report::kStatus || type == Report::kReady) {
+      agent::log_info(text);
+    }
+    std::string frame;
+    protocol::append_frame(frame, {std::to_underlying(type), text});
+    if (starter_ &&
+        (::write(starter_.get(), frame.data(), frame.size()) < 0 || type == Report::kReady)) {
+      starter_ = {};
+    }
+  }
+
+  Task<> status(std::string line) {
+    report(Report::kStatus, line);
+    co_return;
+  }
+
+ private:
+  base::Fd starter_;
+};
+
+class Server {
+ public:
+  Server(agent::Settings settings, Reporter& reporter)
+      : settings_(std::move(settings)),
+        config_(agent::make_config(settings_)),
+        reporter_(reporter),
+        state_(config_.state_dir),
+        listener_(config_.listen),
+        key_(agent::admin_key(state_.path())) {}
+
+  Task<> run() {
+    const bool direct = agent::choose_accel(config_.accel) == agent::Accel::kKvm;
+    return agent::first_of(obey_signals(), direct ? run_directly() : run_emulated());
+  }
+
+ private:
+  Task<> run_directly() {
+    config_.accel = agent::Accel::kKvm;
+    agent::Agent agent(config_, key_, agent::build);
+    const agent::Service front_door = [&](base::Fd client) {
+      return http::serve_client(agent, std::move(client));
+    };
+    co_await agent.during(listen(front_door));
+  }
+
+  Task<> run_emulated() {
+    const auto obstacle = agent::kvm_obstacle();
+    reporter_.report(Report::kMessage,
+                     obstacle ? fmt::format("{} ({})", agent::kEmulatedWarning, *obstacle)
+                              : agent::kEmulatedWarning);
+    return agent::emulated::supervise(
+        settings_, key_, [this](std::string line) { return reporter_.status(std::move(line)); },
+        [this](agent::Service service) { return listen(std::move(service)); });
+  }
+
+  Task<> listen(agent::Service service) {
+    listening_ = true;
+    state_.announce(listener_.url());
+    reporter_.report(Report::kReady, "listening on " + listener_.url());
+    co_await agent::first_of(listener_.serve(std::move(service), config_.idle_timeout),
+                             stop_.passed());
+    state_.withdraw();
+    agent::log_info("stopping");
+  }
+
+  /// The first signal asks for an orderly stop. Another, or one during the start, ends it all.
+  Task<> obey_signals() {
+    co_await agent::until_interrupted();
+    if (listening_) {
+      stop_.set({});
+      co_await agent::until_interrupted();
+    }
+  }
+
+  agent::Settings settings_;
+  agent::Config config_;
+  Reporter& reporter_;
+  agent::StateFolder state_;
+  agent::Listener listener_;
+  std::string key_;
+  bool listening_ = false;
+  agent::Deadline stop_;
+};
+
+agent::Settings settings_for(const ServeOptions& options) {
+  agent::Settings settings =
+      options.config_file ? agent::read_config_file(*options.config_file) : local_settings();
+  if (options.background) {
+    settings.try_emplace("listen", "127.0.0.1:0");
+    settings.try_emplace("idle-timeout-seconds", kBackgroundIdleSeconds);
+  }
+  for (const auto& [key, value] : options.flags) {
+    settings[key] = value;
+  }
+  return settings;
+}
+
+void prepare_process() {
+  std::signal(SIGPIPE, SIG_IGN);
+  // The usual soft limit is less than the connections that the listener allows.
+  rlimit descriptors{};
+  ::getrlimit(RLIMIT_NOFILE, &descriptors);
+  descriptors.rlim_cur = descriptors.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &descriptors);
+}
+
+}  // namespace
+
+int serve(const ServeOptions& options) {
+  prepare_process();
+  Reporter reporter(options.background);
+  try {
+    // In the background we would keep a folder busy long after its user had left it.
+    if (options.background) {
+      std::filesystem::current_path("/");
+    }
+    Server server(settings_for(options), reporter);
+    agent::run_loop(server.run());
+  } catch (const std::exception& error) {
+    const bool taken = http::as_error(error).kind() == base::ErrorKind::kConflict;
+    reporter.report(taken ? Report::kFolderTaken : Report::kFailure, error.what());
+    throw;
+  }
+  return 0;
+}
+
+void serve_in_emulated_host() {
+  prepare_process();
+  agent::emulated::serve_inside(http::serve_client);
+}
+
+}  // namespace mayfly::api::cli

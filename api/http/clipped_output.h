@@ -1,0 +1,28 @@
+// Keeps the start and the end of a stream of any length, in bounded memory.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace mayfly::api::http {
+
+class ClippedOutput {
+ public:
+  explicit ClippedOutput(std::size_t limit) : limit_(limit) {}
+
+  void append(std::string_view bytes);
+
+  bool is_clipped() const { return total_ > limit_; }
+
+  /// At most `limit` of the stream's bytes. A cut splits no character, and a line marks it.
+  std::string text() const;
+
+ private:
+  std::size_t limit_;
+  std::uint64_t total_ = 0;
+  std::string head_;
+  std::string tail_;
+};
+
+}  // namespace mayfly::api::http

@@ -1,0 +1,61 @@
+// One request and its reply, on the server's side of a connection.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "agent/async/stream.h"
+#include "api/http/parser.h"
+
+namespace mayfly::api::http {
+
+using agent::Task;
+
+class Exchange {
+ public:
+  /// How long a client may send nothing of a request, or read nothing of a reply.
+  static constexpr std::chrono::seconds kPatience{120};
+
+  explicit Exchange(agent::Stream& stream) : stream_(stream) {}
+
+  /// `surplus` is what the last exchange read too far. False if no request came.
+  Task<bool> read_head(std::string surplus);
+  const Head& head() const { return parser_.head(); }
+
+  /// The whole body. Throws kTooLarge as soon as it is known to pass the limit.
+  Task<std::string> read_body(std::size_t limit);
+
+  /// A piece of the body, however long that takes to come; empty at its end.
+  Task<std::string> read_some();
+
+  /// Ends when the client closes the connection, once the body has been read.
+  Task<> until_hang_up();
+
+  Task<> reply_json(int status, std::string body, std::string_view extra_fields = {});
+
+  /// Sends a piece of a 200 reply. The first piece starts it.
+  Task<> reply_piece(std::string_view content_type, std::string bytes, bool last);
+
+  bool has_replied() const { return replied_; }
+
+  /// Whether another request may follow on the connection.
+  bool is_reusable() const;
+  const std::string& surplus() const { return parser_.surplus(); }
+
+ private:
+  Task<> fill();
+  Task<> fill_head();
+  Task<> write(std::string_view bytes);
+  std::string start_reply(int status, std::string_view content_type);
+
+  agent::Stream& stream_;
+  Parser parser_{Parser::Kind::kRequest};
+  agent::Signal body_read_;
+  bool continued_ = false;
+  bool writing_ = false;
+  bool replied_ = false;
+  bool reply_ended_ = false;
+  bool hung_up_ = false;
+};
+
+}  // namespace mayfly::api::http

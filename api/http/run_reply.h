@@ -1,0 +1,49 @@
+// Gathers a call's events into the JSON reply of POST /v1/run.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/sandboxes/call.h"
+#include "api/http/clipped_output.h"
+#include "base/json.h"
+#include "base/units.h"
+
+namespace mayfly::api::http {
+
+/// A file that would take the reply past this is listed without its data.
+inline constexpr std::size_t kMaxInlineArtifactBytes = 32 * base::kMiB;
+
+class RunReply {
+ public:
+  RunReply(std::size_t max_output_bytes, bool output_in_base64);
+
+  void add(agent::Event event);
+
+  /// Once the Outcome has been added.
+  std::string json(int indent = -1) const;
+
+ private:
+  struct Artifact {
+    std::string path;
+    std::uint64_t size = 0;
+    std::optional<std::string> data = "";
+  };
+
+  void add_data(const std::string& bytes);
+
+  bool output_in_base64_;
+  ClippedOutput stdout_;
+  ClippedOutput stderr_;
+  std::vector<protocol::guest::Result> results_;
+  std::vector<Artifact> artifacts_;
+  std::size_t inline_bytes_ = 0;
+  agent::Outcome outcome_;
+};
+
+/// The fields of the reply that come from the Outcome, and back.
+base::Json outcome_json(const agent::Outcome& outcome);
+agent::Outcome read_outcome(const base::Value& json);
+
+}  // namespace mayfly::api::http

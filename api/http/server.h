@@ -1,0 +1,12 @@
+// The HTTP front door.
+#pragma once
+
+#include "agent/agent.h"
+#include "base/fd.h"
+
+namespace mayfly::api::http {
+
+/// Serves one client's requests until it leaves.
+agent::Task<> serve_client(agent::Agent& agent, base::Fd socket);
+
+}  // namespace mayfly::api::http
