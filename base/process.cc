@@ -1,7 +1,9 @@
 #include "base/process.h"
 
+#include <linux/sched.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +12,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/namespaces.h"
 
 namespace mayfly::base {
 namespace {
@@ -21,8 +24,16 @@ struct Launch {
   char* const* env;
   std::vector<int> descriptors;
   int death_signal;
+  std::optional<IdentityMap> identity;
+  int cgroup_to_join = -1;
   int error = 0;
+  bool namespace_refused = false;
 };
+
+bool join_cgroup(int folder) {
+  const Fd members(::openat(folder, "cgroup.procs", O_WRONLY | O_CLOEXEC));
+  return members && ::write(members.get(), "0", 1) == 1;
+}
 
 bool place_descriptors(std::vector<int>& descriptors) {
   const int count = static_cast<int>(descriptors.size());
@@ -42,12 +53,56 @@ bool place_descriptors(std::vector<int>& descriptors) {
 int become_program(void* argument) {
   auto& launch = *static_cast<Launch*>(argument);
   std::signal(SIGPIPE, SIG_DFL);
-  if (::setsid() >= 0 && ::prctl(PR_SET_PDEATHSIG, launch.death_signal) == 0 &&
+  launch.namespace_refused = launch.identity && !launch.identity->apply();
+  if (!launch.namespace_refused &&
+      (launch.cgroup_to_join < 0 || join_cgroup(launch.cgroup_to_join)) && ::setsid() >= 0 &&
+      ::prctl(PR_SET_PDEATHSIG, launch.death_signal) == 0 &&
       place_descriptors(launch.descriptors)) {
     ::execve(launch.program, launch.argv, launch.env);
   }
   launch.error = errno;
   return 127;
+}
+
+/// glibc has no wrapper for clone3, and a child on a new stack cannot return from syscall().
+long clone3(const clone_args& arguments, Launch& launch) {
+  long result = SYS_clone3;
+  asm volatile(
+      "syscall\n"
+      "test %%rax, %%rax\n"
+      "jnz 1f\n"
+      "mov %%rdx, %%rdi\n"
+      "call *%%rbx\n"
+      "mov %%eax, %%edi\n"
+      "mov %[exit], %%eax\n"
+      "syscall\n"
+      "1:"
+      : "+a"(result)
+      : "D"(&arguments), "S"(sizeof(arguments)), "d"(&launch),
+        "b"(become_program), [exit] "i"(SYS_exit)
+      : "rcx", "r11", "cc", "memory");
+  return result;
+}
+
+/// Sharing memory makes the cost of a start independent of our size.
+pid_t start_child(Launch& launch, int namespaces, int cgroup, int& pidfd) {
+  alignas(16) std::array<std::byte, 32768> stack;
+  const int flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | namespaces;
+  if (cgroup >= 0) {
+    const long child = clone3({.flags = flags | CLONE_INTO_CGROUP,
+                               .pidfd = reinterpret_cast<std::uintptr_t>(&pidfd),
+                               .exit_signal = SIGCHLD,
+                               .stack = reinterpret_cast<std::uintptr_t>(stack.data()),
+                               .stack_size = stack.size(),
+                               .cgroup = static_cast<std::uint64_t>(cgroup)},
+                              launch);
+    if (child > 0) {
+      return static_cast<pid_t>(child);
+    }
+    // Containers refuse clone3. Moving in afterwards works too, but waits for a global lock.
+    launch.cgroup_to_join = cgroup;
+  }
+  return ::clone(become_program, stack.data() + stack.size(), flags | SIGCHLD, &launch, &pidfd);
 }
 
 std::vector<char*> null_terminated(const std::vector<std::string>& strings) {
@@ -89,15 +144,24 @@ Process::Process(const Command& command) {
                 .descriptors = command.descriptors,
                 .death_signal = command.death_signal};
 
-  // Sharing memory makes the cost of a start independent of our size.
-  alignas(16) std::array<std::byte, 32768> stack;
+  int namespaces = command.own_pid_namespace ? CLONE_NEWPID : 0;
+  if (command.own_pid_namespace && ::geteuid() != 0) {
+    namespaces |= CLONE_NEWUSER;
+    launch.identity.emplace();
+  }
+
   int pidfd = -1;
-  id_ = check(::clone(become_program, stack.data() + stack.size(),
-                      CLONE_VM | CLONE_VFORK | CLONE_PIDFD | SIGCHLD, &launch, &pidfd),
-              "cannot start {}", *program);
+  id_ = start_child(launch, namespaces, command.cgroup, pidfd);
+  if (id_ < 0 && namespaces != 0) {
+    fail_namespace(fmt::format("start {} in namespaces of its own", *program), errno);
+  }
+  check(id_, "cannot start {}", *program);
   pidfd_ = Fd(pidfd);
   if (launch.error != 0) {
     wait();
+    if (launch.namespace_refused) {
+      fail_namespace(fmt::format("give {} a user namespace", *program), launch.error);
+    }
     fail(ErrorKind::kSystem, "cannot start {}: {}", *program, describe_errno(launch.error));
   }
 }

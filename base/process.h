@@ -21,6 +21,10 @@ struct Command {
   std::vector<int> descriptors = {-1, -1, -1};
   /// What the child is sent if we die first; 0 for nothing.
   int death_signal = SIGKILL;
+  /// Makes the child PID 1 of a new pid namespace. Unless we are root, that takes a user namespace.
+  bool own_pid_namespace = false;
+  /// The open folder of the cgroup that the child starts in; -1 for ours.
+  int cgroup = -1;
 };
 
 /// Searches PATH and the sbin folders, which an ordinary user's PATH leaves out.

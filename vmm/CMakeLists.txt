@@ -1,3 +1,5 @@
+add_subdirectory(jail)
+
 mayfly_library(vmm
   SOURCES
     board.cc
@@ -16,6 +18,6 @@ mayfly_library(vmm
     x86/loader.cc
     x86/msrs.cc
     x86/state.cc
-  USES base devices protocol snapshot)
+  USES base devices jail protocol snapshot)
 
 mayfly_program(mayfly-vmm STATIC SOURCES main.cc USES vmm)

@@ -6,12 +6,14 @@
 #include "base/fd.h"
 #include "devices/disk_io.h"
 #include "devices/event_loop.h"
+#include "vmm/jail/tun_supply.h"
 #include "vmm/kvm.h"
 
 namespace mayfly::vmm {
 
 struct Host {
   base::Fd kvm = open_kvm();
+  jail::TunSupply tuns;
   devices::EventLoop loop;
   devices::DiskIo disk_io{loop};
   /// The two sides of the serial console. Either may be -1.

@@ -11,6 +11,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "vmm/jail/seccomp.h"
 #include "vmm/x86/acpi.h"
 #include "vmm/x86/boot.h"
 #include "vmm/x86/layout.h"
@@ -140,6 +141,8 @@ void Machine::resume() {
   }
   if (std::exchange(has_run_, true)) {
     std::ranges::for_each(vcpu_fds_, x86::announce_pause);
+  } else {
+    jail::filter_loop_thread();
   }
   board_->resume();
   std::ranges::for_each(vcpus_, &Vcpu::resume);

@@ -1,5 +1,4 @@
 // mayfly-vmm: one process, one VM.
-#include <malloc.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -12,6 +11,9 @@
 #include "base/version.h"
 #include "vmm/control_server.h"
 #include "vmm/host.h"
+#include "vmm/jail/jail.h"
+#include "vmm/jail/seccomp.h"
+#include "vmm/jail/signals.h"
 #include "vmm/machine.h"
 #include "vmm/options.h"
 #include "vmm/snapshot_folder.h"
@@ -28,16 +30,31 @@ void prepare_process() {
   // A console that nobody reads, or a snapshot over the size limit, is no reason to end the VM.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  // vCPU threads hardly allocate, so arenas of their own would only cost mappings.
-  ::mallopt(M_ARENA_MAX, 1);
+  jail::handle_fatal_signals();
   // A standard descriptor that is closed would be reused, and the console written into a disk.
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
     if (::fcntl(fd, F_GETFD) < 0) {
       std::ignore = base::open_file("/dev/null", O_RDWR).release();
     }
   }
+}
+
+/// Opens what the jail will hide, enters it, and makes the rest inside.
+Host make_host(const Options& options) {
+  jail::TunSupply tuns;
+  if (options.jailed) {
+    jail::close_inherited(options.control_fd);
+  }
+  base::Fd kvm = open_kvm();
+  if (options.jail_folder) {
+    tuns.stock();
+  }
+  if (options.jailed) {
+    jail::enter(options.jail_folder);
+  }
   // Once there are threads, growing the descriptor table waits for an RCU grace period.
   const base::Fd highest(::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 1023));
+  return {.kvm = std::move(kvm), .tuns = std::move(tuns)};
 }
 
 /// The loop's thread starts serving here, whichever front door is open.
@@ -80,7 +97,9 @@ void run(const Options& options) {
     return;
   }
   prepare_process();
-  Host host;
+  Host host = make_host(options);
+  // Nothing from a client, a file or a guest has been read yet.
+  jail::filter_process(options.control_fd ? jail::Reach::kDescriptors : jail::Reach::kPaths);
   if (options.control_fd) {
     serve_agent(host, base::Fd(*options.control_fd));
   }
@@ -99,6 +118,7 @@ int main(int count, char** arguments) {
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {
     complain(error.what());
-    return options ? EXIT_FAILURE : kWrongUsage;
+    // Exit handlers, such as a leak checker's, need more than seccomp allows.
+    std::_Exit(options ? EXIT_FAILURE : kWrongUsage);
   }
 }

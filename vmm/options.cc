@@ -13,13 +13,15 @@
 namespace mayfly::vmm {
 namespace {
 
-enum Flag : int { kHelp = 'h', kVersion = 256, kControlFd, kRestore };
+enum Flag : int { kHelp = 'h', kVersion = 256, kControlFd, kRestore, kJail, kSkipJail };
 
 constexpr auto kFlags = std::to_array<option>({
     {"help", no_argument, nullptr, kHelp},
     {"version", no_argument, nullptr, kVersion},
     {"control-fd", required_argument, nullptr, kControlFd},
     {"restore", required_argument, nullptr, kRestore},
+    {"jail", required_argument, nullptr, kJail},
+    {"dangerously-skip-jail", no_argument, nullptr, kSkipJail},
     {},
 });
 
@@ -48,6 +50,10 @@ Usage: mayfly-vmm --restore DIR
                    on stdin and stdout. Ends when the guest reboots or powers off.
   --control-fd N   Take requests from mayfly's agent on an inherited socket. The console goes
                    to stdout. Ends when the socket closes or the guest stops.
+  --jail DIR       Run in new namespaces, with no capability, seeing no file outside DIR.
+                   With --control-fd the jail is on already, and holds no file at all.
+  --dangerously-skip-jail
+                   Leave --control-fd unjailed, so that only seccomp holds back a broken VMM.
   --version        Print the release.
   -h, --help       Print this text.
 
@@ -57,6 +63,7 @@ Exit status: 0 after a clean stop, 1 after a failure, 2 for a wrong command line
 
 Options parse_options(std::span<char*> arguments) {
   Options options;
+  bool skip_jail = false;
   const auto next = [&] {
     return ::getopt_long(int(arguments.size()), arguments.data(), "+:h", kFlags.data(), nullptr);
   };
@@ -74,6 +81,12 @@ Options parse_options(std::span<char*> arguments) {
       case kRestore:
         options.restore = optarg;
         break;
+      case kJail:
+        options.jail_folder = optarg;
+        break;
+      case kSkipJail:
+        skip_jail = true;
+        break;
       case ':':
         refuse(fmt::format("{} needs a value", arguments[at]));
       default:
@@ -87,6 +100,10 @@ Options parse_options(std::span<char*> arguments) {
       options.control_fd.has_value() == options.restore.has_value()) {
     refuse("give either --restore or --control-fd");
   }
+  if (options.jail_folder && (options.control_fd || skip_jail)) {
+    refuse("--jail goes with neither --control-fd nor --dangerously-skip-jail");
+  }
+  options.jailed = options.jail_folder || (options.control_fd && !skip_jail);
   return options;
 }
 

@@ -13,6 +13,9 @@ struct Options {
   bool version = false;
   std::optional<int> control_fd;
   std::optional<std::string> restore;
+  /// Whether to enter the jail, and the one folder that is seen there.
+  bool jailed = false;
+  std::optional<std::string> jail_folder;
 };
 
 std::string_view usage();

@@ -3,8 +3,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include <csignal>
-#include <initializer_list>
+#include "vmm/jail/signals.h"
 
 namespace mayfly::vmm {
 namespace {
@@ -12,20 +11,6 @@ namespace {
 termios original_settings;
 
 void restore_settings() { ::tcsetattr(STDIN_FILENO, TCSANOW, &original_settings); }
-
-void restore_settings_before(int signal) {
-  struct sigaction action{};
-  // One that is ignored, as under nohup, stays so.
-  if (::sigaction(signal, nullptr, &action) < 0 || action.sa_handler != SIG_DFL) {
-    return;
-  }
-  action.sa_flags = SA_RESETHAND;
-  action.sa_handler = [](int caught) {
-    restore_settings();
-    ::raise(caught);
-  };
-  ::sigaction(signal, &action, nullptr);
-}
 
 }  // namespace
 
@@ -38,9 +23,7 @@ RawTerminal::RawTerminal() : input_(STDIN_FILENO) {
     input_ = -1;
     return;
   }
-  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGABRT, SIGBUS, SIGSEGV}) {
-    restore_settings_before(signal);
-  }
+  jail::before_death(restore_settings);
   termios raw = original_settings;
   ::cfmakeraw(&raw);
   raw.c_oflag = original_settings.c_oflag;  // So that our own messages start at the margin.

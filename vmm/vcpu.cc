@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "base/error.h"
+#include "vmm/jail/seccomp.h"
 #include "vmm/kvm.h"
 
 namespace mayfly::vmm {
@@ -86,6 +87,7 @@ void Vcpu::give_order(Order order) {
 
 /// Every vCPU thread starts here.
 void Vcpu::run_thread() {
+  jail::filter_vcpu_thread();
   while (await_turn()) {
     if (auto ending = run_until_interrupted()) {
       ended_ = true;

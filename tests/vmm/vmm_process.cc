@@ -108,7 +108,8 @@ VmmProcess::VmmProcess(std::pair<Fd, Fd> sockets, base::Pipe console)
     : socket_(std::move(sockets.first)),
       console_(std::move(console.reader)),
       process_({.argv = {built("../../bin/mayfly-vmm"), "--control-fd", "3"},
-                .descriptors = {-1, console.writer.get(), STDERR_FILENO, sockets.second.get()}}) {}
+                .descriptors = {-1, console.writer.get(), STDERR_FILENO, sockets.second.get()},
+                .own_pid_namespace = true}) {}
 
 control::Reply VmmProcess::await_reply() {
   await_readable(socket_);
