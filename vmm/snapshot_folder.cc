@@ -1,6 +1,6 @@
 #include "vmm/snapshot_folder.h"
 
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include <cstdlib>
 #include <vector>
@@ -21,7 +21,8 @@ base::Fd open_part(const std::string& path) {
 /// "name", "name.1", "name.2" and so on, for as long as they exist.
 std::vector<base::Fd> open_layers(const std::string& first) {
   std::vector<base::Fd> layers;
-  for (std::string path = first; ::access(path.c_str(), F_OK) == 0;
+  struct stat status{};
+  for (std::string path = first; ::stat(path.c_str(), &status) == 0;
        path = fmt::format("{}.{}", first, layers.size())) {
     layers.push_back(open_part(path));
   }

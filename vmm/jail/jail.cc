@@ -47,7 +47,7 @@ struct Folder {
 
 Folder find_folder(const std::string& path) {
   struct stat status{};
-  check(::stat((path + "/").c_str(), &status), "cannot use {} as the jail's folder", path);
+  check(::stat((fs::path(path) / "").c_str(), &status), "cannot use {} as the jail's folder", path);
   const fs::path real = fs::canonical(path);
   if (real == "/") {
     base::fail(base::ErrorKind::kInvalid, "a jail whose folder is / would hide nothing");
@@ -109,7 +109,8 @@ void limit(int resource, rlim_t most) {
 void leave_root(uid_t id, const std::optional<Folder>& folder) {
   // Capabilities have to outlast the uid: some hosts let only root make a user namespace.
   require(::prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "prepare to leave root");
-  require(::setgroups(0, nullptr), "leave root's groups");
+  // The folder's group is what a tap can be given to.
+  require(::setgroups(folder ? 1 : 0, folder ? &folder->group : nullptr), "leave root's groups");
   require(::setresgid(id, id, id), "take a group of the VM's own");
   require(::setresuid(id, id, id), "take a uid of the VM's own");
   if (folder) {

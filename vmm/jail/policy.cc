@@ -156,7 +156,7 @@ void terminal(Policy& policy) {
 /// The front doors that name files and sockets.
 void paths(Policy& policy) {
   policy.allow_if("openat", {without(3, S_ISUID | S_ISGID)});
-  policy.allow({"access", "stat", "lstat", "readlink", "getcwd", "link", "rename", "unlink"});
+  policy.allow({"stat", "lstat", "readlink", "getcwd", "link", "rename", "unlink"});
   policy.allow_values("newfstatat", 3, {0, AT_SYMLINK_NOFOLLOW});
   policy.allow({"memfd_create", "timerfd_create", "getpgrp", "gettimeofday", "time"});
   policy.allow_values("socket", 0, {AF_UNIX});
