@@ -48,7 +48,8 @@ Vmm::Vmm(const Path& program, Ends ends)
       process_({.argv = {program, "--control-fd", "3"},
                 .env = std::vector<std::string>(),
                 .descriptors = {-1, ends.console.writer.get(), ends.console.writer.get(),
-                                ends.control.second.get()}}) {
+                                ends.control.second.get()},
+                .own_pid_namespace = true}) {
   base::set_nonblocking(control_);
 }
 

@@ -4,7 +4,6 @@
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
-
 #include <gmock/gmock.h>
 
 #include "base/text.h"
@@ -52,7 +51,8 @@ class Jail : public AsUser {
 
   static void expect_jailed(pid_t id) {
     for (const char* kind : {"user", "mnt", "pid", "net", "ipc", "uts"}) {
-      EXPECT_NE(read_symlink(proc(id) / "ns" / kind), fs::read_symlink(proc(::getpid()) / "ns" / kind));
+      EXPECT_NE(read_symlink(proc(id) / "ns" / kind),
+                fs::read_symlink(proc(::getpid()) / "ns" / kind));
     }
     struct statvfs root{};
     ASSERT_EQ(::statvfs((proc(id) / "root").c_str(), &root), 0);
@@ -80,6 +80,7 @@ class Jail : public AsUser {
   void save_echoing_guest() const {
     VmmProcess vmm;
     vmm.ask(tiny_guest("echo"));
+    ASSERT_EQ(vmm.console().next(), "ready");
     Snapshot snapshot;
     vmm.save(snapshot, false);
     write_text(folder / "state", content_of(snapshot.state));
