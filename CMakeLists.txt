@@ -10,9 +10,7 @@ include(cmake/libraries.cmake)
 include(cmake/targets.cmake)
 
 foreach(folder base protocol snapshot devices vmm guest-kernel rootfs agent api)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
 
 if(MAYFLY_TESTS)

@@ -9,7 +9,7 @@ mayfly_library(agent
     launcher/launcher.cc launcher/vmm.cc
     sandboxes/conversation.cc sandboxes/guest_channel.cc sandboxes/one_shot.cc
     sandboxes/reply_checker.cc
-    state/state_folder.cc
+    state/state_folder.cc state/usage.cc
     templates/bake.cc templates/cache_key.cc templates/catalog.cc templates/recipes.cc
     templates/template.cc templates/templates.cc
   USES

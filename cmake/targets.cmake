@@ -47,7 +47,8 @@ endfunction()
 
 # mayfly_test(NAME [LABEL label] SOURCES file... USES target...)
 #
-# A GoogleTest program. The default label, "unit", is for tests that need no guest.
+# A GoogleTest program. Its label says where it runs: "unit", the default, anywhere; "guest" on any
+# KVM, with tiny guests; "linux" in the emulated host.
 function(mayfly_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;USES")
   if(NOT arg_LABEL)
@@ -58,9 +59,11 @@ function(mayfly_test name)
   target_link_libraries(${name} PRIVATE ${arg_USES} GTest::gmock GTest::gtest_main ${RAPIDCHECK})
   # A test's own speed does not matter, and optimising it takes longer than running it.
   target_compile_options(${name} PRIVATE -O0 -U_FORTIFY_SOURCE)
-  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set(host_for_guest ${PROJECT_SOURCE_DIR}/tests/emulated/with_kvm $<TARGET_FILE:emulated-run>)
+  set(host_for_linux $<TARGET_FILE:emulated-run> --kernel --image base --)
+  add_test(NAME ${name} COMMAND ${host_for_${arg_LABEL}} $<TARGET_FILE:${name}> --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES
-    LABELS ${arg_LABEL} TIMEOUT 600 ENVIRONMENT "RC_PARAMS=seed=1")
+    LABELS ${arg_LABEL} TIMEOUT 1200 ENVIRONMENT "RC_PARAMS=seed=1")
   if(NOT TARGET ${arg_LABEL}-tests)
     add_custom_target(${arg_LABEL}-tests)
   endif()

@@ -44,13 +44,13 @@ Machine describe_machine(Settings settings, const std::string& key, Path host, c
   // The cache keeps its path inside, so that a message about a file there is true out here.
   const base::Json job = {
       {"settings", settings}, {"key", key}, {"cache_home", cache_folder().parent_path().string()}};
-  return {.host = std::move(host),
-          .root = root,
-          .job = base::to_cbor(job),
-          .shares = {{cache_folder(), cache_folder()},
-                     {snapshots_folder(), snapshots_folder(), true}},
-          .disk = config.state_dir / "emulated-host.disk",
-          .memory_bytes = memory + kOwnMemory};
+  return {
+      .host = std::move(host),
+      .root = root,
+      .job = base::to_cbor(job),
+      .shares = {{cache_folder(), cache_folder()}, {snapshots_folder(), snapshots_folder(), true}},
+      .disk = config.state_dir / "emulated-host.disk",
+      .memory_bytes = memory + kOwnMemory};
 }
 
 /// The inner agent logs to the console, so this is how its log joins ours.

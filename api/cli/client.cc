@@ -129,7 +129,8 @@ std::string Client::receive_piece() {
   if (reply_->head().field("content-type") == "application/json" && piece.contains("\"code\"")) {
     throw http::error_from_json(piece);
   }
-  base::fail(ErrorKind::kSystem, "{} answered with status {}. Is it a mayfly agent?", host_, status);
+  base::fail(ErrorKind::kSystem, "{} answered with status {}. Is it a mayfly agent?", host_,
+             status);
 }
 
 void Client::hang_up() const { ::shutdown(socket_.get(), SHUT_RDWR); }

@@ -38,7 +38,8 @@ base::Fd open_log(const agent::Path& file) {
 void follow_start(const base::Fd& reports, const agent::Path& log_file) {
   protocol::FrameReader frames;
   std::array<char, base::kPageSize> buffer;
-  for (std::string_view bytes; !(bytes = base::read_some(reports.get(), buffer, "a pipe")).empty();) {
+  for (std::string_view bytes;
+       !(bytes = base::read_some(reports.get(), buffer, "a pipe")).empty();) {
     frames.feed(bytes);
     while (const auto frame = frames.next()) {
       switch (static_cast<Report>(frame->type)) {
@@ -57,7 +58,8 @@ void follow_start(const base::Fd& reports, const agent::Path& log_file) {
       }
     }
   }
-  base::fail(ErrorKind::kSystem, "the agent ended while it was starting. See {}", log_file.string());
+  base::fail(ErrorKind::kSystem, "the agent ended while it was starting. See {}",
+             log_file.string());
 }
 
 void start_in_background(const agent::Path& state_folder) {
@@ -105,7 +107,8 @@ Client connect_to_local_agent() {
     }
     std::this_thread::sleep_for(kPollInterval);
   }
-  base::fail(ErrorKind::kSystem, "cannot reach the agent in {}: {}", state_folder.string(), why_not);
+  base::fail(ErrorKind::kSystem, "cannot reach the agent in {}: {}", state_folder.string(),
+             why_not);
 }
 
 }  // namespace

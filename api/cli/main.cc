@@ -62,7 +62,9 @@ CLI::App* add_serve(CLI::App& app, ServeOptions& options) {
            "TOML file with the flags below as keys (~/.config/mayfly/config.toml)")
       ->type_name("FILE");
   for (const auto& [key, help] : agent::all_settings()) {
-    const auto set = [&options, name = key](const std::string& text) { options.flags[name] = text; };
+    const auto set = [&options, name = key](const std::string& text) {
+      options.flags[name] = text;
+    };
     serve.add_option_function<std::string>(std::string("--") + key, set, help)->type_name("VALUE");
   }
   serve.add_flag(kBackgroundFlag, options.background)->group("");
@@ -96,7 +98,8 @@ int dispatch(std::span<char*> argv) {
   doctor_command->add_flag("--json", doctor_json, "Print JSON");
   BenchOptions bench_options;
   CLI::App* bench_command = app.add_subcommand("bench", "Time restores and calls");
-  bench_command->add_option("--runs", bench_options.runs, "Rounds (30)")->check(CLI::Range(1, 10000));
+  bench_command->add_option("--runs", bench_options.runs, "Rounds (30)")
+      ->check(CLI::Range(1, 10000));
   bench_command->add_flag("--json", bench_options.json, "Print JSON");
   const CLI::App* inside_command = app.add_subcommand(agent::emulated::kInsideCommand)->group("");
 

@@ -30,8 +30,9 @@ using http::FrameType;
 
 std::string read_code(const RunOptions& options) {
   if (options.code.has_value() == options.file.has_value()) {
-    base::fail(ErrorKind::kInvalid, "give one of -c CODE, a FILE, or - for stdin. Arguments for "
-                                    "the code go after --");
+    base::fail(ErrorKind::kInvalid,
+               "give one of -c CODE, a FILE, or - for stdin. Arguments for "
+               "the code go after --");
   }
   if (options.code) {
     return *options.code;
@@ -45,7 +46,8 @@ std::string language_of(const RunOptions& options) {
     http::language_named(*options.language);
     return *options.language;
   }
-  const std::string ending = base::fold(agent::Path(options.file.value_or("")).extension().string());
+  const std::string ending =
+      base::fold(agent::Path(options.file.value_or("")).extension().string());
   if (ending == ".sh" || ending == ".bash") {
     return "shell";
   }
@@ -207,7 +209,7 @@ std::atomic<int> interrupting_signal = 0;
 /// Ending by way of an error, instead of at once, removes a file that is half written.
 void hang_up_on_signals(const Client& client) {
   client_to_interrupt = &client;
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_flags = SA_RESETHAND;
   action.sa_handler = [](int number) {
     interrupting_signal = number;

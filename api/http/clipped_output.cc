@@ -30,7 +30,8 @@ std::string ClippedOutput::text() const {
     return head_ + tail_;
   }
   std::size_t head_size = limit_ / 2;
-  for (int i = 0; i < kMaxContinuations && head_size > 0 && is_continuation(head_[head_size]); ++i) {
+  for (int i = 0; i < kMaxContinuations && head_size > 0 && is_continuation(head_[head_size]);
+       ++i) {
     --head_size;
   }
   std::string_view tail = std::string_view(tail_).substr(tail_.size() - (limit_ - limit_ / 2));

@@ -13,9 +13,13 @@ using base::ErrorKind;
 constexpr auto kHeadLimit = 30s;
 
 std::string_view reason_for(int status) {
-  static const std::map<int, std::string_view> kReasons = {
-      {200, "OK"},       {400, "Bad Request"},       {401, "Unauthorized"},       {404, "Not Found"},
-      {409, "Conflict"}, {413, "Content Too Large"}, {503, "Service Unavailable"}};
+  static const std::map<int, std::string_view> kReasons = {{200, "OK"},
+                                                           {400, "Bad Request"},
+                                                           {401, "Unauthorized"},
+                                                           {404, "Not Found"},
+                                                           {409, "Conflict"},
+                                                           {413, "Content Too Large"},
+                                                           {503, "Service Unavailable"}};
   return kReasons.at(status);
 }
 

@@ -140,8 +140,8 @@ agent::Call read_stream_call(const base::Value& body, const agent::Limits& limit
 
 Language language_named(std::string_view name) {
   static const std::map<std::string, Language> kLanguages = {
-      {"python", Language::kPython}, {"python3", Language::kPython}, {"shell", Language::kShell},
-      {"bash", Language::kShell},    {"sh", Language::kShell},       {"node", Language::kNode},
+      {"python", Language::kPython},  {"python3", Language::kPython}, {"shell", Language::kShell},
+      {"bash", Language::kShell},     {"sh", Language::kShell},       {"node", Language::kNode},
       {"javascript", Language::kNode}};
   const auto found = kLanguages.find(base::fold(name));
   if (found == kLanguages.end()) {

@@ -37,21 +37,20 @@ std::string frame_of(FrameType type, std::string_view payload) {
 
 std::string frame_of(const agent::Event& event) {
   using enum FrameType;
-  return std::visit(
-      base::Overloaded{
-          [](const agent::Status& status) { return frame_of(kStatus, status.line); },
-          [](const guest::Stdout& out) { return frame_of(kStdout, out.bytes); },
-          [](const guest::Stderr& err) { return frame_of(kStderr, err.bytes); },
-          [](const guest::Result& result) { return result_frame(result); },
-          [](const guest::File& file) {
-            return frame_of(kFile, (file.executable ? "x" : "-") + file.path);
-          },
-          [](const guest::Data& data) { return frame_of(kData, data.bytes); },
-          [](const agent::Outcome& outcome) {
-            return frame_of(kOutcome, base::to_json_text(outcome_json(outcome)));
-          },
-      },
-      event);
+  return std::visit(base::Overloaded{
+                        [](const agent::Status& status) { return frame_of(kStatus, status.line); },
+                        [](const guest::Stdout& out) { return frame_of(kStdout, out.bytes); },
+                        [](const guest::Stderr& err) { return frame_of(kStderr, err.bytes); },
+                        [](const guest::Result& result) { return result_frame(result); },
+                        [](const guest::File& file) {
+                          return frame_of(kFile, (file.executable ? "x" : "-") + file.path);
+                        },
+                        [](const guest::Data& data) { return frame_of(kData, data.bytes); },
+                        [](const agent::Outcome& outcome) {
+                          return frame_of(kOutcome, base::to_json_text(outcome_json(outcome)));
+                        },
+                    },
+                    event);
 }
 
 std::optional<agent::Event> event_in(protocol::Frame frame) {

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "agent/log.h"
+#include "agent/state/usage.h"
 #include "api/http/errors.h"
 #include "api/http/exchange.h"
 #include "api/http/run_routes.h"
@@ -23,6 +24,13 @@ Task<> get_health(agent::Agent& agent, Exchange& exchange) {
                     : fmt::format(R"({{"version":"{}","accel":"kvm"}})", base::version()));
 }
 
+Task<> get_usage(agent::Agent& agent, Exchange& exchange) {
+  const agent::Usage usage = agent::measure_usage(agent.config().state_dir);
+  return exchange.reply_json(
+      200, fmt::format(R"({{"vms":{},"descriptors":{},"resident_bytes":{},"files":{}}})", usage.vms,
+                       usage.descriptors, usage.resident_bytes, usage.files));
+}
+
 struct Route {
   std::string_view method;
   std::string_view path;
@@ -30,10 +38,9 @@ struct Route {
 };
 
 constexpr std::array kRoutes = {
-    Route{"GET", "/healthz", get_health},
-    Route{"HEAD", "/healthz", get_health},
-    Route{"POST", "/v1/run", post_run},
-    Route{"POST", "/v1/run/stream", post_run_stream},
+    Route{"GET", "/healthz", get_health}, Route{"HEAD", "/healthz", get_health},
+    Route{"POST", "/v1/run", post_run},   Route{"POST", "/v1/run/stream", post_run_stream},
+    Route{"GET", "/v1/usage", get_usage},
 };
 
 std::string_view bearer_key(const Head& head) {

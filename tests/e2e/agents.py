@@ -1,0 +1,89 @@
+"""Starts and watches agents for the end-to-end tests."""
+
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import httpx
+
+ROOT = Path(__file__).resolve().parents[2]
+MAYFLY = ROOT / "build/bin/mayfly"
+DEADLINE_SECONDS = 600
+
+
+def clean_environment(state, **variables):
+    """Our own environment, less whatever would point a command at someone's real agent."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("MAYFLY")}
+    private = {"MAYFLY_STATE_DIR": state, "XDG_CONFIG_HOME": Path(state) / "config"}
+    return inherited | {name: str(value) for name, value in (private | variables).items()}
+
+
+def mayfly(*arguments, env, stdin=b"", cwd=None):
+    command = [MAYFLY, *map(str, arguments)]
+    return subprocess.run(command, env=env, input=stdin, cwd=cwd, capture_output=True)
+
+
+def wait_for(condition, what):
+    give_up = time.monotonic() + DEADLINE_SECONDS
+    while not (result := condition()):
+        assert time.monotonic() < give_up, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+class Agent:
+    """`mayfly serve` on a free loopback port."""
+
+    def __init__(self, state, *flags, **variables):
+        self.state = state
+        self.env = clean_environment(state, **variables)
+        self.log = state.with_suffix(".log")
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [MAYFLY, "serve", "--listen", "127.0.0.1:0", *flags], env=self.env, stderr=log
+            )
+        self.url = wait_for(self._address, "the agent to listen")
+        self.port = httpx.URL(self.url).port
+        self.key = (state / "admin.key").read_text().strip()
+        self.http = httpx.Client(
+            base_url=self.url,
+            headers={"Authorization": f"Bearer {self.key}"},
+            timeout=DEADLINE_SECONDS,
+            trust_env=False,
+        )
+
+    def _address(self):
+        assert self.process.poll() is None, self.log.read_text()
+        found = re.search(r"listening on (\S+)\n", self.log.read_text())
+        return found and found[1]
+
+    def post(self, code, **fields):
+        """The response of POST /v1/run, whatever its status."""
+        return self.http.post("/v1/run", json={"code": code, **fields})
+
+    def run(self, code, **fields):
+        """The reply of a call that mayfly carried out. A slow host gets a generous time limit."""
+        response = self.post(code, **{"timeout_seconds": 300, **fields})
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def cli(self, *arguments, **options):
+        return mayfly(*arguments, env=self.env, **options)
+
+    def usage(self):
+        return self.http.get("/v1/usage").json()
+
+    def idle_usage(self):
+        """What the agent holds once its last VM has gone."""
+        wait_for(lambda: self.usage()["vms"] == 0, "the last VM to end")
+        return self.usage()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.process.terminate()
+        assert self.process.wait() == 0, self.log.read_text()
