@@ -6,7 +6,7 @@
 #include <cstdint>
 
 extern "C" {
-extern const char on_interrupt[], helper_start[], helper_interrupt[], helper_end[];
+extern char on_interrupt[], helper_start[], helper_interrupt[], helper_end[];
 [[noreturn]] void run(const boot_params& boot);
 }
 
