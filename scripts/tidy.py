@@ -1,4 +1,4 @@
-"""Runs clang-tidy on the files given, passing over those that passed with the same inputs before."""
+"""Runs clang-tidy on the files given, except those that have passed with the same inputs."""
 
 import argparse
 import functools

@@ -23,17 +23,6 @@ std::size_t output_size(const guest::Message& message) {
   return 1 + (out ? out->bytes.size() : 0) + (err ? err->bytes.size() : 0);
 }
 
-Event as_event(guest::Message message) {
-  return std::visit(
-      []<typename T>(T& each) -> Event {
-        if constexpr (std::is_constructible_v<Event, T>) {
-          return std::move(each);
-        }
-        throw std::bad_variant_access();
-      },
-      message);
-}
-
 }  // namespace
 
 Conversation::Conversation(Stream stream, const Call& call, Input& input, Output output,

@@ -32,6 +32,17 @@ bool is_confined(std::string_view path) {
   return true;
 }
 
+Event as_event(guest::Message message) {
+  return std::visit(
+      []<typename T>(T& each) -> Event {
+        if constexpr (std::is_constructible_v<Event, T>) {
+          return std::move(each);
+        }
+        throw std::bad_variant_access();
+      },
+      message);
+}
+
 bool ReplyChecker::accept(const guest::Message& message) {
   if (std::holds_alternative<guest::Stdout>(message) ||
       std::holds_alternative<guest::Stderr>(message)) {
@@ -100,8 +111,8 @@ bool ReplyChecker::accept_file(const guest::File& file) {
 
 bool ReplyChecker::accept_data(const guest::Data& data) {
   expect(Stage::kArtifacts);
-  if (artifacts_ == 0) {
-    broken("it sent content for no file");
+  if (artifacts_ == 0 || data.bytes.empty()) {
+    broken("it sent content that is empty, or for no file");
   }
   artifact_bytes_ += data.bytes.size();
   if (artifact_bytes_ > disk_bytes_) {

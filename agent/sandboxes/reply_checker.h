@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "agent/sandboxes/call.h"
 #include "base/units.h"
 #include "protocol/guest.h"
 
@@ -17,6 +18,9 @@ inline constexpr std::size_t kMaxArtifacts = 10'000;
 
 /// Whether a path stays inside whichever folder it is joined to, links aside.
 bool is_confined(std::string_view path);
+
+/// Only for a message that has been accepted.
+Event as_event(protocol::guest::Message message);
 
 class ReplyChecker {
  public:

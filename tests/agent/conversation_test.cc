@@ -1,0 +1,168 @@
+// The agent against guests that have replaced mayfly-guest with something of their own.
+
+#include "agent/sandboxes/conversation.h"
+
+#include "tests/support/errors.h"
+
+namespace mayfly::agent {
+namespace {
+
+using namespace std::chrono_literals;
+using namespace protocol::guest;
+using base::ErrorKind;
+using testing::HasSubstr;
+using testing::Optional;
+using tests::fails_with;
+
+class NoInput : public Input {
+ public:
+  Task<std::optional<Message>> next_file_part() override { co_return std::nullopt; }
+  Task<std::string> next_stdin() override { co_return ""; }
+};
+
+std::string encoded(const std::vector<Message>& messages) {
+  std::string bytes;
+  for (const Message& message : messages) {
+    append_message(bytes, message);
+  }
+  return bytes;
+}
+
+class Conversations : public testing::Test {
+ protected:
+  /// The guest says `script`, and then `refrain` for as long as anyone listens.
+  void hold(std::string script, std::string refrain = "") {
+    auto [ours, theirs] = base::make_socket_pair();
+    Stream guest(std::move(theirs));
+    NoInput input;
+    Conversation conversation(
+        Stream(std::move(ours)), call, input,
+        [this](Event event) { return keep(std::move(event)); }, limits);
+    run_loop(first_of(talk(conversation), play(guest, std::move(script), std::move(refrain))));
+    outcome = conversation.outcome();
+  }
+
+  Call call{.run = {.timeout = 1h}};
+  Conversation::Limits limits{.disk_bytes = 1000, .patience = 1h, .grace = 0s};
+  Clock::duration client_delay{};
+  bool guest_hangs_up = false;
+
+  std::optional<std::string> let_down;
+  Outcome outcome;
+  std::string out;
+  std::string err;
+  std::size_t events = 0;
+
+ private:
+  Task<> talk(Conversation& conversation) { let_down = co_await conversation.hold(); }
+
+  Task<> play(Stream& guest, std::string script, std::string refrain) const {
+    co_await guest.write(script);
+    while (!refrain.empty()) {
+      co_await guest.write(refrain);
+    }
+    if (guest_hangs_up) {
+      guest.shut_down(SHUT_WR);
+    }
+    co_await until_cancelled();
+  }
+
+  Task<> keep(Event event) {
+    ++events;
+    out += std::holds_alternative<Stdout>(event) ? std::get<Stdout>(event).bytes : "";
+    err += std::holds_alternative<Stderr>(event) ? std::get<Stderr>(event).bytes : "";
+    if (client_delay > 0s) {
+      co_await sleep_for(client_delay);
+    }
+  }
+};
+
+TEST_F(Conversations, PassesOnWhatAnHonestGuestSays) {
+  hold(encoded({Started(), Stdout{"42\n"}, Exit{.code = 3}, File{"a/b"}, Data{"x"}, Done()}));
+  EXPECT_EQ(let_down, std::nullopt);
+  EXPECT_EQ(out, "42\n");
+  EXPECT_EQ(outcome.exit_code, 3);
+  EXPECT_EQ(events, 3U);
+}
+
+TEST_F(Conversations, GivesUpOnAGuestThatNeverAnswers) {
+  limits.patience = 10ms;
+  hold("");
+  EXPECT_THAT(let_down, Optional(HasSubstr("did not answer")));
+}
+
+TEST_F(Conversations, NoticesAGuestThatHangsUp) {
+  guest_hangs_up = true;
+  hold(encoded({Started(), Stdout{"a"}}));
+  EXPECT_THAT(let_down, Optional(HasSubstr("closed its connection")));
+}
+
+TEST_F(Conversations, EnforcesTheTimeoutItself) {
+  call.run.timeout = 10ms;
+  hold(encoded({Started(), Stdout{"so far"}}));
+  EXPECT_TRUE(outcome.timed_out);
+  EXPECT_EQ(outcome.exit_code, 124);
+  EXPECT_EQ(out, "so far");
+}
+
+TEST_F(Conversations, EndsAFloodThatHidesBehindASlowClient) {
+  call.run.timeout = 50ms;
+  client_delay = 1ms;
+  hold(encoded({Started()}), encoded({Stdout{std::string(60'000, 'y')}}));
+  EXPECT_TRUE(outcome.timed_out);
+}
+
+TEST_F(Conversations, DoesNotHoldASlowClientAgainstTheGuest) {
+  call.run.timeout = 100ms;
+  client_delay = 150ms;
+  hold(encoded({Started(), Stdout{"a"}, Stdout{"b"}, Exit(), Done()}));
+  EXPECT_FALSE(outcome.timed_out);
+  EXPECT_EQ(out, "ab");
+}
+
+TEST_F(Conversations, GivesUpOnAGuestThatStallsInAFile) {
+  limits.patience = 500ms;
+  hold(encoded({Started(), Exit(), File{"a"}, Data{"x"}}));
+  EXPECT_THAT(let_down, Optional(HasSubstr("while it sent its files")));
+}
+
+TEST_F(Conversations, RefusesPathsThatLeaveTheWorkspace) {
+  for (const char* path : {"../x", "/etc/passwd", "a/../../x", "a//b", "a/", ".", ""}) {
+    EXPECT_THAT([&] { hold(encoded({Started(), Exit(), File{path}})); },
+                fails_with(ErrorKind::kGuestFailed, "named a file"));
+  }
+}
+
+TEST_F(Conversations, RefusesMessagesOutOfOrder) {
+  for (const std::vector<Message>& script : {std::vector<Message>{Stdout{"a"}},
+                                             {Started(), Started()},
+                                             {Started(), Done()},
+                                             {Started(), Hello()},
+                                             {Started(), Exit(), File{"a"}, Data()},
+                                             {Started(), Exit(), Data{"a"}}}) {
+    EXPECT_THAT([&] { hold(encoded(script)); },
+                fails_with(ErrorKind::kGuestFailed, "broke the protocol"));
+  }
+  EXPECT_THAT([&] { hold("\xff\xff\xff\xff\x01"); },
+              fails_with(ErrorKind::kGuestFailed, "broke the protocol"));
+}
+
+TEST_F(Conversations, RefusesMoreContentThanTheDiskHolds) {
+  EXPECT_THAT([&] { hold(encoded({Started(), Exit(), File{"a"}}), encoded({Data{"0123"}})); },
+              fails_with(ErrorKind::kTooLarge, "more than the disk"));
+}
+
+TEST_F(Conversations, SaysWhenItLeavesFilesOut) {
+  hold(encoded({Started(), Exit()}), encoded({File{"a"}}));
+  EXPECT_TRUE(outcome.truncated);
+  EXPECT_THAT(err, HasSubstr("files past the first 10000"));
+  EXPECT_EQ(events, kMaxArtifacts + 1);
+}
+
+TEST_F(Conversations, DoesNotLetAGuestPoseAsTheHostOrDriveATerminal) {
+  EXPECT_THAT([&] { hold(encoded({Failure{ErrorKind::kCorrupt, "\x1b[2J"}})); },
+              fails_with(ErrorKind::kGuestFailed, "\\x1b[2J"));
+}
+
+}  // namespace
+}  // namespace mayfly::agent

@@ -1,0 +1,5 @@
+mayfly_test(api_test
+  SOURCES
+    cli_test.cc
+    http_test.cc
+  USES api)
