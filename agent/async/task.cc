@@ -53,6 +53,8 @@ asio::io_context& loop() {
 }
 
 void run_loop(Task<> task) {
+  // A Stream whose reader has gone says so in its result.
+  std::signal(SIGPIPE, SIG_IGN);
   std::exception_ptr failure;
   asio::co_spawn(loop(), std::move(task),
                  [&](const std::exception_ptr& error) { failure = error; });

@@ -128,9 +128,8 @@ agent::Settings settings_for(const ServeOptions& options) {
   return settings;
 }
 
-void prepare_process() {
-  std::signal(SIGPIPE, SIG_IGN);
-  // The usual soft limit is less than the connections that the listener allows.
+/// The usual soft limit is less than the connections that the listener allows.
+void raise_descriptor_limit() {
   rlimit descriptors{};
   ::getrlimit(RLIMIT_NOFILE, &descriptors);
   descriptors.rlim_cur = descriptors.rlim_max;
@@ -140,7 +139,7 @@ void prepare_process() {
 }  // namespace
 
 int serve(const ServeOptions& options) {
-  prepare_process();
+  raise_descriptor_limit();
   Reporter reporter(options.background);
   try {
     // In the background we would keep a folder busy long after its user had left it.
@@ -158,7 +157,7 @@ int serve(const ServeOptions& options) {
 }
 
 void serve_in_emulated_host() {
-  prepare_process();
+  raise_descriptor_limit();
   agent::emulated::serve_inside(http::serve_client);
 }
 
