@@ -6,7 +6,6 @@ mayfly_library(vmm
     control_server.cc
     kvm.cc
     machine.cc
-    options.cc
     ram.cc
     saved_state.cc
     snapshot_folder.cc
@@ -20,4 +19,6 @@ mayfly_library(vmm
     x86/state.cc
   USES base devices jail protocol snapshot)
 
-mayfly_program(mayfly-vmm STATIC SOURCES main.cc USES vmm)
+add_subdirectory(firecracker)
+
+mayfly_program(mayfly-vmm STATIC SOURCES main.cc options.cc USES vmm firecracker)

@@ -37,7 +37,7 @@ void check_count(std::size_t saved, std::size_t given, std::string_view what) {
 }  // namespace
 
 Board::Board(Host& host, const Vm& vm, base::GuestMemory& memory, DeviceConfig config)
-    : serial_(host.loop, host.console_output, host.console_input) {
+    : disk_io_(host.disk_io), serial_(host.loop, host.console_output, host.console_input) {
   const std::size_t count = config.drives.size() + config.networks.size() + (config.vsock ? 1 : 0) +
                             (config.entropy ? 1 : 0);
   if (count > x86::kMaxVirtioDevices) {
@@ -197,6 +197,16 @@ void Board::restore(const Value& saved) {
   for (Slot& slot : slots_) {
     slot.transport.restore(saved["virtio"][slot.name]);
   }
+}
+
+void Board::replace_drive(std::size_t index, snapshot::Disk::Files files) {
+  snapshot::Disk disk(std::move(files), fmt::format("drive {}", index));
+  snapshot::Disk& old = drives_.at(index).disk;
+  // Drives are plugged in first, so each has the slot of its own number.
+  slots_[index].transport.reconfigure([&] {
+    disk_io_.forget_files();
+    old = std::move(disk);
+  });
 }
 
 std::size_t Board::private_layer_count() const {

@@ -48,6 +48,9 @@ class Board {
 
   void restore(const base::Value& saved);
 
+  /// The guest is told the new size. Whether the drive is read-only must stay as it was.
+  void replace_drive(std::size_t index, snapshot::Disk::Files files);
+
   std::size_t virtio_count() const { return slots_.size(); }
   std::size_t private_layer_count() const;
   devices::virtio::Vsock* vsock() const { return vsock_; }
@@ -74,6 +77,7 @@ class Board {
 
   devices::virtio::MmioTransport* transport_at(base::GuestAddress address);
 
+  devices::DiskIo& disk_io_;
   devices::Serial serial_;
   std::deque<Slot> slots_;
   std::vector<Drive> drives_;

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/version.h"
 #include "vmm/control_server.h"
+#include "vmm/firecracker/instance.h"
 #include "vmm/host.h"
 #include "vmm/jail/jail.h"
 #include "vmm/jail/seccomp.h"
@@ -60,7 +61,14 @@ Host make_host(const Options& options) {
 /// The loop's thread starts serving here, whichever front door is open.
 void run_loop(Host& host) { host.loop.run(); }
 
-// Both front doors leave with _Exit: the kernel takes a VM apart faster than destructors would.
+// Every front door leaves with _Exit: the kernel takes a VM apart faster than destructors would.
+
+[[noreturn]] void leave(const Ending& ending) {
+  if (!ending.clean) {
+    complain("the guest " + ending.reason);
+  }
+  std::_Exit(ending.clean ? EXIT_SUCCESS : EXIT_FAILURE);
+}
 
 [[noreturn]] void serve_agent(Host& host, base::Fd socket) {
   const ControlServer server(host, std::move(socket));
@@ -84,10 +92,13 @@ void run_loop(Host& host) { host.loop.run(); }
   run_loop(host);
 
   terminal.reset();
-  if (!ending.clean) {
-    complain("the guest " + ending.reason);
-  }
-  std::_Exit(ending.clean ? EXIT_SUCCESS : EXIT_FAILURE);
+  leave(ending);
+}
+
+[[noreturn]] void serve_firecracker(Host& host, const firecracker::Options& options) {
+  firecracker::Instance instance(host, options);
+  run_loop(host);
+  leave(instance.ending());
 }
 
 void run(const Options& options) {
@@ -102,6 +113,9 @@ void run(const Options& options) {
   jail::filter_process(options.control_fd ? jail::Reach::kDescriptors : jail::Reach::kPaths);
   if (options.control_fd) {
     serve_agent(host, base::Fd(*options.control_fd));
+  }
+  if (options.firecracker) {
+    serve_firecracker(host, *options.firecracker);
   }
   run_snapshot(host, *options.restore);
 }

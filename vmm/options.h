@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "vmm/firecracker/options.h"
+
 namespace mayfly::vmm {
 
 struct Options {
@@ -16,6 +18,7 @@ struct Options {
   /// Whether to enter the jail, and the one folder that is seen there.
   bool jailed = false;
   std::optional<std::string> jail_folder;
+  std::optional<firecracker::Options> firecracker;
 };
 
 std::string_view usage();

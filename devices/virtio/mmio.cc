@@ -293,6 +293,22 @@ void MmioTransport::resume() {
   device_->wake_soon();
 }
 
+void MmioTransport::reconfigure(Handler change) {
+  const auto lock = device_->loop_.lock_devices();
+  device_->drain();
+  change();
+  if (!driver_is_ready()) {
+    return;
+  }
+  if (paused_) {
+    interrupt_status_ |= VIRTIO_MMIO_INT_CONFIG;
+    owes_interrupt_ = true;
+  } else {
+    raise(VIRTIO_MMIO_INT_CONFIG);
+    device_->wake_soon();  // To publish what was drained.
+  }
+}
+
 base::Json MmioTransport::save() const {
   const auto lock = device_->loop_.lock_devices();
   base::Json queues = base::Json::array();

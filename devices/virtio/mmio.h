@@ -45,6 +45,10 @@ class MmioTransport {
   /// Looks at every queue, and may raise an interrupt, so KVM's state has to be in place.
   void resume();
 
+  /// Runs `change` while the device has nothing in flight, and has the driver read its
+  /// configuration again.
+  void reconfigure(Handler change);
+
   /// Both need a paused device, and restore() a new one. It touches no guest memory, and throws
   /// kInvalid for a state that is malformed or that belongs to a different device.
   base::Json save() const;
