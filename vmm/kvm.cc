@@ -21,9 +21,12 @@ base::Fd open_kvm() {
   return kvm;
 }
 
-void add_kvm_counters(const base::Fd& vcpu, devices::Counters& counters) {
+base::Fd open_kvm_counters(const base::Fd& vcpu) {
+  return base::Fd(::ioctl(vcpu.get(), KVM_GET_STATS_FD, 0));
+}
+
+void add_kvm_counters(const base::Fd& file, devices::Counters& counters) {
   constexpr std::string_view kWhat = "KVM's statistics";
-  const base::Fd file(::ioctl(vcpu.get(), KVM_GET_STATS_FD, 0));
   if (!file) {
     return;
   }

@@ -25,8 +25,12 @@ int ask_kvm(const base::Fd& fd, unsigned long request, Argument argument, std::s
                      "KVM cannot {}", action);
 }
 
+/// No descriptor on a kernel that keeps none. Call it before the vCPU runs: like every ioctl on a
+/// vCPU it waits for KVM_RUN to return, which for an idle guest may be never.
+base::Fd open_kvm_counters(const base::Fd& vcpu);
+
 /// Adds what KVM has counted for a vCPU, such as "kvm.halt_exits". Before Linux 5.14, nothing.
-void add_kvm_counters(const base::Fd& vcpu, devices::Counters& counters);
+void add_kvm_counters(const base::Fd& file, devices::Counters& counters);
 
 class Vm {
  public:

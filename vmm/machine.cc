@@ -120,6 +120,7 @@ void Machine::create_vm(std::uint32_t vcpus) {
 
 void Machine::start_threads() {
   for (const base::Fd& fd : vcpu_fds_) {
+    kvm_counters_.push_back(open_kvm_counters(fd));
     vcpus_.emplace_back(host_.kvm, fd, *board_, [this](Ending ending) {
       const std::scoped_lock lock(ending_mutex_);
       if (!ending_) {
@@ -218,8 +219,8 @@ devices::Counters Machine::counters() const {
   for (const Vcpu& vcpu : vcpus_) {
     vcpu.add_counters(counters);
   }
-  for (const base::Fd& vcpu : vcpu_fds_) {
-    add_kvm_counters(vcpu, counters);
+  for (const base::Fd& file : kvm_counters_) {
+    add_kvm_counters(file, counters);
   }
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);

@@ -68,6 +68,7 @@ class Machine {
   Ram ram_;
   std::optional<Vm> vm_;
   std::vector<base::Fd> vcpu_fds_;
+  std::vector<base::Fd> kvm_counters_;
   std::vector<x86::Cpuid> cpuids_;
   std::optional<Board> board_;
   std::deque<Vcpu> vcpus_;
