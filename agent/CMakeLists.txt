@@ -6,7 +6,7 @@ mayfly_library(agent
     emulated/inside.cc emulated/machine.cc emulated/remote_build.cc emulated/supervisor.cc
     emulated/tunnel.cc
     keys/admin_key.cc
-    launcher/launcher.cc launcher/vmm.cc
+    launcher/cgroups.cc launcher/launcher.cc launcher/protections.cc launcher/vmm.cc
     sandboxes/conversation.cc sandboxes/guest_channel.cc sandboxes/one_shot.cc
     sandboxes/reply_checker.cc
     state/state_folder.cc state/usage.cc

@@ -9,7 +9,7 @@ namespace mayfly::agent {
 Agent::Agent(Config config, std::string admin_key, Builder builder)
     : config_(std::move(config)),
       admin_key_(std::move(admin_key)),
-      launcher_(install_folder() / "bin/mayfly-vmm",
+      launcher_({.jailed = !config_.dangerously_skip_jail},
                 config_.memory_bytes.value_or(host_memory_bytes() / 4 * 3), background_),
       templates_(std::move(builder), launcher_, background_) {}
 
@@ -26,7 +26,8 @@ Task<> Agent::run(const Call& call, Input& input, Output output) {
   const Clock::time_point received = Clock::now();
   const Progress progress = [&](std::string line) { return output(Status{std::move(line)}); };
   const auto source = co_await templates_.get(call.template_name, progress);
-  const Launcher::Handle vmm = co_await launcher_.launch(source->definition.memory_bytes);
+  const Launcher::Handle vmm =
+      co_await launcher_.launch(source->definition.vcpus, source->definition.memory_bytes);
 
   Outcome outcome;
   try {

@@ -15,7 +15,7 @@ namespace {
 
 using base::ErrorKind;
 
-constexpr std::array<Setting, 9> kSettings = {{
+constexpr std::array<Setting, 10> kSettings = {{
     {"listen", "IP address and port of the API (127.0.0.1:7070); port 0 picks a free one"},
     {"state-dir", "Folder for the key, the log and sandboxes' disks (~/.local/state/mayfly)"},
     {"accel", "kvm, emulated, or auto: kvm where the hardware has it (auto)"},
@@ -25,6 +25,7 @@ constexpr std::array<Setting, 9> kSettings = {{
     {"max-timeout-seconds", "Longest time limit that a call may state (3600)"},
     {"max-output-bytes", "How much of each output stream a JSON reply keeps (1048576)"},
     {"max-request-bytes", "Largest JSON request (16777216)"},
+    {"dangerously-skip-jail", "true to run VMMs in no namespaces, held by seccomp alone (false)"},
 }};
 
 constexpr std::uint64_t kMaxSeconds = 30 * 24 * 3600;
@@ -50,6 +51,15 @@ Accel accel_named(std::string_view text) {
   return static_cast<Accel>(found - kNames.begin());
 }
 
+bool truth(const std::string& key, std::string_view text) {
+  const std::string word = base::fold(text);
+  if (word != "true" && word != "false") {
+    base::fail(ErrorKind::kInvalid, "{} must be true or false, not \"{}\"", key,
+               base::printable(text));
+  }
+  return word == "true";
+}
+
 void apply_setting(Config& config, const std::string& key, std::string_view text) {
   using std::chrono::seconds;
   if (key == "listen") {
@@ -72,6 +82,8 @@ void apply_setting(Config& config, const std::string& key, std::string_view text
     config.limits.output_bytes = whole_number(key, text, 0, kMaxOutputBytes);
   } else if (key == "max-request-bytes") {
     config.limits.request_bytes = whole_number(key, text, base::kKiB, base::kGiB);
+  } else if (key == "dangerously-skip-jail") {
+    config.dangerously_skip_jail = truth(key, text);
   }
 }
 
@@ -98,11 +110,12 @@ Settings read_config_file(const Path& file) {
     if (std::ranges::none_of(kSettings, [&](const Setting& each) { return each.key == key; })) {
       base::fail(ErrorKind::kInvalid, "{} is not a setting. See mayfly serve --help", where);
     }
-    if (!node.is_string() && !node.is_integer()) {
-      base::fail(ErrorKind::kInvalid, "{} must be a string or a whole number", where);
+    if (!node.is_string() && !node.is_integer() && !node.is_boolean()) {
+      base::fail(ErrorKind::kInvalid, "{} must be a string, a whole number, true or false", where);
     }
-    const std::string text =
-        node.is_string() ? node.as_string()->get() : std::to_string(node.as_integer()->get());
+    const std::string text = node.is_string()    ? node.as_string()->get()
+                             : node.is_boolean() ? fmt::format("{}", node.as_boolean()->get())
+                                                 : std::to_string(node.as_integer()->get());
     if (!settings.emplace(key, text).second) {
       base::fail(ErrorKind::kInvalid, "{} is set twice", where);
     }

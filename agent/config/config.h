@@ -37,6 +37,7 @@ struct Config {
   /// Without it, the agent runs until it is stopped.
   std::optional<std::chrono::seconds> idle_timeout;
   Limits limits;
+  bool dangerously_skip_jail = false;
 };
 
 struct Setting {

@@ -27,6 +27,8 @@ void mount_all(const base::Value& plan) {
   mount_at("proc", "/proc", "proc");
   mount_at("sysfs", "/sys", "sysfs");
   mount_at("cgroup2", "/sys/fs/cgroup", "cgroup2");
+  base::write_all(base::open_file("/sys/fs/cgroup/cgroup.subtree_control", O_WRONLY).get(),
+                  "+cpu +memory +pids", "the list of cgroup controllers");
   mount_at("devtmpfs", "/dev", "devtmpfs");
   mount_at("devpts", "/dev/pts", "devpts");
   mount_at("tmpfs", "/tmp", "tmpfs");

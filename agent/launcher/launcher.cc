@@ -1,18 +1,39 @@
 #include "agent/launcher/launcher.h"
 
+#include "agent/log.h"
 #include "base/error.h"
 #include "base/scope_exit.h"
 
 namespace mayfly::agent {
 
-Launcher::Launcher(Path program, std::uint64_t memory_budget, TaskGroup& background)
-    : program_(std::move(program)), memory_budget_(memory_budget), background_(background) {}
+Launcher::Launcher(VmmProgram program, std::uint64_t memory_budget, TaskGroup& background)
+    : program_(std::move(program)), memory_budget_(memory_budget), background_(background) {
+  for (const auto& [name, is_on, detail] : find_protections(program_)) {
+    if (!is_on) {
+      log_info(fmt::format("no {}: {}", name, detail));
+    }
+  }
+  try {
+    cgroups_.emplace();
+  } catch (const base::Error& error) {
+    log_info(fmt::format("no cgroup limits: {}", error.what()));
+  }
+}
 
-Task<Launcher::Handle> Launcher::launch(std::uint64_t memory_bytes) {
+std::unique_ptr<Vmm> Launcher::start_blank() {
+  return std::make_unique<Vmm>(program_, cgroups_ ? cgroups_->take() : nullptr);
+}
+
+Task<Launcher::Handle> Launcher::launch(std::uint32_t vcpus, std::uint64_t memory_bytes) {
   if (!waiting_.empty() || !has_room(memory_bytes)) {
     co_await wait_for_room(memory_bytes);
   }
-  auto vmm = std::make_unique<Vmm>(program_);
+  const Clock::time_point now = Clock::now();
+  auto vmm = std::move(blank_);
+  if (!vmm || vmm->has_ended()) {
+    vmm = start_blank();
+  }
+  vmm->assign(vcpus, memory_bytes, now);
   memory_in_use_ += memory_bytes;
   co_return Handle(vmm.release(), Retire{this, memory_bytes});
 }
@@ -58,6 +79,12 @@ Task<> Launcher::reap(std::unique_ptr<Vmm> vmm, std::uint64_t memory_bytes) {
     wake_first();
   });
   co_await vmm->kill();
+  if (cgroups_) {
+    cgroups_->give_back(vmm->release_cgroup());
+  }
+  if (!blank_) {
+    blank_ = start_blank();
+  }
 }
 
 }  // namespace mayfly::agent

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <optional>
 
 #include "agent/async/task.h"
 #include "agent/async/task_group.h"
@@ -25,20 +26,25 @@ class Launcher {
   };
   using Handle = std::unique_ptr<Vmm, Retire>;
 
-  Launcher(Path program, std::uint64_t memory_budget, TaskGroup& background);
+  /// Throws if this host cannot confine a VMM as `program` asks.
+  Launcher(VmmProgram program, std::uint64_t memory_budget, TaskGroup& background);
 
-  const Path& program() const { return program_; }
+  const Path& program() const { return program_.path; }
 
   /// Calls are served in the order they came. Throws kBusy past the limits above.
-  Task<Handle> launch(std::uint64_t memory_bytes);
+  Task<Handle> launch(std::uint32_t vcpus, std::uint64_t memory_bytes);
 
  private:
+  std::unique_ptr<Vmm> start_blank();
   Task<> wait_for_room(std::uint64_t memory_bytes);
   Task<> reap(std::unique_ptr<Vmm> vmm, std::uint64_t memory_bytes);
   bool has_room(std::uint64_t memory_bytes) const;
   void wake_first();
 
-  Path program_;
+  VmmProgram program_;
+  std::optional<CgroupTree> cgroups_;
+  /// Started between calls, so that the next does not wait for a process and its jail.
+  std::unique_ptr<Vmm> blank_;
   std::uint64_t memory_budget_;
   std::uint64_t memory_in_use_ = 0;
   std::list<Signal> waiting_;

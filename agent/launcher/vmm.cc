@@ -40,18 +40,26 @@ struct Vmm::Ends {
   base::Pipe console = base::make_pipe();
 };
 
-Vmm::Vmm(const Path& program) : Vmm(program, Ends()) {}
+Vmm::Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup)
+    : Vmm(program, std::move(cgroup), Ends()) {}
 
-Vmm::Vmm(const Path& program, Ends ends)
-    : control_(std::move(ends.control.first)),
+Vmm::Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup, Ends ends)
+    : cgroup_(std::move(cgroup)),
+      control_(std::move(ends.control.first)),
       console_(std::move(ends.console.reader)),
-      process_({.argv = {program, "--control-fd", "3"},
-                .env = std::vector<std::string>(),
-                .descriptors = {-1, ends.console.writer.get(), ends.console.writer.get(),
-                                ends.control.second.get()},
-                .own_pid_namespace = true}) {
+      process_(program.command(ends.control.second, ends.console.writer,
+                               cgroup_ ? cgroup_->folder() : -1)) {
   base::set_nonblocking(control_);
 }
+
+void Vmm::assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_point started_at) {
+  started_at_ = started_at;
+  if (cgroup_) {
+    cgroup_->fit(vcpus, memory_bytes);
+  }
+}
+
+bool Vmm::has_ended() const { return has_hung_up(control_); }
 
 void Vmm::send(const control::Request& request) {
   try {
@@ -93,6 +101,9 @@ void Vmm::fail(std::string_view what) const {
 Task<> Vmm::kill() {
   // Tearing a VM down is work that no caller is waiting for.
   ::setpriority(PRIO_PGRP, process_.id(), PRIO_MAX);
+  if (cgroup_) {
+    cgroup_->set_yielding(true);
+  }
   process_.signal(SIGKILL);
   co_await exit_status(process_);
 }

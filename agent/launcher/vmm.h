@@ -2,11 +2,13 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <string>
 
 #include "agent/async/stream.h"
 #include "agent/async/task.h"
-#include "agent/config/folders.h"
+#include "agent/launcher/cgroups.h"
+#include "agent/launcher/protections.h"
 #include "base/process.h"
 #include "protocol/control.h"
 
@@ -14,7 +16,13 @@ namespace mayfly::agent {
 
 class Vmm {
  public:
-  explicit Vmm(const Path& program);
+  /// It starts blank, and jails itself. `cgroup` may be null.
+  Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup);
+
+  /// Gives a blank VMM to a VM of this size. The VM's time counts from `started_at`.
+  void assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_point started_at);
+
+  bool has_ended() const;
 
   Clock::time_point started_at() const { return started_at_; }
 
@@ -34,15 +42,19 @@ class Vmm {
 
   Task<> kill();
 
+  /// Only after kill().
+  std::unique_ptr<Cgroup> release_cgroup() { return std::move(cgroup_); }
+
  private:
   struct Ends;
-  Vmm(const Path& program, Ends ends);
+  Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup, Ends ends);
 
   Task<> read_replies();
   Task<> read_console();
   Task<> finish_console();
 
-  Clock::time_point started_at_ = Clock::now();
+  Clock::time_point started_at_;
+  std::unique_ptr<Cgroup> cgroup_;
   base::Fd control_;
   Stream console_;
   base::Process process_;

@@ -70,7 +70,8 @@ Task<> bake(const Template& source, Launcher& launcher, const Progress& progress
       fmt::format("{}{}{}", source.snapshot_folder.string(), kDraftMark, base::random_hex(6)));
   remove_abandoned_drafts(draft.path().parent_path());
 
-  const Launcher::Handle vmm = co_await launcher.launch(source.definition.memory_bytes);
+  const Launcher::Handle vmm =
+      co_await launcher.launch(source.definition.vcpus, source.definition.memory_bytes);
   const bool saved = co_await within(
       kBakeLimit, vmm->supervise(boot_and_save(*vmm, source, draft.path(), progress)));
   if (!saved) {

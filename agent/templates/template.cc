@@ -10,6 +10,13 @@ namespace control = protocol::control;
 
 constexpr auto kBootLimit = 120s;
 
+/// A duplicate would share its flags and offset with every other VMM's, and any could change them.
+base::Fd reopen(const base::Fd& file) {
+  base::Fd own(::open(fmt::format("/proc/self/fd/{}", file.get()).c_str(), O_RDONLY | O_CLOEXEC));
+  // A network file system cannot open a deleted file again.
+  return own ? std::move(own) : file.duplicate();
+}
+
 /// mayfly-guest answers a first message that is not Hello with Failure, so any byte shows that it
 /// listens. Until then the guest's kernel refuses the connection.
 Task<> knock_until_answered(Vmm& vmm) {
@@ -29,22 +36,22 @@ Task<> knock_until_answered(Vmm& vmm) {
 }  // namespace
 
 void restore(Vmm& vmm, const Template& source, base::Fd private_layer) {
-  control::Restore request{.state = source.state.duplicate()};
-  request.memory_layers.push_back(source.memory.duplicate());
+  control::Restore request{.state = reopen(source.state)};
+  request.memory_layers.push_back(reopen(source.memory));
   request.drives.push_back(
-      {.image = source.image.duplicate(), .private_layer = std::move(private_layer)});
-  request.drives[0].layers.push_back(source.disk.duplicate());
+      {.image = reopen(source.image), .private_layer = std::move(private_layer)});
+  request.drives[0].layers.push_back(reopen(source.disk));
   vmm.send(std::move(request));
 }
 
 void boot(Vmm& vmm, const Template& source, base::Fd private_layer) {
   control::Boot request{.vcpus = source.definition.vcpus,
                         .memory_bytes = source.definition.memory_bytes,
-                        .kernel = source.kernel.duplicate(),
-                        .initrd = source.initrd.duplicate(),
+                        .kernel = reopen(source.kernel),
+                        .initrd = reopen(source.initrd),
                         .command_line = kKernelCommandLine};
   request.drives.push_back(
-      {.image = source.image.duplicate(), .private_layer = std::move(private_layer)});
+      {.image = reopen(source.image), .private_layer = std::move(private_layer)});
   vmm.send(std::move(request));
 }
 

@@ -10,7 +10,7 @@ namespace mayfly::agent {
 
 inline constexpr const char* kKernelCommandLine = "console=ttyS0 quiet panic=-1 reboot=k";
 
-/// The files stay open, so a call opens nothing, and a cleared cache does it no harm.
+/// The files stay open, so a cleared cache does it no harm.
 struct Template {
   Definition definition;
   base::Fd kernel;

@@ -2,11 +2,14 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <functional>
 
 #include <nlohmann/json.hpp>
 
 #include "agent/config/host.h"
+#include "agent/launcher/cgroups.h"
+#include "agent/launcher/protections.h"
 #include "agent/state/state_folder.h"
 #include "agent/templates/catalog.h"
 #include "agent/templates/recipes.h"
@@ -98,6 +101,34 @@ Finding check_agent() {
                   : "not running; the next call starts it"};
 }
 
+Finding check_cgroups() {
+  try {
+    return {"on: " + agent::CgroupTree().controllers()};
+  } catch (const base::Error& error) {
+    return {fmt::format("off for an agent started from here: {}", error.what()), true};
+  }
+}
+
+/// The rows are known only once a VMM has been started.
+std::vector<Check> protection_checks() {
+  std::vector<Check> checks;
+  try {
+    if (is_emulated()) {
+      return {
+          {"jail", [] { return Finding{"made inside the emulated host; see the agent's log"}; }}};
+    }
+    for (const auto& each :
+         agent::find_protections({.jailed = !local_config().dangerously_skip_jail})) {
+      const Finding finding{(each.is_on ? "on: " : "off: ") + each.detail, !each.is_on};
+      checks.push_back({each.name, [finding] { return finding; }});
+    }
+    checks.push_back({"cgroup limits", check_cgroups});
+  } catch (const base::Error& error) {
+    checks.push_back({"jail", [error]() -> Finding { throw error; }});
+  }
+  return checks;
+}
+
 std::vector<Check> all_checks() {
   std::vector<Check> checks = {
       {"config", check_config},
@@ -111,6 +142,7 @@ std::vector<Check> all_checks() {
     checks.push_back(
         {each.name, [name = each.name] { return check_built(agent::image_recipe(name)); }});
   }
+  std::ranges::move(protection_checks(), std::back_inserter(checks));
   checks.push_back({"agent", check_agent});
   return checks;
 }

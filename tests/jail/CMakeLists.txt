@@ -11,3 +11,6 @@ add_dependencies(seccomp_test jail-probe)
 
 mayfly_test(jail_test LABEL linux SOURCES jail_test.cc USES vmm_process)
 add_dependencies(jail_test jail-probe)
+
+mayfly_test(launcher_test LABEL linux SOURCES launcher_test.cc USES agent vmm_process)
+add_dependencies(launcher_test jail-probe mayfly)
