@@ -17,6 +17,7 @@ class Agent {
   Agent(Config config, std::string admin_key, Builder builder);
 
   const Config& config() const { return config_; }
+  std::size_t blank_vmms() const { return launcher_.blank_vmms(); }
 
   /// Throws kUnauthorized.
   void authorize(std::string_view key) const;

@@ -47,9 +47,8 @@ void write_text(const Path& file, std::string_view text) {
   }
 }
 
-base::Fd make_cgroup(const Path& path) {
+void make_cgroup(const Path& path) {
   base::check(::mkdir(path.c_str(), 0755), "cannot make the cgroup {}", path.string());
-  return base::open_file(path, O_RDONLY | O_DIRECTORY);
 }
 
 Path own_cgroup() {
@@ -138,14 +137,15 @@ std::pair<Path, base::Fd> make_locked_tree(const Path& parent) {
 
 }  // namespace
 
-Cgroup::Cgroup(Path path) : path_(std::move(path)), folder_(make_cgroup(path_)) {
+Cgroup::Cgroup(Path path) : path_(std::move(path)) {
+  make_cgroup(path_);
   set("pids.max", std::to_string(kMaxThreads));
 }
 
 Cgroup::~Cgroup() { ::rmdir(path_.c_str()); }
 
 void Cgroup::set(const char* name, std::string_view value) {
-  const base::Fd file(::openat(folder_.get(), name, O_WRONLY | O_CLOEXEC));
+  const base::Fd file(::open((path_ / name).c_str(), O_WRONLY | O_CLOEXEC));
   if (file ? ::write(file.get(), value.data(), value.size()) < 0 : errno != ENOENT) {
     base::fail_errno("cannot set {} of {}", name, path_.string());
   }
@@ -163,7 +163,7 @@ void Cgroup::fit(std::uint32_t vcpus, std::uint64_t memory_bytes) {
 void Cgroup::set_yielding(bool yielding) { set("cpu.weight", yielding ? "1" : "100"); }
 
 bool Cgroup::is_fit_for_reuse() const {
-  const base::Fd file(::openat(folder_.get(), "memory.current", O_RDONLY | O_CLOEXEC));
+  const base::Fd file(::open((path_ / "memory.current").c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 32> text;
   return !file || std::stoull(std::string(base::read_some(file.get(), text, "memory.current"))) <
                       kMaxLeftoverBytes;

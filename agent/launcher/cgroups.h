@@ -21,7 +21,7 @@ class Cgroup {
   ~Cgroup();
 
   /// For base::Command::cgroup.
-  int folder() const { return folder_.get(); }
+  base::Fd open() const { return base::open_file(path_, O_PATH); }
 
   /// Allows what a VM of this size can need, and no more.
   void fit(std::uint32_t vcpus, std::uint64_t memory_bytes);
@@ -36,7 +36,6 @@ class Cgroup {
   void set(const char* name, std::string_view value);
 
   Path path_;
-  base::Fd folder_;
   std::pair<std::uint32_t, std::uint64_t> fitted_;
 };
 

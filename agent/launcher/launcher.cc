@@ -8,16 +8,20 @@ namespace mayfly::agent {
 
 Launcher::Launcher(VmmProgram program, std::uint64_t memory_budget, TaskGroup& background)
     : program_(std::move(program)), memory_budget_(memory_budget), background_(background) {
+  std::string held_by;
   for (const auto& [name, is_on, detail] : find_protections(program_)) {
-    if (!is_on) {
+    if (is_on) {
+      held_by += held_by.empty() ? name : ", " + name;
+    } else {
       log_info(fmt::format("no {}: {}", name, detail));
     }
   }
   try {
-    cgroups_.emplace();
+    held_by += fmt::format(", cgroup limits ({})", cgroups_.emplace().controllers());
   } catch (const base::Error& error) {
     log_info(fmt::format("no cgroup limits: {}", error.what()));
   }
+  log_info("VMMs run with " + held_by);
 }
 
 std::unique_ptr<Vmm> Launcher::start_blank() {

@@ -30,6 +30,7 @@ class Launcher {
   Launcher(VmmProgram program, std::uint64_t memory_budget, TaskGroup& background);
 
   const Path& program() const { return program_.path; }
+  std::size_t blank_vmms() const { return blank_ ? 1 : 0; }
 
   /// Calls are served in the order they came. Throws kBusy past the limits above.
   Task<Handle> launch(std::uint32_t vcpus, std::uint64_t memory_bytes);

@@ -48,7 +48,7 @@ Vmm::Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup, Ends ends)
       control_(std::move(ends.control.first)),
       console_(std::move(ends.console.reader)),
       process_(program.command(ends.control.second, ends.console.writer,
-                               cgroup_ ? cgroup_->folder() : -1)) {
+                               cgroup_ ? cgroup_->open().get() : -1)) {
   base::set_nonblocking(control_);
 }
 

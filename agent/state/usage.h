@@ -17,6 +17,7 @@ struct Usage {
   std::uint64_t files = 0;
 };
 
-Usage measure_usage(const Path& state_folder);
+/// Blank VMMs, which wait for a VM, are left out.
+Usage measure_usage(const Path& state_folder, std::uint64_t blank_vmms);
 
 }  // namespace mayfly::agent

@@ -25,7 +25,7 @@ Task<> get_health(agent::Agent& agent, Exchange& exchange) {
 }
 
 Task<> get_usage(agent::Agent& agent, Exchange& exchange) {
-  const agent::Usage usage = agent::measure_usage(agent.config().state_dir);
+  const agent::Usage usage = agent::measure_usage(agent.config().state_dir, agent.blank_vmms());
   return exchange.reply_json(
       200, fmt::format(R"({{"vms":{},"descriptors":{},"resident_bytes":{},"files":{}}})", usage.vms,
                        usage.descriptors, usage.resident_bytes, usage.files));

@@ -69,7 +69,8 @@ class Launcher : public AsUser {
   static Outcome probe_in(const agent::Cgroup& cgroup, const char* attempt, int amount) {
     base::Command command = probe_command("jail", attempt, std::to_string(amount));
     command.own_pid_namespace = true;
-    command.cgroup = cgroup.folder();
+    const base::Fd place = cgroup.open();
+    command.cgroup = place.get();
     return run_to_end(command);
   }
 
@@ -166,7 +167,7 @@ TEST_P(UsersLauncher, AWholeAgentRunsACallInAJailedAndLimitedVmm) {
   while (!lines.next().contains("listening on")) {
   }
 
-  const base::Pipe input = base::make_pipe();
+  base::Pipe input = base::make_pipe();
   base::Pipe output = base::make_pipe();
   base::Process call({.argv = {mayfly, "run", "--template", "base", "--lang", "shell", "--timeout",
                                "300", "-c", "echo $((6 * 7)); cat"},
@@ -190,6 +191,8 @@ TEST_P(UsersLauncher, AWholeAgentRunsACallInAJailedAndLimitedVmm) {
   }
   EXPECT_EQ(running, 1);
 
+  input.writer = {};
+  EXPECT_EQ(call.wait(), 0);
   agent.signal(SIGTERM);
   EXPECT_EQ(agent.wait(), 0) << lines.rest();
 }
