@@ -36,11 +36,17 @@ TEST(Config, GivesEverySettingAMeaning) {
   }
 }
 
+TEST(Config, SkipsTheJailOnlyWhenToldTo) {
+  EXPECT_FALSE(config_from("").dangerously_skip_jail);
+  EXPECT_FALSE(config_from("dangerously-skip-jail = false").dangerously_skip_jail);
+  EXPECT_TRUE(config_from("dangerously-skip-jail = true").dangerously_skip_jail);
+}
+
 TEST(Config, NamesTheLineOfAMistake) {
   EXPECT_THAT([] { config_from("\nlisen = 'x'"); },
               fails_with(ErrorKind::kInvalid, R"(line 2: "lisen" is not a setting)"));
   EXPECT_THAT([] { config_from("\n\naccel = kvm"); }, fails_with(ErrorKind::kInvalid, "line 3"));
-  EXPECT_THAT([] { config_from("accel = true"); }, fails_with(ErrorKind::kInvalid, "a string"));
+  EXPECT_THAT([] { config_from("accel = 1.5"); }, fails_with(ErrorKind::kInvalid, "a string"));
   EXPECT_THAT([] { config_from("memory-mib = 512\nmemory_mib = 1024"); },
               fails_with(ErrorKind::kInvalid, "set twice"));
 }

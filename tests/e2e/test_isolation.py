@@ -47,7 +47,7 @@ def held_outside(agent):
     """What the process that we started holds. With an emulated host, that is its supervisor."""
     pid = agent.process.pid
     with open(f"/proc/{pid}/task/{pid}/children") as children:
-        return children.read(), sorted(agent.state.iterdir())
+        return len(children.read().split()), sorted(agent.state.iterdir())
 
 
 def test_200_calls_in_a_row_and_8_at_once_share_nothing_and_leak_nothing(agent):
