@@ -14,6 +14,8 @@ namespace {
 namespace http = boost::beast::http;
 using base::ErrorKind;
 
+constexpr std::string_view kLastChunk = "0\r\n\r\n";
+
 std::string render(std::string_view status, std::string_view json, bool is_last) {
   const std::string content =
       json.empty()
@@ -65,8 +67,12 @@ bool HttpExchange::parse() {
     parser_->beast.header_limit(kMaxHeaderSize);
     parser_->beast.body_limit(max_body_size_);
   }
+  // Beast asserts that it sees at least this much of a chunked body's end, which is always due.
+  const auto least_input = [&] {
+    return parser_->beast.is_header_done() && parser_->beast.chunked() ? kLastChunk.size() : 1;
+  };
   boost::beast::error_code error;
-  while (!error && !input_.empty() && !parser_->beast.is_done()) {
+  while (!error && !parser_->beast.is_done() && input_.size() >= least_input()) {
     const std::size_t taken = parser_->beast.put(boost::asio::buffer(input_), error);
     input_.erase(0, taken);
     parser_->size += taken;

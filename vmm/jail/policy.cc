@@ -157,6 +157,7 @@ void terminal(Policy& policy) {
 void paths(Policy& policy) {
   policy.allow_if("openat", {without(3, S_ISUID | S_ISGID)});
   policy.allow({"stat", "lstat", "readlink", "getcwd", "link", "rename", "unlink"});
+  policy.allow({"faccessat", "faccessat2"});  // realpath() checks folders with these.
   policy.allow_values("newfstatat", 3, {0, AT_SYMLINK_NOFOLLOW});
   policy.allow({"memfd_create", "timerfd_create", "getpgrp", "gettimeofday", "time"});
   policy.allow_values("socket", 0, {AF_UNIX});
