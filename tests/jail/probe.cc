@@ -63,6 +63,7 @@ long attach_tap() {
 
 long start_threads() {
   try {
+    std::thread([] {}).join();
     for (long started = 0; started < number(); ++started) {
       std::thread([] { ::poll(nullptr, 0, -1); }).detach();
     }
