@@ -1,6 +1,7 @@
 // The agent's part of the jail: cgroups, and a whole agent run by an ordinary user.
 #include <sys/wait.h>
 
+#include <array>
 #include <sstream>
 
 #include <gmock/gmock.h>
@@ -173,8 +174,9 @@ TEST_P(UsersLauncher, AWholeAgentRunsACallInAJailedAndLimitedVmm) {
                                "300", "-c", "echo $((6 * 7)); cat"},
                       .descriptors = {input.reader.get(), output.writer.get(), STDERR_FILENO}});
   output.writer = {};
-  Lines printed(std::move(output.reader));
-  ASSERT_EQ(printed.next(), "42");
+  // The template is baked first, which takes minutes on a busy host, so this has no deadline.
+  std::array<char, 16> printed;
+  ASSERT_EQ(base::read_some(output.reader.get(), printed, "the call's output"), "42\n");
 
   std::istringstream children(text_of(fmt::format("/proc/{0}/task/{0}/children", agent.id())));
   int running = 0;
