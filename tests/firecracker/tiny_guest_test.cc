@@ -104,7 +104,7 @@ class ServedVmm : public Vmm {
 
 /// Each test works in a folder of its own.
 class Firecracker : public testing::Test {
- protected:
+ public:
   Firecracker() {
     create_directory(folder_);
     current_path(folder_);
