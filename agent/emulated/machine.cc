@@ -4,6 +4,9 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include <chrono>
+#include <thread>
+
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -78,6 +81,31 @@ void make_disk(const Path& disk) {
   rename(draft, disk);
 }
 
+/// QEMU hands the real CPU's time stamp counter through. The kernel inside would measure its rate
+/// against emulated timers, and on a busy machine can be wrong many times over.
+std::uint64_t tsc_khz() {
+  using Time = std::chrono::steady_clock::time_point;
+  // The tightest of several readings is one that no other process came between.
+  const auto read_both = [] {
+    std::pair<std::uint64_t, Time> best;
+    std::uint64_t tightest = UINT64_MAX;
+    for (int i = 0; i < 10; ++i) {
+      const std::uint64_t before = __builtin_ia32_rdtsc();
+      const Time now = Time::clock::now();
+      if (const std::uint64_t gap = __builtin_ia32_rdtsc() - before; gap < tightest) {
+        tightest = gap;
+        best = {before, now};
+      }
+    }
+    return best;
+  };
+  const auto [first_count, first_time] = read_both();
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  const auto [last_count, last_time] = read_both();
+  return (last_count - first_count) * 1'000'000 /
+         std::chrono::nanoseconds(last_time - first_time).count();
+}
+
 std::string share_option(const Path& folder, const std::string& tag, bool writable) {
   return fmt::format("local,path={},mount_tag={},security_model=none,multidevs=remap{}",
                      option_value(folder), tag, writable ? "" : ",readonly=on");
@@ -88,8 +116,8 @@ std::vector<std::string> qemu_arguments(const Machine& machine, const Path& prog
   // translated afresh.
   const std::string command_line = fmt::format(
       "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off tsc=reliable no_timer_check "
-      "init_on_alloc=0 cryptomgr.notests noautogroup norandmaps -- {} {}",
-      program.string(), kInsideCommand);
+      "init_on_alloc=0 cryptomgr.notests noautogroup norandmaps tsc_early_khz={} -- {} {}",
+      tsc_khz(), program.string(), kInsideCommand);
 
   std::vector<std::string> argv = {"qemu-system-x86_64", "-nodefaults", "-no-user-config",
                                    "-no-reboot"};

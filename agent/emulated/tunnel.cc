@@ -13,6 +13,11 @@ constexpr std::size_t kWindow = 512 * base::kKiB;
 /// The window is handed back in steps of this size, so that small messages need no answer.
 constexpr std::size_t kCreditStep = kWindow / 4;
 
+/// The service's own time limits cannot reach a client across the tunnel, so these stand in: for a
+/// client that reads nothing, and for one that stays after the service has closed.
+constexpr std::chrono::seconds kClientPatience{120};
+constexpr std::chrono::seconds kClientLinger{5};
+
 constexpr std::size_t kMaxChannels = 2 * Listener::kMaxConnections;
 
 [[noreturn]] void broken(std::string_view how) {
@@ -41,6 +46,8 @@ struct Tunnel::Channel {
   std::string incoming;
   bool ended = false;
   bool refused = false;
+  bool is_client = false;
+  Deadline given_up;
   Signal changed;
 };
 
@@ -63,7 +70,9 @@ Task<> Tunnel::forward(base::Fd socket) {
   // One side has the even ids and the other the odd.
   const std::uint32_t id = std::exchange(next_id_, next_id_ + 2);
   send(Type::kOpen, id);
-  return carry(add_channel(id, std::move(socket)));
+  Channel& channel = add_channel(id, std::move(socket));
+  channel.is_client = true;
+  return carry(channel);
 }
 
 Stream Tunnel::dial() {
@@ -141,7 +150,11 @@ Tunnel::Channel& Tunnel::add_channel(std::uint32_t id, base::Fd socket) {
 
 Task<> Tunnel::carry(Channel& channel) {
   const base::ScopeExit forget([this, id = channel.id] { channels_.erase(id); });
-  co_await both(carry_out(channel), carry_in(channel));
+  co_await first_of(both(carry_out(channel), carry_in(channel)), channel.given_up.passed());
+  if (channel.given_up.left() <= Clock::duration::zero()) {
+    send(Type::kRefuse, channel.id);
+    send(Type::kEnd, channel.id);
+  }
 }
 
 Task<> Tunnel::carry_out(Channel& channel) {
@@ -168,10 +181,14 @@ Task<> Tunnel::carry_in(Channel& channel) {
       continue;
     }
     const std::string bytes = std::exchange(channel.incoming, {});
+    if (channel.is_client) {
+      channel.given_up.set(kClientPatience);
+    }
     const bool taken = co_await channel.socket.write(bytes);
+    channel.given_up.clear();
     if (!taken) {
       send(Type::kRefuse, channel.id);
-      co_return;
+      break;
     }
     for (delivered += bytes.size(); delivered >= kCreditStep; delivered -= kCreditStep) {
       channel.unacknowledged -= kCreditStep;
@@ -179,6 +196,9 @@ Task<> Tunnel::carry_in(Channel& channel) {
     }
   }
   channel.socket.shut_down(SHUT_WR);
+  if (channel.is_client) {
+    channel.given_up.set(kClientLinger);
+  }
 }
 
 }  // namespace mayfly::agent::emulated

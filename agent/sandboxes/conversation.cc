@@ -10,6 +10,7 @@ using Stage = ReplyChecker::Stage;
 constexpr int kTimeoutExitCode = 124;
 
 /// Artifacts buy time as they arrive, at 200 KB a second, so a guest cannot live on by trickling.
+/// The time cannot be saved up.
 constexpr auto kTimePerByte = 5us;
 constexpr auto kTimePerFile = 20ms;
 
@@ -120,9 +121,9 @@ Task<> Conversation::receive() {
 Task<> Conversation::deliver(guest::Message message) {
   Clock::duration left = deadline_.left();
   if (const auto* data = std::get_if<guest::Data>(&message)) {
-    left += data->bytes.size() * kTimePerByte;
+    left = std::min<Clock::duration>(left + data->bytes.size() * kTimePerByte, limits_.patience);
   } else if (std::holds_alternative<guest::File>(message)) {
-    left += kTimePerFile;
+    left = std::min<Clock::duration>(left + kTimePerFile, limits_.patience);
   } else if (Clock::now() > code_due_at_) {
     late_bytes_ += output_size(message);
   }

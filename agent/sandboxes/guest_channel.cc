@@ -8,16 +8,28 @@ namespace mayfly::agent {
 namespace guest = protocol::guest;
 using base::ErrorKind;
 
-GuestChannel::GuestChannel(Stream stream) : stream_(std::move(stream)) {
+namespace {
+
+std::string greeting() {
   guest::Wake wake{.now = std::chrono::system_clock::now(), .sandbox_id = base::random_hex(16)};
   base::fill_random(wake.entropy);
-  queue(guest::Hello());
-  queue(wake);
+  std::string bytes;
+  guest::append_message(bytes, guest::Hello());
+  guest::append_message(bytes, wake);
+  return bytes;
 }
+
+}  // namespace
+
+GuestChannel::GuestChannel(Stream stream) : stream_(std::move(stream)) {}
 
 void GuestChannel::queue(const guest::Message& message) { guest::append_message(queued_, message); }
 
 Task<bool> GuestChannel::flush() {
+  // The time is read only now, since a slow client may have kept the first messages waiting.
+  if (!std::exchange(greeted_, true)) {
+    queued_.insert(0, greeting());
+  }
   const bool sent = co_await stream_.write(queued_);
   queued_.clear();
   co_return sent;

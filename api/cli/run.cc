@@ -4,6 +4,7 @@
 
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <csignal>
 #include <thread>
 
@@ -65,6 +66,10 @@ std::string request_json(const RunOptions& options) {
     request["template"] = *options.template_name;
   }
   if (options.timeout_seconds) {
+    // JSON would carry these as null, which means the default.
+    if (!std::isfinite(*options.timeout_seconds)) {
+      base::fail(ErrorKind::kInvalid, "--timeout must be a number of seconds");
+    }
     request["timeout_seconds"] = *options.timeout_seconds;
   }
   for (const std::string& entry : options.env) {
@@ -75,6 +80,11 @@ std::string request_json(const RunOptions& options) {
     request["env"][entry.substr(0, equals)] = entry.substr(equals + 1);
   }
   return base::to_json_text(request);
+}
+
+/// nohup leaves stdin open for writing only.
+bool stdin_has_input() {
+  return !::isatty(STDIN_FILENO) && (::fcntl(STDIN_FILENO, F_GETFL) & O_ACCMODE) != O_WRONLY;
 }
 
 /// The request's side of the stream, which has a thread to itself.
@@ -233,7 +243,7 @@ int run(const RunOptions& options) {
   sender = new Sender{.client = connect_to_agent(),
                       .opening = opening,
                       .uploads = std::move(uploads),
-                      .with_stdin = options.file != "-" && !::isatty(STDIN_FILENO)};
+                      .with_stdin = options.file != "-" && stdin_has_input()};
   if (options.out) {
     hang_up_on_signals(sender->client);
   }

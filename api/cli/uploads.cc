@@ -40,6 +40,8 @@ void add_folder(const Upload& folder, std::vector<Upload>& uploads) {
       check_readable(entry.path());
       const fs::path inside = entry.path().lexically_relative(folder.local);
       uploads.push_back({entry.path(), (folder.guest / inside).lexically_normal()});
+    } else if (is_directory(status) && fs::is_empty(entry.path())) {
+      show_message("leaving out the empty folder " + base::printable(entry.path().string()));
     } else if (!is_directory(status)) {
       show_message(fmt::format("leaving out {}, which is not a plain file",
                                base::printable(entry.path().string())));

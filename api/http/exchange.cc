@@ -2,6 +2,7 @@
 
 #include "api/http/chunks.h"
 #include "base/error.h"
+#include "base/scope_exit.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {
@@ -86,13 +87,16 @@ Task<> Exchange::reply_json(int status, std::string body, std::string_view extra
 }
 
 Task<> Exchange::reply_piece(std::string_view content_type, std::string bytes, bool last) {
+  if (std::exchange(last_piece_sent_, last_piece_sent_ || last)) {
+    co_return;
+  }
   std::string out;
   if (!replied_) {
     out = start_reply(200, content_type) + "Transfer-Encoding: chunked\r\n\r\n";
   }
   out.append(chunk_of(bytes)).append(last ? kLastChunk : "");
   co_await write(out);
-  reply_ended_ = last;
+  reply_ended_ |= last;
 }
 
 bool Exchange::is_reusable() const {
@@ -124,15 +128,24 @@ Task<> Exchange::fill_head() {
 }
 
 Task<> Exchange::write(std::string_view bytes) {
+  while (writing_) {
+    co_await write_ended_.wait();
+  }
+  writing_ = true;
+  const base::ScopeExit let_others_write([this] {
+    writing_ = false;
+    write_ended_.notify();
+  });
+
   // A write that is cancelled half way must not be followed by another.
-  bool sent = !std::exchange(writing_, true);
+  bool sent = !std::exchange(write_failed_, true);
   for (std::size_t at = 0; sent && at < bytes.size(); at += base::kMiB) {
     sent = co_await stream_.write_within(kPatience, bytes.substr(at, base::kMiB));
   }
   if (!sent) {
     base::fail(ErrorKind::kConflict, "the client has stopped reading");
   }
-  writing_ = false;
+  write_failed_ = false;
 }
 
 std::string Exchange::start_reply(int status, std::string_view content_type) {

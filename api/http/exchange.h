@@ -33,9 +33,10 @@ class Exchange {
 
   Task<> reply_json(int status, std::string body, std::string_view extra_fields = {});
 
-  /// Sends a piece of a 200 reply. The first piece starts it.
+  /// Sends a piece of a 200 reply. The first piece starts it. Several tasks may send pieces.
   Task<> reply_piece(std::string_view content_type, std::string bytes, bool last);
 
+  bool has_read_body() const { return parser_.is_done(); }
   bool has_replied() const { return replied_; }
 
   /// Whether another request may follow on the connection.
@@ -52,8 +53,11 @@ class Exchange {
   Parser parser_{Parser::Kind::kRequest};
   agent::Signal body_read_;
   bool continued_ = false;
+  agent::Signal write_ended_;
   bool writing_ = false;
+  bool write_failed_ = false;
   bool replied_ = false;
+  bool last_piece_sent_ = false;
   bool reply_ended_ = false;
   bool hung_up_ = false;
 };

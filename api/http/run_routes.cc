@@ -12,6 +12,9 @@ namespace guest = protocol::guest;
 using base::ErrorKind;
 using protocol::kChunkSize;
 
+constexpr std::chrono::seconds kHeartbeatInterval{2};
+constexpr std::size_t kMaxHeldBytes = 256 * base::kMiB;
+
 class JsonInput : public agent::Input {
  public:
   explicit JsonInput(const RunRequest& request)
@@ -115,6 +118,34 @@ class StreamInput : public agent::Input {
   bool in_file_ = false;
 };
 
+/// A hang-up queues behind input that the guest has not taken, so then only a write can reveal it.
+Task<> beat(Exchange& exchange) {
+  while (true) {
+    co_await agent::sleep_for(kHeartbeatInterval);
+    if (!exchange.has_read_body()) {
+      co_await exchange.reply_piece(kFramesType, frame_of(FrameType::kHeartbeat), false);
+    }
+  }
+}
+
+/// Counts a request's bytes against what all requests together may hold while they wait and run.
+class Held {
+ public:
+  Held(std::size_t bytes, const agent::Limits& limits) : bytes_(bytes) {
+    if (total > 0 && total + bytes > std::max(kMaxHeldBytes, limits.request_bytes)) {
+      base::fail(ErrorKind::kBusy, "the calls under way already hold {} MiB. Try again",
+                 total / base::kMiB);
+    }
+    total += bytes;
+  }
+  Held(const Held&) = delete;
+  ~Held() { total -= bytes_; }
+
+ private:
+  static inline std::size_t total = 0;
+  std::size_t bytes_;
+};
+
 Task<> gather(agent::Event event, RunReply& reply, Exchange& exchange) {
   const bool last = std::holds_alternative<agent::Outcome>(event);
   reply.add(std::move(event));
@@ -131,7 +162,11 @@ Task<RunRequest> read_request(Exchange& exchange, const agent::Limits& limits) {
 }  // namespace
 
 Task<> post_run(agent::Agent& agent, Exchange& exchange) {
-  const RunRequest request = co_await read_request(exchange, agent.config().limits);
+  const agent::Limits& limits = agent.config().limits;
+  const std::uint64_t stated = exchange.head().content_length;
+  const Held held(stated == 0 || stated > limits.request_bytes ? limits.request_bytes : stated,
+                  limits);
+  const RunRequest request = co_await read_request(exchange, limits);
   JsonInput input(request);
   RunReply reply(request.max_output_bytes, request.output_in_base64);
   const agent::Output output = [&](agent::Event event) {
@@ -146,6 +181,7 @@ Task<> post_run_stream(agent::Agent& agent, Exchange& exchange) {
   agent::Call call =
       read_stream_call(base::Value::parse_json(json, "the request's JSON"), agent.config().limits);
   call.code = co_await input.expect(FrameType::kCode);
+  const Held held(json.size() + call.code.size(), agent.config().limits);
 
   const agent::Output output = [&](const agent::Event& event) {
     return exchange.reply_piece(kFramesType, frame_of(event),
@@ -153,7 +189,8 @@ Task<> post_run_stream(agent::Agent& agent, Exchange& exchange) {
   };
   std::string failure;
   try {
-    co_await agent::first_of(agent.run(call, input, output), exchange.until_hang_up());
+    co_await agent::first_of(agent.run(call, input, output),
+                             agent::first_of(exchange.until_hang_up(), beat(exchange)));
   } catch (const std::exception& error) {
     if (!exchange.has_replied()) {
       throw;

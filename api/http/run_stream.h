@@ -28,6 +28,7 @@ enum class FrameType : std::uint8_t {
   kResult = 'V',
   kOutcome = 'X',
   kError = '!',
+  kHeartbeat = 'H',
 };
 
 std::string frame_of(FrameType type, std::string_view payload = {});

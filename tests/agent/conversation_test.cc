@@ -121,8 +121,9 @@ TEST_F(Conversations, DoesNotHoldASlowClientAgainstTheGuest) {
 }
 
 TEST_F(Conversations, GivesUpOnAGuestThatStallsInAFile) {
-  limits.patience = 500ms;
-  hold(encoded({Started(), Exit(), File{"a"}, Data{"x"}}));
+  limits = {.disk_bytes = base::kGiB, .patience = 500ms};
+  // If each file bought time that could be saved up, these would be worth over three minutes.
+  hold(encoded({Started(), Exit()}) + encoded(std::vector<Message>(kMaxArtifacts, File{"a"})));
   EXPECT_THAT(let_down, Optional(HasSubstr("while it sent its files")));
 }
 

@@ -91,5 +91,12 @@ TEST_F(Tunnels, AWriterLearnsThatItsReaderHasGoneAndStillGetsTheReply) {
   EXPECT_EQ(reply, "too large");
 }
 
+TEST_F(Tunnels, LetGoOfAClientThatStaysAfterTheServiceHasClosed) {
+  service = refuse;
+  auto [client, accepted] = base::make_socket_pair();
+  with_both_ends(outside.forward(std::move(accepted)));
+  EXPECT_EQ(base::read_all(client.get(), 100, "the reply"), "too large");
+}
+
 }  // namespace
 }  // namespace mayfly::agent::emulated

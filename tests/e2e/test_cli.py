@@ -87,6 +87,24 @@ def test_output_streams_and_an_interrupt_destroys_the_vm(agent):
     assert agent.idle_usage()["vms"] == 0
 
 
+def test_an_interrupt_destroys_a_vm_whose_stdin_is_backed_up(agent):
+    code = "import time; time.sleep(5); print('asleep'); time.sleep(3000)"
+    command = [MAYFLY, "run", "--timeout", "3000", "-c", code]
+    with (
+        open("/dev/zero") as endless,
+        subprocess.Popen(command, env=agent.env, stdin=endless, stdout=subprocess.PIPE) as client,
+    ):
+        assert client.stdout.readline() == b"asleep\n"
+        client.terminate()
+    assert agent.idle_usage()["vms"] == 0
+
+
+def test_runs_with_the_unreadable_stdin_that_nohup_leaves(agent):
+    with open("/dev/null", "w") as unreadable:
+        command = [MAYFLY, "run", "-c", "print(1)"]
+        assert subprocess.check_output(command, env=agent.env, stdin=unreadable) == b"1\n"
+
+
 def test_a_timeout_is_124_with_the_output_so_far(agent):
     done = agent.cli("run", "--timeout", 5, "-c", "import time; print('so far'); time.sleep(600)")
     assert (done.returncode, done.stdout) == (124, b"so far\n")
@@ -125,6 +143,7 @@ def test_json_prints_the_reply_of_the_route(agent):
         (["-c", "1", "--lang", "cobol"], 'no language "cobol"'),
         (["-c", "1", "--env", "A"], "NAME=VALUE"),
         (["-c", "1", "--timeout", "0"], "timeout"),
+        (["-c", "1", "--timeout", "inf"], "--timeout"),
         (["-c", "1", "--out", "/dev/null/out"], "/dev/null/out"),
         (["-c", "1", "also.py"], "one of -c CODE"),
         (["-c", "1", "--frobnicate"], "--frobnicate"),

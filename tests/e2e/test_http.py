@@ -1,9 +1,11 @@
 """The HTTP API: its replies, and what it makes of bad requests and bad clients."""
 
 import base64
+import contextlib
 import json
 import socket
 import struct
+import time
 
 import httpx
 import pytest
@@ -22,6 +24,19 @@ def head(agent, length, fields=""):
 
 def frame(kind, payload=b""):
     return struct.pack("<I", len(payload)) + kind + payload
+
+
+def frames_in(reply):
+    frames = []
+    while reply:
+        size, kind = struct.unpack_from("<Ic", reply)
+        frames.append((kind, reply[5 : 5 + size]))
+        reply = reply[5 + size :]
+    return frames
+
+
+def output_in(frames):
+    return b"".join(payload for kind, payload in frames if kind == b"O")
 
 
 def assert_error(response, status, code, cause):
@@ -124,15 +139,36 @@ def test_a_client_that_hangs_up_has_its_vm_destroyed(agent):
     assert agent.idle_usage()["vms"] == 0
 
 
+def test_the_clock_is_right_after_a_slow_upload(agent):
+    sent = []
+
+    def slowly():
+        yield frame(b"R", b"{}") + frame(b"C", b"import time; print('now', time.time(), 'end')")
+        time.sleep(8)
+        sent.append(time.time())
+        yield frame(b"G")
+
+    frames = frames_in(agent.http.post("/v1/run/stream", content=slowly()).content)
+    assert float(output_in(frames).split()[1]) > sent[0] - 4
+
+
+def test_requests_that_would_hold_too_much_memory_together_are_told_to_retry(agent):
+    with contextlib.ExitStack() as stack:
+        for _ in range(16):
+            client = stack.enter_context(connect(agent))
+            client.sendall(head(agent, 16 << 20, "Expect: 100-continue\r\n"))
+            assert client.recv(100).startswith(b"HTTP/1.1 100")
+        response = agent.post("1")
+        assert_error(response, 503, "busy", "256 MiB")
+        assert response.headers["Retry-After"] == "1"
+    wait_for(lambda: agent.post("1").status_code == 200, "the memory to be given back")
+
+
 def test_the_stream_has_the_documented_frames(agent):
     body = frame(b"R", b'{"language": "shell"}') + frame(b"C", b"cat a -")
     body += frame(b"F", b"-a") + frame(b"D", b"1") + frame(b"G") + frame(b"I", b"2")
-    reply, frames = agent.http.post("/v1/run/stream", content=body).content, []
-    while reply:
-        size, kind = struct.unpack_from("<Ic", reply)
-        frames.append((kind, reply[5 : 5 + size]))
-        reply = reply[5 + size :]
-    assert b"".join(payload for kind, payload in frames if kind == b"O") == b"12"
+    frames = frames_in(agent.http.post("/v1/run/stream", content=body).content)
+    assert output_in(frames) == b"12"
     assert (frames[-1][0], json.loads(frames[-1][1])["exit_code"]) == (b"X", 0)
 
 
