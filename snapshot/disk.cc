@@ -114,6 +114,10 @@ LayerId Disk::seal() {
   if (!has_private_layer()) {
     base::fail(ErrorKind::kConflict, "{} has no private layer to seal", name_);
   }
+  if (sealed_.size() >= kMaxLayers) {
+    base::fail(ErrorKind::kTooLarge, "{} already has the most layers that can be restored, {}",
+               name_, kMaxLayers);
+  }
   std::vector<Extent> extents;
   for (const auto& [number, pages] : written_) {
     for (std::size_t page = 0; page < pages.size(); ++page) {

@@ -39,6 +39,10 @@ std::vector<Run> nonzero_parts(std::span<const std::byte> ram, std::span<const R
   return parts;
 }
 
+/// A longer extent is always mapped. It may be a hole, which costs the file nothing and us its
+/// size.
+constexpr std::uint64_t kLongestRead = base::kMiB;
+
 /// The size that at most `count` of `sizes` exceed.
 std::uint64_t cutoff(std::vector<std::uint64_t> sizes, std::size_t count) {
   if (sizes.size() <= count) {
@@ -97,7 +101,7 @@ void load_memory_layers(base::Mapping& ram, std::span<const base::Fd> files,
   for (const LayerIndex& layer : stack) {
     std::ranges::transform(layer.extents, std::back_inserter(sizes), &Extent::size);
   }
-  const std::uint64_t longest_read = cutoff(std::move(sizes), kMaxMappings);
+  const std::uint64_t longest_read = std::min(cutoff(std::move(sizes), kMaxMappings), kLongestRead);
 
   for (std::size_t i = 0; i < stack.size(); ++i) {
     for (const Extent& extent : stack[i].extents) {

@@ -20,7 +20,7 @@ LayerIndex write_memory_layer(const base::Fd& file, std::span<const std::byte> r
                               const PageSet& pages, LayerId parent);
 
 /// Lays a stack from read_layer_stack() over zeroed RAM. The longest extents are mapped
-/// copy-on-write, up to kMaxMappings of them; any others are read in.
+/// copy-on-write, up to kMaxMappings of them; the others are read in, unless they are large.
 void load_memory_layers(base::Mapping& ram, std::span<const base::Fd> files,
                         std::span<const LayerIndex> stack);
 

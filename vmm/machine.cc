@@ -211,7 +211,7 @@ void Machine::save(SaveConfig config, Stopwatch& stopwatch) {
     throw;
   }
   board_->commit(std::move(config.next_private_layers));
-  ram_.commit(memory_layer);
+  ram_.commit(memory_layer, config.diff);
 }
 
 devices::Counters Machine::counters() const {

@@ -62,9 +62,16 @@ void Ram::load(std::span<const base::Fd> layers, LayerId newest) {
   }
   snapshot::load_memory_layers(memory_.mapping(), layers, loaded_);
   newest_layer_ = newest;
+  layer_count_ = loaded_.size();
 }
 
 LayerId Ram::save(const Vm& vm, const base::Fd& file, bool diff) {
+  if (diff && layer_count_ >= snapshot::kMaxLayers) {
+    base::fail(
+        ErrorKind::kTooLarge,
+        "the memory already has the most layers that can be restored, {}. Save a full snapshot",
+        snapshot::kMaxLayers);
+  }
   if (track_writes_) {
     vm.take_dirty_log(written_since_layer_);
     written_since_layer_.add(memory_.written());
@@ -75,7 +82,8 @@ LayerId Ram::save(const Vm& vm, const base::Fd& file, bool diff) {
               : write_memory_layer(file, ram, pages_in_use(), LayerId::kNone).id;
 }
 
-void Ram::commit(LayerId layer) {
+void Ram::commit(LayerId layer, bool diff) {
+  layer_count_ = diff ? layer_count_ + 1 : 1;
   newest_layer_ = layer;
   written_since_layer_ = {};
   memory_.clear_written();

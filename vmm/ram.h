@@ -26,7 +26,7 @@ class Ram {
 
   /// Writes a layer while the VM is paused. Later diffs build on it only after commit().
   snapshot::LayerId save(const Vm& vm, const base::Fd& file, bool diff);
-  void commit(snapshot::LayerId layer);
+  void commit(snapshot::LayerId layer, bool diff);
 
  private:
   snapshot::PageSet pages_in_use() const;
@@ -35,6 +35,7 @@ class Ram {
   bool track_writes_;
   std::vector<snapshot::LayerIndex> loaded_;
   snapshot::LayerId newest_layer_ = snapshot::LayerId::kNone;
+  std::size_t layer_count_ = 0;
   /// KVM forgets what it reports, so its log is kept here until a layer that holds it is stored.
   snapshot::PageSet written_since_layer_;
   snapshot::PageSet written_ever_;

@@ -116,7 +116,11 @@ std::optional<Ending> Vcpu::run_until_interrupted() {
     } else if (errno == EINTR) {
       ++signal_exits_;
       return std::nullopt;
-    } else if (errno != EAGAIN) {  // Which is how a waiting vCPU learns that it was started.
+    } else if (errno == EAGAIN) {
+      // A waiting vCPU was started, or KVM could not start a thread of its own. The latter can
+      // last, and hides immediate_exit, so look for an order before trying again.
+      return std::nullopt;
+    } else {
       return crash(fmt::format("KVM cannot run it: {}", base::describe_errno(errno)));
     }
   }

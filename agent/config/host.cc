@@ -51,6 +51,6 @@ std::uint64_t host_memory_bytes() {
   return static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * base::kPageSize;
 }
 
-std::string cpu_identity() { return cpu_info("model name") + cpu_info("flags"); }
+std::string cpu_identity() { return cpu_info("model name") + cpu_info("flags") + cpu_info("bugs"); }
 
 }  // namespace mayfly::agent

@@ -122,8 +122,10 @@ Task<> Vmm::read_replies() {
   }
 
   if (const auto* failure = reply ? std::get_if<control::Failure>(&*reply) : nullptr) {
-    const bool corrupt = failure->kind == base::ErrorKind::kCorrupt;
-    throw base::Error(corrupt ? failure->kind : base::ErrorKind::kSystem,
+    // A snapshot that conflicts with this CPU is as useless here as one that is damaged.
+    const bool unusable =
+        failure->kind == base::ErrorKind::kCorrupt || failure->kind == base::ErrorKind::kConflict;
+    throw base::Error(unusable ? base::ErrorKind::kCorrupt : base::ErrorKind::kSystem,
                       base::printable(failure->message, kMaxMessageBytes));
   }
   co_await within(2s, finish_console());

@@ -101,6 +101,16 @@ TEST(Disk, BehavesLikeAStringThroughSealsAndReopenings) {
   }));
 }
 
+TEST(Disk, RefusesToSealMoreLayersThanCanBeOpened) {
+  Stack stack(std::string(4096, 'x'));
+  Disk disk = stack.open();
+  for (std::size_t i = 0; i < kMaxLayers; ++i) {
+    stack.seal(disk);
+  }
+  EXPECT_THAT([&] { disk.seal(); }, tests::fails_with(base::ErrorKind::kTooLarge, "64"));
+  EXPECT_EQ(read(stack.open(), 0, 2), "xx");
+}
+
 TEST(Disk, CostsWhatWasWrittenAndNotItsSize) {
   constexpr std::uint64_t kSize = 4096 * base::kGiB;
   Stack stack("");

@@ -192,6 +192,18 @@ TEST(Memory, ScatteredPagesTakeFewMappings) {
   EXPECT_THAT(mapped_extents(), testing::AllOf(testing::Gt(0), testing::Le(2 * kMaxMappings)));
 }
 
+TEST(Memory, LongExtentsAreMappedHoweverManyThereAre) {
+  constexpr std::uint64_t kPages = 2 * kMiB / kPageSize;
+  History history((kMaxMappings + 1) * 4 * kMiB);
+  history.save();
+  for (std::uint64_t run = 0; run <= kMaxMappings; ++run) {
+    history.written.add({.start = run * 2 * kPages * kPageSize, .size = kPages * kPageSize});
+  }
+  history.save();
+  const Mapping restored = history.restore();
+  EXPECT_EQ(mapped_extents(), kMaxMappings + 1);
+}
+
 TEST(Memory, ARestoreCopiesNothingAndItsWritesStayPrivate) {
   History history(kMiB);
   history.write(0, 2, 1);

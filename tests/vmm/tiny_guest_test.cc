@@ -259,6 +259,21 @@ TEST(Save, LeavesTheParentRunningAndADiffHoldsOnlyWhatIsNew) {
   expect_counting(child);
 }
 
+TEST(Save, RefusesADiffThatCouldNotBeRestored) {
+  VmmProcess parent;
+  parent.ask(tiny_guest("count"));
+  expect_counting(parent, 10);
+  Snapshot snapshot;
+  for (std::size_t i = 0; i < snapshot::kMaxLayers; ++i) {
+    parent.save(snapshot, i > 0);
+  }
+  VmmProcess child;
+  child.ask(snapshot.request());
+  expect_counting(child);
+  EXPECT_THAT([&] { child.save(snapshot, true); },
+              fails_with(ErrorKind::kTooLarge, "full snapshot"));
+}
+
 TEST(Save, ThatFailsLosesNothing) {
   Snapshot snapshot;
   VmmProcess vmm;

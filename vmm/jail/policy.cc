@@ -127,9 +127,9 @@ void loop(Policy& policy) {
 void set_up(Policy& policy) {
   policy.allow({"eventfd2", "getsockopt", "rt_sigaction", "seccomp"});
   policy.allow_ioctls({TUNGETIFF, TUNSETVNETHDRSZ});
-  policy.allow_ioctls({KVM_CREATE_IRQCHIP, KVM_CREATE_VCPU, KVM_CREATE_VM, KVM_ENABLE_CAP,
-                       KVM_GET_SUPPORTED_CPUID, KVM_GET_VCPU_MMAP_SIZE, KVM_IOEVENTFD, KVM_IRQFD,
-                       KVM_SET_TSS_ADDR, KVM_SET_USER_MEMORY_REGION});
+  policy.allow_ioctls({KVM_CHECK_EXTENSION, KVM_CREATE_IRQCHIP, KVM_CREATE_VCPU, KVM_CREATE_VM,
+                       KVM_ENABLE_CAP, KVM_GET_SUPPORTED_CPUID, KVM_GET_VCPU_MMAP_SIZE,
+                       KVM_IOEVENTFD, KVM_IRQFD, KVM_SET_TSS_ADDR, KVM_SET_USER_MEMORY_REGION});
   policy.allow_ioctls({KVM_SET_CLOCK, KVM_SET_CPUID2, KVM_SET_DEBUGREGS, KVM_SET_IRQCHIP,
                        KVM_SET_LAPIC, KVM_SET_MP_STATE, KVM_SET_MSRS, KVM_SET_REGS, KVM_SET_SREGS,
                        KVM_SET_TSC_KHZ, KVM_SET_VCPU_EVENTS, KVM_SET_XCRS, KVM_SET_XSAVE});

@@ -72,13 +72,17 @@ std::uint64_t tsc_of(const base::Fd& vcpu) {
   return read_msrs(vcpu, std::array{kMsrTsc}).at(0).data;
 }
 
-void restore_tsc_frequency(std::span<const base::Fd> vcpus, std::uint32_t khz) {
+void restore_tsc_frequency(const base::Fd& vm, std::span<const base::Fd> vcpus, std::uint32_t khz) {
   const std::uint32_t host_khz = tsc_khz_of(vcpus.front());
   if (khz == host_khz) {
     return;
   }
+  // Without scaling KVM refuses a slower TSC, but fakes a faster one with a jump at every exit.
+  constexpr std::uint32_t kToleranceOneIn = 4000;
+  const bool would_jump = khz > host_khz + host_khz / kToleranceOneIn &&
+                          ::ioctl(vm.get(), KVM_CHECK_EXTENSION, KVM_CAP_TSC_CONTROL) <= 0;
   for (const base::Fd& vcpu : vcpus) {
-    if (::ioctl(vcpu.get(), KVM_SET_TSC_KHZ, static_cast<unsigned long>(khz)) < 0) {
+    if (would_jump || ::ioctl(vcpu.get(), KVM_SET_TSC_KHZ, static_cast<unsigned long>(khz)) < 0) {
       base::fail(base::ErrorKind::kConflict,
                  "the snapshot's TSC ran at {} kHz, and this CPU cannot scale its {} kHz to that",
                  khz, host_khz);
@@ -109,7 +113,7 @@ KvmState save_kvm_state(const base::Fd& kvm, const base::Fd& vm, std::span<const
 }
 
 void restore_kvm_state(const base::Fd& vm, std::span<const base::Fd> vcpus, const KvmState& state) {
-  restore_tsc_frequency(vcpus, state.tsc_khz);
+  restore_tsc_frequency(vm, vcpus, state.tsc_khz);
   for (std::size_t i = 0; i < vcpus.size(); ++i) {
     restore_vcpu(vcpus[i], state.vcpus[i],
                  msrs_in_restore_order(state.vcpus[i], state.tsc, i == 0));
