@@ -27,8 +27,8 @@ print(table.groupby("key")["value"].sum().max())
 /// The baselines take seconds each, so they run in only one round out of this many.
 constexpr unsigned kBaselineEvery = 5;
 
-/// The last call's VM is destroyed after its reply, which must not be charged to the next call.
-constexpr auto kSettleTime = 200ms;
+constexpr auto kSettleStep = 250ms;
+constexpr int kMaxSettleSteps = 8;
 
 struct Series {
   std::string name;
@@ -47,15 +47,28 @@ struct Job {
   base::Json request;
   std::string_view output;
   bool is_baseline = false;
+  bool follows_at_once = false;
 };
 
-enum JobIndex : std::uint8_t { kPrint, kPrintDefault, kPrintCold, kPandas, kPandasNew, kJobCount };
+enum JobIndex : std::uint8_t {
+  kPrint,
+  kPrintAtOnce,
+  kPrintDefault,
+  kPrintCold,
+  kPandas,
+  kPandasNew,
+  kJobCount
+};
 using Jobs = std::array<Job, kJobCount>;
 
 Jobs make_jobs() {
   const std::string in_new_python = fmt::format("python3 - <<'END'\n{}END\n", kPandasJob);
   return {{
       {{"print(1), base"}, {{"code", "print(1)"}, {"template", "base"}}, "1\n"},
+      {.times = {"print(1), base, right after a call"},
+       .request = {{"code", "print(1)"}, {"template", "base"}},
+       .output = "1\n",
+       .follows_at_once = true},
       {{"print(1), code-interpreter"}, {{"code", "print(1)"}}, "1\n"},
       {{"print(1), base from a cold boot"},
        {{"code", "print(1)"}, {"template", "base"}, {"boot_mode", "cold"}},
@@ -74,8 +87,20 @@ struct Sample {
   agent::Timings timings;
 };
 
+/// After its reply, the last call's VM is destroyed and the next blank VMM is started.
+void let_agent_settle() {
+  bool has_vms = true;
+  for (int step = 0; has_vms && step < kMaxSettleSteps; ++step) {
+    const std::string usage = connect_to_agent().request("GET", "/v1/usage");
+    has_vms = base::Value::parse_json(usage, "the usage")["vms"].integer<unsigned>() > 0;
+    std::this_thread::sleep_for(kSettleStep);
+  }
+}
+
 Sample measure(const Job& job) {
-  std::this_thread::sleep_for(kSettleTime);
+  if (!job.follows_at_once) {
+    let_agent_settle();
+  }
   const std::string request = base::to_json_text(job.request);
   const auto start = std::chrono::steady_clock::now();
   const std::string body = connect_to_agent().request("POST", "/v1/run", request);
@@ -100,7 +125,7 @@ void record_restore(const agent::Timings& timings, std::vector<Series>& restore)
   for (const auto& phase : timings.phases) {
     outside_phases -= phase.duration;
   }
-  add("process", outside_phases);
+  add("hand_over", outside_phases);
   for (const auto& phase : timings.phases) {
     add(phase.name, phase.duration);
   }
@@ -133,9 +158,9 @@ base::Json make_report(const Jobs& jobs, const std::vector<Series>& restore) {
 }
 
 void print_table(std::string_view title, const base::Json& rows) {
-  fmt::print("\n{:<36}{:>10}{:>10}{:>6}\n", title, "p50 ms", "p99 ms", "runs");
+  fmt::print("\n{:<38}{:>10}{:>10}{:>6}\n", title, "p50 ms", "p99 ms", "runs");
   for (const base::Json& row : rows) {
-    fmt::print("  {:<34}{:>10.2f}{:>10.2f}{:>6}\n", row["name"].get<std::string>(),
+    fmt::print("  {:<36}{:>10.2f}{:>10.2f}{:>6}\n", row["name"].get<std::string>(),
                row["p50_ms"].get<double>(), row["p99_ms"].get<double>(), row["runs"].get<int>());
   }
 }

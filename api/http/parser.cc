@@ -4,6 +4,7 @@
 
 #include <boost/beast/http/basic_parser.hpp>
 
+#include "api/http/chunks.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -35,6 +36,11 @@ class BeastEngine final : public Parser::Engine, beast::http::basic_parser<kIsRe
   }
 
   std::size_t parse(std::string_view bytes, beast::error_code& error) override {
+    // Beast asserts that it sees this much of a chunked body's end, and at least this much is due.
+    if (has_head && this->chunked() && chunk_left_ == 0 && bytes.size() < kLastChunk.size()) {
+      error = beast::http::error::need_more;
+      return 0;
+    }
     const std::size_t used = this->put(boost::asio::buffer(bytes), error);
     if (this->is_header_done()) {
       head.keep_alive = this->keep_alive();
@@ -73,13 +79,16 @@ class BeastEngine final : public Parser::Engine, beast::http::basic_parser<kIsRe
     return bytes.size();
   }
 
-  void on_chunk_header_impl(std::uint64_t, Text, Code&) override {}
+  void on_chunk_header_impl(std::uint64_t size, Text, Code&) override { chunk_left_ = size; }
 
   std::size_t on_chunk_body_impl(std::uint64_t, Text bytes, Code& error) override {
+    chunk_left_ -= bytes.size();
     return on_body_impl(bytes, error);
   }
 
   void on_finish_impl(Code&) override { done = true; }
+
+  std::uint64_t chunk_left_ = 0;
 };
 
 [[noreturn]] void reject(const beast::error_code& error) {

@@ -6,9 +6,11 @@ import sys
 
 from . import channel, generators, heap, rehearsal, shutdown
 
-# Variables that the loader, libc, Python or a preloaded library reads only as it starts.
+# Variables that the loader, libc, Python or a preloaded library reads only as it starts, by
+# how their entries begin.
 READ_AT_START = (
-    *(b"LD_", b"GLIBC_", b"MALLOC_", b"LANG", b"LC_", b"LOCPATH", b"TZ", b"HOME", b"XDG_"),
+    *(b"LD_", b"GLIBC_", b"MALLOC_", b"LC_", b"LOCPATH", b"TZ", b"XDG_"),
+    *(b"LANG=", b"LANGUAGE=", b"HOME="),
     *(b"PYTHON", b"OPENSSL_", b"SOURCE_DATE_EPOCH"),
     *(b"NPY_", b"NUMPY_", b"OMP_", b"OPENBLAS_", b"GOTO", b"PANDAS_"),
     *(b"MPL", b"MATPLOTLIB", b"PILLOW_"),
@@ -28,7 +30,7 @@ def replaces_something_loaded(filename: str) -> bool:
 def _adopt(arguments: list[str], variables: list[bytes]) -> None:
     """Takes on the job's environment, or gives way to a new interpreter if it is too late to."""
     changed = dict(each.split(b"=", 1) for each in variables if each not in _own_variables)
-    if any(key.startswith(READ_AT_START) for key in changed) or any(
+    if any((key + b"=").startswith(READ_AT_START) for key in changed) or any(
         map(replaces_something_loaded, os.listdir())
     ):
         environment = dict(each.split(b"=", 1) for each in variables)

@@ -72,6 +72,17 @@ TEST(Parser, ReadsAChunkedRequestAByteAtATimeAndKeepsWhatFollows) {
   EXPECT_EQ(parser.surplus(), "GET");
 }
 
+TEST(Parser, ReadsAnEmptyChunkedBodyWhereverItIsSplit) {
+  const std::string_view request = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n";
+  for (std::size_t split = 0; split < request.size(); ++split) {
+    Parser parser(Parser::Kind::kRequest);
+    parser.feed(request.substr(0, split));
+    parser.feed("");
+    parser.feed(request.substr(split));
+    EXPECT_TRUE(parser.is_done()) << split;
+  }
+}
+
 TEST(Parser, RefusesHeadersAndChunkHeadersWithoutEnd) {
   for (const char* start :
        {"GET / HTTP/1.1\r\nA: ", "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1;"}) {

@@ -194,5 +194,5 @@ def test_bench_reports_the_restore_and_both_baselines(agent):
     report = json.loads(done.stdout)
     total, *phases = (row["p50_ms"] for row in report["restore"])
     assert total == pytest.approx(sum(phases), abs=0.1)
-    assert len(report["first_result"]) == 5
+    assert len(report["first_result"]) == 6
     assert report["times_faster"].keys() == {"than_cold_boot", "than_new_python"}

@@ -108,7 +108,7 @@ TEST(Disk, RefusesToSealMoreLayersThanCanBeOpened) {
     stack.seal(disk);
   }
   EXPECT_THAT([&] { disk.seal(); }, tests::fails_with(base::ErrorKind::kTooLarge, "64"));
-  EXPECT_EQ(read(stack.open(), 0, 2), "xx");
+  EXPECT_EQ(read(stack.open(), 0, 512), std::string(512, 'x'));
 }
 
 TEST(Disk, CostsWhatWasWrittenAndNotItsSize) {
