@@ -1,7 +1,8 @@
 mayfly_library(agent
   SOURCES
-    agent.cc log.cc
+    agent.cc digest.cc log.cc
     async/asio.cc async/listener.cc async/stream.cc async/task.cc async/task_group.cc
+    async/worker.cc
     config/config.cc config/folders.cc config/host.cc
     emulated/inside.cc emulated/machine.cc emulated/remote_build.cc emulated/supervisor.cc
     emulated/tunnel.cc
@@ -9,12 +10,12 @@ mayfly_library(agent
     launcher/cgroups.cc launcher/launcher.cc launcher/protections.cc launcher/vmm.cc
     sandboxes/conversation.cc sandboxes/guest_channel.cc sandboxes/one_shot.cc
     sandboxes/reply_checker.cc
-    state/state_folder.cc state/usage.cc
+    state/state_folder.cc state/store.cc state/usage.cc
     templates/bake.cc templates/cache_key.cc templates/catalog.cc templates/recipes.cc
     templates/template.cc templates/templates.cc
   USES
-    base protocol Boost::headers OpenSSL::Crypto spdlog::spdlog tomlplusplus::tomlplusplus
-    ${xxhash_LIBRARIES})
+    base protocol snapshot Boost::headers OpenSSL::SSL spdlog::spdlog SQLite::SQLite3
+    Threads::Threads tomlplusplus::tomlplusplus ${xxhash_LIBRARIES})
 target_compile_definitions(agent PUBLIC BOOST_ASIO_SEPARATE_COMPILATION BOOST_ASIO_NO_DEPRECATED)
 
 mayfly_share(emulated-host emulated/host/build emulated/host/init)

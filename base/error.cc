@@ -10,8 +10,11 @@ namespace mayfly::base {
 namespace {
 
 constexpr std::array<std::string_view, std::to_underlying(ErrorKind::kSystem) + 1> kNames = {
-    "invalid_request", "unauthorized", "not_found",  "conflict", "too_large", "busy",
-    "corrupt",         "guest_failed", "host_failed"};
+    "invalid_request", "unauthorized",      "not_found",
+    "conflict",        "too_large",         "busy",
+    "corrupt",         "guest_failed",      "forbidden",
+    "over_limit",      "file_not_found",    "is_a_directory",
+    "not_a_directory", "permission_denied", "host_failed"};
 
 }  // namespace
 

@@ -20,7 +20,16 @@ enum class ErrorKind : std::uint8_t {
   kBusy,         ///< Trying again later may work.
   kCorrupt,      ///< A stored file is damaged, or from a newer release.
   kGuestFailed,  ///< The guest crashed, fell silent or broke the protocol.
-  kSystem,       ///< The host refused.
+  kForbidden,    ///< The key lacks a scope.
+  kOverLimit,    ///< The tenant has used up an allowance.
+
+  // About a path in a sandbox.
+  kFileNotFound,
+  kIsAFolder,
+  kNotAFolder,
+  kFileDenied,
+
+  kSystem,  ///< The host refused.
 };
 
 /// The name of a kind on the wire, such as "not_found".

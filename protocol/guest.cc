@@ -19,9 +19,14 @@ using std::chrono::milliseconds;
 using std::chrono::nanoseconds;
 
 constexpr std::array<std::string_view, 3> kLanguages = {"python", "shell", "node"};
+constexpr std::uint32_t kModeBits = 07777;
 
 template <typename T>
 concept PlainBytes = requires(T message) { message.bytes; };
+
+template <typename T>
+concept OnlyAPath = std::same_as<T, Get> || std::same_as<T, Stat> || std::same_as<T, List> ||
+                    std::same_as<T, Remove>;
 
 std::vector<std::string> strings_in(const Value& list) {
   std::vector<std::string> strings;
@@ -117,11 +122,17 @@ void read(const Value& map, Result& result) { result.formats = map_in(map["forma
 void write(Json& map, const Exit& exit) {
   map["code"] = exit.code;
   map["timed_out"] = exit.timed_out;
+  if (!exit.error.empty()) {
+    map["error"] = exit.error;
+  }
 }
 
 void read(const Value& map, Exit& exit) {
   exit.code = map["code"].integer<std::uint8_t>();
   exit.timed_out = map["timed_out"].boolean();
+  if (const auto error = map.find("error")) {
+    exit.error = error->string();
+  }
 }
 
 void write(Json& map, const Failure& failure) {
@@ -132,6 +143,116 @@ void write(Json& map, const Failure& failure) {
 void read(const Value& map, Failure& failure) {
   failure.kind = base::error_kind_named(map["kind"].string());
   failure.message = map["message"].string();
+}
+
+void write(Json& map, const Confine& confine) { map["writable"] = confine.writable; }
+
+void read(const Value& map, Confine& confine) { confine.writable = strings_in(map["writable"]); }
+
+void write(Json& map, const Resize& size) {
+  map["rows"] = size.rows;
+  map["columns"] = size.columns;
+}
+
+void read(const Value& map, Resize& size) {
+  size.rows = map["rows"].integer<std::uint16_t>();
+  size.columns = map["columns"].integer<std::uint16_t>();
+}
+
+void write(Json& map, const Exec& exec) {
+  map["id"] = exec.id;
+  map["command"] = exec.command;
+  map["folder"] = exec.folder;
+  map["env"] = exec.env;
+  map["timeout_ms"] = exec.timeout.count();
+  if (exec.terminal) {
+    write(map["terminal"], *exec.terminal);
+  }
+}
+
+void read(const Value& map, Exec& exec) {
+  exec.id = map["id"].string();
+  exec.command = map["command"].string();
+  exec.folder = map["folder"].string();
+  exec.env = map_in(map["env"]);
+  exec.timeout = duration_in<milliseconds>(map["timeout_ms"]);
+  if (const auto terminal = map.find("terminal")) {
+    read(*terminal, exec.terminal.emplace());
+  }
+}
+
+void write(Json& map, const Cancel& cancel) { map["id"] = cancel.id; }
+
+void read(const Value& map, Cancel& cancel) { cancel.id = map["id"].string(); }
+
+void write(Json& map, const OpenSession& open) {
+  map["session"] = open.session;
+  map["env"] = open.env;
+}
+
+void read(const Value& map, OpenSession& open) {
+  open.session = map["session"].string();
+  open.env = map_in(map["env"]);
+}
+
+void write(Json& map, const CloseSession& close) { map["session"] = close.session; }
+
+void read(const Value& map, CloseSession& close) { close.session = map["session"].string(); }
+
+void write(Json& map, const Cell& cell) {
+  map["id"] = cell.id;
+  map["session"] = cell.session;
+  map["code"] = cell.code;
+  map["timeout_ms"] = cell.timeout.count();
+}
+
+void read(const Value& map, Cell& cell) {
+  cell.id = map["id"].string();
+  cell.session = map["session"].string();
+  cell.code = map["code"].string();
+  cell.timeout = duration_in<milliseconds>(map["timeout_ms"]);
+}
+
+void write(Json& map, const Put& put) {
+  map["path"] = put.path;
+  if (put.mode) {
+    map["mode"] = *put.mode;
+  }
+}
+
+void read(const Value& map, Put& put) {
+  put.path = map["path"].string();
+  if (const auto mode = map.find("mode")) {
+    put.mode = mode->integer<std::uint32_t>(0, kModeBits);
+  }
+}
+
+template <OnlyAPath T>
+void write(Json& map, const T& request) {
+  map["path"] = request.path;
+}
+
+template <OnlyAPath T>
+void read(const Value& map, T& request) {
+  request.path = map["path"].string();
+}
+
+void write(Json& map, const Entry& entry) {
+  map["name"] = entry.name;
+  map["is_folder"] = entry.is_folder;
+  map["is_link"] = entry.is_link;
+  map["size"] = entry.size;
+  map["mode"] = entry.mode;
+  map["modified"] = entry.modified;
+}
+
+void read(const Value& map, Entry& entry) {
+  entry.name = map["name"].string();
+  entry.is_folder = map["is_folder"].boolean();
+  entry.is_link = map["is_link"].boolean();
+  entry.size = map["size"].integer<std::uint64_t>();
+  entry.mode = map["mode"].integer<std::uint32_t>(0, kModeBits);
+  entry.modified = map["modified"].integer<std::uint64_t>();
 }
 
 template <typename T>

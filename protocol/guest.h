@@ -1,12 +1,23 @@
 // What the agent and mayfly-guest say to each other over vsock, a message to a frame.
 //
-// A connection carries one operation, and starts with Hello. The agent sends all that it has at
-// once, without waiting for an answer.
+// A connection carries one operation, and any number may be open. Each starts with Hello, and the
+// first after a restore or a Freeze goes on with Wake. The agent sends all that it has at once,
+// without waiting for an answer.
 //
-//   prepare   agent: Hello Wake Prepare
-//             guest: Done
-//   run       agent: Hello Wake (File Data*)* Code* Run (Stdin* StdinEnd)
-//             guest: Started (Stdout | Stderr | Result)* Exit (File Data*)* Done
+//   agent                                          guest
+//   (File Data*)* Code* Run Stdin* StdinEnd        Started OUTPUT Exit (File Data*)* Done
+//   Exec (Stdin | Resize)* StdinEnd                Started OUTPUT Exit Done
+//   Cell StdinEnd                                  Started OUTPUT Exit Done
+//   Put Data* Done                                 Entry Done
+//   Get                                            Entry Data* Done
+//   Stat                                           Entry Done
+//   List                                           Entry* Done
+//   any other request                              Done
+//
+// OUTPUT is (Stdout | Stderr | Result)*.
+//
+// A restore resets every connection, so the end of one says nothing about what the client wants: an
+// Exec or a Cell then goes on unheard, until its timeout or a Cancel.
 //
 // The guest may send Failure in place of any message, which ends the operation. Snapshots keep old
 // guests alive, so a message's number and fields never change, and readers skip unknown fields.
@@ -17,6 +28,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -100,6 +112,8 @@ struct Exit {
   /// As a shell reports it: 128 + N for signal N, and 124 for a timeout.
   std::uint8_t code = 0;
   bool timed_out = false;
+  /// What ended a Cell, such as "NameError: name 'x' is not defined". At most 4 KiB.
+  std::string error;
 };
 
 struct Done {};
@@ -109,9 +123,110 @@ struct Failure {
   std::string message;
 };
 
+/// Asks for nothing but the answer.
+struct Ping {};
+
+/// Stops every process but mayfly-guest, for a save. The next Wake lets them go on. The time
+/// between counts against no timeout.
+struct Freeze {};
+
+/// From now on code runs as an ordinary user, who can write only in these folders. They are made if
+/// need be, and given to that user. The files that the agent reads and writes follow the same
+/// rules.
+struct Confine {
+  std::vector<std::string> writable;
+};
+
+struct Resize {
+  std::uint16_t rows = 24;
+  std::uint16_t columns = 80;
+};
+
+/// Runs a command under the shell. Children that it leaves behind live on.
+struct Exec {
+  /// Chosen by the agent, for Cancel.
+  std::string id;
+  /// With a terminal, an empty one is a login shell.
+  std::string command;
+  /// Empty for /workspace.
+  std::string folder;
+  std::map<std::string, std::string> env;
+  /// As in Run, but zero is no limit.
+  std::chrono::milliseconds timeout{};
+  /// With a terminal, all output is Stdout.
+  std::optional<Resize> terminal;
+};
+
+/// Kills an Exec with every descendant, or interrupts a Cell. An id that is not running is no
+/// fault.
+struct Cancel {
+  std::string id;
+};
+
+/// Starts a Python that keeps its variables from one Cell to the next.
+struct OpenSession {
+  std::string session;
+  std::map<std::string, std::string> env;
+};
+
+struct CloseSession {
+  std::string session;
+};
+
+/// A session runs one at a time, and refuses another with kConflict.
+struct Cell {
+  std::string id;
+  std::string session;
+  std::string code;
+  /// The cell is then interrupted. If it does not stop, the session is killed.
+  std::chrono::milliseconds timeout{};
+};
+
+// A path is absolute, or relative to /workspace.
+
+/// Makes parent folders, and replaces the file only once the agent's Done has come.
+struct Put {
+  std::string path;
+  /// Without it, that of the file that is replaced, or 0644.
+  std::optional<std::uint32_t> mode;
+};
+
+/// Only a regular file can be read.
+struct Get {
+  std::string path;
+};
+
+struct Stat {
+  std::string path;
+};
+
+/// Entries come in order of name.
+struct List {
+  std::string path;
+};
+
+/// A folder goes with all that it holds.
+struct Remove {
+  std::string path;
+};
+
+/// A link is described by what it leads to, if that exists.
+struct Entry {
+  std::string name;
+  bool is_folder = false;
+  bool is_link = false;
+  std::uint64_t size = 0;
+  /// The permission bits.
+  std::uint32_t mode = 0;
+  /// In seconds since 1970; zero if earlier.
+  std::uint64_t modified = 0;
+};
+
 /// A frame's type is the message's index here, so new messages go at the end.
-using Message = std::variant<Hello, Wake, Prepare, File, Data, Code, Run, Stdin, StdinEnd, Started,
-                             Stdout, Stderr, Result, Exit, Done, Failure>;
+using Message =
+    std::variant<Hello, Wake, Prepare, File, Data, Code, Run, Stdin, StdinEnd, Started, Stdout,
+                 Stderr, Result, Exit, Done, Failure, Ping, Freeze, Confine, Resize, Exec, Cancel,
+                 OpenSession, CloseSession, Cell, Put, Get, Stat, List, Remove, Entry>;
 
 /// Messages of plain bytes travel as they are, and the others as CBOR maps.
 void append_message(std::string& out, const Message& message);

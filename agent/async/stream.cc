@@ -14,8 +14,6 @@ void throw_if_cancelled(const boost::system::error_code& error) {
   }
 }
 
-Task<> store(Task<bool> task, bool& result) { result = co_await std::move(task); }
-
 }  // namespace
 
 Stream::Stream(base::Fd fd)
@@ -58,7 +56,7 @@ Task<bool> Stream::write(std::string_view bytes) {
 
 Task<bool> Stream::write_within(Clock::duration limit, std::string_view bytes) {
   bool written = false;
-  co_await within(limit, store(write(bytes), written));
+  co_await within(limit, into(written, write(bytes)));
   co_return written;
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <csignal>
 
+#include <boost/asio/bind_cancellation_slot.hpp>
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/deferred.hpp>
 #include <boost/asio/experimental/parallel_group.hpp>
@@ -77,6 +78,11 @@ Task<bool> within(Clock::duration limit, Task<> task) {
   bool ended = false;
   co_await first_of(note_end(std::move(task), ended), sleep_for(limit));
   co_return ended;
+}
+
+Task<> uninterrupted(Task<> task) {
+  auto deaf = asio::bind_cancellation_slot(asio::cancellation_slot(), asio::use_awaitable);
+  co_await asio::co_spawn(loop(), std::move(task), deaf);
 }
 
 Task<> sleep_for(Clock::duration duration) {

@@ -35,6 +35,15 @@ Task<> both(Task<> one, Task<> other);
 /// Whether the task ended in time. If not, it is cancelled.
 Task<bool> within(Clock::duration limit, Task<> task);
 
+/// Runs the task to its end even if the caller is cancelled, which then takes effect afterwards.
+Task<> uninterrupted(Task<> task);
+
+/// For the functions above, which take only tasks that have no result.
+template <typename T>
+Task<> into(T& result, Task<T> task) {
+  result = co_await std::move(task);
+}
+
 Task<> sleep_for(Clock::duration duration);
 Task<> until_cancelled();
 

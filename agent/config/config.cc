@@ -15,7 +15,7 @@ namespace {
 
 using base::ErrorKind;
 
-constexpr std::array<Setting, 10> kSettings = {{
+constexpr std::array<Setting, 19> kSettings = {{
     {"listen", "IP address and port of the API (127.0.0.1:7070); port 0 picks a free one"},
     {"state-dir", "Folder for the key, the log and sandboxes' disks (~/.local/state/mayfly)"},
     {"accel", "kvm, emulated, or auto: kvm where the hardware has it (auto)"},
@@ -25,6 +25,15 @@ constexpr std::array<Setting, 10> kSettings = {{
     {"max-timeout-seconds", "Longest time limit that a call may state (3600)"},
     {"max-output-bytes", "How much of each output stream a JSON reply keeps (1048576)"},
     {"max-request-bytes", "Largest JSON request (16777216)"},
+    {"queue-seconds", "How long a VM may wait for room on a full host (20)"},
+    {"tenant-sandboxes", "Most sandboxes of one tenant, running or not (256)"},
+    {"tenant-memory-mib", "RAM of one tenant's running VMs (no limit but the host's)"},
+    {"tenant-stored-mib", "Size of one tenant's snapshots and paused sandboxes (65536)"},
+    {"tenant-requests-per-second", "Rate of one tenant's requests (1000)"},
+    {"tls-certificate", "PEM file with the certificate chain; turns TLS on"},
+    {"tls-key", "PEM file with the certificate's private key"},
+    {"audit-file-kib", "Size at which the audit log goes on in a new file (16384)"},
+    {"audit-files", "How many of those files are kept; 0 for all (0)"},
     {"dangerously-skip-jail", "true to run VMMs in no namespaces, held by seccomp alone (false)"},
 }};
 
@@ -60,6 +69,19 @@ bool truth(const std::string& key, std::string_view text) {
   return word == "true";
 }
 
+void apply_allowance(Allowance& allowance, const std::string& key, std::string_view text) {
+  const std::uint64_t count = whole_number(key, text, key.ends_with("-second") ? 1 : 0, 1U << 30);
+  if (key.ends_with("tenant-sandboxes")) {
+    allowance.sandboxes = count;
+  } else if (key.ends_with("tenant-memory-mib")) {
+    allowance.memory_bytes = count * base::kMiB;
+  } else if (key.ends_with("tenant-stored-mib")) {
+    allowance.stored_bytes = count * base::kMiB;
+  } else {
+    allowance.requests_per_second = count;
+  }
+}
+
 void apply_setting(Config& config, const std::string& key, std::string_view text) {
   using std::chrono::seconds;
   if (key == "listen") {
@@ -82,6 +104,18 @@ void apply_setting(Config& config, const std::string& key, std::string_view text
     config.limits.output_bytes = whole_number(key, text, 0, kMaxOutputBytes);
   } else if (key == "max-request-bytes") {
     config.limits.request_bytes = whole_number(key, text, base::kKiB, base::kGiB);
+  } else if (key == "queue-seconds") {
+    config.queue_limit = seconds(whole_number(key, text, 0, 3600));
+  } else if (key.starts_with("tenant-") && !key.contains('.')) {
+    apply_allowance(config.allowance, key, text);
+  } else if (key == "tls-certificate") {
+    config.tls_certificate = absolute(expand_home(text));
+  } else if (key == "tls-key") {
+    config.tls_key = absolute(expand_home(text));
+  } else if (key == "audit-file-kib") {
+    config.audit_file_bytes = whole_number(key, text, 1, 1U << 20) * base::kKiB;
+  } else if (key == "audit-files") {
+    config.audit_files = whole_number(key, text, 0, 1U << 20);
   } else if (key == "dangerously-skip-jail") {
     config.dangerously_skip_jail = truth(key, text);
   }
@@ -96,19 +130,28 @@ toml::table parse_toml(const Path& file) {
   }
 }
 
-}  // namespace
-
-std::span<const Setting> all_settings() { return kSettings; }
-
-Settings read_config_file(const Path& file) {
-  Settings settings;
-  for (const auto& [spelled, node] : parse_toml(file)) {
-    std::string key = base::fold(spelled.str());
+/// `tenant` is empty for the file's top level.
+void read_table(const toml::table& table, const std::string& tenant, const Path& file,
+                Settings& settings) {
+  for (const auto& [spelled, node] : table) {
+    std::string key = (tenant.empty() ? "" : "tenant-") + base::fold(spelled.str());
     std::ranges::replace(key, '_', '-');
     const auto where = fmt::format("{}, line {}: \"{}\"", file.string(),
                                    spelled.source().begin.line, base::printable(spelled.str()));
+    if (key == "tenants" && node.is_table()) {
+      for (const auto& [name, own] : *node.as_table()) {
+        if (!own.is_table() || base::fold(name.str()).empty()) {
+          base::fail(ErrorKind::kInvalid, "{} must hold a table for each tenant", where);
+        }
+        read_table(*own.as_table(), base::fold(name.str()), file, settings);
+      }
+      continue;
+    }
     if (std::ranges::none_of(kSettings, [&](const Setting& each) { return each.key == key; })) {
-      base::fail(ErrorKind::kInvalid, "{} is not a setting. See mayfly serve --help", where);
+      base::fail(ErrorKind::kInvalid, "{} is not a setting. {}", where,
+                 tenant.empty() ? "See mayfly serve --help"
+                                : "A tenant has sandboxes, memory-mib, stored-mib and "
+                                  "requests-per-second");
     }
     if (!node.is_string() && !node.is_integer() && !node.is_boolean()) {
       base::fail(ErrorKind::kInvalid, "{} must be a string, a whole number, true or false", where);
@@ -116,10 +159,24 @@ Settings read_config_file(const Path& file) {
     const std::string text = node.is_string()    ? node.as_string()->get()
                              : node.is_boolean() ? fmt::format("{}", node.as_boolean()->get())
                                                  : std::to_string(node.as_integer()->get());
-    if (!settings.emplace(key, text).second) {
+    if (!settings.emplace(tenant.empty() ? key : tenant + "." + key, text).second) {
       base::fail(ErrorKind::kInvalid, "{} is set twice", where);
     }
   }
+}
+
+}  // namespace
+
+const Allowance& Config::allowance_of(const std::string& tenant) const {
+  const auto own = allowances.find(tenant);
+  return own == allowances.end() ? allowance : own->second;
+}
+
+std::span<const Setting> all_settings() { return kSettings; }
+
+Settings read_config_file(const Path& file) {
+  Settings settings;
+  read_table(parse_toml(file), "", file, settings);
   return settings;
 }
 
@@ -130,6 +187,15 @@ Config make_config(const Settings& settings) {
       base::fail(ErrorKind::kInvalid, "{} must not be empty", key);
     }
     apply_setting(config, key, base::trim(text));
+  }
+  for (const auto& [key, text] : settings) {
+    if (const std::size_t dot = key.rfind('.'); dot != key.npos) {
+      const auto own = config.allowances.try_emplace(key.substr(0, dot), config.allowance).first;
+      apply_allowance(own->second, key, base::trim(text));
+    }
+  }
+  if (config.tls_certificate.empty() != config.tls_key.empty()) {
+    base::fail(ErrorKind::kInvalid, "tls-certificate and tls-key go together");
   }
   if (config.state_dir.empty()) {
     config.state_dir = default_state_folder();

@@ -28,6 +28,17 @@ struct Limits {
   std::size_t request_bytes = 16 * base::kMiB;
 };
 
+/// What one tenant may use at once.
+struct Allowance {
+  /// Paused and failed ones count too.
+  std::uint64_t sandboxes = 256;
+  /// Of its running VMs.
+  std::uint64_t memory_bytes = UINT64_MAX;
+  /// Of its snapshots and paused sandboxes, without what they share with templates.
+  std::uint64_t stored_bytes = 64 * base::kGiB;
+  std::uint64_t requests_per_second = 1000;
+};
+
 struct Config {
   std::string listen = "127.0.0.1:7070";
   Path state_dir;
@@ -36,8 +47,21 @@ struct Config {
   std::optional<std::uint64_t> memory_bytes;
   /// Without it, the agent runs until it is stopped.
   std::optional<std::chrono::seconds> idle_timeout;
+  /// How long a VM may wait for room on a full host.
+  std::chrono::seconds queue_limit{20};
   Limits limits;
+  Allowance allowance;
+  /// For the tenants that differ.
+  std::map<std::string, Allowance> allowances;
+  /// Both or neither.
+  Path tls_certificate;
+  Path tls_key;
+  /// The size at which the audit log goes on in a new file, and how many are kept; 0 for all.
+  std::uint64_t audit_file_bytes = 16 * base::kMiB;
+  std::uint64_t audit_files = 0;
   bool dangerously_skip_jail = false;
+
+  const Allowance& allowance_of(const std::string& tenant) const;
 };
 
 struct Setting {
@@ -47,7 +71,7 @@ struct Setting {
 
 std::span<const Setting> all_settings();
 
-/// Values as text, by key.
+/// Values as text, by key. What the file's table [tenants.NAME] sets has the key "NAME.tenant-...".
 using Settings = std::map<std::string, std::string>;
 
 /// Throws kInvalid for a file that is not TOML, and for a key that is not a setting.

@@ -16,10 +16,16 @@ int status_of(base::ErrorKind kind) {
   using enum base::ErrorKind;
   switch (kind) {
     case kInvalid:
+    case kIsAFolder:
+    case kNotAFolder:
       return 400;
     case kUnauthorized:
       return 401;
+    case kForbidden:
+    case kFileDenied:
+      return 403;
     case kNotFound:
+    case kFileNotFound:
       return 404;
     // Code that crashes its guest would do so again, and clients retry on a 503.
     case kGuestFailed:
@@ -27,6 +33,8 @@ int status_of(base::ErrorKind kind) {
       return 409;
     case kTooLarge:
       return 413;
+    case kOverLimit:
+      return 429;
     case kBusy:
     case kCorrupt:
     case kSystem:

@@ -58,6 +58,7 @@ class BeastEngine final : public Parser::Engine, beast::http::basic_parser<kIsRe
   void on_request_impl(beast::http::verb, Text method, Text target, int version, Code&) override {
     head.method = method;
     head.path = target.substr(0, target.find('?'));
+    head.query = target.substr(std::min(head.path.size() + 1, target.size()));
     head.is_http_1_0 = version == 10;
   }
 

@@ -12,6 +12,7 @@ namespace mayfly::api::http {
 struct Head {
   std::string method;  ///< Of a request, as is the path, which has no query.
   std::string path;
+  std::string query;
   int status = 0;  ///< Of a reply.
   bool is_http_1_0 = false;
   bool keep_alive = false;

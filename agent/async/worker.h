@@ -1,0 +1,25 @@
+// A thread for work that would block the loop, such as waiting for the disk.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "agent/async/task.h"
+
+namespace mayfly::agent {
+
+class Worker {
+ public:
+  Worker();
+  ~Worker();
+
+  /// Jobs run one at a time, in the order they were awaited. One that has been handed over runs to
+  /// its end, so it may use the caller's variables. What it throws is thrown here.
+  Task<> run(std::function<void()> job);
+
+ private:
+  struct Thread;
+  std::unique_ptr<Thread> thread_;
+};
+
+}  // namespace mayfly::agent

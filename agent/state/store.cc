@@ -1,0 +1,119 @@
+#include "agent/state/store.h"
+
+#include <sqlite3.h>
+
+#include "base/error.h"
+#include "base/fd.h"
+
+namespace mayfly::agent {
+
+class Store::Statement {
+ public:
+  /// The values must outlive it.
+  Statement(const Store& store, const char* sql,
+            std::initializer_list<std::string_view> values = {})
+      : store_(store) {
+    sqlite3_stmt* prepared = nullptr;
+    store_.check(::sqlite3_prepare_v2(store_.database_.get(), sql, -1, &prepared, nullptr));
+    statement_.reset(prepared);
+    for (int position = 0; const std::string_view value : values) {
+      store_.check(::sqlite3_bind_text64(prepared, ++position, value.data(), value.size(),
+                                         SQLITE_STATIC, SQLITE_UTF8));
+    }
+  }
+
+  /// Whether there is another row.
+  bool step() { return store_.check(::sqlite3_step(statement_.get())) == SQLITE_ROW; }
+
+  std::string_view text(int column) const {
+    const auto* bytes = static_cast<const char*>(::sqlite3_column_blob(statement_.get(), column));
+    return {bytes, static_cast<std::size_t>(::sqlite3_column_bytes(statement_.get(), column))};
+  }
+
+  int number(int column) const { return ::sqlite3_column_int(statement_.get(), column); }
+
+ private:
+  const Store& store_;
+  std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement_{nullptr, ::sqlite3_finalize};
+};
+
+Store::Store(Path file) : file_(std::move(file)), database_(nullptr, ::sqlite3_close) {
+  // Records hold sandboxes' variables, and SQLite would let everyone read a file that it made.
+  base::open_file(file_, O_RDWR | O_CREAT);
+  sqlite3* opened = nullptr;
+  const int code = ::sqlite3_open_v2(file_.c_str(), &opened, SQLITE_OPEN_READWRITE, nullptr);
+  database_.reset(opened);
+  check(code);
+  execute("PRAGMA locking_mode = EXCLUSIVE");
+
+  int version = 0;
+  if (Statement query(*this, "PRAGMA user_version"); query.step()) {
+    version = query.number(0);
+  }
+  if (version > kVersion) {
+    base::fail(base::ErrorKind::kCorrupt,
+               "{} has format version {}, and this release reads only up to {}", file_.string(),
+               version, kVersion);
+  }
+  execute("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL");
+  if (version == 0) {
+    execute(R"(BEGIN;
+               CREATE TABLE records (kind TEXT, id TEXT, json TEXT NOT NULL, UNIQUE (kind, id));
+               PRAGMA user_version = 1;
+               COMMIT)");
+  }
+}
+
+std::vector<base::Value> Store::load(const std::string& kind) const {
+  std::vector<base::Value> records;
+  Statement query(*this, "SELECT id, json FROM records WHERE kind = ? ORDER BY rowid", {kind});
+  while (query.step()) {
+    const std::string what = fmt::format("the {} {} in {}", kind, query.text(0), file_.string());
+    records.push_back(base::Value::parse_json(query.text(1), what));
+  }
+  return records;
+}
+
+Task<> Store::commit(std::vector<Change> changes) {
+  const auto job = [&] { write(changes); };
+  co_await worker_.run(job);
+}
+
+Task<> Store::commit(Change change) { return commit(std::vector{std::move(change)}); }
+
+void Store::write(const std::vector<Change>& changes) const {
+  execute("BEGIN");
+  try {
+    for (const auto& [kind, id, json] : changes) {
+      if (json) {
+        Statement(*this,
+                  "INSERT INTO records VALUES (?, ?, ?) "
+                  "ON CONFLICT (kind, id) DO UPDATE SET json = excluded.json",
+                  {kind, id, *json})
+            .step();
+      } else {
+        Statement(*this, "DELETE FROM records WHERE kind = ? AND id = ?", {kind, id}).step();
+      }
+    }
+    execute("COMMIT");
+  } catch (...) {
+    // After some errors SQLite has rolled back already, and then refuses this.
+    ::sqlite3_exec(database_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
+    throw;
+  }
+}
+
+void Store::execute(const char* sql) const {
+  check(::sqlite3_exec(database_.get(), sql, nullptr, nullptr, nullptr));
+}
+
+int Store::check(int code) const {
+  if (code != SQLITE_OK && code != SQLITE_ROW && code != SQLITE_DONE) {
+    const bool damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB;
+    base::fail(damaged ? base::ErrorKind::kCorrupt : base::ErrorKind::kSystem, "cannot use {}: {}",
+               file_.string(), ::sqlite3_errmsg(database_.get()));
+  }
+  return code;
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,52 @@
+// The records that outlast the agent, in SQLite. They are read once, at the start.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/async/worker.h"
+#include "agent/config/folders.h"
+#include "base/json.h"
+
+struct sqlite3;
+
+namespace mayfly::agent {
+
+class Store {
+ public:
+  static constexpr int kVersion = 1;
+
+  struct Change {
+    /// Such as "sandbox" or "key".
+    std::string kind;
+    std::string id;
+    /// Without it, the record is removed.
+    std::optional<std::string> json;
+  };
+
+  /// Makes the file if it is missing. Throws kCorrupt if it is damaged, or from a newer release.
+  explicit Store(Path file);
+
+  /// In the order they were first written. Blocks.
+  std::vector<base::Value> load(const std::string& kind) const;
+
+  /// Makes all the changes or none, and returns once they would survive a power cut.
+  Task<> commit(std::vector<Change> changes);
+  Task<> commit(Change change);
+
+ private:
+  class Statement;
+
+  void execute(const char* sql) const;
+  void write(const std::vector<Change>& changes) const;
+  int check(int code) const;
+
+  Path file_;
+  std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_;
+  Worker worker_;
+};
+
+}  // namespace mayfly::agent
