@@ -1,0 +1,59 @@
+"""The keyword arguments, which are the HTTP API's fields. One that is left out has its default."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+
+class LifecycleOptions(TypedDict, total=False):
+    ttl_seconds: int | None
+    max_lifetime_seconds: int | None
+    persistent: bool | None
+
+
+class RestoreOptions(LifecycleOptions, total=False):
+    metadata: Mapping[str, str] | None
+    env: Mapping[str, str] | None
+    writable: Sequence[str] | None
+
+
+class CreateOptions(RestoreOptions, total=False):
+    from_snapshot: str | None
+    memory_mb: int | None
+
+
+class ForkOptions(TypedDict, total=False):
+    ttl_seconds: int | None
+    metadata: Mapping[str, str] | None
+
+
+class ProcessOptions(TypedDict, total=False):
+    timeout_seconds: float | None
+    env: Mapping[str, str] | None
+    stdin: str | None
+
+
+class StreamOptions(ProcessOptions, total=False):
+    cwd: str | None
+
+
+class ExecOptions(StreamOptions, total=False):
+    max_output_bytes: int | None
+    check: bool
+
+
+class CellOptions(TypedDict, total=False):
+    timeout_seconds: float | None
+    max_output_bytes: int | None
+    check: bool
+
+
+class RunOptions(ProcessOptions, total=False):
+    language: str | None
+    template: str | None
+    from_snapshot: str | None
+    args: Sequence[str] | None
+    filename: str | None
+    files: Mapping[str, bytes | str] | None
+    artifacts: bool | None
+    max_output_bytes: int | None
+    check: bool

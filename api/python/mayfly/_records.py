@@ -1,0 +1,172 @@
+"""What the agent's replies become."""
+
+import base64
+import subprocess
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from ._errors import MayflyError, printable
+
+Status = Literal["running", "paused", "failed"]
+
+
+@dataclass(frozen=True)
+class ExecResult:
+    """How a command ended. `stdout` and `stderr` are its bytes read as UTF-8."""
+
+    stdout_bytes: bytes
+    stderr_bytes: bytes
+    exit_code: int
+    timed_out: bool
+    truncated: bool
+    duration_ms: int
+
+    @property
+    def stdout(self) -> str:
+        return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.stderr_bytes.decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Result:
+    """A last expression or a plot, by MIME type."""
+
+    formats: dict[str, str]
+
+    @property
+    def text(self) -> str | None:
+        return self.formats.get("text/plain")
+
+    @property
+    def html(self) -> str | None:
+        return self.formats.get("text/html")
+
+    @property
+    def png(self) -> bytes | None:
+        image = self.formats.get("image/png")
+        return None if image is None else base64.b64decode(image)
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A file that the code left in /workspace. `data` is None if the reply had no room for it."""
+
+    path: str
+    size: int
+    mime_type: str
+    data: bytes | None
+
+
+@dataclass(frozen=True)
+class RunResult(ExecResult):
+    results: list[Result]
+    artifacts: list[Artifact]
+    timings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class CellResult(ExecResult):
+    """`error` is the last line of the exception, if the cell raised one."""
+
+    results: list[Result]
+    error: str | None
+
+
+class CommandError(MayflyError, subprocess.CalledProcessError):
+    """With `check=True`: the exit code was not 0. `result` has the rest."""
+
+    def __init__(self, cmd: str, result: ExecResult) -> None:
+        subprocess.CalledProcessError.__init__(
+            self, result.exit_code, cmd, result.stdout, result.stderr
+        )
+        self.args = (cmd, result)
+        self.result = result
+
+    def __str__(self) -> str:
+        cmd = self.cmd if len(self.cmd) <= 200 else self.cmd[:200] + "..."
+        how = "timed out" if self.result.timed_out else f"exited with {self.returncode}"
+        return f"{cmd!r} {how}\n{printable(self.stderr[-2000:])}".rstrip()
+
+
+class CommandTimeoutError(CommandError, TimeoutError):
+    """With `check=True`: the time limit passed."""
+
+
+@dataclass(frozen=True)
+class Stdout:
+    text: str
+
+
+@dataclass(frozen=True)
+class Stderr:
+    text: str
+
+
+@dataclass(frozen=True)
+class Exit:
+    exit_code: int
+    timed_out: bool
+    duration_ms: int
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """`mode` holds the permission bits, and `mtime` is in seconds since 1970."""
+
+    name: str
+    is_dir: bool
+    is_link: bool
+    size: int
+    mode: int
+    mtime: float
+
+
+@dataclass(frozen=True)
+class SandboxInfo:
+    id: str
+    template: str
+    status: Status
+    cpu: int
+    memory_mb: int
+    metadata: dict[str, str]
+    boot_ms: float
+    boot_mode: str
+    created_at: datetime
+    persistent: bool
+    ttl_seconds: int
+    max_lifetime_seconds: int
+    from_snapshot: str | None
+    writable: list[str] | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class SnapshotInfo:
+    id: str
+    sandbox_id: str
+    template: str
+    size_bytes: int
+    created_at: datetime
+    digest: str
+
+
+@dataclass(frozen=True)
+class Lifecycle:
+    ttl_seconds: int
+    max_lifetime_seconds: int
+    persistent: bool
+    idle_seconds: float
+
+
+@dataclass(frozen=True)
+class Promotion:
+    """`failures` says, by id, why a sibling was not deleted."""
+
+    winner: str
+    tree_id: str
+    deleted: list[str]
+    failures: dict[str, str]
