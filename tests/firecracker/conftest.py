@@ -1,29 +1,15 @@
 """What the tests take from other projects. Each is made once, and kept in mayfly's cache."""
 
-import hashlib
 import os
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
+from tests.support.cache import cached
+
 HERE = Path(__file__).resolve().parent
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mayfly" / "tests"
-
-
-def cached(name, inputs, make):
-    """The folder that make(folder) fills. It appears only once it is whole."""
-    folder = CACHE / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"
-    if not folder.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            draft = Path(scratch, "draft")
-            draft.mkdir()
-            make(draft)
-            draft.rename(folder)
-    return folder
 
 
 def with_apt_proxy():
