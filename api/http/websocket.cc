@@ -15,7 +15,7 @@ namespace beast = boost::beast;
 using base::ErrorKind;
 using Protocol = asio::generic::stream_protocol;
 
-constexpr std::chrono::seconds kPingInterval{2};
+constexpr std::chrono::seconds kHeartbeatInterval{2};
 constexpr std::size_t kKeyLength = 24;
 
 bool lists(std::string_view field, const char* token) {
@@ -70,7 +70,7 @@ struct WebSocket::State : std::enable_shared_from_this<State> {
   agent::Signal changed;
   bool reading = false;
   bool writing = false;
-  bool pinging = false;
+  bool beating = false;
   bool closing = false;
   bool has_message = false;
   bool gone = false;
@@ -173,9 +173,10 @@ Task<> WebSocket::until_gone() {
   State& state = *state_;
   const bool forever = true;
   while (!state.gone) {
-    co_await agent::within(kPingInterval, state.wait_for(forever));
-    if (!state.pinging && state.stream.is_open()) {
-      state.stream.async_ping({}, state.start(state.pinging));
+    co_await agent::within(kHeartbeatInterval, state.wait_for(forever));
+    if (!state.beating && state.stream.is_open()) {
+      // Not a ping: a peer whose writes are backed up would stop reading until it had answered.
+      state.stream.async_pong({}, state.start(state.beating));
     }
   }
 }

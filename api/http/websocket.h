@@ -46,8 +46,8 @@ class WebSocket {
   /// False if the peer has gone.
   Task<bool> send(Message message);
 
-  /// Ends once the peer has closed or gone, even while nobody receives: it pings every few seconds,
-  /// and a closed socket refuses that. No answer is expected, so a slow peer is safe.
+  /// Ends once the peer has closed or gone, even while nobody receives: it sends a heartbeat every
+  /// few seconds, which a closed socket refuses. No answer is due, so a slow peer is safe.
   Task<> until_gone();
 
   /// Says goodbye, and gives the peer that long to read what was sent and to answer.
