@@ -3,10 +3,12 @@ mayfly_library(agent
     agent.cc digest.cc log.cc
     async/asio.cc async/listener.cc async/stream.cc async/task.cc async/task_group.cc
     async/worker.cc
+    audit/audit_log.cc audit/chain.cc audit/format.cc audit/redact.cc audit/search.cc
+    audit/verify.cc audit/writer.cc
     config/config.cc config/folders.cc config/host.cc
     emulated/inside.cc emulated/machine.cc emulated/remote_build.cc emulated/supervisor.cc
     emulated/tunnel.cc
-    keys/admin_key.cc
+    keys/admin_key.cc keys/keys.cc
     launcher/cgroups.cc launcher/launcher.cc launcher/protections.cc launcher/vmm.cc
     sandboxes/conversation.cc sandboxes/guest_channel.cc sandboxes/one_shot.cc
     sandboxes/reply_checker.cc

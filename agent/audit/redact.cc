@@ -1,0 +1,96 @@
+#include "agent/audit/redact.h"
+
+#include <algorithm>
+#include <array>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/digest.h"
+
+namespace mayfly::agent {
+namespace {
+
+using Env = std::map<std::string, std::string>;
+
+constexpr std::string_view kHidden = "[hidden]";
+constexpr std::string_view kKeyStart = "mf-";
+
+constexpr std::size_t kStartBytes = 256;
+
+/// This much of a secret's start is hidden even without the rest, which another cut may have taken.
+constexpr std::size_t kTellingBytes = 8;
+
+/// Each is searched for, on the loop. With more of them, nothing of the text is shown.
+constexpr std::size_t kMaxVariables = 256;
+
+/// Where the first key at or after `from` starts and ends. Both are text.size() if there is none.
+std::pair<std::size_t, std::size_t> find_key(std::string_view text, std::size_t from) {
+  for (std::size_t at = from; (at = text.find(kKeyStart, at)) != text.npos; ++at) {
+    const std::size_t digits = at + kKeyStart.size();
+    const std::size_t end =
+        std::min(text.find_first_not_of("0123456789abcdef", digits), text.size());
+    if (end - digits >= kTellingBytes) {
+      return {at, end};
+    }
+  }
+  return {text.size(), text.size()};
+}
+
+std::string safe_start(std::string_view text, const Env& env) {
+  if (env.size() > kMaxVariables) {
+    return std::string(kHidden);
+  }
+  // Secrets are looked for a little past the cut, so that one which spans it is known.
+  std::array<bool, kStartBytes + kKeyStart.size() + kTellingBytes> hidden{};
+  text = text.substr(0, hidden.size());
+  for (const auto& [name, value] : env) {
+    const std::string_view start = std::string_view(value).substr(0, kTellingBytes);
+    for (std::size_t at = 0; !start.empty() && (at = text.find(start, at)) != text.npos; ++at) {
+      const auto differs = std::ranges::mismatch(value, text.substr(at)).in1;
+      std::fill_n(hidden.begin() + at, differs - value.begin(), true);
+    }
+  }
+  for (std::size_t at = 0; at < text.size();) {
+    const auto [start, end] = find_key(text, at);
+    std::fill(hidden.begin() + start, hidden.begin() + end, true);
+    at = end;
+  }
+
+  std::size_t cut = std::min(text.size(), kStartBytes);
+  while (cut < text.size() && cut > kStartBytes - 3 && (text[cut] & 0xc0) == 0x80) {
+    --cut;
+  }
+  std::string shown;
+  for (std::size_t at = 0; at < cut; ++at) {
+    if (!hidden[at]) {
+      shown += text[at];
+    } else if (at == 0 || !hidden[at - 1]) {
+      shown += kHidden;
+    }
+  }
+  return shown;
+}
+
+}  // namespace
+
+base::Json describe_code(std::string_view code, const Env& env) {
+  return {{"bytes", code.size()}, {"sha256", sha256(code)}, {"start", safe_start(code, env)}};
+}
+
+std::string describe_error(std::string_view message, const Env& env) {
+  // Secrets go first, for one may hold a newline.
+  const std::string start = safe_start(message, env);
+  return start.substr(0, start.find('\n'));
+}
+
+std::string without_keys(std::string_view text) {
+  std::string shown;
+  for (std::size_t at = 0; at < text.size();) {
+    const auto [start, end] = find_key(text, at);
+    shown.append(text.substr(at, start - at)).append(start == end ? "" : kHidden);
+    at = end;
+  }
+  return shown;
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,81 @@
+#include "api/http/key_routes.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/audit/audit_log.h"
+#include "agent/keys/keys.h"
+#include "agent/log.h"
+#include "base/error.h"
+
+namespace mayfly::api::http {
+namespace {
+
+using agent::Scope;
+
+base::Json json_of(const agent::Key& key) {
+  return {{"id", key.id},
+          {"tenant", key.tenant},
+          {"scopes", agent::names_of(key.scopes)},
+          {"created_at", key.created_at}};
+}
+
+/// No task, for one would not start in a request that was cancelled during the commit.
+void record(Request& request, std::string_view action, const agent::Key& key) {
+  request.agent.audit().record(request.caller, action,
+                               {{"target_key_id", key.id},
+                                {"target_tenant", key.tenant},
+                                {"scopes", agent::names_of(key.scopes)}});
+}
+
+/// The change has been made, and the client must hear of it whatever becomes of its record.
+Task<> try_to_flush(agent::AuditLog& audit) {
+  try {
+    co_await audit.flush();
+  } catch (const std::exception& error) {
+    agent::log_warning(fmt::format("a change of keys is not yet audited: {}", error.what()));
+  }
+}
+
+}  // namespace
+
+Task<> post_key(Request& request) {
+  const base::Value body = co_await request.json();
+  body.allow_only({"tenant", "scopes"});
+  const auto named_tenant = body.find("tenant");
+  const auto named_scopes = body.find("scopes");
+  const std::string tenant = named_tenant ? named_tenant->string() : request.caller.tenant;
+  const std::set<Scope> scopes =
+      named_scopes ? agent::read_scopes(*named_scopes) : std::set{Scope::kRun, Scope::kSandboxes};
+
+  const agent::NewKey made = co_await request.agent.keys().create(request.caller, tenant, scopes);
+  record(request, "key.create", made.key);
+  co_await try_to_flush(request.agent.audit());
+
+  base::Json reply = json_of(made.key);
+  reply["key"] = made.secret;
+  co_await request.reply(reply, 201);
+}
+
+Task<> get_keys(Request& request) {
+  base::Json reply = base::Json::array();
+  for (const agent::Key& key : request.agent.keys().list(request.caller)) {
+    reply.push_back(json_of(key));
+  }
+  co_await request.reply(reply);
+}
+
+Task<> delete_key(Request& request) {
+  const agent::Key key = co_await request.agent.keys().revoke(request.caller, request.ids.at(0));
+  record(request, "key.revoke", key);
+  co_await try_to_flush(request.agent.audit());
+  co_await request.reply_no_content();
+}
+
+Task<> get_me(Request& request) {
+  const base::Json reply = {{"tenant", request.caller.tenant},
+                            {"key_id", request.caller.key_id},
+                            {"scopes", agent::names_of(request.caller.scopes)}};
+  co_await request.reply(reply);
+}
+
+}  // namespace mayfly::api::http
