@@ -59,6 +59,9 @@ constexpr std::array<std::pair<const char*, const char*>, 2> kSettings = {{
 
 constexpr rlimit kOpenFiles{.rlim_cur = 65536, .rlim_max = 524288};
 
+/// Cgroups limit processes. This limit would be shared by all of a confined user's commands.
+constexpr rlimit kProcesses{.rlim_cur = RLIM_INFINITY, .rlim_max = RLIM_INFINITY};
+
 void mount(const Mount& what) {
   fs::create_directories(what.target);
   check(::mount(what.source, what.target, what.type, what.flags, what.options),
@@ -106,6 +109,7 @@ void boot() {
     base::write_all(base::open_file(path, O_WRONLY).get(), value, path);
   }
   check(::setrlimit(RLIMIT_NOFILE, &kOpenFiles), "cannot raise the limit on open files");
+  check(::setrlimit(RLIMIT_NPROC, &kProcesses), "cannot lift the limit on processes");
   install_interpreter(initramfs);
   bring_up_loopback();
   fs::create_directories(kWorkspace);

@@ -1,11 +1,13 @@
 #include "rootfs/guest/command.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <array>
+#include <ranges>
 #include <utility>
 
-#include "rootfs/guest/boot.h"
+#include "rootfs/guest/path.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -40,6 +42,16 @@ void check_passable(std::string_view text, std::string_view what) {
 }
 
 }  // namespace
+
+std::optional<std::string> find_program(const std::string& name) {
+  for (const auto folder : std::views::split(kSearchPath, ':')) {
+    std::string path = fmt::format("{}/{}", std::string_view(folder.begin(), folder.end()), name);
+    if (::access(path.c_str(), X_OK) == 0) {
+      return path;
+    }
+  }
+  return std::nullopt;
+}
 
 std::vector<std::string> environment_with(const std::map<std::string, std::string>& extra) {
   std::map<std::string, std::string> variables = extra;
@@ -105,6 +117,29 @@ Command command_for(const protocol::guest::Run& run, const std::string& source_p
   for (const std::string& argument : run.args) {
     check_passable(command.arguments.emplace_back(argument), "an argument");
   }
+  return command;
+}
+
+Command command_for(protocol::guest::Exec exec) {
+  if (exec.command.contains('\0')) {
+    base::fail(ErrorKind::kInvalid, "a command cannot hold a NUL character");
+  }
+  if (exec.terminal) {
+    exec.env.emplace("TERM", "xterm-256color");
+  }
+  Command command{.arguments = {find_program("bash") ? "bash" : "sh"},
+                  .environment = environment_with(exec.env),
+                  .folder = whole_path(exec.folder),
+                  .terminal = exec.terminal};
+  std::string text = clean_source(Language::kShell, std::move(exec.command));
+  if (text.empty() && exec.terminal) {
+    command.arguments.emplace_back("-l");
+    return command;
+  }
+  if (text.size() >= kMaxStringSize) {
+    command.script = std::exchange(text, fmt::format(". /dev/fd/{}", kChannelFd));
+  }
+  command.arguments.insert(command.arguments.end(), {"-c", "--", std::move(text)});
   return command;
 }
 

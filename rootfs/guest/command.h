@@ -1,23 +1,36 @@
-// What to start for a Run: the source as a file, the arguments and the environment.
+// What to start for a Run or an Exec: the source as a file, the arguments and the environment.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "protocol/guest.h"
+#include "rootfs/guest/boot.h"
 
 namespace mayfly::rootfs {
+
+/// Where a program finds its channel or its script: the last that needs no larger table.
+inline constexpr int kChannelFd = 63;
 
 struct Command {
   std::vector<std::string> arguments;
   /// Each is NAME=value.
   std::vector<std::string> environment;
+  std::string folder = kWorkspace;
+  std::optional<protocol::guest::Resize> terminal;
+  bool has_channel = false;
+  /// For what is too long to be an argument. It needs no room on any disk.
+  std::string script;
 };
 
 /// The folders in which mayfly-guest looks for a program, whatever PATH the code is given.
 inline constexpr std::string_view kSearchPath =
     "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// The path of a program in kSearchPath.
+std::optional<std::string> find_program(const std::string& name);
 
 /// The small fixed environment, with `extra` on top.
 std::vector<std::string> environment_with(const std::map<std::string, std::string>& extra);
@@ -30,5 +43,8 @@ std::string source_path(const protocol::guest::Run& run);
 
 /// As one would type it: `python3 main.py ARGS`.
 Command command_for(const protocol::guest::Run& run, const std::string& source_path);
+
+/// `bash -c COMMAND`, or the nearest that the image and the command's size allow.
+Command command_for(protocol::guest::Exec exec);
 
 }  // namespace mayfly::rootfs

@@ -1,16 +1,26 @@
 #include "rootfs/guest/connection.h"
 
-#include <unistd.h>
+#include <poll.h>
 
-#include "base/file.h"
 #include "rootfs/guest/chunk.h"
 
 namespace mayfly::rootfs {
+
+void Connection::notice_hang_up() {
+  socket_ = {};
+  queued_.clear();
+  if (!goes_on_unheard_) {
+    throw HungUp();
+  }
+}
 
 Connection::Message Connection::receive() {
   for (;; read_more()) {
     if (std::optional<Message> message = next()) {
       return *std::move(message);
+    }
+    if (!socket_) {
+      throw HungUp();
     }
   }
 }
@@ -20,36 +30,57 @@ std::optional<Connection::Message> Connection::next() {
 }
 
 void Connection::read_more() {
-  const std::string_view bytes = read_chunk(fd(), "from the agent");
-  if (bytes.empty()) {
-    fail_hung_up();
+  std::string_view bytes;
+  while ((bytes = read_or_close(socket_)).empty() && socket_) {
+    wait_until(POLLIN);
   }
   reader_.feed(bytes);
+  if (!socket_) {
+    notice_hang_up();
+  }
 }
 
-void Connection::send(const Message& message) { protocol::guest::append_message(queued_, message); }
+void Connection::send(const Message& message) {
+  if (socket_) {
+    protocol::guest::append_message(queued_, message);
+  }
+}
 
 void Connection::flush() {
-  base::write_all(fd(), queued_, "to the agent");
-  queued_.clear();
+  for (flush_without_waiting(); !queued_.empty(); flush_without_waiting()) {
+    wait_until(POLLOUT);
+  }
 }
 
 void Connection::flush_without_waiting() {
-  if (flushed()) {
+  if (queued_.empty()) {
     return;
   }
-  const ssize_t count = ::write(fd(), queued_.data(), queued_.size());
-  if (count >= 0 || errno != EAGAIN) {
-    queued_.erase(0, base::check(count, "cannot write to the agent"));
+  const ssize_t count = ::send(fd(), queued_.data(), queued_.size(), MSG_NOSIGNAL);
+  if (count >= 0) {
+    queued_.erase(0, count);
+  } else if (errno != EAGAIN) {
+    notice_hang_up();
+  }
+}
+
+void Connection::flush_if_congested() {
+  if (queued_.size() >= protocol::kChunkSize) {
+    flush();
   }
 }
 
 void Connection::wait_for_hang_up() {
-  while (!read_chunk(fd(), "from the agent").empty()) {
+  while (socket_) {
+    wait_until(POLLIN);
+    read_or_close(socket_);
   }
 }
 
-void fail_hung_up() { base::fail(base::ErrorKind::kConflict, "the agent hung up"); }
+void Connection::wait_until(short event) const {
+  pollfd ready{.fd = fd(), .events = event};
+  ::poll(&ready, 1, -1);
+}
 
 void fail_out_of_order(const Connection::Message& message) {
   base::fail(base::ErrorKind::kInvalid, "the guest did not expect a message of type {} here",

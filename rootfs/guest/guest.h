@@ -1,33 +1,43 @@
 // The operations that the agent can ask for, and what lasts from one to the next.
 #pragma once
 
-#include <memory>
+#include <atomic>
+#include <mutex>
 #include <string>
 
+#include "rootfs/guest/cancellations.h"
 #include "rootfs/guest/connection.h"
-#include "rootfs/guest/process.h"
+#include "rootfs/guest/sessions.h"
 
 namespace mayfly::rootfs {
 
 class Guest {
  public:
-  explicit Guest(Reaper& reaper) : reaper_(reaper) {}
+  explicit Guest(System& system) : system_(system), pythons_(system), sessions_(system, pythons_) {}
 
-  /// Carries out a connection's one operation. Whatever goes wrong ends only that.
+  /// Carries out a connection's one operation. Whatever goes wrong ends only that. Any number of
+  /// threads may call it at once.
   void serve(Connection agent);
 
  private:
+  Connection::Message greet(Connection& agent);
   void operate(Connection& agent);
-  void prepare(Connection& agent, const protocol::guest::Prepare& prepare);
-  void run(Connection& agent, Connection::Message first);
-  std::unique_ptr<Process> start(protocol::guest::Language language, const Command& command);
+  void carry_out(Connection& agent, Connection::Message request);
+  void prepare(const protocol::guest::Prepare& request);
+  void confine(const protocol::guest::Confine& request);
+  std::string sandbox_id();
 
-  Reaper& reaper_;
+  System& system_;
+  Pythons pythons_;
+  Sessions sessions_;
+  Cancellations cancellations_;
   base::Fd generator_ = base::open_file("/dev/urandom");
 
-  // Made before the snapshot, so that no call waits for them. Each serves once.
-  std::unique_ptr<Process> warm_interpreter_;
-  std::unique_ptr<Cgroup> spare_cgroup_;
+  /// Whether the disk is still the template's, which spares a one-shot call some checks.
+  std::atomic<bool> is_pristine_ = true;
+
+  std::mutex waking_;
+  std::string sandbox_id_;
 };
 
 }  // namespace mayfly::rootfs

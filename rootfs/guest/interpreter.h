@@ -13,21 +13,28 @@ namespace mayfly::rootfs {
 
 /// The types of frame on the channel. A list of strings is a payload of one frame for each.
 enum class ChannelFrame : std::uint8_t {
-  kReady,   ///< The warm interpreter waits for its job.
-  kJob,     ///< To it: a list of the arguments after `python3`, then a list of the environment.
+  kReady,   ///< The warm interpreter waits for its job, a session is open, or a cell has begun.
+  kJob,     ///< Lists of the arguments after `python3` and of the environment, then job_for's flag.
   kResult,  ///< A list of MIME types, each followed by its data.
-  kExit,    ///< One byte, the exit code. The process stays, since its teardown takes long.
+  kExit,    ///< The exit code in a byte, then any error. The process stays: its teardown is slow.
+  kCell,    ///< A list of the sandbox's id and the code.
 };
 
 /// An interpreter that imports these modules, and then waits for a job.
 Command warm_interpreter(const std::vector<std::string>& preload);
 
-/// The frame that has the warm interpreter do what `python` would.
-std::string job_for(const Command& python);
+/// The frame that has the warm interpreter do what `python` would. With no script, that is a
+/// session. If the disk may have changed, it first checks that its modules have not.
+std::string job_for(const Command& python, bool disk_may_have_changed);
 
 /// Does what `python` would, and reports results as well.
 Command new_interpreter(Command python);
 
+std::string cell_for(std::string_view sandbox_id, std::string_view code);
+
 protocol::guest::Result decode_result(std::string_view payload);
+
+/// The payload is not empty.
+protocol::guest::Exit decode_exit(std::string_view payload);
 
 }  // namespace mayfly::rootfs

@@ -1,37 +1,25 @@
 // mayfly-guest, the guest's PID 1. The kernel drops every signal that PID 1 does not handle, so
 // neither code nor a broken pipe can end it.
 
-#include <linux/vm_sockets.h>
 #include <malloc.h>
-#include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/reboot.h>
-#include <sys/socket.h>
 #include <termios.h>
 #include <unistd.h>
 
-#include <array>
 #include <cstdio>
+#include <thread>
 
 #include "rootfs/guest/boot.h"
 #include "rootfs/guest/guest.h"
+#include "rootfs/guest/listener.h"
 
 namespace mayfly::rootfs {
 namespace {
 
-constexpr int kBacklog = 16;
 constexpr int kKeptHeap = base::kMiB;
-
-base::Fd listen_for_agent() {
-  base::Fd listener(base::check(::socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
-                                "cannot make a vsock socket"));
-  const sockaddr_vm address{
-      .svm_family = AF_VSOCK, .svm_port = protocol::guest::kPort, .svm_cid = VMADDR_CID_ANY};
-  base::check(::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)),
-              "cannot bind vsock port {}", address.svm_port);
-  base::check(::listen(listener.get(), kBacklog), "cannot listen on vsock");
-  return listener;
-}
+constexpr std::size_t kStackSize = 256 * base::kKiB;
 
 void tune_for_few_exits() {
   // Code that prints then keeps the CPU until its turn is over, and its writes leave as one frame.
@@ -42,24 +30,24 @@ void tune_for_few_exits() {
   ::mallopt(M_TRIM_THRESHOLD, kKeptHeap);
 }
 
+/// All our memory is locked into a template, and its page tables are copied for every process.
+void keep_threads_small() {
+  ::mallopt(M_ARENA_MAX, 1);
+  pthread_attr_t attributes;
+  ::pthread_attr_init(&attributes);
+  ::pthread_attr_setstacksize(&attributes, kStackSize);
+  ::pthread_setattr_default_np(&attributes);
+}
+
 [[noreturn]] void serve() {
   boot();
   tune_for_few_exits();
-  Reaper reaper;
-  Guest guest(reaper);
-  const base::Fd listener = listen_for_agent();
-  for (;;) {
-    std::array<pollfd, 2> polled = {
-        {{.fd = listener.get(), .events = POLLIN}, {.fd = reaper.fd(), .events = POLLIN}}};
-    ::poll(polled.data(), polled.size(), -1);
-    if (polled[1].revents != 0) {
-      reaper.reap();
-    }
-    if (base::Fd socket{
-            ::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)}) {
-      guest.serve(Connection(std::move(socket)));
-    }
-  }
+  keep_threads_small();
+  System system;
+  Guest guest(system);
+  const Listener listener([&](base::Fd socket) { guest.serve(Connection(std::move(socket))); });
+  std::thread(&Leftovers::tend_forever, &system.leftovers).detach();
+  system.reaper.reap_forever();
 }
 
 }  // namespace

@@ -2,18 +2,22 @@
 
 #include <linux/sched.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdio>
-#include <ranges>
+#include <cstring>
 #include <tuple>
 
 #include "base/error.h"
+#include "base/file.h"
+#include "rootfs/guest/terminal.h"
 
 namespace mayfly::rootfs {
 namespace {
+
+using base::ErrorKind;
 
 std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -25,85 +29,128 @@ std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
 }
 
 /// Like fork. Moving a process into a cgroup afterwards would wait for a global lock.
-pid_t fork_into(const Cgroup& cgroup) {
-  clone_args arguments{.flags = CLONE_INTO_CGROUP | CLONE_VFORK,
+bool fork_into(const Cgroup& cgroup, Reaper::Watch& watch) {
+  clone_args arguments{.flags = CLONE_INTO_CGROUP | CLONE_VFORK | CLONE_PARENT_SETTID,
+                       .parent_tid = reinterpret_cast<std::uintptr_t>(&watch.id()),
                        .exit_signal = SIGCHLD,
                        .cgroup = static_cast<std::uint64_t>(cgroup.folder().get())};
-  return static_cast<pid_t>(
-      base::check(::syscall(SYS_clone3, &arguments, sizeof(arguments)), "cannot start a process"));
+  const long id = ::syscall(SYS_clone3, &arguments, sizeof(arguments));
+  if (id < 0 && errno == EAGAIN) {
+    base::fail(ErrorKind::kTooLarge, "too many processes: the sandbox's limit is {}",
+               kMaxTasksInAll);
+  }
+  return base::check(id, "cannot start a process") == 0;
 }
 
-[[noreturn]] void become(const char* program, char** arguments, char** environment,
-                         const Process::Streams& streams) {
+// The child has a copy of every lock that another thread held, so from here on nothing allocates.
+
+void take_streams(const Process::Streams& streams, bool is_terminal) {
+  ::dup2(streams.input.get(), STDIN_FILENO);
+  ::dup2(streams.output.get(), STDOUT_FILENO);
+  ::dup2(streams.errors.get(), STDERR_FILENO);
+  ::setsid();
+  if (is_terminal) {
+    ::ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+  }
+}
+
+void take_channel(const base::Fd& channel) {
+  if (channel) {
+    ::dup2(channel.get(), kChannelFd);
+    // dup2 leaves the flag set if the two are the same.
+    ::fcntl(kChannelFd, F_SETFD, 0);
+  }
+}
+
+void undo_our_settings() {
   sigset_t none;
   ::sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
   const sched_param priority{};
   ::sched_setscheduler(0, SCHED_OTHER, &priority);
-  ::setsid();
-  ::dup2(streams.input.get(), STDIN_FILENO);
-  ::dup2(streams.output.get(), STDOUT_FILENO);
-  ::dup2(streams.errors.get(), STDERR_FILENO);
-  if (streams.channel) {
-    ::dup2(streams.channel.get(), kChannelFd);
-    // dup2 leaves the flag set if the two are the same.
-    ::fcntl(kChannelFd, F_SETFD, 0);
+}
+
+[[noreturn]] void give_up(const char* program) {
+  const char* reason = ::strerrordesc_np(errno);
+  for (const char* part : {"mayfly: cannot start ", program, ": ", reason, "\n"}) {
+    std::ignore = ::write(STDERR_FILENO, part, std::strlen(part));
   }
-  ::execve(program, arguments, environment);
-  ::dprintf(STDERR_FILENO, "mayfly: cannot start %s: %m\n", program);
   ::_exit(126);
 }
 
 }  // namespace
 
-std::optional<std::string> find_program(const std::string& name) {
-  for (const auto folder : std::views::split(kSearchPath, ':')) {
-    std::string path = fmt::format("{}/{}", std::string_view(folder.begin(), folder.end()), name);
-    if (::access(path.c_str(), X_OK) == 0) {
-      return path;
-    }
-  }
-  return std::nullopt;
-}
-
-Process::Process(const Command& command, Channel channel, std::unique_ptr<Cgroup> cgroup,
-                 Reaper& reaper)
-    : cgroup_(std::move(cgroup)), reaper_(reaper) {
+Process::Process(const Command& command, System& system)
+    : system_(system),
+      cgroup_(system.cgroups.add()),
+      watch_(system.reaper),
+      has_terminal_(command.terminal.has_value()) {
   const std::optional<std::string> program = find_program(command.arguments.front());
   if (!program) {
-    base::fail(base::ErrorKind::kInvalid, "this template has no {}", command.arguments.front());
+    base::fail(ErrorKind::kInvalid, "this template has no {}", command.arguments.front());
   }
   std::vector<char*> arguments = pointers_to(command.arguments);
   std::vector<char*> environment = pointers_to(command.environment);
+  const Streams theirs = open_streams(command);
 
-  base::Pipe input = base::make_pipe();
-  base::Pipe output = base::make_pipe();
-  base::Pipe errors = base::make_pipe();
-  streams_ = {std::move(input.writer), std::move(output.reader), std::move(errors.reader)};
-  Streams theirs{std::move(input.reader), std::move(output.writer), std::move(errors.writer)};
-  if (channel == Channel::kOpen) {
-    std::tie(streams_.channel, theirs.channel) = base::make_socket_pair();
-    base::set_nonblocking(streams_.channel);
+  if (fork_into(*cgroup_, watch_)) {
+    undo_our_settings();
+    take_streams(theirs, has_terminal_);
+    if (system.confinement.enter() && ::chdir(command.folder.c_str()) == 0) {
+      take_channel(theirs.channel);
+      ::execve(program->c_str(), arguments.data(), environment.data());
+    }
+    give_up(program->c_str());
   }
-  for (const base::Fd* ours : {&streams_.input, &streams_.output, &streams_.errors}) {
-    base::set_nonblocking(*ours);
-  }
-
-  id_ = fork_into(*cgroup_);
-  if (id_ == 0) {
-    become(program->c_str(), arguments.data(), environment.data(), theirs);
-  }
-  reaper_.watch(id_);
 }
 
 Process::~Process() {
-  reaper_.forget(id_);
-  try {
+  if (!spares_descendants_) {
     cgroup_->kill();
-  } catch (const base::Error& error) {
-    // Code is root, and can unmount or remove its cgroup.
-    std::fprintf(stderr, "mayfly-guest: %s\n", error.what());
   }
+  system_.leftovers.adopt({std::move(streams_.output), std::move(streams_.errors)},
+                          std::move(cgroup_));
+}
+
+void Process::kill() const {
+  cgroup_->kill();
+  cgroup_->wait_until_empty();
+}
+
+void Process::interrupt() {
+  if (!exit_code()) {
+    ::killpg(watch_.id(), SIGINT);
+  }
+}
+
+Process::Streams Process::open_streams(const Command& command) {
+  Streams theirs;
+  if (command.terminal) {
+    auto [master, slave] = open_terminal(*command.terminal);
+    streams_ = {master.duplicate(), std::move(master)};
+    theirs = {slave.duplicate(), slave.duplicate(), std::move(slave)};
+  } else {
+    base::Pipe input = base::make_pipe();
+    base::Pipe output = base::make_pipe();
+    base::Pipe errors = base::make_pipe();
+    streams_ = {std::move(input.writer), std::move(output.reader), std::move(errors.reader)};
+    theirs = {std::move(input.reader), std::move(output.writer), std::move(errors.writer)};
+    for (const base::Fd* ours : {&streams_.input, &streams_.output, &streams_.errors}) {
+      base::set_nonblocking(*ours);
+    }
+  }
+  for (const base::Fd* each : {&theirs.input, &theirs.output, &theirs.errors}) {
+    system_.confinement.hand_over(*each);
+  }
+
+  if (command.has_channel) {
+    std::tie(streams_.channel, theirs.channel) = base::make_socket_pair();
+    base::set_nonblocking(streams_.channel);
+  } else if (!command.script.empty()) {
+    theirs.channel = base::make_memory_file("command");
+    base::write_all(theirs.channel.get(), command.script, "the command");
+  }
+  return theirs;
 }
 
 }  // namespace mayfly::rootfs

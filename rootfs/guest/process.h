@@ -8,19 +8,24 @@
 #include "base/fd.h"
 #include "rootfs/guest/cgroup.h"
 #include "rootfs/guest/command.h"
+#include "rootfs/guest/confinement.h"
+#include "rootfs/guest/leftovers.h"
 #include "rootfs/guest/reaper.h"
 
 namespace mayfly::rootfs {
 
-/// The descriptor on which a program finds its channel: the last that needs no larger table.
-inline constexpr int kChannelFd = 63;
-
-/// The path of a program in kSearchPath.
-std::optional<std::string> find_program(const std::string& name);
+/// What all processes have in common. Any thread may use any of it.
+struct System {
+  Reaper reaper;
+  CgroupTree cgroups;
+  Leftovers leftovers;
+  Confinement confinement;
+};
 
 class Process {
  public:
-  /// Our ends of the program's descriptors. All are non-blocking.
+  /// Our ends of the program's descriptors. All are non-blocking. A terminal is both `input` and
+  /// `output`.
   struct Streams {
     base::Fd input;
     base::Fd output;
@@ -28,26 +33,44 @@ class Process {
     base::Fd channel;
   };
 
-  enum class Channel : std::uint8_t { kNone, kOpen };
-
-  Process(const Command& command, Channel channel, std::unique_ptr<Cgroup> cgroup, Reaper& reaper);
+  /// Waits for as long as code is frozen.
+  Process(const Command& command, System& system);
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
 
-  /// Kills every descendant too.
+  /// Kills every descendant too, unless they have been spared.
   ~Process();
 
-  Streams& streams() { return streams_; }
-  const Cgroup& cgroup() const { return *cgroup_; }
+  void spare_descendants() { spares_descendants_ = true; }
 
-  /// Known once the reaper has collected it.
-  std::optional<std::uint8_t> exit_code() const { return reaper_.exit_code(id_); }
+  /// Returns once it has gone, with every descendant.
+  void kill() const;
+
+  /// As Ctrl-C would.
+  void interrupt();
+
+  Streams& streams() { return streams_; }
+  Cgroup& cgroup() { return *cgroup_; }
+  bool has_terminal() const { return has_terminal_; }
+
+  /// What has been read from the channel, and not yet used.
+  protocol::FrameReader& reports() { return reports_; }
+
+  /// Becomes readable once the exit code is known.
+  const base::Fd& ended() const { return watch_.ended(); }
+  std::optional<std::uint8_t> exit_code() const { return watch_.exit_code(); }
 
  private:
+  /// Returns the program's ends.
+  Streams open_streams(const Command& command);
+
+  System& system_;
   std::unique_ptr<Cgroup> cgroup_;
-  Reaper& reaper_;
+  Reaper::Watch watch_;
   Streams streams_;
-  pid_t id_ = 0;
+  protocol::FrameReader reports_;
+  bool has_terminal_;
+  bool spares_descendants_ = false;
 };
 
 }  // namespace mayfly::rootfs

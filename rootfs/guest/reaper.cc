@@ -1,46 +1,60 @@
 #include "rootfs/guest/reaper.h"
 
-#include <sys/signalfd.h>
+#include <sys/eventfd.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include <csignal>
-#include <tuple>
-
-#include "base/error.h"
 
 namespace mayfly::rootfs {
 namespace {
 
-/// A fork bomb makes orphans as fast as they are reaped, and a timeout has to get its turn.
-constexpr int kMaxReapedAtOnce = 256;
-
-}  // namespace
-
-Reaper::Reaper() {
+sigset_t child_signal() {
   sigset_t set;
   ::sigemptyset(&set);
   ::sigaddset(&set, SIGCHLD);
-  ::sigprocmask(SIG_BLOCK, &set, nullptr);
-  signals_ = base::Fd(
-      base::check(::signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK), "cannot make a signalfd"));
+  return set;
 }
 
-void Reaper::reap() {
-  signalfd_siginfo signal;
-  std::ignore = ::read(fd(), &signal, sizeof(signal));
-  for (int reaped = 0; reaped < kMaxReapedAtOnce; ++reaped) {
+}  // namespace
+
+Reaper::Watch::Watch(Reaper& reaper) : reaper_(reaper) {
+  const std::scoped_lock lock(reaper_.mutex_);
+  reaper_.watches_.push_back(this);
+}
+
+Reaper::Watch::~Watch() {
+  const std::scoped_lock lock(reaper_.mutex_);
+  std::erase(reaper_.watches_, this);
+}
+
+std::optional<std::uint8_t> Reaper::Watch::exit_code() const {
+  const std::scoped_lock lock(reaper_.mutex_);
+  return exit_code_;
+}
+
+Reaper::Reaper() {
+  const sigset_t set = child_signal();
+  ::sigprocmask(SIG_BLOCK, &set, nullptr);
+}
+
+void Reaper::reap_forever() {
+  for (const sigset_t set = child_signal();; ::sigwaitinfo(&set, nullptr)) {
     int status = 0;
-    const pid_t child = ::waitpid(-1, &status, WNOHANG | __WALL);
-    if (child <= 0) {
-      return;
-    }
-    // A later orphan may have been given the same id.
-    if (const auto found = watched_.find(child); found != watched_.end() && !found->second) {
-      found->second = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    for (pid_t child = 0; (child = ::waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+      record(child, status);
     }
   }
-  ::kill(::getpid(), SIGCHLD);
+}
+
+void Reaper::record(pid_t child, int status) {
+  const std::scoped_lock lock(mutex_);
+  for (Watch* watch : watches_) {
+    // A later orphan may have been given the same id.
+    if (watch->id_ == child && !watch->exit_code_) {
+      watch->exit_code_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+      ::eventfd_write(watch->ended_.get(), 1);
+    }
+  }
 }
 
 }  // namespace mayfly::rootfs

@@ -3,9 +3,11 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstdint>
-#include <map>
+#include <mutex>
 #include <optional>
+#include <vector>
 
 #include "base/fd.h"
 
@@ -13,22 +15,43 @@ namespace mayfly::rootfs {
 
 class Reaper {
  public:
-  /// Blocks SIGCHLD.
+  /// Asks for the exit code of a child that is yet to be started.
+  class Watch {
+   public:
+    explicit Watch(Reaper& reaper);
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch();
+
+    /// For CLONE_PARENT_SETTID. The kernel fills it in before the child can end, so no lock need be
+    /// held while a child starts, which may be frozen half way.
+    std::atomic<pid_t>& id() { return id_; }
+
+    /// Becomes readable with the exit code.
+    const base::Fd& ended() const { return ended_; }
+
+    /// As a shell reports it.
+    std::optional<std::uint8_t> exit_code() const;
+
+   private:
+    friend class Reaper;
+
+    Reaper& reaper_;
+    std::atomic<pid_t> id_ = 0;
+    base::Fd ended_ = base::make_event();
+    std::optional<std::uint8_t> exit_code_;
+  };
+
+  /// Blocks SIGCHLD, so it has to be made before any thread.
   Reaper();
 
-  /// Becomes readable when there is something to reap.
-  int fd() const { return signals_.get(); }
-  void reap();
-
-  void watch(pid_t child) { watched_[child].reset(); }
-  void forget(pid_t child) { watched_.erase(child); }
-
-  /// How a watched child ended, as a shell reports it.
-  std::optional<std::uint8_t> exit_code(pid_t child) const { return watched_.at(child); }
+  [[noreturn]] void reap_forever();
 
  private:
-  base::Fd signals_;
-  std::map<pid_t, std::optional<std::uint8_t>> watched_;
+  void record(pid_t child, int status);
+
+  std::mutex mutex_;
+  std::vector<Watch*> watches_;
 };
 
 }  // namespace mayfly::rootfs

@@ -9,6 +9,7 @@
 
 #include "rootfs/guest/chunk.h"
 #include "rootfs/guest/interpreter.h"
+#include "rootfs/guest/terminal.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -16,23 +17,22 @@ namespace {
 namespace wire = protocol::guest;
 using namespace std::chrono_literals;
 
-constexpr std::uint8_t kTimedOut = 124;
-
 /// How long to wait for a pipe that a child still holds. It may be `tee`, about to write the last
 /// lines, or a server that will never close it.
 constexpr auto kPatienceWithChildren = 100ms;
 
+/// On a terminal the end of the file is a key, which ends one read and is lost if the mode changes
+/// first. So it is typed again and again.
+constexpr auto kEndOfFileInterval = 250ms;
+
+/// More than a terminal holds. It does not say how much it does.
+constexpr std::size_t kTerminalCapacity = 128 * base::kKiB;
+
+/// An interrupted cell must not be killed for waiting on a slow client with its traceback.
+constexpr std::size_t kRoomForLastWords = base::kMiB;
+
 pollfd wanting(short events, int fd, bool wanted = true) {
   return {.fd = wanted ? fd : -1, .events = events};
-}
-
-/// Closes the stream at its end.
-std::string_view read_or_close(base::Fd& stream) {
-  const std::string_view bytes = read_chunk(stream.get(), "the code's output");
-  if (bytes.empty()) {
-    stream = {};
-  }
-  return bytes;
 }
 
 std::size_t bytes_waiting_in(const base::Fd& stream) {
@@ -40,55 +40,108 @@ std::size_t bytes_waiting_in(const base::Fd& stream) {
   return stream && ::ioctl(stream.get(), FIONREAD, &count) == 0 ? count : 0;
 }
 
+/// Returns whether all has gone.
+bool write_some(const base::Fd& stream, std::string& unwritten) {
+  if (!unwritten.empty()) {
+    const ssize_t count = ::write(stream.get(), unwritten.data(), unwritten.size());
+    if (count >= 0 || errno != EAGAIN) {
+      // Any other error means that nobody is left to read it.
+      unwritten.erase(0, count < 0 ? std::string::npos : count);
+    }
+  }
+  return unwritten.empty();
+}
+
 }  // namespace
 
-wire::Exit Relay::run_until(Clock::time_point deadline) {
+Relay::Stop Relay::run_until(CodeClock::Time deadline, int cancelled) {
+  is_cancelled_ = false;
   carry_input();
-  while (!exit_code() && Clock::now() < deadline) {
-    wait_and_carry(deadline);
+  while (!exit_ && !is_cancelled_ && CodeClock::now() < deadline) {
+    wait_and_carry(deadline, cancelled);
   }
-  const wire::Exit exit{.code = exit_code().value_or(kTimedOut), .timed_out = !exit_code()};
-  if (exit.timed_out) {
-    process_.cgroup().kill();
+  return is_cancelled_ ? Stop::kCancelled : exit_ ? Stop::kEnded : Stop::kTimedOut;
+}
+
+void Relay::interrupt(std::chrono::milliseconds patience) {
+  max_queued_ = agent_.queued() + kRoomForLastWords;
+  // Until then the interpreter would take the signal for a late one, meant for the cell before.
+  const CodeClock::Time limit = CodeClock::after(patience);
+  while (!exit_ && !cell_has_begun_ && CodeClock::now() < limit) {
+    wait_and_carry(limit);
   }
-  carry_what_is_left();
-  return exit;
+  if (!exit_ && cell_has_begun_) {
+    process_.interrupt();
+    run_until(CodeClock::after(patience));
+  }
+}
+
+void Relay::wait_for_children() {
+  const CodeClock::Time limit = CodeClock::after(kPatienceWithChildren);
+  while ((streams_.output || streams_.errors) && CodeClock::now() < limit) {
+    wait_and_carry(limit);
+  }
+}
+
+void Relay::carry_what_is_left() {
+  const auto drain = [this](const base::Fd& stream, std::size_t (Relay::*carry)()) {
+    std::size_t left = process_.has_terminal() ? kTerminalCapacity : bytes_waiting_in(stream);
+    for (std::size_t carried = 1; left > 0 && carried > 0 && stream;) {
+      carried = (this->*carry)();
+      left -= std::min(left, carried);
+    }
+  };
+  drain(streams_.output, &Relay::carry_output);
+  drain(streams_.errors, &Relay::carry_errors);
+  drain(streams_.channel, &Relay::carry_reports);
 }
 
 void Relay::remark(std::string_view sentence) {
-  const char* separator = std::exchange(errors_end_mid_line_, false) ? "\n" : "";
-  agent_.send(wire::Stderr{fmt::format("{}mayfly: {}\n", separator, sentence)});
+  const char* end = process_.has_terminal() ? "\r\n" : "\n";
+  std::string line =
+      fmt::format("{}mayfly: {}{}", std::exchange(is_mid_line_, false) ? end : "", sentence, end);
+  if (process_.has_terminal()) {
+    agent_.send(wire::Stdout{std::move(line)});
+  } else {
+    agent_.send(wire::Stderr{std::move(line)});
+  }
 }
 
-std::optional<std::uint8_t> Relay::exit_code() const {
-  return reported_exit_code_ ? reported_exit_code_ : process_.exit_code();
+void Relay::remark_on_limits() {
+  for (const std::string& limit : process_.cgroup().limits_met()) {
+    remark(limit);
+  }
 }
 
-void Relay::wait_and_carry(Clock::time_point deadline) {
+void Relay::wait_and_carry(CodeClock::Time deadline, int cancelled) {
   // Once the code has ended, what is queued can leave together with Exit and Done.
-  if (!exit_code() || agent_.congested()) {
+  const auto must_write = [this] { return agent_.queued() >= (exit_ ? max_queued_ : 1); };
+  if (must_write()) {
     agent_.flush_without_waiting();
   }
-  const bool must_write = exit_code() ? agent_.congested() : !agent_.flushed();
   const bool can_read = unwritten_input_.empty();
-  const bool has_room = !agent_.congested();
+  const bool has_room = agent_.queued() < max_queued_;
   std::array polled = {
-      wanting(POLLRDHUP | (can_read ? POLLIN : 0) | (must_write ? POLLOUT : 0), agent_.fd()),
+      wanting(POLLRDHUP | (can_read ? POLLIN : 0) | (must_write() ? POLLOUT : 0), agent_.fd()),
       wanting(POLLOUT, streams_.input.get(), !can_read),
+      wanting(POLLOUT, streams_.channel.get(), !unwritten_frame_.empty()),
       wanting(POLLIN, streams_.output.get(), has_room),
       wanting(POLLIN, streams_.errors.get(), has_room),
       wanting(POLLIN, streams_.channel.get(), has_room),
-      wanting(POLLIN, reaper_.fd()),
+      wanting(POLLIN, process_.ended().get(), !exit_),
+      wanting(POLLIN, cancelled),
   };
-  const auto wait = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-  ::poll(polled.data(), polled.size(), std::clamp<std::chrono::milliseconds>(wait, 0s, 1h).count());
+  poll_until(std::min(deadline, next_end_of_file_.value_or(deadline)), polled);
 
-  const auto& [agent, input, output, errors, channel, children] = polled;
+  const auto& [agent, input, frame, output, errors, reports, ended, cancel] = polled;
   if ((agent.revents & (POLLRDHUP | POLLHUP | POLLERR)) != 0) {
-    fail_hung_up();
-  }
-  if ((agent.revents & POLLIN) != 0) {
+    agent_.notice_hang_up();
+  } else if ((agent.revents & POLLIN) != 0) {
     agent_.read_more();
+  }
+  // A terminal that nobody holds takes no more, and yet does not refuse it.
+  if ((input.revents & POLLHUP) != 0) {
+    unwritten_input_.clear();
   }
   carry_input();
   if (output.revents != 0) {
@@ -97,33 +150,46 @@ void Relay::wait_and_carry(Clock::time_point deadline) {
   if (errors.revents != 0) {
     carry_errors();
   }
-  if (channel.revents != 0) {
-    carry_results();
+  if (reports.revents != 0) {
+    carry_reports();
   }
-  if (children.revents != 0) {
-    reaper_.reap();
+  if (ended.revents != 0 && !exit_) {
+    exit_ = wire::Exit{.code = process_.exit_code().value()};
   }
+  is_cancelled_ = cancel.revents != 0;
 }
 
 void Relay::carry_input() {
-  for (;;) {
-    if (!unwritten_input_.empty()) {
-      const ssize_t count =
-          ::write(streams_.input.get(), unwritten_input_.data(), unwritten_input_.size());
-      if (count < 0 && errno == EAGAIN) {
-        return;
+  write_some(streams_.channel, unwritten_frame_);
+  while (write_some(streams_.input, unwritten_input_)) {
+    std::optional<wire::Message> message = agent_.next();
+    if (!message) {
+      // A terminal is left as a person who walks away leaves it.
+      if (agent_.fd() < 0 && !process_.has_terminal()) {
+        end_input();
       }
-      // Any other error means that nobody is left to read it.
-      unwritten_input_.erase(0, count < 0 ? std::string::npos : count);
-    } else if (std::optional<wire::Message> message = agent_.next(); !message) {
-      return;
-    } else if (auto* input = std::get_if<wire::Stdin>(&*message)) {
-      unwritten_input_ = std::move(input->bytes);
-    } else if (std::holds_alternative<wire::StdinEnd>(*message)) {
-      streams_.input = {};
-    } else {
-      fail_out_of_order(*message);
+      break;
     }
+    if (auto* input = std::get_if<wire::Stdin>(&*message)) {
+      unwritten_input_ = std::move(input->bytes);
+    } else if (const auto* size = std::get_if<wire::Resize>(&*message)) {
+      resize_terminal(streams_.input, *size);
+    } else {
+      expect<wire::StdinEnd>(*std::move(message));
+      end_input();
+    }
+  }
+  if (next_end_of_file_ && CodeClock::now() >= *next_end_of_file_) {
+    type_end_of_file(streams_.input);
+    next_end_of_file_ = CodeClock::after(kEndOfFileInterval);
+  }
+}
+
+void Relay::end_input() {
+  if (process_.has_terminal()) {
+    next_end_of_file_ = CodeClock::now();
+  } else {
+    streams_.input = {};
   }
 }
 
@@ -131,6 +197,9 @@ std::size_t Relay::carry_output() {
   const std::string_view bytes = read_or_close(streams_.output);
   if (!bytes.empty()) {
     agent_.send(wire::Stdout{std::string(bytes)});
+    if (process_.has_terminal()) {
+      is_mid_line_ = !bytes.ends_with('\n');
+    }
   }
   return bytes.size();
 }
@@ -139,46 +208,37 @@ std::size_t Relay::carry_errors() {
   const std::string_view bytes = read_or_close(streams_.errors);
   if (!bytes.empty()) {
     agent_.send(wire::Stderr{std::string(bytes)});
-    errors_end_mid_line_ = !bytes.ends_with('\n');
+    is_mid_line_ = !bytes.ends_with('\n');
   }
   return bytes.size();
 }
 
-std::size_t Relay::carry_results() {
+std::size_t Relay::carry_reports() {
   try {
     const std::string_view bytes = read_or_close(streams_.channel);
-    channel_.feed(bytes);
-    while (const std::optional<protocol::Frame> frame = channel_.next()) {
+    process_.reports().feed(bytes);
+    while (const std::optional<protocol::Frame> frame = process_.reports().next()) {
       const auto type = static_cast<ChannelFrame>(frame->type);
-      if (type == ChannelFrame::kResult) {
+      if (type == ChannelFrame::kReady) {
+        cell_has_begun_ = true;
+      } else if (type == ChannelFrame::kResult) {
         agent_.send(decode_result(frame->payload));
-      } else if (type == ChannelFrame::kExit && frame->payload.size() == 1) {
-        reported_exit_code_ = frame->payload.front();
+      } else if (type == ChannelFrame::kExit && !frame->payload.empty()) {
+        exit_ = decode_exit(frame->payload);
+        exit_was_reported_ = true;
       }
     }
     return bytes.size();
   } catch (const base::Error& error) {
-    // The code can write to the channel too. That costs it its results and nothing more.
+    // The code can write to the channel too. That costs it its results, or its session.
     remark(fmt::format("results were lost: {}", error.what()));
     streams_.channel = {};
     return 0;
   }
 }
 
-void Relay::carry_what_is_left() {
-  const Clock::time_point limit = Clock::now() + kPatienceWithChildren;
-  while ((streams_.output || streams_.errors) && Clock::now() < limit) {
-    wait_and_carry(limit);
-  }
-  // However slow the agent was, nothing that has been written by now is lost.
-  const auto drain = [this](const base::Fd& stream, std::size_t (Relay::*carry)()) {
-    for (std::size_t left = bytes_waiting_in(stream); left > 0 && stream;) {
-      left -= std::min(left, (this->*carry)());
-    }
-  };
-  drain(streams_.output, &Relay::carry_output);
-  drain(streams_.errors, &Relay::carry_errors);
-  drain(streams_.channel, &Relay::carry_results);
+CodeClock::Time deadline_for(std::chrono::milliseconds timeout) {
+  return CodeClock::after(timeout == 0ms ? std::chrono::milliseconds::max() : timeout);
 }
 
 }  // namespace mayfly::rootfs

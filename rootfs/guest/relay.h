@@ -5,44 +5,72 @@
 #include <optional>
 #include <string>
 
+#include "rootfs/guest/code_clock.h"
 #include "rootfs/guest/connection.h"
 #include "rootfs/guest/process.h"
 
 namespace mayfly::rootfs {
 
-/// Neither side can make it wait past the deadline, and it reads from one only as fast as the other
+inline constexpr std::uint8_t kTimedOutCode = 124;
+inline constexpr std::uint8_t kKilledCode = 137;
+
+/// Neither side can make it wait past a deadline, and it reads from one only as fast as the other
 /// takes the bytes.
 class Relay {
  public:
-  using Clock = std::chrono::steady_clock;
+  enum class Stop : std::uint8_t { kEnded, kTimedOut, kCancelled };
 
-  Relay(Connection& agent, Process& process, Reaper& reaper)
-      : agent_(agent), process_(process), streams_(process.streams()), reaper_(reaper) {}
+  Relay(Connection& agent, Process& process)
+      : agent_(agent), process_(process), streams_(process.streams()) {}
 
-  /// Returns once the process has ended, or has been killed at the deadline, and its output is sent
-  /// or queued.
-  protocol::guest::Exit run_until(Clock::time_point deadline);
+  /// Queues a frame for the process's channel.
+  void tell(std::string frame) { unwritten_frame_ = std::move(frame); }
+
+  /// Goes on until the code has ended, at most. `cancelled` is a descriptor, if there is one.
+  Stop run_until(CodeClock::Time deadline, int cancelled = -1);
+
+  /// Interrupts a cell, and gives it this long to end.
+  void interrupt(std::chrono::milliseconds patience);
+
+  /// As the interpreter reported it, or else as the process ended.
+  const std::optional<protocol::guest::Exit>& exit() const { return exit_; }
+  bool exit_was_reported() const { return exit_was_reported_; }
+
+  /// Gives children that hold the streams a moment to finish their output.
+  void wait_for_children();
+
+  /// Queues whatever has been written by now, however slow the agent is.
+  void carry_what_is_left();
 
   /// Adds a line of our own to the process's stderr.
   void remark(std::string_view sentence);
 
+  /// Remarks on the limits on memory and processes that the code has met.
+  void remark_on_limits();
+
  private:
-  std::optional<std::uint8_t> exit_code() const;
-  void wait_and_carry(Clock::time_point deadline);
+  void wait_and_carry(CodeClock::Time deadline, int cancelled = -1);
   void carry_input();
+  void end_input();
   std::size_t carry_output();
   std::size_t carry_errors();
-  std::size_t carry_results();
-  void carry_what_is_left();
+  std::size_t carry_reports();
 
   Connection& agent_;
   Process& process_;
   Process::Streams& streams_;
-  Reaper& reaper_;
+  std::size_t max_queued_ = protocol::kChunkSize;
   std::string unwritten_input_;
-  protocol::FrameReader channel_;
-  std::optional<std::uint8_t> reported_exit_code_;
-  bool errors_end_mid_line_ = false;
+  std::string unwritten_frame_;
+  std::optional<CodeClock::Time> next_end_of_file_;
+  std::optional<protocol::guest::Exit> exit_;
+  bool exit_was_reported_ = false;
+  bool is_cancelled_ = false;
+  bool cell_has_begun_ = false;
+  bool is_mid_line_ = false;
 };
+
+/// A request's deadline, where a timeout of zero is none.
+CodeClock::Time deadline_for(std::chrono::milliseconds timeout);
 
 }  // namespace mayfly::rootfs

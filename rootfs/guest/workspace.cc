@@ -3,15 +3,17 @@
 #include <fts.h>
 #include <linux/openat2.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <array>
-#include <climits>
 #include <ctime>
 #include <memory>
+#include <tuple>
 
+#include "rootfs/guest/boot.h"
 #include "rootfs/guest/chunk.h"
+#include "rootfs/guest/path.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -19,6 +21,9 @@ namespace {
 using base::ErrorKind;
 
 constexpr std::int64_t kNanosecondsPerSecond = 1'000'000'000;
+
+/// ext4 refuses a write a little before the last block is gone.
+constexpr std::uint64_t kLeastFreeSpace = base::kMiB;
 
 /// Code decides how many files there are, and so could otherwise run PID 1 out of memory.
 constexpr std::size_t kMaxFiles = 100'000;
@@ -29,24 +34,28 @@ std::int64_t nanoseconds_of(timespec time) {
                                    time.tv_nsec);
 }
 
-/// A parent that cannot be made shows when the file is opened.
-void make_parents(const std::string& path) {
-  for (std::size_t end = 0; (end = path.find('/', end + 1)) < PATH_MAX;) {
-    if (::mkdir(path.substr(0, end).c_str(), 0755) < 0 && errno == ENOSPC) {
-      return;
-    }
-  }
-}
-
 }  // namespace
 
-InputFile::InputFile(const protocol::guest::File& file) : path_(file.path) {
+bool disk_is_full() {
+  struct statvfs disk{};
+  return ::statvfs("/", &disk) == 0 && disk.f_bavail * disk.f_frsize < kLeastFreeSpace;
+}
+
+// If this fails, so does whatever needs the folder, and that says why.
+void return_to_workspace() {
+  ::mkdir(kWorkspace, 0755);
+  std::ignore = ::chdir(kWorkspace);
+}
+
+InputFile::InputFile(const protocol::guest::File& file, int flags) : path_(file.path) {
   if (path_.empty() || path_.contains('\0')) {
     base::fail(ErrorKind::kInvalid, "a file's path cannot be empty or hold a NUL character");
   }
-  make_parents(path_);
-  constexpr int kFlags = O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
-  file_ = base::Fd(::open(path_.c_str(), kFlags, 0644));
+  if (path_.contains('/') && !make_folders(folder_of(path_))) {
+    fail();
+  }
+  constexpr int kFlags = O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_NOCTTY;
+  file_ = open_at(AT_FDCWD, path_, kFlags | flags, 0644);
   struct stat status{};
   if (!file_ || ::fstat(file_.get(), &status) < 0) {
     fail();
@@ -122,11 +131,8 @@ std::vector<std::string> Survey::changed_since(const Survey& earlier) const {
 
 void send_artifact(Connection& agent, const std::string& folder, const std::string& path) {
   // A background process may have put something else there since the survey.
-  const open_how how{.flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
-                     .resolve = RESOLVE_NO_SYMLINKS};
-  const std::string whole_path = folder + "/" + path;
-  const base::Fd file(
-      static_cast<int>(::syscall(SYS_openat2, AT_FDCWD, whole_path.c_str(), &how, sizeof(how))));
+  const base::Fd file = open_at(AT_FDCWD, folder + "/" + path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0,
+                                RESOLVE_NO_SYMLINKS);
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) < 0 || !S_ISREG(status.st_mode)) {
     return;
@@ -134,15 +140,16 @@ void send_artifact(Connection& agent, const std::string& folder, const std::stri
   agent.send(protocol::guest::File{.path = path, .executable = (status.st_mode & S_IXUSR) != 0});
   // It may also still be writing, and would never let the file end.
   for (std::size_t left = status.st_size;;) {
-    if (agent.congested()) {
-      agent.flush();
+    agent.flush_if_congested();
+    const std::optional<std::string_view> bytes = left > 0 ? read_chunk(file, left) : "";
+    if (!bytes) {
+      base::fail_errno("cannot read {}", path);
     }
-    const std::string_view bytes = left > 0 ? read_chunk(file.get(), path, left) : "";
-    if (bytes.empty()) {
+    if (bytes->empty()) {
       return;
     }
-    agent.send(protocol::guest::Data{std::string(bytes)});
-    left -= bytes.size();
+    agent.send(protocol::guest::Data{std::string(*bytes)});
+    left -= bytes->size();
   }
 }
 

@@ -11,11 +11,18 @@
 
 namespace mayfly::rootfs {
 
+inline constexpr std::string_view kDiskIsFull = "the sandbox's disk is full";
+
+bool disk_is_full();
+
+/// Makes /workspace our working folder again, in case code has removed or replaced it.
+void return_to_workspace();
+
 /// A file being written. Errors name it, and blame the request where they should.
 class InputFile {
  public:
-  /// Makes its parent folders.
-  explicit InputFile(const protocol::guest::File& file);
+  /// Makes its parent folders. The flags are added to those that it is opened with.
+  explicit InputFile(const protocol::guest::File& file, int flags = 0);
 
   void append(std::string_view bytes);
 

@@ -4,7 +4,7 @@ import _thread
 import os
 
 FD = 63
-READY, JOB, RESULT, EXIT = range(4)
+READY, JOB, RESULT, EXIT, CELL = range(5)
 HEADER_SIZE = 5
 
 # A frame holds 16 MiB, and a result has to fit in one again on its way to the agent.
@@ -13,6 +13,9 @@ MAX_RESULT_SIZE = 15 * 2**20
 _owner = os.getpid()
 _identity = os.fstat(FD).st_ino
 _lock = _thread.allocate_lock()
+
+# The threads that are sending a frame, and whether each has been interrupted meanwhile.
+_senders: dict[int, bool] = {}
 
 
 def is_ours() -> bool:
@@ -41,12 +44,23 @@ def send(kind: int, payload: bytes = b"") -> None:
     if not is_ours():
         return
     unsent = memoryview(frame(payload, kind))
-    with _lock:
-        try:
+    _senders[_thread.get_ident()] = False
+    try:
+        with _lock:
             while unsent:
                 unsent = unsent[os.write(FD, unsent) :]
-        except BrokenPipeError:
-            return  # mayfly-guest stopped listening, and has said why.
+    except BrokenPipeError:
+        return  # mayfly-guest stopped listening, and has said why.
+    finally:
+        if _senders.pop(_thread.get_ident()):
+            raise KeyboardInterrupt
+
+
+def interrupt() -> None:
+    """Raises KeyboardInterrupt in this thread, though never in the middle of a frame."""
+    if _thread.get_ident() not in _senders:
+        raise KeyboardInterrupt
+    _senders[_thread.get_ident()] = True
 
 
 def _read(size: int) -> bytes:

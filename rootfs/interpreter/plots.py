@@ -62,8 +62,11 @@ class Gallery:
         if figures and block is not False:
             # As when a person closes the windows: what is drawn next starts a new figure.
             self._last_shown = self._pyplot.gcf()
-            self._pyplot.close("all")
+            self.close_all()
             self._pyplot.savefig = self._save_after_show
+
+    def close_all(self) -> None:
+        self._pyplot.close("all")
 
     def _save_after_show(self, *arguments: Any, **options: Any) -> None:
         """With no screen, python3 would still have the figure, and scripts count on that."""
@@ -108,3 +111,8 @@ def send_open_figures() -> None:
     if _gallery:
         for figure in _gallery.open_figures():
             _gallery.send(figure)
+
+
+def close_figures() -> None:
+    if _gallery:
+        _gallery.close_all()

@@ -19,7 +19,7 @@ os.set_inheritable(channel.FD, False)
 plots.watch_for_pyplot()
 
 
-def compile_script(source: bytes, path: str) -> tuple[CodeType, CodeType | None]:
+def compile_script(source: bytes | str, path: str) -> tuple[CodeType, CodeType | None]:
     """The statements, and apart from them the last one if it is an expression."""
     tree = compile(source, path, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
     assert isinstance(tree, _ast.Module)
@@ -31,8 +31,11 @@ def compile_script(source: bytes, path: str) -> tuple[CodeType, CodeType | None]
     return statements, compile(_ast.Expression(last.value), path, "eval", dont_inherit=True)
 
 
-def new_main_module(path: str) -> ModuleType:
+def new_main_module(path: str | None) -> ModuleType:
     main = ModuleType("__main__")
+    if path is None:
+        vars(main).update(__annotations__={}, __builtins__=builtins)
+        return main
     # The class is at hand without importing importlib, as that of this module's own loader.
     loader = type(__spec__.loader)("__main__", path)  # type: ignore[call-arg]
     vars(main).update(
@@ -41,11 +44,12 @@ def new_main_module(path: str) -> ModuleType:
     return main
 
 
-def _become_main(arguments: list[str], path: str) -> dict[str, object]:
+def become_main(arguments: list[str], path: str | None) -> dict[str, object]:
+    """Returns the globals. A session has no path, and imports from its working folder."""
     sys.argv = arguments
     sys.orig_argv = [sys.orig_argv[0], *arguments]
     if not sys.flags.safe_path:
-        sys.path.insert(0, os.path.dirname(os.path.normpath(path)))
+        sys.path.insert(0, os.path.dirname(os.path.normpath(path)) if path else "")
     sys.setrecursionlimit(sys.getrecursionlimit() + OUR_DEPTH)
     main = sys.modules["__main__"] = new_main_module(path)
     if "__mp_main__" in sys.modules:
@@ -64,7 +68,7 @@ def _without_our_frames(entry: TracebackType | None) -> TracebackType | None:
     return entry
 
 
-def _report(error: BaseException) -> int:
+def report(error: BaseException) -> int:
     """Does what python3 does with an exception that nothing caught, and returns the exit code."""
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
@@ -75,7 +79,7 @@ def _report(error: BaseException) -> int:
     try:
         sys.excepthook(type(error), error, error.__traceback__)
     except SystemExit as request:
-        return _report(request)
+        return report(request)
     except BaseException as failure:
         failure.__traceback__ = _without_our_frames(failure.__traceback__)
         print("Error in sys.excepthook:", file=sys.stderr)
@@ -102,18 +106,22 @@ def _load(path: str) -> tuple[CodeType, CodeType | None] | None:
     return code
 
 
+def send_value(value: object) -> None:
+    if value is not None and channel.is_ours() and not plots.send_if_figure(value):
+        channel.send_result(formats.formats_of(value))
+
+
 def _execute(arguments: list[str]) -> BaseException | None:
     path = os.path.join(os.getcwd(), arguments[0])
     if not (code := _load(path)):
         # python3 words some errors differently from `compile`, and allows deeper nesting.
         os.execv(sys.executable, [sys.orig_argv[0], *arguments])
     statements, last_expression = code
-    namespace = _become_main(arguments, path)
+    namespace = become_main(arguments, path)
     try:
         exec(statements, namespace)
-        value = eval(last_expression, namespace) if last_expression else None
-        if value is not None and channel.is_ours() and not plots.send_if_figure(value):
-            channel.send_result(formats.formats_of(value))
+        if last_expression:
+            send_value(eval(last_expression, namespace))
     except BaseException as error:
         return error
     return None
@@ -122,7 +130,7 @@ def _execute(arguments: list[str]) -> BaseException | None:
 def run(arguments: list[str]) -> int:
     """`arguments` are those after `python3`. Returns the exit code."""
     error = _execute(arguments)
-    code = 0 if error is None else _report(error)
+    code = 0 if error is None else report(error)
     if channel.is_ours():
         plots.send_open_figures()
     return code

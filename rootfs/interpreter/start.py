@@ -1,4 +1,7 @@
-"""The entry point, as `start.py new SCRIPT ARG...` or `start.py warm MODULE...`."""
+"""The entry point, as `start.py new [SCRIPT ARG...]` or `start.py warm MODULE...`.
+
+With no script, the interpreter serves a session.
+"""
 
 import os
 import sys
@@ -12,9 +15,17 @@ if __name__ == "__main__":
     sys.path[:] = [each for each in sys.path if each not in (folder, here)]
 
     mode, *arguments = sys.argv[1:]
-    if mode == "new":
+    if mode == "new" and arguments:
         sys.exit(script.run(arguments))
+
+    from . import session
+
+    if mode == "new":
+        session.Session([]).serve()
 
     from . import shutdown, warm
 
-    shutdown.exit_quickly(script.run(warm.wait_for_job(arguments)))
+    arguments, reseeders = warm.wait_for_job(arguments)
+    if not arguments:
+        session.Session(reseeders).serve()
+    shutdown.exit_quickly(script.run(arguments))

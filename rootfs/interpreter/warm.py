@@ -1,8 +1,11 @@
 """The interpreter that waits inside a template's snapshot, with its modules imported."""
 
+import glob
 import importlib
 import os
+import site
 import sys
+from collections.abc import Callable
 
 from . import channel, generators, heap, rehearsal, shutdown
 
@@ -27,11 +30,25 @@ def replaces_something_loaded(filename: str) -> bool:
     return filename.endswith(MODULE_SUFFIXES) or os.path.exists(f"{filename}/__init__.py")
 
 
-def _adopt(arguments: list[str], variables: list[bytes]) -> None:
+def _installed_state() -> dict[str, int | None]:
+    """Changes when a loaded package is replaced, or a .pth file would now be read."""
+    folders = [*sys.path, site.getusersitepackages()]
+    paths = [path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/*.pth")]
+    paths.append(site.getusersitepackages())
+    for name, module in list(sys.modules.items()):
+        path = vars(module).get("__file__") if type(module) is type(sys) else None
+        if "." not in name and path and "-packages/" in path:
+            paths.append(path)
+    return {path: os.stat(path).st_ctime_ns if os.path.exists(path) else None for path in paths}
+
+
+def _adopt(arguments: list[str], variables: list[bytes], is_stale: bool) -> None:
     """Takes on the job's environment, or gives way to a new interpreter if it is too late to."""
     changed = dict(each.split(b"=", 1) for each in variables if each not in _own_variables)
-    if any((key + b"=").startswith(READ_AT_START) for key in changed) or any(
-        map(replaces_something_loaded, os.listdir())
+    if (
+        is_stale
+        or any((key + b"=").startswith(READ_AT_START) for key in changed)
+        or any(map(replaces_something_loaded, os.listdir()))
     ):
         environment = dict(each.split(b"=", 1) for each in variables)
         os.set_inheritable(channel.FD, True)
@@ -40,8 +57,11 @@ def _adopt(arguments: list[str], variables: list[bytes]) -> None:
         os.environb[key] = value
 
 
-def wait_for_job(preload: list[str]) -> list[str]:
-    """Returns the arguments that follow `python3`. The snapshot is taken while this waits."""
+def wait_for_job(preload: list[str]) -> tuple[list[str], list[Callable[[], None]]]:
+    """Returns the arguments that follow `python3`, and what reseeds the preloaded generators.
+
+    The snapshot is taken while this waits.
+    """
     for name in preload:
         importlib.import_module(name)
     rehearsal.rehearse()
@@ -50,14 +70,20 @@ def wait_for_job(preload: list[str]) -> list[str]:
     reseeders = generators.find_reseeders()
     for reseed in reseeders:
         reseed()
+    workspace = os.getcwd()
+    installed = _installed_state()
     shutdown.spare_loaded_modules()
     heap.tidy()
 
     channel.send(channel.READY)
-    raw_arguments, variables = map(channel.split, channel.split(channel.receive()))
-    arguments = [os.fsdecode(each) for each in raw_arguments]
+    raw_arguments, variables, disk_may_have_changed = channel.split(channel.receive())
+    arguments = [os.fsdecode(each) for each in channel.split(raw_arguments)]
 
-    _adopt(arguments, variables)
+    is_stale = False
+    if disk_may_have_changed:
+        os.chdir(workspace)
+        is_stale = _installed_state() != installed
+    _adopt(arguments, channel.split(variables), is_stale)
     for reseed in reseeders:
         reseed()
-    return arguments
+    return arguments, reseeders

@@ -113,7 +113,7 @@ def test_node_imports_from_the_workspace(run):
 
 def test_allocating_without_end_fails_the_offender_and_says_why(shell):
     # A lower limit is met in the same way, and much sooner.
-    code = "echo 16M >/sys/fs/cgroup/$(cut -d/ -f2 /proc/self/cgroup)/memory.max; "
+    code = "echo 16M >/sys/fs/cgroup/$(cut -d: -f3 /proc/self/cgroup)/memory.max; "
     reply = shell(code + "tail /dev/zero; echo $?")
     assert reply["stdout"] == "137\n"
     assert "\nmayfly: out of memory" in reply["stderr"]
@@ -121,7 +121,7 @@ def test_allocating_without_end_fails_the_offender_and_says_why(shell):
 
 def test_forking_without_end_is_stopped_and_says_why(shell):
     reply = shell("""
-        cd /sys/fs/cgroup/$(cut -d/ -f2 /proc/self/cgroup); echo 20 >pids.max
+        cd /sys/fs/cgroup/$(cut -d: -f3 /proc/self/cgroup); echo 20 >pids.max
         f() { f | f & }; f &
         until read -r _ refused <pids.events && ((refused)); do :; done
     """)
@@ -129,7 +129,7 @@ def test_forking_without_end_is_stopped_and_says_why(shell):
 
 
 def test_code_starts_under_limits_that_leave_room_for_the_guests_own_process(shell):
-    code = "cd /sys/fs/cgroup/$(cut -d/ -f2 /proc/self/cgroup); cat pids.max memory.max"
+    code = "cd /sys/fs/cgroup/$(cut -d: -f3 /proc/self/cgroup); cat pids.max memory.max"
     tasks, memory = map(int, shell(code)["stdout"].split())
     assert tasks == 1024
     assert 512 << 20 < memory < 960 << 20

@@ -1,0 +1,189 @@
+#include "rootfs/guest/confinement.h"
+
+#include <fts.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <future>
+#include <memory>
+#include <tuple>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/units.h"
+#include "rootfs/guest/boot.h"
+#include "rootfs/guest/path.h"
+
+namespace mayfly::rootfs {
+namespace {
+
+using base::check;
+using base::ErrorKind;
+
+/// Of the user, and of its group.
+constexpr uid_t kId = 1000;
+constexpr const char* kName = "user";
+constexpr const char* kHome = "/home/user";
+
+constexpr std::size_t kMaxAccountFileSize = base::kMiB;
+
+bool is_within(std::string_view path, std::string_view folder) {
+  return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
+}
+
+bool covers(const std::vector<std::string>& folders, std::string_view path) {
+  return std::ranges::any_of(folders, [&](const auto& folder) { return is_within(path, folder); });
+}
+
+[[noreturn]] void refuse(std::string_view folder, std::string_view reason) {
+  base::fail(ErrorKind::kInvalid, "cannot make \"{}\" writable: {}", folder.substr(0, 1000),
+             reason);
+}
+
+/// Returns its path without links.
+std::string make_writable_folder(const std::string& folder) {
+  if (!folder.starts_with('/') || folder.contains('\0')) {
+    refuse(folder, "it is not an absolute path");
+  }
+  if (!make_folders(folder)) {
+    refuse(folder, base::describe_errno(errno));
+  }
+  std::error_code error;
+  std::string real = std::filesystem::canonical(folder, error);
+  if (error) {
+    refuse(folder, base::describe_errno(error.value()));
+  }
+  if (real == "/") {
+    refuse(folder, "it is the root. To let code write everywhere, give no list");
+  }
+  if (covers({"/dev", "/proc", "/sys"}, real) && !is_within(real, "/dev/shm")) {
+    refuse(folder, "it belongs to the kernel");
+  }
+  return real;
+}
+
+/// With all that it holds. What cannot be given stays as it is, and shows when it is written.
+void give_to_user(const std::string& folder) {
+  const std::array<char*, 2> roots = {const_cast<char*>(folder.c_str()), nullptr};
+  const std::unique_ptr<FTS, int (*)(FTS*)> walk(
+      ::fts_open(roots.data(), FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, nullptr), ::fts_close);
+  if (!walk || ::chown(folder.c_str(), kId, kId) < 0) {
+    refuse(folder, base::describe_errno(errno));
+  }
+  while (const FTSENT* entry = ::fts_read(walk.get())) {
+    std::ignore = ::lchown(entry->fts_path, kId, kId);
+  }
+}
+
+/// An image may have the id already, or no such file. Code runs without a name too.
+void add_account(const char* path, const std::string& line) {
+  const base::Fd file(::open(path, O_RDWR | O_APPEND | O_NONBLOCK | O_CLOEXEC));
+  if (file &&
+      !base::read_all(file.get(), kMaxAccountFileSize, path).contains(fmt::format(":x:{}:", kId))) {
+    std::ignore = ::write(file.get(), line.data(), line.size());
+  }
+}
+
+void set_attributes(const std::string& folder, mount_attr attributes) {
+  check(::mount_setattr(AT_FDCWD, folder.c_str(), AT_RECURSIVE, &attributes, sizeof(attributes)),
+        "cannot change the mounts under {}", folder);
+}
+
+/// Moves the calling thread into it.
+base::Fd make_namespace(std::vector<std::string> writable) {
+  check(::unshare(CLONE_NEWNS), "cannot make a mount namespace");
+  set_attributes("/", {.propagation = MS_PRIVATE});
+  std::ranges::sort(writable);
+  std::vector<std::string> mounted;
+  for (const std::string& folder : writable) {
+    // A file could not be renamed out of a mount within a mount.
+    if (!covers(mounted, folder)) {
+      check(::mount(folder.c_str(), folder.c_str(), nullptr, MS_BIND | MS_REC, nullptr),
+            "cannot mount {}", folder);
+      mounted.push_back(folder);
+    }
+  }
+  set_attributes("/", {.attr_set = MOUNT_ATTR_RDONLY});
+  for (const std::string& folder : mounted) {
+    set_attributes(folder, {.attr_clr = MOUNT_ATTR_RDONLY});
+  }
+  return base::open_file("/proc/thread-self/ns/mnt");
+}
+
+/// Of the calling thread only, which libc's calls are not. `real` is also the saved id.
+bool take_ids(uid_t real) {
+  return ::syscall(SYS_setgroups, 0, nullptr) == 0 &&
+         ::syscall(SYS_setresgid, real, kId, real) == 0 &&
+         ::syscall(SYS_setresuid, real, kId, real) == 0;
+}
+
+}  // namespace
+
+void Confinement::impose(const std::vector<std::string>& writable) {
+  const std::scoped_lock lock(imposing_);
+  if (in_force_) {
+    if (!std::ranges::is_permutation(writable, writable_)) {
+      base::fail(ErrorKind::kConflict, "the sandbox has its list of writable folders already");
+    }
+    return;
+  }
+  std::vector<std::string> folders;
+  std::ranges::transform(writable, std::back_inserter(folders), make_writable_folder);
+
+  const std::string home = folders.empty() || covers(folders, kHome) ? kHome : folders.front();
+  std::ignore = make_folders(home);
+  std::ranges::for_each(folders, give_to_user);
+  add_account("/etc/passwd", fmt::format("{0}:x:{1}:{1}::{2}:/bin/bash\n", kName, kId, home));
+  add_account("/etc/group", fmt::format("{}:x:{}:\n", kName, kId));
+  variables_ = {{"HOME", home}, {"USER", kName}};
+  if (!folders.empty() && !covers(folders, "/tmp")) {
+    variables_.emplace("TMPDIR", home);
+  }
+
+  namespace_ = std::async(std::launch::async, make_namespace, folders).get();
+  writable_ = writable;
+  in_force_ = true;
+}
+
+Confinement::Variables Confinement::with_user(Variables variables) const {
+  if (in_force_) {
+    variables.insert(variables_.begin(), variables_.end());
+  }
+  return variables;
+}
+
+void Confinement::hand_over(const base::Fd& stream) const {
+  if (in_force_) {
+    check(::fchown(stream.get(), kId, -1), "cannot give a stream to the user");
+  }
+}
+
+bool Confinement::enter() const {
+  return !in_force_ || (::setns(namespace_.get(), CLONE_NEWNS) == 0 && take_ids(kId) &&
+                        ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+}
+
+void Confinement::as_user(const std::function<void()>& work) const {
+  if (!in_force_) {
+    work();
+    return;
+  }
+  const auto confined = [&] {
+    // The real id stays root's, so that code can neither signal this thread nor trace it.
+    if (::unshare(CLONE_FS) < 0 || ::setns(namespace_.get(), CLONE_NEWNS) < 0 || !take_ids(0)) {
+      base::fail_errno("cannot become the sandbox's user");
+    }
+    std::ignore = ::chdir(kWorkspace);
+    work();
+  };
+  std::async(std::launch::async, confined).get();
+}
+
+}  // namespace mayfly::rootfs

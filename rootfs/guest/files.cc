@@ -1,0 +1,174 @@
+#include "rootfs/guest/files.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "rootfs/guest/cache_limit.h"
+#include "rootfs/guest/chunk.h"
+#include "rootfs/guest/draft.h"
+#include "rootfs/guest/folder.h"
+#include "rootfs/guest/path.h"
+
+namespace mayfly::rootfs {
+namespace {
+
+namespace wire = protocol::guest;
+using base::ErrorKind;
+
+constexpr std::size_t kMaxEntries = 100'000;
+
+/// For a file whose size shows only once it is read, such as those in /proc.
+constexpr std::size_t kMaxUnsizedFile = 16 * base::kMiB;
+
+wire::Entry entry_from(std::string name, const struct stat& status, bool is_link) {
+  return {.name = std::move(name),
+          .is_folder = S_ISDIR(status.st_mode),
+          .is_link = is_link,
+          .size = static_cast<std::uint64_t>(status.st_size),
+          .mode = status.st_mode & ALLPERMS,
+          .modified = static_cast<std::uint64_t>(std::max<time_t>(status.st_mtime, 0))};
+}
+
+/// Sets errno if it fails.
+std::optional<wire::Entry> entry_at(int folder, const std::string& path) {
+  struct stat status{};
+  if (::fstatat(folder, path.c_str(), &status, AT_SYMLINK_NOFOLLOW) < 0) {
+    return std::nullopt;
+  }
+  const bool is_link = S_ISLNK(status.st_mode);
+  if (struct stat target{}; is_link && ::fstatat(folder, path.c_str(), &target, 0) == 0) {
+    status = target;
+  }
+  return entry_from(name_of(path), status, is_link);
+}
+
+wire::Entry entry_of(const std::string& path) {
+  std::optional<wire::Entry> entry = entry_at(AT_FDCWD, path);
+  if (!entry) {
+    fail_on_path("find", path, errno);
+  }
+  return *std::move(entry);
+}
+
+/// It looks first, because merely opening a device or a FIFO has effects.
+base::Fd open_regular(const std::string& path, struct stat& status) {
+  if (::stat(path.c_str(), &status) < 0) {
+    fail_on_path("read", path, errno);
+  }
+  require_regular("read", path, status.st_mode);
+  base::Fd file = open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+  if (!file || ::fstat(file.get(), &status) < 0) {
+    fail_on_path("read", path, errno);
+  }
+  require_regular("read", path, status.st_mode);
+  return file;
+}
+
+std::string_view read_part(const base::Fd& file, const std::string& path, std::size_t limit) {
+  const auto chunk = read_chunk(file, limit);
+  if (!chunk && errno != EAGAIN) {
+    fail_on_path("read", path, errno);
+  }
+  return chunk.value_or("");
+}
+
+std::string read_up_to(std::size_t limit, const base::Fd& file, const std::string& path) {
+  std::string content;
+  for (std::string_view part;
+       content.size() < limit && !(part = read_part(file, path, limit - content.size())).empty();) {
+    content += part;
+  }
+  return content;
+}
+
+}  // namespace
+
+void serve_file(Connection& agent, const wire::Put& request) {
+  const std::string path = whole_path(request.path);
+  if (request.path.ends_with('/')) {
+    fail_on_path("write", path + "/", EISDIR);
+  }
+  Draft draft(path);
+  wire::Message message;
+  while (std::holds_alternative<wire::Data>(message = agent.receive())) {
+    draft.append(std::get<wire::Data>(message).bytes);
+  }
+  expect<wire::Done>(std::move(message));
+  draft.publish(request.mode);
+  agent.send(entry_of(path));
+}
+
+// The Entry has the size of what follows, whatever the file claims and however it grows.
+void serve_file(Connection& agent, const wire::Get& request) {
+  const std::string path = whole_path(request.path);
+  struct stat status{};
+  const base::Fd file = open_regular(path, status);
+  wire::Entry entry = entry_from(name_of(path), status, entry_of(path).is_link);
+
+  const std::size_t wanted =
+      entry.size == 0 ? kMaxUnsizedFile + 1 : std::min(entry.size, protocol::kChunkSize);
+  const std::string start = read_up_to(wanted, file, path);
+  if (start.size() > kMaxUnsizedFile) {
+    base::fail(ErrorKind::kTooLarge, "cannot read {}: it gives no size, and holds over {} MiB",
+               path, kMaxUnsizedFile / base::kMiB);
+  }
+  if (start.size() < wanted) {
+    entry.size = start.size();
+  }
+  agent.send(entry);
+  for (std::size_t sent = 0; sent < start.size(); sent += protocol::kChunkSize) {
+    agent.send(wire::Data{start.substr(sent, protocol::kChunkSize)});
+    agent.flush_if_congested();
+  }
+
+  CacheLimit cache;
+  for (std::uint64_t sent = start.size(); sent < entry.size;) {
+    const std::string_view part = read_part(file, path, entry.size - sent);
+    if (part.empty()) {
+      base::fail(ErrorKind::kConflict, "cannot read {}: it shrank meanwhile", path);
+    }
+    sent += part.size();
+    cache.count(file, part.size());
+    agent.send(wire::Data{std::string(part)});
+    agent.flush_if_congested();
+  }
+}
+
+void serve_file(Connection& agent, const wire::Stat& request) {
+  agent.send(entry_of(whole_path(request.path)));
+}
+
+void serve_file(Connection& agent, const wire::List& request) {
+  const std::string path = whole_path(request.path);
+  const base::Fd folder = open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
+  if (!folder) {
+    fail_on_path("list", path, errno);
+  }
+  std::vector<std::string> names;
+  for_each_name(folder, path, [&](const char* name) {
+    if (names.size() == kMaxEntries) {
+      base::fail(ErrorKind::kTooLarge, "cannot list {}: it holds more than {} entries", path,
+                 kMaxEntries);
+    }
+    names.emplace_back(name);
+  });
+  std::ranges::sort(names);
+  for (const std::string& name : names) {
+    if (const auto entry = entry_at(folder.get(), name)) {
+      agent.send(*entry);
+      agent.flush_if_congested();
+    } else if (errno != ENOENT) {
+      fail_on_path("list", path, errno);
+    }
+  }
+}
+
+void serve_file(Connection&, const wire::Remove& request) {
+  if (request.path.empty()) {
+    base::fail(ErrorKind::kInvalid, "the path to remove cannot be empty");
+  }
+  remove_tree(whole_path(request.path));
+}
+
+}  // namespace mayfly::rootfs
