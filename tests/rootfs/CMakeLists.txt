@@ -1,4 +1,4 @@
 mayfly_test(rootfs_test
   SOURCES
-    guest_test.cc
+    files_test.cc guest_test.cc
   USES guest)

@@ -5,8 +5,11 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <thread>
 
 #include "base/file.h"
+#include "rootfs/guest/cancellations.h"
+#include "rootfs/guest/code_clock.h"
 #include "rootfs/guest/command.h"
 #include "rootfs/guest/workspace.h"
 #include "tests/support/errors.h"
@@ -46,6 +49,48 @@ TEST(Environment, RefusesWhatNoProcessCouldBeGiven) {
   EXPECT_THAT([] { environment_with({{"A", "\0"s}}); }, fails_with(kInvalid, "NUL"));
   EXPECT_THAT([] { environment_with({{"BIG", std::string(200'000, 'x')}}); },
               fails_with(kTooLarge, "BIG"));
+}
+
+TEST(Exec, IsAnArgumentWhileItFitsInOneAndThenAScript) {
+  const std::string longest(128 * base::kKiB - 1, 'x');
+  EXPECT_EQ(command_for({.command = longest}).arguments.back(), longest);
+  const Command command = command_for({.command = longest + "x"});
+  EXPECT_EQ(command.arguments.back(), ". /dev/fd/63");
+  EXPECT_EQ(command.script, longest + "x");
+  EXPECT_THAT([] { command_for({.command = "a\0b"s}); }, fails_with(kInvalid, "NUL"));
+}
+
+TEST(Exec, WithATerminalAndNoCommandIsALoginShell) {
+  const Command command = command_for({.folder = "below", .terminal = wire::Resize{}});
+  EXPECT_THAT(command.arguments, ElementsAre("bash", "-l"));
+  EXPECT_THAT(command.environment, Contains("TERM=xterm-256color"));
+  EXPECT_EQ(command.folder, "/workspace/below");
+}
+
+TEST(CodeClock, StandsStillWhileStoppedAndDoesNotCatchUp) {
+  using std::chrono::steady_clock;
+  CodeClock::stop();
+  const CodeClock::Time stopped_at = CodeClock::now();
+  poll_until(CodeClock::after(std::chrono::milliseconds(20)), {});
+  CodeClock::stop();
+  EXPECT_EQ(CodeClock::now(), stopped_at);
+  CodeClock::resume();
+  CodeClock::resume();
+  const CodeClock::Time now = CodeClock::now();
+  EXPECT_GE(steady_clock::now() - now, std::chrono::milliseconds(20));
+}
+
+TEST(Cancel, ReachesWhatRunsAndWhatItHasOvertaken) {
+  Cancellations all;
+  std::optional<Cancellations::Ticket> running(std::in_place, all, "running");
+  const std::jthread canceller([&] { all.cancel("running"); });
+  pollfd cancelled{.fd = running->fd(), .events = POLLIN};
+  EXPECT_EQ(::poll(&cancelled, 1, -1), 1);
+  running.reset();
+
+  all.cancel("late");
+  EXPECT_THAT([&] { const Cancellations::Ticket late(all, "late"); },
+              fails_with(kConflict, "cancelled"));
 }
 
 class Workspace : public testing::Test {
