@@ -1,10 +1,13 @@
 mayfly_library(api
   SOURCES
-    cli/bench.cc cli/client.cc cli/doctor.cc cli/local_agent.cc cli/out_folder.cc cli/run.cc
-    cli/serve.cc cli/status_line.cc cli/uploads.cc
+    cli/arguments.cc cli/audit.cc cli/bench.cc cli/bench_calls.cc cli/bench_sandboxes.cc
+    cli/client.cc cli/copy.cc cli/copy_in.cc cli/copy_out.cc cli/doctor.cc cli/draft_file.cc
+    cli/exec.cc cli/ids.cc cli/keys.cc cli/last_act.cc cli/local_agent.cc cli/logs.cc
+    cli/out_folder.cc cli/run.cc cli/sandbox_files.cc cli/sandboxes.cc cli/serve.cc
+    cli/status_line.cc cli/table.cc cli/terminal.cc cli/tls_client.cc cli/uploads.cc
     http/base64.cc http/clipped_output.cc http/errors.cc http/exchange.cc http/parser.cc
     http/run_reply.cc http/run_request.cc http/run_routes.cc http/run_stream.cc http/server.cc
     http/websocket.cc
   USES agent)
 
-mayfly_program(mayfly SOURCES cli/main.cc USES api CLI11::CLI11)
+mayfly_program(mayfly SOURCES cli/flags.cc cli/main.cc USES api CLI11::CLI11)

@@ -1,47 +1,84 @@
-// The command line's HTTP client: one blocking request to a connection.
+// The command line's HTTP client: blocking requests, one after another.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "api/cli/tls_client.h"
 #include "api/http/parser.h"
 #include "base/fd.h"
+#include "base/json.h"
 
 namespace mayfly::api::cli {
+
+/// Text as a piece of a path or query.
+std::string url_encoded(std::string_view text);
+
+/// Appends a parameter to a path, which may have some already.
+void add_parameter(std::string& path, std::string_view name, std::string_view value);
+
+struct Url {
+  bool is_https = false;
+  std::string authority;
+  std::string host;
+  std::string port;
+  std::string prefix;
+};
+
+Url parse_url(std::string_view text);
 
 class Client {
  public:
   /// Nothing if no agent listens at `url`, with the reason in `why_not`.
-  static std::optional<Client> connect(std::string_view url, std::string key, std::string& why_not);
+  static std::optional<Client> connect(std::string_view url, std::string key, Trust trust,
+                                       std::string& why_not);
 
   /// Returns the reply's body, or throws the agent's error.
   std::string request(std::string_view method, std::string_view path, std::string_view json = {});
 
-  /// A request whose body one thread sends in pieces while another reads the reply. Sending is
-  /// false once the agent has stopped reading; the reply then says why.
-  void start_stream(std::string_view path, std::string_view content_type);
+  /// The same, for a reply in JSON.
+  base::Value ask(std::string_view method, std::string_view path, std::string_view json = {});
+
+  /// A request whose reply is then read in pieces.
+  void start_request(std::string_view method, std::string_view path, std::string_view json = {});
+
+  /// A request whose body is sent in pieces, which one thread may do while another reads the reply.
+  /// Sending is false once the agent has stopped reading; the reply then says why.
+  void start_stream(std::string_view method, std::string_view path, std::string_view content_type);
   bool send_piece(std::string_view bytes);
   bool send_end();
 
   /// A piece of the reply's body; empty at its end. Throws the agent's error.
   std::string receive_piece();
+  std::string receive_all();
 
   /// Fails both directions, and so makes the agent give up. Safe in a signal handler.
   void hang_up() const;
 
- private:
-  Client(base::Fd socket, std::string host, std::string prefix, std::string key);
+  /// What a WebSocket needs in order to take the connection over.
+  struct Upgrade {
+    base::Fd socket;
+    std::string host;
+    std::string target;
+    std::string key;
+  };
+  Upgrade upgrade(std::string_view path) &&;
 
+ private:
+  Client(Url url, std::string key, Trust trust);
+
+  bool dial(std::string& why_not);
+  void make_ready();
   std::string head_of(std::string_view method, std::string_view path) const;
   bool send(std::string_view bytes);
   void receive();
 
-  base::Fd socket_;
-  std::string host_;
-  std::string prefix_;
+  Url url_;
   std::string key_;
-  std::unique_ptr<http::Parser> reply_ = std::make_unique<http::Parser>(http::Parser::Kind::kReply);
+  Trust trust_;
+  base::Fd socket_;
+  std::unique_ptr<http::Parser> reply_;
 };
 
 }  // namespace mayfly::api::cli

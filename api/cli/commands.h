@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "agent/config/config.h"
+#include "api/cli/ids.h"
 
 namespace mayfly::api::cli {
 
@@ -18,6 +19,7 @@ struct RunOptions {
   std::vector<std::string> args;
   std::optional<std::string> language;
   std::optional<std::string> template_name;
+  std::optional<std::string> from_snapshot;
   std::optional<double> timeout_seconds;
   std::vector<std::string> env;
   std::vector<std::string> put;
@@ -26,6 +28,82 @@ struct RunOptions {
 };
 
 int run(const RunOptions& options);
+
+/// How a command reports: as a table or lines, as JSON, or only ids.
+struct Format {
+  bool json = false;
+  bool quiet = false;
+};
+
+struct CreateOptions {
+  std::optional<std::string> template_name;
+  std::optional<std::string> from_snapshot;
+  std::optional<std::string> ttl;
+  std::optional<std::string> max_lifetime;
+  bool persistent = false;
+  std::optional<unsigned> memory_mb;
+  std::vector<std::string> labels;
+  std::vector<std::string> env;
+  std::vector<std::string> writable;
+};
+
+int create(const CreateOptions& options, Format format);
+
+struct ForkOptions {
+  std::optional<unsigned> count;
+  std::optional<std::string> ttl;
+  std::vector<std::string> labels;
+};
+
+/// `id` is a sandbox's or a snapshot's.
+int fork(const std::string& id, const ForkOptions& options, Format format);
+
+struct ListOptions {
+  std::optional<std::string> status;
+  std::vector<std::string> labels;
+  /// The same two, as Docker spells them.
+  std::vector<std::string> filters;
+};
+
+int list_sandboxes(const ListOptions& options, Format format);
+
+/// Deletes each, or posts to its route `action`. One that fails does not keep the others from it.
+int act_on_each(const Collection& collection, const std::vector<std::string>& ids,
+                std::optional<std::string_view> action, Format format);
+
+int take_snapshot(const std::string& sandbox, Format format);
+int list_snapshots(const std::optional<std::string>& sandbox, Format format);
+
+int show_log(const std::string& sandbox, bool follow);
+
+struct ExecOptions {
+  std::vector<std::string> words;
+  std::optional<std::string> line;
+  bool interactive = false;
+  bool tty = false;
+  std::vector<std::string> env;
+  std::optional<std::string> folder;
+  std::optional<double> timeout_seconds;
+};
+
+int exec(const std::string& sandbox, const ExecOptions& options, Format format);
+
+/// Uses only the options' variables and folder.
+int shell(const std::string& sandbox, ExecOptions options);
+
+int copy(const std::string& from, const std::string& to);
+
+int create_key(const std::optional<std::string>& tenant, const std::vector<std::string>& scopes,
+               Format format);
+int list_keys(Format format);
+
+struct AuditOptions {
+  std::optional<std::string> sandbox;
+  std::optional<std::string> tenant;
+};
+
+int show_audit(const AuditOptions& options, Format format);
+int verify_audit(Format format);
 
 struct ServeOptions {
   std::optional<std::string> config_file;
@@ -40,7 +118,9 @@ int serve(const ServeOptions& options);
 int doctor(bool json);
 
 struct BenchOptions {
-  unsigned runs = 30;
+  std::optional<unsigned> runs;
+  /// "calls" or "sandboxes"; without it, both.
+  std::optional<std::string> only;
   bool json = false;
 };
 

@@ -21,7 +21,8 @@ using base::ErrorKind;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kStartLimit = 20min;
-constexpr auto kStopLimit = 60s;
+constexpr auto kStopLimit = 10min;
+constexpr auto kQuietStop = 2s;
 constexpr auto kPollInterval = 20ms;
 constexpr std::uint64_t kMaxLogBytes = base::kMiB;
 
@@ -86,8 +87,17 @@ std::string local_key(const agent::Path& state_folder) {
   return *key;
 }
 
+Trust trust_from_environment() {
+  const auto file = agent::environment("MAYFLY_CA_FILE");
+  return file ? Trust{.ca_file = agent::expand_home(*file)} : Trust();
+}
+
 Client connect_to_local_agent() {
-  const agent::Path state_folder = agent::make_config(local_settings()).state_dir;
+  const agent::Config config = agent::make_config(local_settings());
+  const agent::Path& state_folder = config.state_dir;
+  // The address that it announces is seldom among the names in its certificate.
+  const Trust trust = config.tls_certificate.empty() ? trust_from_environment()
+                                                     : Trust{.certificate = config.tls_certificate};
   std::string why_not = "it never became ready";
   for (const auto give_up = Clock::now() + kStartLimit; Clock::now() < give_up;) {
     const auto running = agent::find_agent(state_folder);
@@ -96,7 +106,7 @@ Client connect_to_local_agent() {
       continue;
     }
     if (running->url) {
-      if (auto client = Client::connect(*running->url, local_key(state_folder), why_not)) {
+      if (auto client = Client::connect(*running->url, local_key(state_folder), trust, why_not)) {
         return *std::move(client);
       }
       // An agent that has closed its port in order to stop withdraws its address soon after.
@@ -109,6 +119,16 @@ Client connect_to_local_agent() {
   }
   base::fail(ErrorKind::kSystem, "cannot reach the agent in {}: {}", state_folder.string(),
              why_not);
+}
+
+bool ends_within(Clock::duration limit, const agent::Path& state_folder, pid_t pid) {
+  for (const auto give_up = Clock::now() + limit; Clock::now() < give_up;) {
+    if (const auto now = agent::find_agent(state_folder); !now || now->pid != pid) {
+      return true;
+    }
+    std::this_thread::sleep_for(kPollInterval);
+  }
+  return false;
 }
 
 }  // namespace
@@ -135,7 +155,7 @@ Client connect_to_agent() {
     base::fail(ErrorKind::kUnauthorized, "MAYFLY_API is set, so MAYFLY_API_KEY must be too");
   }
   std::string why_not;
-  auto client = Client::connect(*url, *key, why_not);
+  auto client = Client::connect(*url, *key, trust_from_environment(), why_not);
   if (!client) {
     base::fail(ErrorKind::kSystem, "cannot reach the agent at {}: {}. Check MAYFLY_API", *url,
                why_not);
@@ -143,10 +163,14 @@ Client connect_to_agent() {
   return *std::move(client);
 }
 
-bool stop_local_agent(const agent::Path& state_folder) {
+int stop(const std::optional<std::string>& state_dir) {
+  const agent::Settings settings =
+      state_dir ? agent::Settings{{"state-dir", *state_dir}} : local_settings();
+  const agent::Path state_folder = agent::make_config(settings).state_dir;
   const auto running = agent::find_agent(state_folder);
   if (!running) {
-    return false;
+    show_message("no agent is running");
+    return 0;
   }
   if (running->pid <= 0) {
     base::fail(ErrorKind::kConflict, "the agent in {} runs in another container. Stop it there",
@@ -155,14 +179,15 @@ bool stop_local_agent(const agent::Path& state_folder) {
   if (::kill(running->pid, SIGTERM) < 0 && errno != ESRCH) {
     base::fail_errno("cannot stop the agent, process {}", running->pid);
   }
-  for (const auto give_up = Clock::now() + kStopLimit; Clock::now() < give_up;) {
-    if (const auto now = agent::find_agent(state_folder); !now || now->pid != running->pid) {
-      return true;
+  if (!ends_within(kQuietStop, state_folder, running->pid)) {
+    show_status("waiting for the agent to pause its sandboxes and stop");
+    if (!ends_within(kStopLimit, state_folder, running->pid)) {
+      base::fail(ErrorKind::kSystem, "the agent, process {}, has not stopped after {} minutes",
+                 running->pid, kStopLimit.count());
     }
-    std::this_thread::sleep_for(kPollInterval);
+    clear_status();
   }
-  base::fail(ErrorKind::kSystem, "the agent, process {}, has not stopped after {} s", running->pid,
-             kStopLimit.count());
+  return 0;
 }
 
 }  // namespace mayfly::api::cli

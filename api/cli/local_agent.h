@@ -21,7 +21,7 @@ agent::Settings local_settings();
 /// Connects to MAYFLY_API, or else to the local agent, which is started if none is running.
 Client connect_to_agent();
 
-/// Waits until the agent has gone. False if none was running.
-bool stop_local_agent(const agent::Path& state_folder);
+/// mayfly stop, which waits until the agent has gone.
+int stop(const std::optional<std::string>& state_dir);
 
 }  // namespace mayfly::api::cli

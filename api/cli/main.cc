@@ -4,133 +4,283 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <span>
-
-#include <CLI/CLI.hpp>
+#include <map>
 
 #include "agent/emulated/machine.h"
 #include "api/cli/commands.h"
+#include "api/cli/flags.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
+#include "base/error.h"
 #include "base/version.h"
 
 namespace mayfly::api::cli {
 namespace {
 
-/// Unlike CLI11's own binding to an optional, this keeps an empty value.
-CLI::Option* add_text(CLI::App& command, const std::string& name,
-                      std::optional<std::string>& target, const std::string& help) {
-  return command.add_option_function<std::string>(
-      name, [&target](const std::string& value) { target = value; }, help);
+constexpr const char* kIdHelp = "A sandbox's id, or the start of it";
+constexpr const char* kIdsHelp = "Their ids, or the start of each";
+constexpr const char* kTtlHelp = "End after this long without use, such as 90, 10m or 2h";
+constexpr unsigned kMaxChildren = 64;
+
+/// What was typed. Only one command runs, so they share it.
+struct Typed {
+  Format format;
+  std::string id;
+  std::vector<std::string> ids;
+  bool has_dashes = false;
+  std::vector<std::string> after_dashes;
+  /// For Docker's flags that make no difference here.
+  bool ignored = false;
+
+  RunOptions run;
+  CreateOptions create;
+  ListOptions list;
+  ExecOptions exec;
+  ForkOptions fork;
+  AuditOptions audit;
+  ServeOptions serve;
+  BenchOptions bench;
+  std::optional<std::string> sandbox;
+  std::string from;
+  std::string to;
+  bool follow = false;
+  std::optional<std::string> tenant;
+  std::vector<std::string> scopes;
+  std::map<std::string, std::optional<std::string>> settings;
+  std::optional<std::string> state_dir;
+} typed;
+
+Command& add_report(Command& parent, const std::string& names, const std::string& help,
+                    Command::Action action) {
+  return parent.command(names, help, std::move(action))
+      .flag("--json", typed.format.json, "Print JSON");
 }
 
-/// One value for each use of the flag, taken as it is: CLI11 would split "[a,b]" into two.
-CLI::Option* add_repeated(CLI::App& command, const std::string& name,
-                          std::vector<std::string>& target, const std::string& help) {
-  return command.add_option(name, help)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
-      ->each([&target](const std::string& value) { target.push_back(value); });
+Command& add_list(Command& parent, const std::string& names, const std::string& help,
+                  Command::Action action) {
+  return add_report(parent, names, help, std::move(action))
+      .flag("-q,--quiet", typed.format.quiet, "Print only ids, in full");
 }
 
-CLI::App* add_run(CLI::App& app, RunOptions& options) {
-  CLI::App& run = *app.add_subcommand("run", "Run code in a VM of its own");
-  add_text(run, "file", options.file, "The script, or - to read it from stdin")->type_name("FILE");
-  add_text(run, "-c", options.code, "The code itself")->type_name("CODE");
-  add_text(run, "--lang", options.language, "python, shell or node (by the file's ending)")
-      ->type_name("NAME");
-  add_text(run, "--template", options.template_name, "code-interpreter (the default) or base")
-      ->type_name("NAME");
-  run.add_option("--timeout", options.timeout_seconds, "Time limit (25)")->type_name("SECONDS");
-  add_repeated(run, "--env", options.env, "Set a variable")->type_name("NAME=VALUE");
-  add_repeated(run, "--put", options.put, "Copy a file or folder in, by default to /workspace")
-      ->type_name("LOCAL[:GUEST]");
-  add_text(run, "--out", options.out, "Save plots, and the files left in /workspace")
-      ->type_name("DIR");
-  run.add_flag("--json", options.json, "Print the reply of POST /v1/run");
-  run.footer(R"(Exits with the code's status, 124 on timeout, or 125 if mayfly itself failed.
-
-Examples:
-  mayfly run -c 'print(6 * 7)'
-  mayfly run report.py --put sales.csv --out results -- --year 2026
-  echo hello | mayfly run --lang shell -c 'tr a-z A-Z')");
-  return &run;
+Command& add_for_each(Command& parent, const std::string& names, const std::string& help,
+                      const Collection& collection, std::optional<std::string_view> action = {}) {
+  const auto act = [=] { return act_on_each(collection, typed.ids, action, typed.format); };
+  return add_report(parent, names, help, act).arguments("ID", typed.ids, kIdsHelp);
 }
 
-CLI::App* add_serve(CLI::App& app, ServeOptions& options) {
-  CLI::App& serve = *app.add_subcommand("serve", "Run the agent in the foreground");
-  add_text(serve, "--config", options.config_file,
-           "TOML file with the flags below as keys (~/.config/mayfly/config.toml)")
-      ->type_name("FILE");
+void add_run(Command& mayfly) {
+  RunOptions& options = typed.run;
+  const auto act = [] {
+    typed.run.args = typed.after_dashes;
+    return run(typed.run);
+  };
+  mayfly.command("run", "Run code in a VM of its own", act)
+      .text("FILE", options.file, "The script, or - to read it from stdin")
+      .text("-c CODE", options.code, "The code itself")
+      .text("--lang NAME", options.language, "python, shell or node (by the file's ending)")
+      .text("--template NAME", options.template_name, "code-interpreter (the default) or base")
+      .text("--from-snapshot ID", options.from_snapshot, "Start from a snapshot instead")
+      .number("--timeout SECONDS", options.timeout_seconds, "Time limit (25)")
+      .repeated("-e,--env NAME=VALUE", options.env, "Set a variable")
+      .repeated("--put LOCAL[:GUEST]", options.put,
+                "Copy a file or folder in, by default to /workspace")
+      .text("--out DIR", options.out, "Save plots, and the files left in /workspace")
+      .flag("--json", options.json, "Print the reply of POST /v1/run")
+      .examples({"mayfly run -c 'print(6 * 7)'",
+                 "mayfly run report.py --put sales.csv --out results -- --year 2026",
+                 "echo hello | mayfly run --lang shell -c 'tr a-z A-Z'"},
+                "Exits with the code's status, 124 on timeout, or 125 if mayfly itself failed.");
+}
+
+void add_create_and_list(Command& mayfly) {
+  CreateOptions& options = typed.create;
+  add_report(mayfly, "create", "Start a sandbox, and print its id",
+             [] { return create(typed.create, typed.format); })
+      .text("TEMPLATE,--template NAME", options.template_name,
+            "code-interpreter (the default) or base")
+      .text("--from-snapshot ID", options.from_snapshot, "Start from a snapshot instead")
+      .text("--ttl TIME", options.ttl, std::string(kTtlHelp) + " (5m)")
+      .text("--max-lifetime TIME", options.max_lifetime, "End after this long in any case (1d)")
+      .flag("--persistent", options.persistent, "Have neither limit")
+      .repeated("-l,--label,--metadata NAME=VALUE", options.labels, "Set a label")
+      .repeated("-e,--env NAME=VALUE", options.env, "Set a variable for every command")
+      .repeated("--writable DIR", options.writable,
+                "Run as an ordinary user, who can write only in such folders")
+      .count("--memory-mb N", options.memory_mb, UINT32_MAX, "RAM, in MiB (the template's)")
+      .examples({"id=$(mayfly create base --ttl 1h --label user=17)",
+                 "mayfly create --from-snapshot snap-91c2 --writable /workspace"});
+
+  add_list(mayfly, "ls,ps", "List sandboxes",
+           [] { return list_sandboxes(typed.list, typed.format); })
+      .text("--status STATUS", typed.list.status, "Only running, paused or failed ones")
+      .repeated("-l,--label,--metadata NAME=VALUE", typed.list.labels, "Only those with this label")
+      .repeated("-f,--filter FILTER", typed.list.filters, "status=STATUS or label=NAME=VALUE")
+      .flag("-a,--all", typed.ignored, "")
+      .examples({"mayfly ls --status paused", "mayfly kill $(mayfly ls -q --label user=17)"});
+}
+
+void add_exec_and_shell(Command& mayfly) {
+  ExecOptions& options = typed.exec;
+  const auto act = [] {
+    std::vector<std::string>& words = typed.exec.words;
+    // After the command's name, the dashes are the command's own.
+    if (typed.has_dashes && !words.empty()) {
+      words.emplace_back("--");
+    }
+    std::ranges::copy(typed.after_dashes, std::back_inserter(words));
+    return exec(typed.id, typed.exec, typed.format);
+  };
+  Command& exec_command =
+      add_report(mayfly, "exec", "Run a command in a sandbox", act)
+          .rest("COMMAND [ARG...]", options.words)
+          .text("-c LINE", options.line, "A line for bash, instead of a command")
+          .flag("-i,--interactive", options.interactive, "Pass stdin on")
+          .flag("-t,--tty", options.tty, "Give it a terminal")
+          .number("--timeout SECONDS", options.timeout_seconds, "Time limit (none)")
+          .examples({"mayfly exec 3f9a ls -l /tmp", "mayfly exec 3f9a -c 'du -s * | sort -n'",
+                     "mayfly exec -it 3f9a python3", "tar c src | mayfly exec -i 3f9a tar x"},
+                    "Exits with the command's status, 124 on timeout, or 125 if mayfly itself "
+                    "failed.");
+  Command& shell_command =
+      mayfly
+          .command("shell", "Open a shell in a sandbox", [] { return shell(typed.id, typed.exec); })
+          .examples({"mayfly shell 3f9a", "mayfly shell $(mayfly create base)"});
+  for (Command* command : {&exec_command, &shell_command}) {
+    command->argument("ID", typed.id, kIdHelp)
+        .repeated("-e,--env NAME=VALUE", options.env, "Set a variable")
+        .text("-w,--workdir DIR", options.folder, "Start in this folder (/workspace)");
+  }
+}
+
+void add_copy_and_logs(Command& mayfly) {
+  mayfly
+      .command("cp", "Copy a file or folder into or out of a sandbox",
+               [] { return copy(typed.from, typed.to); })
+      .argument("FROM", typed.from, "A local path, ID:PATH, or - for stdin")
+      .argument("TO", typed.to, "ID:PATH, a local path, or - for stdout")
+      .examples({"mayfly cp sales.csv 3f9a:", "mayfly cp src/. 3f9a:/srv/app",
+                 "mayfly cp 3f9a:results .", "mayfly cp 3f9a:/tmp/table.csv - | head"},
+                "PATH is absolute, or relative to /workspace. FOLDER/. is only what it holds.");
+  mayfly
+      .command("logs", "Print a sandbox's console", [] { return show_log(typed.id, typed.follow); })
+      .argument("ID", typed.id, kIdHelp)
+      .flag("-f,--follow", typed.follow, "Go on until its VM ends")
+      .examples({"mayfly logs -f 3f9a"});
+}
+
+void add_lifecycle(Command& mayfly) {
+  add_for_each(mayfly, "kill,rm", "End sandboxes, and delete them", kSandboxes)
+      .flag("-f,--force", typed.ignored, "")
+      .examples({"mayfly kill 3f9a 77b0", "mayfly kill $(mayfly ls -q)"});
+  add_for_each(mayfly, "pause", "Save sandboxes to files, and free their RAM", kSandboxes, "pause")
+      .examples({"mayfly pause 3f9a 77b0"}, "Any use resumes a sandbox.");
+  add_for_each(mayfly, "resume,unpause", "Start paused sandboxes again", kSandboxes, "resume")
+      .examples({"mayfly resume $(mayfly ls -q --status paused)"});
+}
+
+void add_snapshot_and_fork(Command& mayfly) {
+  const auto take = [] {
+    if (!typed.sandbox) {
+      base::fail(base::ErrorKind::kInvalid, "snapshot takes a sandbox's id, ls or rm");
+    }
+    return take_snapshot(*typed.sandbox, typed.format);
+  };
+  Command& snapshot =
+      add_report(mayfly, "snapshot", "Save a sandbox's memory and disk, and print the id", take)
+          .text("ID", typed.sandbox, kIdHelp)
+          .examples({"snap=$(mayfly snapshot 3f9a)", "mayfly run --from-snapshot $snap job.py"});
+  add_list(snapshot, "ls", "List snapshots",
+           [] { return list_snapshots(typed.sandbox, typed.format); })
+      .text("--sandbox ID", typed.sandbox, "Only those of this sandbox")
+      .examples({"mayfly snapshot ls --sandbox 3f9a"});
+  add_for_each(snapshot, "rm", "Delete snapshots", kSnapshots)
+      .examples({"mayfly snapshot rm snap-91c2"});
+
+  add_report(mayfly, "fork", "Start copies of a sandbox or snapshot, and print their ids",
+             [] { return fork(typed.id, typed.fork, typed.format); })
+      .argument("ID", typed.id, "A sandbox's or a snapshot's id, or the start of it")
+      .count("-n,--count N", typed.fork.count, kMaxChildren, "How many: all or none (1)")
+      .text("--ttl TIME", typed.fork.ttl, kTtlHelp)
+      .repeated("-l,--label,--metadata NAME=VALUE", typed.fork.labels, "Set a label")
+      .examples({"mayfly fork 3f9a --count 8", "mayfly fork snap-91c2 --ttl 2m"});
+}
+
+void add_keys_and_audit(Command& mayfly) {
+  Command& key = mayfly.command("key", "Make, list and revoke tenants' keys")
+                     .examples({"mayfly key create --tenant acme", "mayfly key ls"});
+  add_report(key, "create", "Make a key, and print it",
+             [] { return create_key(typed.tenant, typed.scopes, typed.format); })
+      .text("--tenant NAME", typed.tenant, "Whose it is (your own tenant)")
+      .repeated("--scope,--scopes NAME,...", typed.scopes,
+                "run, sandboxes, egress or admin (run,sandboxes)")
+      .examples({"key=$(mayfly key create --tenant acme --scope run)"});
+  add_list(key, "ls", "List keys", [] {
+    return list_keys(typed.format);
+  }).examples({"mayfly key ls --json"});
+  add_for_each(key, "revoke,rm", "Revoke keys", kKeys).examples({"mayfly key revoke key-5d1e"});
+
+  Command& audit =
+      add_report(mayfly, "audit", "Print the audit log",
+                 [] { return show_audit(typed.audit, typed.format); })
+          .text("--sandbox ID", typed.audit.sandbox, "Only this sandbox's records")
+          .text("--tenant NAME", typed.audit.tenant, "Whose records (your own tenant's)")
+          .examples({"mayfly audit --sandbox 3f9a", "mayfly audit --tenant acme --json"});
+  add_report(audit, "verify", "Check that the log is as it was written",
+             [] { return verify_audit(typed.format); })
+      .examples({"mayfly audit verify"},
+                "Exits with 1 on a fault. Without MAYFLY_API it reads the state folder itself.");
+}
+
+void add_agent(Command& mayfly) {
+  const auto act = [] {
+    for (const auto& [key, value] : typed.settings) {
+      if (value) {
+        typed.serve.flags[key] = *value;
+      }
+    }
+    return serve(typed.serve);
+  };
+  Command& serve_command =
+      mayfly.command("serve", "Run the agent in the foreground", act)
+          .text("--config FILE", typed.serve.config_file,
+                "TOML file with the flags below as keys (~/.config/mayfly/config.toml)")
+          .flag(kBackgroundFlag, typed.serve.background, "")
+          .examples({"mayfly serve --listen 0.0.0.0:7070 --tls-certificate a.pem --tls-key a.key"},
+                    "The key is MAYFLY_API_KEY, or else admin.key in the state folder.");
   for (const auto& [key, help] : agent::all_settings()) {
-    const auto set = [&options, name = key](const std::string& text) {
-      options.flags[name] = text;
-    };
-    serve.add_option_function<std::string>(std::string("--") + key, set, help)->type_name("VALUE");
+    serve_command.text(fmt::format("--{} VALUE", key), typed.settings[key], help);
   }
-  serve.add_flag(kBackgroundFlag, options.background)->group("");
-  serve.footer("The key is MAYFLY_API_KEY, or else admin.key in the state folder.");
-  return &serve;
-}
-
-int stop(const std::optional<std::string>& state_dir) {
-  const agent::Settings settings =
-      state_dir ? agent::Settings{{"state-dir", *state_dir}} : local_settings();
-  if (!stop_local_agent(agent::make_config(settings).state_dir)) {
-    show_message("no agent is running");
-  }
-  return 0;
+  mayfly
+      .command("stop", "Stop the agent on this machine, which pauses its sandboxes",
+               [] { return stop(typed.state_dir); })
+      .text("--state-dir DIR", typed.state_dir, "The agent's state folder")
+      .examples({"mayfly stop"}, "To end one sandbox, use mayfly kill.");
+  add_report(mayfly, "doctor", "Check this machine", [] {
+    return doctor(typed.format.json);
+  }).examples({"mayfly doctor"});
+  mayfly.command("bench", "Time calls, snapshots and forks", [] { return bench(typed.bench); })
+      .count("--runs N", typed.bench.runs, 10000, "Rounds (30)")
+      .text("--only PART", typed.bench.only, "calls or sandboxes")
+      .flag("--json", typed.bench.json, "Print JSON")
+      .examples({"mayfly bench --only sandboxes --runs 100"});
+  mayfly.command(agent::emulated::kInsideCommand, "", []() -> int { serve_in_emulated_host(); });
 }
 
 int dispatch(std::span<char*> argv) {
-  CLI::App app("One throwaway microVM for every tool call", "mayfly");
-  app.set_version_flag("--version", "mayfly " + std::string(base::version()));
-  app.require_subcommand(0, 1);
-
-  RunOptions run_options;
-  const CLI::App* run_command = add_run(app, run_options);
-  ServeOptions serve_options;
-  const CLI::App* serve_command = add_serve(app, serve_options);
-  std::optional<std::string> state_dir;
-  CLI::App* stop_command = app.add_subcommand("stop", "Stop the agent on this machine");
-  add_text(*stop_command, "--state-dir", state_dir, "The agent's state folder")->type_name("DIR");
-  bool doctor_json = false;
-  CLI::App* doctor_command = app.add_subcommand("doctor", "Check this machine");
-  doctor_command->add_flag("--json", doctor_json, "Print JSON");
-  BenchOptions bench_options;
-  CLI::App* bench_command = app.add_subcommand("bench", "Time restores and calls");
-  bench_command->add_option("--runs", bench_options.runs, "Rounds (30)")
-      ->check(CLI::Range(1, 10000));
-  bench_command->add_flag("--json", bench_options.json, "Print JSON");
-  const CLI::App* inside_command = app.add_subcommand(agent::emulated::kInsideCommand)->group("");
-
-  const auto dashes = std::ranges::find(argv, std::string_view("--"));
-  run_options.args.assign(dashes == argv.end() ? dashes : dashes + 1, argv.end());
-  try {
-    app.parse(static_cast<int>(dashes - argv.begin()), argv.data());
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kOwnFailure;
+  Command mayfly("mayfly", "One throwaway microVM for every tool call",
+                 "mayfly " + std::string(base::version()));
+  for (const auto add : {add_run, add_create_and_list, add_exec_and_shell, add_copy_and_logs,
+                         add_lifecycle, add_snapshot_and_fork, add_keys_and_audit, add_agent}) {
+    add(mayfly);
   }
 
-  if (*run_command) {
-    return run(run_options);
-  }
-  if (*serve_command) {
-    return serve(serve_options);
-  }
-  if (*stop_command) {
-    return stop(state_dir);
-  }
-  if (*doctor_command) {
-    return doctor(doctor_json);
-  }
-  if (*bench_command) {
-    return bench(bench_options);
-  }
-  if (*inside_command) {
-    serve_in_emulated_host();
-  }
-  std::fputs(app.help().c_str(), stderr);
-  return kOwnFailure;
+  const std::string_view name = argv.size() > 1 ? argv[1] : "";
+  const auto dashes = name == "run" || name == "exec"
+                          ? std::ranges::find(argv, std::string_view("--"))
+                          : argv.end();
+  typed.has_dashes = dashes != argv.end();
+  typed.after_dashes.assign(typed.has_dashes ? dashes + 1 : dashes, argv.end());
+  return mayfly.run({argv.begin(), dashes});
 }
 
 /// If one of them is closed, the first file that we open would be taken for it.

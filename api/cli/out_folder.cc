@@ -1,13 +1,10 @@
 #include "api/cli/out_folder.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent/sandboxes/reply_checker.h"
 #include "api/cli/status_line.h"
 #include "api/http/base64.h"
-#include "base/file.h"
-#include "base/random.h"
 #include "base/text.h"
 
 namespace mayfly::api::cli {
@@ -34,8 +31,6 @@ OutFolder::OutFolder(agent::Path path) : path_(std::move(path)) {
   base::check(::access(path_.c_str(), W_OK), "cannot write to {}", path_.string());
 }
 
-OutFolder::~OutFolder() { drop_draft(); }
-
 template <typename Step>
 void OutFolder::attempt(Step step) {
   try {
@@ -43,7 +38,7 @@ void OutFolder::attempt(Step step) {
   } catch (const base::Error& error) {
     show_message(error.what());
     complete_ = false;
-    drop_draft();
+    draft_.reset();
   }
 }
 
@@ -54,7 +49,7 @@ void OutFolder::start_file(const protocol::guest::File& file) {
 
 void OutFolder::append(std::string_view bytes) {
   if (draft_) {
-    attempt([&] { base::write_all(draft_.get(), bytes, shown_name_); });
+    attempt([&] { draft_->append(bytes); });
   }
 }
 
@@ -72,40 +67,24 @@ bool OutFolder::finish() {
 }
 
 void OutFolder::open_draft(const protocol::guest::File& file) {
-  current_ = file.path;
-  shown_name_ = base::printable(fmt::format("{}/{}", path_.string(), file.path));
+  const agent::Path path = file.path;
+  const std::string shown = base::printable(fmt::format("{}/{}", path_.string(), file.path));
   if (!agent::is_confined(file.path)) {
-    base::fail(base::ErrorKind::kInvalid, "refusing to write {}", shown_name_);
+    base::fail(base::ErrorKind::kInvalid, "refusing to write {}", shown);
   }
-  names_.insert(*current_.begin());
+  names_.insert(*path.begin());
 
-  // One step at a time, so that a link already in the folder leads nowhere.
-  current_folder_ = root_.duplicate();
-  for (const agent::Path& name : current_.parent_path()) {
-    ::mkdirat(current_folder_.get(), name.c_str(), 0777);
-    current_folder_ = base::Fd(base::check(
-        ::openat(current_folder_.get(), name.c_str(), O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC),
-        "cannot write {}", shown_name_));
+  base::Fd folder = root_.duplicate();
+  for (const agent::Path& name : path.parent_path()) {
+    folder = enter_folder(folder, name, shown);
   }
-  draft_name_ = ".mayfly-" + base::random_hex(6);
-  draft_ = base::Fd(
-      base::check(::openat(current_folder_.get(), draft_name_.c_str(),
-                           O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, file.executable ? 0777 : 0666),
-                  "cannot write {}", shown_name_));
+  draft_.emplace(folder, path.filename(), shown, file.executable ? 0777 : 0666);
 }
 
 void OutFolder::keep_draft() {
   if (draft_) {
-    const int folder = current_folder_.get();
-    base::check(::renameat(folder, draft_name_.c_str(), folder, current_.filename().c_str()),
-                "cannot write {}", shown_name_);
-    draft_ = {};
-  }
-}
-
-void OutFolder::drop_draft() {
-  if (std::exchange(draft_, {})) {
-    ::unlinkat(current_folder_.get(), draft_name_.c_str(), 0);
+    draft_->keep();
+    draft_.reset();
   }
 }
 

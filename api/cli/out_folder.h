@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "agent/config/folders.h"
+#include "api/cli/draft_file.h"
 #include "base/fd.h"
 #include "protocol/guest.h"
 
@@ -23,10 +24,6 @@ class OutFolder {
  public:
   /// Makes the folder if it is missing.
   explicit OutFolder(agent::Path path);
-  OutFolder(const OutFolder&) = delete;
-
-  /// Removes a file that did not arrive whole. One that it was to replace is still intact.
-  ~OutFolder();
 
   /// A file that cannot be written is reported and passed over, so the others are not lost.
   void start_file(const protocol::guest::File& file);
@@ -43,19 +40,13 @@ class OutFolder {
 
   void open_draft(const protocol::guest::File& file);
   void keep_draft();
-  void drop_draft();
 
   agent::Path path_;
   base::Fd root_;
   std::set<std::string> names_;
   std::vector<Plot> plots_;
   bool complete_ = true;
-
-  agent::Path current_;
-  std::string shown_name_;
-  base::Fd current_folder_;
-  std::string draft_name_;
-  base::Fd draft_;
+  std::optional<DraftFile> draft_;
 };
 
 }  // namespace mayfly::api::cli

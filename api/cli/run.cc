@@ -4,13 +4,14 @@
 
 #include <array>
 #include <atomic>
-#include <cmath>
 #include <csignal>
 #include <thread>
 
 #include <nlohmann/json.hpp>
 
+#include "api/cli/arguments.h"
 #include "api/cli/commands.h"
+#include "api/cli/ids.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/out_folder.h"
 #include "api/cli/status_line.h"
@@ -55,7 +56,7 @@ std::string language_of(const RunOptions& options) {
   return ending == ".js" || ending == ".mjs" || ending == ".cjs" ? "node" : "python";
 }
 
-std::string request_json(const RunOptions& options) {
+base::Json request_json(const RunOptions& options) {
   base::Json request = {{"language", language_of(options)},
                         {"args", options.args},
                         {"artifacts", options.out || options.json}};
@@ -66,20 +67,12 @@ std::string request_json(const RunOptions& options) {
     request["template"] = *options.template_name;
   }
   if (options.timeout_seconds) {
-    // JSON would carry these as null, which means the default.
-    if (!std::isfinite(*options.timeout_seconds)) {
-      base::fail(ErrorKind::kInvalid, "--timeout must be a number of seconds");
-    }
-    request["timeout_seconds"] = *options.timeout_seconds;
+    request["timeout_seconds"] = checked_timeout(*options.timeout_seconds);
   }
-  for (const std::string& entry : options.env) {
-    const std::size_t equals = entry.find('=');
-    if (equals == std::string::npos) {
-      base::fail(ErrorKind::kInvalid, "--env takes NAME=VALUE, not \"{}\"", base::printable(entry));
-    }
-    request["env"][entry.substr(0, equals)] = entry.substr(equals + 1);
+  for (const auto& [name, value] : read_pairs(options.env, "--env")) {
+    request["env"][name] = value;
   }
-  return base::to_json_text(request);
+  return request;
 }
 
 /// nohup leaves stdin open for writing only.
@@ -116,7 +109,6 @@ struct Sender {
 
   void send_all() {
     try {
-      client.start_stream("/v1/run/stream", http::kFramesType);
       if (client.send_piece(opening) &&
           std::ranges::all_of(uploads, [&](const Upload& each) { return send_file(each); }) &&
           client.send_piece(http::frame_of(FrameType::kGo)) &&
@@ -233,14 +225,22 @@ void hang_up_on_signals(const Client& client) {
 }  // namespace
 
 int run(const RunOptions& options) {
-  const std::string opening = http::frame_of(FrameType::kRequest, request_json(options)) +
-                              http::frame_of(FrameType::kCode, read_code(options));
+  base::Json request = request_json(options);
+  const std::string code = http::frame_of(FrameType::kCode, read_code(options));
   std::vector<Upload> uploads = find_uploads(options.put);
   std::optional<Receiver> receiver(std::in_place, options);
 
+  Client client = connect_to_agent();
+  if (options.from_snapshot) {
+    request["from_snapshot"] = find_id(client, *options.from_snapshot, {kSnapshots});
+  }
+  const std::string opening =
+      http::frame_of(FrameType::kRequest, base::to_json_text(request)) + code;
+  client.start_stream("POST", "/v1/run/stream", http::kFramesType);
+
   // Never freed: its thread may wait for stdin, and a signal may come, until the process ends.
   static Sender* sender = nullptr;
-  sender = new Sender{.client = connect_to_agent(),
+  sender = new Sender{.client = std::move(client),
                       .opening = opening,
                       .uploads = std::move(uploads),
                       .with_stdin = options.file != "-" && stdin_has_input()};

@@ -2,4 +2,5 @@ mayfly_test(api_test
   SOURCES
     cli_test.cc
     http_test.cc
+    websocket_test.cc
   USES api)

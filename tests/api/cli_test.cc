@@ -1,8 +1,13 @@
 #include <map>
 
+#include "api/cli/arguments.h"
+#include "api/cli/client.h"
+#include "api/cli/ids.h"
 #include "api/cli/out_folder.h"
+#include "api/cli/table.h"
 #include "api/cli/uploads.h"
 #include "base/file.h"
+#include "base/process.h"
 #include "base/random.h"
 #include "tests/support/errors.h"
 
@@ -11,6 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using testing::ElementsAre;
+using testing::FieldsAre;
 using testing::UnorderedElementsAre;
 using Files = std::map<std::string, std::string>;
 
@@ -96,6 +102,76 @@ TEST_F(Folders, PutCopiesAFolderWithoutFollowingItsLinks) {
 TEST_F(Folders, PutNamesAMissingFile) {
   EXPECT_THAT([&] { guest_paths("absent.csv:in.csv"); },
               tests::fails_with(base::ErrorKind::kNotFound, "absent.csv: no such file"));
+}
+
+TEST(Arguments, ReadsTimesAsPeopleWriteThem) {
+  EXPECT_EQ(read_seconds("90", "--ttl"), 90);
+  EXPECT_EQ(read_seconds(" 10 M\r\n", "--ttl"), 600);
+  EXPECT_EQ(read_seconds("1h30m", "--ttl"), 5400);
+  EXPECT_EQ(read_seconds("7d", "--ttl"), 604800);
+  for (const char* bad : {"", "-1", "1.5h", "10ms", "h", "99999999999"}) {
+    EXPECT_THAT([&] { read_seconds(bad, "--ttl"); },
+                tests::fails_with(base::ErrorKind::kInvalid, "--ttl takes a time"))
+        << bad;
+  }
+}
+
+TEST(Arguments, StayTextInTheShell) {
+  base::Pipe output = base::make_pipe();
+  const std::string line =
+      shell_line({"printf", "<%s>", "", "it's", "$HOME `id`", "*", "a\nb", "\\", "; exit 1"});
+  base::Process shell({.argv = {"bash", "-c", line}, .descriptors = {-1, output.writer.get()}});
+  output.writer = {};
+  EXPECT_EQ(base::read_all(output.reader.get(), 100, "a pipe"),
+            "<><it's><$HOME `id`><*><a\nb><\\><; exit 1>");
+}
+
+TEST(Arguments, TellsASandboxsPathFromALocalOne) {
+  EXPECT_THAT(read_place("3f9a:/tmp/12:30"), FieldsAre("3f9a", "/tmp/12:30"));
+  EXPECT_THAT(read_place("3f9a:"), FieldsAre("3f9a", "."));
+  EXPECT_THAT(read_place("./12:30"), FieldsAre(std::nullopt, "./12:30"));
+  EXPECT_THAT(read_place("-"), FieldsAre(std::nullopt, "-"));
+}
+
+TEST(Ids, AreAbbreviatedByAtLeastOneDigit) {
+  for (const char* text : {"3", "3f9a", "sb-3", " SB-3F9A\r"}) {
+    EXPECT_TRUE(abbreviates(text, "sb-3f9a")) << text;
+  }
+  for (const char* text : {"", " ", "s", "sb-", "f9", "snap-3", "3f9a0"}) {
+    EXPECT_FALSE(abbreviates(text, "sb-3f9a")) << text;
+  }
+}
+
+TEST(Client, KeepsTextOutOfAUrlsStructure) {
+  std::string path = "/v1/sandboxes";
+  add_parameter(path, "metadata.a=b", "x&y+ z\r\n");
+  add_parameter(path, "status", "é");
+  EXPECT_EQ(path, "/v1/sandboxes?metadata.a%3Db=x%26y%2B%20z%0D%0A&status=%C3%A9");
+}
+
+TEST(Client, TakesThePortFromTheScheme) {
+  EXPECT_THAT(parse_url("HTTPS://example.com/api/v1/"),
+              FieldsAre(true, "example.com", "example.com", "443", "/api"));
+  EXPECT_THAT(parse_url("[::1]:7070"), FieldsAre(false, "[::1]:7070", "::1", "7070", ""));
+  EXPECT_THAT([] { parse_url("ftp://example.com"); },
+              tests::fails_with(base::ErrorKind::kInvalid, "MAYFLY_API"));
+}
+
+TEST(Table, AlignsCharactersAndObeysNoControlCodes) {
+  Table table({"A", "B"});
+  table.add({"éé", "\x1b[2J\nforged\trow\u009b"});
+  table.add({"abc", ""});
+  EXPECT_EQ(table.take_text(), "A     B\néé    \\x1b[2J forged row\\x9b\nabc\n");
+}
+
+TEST(Table, GivesAgesAndSizesInWords) {
+  const base::WallTime now{std::chrono::hours(49)};
+  EXPECT_EQ(age_text("1970-01-01T00:00:00.000Z", now), "2 days ago");
+  EXPECT_EQ(age_text("1970-01-03T00:58:30.000Z", now), "1 minute ago");
+  EXPECT_EQ(age_text("1970-01-03T01:00:05.000Z", now), "just now");
+  EXPECT_EQ(size_text(12), "12 B");
+  EXPECT_EQ(size_text(3 << 19), "1.5 MiB");
+  EXPECT_EQ(size_text((1000 << 10) - 1), "1000 KiB");
 }
 
 }  // namespace

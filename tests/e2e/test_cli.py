@@ -188,7 +188,12 @@ def test_doctor_fails_on_a_bad_config(tmp_path):
     assert b"accel must be" in done.stdout
 
 
-def test_bench_reports_the_restore_and_both_baselines(agent):
+def test_bench_reports_calls_and_sandboxes_and_leaves_nothing(agent):
+    def held():
+        lists = (agent.http.get(f"/v1/{kind}").json() for kind in ("sandboxes", "snapshots"))
+        return {each["id"] for listed in lists for each in listed}
+
+    before = held()
     done = agent.cli("bench", "--runs", 1, "--json")
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
@@ -196,3 +201,9 @@ def test_bench_reports_the_restore_and_both_baselines(agent):
     assert total == pytest.approx(sum(phases), abs=0.1)
     assert len(report["first_result"]) == 6
     assert report["times_faster"].keys() == {"than_cold_boot", "than_new_python"}
+    create, from_snapshot, _, small, large = (row["p50_ms"] for row in report["sandboxes"])
+    assert report["times_as_long"] == {
+        "snapshot_with_ten_times_the_ram": pytest.approx(large / small),
+        "fork_from_snapshot_as_create": pytest.approx(from_snapshot / create),
+    }
+    assert held() <= before

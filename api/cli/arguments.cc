@@ -1,0 +1,79 @@
+#include "api/cli/arguments.h"
+
+#include <charconv>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace mayfly::api::cli {
+
+using base::ErrorKind;
+
+std::map<std::string, std::string> read_pairs(const std::vector<std::string>& entries,
+                                              std::string_view flag) {
+  std::map<std::string, std::string> pairs;
+  for (const std::string& entry : entries) {
+    const std::size_t equals = entry.find('=');
+    if (equals == std::string::npos) {
+      base::fail(ErrorKind::kInvalid, "{} takes NAME=VALUE, not \"{}\"", flag,
+                 base::printable(entry));
+    }
+    pairs[entry.substr(0, equals)] = entry.substr(equals + 1);
+  }
+  return pairs;
+}
+
+std::uint64_t read_seconds(std::string_view text, std::string_view flag) {
+  static const std::map<std::string_view, std::uint64_t> kUnits = {
+      {"", 1}, {"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}};
+  const std::string folded = base::fold(text);
+  std::string_view rest = folded;
+  std::uint64_t seconds = 0;
+  do {
+    std::uint32_t count = 0;
+    const auto [end, error] = std::from_chars(rest.begin(), rest.end(), count);
+    rest = base::trim({end, rest.end()});
+    const auto unit = kUnits.find(rest.substr(0, 1));
+    if (error != std::errc() || unit == kUnits.end()) {
+      base::fail(ErrorKind::kInvalid, "{} takes a time such as 90, 10m, 1h30m or 7d, not \"{}\"",
+                 flag, base::printable(text));
+    }
+    seconds += count * unit->second;
+    rest = base::trim(rest.substr(unit->first.size()));
+  } while (!rest.empty());
+  return seconds;
+}
+
+double checked_timeout(double seconds) {
+  if (!std::isfinite(seconds)) {
+    base::fail(ErrorKind::kInvalid, "--timeout must be a number of seconds");
+  }
+  return seconds;
+}
+
+std::string shell_line(const std::vector<std::string>& words) {
+  std::string line;
+  for (const std::string& word : words) {
+    line += line.empty() ? "'" : " '";
+    for (const char each : word) {
+      line += each == '\'' ? std::string_view("'\\''") : std::string_view(&each, 1);
+    }
+    line += '\'';
+  }
+  return line;
+}
+
+Place read_place(std::string_view text) {
+  if (text.empty()) {
+    base::fail(ErrorKind::kInvalid, "a path must not be empty");
+  }
+  const std::size_t colon = text.find(':');
+  if (colon == text.npos || text.find('/') < colon) {
+    return {.path = std::string(text)};
+  }
+  const std::string_view path = text.substr(colon + 1);
+  return {std::string(text.substr(0, colon)), std::string(path.empty() ? "." : path)};
+}
+
+}  // namespace mayfly::api::cli

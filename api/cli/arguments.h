@@ -1,0 +1,37 @@
+// Turns what people type into what the API takes.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace mayfly::api::cli {
+
+// `flag` is for errors.
+
+/// Each entry is NAME=VALUE. The last of a name wins.
+std::map<std::string, std::string> read_pairs(const std::vector<std::string>& entries,
+                                              std::string_view flag);
+
+/// "90", "90s", "10m", "1h30m" or "7d".
+std::uint64_t read_seconds(std::string_view text, std::string_view flag);
+
+/// Refuses infinity and NaN, which JSON would carry as null.
+double checked_timeout(double seconds);
+
+/// A line from which bash makes exactly these words.
+std::string shell_line(const std::vector<std::string>& words);
+
+/// One side of `mayfly cp`.
+struct Place {
+  std::optional<std::string> sandbox;
+  std::string path;
+};
+
+/// ID:PATH, or a local path. As with Docker, one with a colon needs a slash before that.
+Place read_place(std::string_view text);
+
+}  // namespace mayfly::api::cli

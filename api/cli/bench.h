@@ -1,0 +1,30 @@
+// The parts of mayfly bench. Each times requests as a client sees them, interleaved so that their
+// ratios are fair, and adds its figures to the report.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+namespace mayfly::api::cli {
+
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+struct Series {
+  std::string name;
+  std::vector<double> samples;
+
+  /// By nearest rank, so p99 of fewer than 100 samples is the slowest.
+  double percentile(double fraction) const;
+  base::Json summary() const;
+};
+
+/// Waits for what follows a reply: a VM is destroyed, and the next blank VMM is started.
+void let_agent_settle();
+
+void bench_calls(unsigned runs, base::Json& report);
+void bench_sandboxes(unsigned runs, base::Json& report);
+
+}  // namespace mayfly::api::cli

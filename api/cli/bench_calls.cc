@@ -1,0 +1,143 @@
+// The part of mayfly bench on one-shot calls.
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+
+#include <nlohmann/json.hpp>
+
+#include "api/cli/bench.h"
+#include "api/cli/local_agent.h"
+#include "api/cli/status_line.h"
+#include "api/http/run_reply.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+constexpr std::string_view kPandasJob = R"(import pandas as pd
+table = pd.DataFrame({"key": [n % 10 for n in range(1000)], "value": range(1000)})
+print(table.groupby("key")["value"].sum().max())
+)";
+
+/// The baselines take seconds each, so they run in only one round out of this many.
+constexpr unsigned kBaselineEvery = 5;
+
+struct Job {
+  Series times;
+  base::Json request;
+  std::string_view output;
+  bool is_baseline = false;
+  bool follows_at_once = false;
+};
+
+enum JobIndex : std::uint8_t {
+  kPrint,
+  kPrintAtOnce,
+  kPrintDefault,
+  kPrintCold,
+  kPandas,
+  kPandasNew,
+  kJobCount
+};
+using Jobs = std::array<Job, kJobCount>;
+
+Jobs make_jobs() {
+  const std::string in_new_python = fmt::format("python3 - <<'END'\n{}END\n", kPandasJob);
+  return {{
+      {{"print(1), base"}, {{"code", "print(1)"}, {"template", "base"}}, "1\n"},
+      {.times = {"print(1), base, right after a call"},
+       .request = {{"code", "print(1)"}, {"template", "base"}},
+       .output = "1\n",
+       .follows_at_once = true},
+      {{"print(1), code-interpreter"}, {{"code", "print(1)"}}, "1\n"},
+      {{"print(1), base from a cold boot"},
+       {{"code", "print(1)"}, {"template", "base"}, {"boot_mode", "cold"}},
+       "1\n",
+       true},
+      {{"pandas job"}, {{"code", kPandasJob}}, "50400\n"},
+      {{"pandas job in a new python3"},
+       {{"code", in_new_python}, {"language", "shell"}, {"timeout_seconds", 300}},
+       "50400\n",
+       true},
+  }};
+}
+
+struct Sample {
+  Milliseconds total;
+  agent::Timings timings;
+};
+
+Sample measure(const Job& job) {
+  if (!job.follows_at_once) {
+    let_agent_settle();
+  }
+  const std::string request = base::to_json_text(job.request);
+  const auto start = std::chrono::steady_clock::now();
+  const std::string body = connect_to_agent().request("POST", "/v1/run", request);
+  const Milliseconds total = std::chrono::steady_clock::now() - start;
+
+  const auto reply = base::Value::parse_json(body, "the reply");
+  if (reply["stdout"].string() != job.output) {
+    base::fail(base::ErrorKind::kSystem, "{} gave a wrong result: {}", job.times.name, body);
+  }
+  return {total, http::read_outcome(reply).timings};
+}
+
+/// The first series is the whole restore step, and the others add up to it.
+void record_restore(const agent::Timings& timings, std::vector<Series>& restore) {
+  const auto add = [&](const std::string& name, Milliseconds time) {
+    auto series = std::ranges::find(restore, name, &Series::name);
+    (series == restore.end() ? restore.emplace_back(Series{name}) : *series)
+        .samples.push_back(time.count());
+  };
+  add("total", timings.start);
+  auto outside_phases = timings.start;
+  for (const auto& phase : timings.phases) {
+    outside_phases -= phase.duration;
+  }
+  add("hand_over", outside_phases);
+  for (const auto& phase : timings.phases) {
+    add(phase.name, phase.duration);
+  }
+}
+
+}  // namespace
+
+void bench_calls(unsigned runs, base::Json& report) {
+  Jobs jobs = make_jobs();
+  for (const Job& job : jobs) {
+    show_status("warming up: " + job.times.name);
+    measure(job);
+  }
+
+  std::vector<Series> restore;
+  for (unsigned round = 0; round < runs; ++round) {
+    if (round % kBaselineEvery == 0) {
+      show_status(fmt::format("calls: round {} of {}", round + 1, runs));
+    }
+    for (Job& job : jobs) {
+      if (job.is_baseline && round % kBaselineEvery != 0) {
+        continue;
+      }
+      const Sample sample = measure(job);
+      job.times.samples.push_back(sample.total.count());
+      if (&job == &jobs[kPrint]) {
+        record_restore(sample.timings, restore);
+      }
+    }
+  }
+
+  const auto ratio = [&](JobIndex slow, JobIndex fast) {
+    return jobs[slow].times.percentile(0.5) / jobs[fast].times.percentile(0.5);
+  };
+  report["times_faster"] = {{"than_cold_boot", ratio(kPrintCold, kPrint)},
+                            {"than_new_python", ratio(kPandasNew, kPandas)}};
+  for (const Series& series : restore) {
+    report["restore"].push_back(series.summary());
+  }
+  for (const Job& job : jobs) {
+    report["first_result"].push_back(job.times.summary());
+  }
+}
+
+}  // namespace mayfly::api::cli

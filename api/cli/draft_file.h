@@ -1,0 +1,41 @@
+// Writes into a folder without following the links in it, and replaces a file only by a whole one.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/fd.h"
+
+namespace mayfly::api::cli {
+
+// A `name` is one step of a path. `shown` is what errors call the file.
+
+/// Opens a folder in another, and makes it if it is missing.
+base::Fd enter_folder(const base::Fd& parent, const std::string& name, std::string_view shown);
+
+/// A file under a passing name, which is removed unless it is kept.
+class DraftFile {
+ public:
+  /// The umask applies to `mode`.
+  DraftFile(const base::Fd& folder, std::string name, std::string shown, mode_t mode);
+  DraftFile(const DraftFile&) = delete;
+  ~DraftFile() { drop(); }
+
+  void append(std::string_view bytes);
+  void set_mode(mode_t mode);
+
+  /// Gives it its name, in place of any file or link that had it.
+  void keep();
+
+  /// Safe in a signal handler.
+  void drop() const;
+
+ private:
+  base::Fd folder_;
+  std::string name_;
+  std::string shown_;
+  std::string draft_name_;
+  base::Fd file_;
+};
+
+}  // namespace mayfly::api::cli

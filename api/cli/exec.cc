@@ -1,0 +1,245 @@
+// mayfly exec and mayfly shell: one command in a sandbox, over a WebSocket.
+//
+// A signal simply ends the process. The agent then sees the connection close, and kills the
+// command.
+
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <future>
+#include <thread>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/async/stream.h"
+#include "api/cli/arguments.h"
+#include "api/cli/commands.h"
+#include "api/cli/local_agent.h"
+#include "api/cli/status_line.h"
+#include "api/cli/table.h"
+#include "api/cli/terminal.h"
+#include "api/http/clipped_output.h"
+#include "api/http/errors.h"
+#include "api/http/websocket.h"
+#include "base/file.h"
+#include "base/scope_exit.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+using agent::Task;
+using base::ErrorKind;
+using http::WebSocket;
+
+/// What a request's head has room for, beside its path and headers.
+constexpr std::size_t kMaxQueryBytes = http::Parser::kMaxHeadBytes - 2 * base::kKiB;
+
+constexpr std::chrono::seconds kGoodbyeLimit{1};
+
+struct Request {
+  std::string query;
+  /// Goes before the user's own stdin.
+  std::string script;
+};
+
+Request make_request(const ExecOptions& options, const std::optional<std::string>& line) {
+  Request request;
+  add_parameter(request.query, "tty", options.tty ? "1" : "0");
+  if (const auto size = window_size(); size && options.tty) {
+    add_parameter(request.query, "rows", std::to_string(size->rows));
+    add_parameter(request.query, "cols", std::to_string(size->columns));
+  }
+  if (options.folder) {
+    add_parameter(request.query, "cwd", *options.folder);
+  }
+  if (options.timeout_seconds) {
+    add_parameter(request.query, "timeout_seconds",
+                  fmt::format("{}", checked_timeout(*options.timeout_seconds)));
+  }
+  for (const auto& [name, value] : read_pairs(options.env, "--env")) {
+    add_parameter(request.query, "env." + name, value);
+  }
+  // A terminal would echo a script, and cut its lines.
+  if (line && !options.tty && request.query.size() + url_encoded(*line).size() > kMaxQueryBytes) {
+    request.script = *line;
+    add_parameter(request.query, "cmd", fmt::format("eval \"$(head -c {})\"", line->size()));
+  } else if (line) {
+    add_parameter(request.query, "cmd", *line);
+  }
+  if (request.query.size() > kMaxQueryBytes + base::kKiB) {
+    base::fail(ErrorKind::kTooLarge,
+               "the variables, and with -t the command, must fit in {} bytes of a URL. Copy a "
+               "script in with mayfly cp",
+               kMaxQueryBytes);
+  }
+  return request;
+}
+
+/// The loop cannot read stdin itself: it may be a file, and its flags are not ours to change.
+void copy_stdin(base::Fd socket) {
+  std::array<char, protocol::kChunkSize> buffer;
+  for (std::string_view bytes; !(bytes = base::read_some(STDIN_FILENO, buffer, "stdin")).empty();) {
+    while (!bytes.empty()) {
+      const ssize_t count = base::retry_interrupted(
+          [&] { return ::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL); });
+      bytes.remove_prefix(base::check(count, "cannot pass stdin on"));
+    }
+  }
+}
+
+class Attachment {
+ public:
+  Attachment(Client::Upgrade upgrade, const ExecOptions& options, Format format)
+      : upgrade_(std::move(upgrade)), options_(options), format_(format) {}
+
+  /// Returns the agent's last message.
+  Task<std::string> run(std::string script) {
+    // As with any filter, a reader that has had enough ends us quietly.
+    std::signal(SIGPIPE, SIG_DFL);
+    agent::Stream window(watch_window());
+    // The loop does not end while the socket has a read under way.
+    const base::ScopeExit drop([this] { socket_.reset(); });
+    socket_.emplace(std::move(upgrade_.socket));
+    co_await socket_->connect(upgrade_.host, upgrade_.target, upgrade_.key);
+    std::optional<RawTerminal> raw;
+    if (options_.tty && options_.interactive && ::isatty(STDIN_FILENO)) {
+      raw.emplace();
+    }
+    co_await agent::first_of(show_output(), agent::both(send_input(script), send_sizes(window)));
+    co_await socket_->close(kGoodbyeLimit);
+    co_return last_;
+  }
+
+  base::Json report(base::Json exit) const {
+    exit.erase("type");
+    exit.emplace("egress_denied", base::Json::array());
+    exit["stdout"] = stdout_.text();
+    exit["stderr"] = stderr_.text();
+    exit["truncated"] = stdout_.is_clipped() || stderr_.is_clipped();
+    return exit;
+  }
+
+ private:
+  Task<> show_output() {
+    while (last_.empty()) {
+      const auto message = co_await socket_->receive();
+      if (!message) {
+        base::fail(ErrorKind::kSystem, "the agent at {} went away before the command had ended",
+                   upgrade_.host);
+      }
+      message->is_text ? take_notice(message->bytes) : take_output(message->bytes);
+    }
+  }
+
+  void take_notice(const std::string& text) {
+    const std::string type = text_in(base::Value::parse_json(text, "the agent's message"), "type");
+    if (type == "error") {
+      throw http::error_from_json(text);
+    }
+    if (type == "exit") {
+      last_ = text;
+    }
+  }
+
+  void take_output(std::string_view bytes) {
+    const int stream = bytes.empty() ? 0 : bytes.front();
+    if (stream != STDOUT_FILENO && stream != STDERR_FILENO) {
+      return;
+    }
+    if (format_.json) {
+      (stream == STDOUT_FILENO ? stdout_ : stderr_).append(bytes.substr(1));
+    } else {
+      base::write_all(stream, bytes.substr(1), "the command's output");
+    }
+  }
+
+  Task<bool> send(bool is_text, std::string_view bytes) {
+    return socket_->send({is_text, std::string(bytes)});
+  }
+
+  Task<> send_input(std::string_view script) {
+    for (std::size_t sent = 0; sent < script.size(); sent += protocol::kChunkSize) {
+      co_await send(false, script.substr(sent, protocol::kChunkSize));
+    }
+    if (options_.interactive) {
+      co_await send_stdin();
+    }
+    co_await send(true, R"({"type":"eof"})");
+  }
+
+  Task<> send_stdin() {
+    auto ends = base::make_socket_pair();
+    std::packaged_task<void(base::Fd)> copier(copy_stdin);
+    std::future<void> copied = copier.get_future();
+    std::thread(std::move(copier), std::move(ends.second)).detach();
+    agent::Stream input(std::move(ends.first));
+    for (bool open = true; open;) {
+      const std::string_view bytes = co_await input.read();
+      if (bytes.empty()) {
+        copied.get();
+        break;
+      }
+      open = co_await send(false, bytes);
+    }
+  }
+
+  Task<> send_sizes(agent::Stream& window) {
+    while (true) {
+      co_await window.read();
+      if (const auto size = window_size(); size && options_.tty) {
+        const std::string message =
+            fmt::format(R"({{"type":"resize","rows":{},"cols":{}}})", size->rows, size->columns);
+        co_await send(true, message);
+      }
+    }
+  }
+
+  Client::Upgrade upgrade_;
+  const ExecOptions& options_;
+  Format format_;
+  std::optional<WebSocket> socket_;
+  http::ClippedOutput stdout_{agent::Limits().output_bytes};
+  http::ClippedOutput stderr_{agent::Limits().output_bytes};
+  std::string last_;
+};
+
+/// Without a line, the terminal gets a login shell.
+int attach(const std::string& sandbox, const std::optional<std::string>& line,
+           const ExecOptions& options, Format format) {
+  const Request request = make_request(options, line);
+  Client client = connect_to_agent();
+  const std::string path = kSandboxes.path_of(find_id(client, sandbox, {kSandboxes}));
+  Attachment attachment(std::move(client).upgrade(path + "/exec/pty" + request.query), options,
+                        format);
+  std::string last;
+  agent::run_loop(agent::into(last, attachment.run(request.script)));
+
+  const auto exit = base::Value::parse_json(last, "the agent's message");
+  if (format.json) {
+    print_json(attachment.report(exit.json()));
+  } else if (exit["timed_out"].boolean()) {
+    show_message("the command ran out of time. --timeout gives it more");
+  }
+  return exit["exit_code"].integer<std::uint8_t>();
+}
+
+}  // namespace
+
+int exec(const std::string& sandbox, const ExecOptions& options, Format format) {
+  if (options.line.has_value() != options.words.empty()) {
+    base::fail(ErrorKind::kInvalid,
+               "give either a command and its arguments, or -c with a line for the shell");
+  }
+  return attach(sandbox, options.line.value_or(shell_line(options.words)), options, format);
+}
+
+int shell(const std::string& sandbox, ExecOptions options) {
+  options.interactive = true;
+  options.tty = ::isatty(STDIN_FILENO);
+  // As with ssh, commands from a pipe or a file run without a terminal.
+  return attach(sandbox, options.tty ? std::nullopt : std::optional<std::string>("exec bash -l"),
+                options, {});
+}
+
+}  // namespace mayfly::api::cli

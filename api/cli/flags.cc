@@ -1,0 +1,148 @@
+#include "api/cli/flags.h"
+
+#include <CLI/CLI.hpp>
+
+#include "api/cli/commands.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+std::string names_in(const std::string& spec) { return spec.substr(0, spec.find(' ')); }
+
+CLI::Option* describe(CLI::Option* option, const std::string& spec) {
+  const std::size_t space = spec.find(' ');
+  option->type_name(space == spec.npos ? "" : spec.substr(space + 1));
+  return option->get_description().empty() ? option->group("") : option;
+}
+
+/// Shows in the usage line the words that CLI11 leaves to us.
+class UsageWithRest : public CLI::Formatter {
+ public:
+  explicit UsageWithRest(std::string rest) : rest_(std::move(rest)) {}
+
+  std::string make_usage(const CLI::App* app, std::string name) const override {
+    return fmt::format("{} {}\n", base::trim(CLI::Formatter::make_usage(app, name)), rest_);
+  }
+
+ private:
+  std::string rest_;
+};
+
+}  // namespace
+
+Command::Command(const std::string& name, const std::string& help, const std::string& version)
+    : root_(std::make_unique<CLI::App>(help, name)), app_(root_.get()) {
+  app_->set_version_flag("--version", version);
+  app_->require_subcommand(0, 1);
+}
+
+Command::Command(CLI::App* app, Action action) : app_(app), action_(std::move(action)) {}
+
+Command::~Command() = default;
+
+Command& Command::command(const std::string& names, const std::string& help, Action action) {
+  const std::vector<std::string> all = CLI::detail::split(names, ',');
+  CLI::App* app = app_->add_subcommand(all.front(), help)->footer("");
+  for (std::size_t index = 1; index < all.size(); ++index) {
+    app->alias(all[index]);
+  }
+  if (help.empty()) {
+    app->group("");
+  }
+  return *commands_.emplace_back(new Command(app, std::move(action)));
+}
+
+Command& Command::flag(const std::string& spec, bool& target, const std::string& help) {
+  describe(app_->add_flag(spec, target, help), spec);
+  return *this;
+}
+
+Command& Command::repeated(const std::string& spec, std::vector<std::string>& target,
+                           const std::string& help) {
+  // CLI11's own binding would split "[a,b]" into two, and take the words that follow.
+  describe(app_->add_option(names_in(spec), help), spec)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->each([&target](const std::string& value) { target.push_back(value); });
+  return *this;
+}
+
+Command& Command::text(const std::string& spec, std::optional<std::string>& target,
+                       const std::string& help) {
+  // CLI11's own binding would drop an empty value.
+  const auto keep = [&target](const std::string& value) { target = value; };
+  describe(app_->add_option_function<std::string>(names_in(spec), keep, help), spec);
+  return *this;
+}
+
+Command& Command::number(const std::string& spec, std::optional<double>& target,
+                         const std::string& help) {
+  describe(app_->add_option(names_in(spec), target, help), spec);
+  return *this;
+}
+
+Command& Command::count(const std::string& spec, std::optional<unsigned>& target, unsigned max,
+                        const std::string& help) {
+  describe(app_->add_option(names_in(spec), target, help), spec)
+      ->check(CLI::Range(1U, max).description(""));
+  return *this;
+}
+
+Command& Command::argument(const std::string& name, std::string& target, const std::string& help) {
+  describe(app_->add_option(name, target, help), name)->required();
+  return *this;
+}
+
+Command& Command::arguments(const std::string& name, std::vector<std::string>& target,
+                            const std::string& help) {
+  describe(app_->add_option(name, target, help), name)->required();
+  return *this;
+}
+
+Command& Command::rest(const std::string& usage, std::vector<std::string>& target) {
+  app_->prefix_command()->formatter(std::make_shared<UsageWithRest>(usage));
+  rest_ = &target;
+  return *this;
+}
+
+Command& Command::examples(const std::vector<std::string>& lines, const std::string& note) {
+  std::string footer = note.empty() ? "Examples:" : note + "\n\nExamples:";
+  for (const std::string& line : lines) {
+    footer += "\n  " + line;
+  }
+  app_->footer(footer);
+  return *this;
+}
+
+int Command::run(std::span<char*> argv) {
+  try {
+    app_->parse(static_cast<int>(argv.size()), argv.data());
+  } catch (const CLI::ParseError& error) {
+    return app_->exit(error) == 0 ? 0 : kOwnFailure;
+  }
+  return act();
+}
+
+int Command::act() const {
+  for (const auto& command : commands_) {
+    if (command->app_->parsed()) {
+      return command->act();
+    }
+  }
+  if (rest_) {
+    *rest_ = app_->remaining();
+    if (!rest_->empty() && rest_->front().starts_with('-')) {
+      base::fail(base::ErrorKind::kInvalid, "{} is not a flag of {}. See its --help",
+                 base::printable(rest_->front()), app_->get_name());
+    }
+  }
+  if (action_) {
+    return action_();
+  }
+  const CLI::App* parent = app_->get_parent();
+  std::fputs(app_->help(parent ? parent->get_name() : "").c_str(), stderr);
+  return kOwnFailure;
+}
+
+}  // namespace mayfly::api::cli

@@ -1,0 +1,67 @@
+#include "api/cli/ids.h"
+
+#include "api/cli/client.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+constexpr std::size_t kDigits = 32;
+constexpr std::size_t kShownDigits = 12;
+
+}  // namespace
+
+bool Collection::is_id(std::string_view text) const {
+  return text.starts_with(prefix) && text.size() == prefix.size() + kDigits &&
+         text.find_first_not_of("0123456789abcdef", prefix.size()) == text.npos;
+}
+
+std::string Collection::path_of(std::string_view id) const {
+  return fmt::format("{}/{}", path, url_encoded(id));
+}
+
+bool abbreviates(std::string_view text, std::string_view id) {
+  const std::string start = base::fold(text);
+  const std::size_t digits = id.find('-') + 1;
+  return (start.size() > digits && id.starts_with(start)) ||
+         (!start.empty() && id.substr(digits).starts_with(start));
+}
+
+std::string find_id(Client& client, std::string_view text,
+                    std::initializer_list<Collection> among) {
+  std::string wanted = base::fold(text);
+  for (const Collection& collection : among) {
+    if (collection.is_id(wanted)) {
+      return wanted;
+    }
+  }
+  std::vector<std::string> found;
+  std::string nouns;
+  std::string lists;
+  for (const Collection& collection : among) {
+    for (const base::Value& each : client.ask("GET", collection.path).items()) {
+      if (abbreviates(wanted, each["id"].string())) {
+        found.push_back(each["id"].string());
+      }
+    }
+    nouns += fmt::format("{}{}", nouns.empty() ? "" : " or ", collection.noun);
+    lists += fmt::format("{}{}", lists.empty() ? "" : " and ", collection.listed_by);
+  }
+  if (found.empty()) {
+    base::fail(base::ErrorKind::kNotFound, "there is no {} \"{}\". See {}", nouns,
+               base::printable(text), lists);
+  }
+  if (found.size() > 1) {
+    base::fail(base::ErrorKind::kInvalid, "\"{}\" fits {} ids, such as {} and {}. Give more of it",
+               base::printable(text), found.size(), base::printable(found[0]),
+               base::printable(found[1]));
+  }
+  return found.front();
+}
+
+std::string short_id(std::string_view id) {
+  return std::string(id.substr(0, id.find('-') + 1 + kShownDigits));
+}
+
+}  // namespace mayfly::api::cli

@@ -1,0 +1,38 @@
+// Finds what a person means by the start of an id.
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace mayfly::api::cli {
+
+class Client;
+
+/// Objects whose ids are a prefix and then hex digits.
+struct Collection {
+  std::string_view path;
+  std::string_view prefix;
+  std::string_view noun;
+  std::string_view listed_by;
+
+  /// Whether `text` is a whole id, in its proper spelling.
+  bool is_id(std::string_view text) const;
+  std::string path_of(std::string_view id) const;
+};
+
+inline constexpr Collection kSandboxes{"/v1/sandboxes", "sb-", "sandbox", "mayfly ls"};
+inline constexpr Collection kSnapshots{"/v1/snapshots", "snap-", "snapshot", "mayfly snapshot ls"};
+inline constexpr Collection kKeys{"/v1/keys", "key-", "key", "mayfly key ls"};
+
+/// Whether `text` is the start of `id`, or of its digits, in any case. It needs at least one digit.
+bool abbreviates(std::string_view text, std::string_view id);
+
+/// The one id that `text` abbreviates. A whole id is taken on trust, without a request.
+std::string find_id(Client& client, std::string_view text, std::initializer_list<Collection> among);
+
+/// As tables show it.
+std::string short_id(std::string_view id);
+
+}  // namespace mayfly::api::cli

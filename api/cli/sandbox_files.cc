@@ -1,0 +1,140 @@
+#include "api/cli/sandbox_files.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <thread>
+
+#include <nlohmann/json.hpp>
+
+#include "api/cli/ids.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "protocol/frame.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+using base::ErrorKind;
+
+constexpr std::size_t kPathsInBatch = 200;
+constexpr int kMaxRetries = 3;
+
+/// A folder of small files can use up the tenant's requests for the second.
+template <typename Request>
+auto patiently(Request request, bool repeatable = true) {
+  for (int retries = 0;; ++retries) {
+    try {
+      return request();
+    } catch (const base::Error& error) {
+      if (error.kind() != ErrorKind::kOverLimit || !repeatable || retries == kMaxRetries) {
+        throw;
+      }
+    }
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+  }
+}
+
+GuestEntry read_entry(const base::Json& json) {
+  const auto mode = std::strtoul(json.at("mode").get_ref<const std::string&>().c_str(), nullptr, 8);
+  return {json.at("name"), json.at("is_dir"), json.at("is_link"), static_cast<mode_t>(mode & 0777)};
+}
+
+/// A word for bash in plain ASCII, because JSON cannot carry a name that is not UTF-8.
+std::string escaped(std::string_view word) {
+  std::string text = "$'";
+  for (const unsigned char byte : word) {
+    const bool plain = byte >= ' ' && byte < 0x7f && byte != '\'' && byte != '\\';
+    text += plain ? std::string(1, static_cast<char>(byte)) : fmt::format("\\x{:02x}", byte);
+  }
+  return text + "' ";
+}
+
+}  // namespace
+
+SandboxFiles::SandboxFiles(Client client, std::string_view sandbox)
+    : client_(std::move(client)),
+      sandbox_(kSandboxes.path_of(find_id(client_, sandbox, {kSandboxes}))) {}
+
+GuestEntry SandboxFiles::stat(const std::string& path) {
+  return read_entry(patiently([&] { return client_.ask("GET", route("fs/stat", path)); }).json());
+}
+
+std::optional<GuestEntry> SandboxFiles::find(const std::string& path) {
+  try {
+    return stat(path);
+  } catch (const base::Error& error) {
+    if (error.kind() != ErrorKind::kFileNotFound) {
+      throw;
+    }
+    return std::nullopt;
+  }
+}
+
+std::vector<GuestEntry> SandboxFiles::list(const std::string& path) {
+  // A large folder has more values than base::Value takes.
+  const auto reply =
+      base::Json::parse(patiently([&] { return client_.request("GET", route("fs/dir", path)); }));
+  std::vector<GuestEntry> entries;
+  std::ranges::transform(reply.at("entries"), std::back_inserter(entries), read_entry);
+  return entries;
+}
+
+void SandboxFiles::read(const std::string& path,
+                        const std::function<void(std::string_view)>& take) {
+  std::string piece = patiently([&] {
+    client_.start_request("GET", route("fs", path));
+    return client_.receive_piece();
+  });
+  for (; !piece.empty(); piece = client_.receive_piece()) {
+    take(piece);
+  }
+}
+
+void SandboxFiles::write(const std::string& path, std::optional<mode_t> mode, int fd,
+                         std::string_view what) {
+  std::string target = route("fs", path);
+  if (mode) {
+    add_parameter(target, "mode", fmt::format("{:03o}", *mode));
+  }
+  const off_t start = ::lseek(fd, 0, SEEK_CUR);
+  const auto put = [&] {
+    ::lseek(fd, start, SEEK_SET);
+    client_.start_stream("PUT", target, "application/octet-stream");
+    std::array<char, protocol::kChunkSize> buffer;
+    std::string_view bytes;
+    while (!(bytes = base::read_some(fd, buffer, what)).empty() && client_.send_piece(bytes)) {
+    }
+    if (bytes.empty()) {
+      client_.send_end();
+    }
+    client_.receive_all();
+  };
+  patiently(put, start >= 0);
+}
+
+void SandboxFiles::apply(const std::vector<std::string>& command,
+                         const std::vector<std::string>& paths) {
+  for (std::size_t first = 0; first < paths.size(); first += kPathsInBatch) {
+    std::string line;
+    for (const std::string& word : command) {
+      line += escaped(word);
+    }
+    for (std::size_t at = first; at < std::min(first + kPathsInBatch, paths.size()); ++at) {
+      line += escaped(paths[at]);
+    }
+    const std::string request = base::to_json_text({{"cmd", line}});
+    const auto reply = patiently([&] { return client_.ask("POST", sandbox_ + "/exec", request); });
+    if (reply["exit_code"].integer<unsigned>() != 0) {
+      base::fail(ErrorKind::kSystem, "{} failed in the sandbox: {}", command.front(),
+                 base::printable(base::trim(reply["stderr"].string()), 1000));
+    }
+  }
+}
+
+std::string SandboxFiles::route(std::string_view name, const std::string& path) const {
+  return fmt::format("{}/{}?path={}", sandbox_, name, url_encoded(path));
+}
+
+}  // namespace mayfly::api::cli

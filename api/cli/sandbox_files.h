@@ -1,0 +1,50 @@
+// A sandbox's files, through the API.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/cli/client.h"
+
+namespace mayfly::api::cli {
+
+/// As the guest describes it. A link is described by what it leads to.
+struct GuestEntry {
+  std::string name;
+  bool is_folder = false;
+  bool is_link = false;
+  /// Never with the setuid, setgid or sticky bit.
+  mode_t mode = 0;
+};
+
+class SandboxFiles {
+ public:
+  /// `sandbox` may be the start of an id.
+  SandboxFiles(Client client, std::string_view sandbox);
+
+  GuestEntry stat(const std::string& path);
+  /// Nothing if it is missing.
+  std::optional<GuestEntry> find(const std::string& path);
+  std::vector<GuestEntry> list(const std::string& path);
+
+  /// Throws if the file is cut off.
+  void read(const std::string& path, const std::function<void(std::string_view)>& take);
+
+  /// Sends what is left in `fd`, which errors call `what`.
+  void write(const std::string& path, std::optional<mode_t> mode, int fd, std::string_view what);
+
+  /// For what has no route: runs `command` with `paths` as further arguments, a batch at a time.
+  void apply(const std::vector<std::string>& command, const std::vector<std::string>& paths);
+
+ private:
+  std::string route(std::string_view name, const std::string& path) const;
+
+  Client client_;
+  std::string sandbox_;
+};
+
+}  // namespace mayfly::api::cli

@@ -1,0 +1,48 @@
+// Prints reports on stdout. No text in a table or a line can drive the terminal.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "api/cli/commands.h"
+#include "base/json.h"
+#include "base/time.h"
+
+namespace mayfly::api::cli {
+
+void print(std::string_view bytes);
+void print_line(std::string_view text);
+void print_json(const base::Json& json);
+
+using Row = std::vector<std::string>;
+
+class Table {
+ public:
+  explicit Table(const Row& titles) { add(titles); }
+
+  void add(const Row& cells);
+
+  /// The rows that were added since the last call. Columns never narrow.
+  std::string take_text();
+
+ private:
+  std::vector<Row> rows_;
+  std::vector<std::size_t> widths_;
+};
+
+/// A list from the API, whose items have ids.
+void print_list(const base::Value& list, Format format, const Row& titles,
+                Row (*row_of)(const base::Value&));
+
+/// A member that is a string, or empty if it is missing.
+std::string text_in(const base::Value& object, std::string_view key);
+
+/// "5 minutes ago", for a time as the API writes it.
+std::string age_text(const std::string& time, base::WallTime now = base::wall_time());
+
+/// "1.5 MiB"
+std::string size_text(std::uint64_t bytes);
+
+}  // namespace mayfly::api::cli
