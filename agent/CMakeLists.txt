@@ -2,7 +2,7 @@ mayfly_library(agent
   SOURCES
     agent.cc digest.cc log.cc
     async/asio.cc async/listener.cc async/stream.cc async/task.cc async/task_group.cc
-    async/worker.cc
+    async/tls.cc async/worker.cc
     audit/audit_log.cc audit/chain.cc audit/format.cc audit/redact.cc audit/search.cc
     audit/verify.cc audit/writer.cc
     config/config.cc config/folders.cc config/host.cc

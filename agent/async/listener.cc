@@ -35,13 +35,13 @@ Endpoint parse_address(std::string_view text) {
   return {address, port};
 }
 
-std::string url_of(const Endpoint& bound) {
+std::string authority_of(const Endpoint& bound) {
   const auto address = bound.address();
   if (address.is_v6()) {
-    return fmt::format("http://[{}]:{}", address.is_unspecified() ? "::1" : address.to_string(),
+    return fmt::format("[{}]:{}", address.is_unspecified() ? "::1" : address.to_string(),
                        bound.port());
   }
-  return fmt::format("http://{}:{}", address.is_unspecified() ? "127.0.0.1" : address.to_string(),
+  return fmt::format("{}:{}", address.is_unspecified() ? "127.0.0.1" : address.to_string(),
                      bound.port());
 }
 
@@ -59,7 +59,7 @@ Task<> until_idle(TaskGroup& connections, Clock::duration timeout) {
 
 }  // namespace
 
-Listener::Listener(const std::string& address) {
+Listener::Listener(const std::string& address, std::optional<Tls> tls) : tls_(std::move(tls)) {
   Endpoint endpoint = parse_address(address);
   socket_ = base::Fd(base::check(
       ::socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
@@ -73,7 +73,8 @@ Listener::Listener(const std::string& address) {
       ::getsockname(socket_.get(), endpoint.data(), &size) < 0) {
     base::fail_errno("cannot listen on {}", address);
   }
-  url_ = url_of(endpoint);
+  url_ = (tls_ ? "https://" : "http://") + authority_of(endpoint);
+  exposed_ = !tls_ && !endpoint.address().is_loopback();
 }
 
 Task<> Listener::serve(Service service, std::optional<Clock::duration> idle_timeout) {
@@ -90,7 +91,8 @@ Task<> Listener::accept(const Service& service) {
     }
     co_await until_readable(socket);
     if (base::Fd client(::accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC)); client) {
-      connections_.start(service(std::move(client)));
+      connections_.start(tls_ ? tls_->serve(std::move(client), service)
+                              : service(std::move(client)));
     } else if (errno != EAGAIN && errno != ECONNABORTED) {
       log_warning("cannot accept a connection: " + base::describe_errno(errno));
       co_await sleep_for(1s);

@@ -1,18 +1,15 @@
 // Accepts TCP connections, and serves each in a task of its own.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 
 #include "agent/async/task.h"
 #include "agent/async/task_group.h"
+#include "agent/async/tls.h"
 #include "base/fd.h"
 
 namespace mayfly::agent {
-
-/// Serves one connection to its end.
-using Service = std::function<Task<>(base::Fd)>;
 
 class Listener {
  public:
@@ -20,10 +17,13 @@ class Listener {
   static constexpr std::size_t kMaxConnections = 1024;
 
   /// `address` is IP:PORT or [IPv6]:PORT.
-  explicit Listener(const std::string& address);
+  explicit Listener(const std::string& address, std::optional<Tls> tls = {});
 
   /// Where a client on this machine reaches it.
   const std::string& url() const { return url_; }
+
+  /// Whether other machines can reach it without TLS.
+  bool is_exposed() const { return exposed_; }
 
   /// Serves until it is cancelled or has had no connection for `idle_timeout`, and then closes.
   Task<> serve(Service service, std::optional<Clock::duration> idle_timeout);
@@ -31,8 +31,10 @@ class Listener {
  private:
   Task<> accept(const Service& service);
 
+  std::optional<Tls> tls_;
   base::Fd socket_;
   std::string url_;
+  bool exposed_ = false;
   TaskGroup connections_;
 };
 

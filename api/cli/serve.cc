@@ -51,6 +51,13 @@ class Reporter {
   base::Fd starter_;
 };
 
+std::optional<agent::Tls> tls_for(const agent::Config& config) {
+  if (config.tls_certificate.empty()) {
+    return std::nullopt;
+  }
+  return agent::Tls(config.tls_certificate, config.tls_key);
+}
+
 class Server {
  public:
   Server(agent::Settings settings, Reporter& reporter)
@@ -58,10 +65,16 @@ class Server {
         config_(agent::make_config(settings_)),
         reporter_(reporter),
         state_(config_.state_dir),
-        listener_(config_.listen),
+        listener_(config_.listen, tls_for(config_)),
         key_(agent::admin_key(state_.path())) {}
 
   Task<> run() {
+    if (listener_.is_exposed()) {
+      reporter_.report(Report::kMessage,
+                       fmt::format("{} is open to other machines, and keys and code cross it in "
+                                   "the clear. Set tls-certificate and tls-key",
+                                   config_.listen));
+    }
     const bool direct = agent::choose_accel(config_.accel) == agent::Accel::kKvm;
     return agent::first_of(obey_signals(), direct ? run_directly() : run_emulated());
   }

@@ -1,6 +1,10 @@
 mayfly_test(agent_test
   SOURCES
+    audit_test.cc
     config_test.cc
     conversation_test.cc
+    keys_test.cc
+    store_test.cc
+    tls_test.cc
     tunnel_test.cc
   USES agent)

@@ -51,6 +51,29 @@ TEST(Config, NamesTheLineOfAMistake) {
               fails_with(ErrorKind::kInvalid, "set twice"));
 }
 
+TEST(Config, GivesATenantItsOwnAllowancesOnTopOfEveryones) {
+  const Config config = config_from(
+      "tenant-sandboxes = 5\ntenant-stored-mib = 7\n"
+      "[tenants.Acme]\nsandboxes = 0\nMemory_MiB = 512\n[tenants.z]\nrequests-per-second = 3");
+  EXPECT_EQ(config.allowance_of("acme").sandboxes, 0U);
+  EXPECT_EQ(config.allowance_of("acme").memory_bytes, 512 * base::kMiB);
+  EXPECT_EQ(config.allowance_of("acme").stored_bytes, 7 * base::kMiB);
+  EXPECT_EQ(config.allowance_of("z").requests_per_second, 3U);
+  EXPECT_EQ(config.allowance_of("other").sandboxes, 5U);
+  EXPECT_EQ(config.allowance_of("other").requests_per_second, 1000U);
+}
+
+TEST(Config, RefusesAMistakeInATenantsTable) {
+  EXPECT_THAT([] { config_from("[tenants.a]\nlisten = 'x'"); },
+              fails_with(ErrorKind::kInvalid, R"(line 2: "listen" is not a setting)"));
+  EXPECT_THAT([] { config_from("[tenants]\nsandboxes = 1"); },
+              fails_with(ErrorKind::kInvalid, "a table for each tenant"));
+  EXPECT_THAT([] { config_from("[tenants.a]\nrequests-per-second = 0"); },
+              fails_with(ErrorKind::kInvalid, "from 1 to"));
+  EXPECT_THAT([] { config_from("[tenants.a]\nsandboxes = 1\n[tenants.A]\nsandboxes = 2"); },
+              fails_with(ErrorKind::kInvalid, "set twice"));
+}
+
 TEST(Config, KeepsTheDefaultTimeoutUnderTheLongest) {
   EXPECT_EQ(config_from("max-timeout-seconds = 5").limits.timeout, 5s);
   EXPECT_THAT([] { config_from("max-timeout-seconds = 5\ntimeout-seconds = 6"); },
