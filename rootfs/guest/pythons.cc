@@ -15,7 +15,9 @@ using namespace std::chrono_literals;
 using base::ErrorKind;
 
 constexpr std::size_t kMaxComplaintSize = 4 * base::kKiB;
-constexpr auto kPatienceWithSession = 60s;
+
+/// Less than the agent has with us.
+constexpr auto kPatienceWithSession = 45s;
 
 /// Nothing once the interpreter is ready. If it never is, the end of its stderr.
 std::optional<std::string> wait_until_ready(Process& python, CodeClock::Time deadline) {
