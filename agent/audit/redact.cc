@@ -17,7 +17,7 @@ constexpr std::string_view kKeyStart = "mf-";
 
 constexpr std::size_t kStartBytes = 256;
 
-/// This much of a secret's start is hidden even without the rest, which another cut may have taken.
+/// This much of a secret's start is hidden even without the rest, which the cut may have taken.
 constexpr std::size_t kTellingBytes = 8;
 
 /// Each is searched for, on the loop. With more of them, nothing of the text is shown.
@@ -75,12 +75,6 @@ std::string safe_start(std::string_view text, const Env& env) {
 
 base::Json describe_code(std::string_view code, const Env& env) {
   return {{"bytes", code.size()}, {"sha256", sha256(code)}, {"start", safe_start(code, env)}};
-}
-
-std::string describe_error(std::string_view message, const Env& env) {
-  // Secrets go first, for one may hold a newline.
-  const std::string start = safe_start(message, env);
-  return start.substr(0, start.find('\n'));
 }
 
 std::string without_keys(std::string_view text) {

@@ -13,9 +13,6 @@ namespace mayfly::agent {
 /// values in `env` or anything that looks like one of our keys.
 base::Json describe_code(std::string_view code, const std::map<std::string, std::string>& env);
 
-/// The same start of an error's first line. The lines after it may be the guest's console.
-std::string describe_error(std::string_view message, const std::map<std::string, std::string>& env);
-
 /// The whole text, without anything that looks like one of our keys.
 std::string without_keys(std::string_view text);
 

@@ -15,6 +15,9 @@
 namespace mayfly::agent::audit {
 namespace {
 
+/// Bounds the work that is done again at each attempt on a full disk.
+constexpr std::size_t kBatchBytes = base::kMiB;
+
 std::uint64_t size_of(const Path& path) { return exists(path) ? file_size(path) : 0; }
 
 std::uint64_t count_lines(const Path& path) {
@@ -134,7 +137,7 @@ void Writer::write_some(std::deque<std::string>& entries) {
   auto next = entries.begin();
   do {
     lines += make_line(*next++, end);
-  } while (next != entries.end() && end.offset < file_bytes_);
+  } while (next != entries.end() && end.offset < file_bytes_ && lines.size() < kBatchBytes);
 
   const Path path = file_path(folder_, end.file);
   const base::Fd file = base::open_file(path, O_RDWR | O_CREAT);
