@@ -182,7 +182,8 @@ def test_generated_requests_get_no_5xx_and_no_reply_outside_the_description(
     def send(case, ids):
         if route.name == "runStream":
             code = case.body.pop("code", "") if isinstance(case.body, dict) else ""
-            content = frames_of(None if case.body is NOT_SET else case.body, f"#{code!a}")
+            body = b"" if case.body is NOT_SET else case.body
+            content = body if isinstance(body, bytes) else frames_of(body, f"#{code!a}")
             response = route.send(tenant.http, ids, content=content)
             validate(schema, route, response, ids)
             return response
