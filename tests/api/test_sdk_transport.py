@@ -11,6 +11,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import types
 
 import pytest
 
@@ -134,6 +135,26 @@ def test_the_saved_key_goes_only_to_the_living_agent_of_the_state_folder(
     assert proxy.heard == []
 
 
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_local_agent_that_has_closed_its_port_is_waited_out(server, state, awaited):
+    def listed():
+        return asyncio.run(AsyncSandbox.list()) if awaited else Sandbox.list()
+
+    def pass_on(_):
+        (state / "agent.json").write_text(json.dumps({"url": server.url}))
+        return asyncio.sleep(0) if awaited else None
+
+    with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
+        closed.bind(("127.0.0.1", 0))
+        patch.setattr(
+            "mayfly._client.asyncio" if awaited else "mayfly._client.time",
+            types.SimpleNamespace(sleep=pass_on),
+        )
+        with announcing(state, f"http://127.0.0.1:{closed.getsockname()[1]}"):
+            assert listed() == []
+    assert len(server.heard) == 1
+
+
 def test_the_state_folder_may_come_from_the_config_file(server, tmp_path, monkeypatch):
     (tmp_path / "config/mayfly").mkdir(parents=True)
     (tmp_path / "config/mayfly/config.toml").write_text('\ufeffState_Dir = "~/elsewhere"\r\n')
@@ -160,13 +181,30 @@ def test_an_address_and_a_key_may_be_spelled_as_people_do(server, monkeypatch):
         Sandbox.list(client=Client(key="key\r\nHost: other"))
 
 
+def certified(file, name):
+    """A server's context, with a new self-signed certificate that is also left in the file."""
+    key = file.with_suffix(".key")
+    command = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
+    command += ["-keyout", key, "-out", file, "-addext", f"subjectAltName={name}"]
+    subprocess.run(command, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(file, key)
+    return context
+
+
+def test_a_local_agent_must_show_the_certificate_of_the_config_file(state, tmp_path):
+    own = tmp_path / "own.pem"
+    (tmp_path / "config/mayfly").mkdir(parents=True)
+    (tmp_path / "config/mayfly/config.toml").write_text(f'tls-certificate = "{own}"')
+    with serving(certified(own, "DNS:agent.test")) as server, announcing(state, server.url):
+        assert Sandbox.list() == []
+        certified(own, "IP:127.0.0.1")
+        with pytest.raises(ConnectionError, match="certificate"):
+            Sandbox.list(client=Client(retry_seconds=3600))
+
+
 def test_a_certificate_is_believed_only_if_its_authority_is_named(tmp_path, monkeypatch):
-    make = "openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out ca.pem -subj /CN=test"
-    command = [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "ca.pem", tmp_path / "key.pem")
-    with serving(tls) as server:
+    with serving(certified(tmp_path / "ca.pem", "IP:127.0.0.1")) as server:
         monkeypatch.setenv("MAYFLY_API", server.url)
         monkeypatch.setenv("MAYFLY_API_KEY", "key")
         with pytest.raises(ConnectionError, match="certificate"):

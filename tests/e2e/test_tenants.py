@@ -180,9 +180,11 @@ def test_a_tenant_stores_no_more_than_it_is_allowed(agent, second):
     with Tenant(agent, "tiny") as tiny:
         ids = {"sandbox": tiny.create()}
         assert ROUTES["writeFile"].send(tiny.http, ids, content=b"x" * 2**21).is_success
-        for name in ("createSnapshot", "pause"):
+        # The allowance is checked before a save, so the first one overshoots it.
+        ids["snapshot"] = ROUTES["createSnapshot"].send(tiny.http, ids).json()["id"]
+        for name in ("createSnapshot", "pause", "fork"):
             assert_over_limit(ROUTES[name].send(tiny.http, ids))
-        assert tiny.get("/v1/snapshots") == []
+        assert [each["id"] for each in tiny.get("/v1/snapshots")] == [ids["snapshot"]]
         assert ROUTES["getSandbox"].send(tiny.http, ids).json()["status"] == "running"
         assert ROUTES["statFile"].send(tiny.http, ids).json()["size"] == 2**21
         assert second.post(f"/v1/sandboxes/{second.create()}/snapshots")["size_bytes"] > 0

@@ -4,13 +4,12 @@ import contextlib
 import functools
 import ipaddress
 import json
-import os
 import random
 import re
 import ssl
 import time
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import httpx
@@ -56,7 +55,7 @@ class Endpoint:
     def http_options(self, keep_alive: bool) -> dict[str, Any]:
         is_here = isinstance(self._agent, LocalAgent) or _is_loopback(httpx.URL(self._agent).host)
         return {
-            "verify": _trusting(self._ca_file) if self._ca_file else _usual_trust(),
+            "verify": self._trust(),
             # A proxy would see the key, and has a loopback of its own.
             "trust_env": not is_here,
             "limits": httpx.Limits(max_keepalive_connections=64 if keep_alive else 0),
@@ -93,6 +92,16 @@ class Endpoint:
             extensions={"timeout": timeout.as_dict()},
         )
 
+    def _trust(self) -> ssl.SSLContext:
+        own = self._agent.certificate if isinstance(self._agent, LocalAgent) else None
+        if not (file := own or self._ca_file):
+            return _usual_trust()
+        try:
+            path = Path(file).expanduser()
+            return _trusting_only(path) if own else ssl.create_default_context(cafile=path)
+        except (OSError, ValueError) as error:
+            raise InvalidRequestError(f"cannot read certificates from {file}: {error}") from None
+
     def _checked_key(self) -> str:
         key = self._key
         if key is None:
@@ -116,7 +125,7 @@ class Retries:
         if isinstance(error, BusyError | OverLimitError) and error.retry_after is not None:
             # Callers that were refused together should not come back together.
             delay = error.retry_after + random.SystemRandom().uniform(0.05, 0.5)
-        elif self._is_local and isinstance(error.__cause__, httpx.ConnectError):
+        elif self._is_local and _is_closed_port(error):
             # An agent that has closed its port in order to stop withdraws its address soon after.
             delay = 0.2
         else:
@@ -143,6 +152,12 @@ def talking() -> Iterator[None]:
         raise InvalidRequestError(f"cannot make the request: {error}") from error
 
 
+def _is_closed_port(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, ConnectionRefusedError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
 def _base_url(text: str) -> str:
     text = text.strip()
     with contextlib.suppress(httpx.InvalidURL):
@@ -166,11 +181,14 @@ def _usual_trust() -> ssl.SSLContext:
     return context
 
 
-def _trusting(ca_file: LocalPath) -> ssl.SSLContext:
-    try:
-        return ssl.create_default_context(cafile=os.path.expanduser(ca_file))
-    except OSError as error:
-        raise InvalidRequestError(f"cannot read certificates from {ca_file}: {error}") from None
+def _trusting_only(chain: Path) -> ssl.SSLContext:
+    """The chain's first certificate, which seldom names the address that a local agent has."""
+    first, end, _ = chain.read_text("utf-8-sig").partition("-----END CERTIFICATE-----")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.load_verify_locations(cadata=(first + end).encode("ascii", "ignore").decode())
+    return context
 
 
 def _given(fields: Mapping[str, Any]) -> dict[str, Any]:

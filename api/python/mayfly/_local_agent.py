@@ -30,6 +30,7 @@ class LocalAgent:
         folder = environment("MAYFLY_STATE_DIR") or _configured("state-dir")
         default = _xdg_folder("XDG_STATE_HOME", ".local/state")
         self.folder = Path(folder).expanduser().absolute() if folder else default
+        self.certificate = _configured("tls-certificate")
 
     def url(self) -> str | None:
         """None unless it is ready. A dead agent's address may be someone else's port by now."""
@@ -110,7 +111,7 @@ def _configured(key: str) -> str | None:
         except tomllib.TOMLDecodeError as error:
             raise InvalidRequestError(f"{file}: {error}") from None
         return str(settings.get(key, "")).strip() or None
-    raise InvalidRequestError(f"Python 3.10 cannot read {file}. Set MAYFLY_STATE_DIR")
+    raise InvalidRequestError(f"reading {key} from {file} takes Python 3.11. Or set MAYFLY_API")
 
 
 def _folded(text: str) -> str:
