@@ -75,9 +75,10 @@ Task<> both(Task<> one, Task<> other) {
 }
 
 Task<bool> within(Clock::duration limit, Task<> task) {
-  bool ended = false;
-  co_await first_of(note_end(std::move(task), ended), sleep_for(limit));
-  co_return ended;
+  // The timer is asked, because a task that is cancelled in its last wait may still end normally.
+  bool too_late = false;
+  co_await first_of(std::move(task), note_end(sleep_for(limit), too_late));
+  co_return !too_late;
 }
 
 Task<> uninterrupted(Task<> task) {

@@ -6,5 +6,6 @@ mayfly_test(agent_test
     keys_test.cc
     store_test.cc
     tls_test.cc
+    task_test.cc
     tunnel_test.cc
   USES agent)
