@@ -3,38 +3,36 @@
 
 #include <string>
 
-#include "agent/async/task_group.h"
-#include "agent/config/config.h"
-#include "agent/launcher/launcher.h"
-#include "agent/sandboxes/call_io.h"
-#include "agent/templates/templates.h"
+#include "agent/keys/keys.h"
+#include "agent/sandboxes/sandboxes.h"
+#include "agent/sandboxes/snapshots.h"
+#include "agent/services.h"
 
 namespace mayfly::agent {
 
 class Agent {
  public:
   /// config.accel is only reported: the agent always runs on the /dev/kvm that it finds.
-  Agent(Config config, std::string admin_key, Builder builder);
+  Agent(Config config, std::string admin_key, Builder builder, Keeper keeper);
 
-  const Config& config() const { return config_; }
-  std::size_t blank_vmms() const { return launcher_.blank_vmms(); }
+  const Config& config() const { return services_.config; }
+  Services& services() { return services_; }
+  AuditLog& audit() { return services_.audit; }
+  Keys& keys() { return keys_; }
+  Snapshots& snapshots() { return snapshots_; }
+  Sandboxes& sandboxes() { return sandboxes_; }
 
-  /// Throws kUnauthorized.
-  void authorize(std::string_view key) const;
-
-  /// Runs the call in a VM of its own. The VM is destroyed once the Outcome has been delivered, or
-  /// the call has failed or been cancelled.
-  Task<> run(const Call& call, Input& input, Output output);
-
-  /// Runs the front doors, and then ends all that the agent still has under way.
-  Task<> during(Task<> front_doors) { return background_.during(std::move(front_doors)); }
+  /// Takes up what the last agent left, runs the front doors, and then pauses every sandbox and
+  /// ends all else that is under way.
+  Task<> during(Task<> front_doors);
 
  private:
-  Config config_;
-  std::string admin_key_;
-  TaskGroup background_;
-  Launcher launcher_;
-  Templates templates_;
+  Task<> serve(Task<> front_doors);
+
+  Services services_;
+  Keys keys_;
+  Snapshots snapshots_;
+  Sandboxes sandboxes_;
 };
 
 }  // namespace mayfly::agent

@@ -5,9 +5,14 @@ mayfly_library(api
     cli/exec.cc cli/ids.cc cli/keys.cc cli/last_act.cc cli/local_agent.cc cli/logs.cc
     cli/out_folder.cc cli/run.cc cli/sandbox_files.cc cli/sandboxes.cc cli/serve.cc
     cli/status_line.cc cli/table.cc cli/terminal.cc cli/tls_client.cc cli/uploads.cc
-    http/base64.cc http/clipped_output.cc http/errors.cc http/exchange.cc http/parser.cc
-    http/run_reply.cc http/run_request.cc http/run_routes.cc http/run_stream.cc http/server.cc
-    http/websocket.cc
+    http/agent_routes.cc http/audit_routes.cc http/base64.cc http/clipped_output.cc
+    http/command_routes.cc http/errors.cc http/events.cc http/exchange.cc http/fields.cc
+    http/file_routes.cc http/json_call.cc http/key_routes.cc http/metrics.cc http/parser.cc
+    http/query.cc http/request.cc http/routes.cc http/run_reply.cc http/run_request.cc
+    http/run_routes.cc http/run_stream.cc http/sandbox_json.cc http/sandbox_routes.cc http/server.cc
+    http/snapshot_routes.cc http/terminal_route.cc http/websocket.cc
   USES agent)
 
 mayfly_program(mayfly SOURCES cli/flags.cc cli/main.cc USES api CLI11::CLI11)
+
+mayfly_share(api http/openapi.json)

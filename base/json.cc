@@ -152,8 +152,8 @@ void Value::allow_only(std::initializer_list<std::string_view> keys) const {
       for (const std::string_view each : keys) {
         known += fmt::format("{}{}", known.empty() ? "" : ", ", each);
       }
-      fail(ErrorKind::kInvalid, "\"{}\" is not a supported field. The fields are: {}",
-           name_of_member(key), known);
+      fail(ErrorKind::kInvalid, "\"{}\" is not a supported field. {}", name_of_member(key),
+           known.empty() ? "There are none" : "The fields are: " + known);
     }
   }
 }

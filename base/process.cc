@@ -1,6 +1,7 @@
 #include "base/process.h"
 
 #include <linux/sched.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -166,6 +167,11 @@ Process::Process(const Command& command) {
   }
 }
 
+std::optional<Process> Process::adopt(pid_t id) {
+  Fd pidfd(static_cast<int>(::syscall(SYS_pidfd_open, id, 0)));
+  return pidfd ? std::optional(Process(id, std::move(pidfd))) : std::nullopt;
+}
+
 Process::~Process() {
   if (pidfd_) {
     signal(SIGKILL);
@@ -174,8 +180,10 @@ Process::~Process() {
 }
 
 void Process::signal(int number) const {
-  // Until the child is waited for, nothing else can have its id.
-  if (pidfd_ && !status_) {
+  if (!is_child_) {
+    ::syscall(SYS_pidfd_send_signal, pidfd_.get(), number, nullptr, 0);
+  } else if (pidfd_ && !status_) {
+    // Until the child is waited for, nothing else can have its id.
     ::kill(-id_, number);
   }
 }
@@ -183,7 +191,9 @@ void Process::signal(int number) const {
 int Process::wait() {
   if (!status_) {
     int status = 0;
-    retry_interrupted([&] { return ::waitpid(id_, &status, 0); });
+    pollfd ended{.fd = pidfd_.get(), .events = POLLIN};
+    retry_interrupted(
+        [&] { return is_child_ ? ::waitpid(id_, &status, 0) : ::poll(&ended, 1, -1); });
     status_ = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
   }
   return *status_;

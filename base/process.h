@@ -36,6 +36,9 @@ class Process {
   explicit Process(const Command& command);
   Process(Process&&) = default;
 
+  /// Takes over a process that is not our child, if it exists. Its exit status will read as 0.
+  static std::optional<Process> adopt(pid_t id);
+
   /// Kills the child's process group and waits for the child, unless that has been done.
   ~Process();
 
@@ -54,8 +57,11 @@ class Process {
   void detach() { pidfd_ = {}; }
 
  private:
+  Process(pid_t id, Fd pidfd) : id_(id), pidfd_(std::move(pidfd)), is_child_(false) {}
+
   pid_t id_ = -1;
   Fd pidfd_;
+  bool is_child_ = true;
   std::optional<int> status_;
 };
 

@@ -12,8 +12,8 @@ add_compile_options(
   -fstack-protector-strong -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections LINKER:-z,relro,-z,now)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  # GCC 12 reports these inside std::string and std::variant, where nothing is wrong.
-  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # GCC 12 reports these inside std::string, std::variant and coroutines, where nothing is wrong.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-mismatched-new-delete)
 endif()
 if(MAYFLY_TESTS)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)
@@ -33,5 +33,5 @@ find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER
     ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
-    CCACHE_IGNOREOPTIONS=-Werror ${CCACHE})
+    "CCACHE_IGNOREOPTIONS=-Werror -Wno-mismatched-new-delete" ${CCACHE})
 endif()

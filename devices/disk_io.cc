@@ -127,7 +127,11 @@ void DiskIo::drain() {
 }
 
 void DiskIo::forget_files() {
-  if (ring_) {
+  if (ring_ && ring_->registered.any()) {
+    // A slot keeps its file open.
+    std::array<int, kFileSlots> empty_slots{};
+    empty_slots.fill(-1);
+    io_uring_register_files_update(&ring_->ring, 0, empty_slots.data(), kFileSlots);
     ring_->registered.reset();
   }
 }

@@ -63,6 +63,16 @@ class Encoder {
             {"next_private_layers", attach(save.next_private_layers)}};
   }
 
+  Json operator()(const Restack& restack) {
+    return {{"type", "restack"},
+            {"memory_layers", attach(restack.memory_layers)},
+            {"disk_layers", attach(restack.disk_layers)}};
+  }
+
+  Json operator()(const Outlive& outlive) {
+    return {{"type", "outlive"}, {"listener", attach(outlive.listener)}};
+  }
+
   Json operator()(const Pause&) { return {{"type", "pause"}}; }
   Json operator()(const Resume&) { return {{"type", "resume"}}; }
   Json operator()(const Measure&) { return {{"type", "measure"}}; }
@@ -262,6 +272,16 @@ Request decode_request(Packet& packet) {
                 .memory_layer = packet.take(fields["memory_layer"]),
                 .diff = fields["diff"].boolean(),
                 .next_private_layers = packet.take_all(fields["next_private_layers"])};
+  }
+  if (type == "restack") {
+    Restack restack{.memory_layers = packet.take_all(fields["memory_layers"])};
+    for (const Value& layers : fields["disk_layers"].items()) {
+      restack.disk_layers.push_back(packet.take_all(layers));
+    }
+    return restack;
+  }
+  if (type == "outlive") {
+    return Outlive{.listener = packet.take(fields["listener"])};
   }
   if (type == "pause") {
     return Pause{};

@@ -2,7 +2,7 @@
 // socket, each with the version, and with its descriptors attached. No message holds a path.
 //
 // The VMM answers requests in order with Done or Failure, except Connect, which has no answer. It
-// sends Stopped unasked, and exits when the socket closes.
+// sends Stopped unasked, and exits when the socket closes, unless it was told to Outlive it.
 #pragma once
 
 #include <chrono>
@@ -69,10 +69,25 @@ struct Save {
   std::vector<base::Fd> next_private_layers;
 };
 
-/// Asks for Done::counters.
+/// Asks for Done::counters. Among them, "saves" is how many Saves have succeeded.
 struct Measure {};
 
-using Request = std::variant<Boot, Restore, Connect, Pause, Resume, Save, Measure>;
+/// Gives a paused VM other files with the same content as its sealed layers, and closes the old
+/// ones: read-only ones in place of those it wrote, or one that merges several.
+struct Restack {
+  std::vector<base::Fd> memory_layers;
+  /// For each drive.
+  std::vector<std::vector<base::Fd>> disk_layers;
+};
+
+/// From now on, when the socket closes the VM is paused, and the next connection to `listener`
+/// takes the socket's place.
+struct Outlive {
+  base::Fd listener;
+};
+
+using Request =
+    std::variant<Boot, Restore, Connect, Pause, Resume, Save, Measure, Restack, Outlive>;
 
 struct Phase {
   std::string name;

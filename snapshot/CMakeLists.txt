@@ -4,6 +4,7 @@ mayfly_library(snapshot
     disk.cc
     layer.cc
     memory.cc
+    merge.cc
     page_set.cc
     state.cc
   USES base -l:libxxhash.a)

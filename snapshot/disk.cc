@@ -158,6 +158,15 @@ void Disk::unseal() noexcept {
   std::ignore = ::ftruncate(files_.private_layer.get(), static_cast<off_t>(size_before_seal_));
 }
 
+void Disk::restack(std::vector<base::Fd> layers) {
+  auto stack = read_layer_stack(layers, LayerKind::kDisk, size_, name_);
+  if ((stack.empty() ? LayerId::kNone : stack.back().id) != newest_layer()) {
+    base::fail(ErrorKind::kCorrupt, "the layers given for {} do not hold what its own do", name_);
+  }
+  sealed_ = std::move(stack);
+  files_.layers = std::move(layers);
+}
+
 void Disk::sync_image() const {
   if (!has_private_layer() && !read_only()) {
     base::check(::fdatasync(files_.image.get()), "cannot sync the image of {}", name_);

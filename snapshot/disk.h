@@ -57,6 +57,9 @@ class Disk {
   void continue_in(base::Fd next_private_layer) noexcept;
   void unseal() noexcept;
 
+  /// Replaces the sealed layers with a stack that holds the same. No I/O may be in flight.
+  void restack(std::vector<base::Fd> layers);
+
   /// Syncs an image that is written in place.
   void sync_image() const;
 

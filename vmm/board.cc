@@ -209,6 +209,17 @@ void Board::replace_drive(std::size_t index, snapshot::Disk::Files files) {
   });
 }
 
+void Board::restack(std::vector<std::vector<base::Fd>> layers) {
+  if (layers.size() != drives_.size()) {
+    base::fail(ErrorKind::kInvalid, "the number of drives is {} in the VM, but {} in the request",
+               drives_.size(), layers.size());
+  }
+  disk_io_.forget_files();
+  for (std::size_t i = 0; i < drives_.size(); ++i) {
+    drives_[i].disk.restack(std::move(layers[i]));
+  }
+}
+
 std::size_t Board::private_layer_count() const {
   return std::ranges::count_if(drives_,
                                [](const Drive& drive) { return drive.disk.has_private_layer(); });

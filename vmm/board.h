@@ -51,6 +51,9 @@ class Board {
   /// The guest is told the new size. Whether the drive is read-only must stay as it was.
   void replace_drive(std::size_t index, snapshot::Disk::Files files);
 
+  /// As Disk::restack, for each drive of a paused board.
+  void restack(std::vector<std::vector<base::Fd>> layers);
+
   std::size_t virtio_count() const { return slots_.size(); }
   std::size_t private_layer_count() const;
   devices::virtio::Vsock* vsock() const { return vsock_; }

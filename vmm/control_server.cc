@@ -1,6 +1,7 @@
 #include "vmm/control_server.h"
 
 #include <poll.h>
+#include <sys/prctl.h>
 
 #include <type_traits>
 #include <utility>
@@ -36,48 +37,66 @@ void check_socket(const base::Fd& socket) {
 }  // namespace
 
 ControlServer::ControlServer(Host& host, base::Fd socket)
-    : host_(host), socket_(std::move(socket)), watch_(host.loop, socket_.get()) {
+    : host_(host), socket_(std::move(socket)), watch_(std::in_place, host.loop, socket_.get()) {
   check_socket(socket_);
   await_request();
 }
 
 void ControlServer::await_request() {
-  watch_.when(devices::Watch::kReadable, [this] {
-    if (is_readable(socket_)) {
-      serve_request();
+  watch_->when(devices::Watch::kReadable, [this] {
+    if (!is_readable(socket_) || serve_request()) {
+      await_request();
+    } else if (listener_) {
+      // No limit is enforced while there is no agent.
+      machine_->pause();
+      watch_.emplace(host_.loop, listener_.get());
+      socket_ = {};
+      await_next_agent();
+    } else {
+      host_.loop.stop();
     }
-    await_request();
   });
 }
 
-void ControlServer::serve_request() {
+void ControlServer::await_next_agent() {
+  watch_->when(devices::Watch::kReadable, [this] {
+    socket_ = base::Fd(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (socket_) {
+      watch_.emplace(host_.loop, socket_.get());
+      await_request();
+    } else {
+      await_next_agent();
+    }
+  });
+}
+
+bool ControlServer::serve_request() {
   try {
     std::optional<control::Request> request = control::receive_request(socket_);
-    if (!request) {
-      host_.loop.stop();
-      return;
-    }
-    std::visit(
-        [this]<typename Message>(Message& message) {
-          if constexpr (std::is_same_v<Message, control::Connect>) {
-            connect(std::move(message));
-          } else {
-            reply(serve(std::move(message)));
-          }
-        },
-        *request);
+    return request && std::visit(
+                          [this]<typename Message>(Message& message) {
+                            if constexpr (std::is_same_v<Message, control::Connect>) {
+                              connect(std::move(message));
+                              return true;
+                            } else {
+                              return reply(serve(std::move(message)));
+                            }
+                          },
+                          *request);
   } catch (const base::Error& error) {
-    reply(control::Failure{.kind = error.kind(), .message = error.what()});
+    return reply(control::Failure{.kind = error.kind(), .message = error.what()});
   } catch (const std::bad_alloc&) {
-    reply(control::Failure{.kind = ErrorKind::kSystem, .message = "the VMM is out of memory"});
+    return reply(
+        control::Failure{.kind = ErrorKind::kSystem, .message = "the VMM is out of memory"});
   }
 }
 
-void ControlServer::reply(const control::Reply& reply) {
+bool ControlServer::reply(const control::Reply& reply) {
   try {
     control::send(socket_, reply);
+    return true;
   } catch (const base::Error&) {
-    host_.loop.stop();  // The agent has gone.
+    return false;
   }
 }
 
@@ -139,6 +158,18 @@ control::Done ControlServer::serve(control::Save save) {
 }
 
 control::Done ControlServer::serve(control::Measure) { return {.counters = machine().counters()}; }
+
+control::Done ControlServer::serve(control::Restack restack) {
+  machine().restack(restack.memory_layers, std::move(restack.disk_layers));
+  return {};
+}
+
+control::Done ControlServer::serve(control::Outlive outlive) {
+  machine();
+  base::check(::prctl(PR_SET_PDEATHSIG, 0), "cannot untie the VMM from its parent");
+  listener_ = std::move(outlive.listener);
+  return {};
+}
 
 /// There is no reply, so the only way to refuse is to close the stream.
 void ControlServer::connect(control::Connect request) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "base/fd.h"
 #include "devices/event_loop.h"
@@ -11,7 +12,8 @@
 
 namespace mayfly::vmm {
 
-/// Stops the loop when the socket closes, or once it has said that the guest stopped.
+/// Stops the loop once it has said that the guest stopped, or when the socket closes and no other
+/// can take its place.
 class ControlServer {
  public:
   ControlServer(Host& host, base::Fd socket);
@@ -20,8 +22,10 @@ class ControlServer {
   using Done = protocol::control::Done;
 
   void await_request();
-  void serve_request();
-  void reply(const protocol::control::Reply& reply);
+  void await_next_agent();
+  /// Both are false if the agent has gone.
+  bool serve_request();
+  bool reply(const protocol::control::Reply& reply);
 
   Done serve(protocol::control::Boot boot);
   Done serve(protocol::control::Restore restore);
@@ -29,6 +33,8 @@ class ControlServer {
   Done serve(protocol::control::Resume);
   Done serve(protocol::control::Save save);
   Done serve(protocol::control::Measure);
+  Done serve(protocol::control::Restack restack);
+  Done serve(protocol::control::Outlive outlive);
   void connect(protocol::control::Connect request);
 
   Machine& machine();
@@ -38,7 +44,9 @@ class ControlServer {
 
   Host& host_;
   base::Fd socket_;
-  devices::Watch watch_;
+  base::Fd listener_;
+  /// On the socket, or on the listener while there is none.
+  std::optional<devices::Watch> watch_;
   std::unique_ptr<Machine> machine_;
 };
 

@@ -212,6 +212,15 @@ void Machine::save(SaveConfig config, Stopwatch& stopwatch) {
   }
   board_->commit(std::move(config.next_private_layers));
   ram_.commit(memory_layer, config.diff);
+  ++saves_;
+}
+
+void Machine::restack(std::span<const base::Fd> memory, std::vector<std::vector<base::Fd>> drives) {
+  if (!paused_) {
+    fail(ErrorKind::kConflict, "cannot change the layers of a running VM. Pause it first");
+  }
+  ram_.restack(memory);
+  board_->restack(std::move(drives));
 }
 
 devices::Counters Machine::counters() const {
@@ -222,6 +231,7 @@ devices::Counters Machine::counters() const {
   for (const base::Fd& file : kvm_counters_) {
     add_kvm_counters(file, counters);
   }
+  counters["saves"] = saves_;
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
   counters["page_faults.minor"] = usage.ru_minflt;

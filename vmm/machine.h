@@ -40,6 +40,9 @@ class Machine {
   /// Needs a paused VM, and leaves it paused. Everything is synced when it returns.
   void save(SaveConfig config, Stopwatch& stopwatch);
 
+  /// Needs a paused VM. The stacks must hold what its sealed layers do.
+  void restack(std::span<const base::Fd> memory, std::vector<std::vector<base::Fd>> drives);
+
   Board& board() { return *board_; }
   std::size_t vcpu_count() const { return vcpu_fds_.size(); }
   std::uint64_t memory_bytes() const { return ram_.size(); }
@@ -59,6 +62,7 @@ class Machine {
   EndHandler on_end_;
   bool paused_ = true;
   bool has_run_ = false;
+  std::uint64_t saves_ = 0;
 
   mutable std::mutex ending_mutex_;
   std::optional<Ending> ending_;

@@ -53,13 +53,19 @@ PageSet touched_pages(std::span<std::byte> ram) {
 Ram::Ram(std::uint64_t size, bool track_writes)
     : memory_(x86::ram_regions(checked(size))), track_writes_(track_writes) {}
 
-void Ram::load(std::span<const base::Fd> layers, LayerId newest) {
-  loaded_ = read_layer_stack(layers, snapshot::LayerKind::kMemory, size(), "memory");
-  if (loaded_.empty() || loaded_.back().id != newest) {
+std::vector<snapshot::LayerIndex> Ram::read_stack(std::span<const base::Fd> layers,
+                                                  LayerId newest) const {
+  auto stack = read_layer_stack(layers, snapshot::LayerKind::kMemory, size(), "memory");
+  if (stack.empty() || stack.back().id != newest) {
     base::fail(ErrorKind::kCorrupt,
                "the memory is not what the snapshot's state was saved with: its newest layer is "
                "missing or from another snapshot");
   }
+  return stack;
+}
+
+void Ram::load(std::span<const base::Fd> layers, LayerId newest) {
+  loaded_ = read_stack(layers, newest);
   snapshot::load_memory_layers(memory_.mapping(), layers, loaded_);
   newest_layer_ = newest;
   layer_count_ = loaded_.size();
@@ -87,6 +93,10 @@ void Ram::commit(LayerId layer, bool diff) {
   newest_layer_ = layer;
   written_since_layer_ = {};
   memory_.clear_written();
+}
+
+void Ram::restack(std::span<const base::Fd> layers) {
+  layer_count_ = read_stack(layers, newest_layer_).size();
 }
 
 PageSet Ram::pages_in_use() const {

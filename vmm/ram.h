@@ -28,7 +28,12 @@ class Ram {
   snapshot::LayerId save(const Vm& vm, const base::Fd& file, bool diff);
   void commit(snapshot::LayerId layer, bool diff);
 
+  /// Takes note of the stack that later diffs will lie on. What is mapped stays.
+  void restack(std::span<const base::Fd> layers);
+
  private:
+  std::vector<snapshot::LayerIndex> read_stack(std::span<const base::Fd> layers,
+                                               snapshot::LayerId newest) const;
   snapshot::PageSet pages_in_use() const;
 
   base::GuestMemory memory_;

@@ -5,6 +5,8 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
+#include "base/error.h"
+
 namespace mayfly::agent {
 namespace {
 
@@ -58,6 +60,11 @@ Task<bool> Stream::write_within(Clock::duration limit, std::string_view bytes) {
   bool written = false;
   co_await within(limit, into(written, write(bytes)));
   co_return written;
+}
+
+base::Fd Stream::duplicate() {
+  return base::Fd(base::check(::fcntl(descriptor_.native_handle(), F_DUPFD_CLOEXEC, 0),
+                              "cannot duplicate a socket"));
 }
 
 void Stream::shut_down(int direction) { ::shutdown(descriptor_.native_handle(), direction); }

@@ -31,6 +31,9 @@ class Stream {
   /// Also false if the peer has not taken it all in that time.
   Task<bool> write_within(Clock::duration limit, std::string_view bytes);
 
+  /// For something else to take over the socket.
+  base::Fd duplicate();
+
   /// `direction` is SHUT_RD or SHUT_WR.
   void shut_down(int direction);
 

@@ -103,6 +103,19 @@ Task<> until_interrupted() {
 
 Task<> Signal::wait() { return wait_for(timer_); }
 
+void Turns::Pass::operator()(Turns* turns) const {
+  turns->taken_ = false;
+  turns->passed_.notify();
+}
+
+Task<Turns::Turn> Turns::take() {
+  while (taken_) {
+    co_await passed_.wait();
+  }
+  taken_ = true;
+  co_return Turn(this);
+}
+
 Task<> Deadline::passed() {
   while (Clock::now() < timer_.expiry()) {
     co_await wait_for(timer_);

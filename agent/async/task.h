@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <exception>
+#include <memory>
 #include <utility>
 
 #include <boost/asio/awaitable.hpp>
@@ -58,6 +59,21 @@ class Signal {
 
  private:
   asio::steady_timer timer_{loop(), Clock::time_point::max()};
+};
+
+/// Lets one task at a time through, until it drops what take() gave it.
+class Turns {
+ public:
+  struct Pass {
+    void operator()(Turns* turns) const;
+  };
+  using Turn = std::unique_ptr<Turns, Pass>;
+
+  Task<Turn> take();
+
+ private:
+  bool taken_ = false;
+  Signal passed_;
 };
 
 /// A point in time that can be moved while a task waits for it. At first it is never.

@@ -38,6 +38,12 @@ void TaskGroup::start(Task<> task) {
   changed_.notify();
 }
 
+Task<> TaskGroup::until_empty() {
+  while (!running_.empty()) {
+    co_await changed_.wait();
+  }
+}
+
 Task<> TaskGroup::during(Task<> owner) {
   std::exception_ptr failure;
   try {
@@ -52,9 +58,7 @@ Task<> TaskGroup::during(Task<> owner) {
   for (asio::cancellation_signal& task : running_) {
     task.emit(asio::cancellation_type::terminal);
   }
-  while (!running_.empty()) {
-    co_await changed_.wait();
-  }
+  co_await until_empty();
   co_await asio::this_coro::throw_if_cancelled(true);
 
   if (failure) {

@@ -20,6 +20,8 @@ class TaskGroup {
   /// Wakes when a task starts or ends.
   Task<> changed() { return changed_.wait(); }
 
+  Task<> until_empty();
+
   /// Runs `owner`. However that ends, the group's tasks are then cancelled and waited for.
   Task<> during(Task<> owner);
 

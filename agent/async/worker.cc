@@ -33,6 +33,10 @@ Worker::Worker() : thread_(std::make_unique<Thread>()) {}
 
 Worker::~Worker() = default;
 
+void Worker::post(std::move_only_function<void()> job) {
+  asio::post(thread_->pool, std::move(job));
+}
+
 Task<> Worker::run(std::function<void()> job) {
   co_await uninterrupted(hand_over(thread_->pool, job));
 }

@@ -17,6 +17,9 @@ class Worker {
   /// its end, so it may use the caller's variables. What it throws is thrown here.
   Task<> run(std::function<void()> job);
 
+  /// The same for a job that nobody waits for, and that must not throw.
+  void post(std::move_only_function<void()> job);
+
  private:
   struct Thread;
   std::unique_ptr<Thread> thread_;

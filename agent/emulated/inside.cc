@@ -32,13 +32,13 @@ void mount_all(const base::Value& plan) {
   mount_at("devtmpfs", "/dev", "devtmpfs");
   mount_at("devpts", "/dev/pts", "devpts");
   mount_at("tmpfs", "/tmp", "tmpfs");
+  if (plan["disk"].boolean()) {
+    mount_at("/dev/vda", kDiskFolder, "ext4", MS_NOATIME, "discard,noinit_itable");
+  }
   for (std::size_t i = 0; const base::Value& share : plan["shares"].items()) {
     mount_at(fmt::format("share{}", i++), share["path"].string(), "9p",
              MS_NOATIME | (share["writable"].boolean() ? 0 : MS_RDONLY),
              "trans=virtio,msize=512000,cache=loose,access=any");
-  }
-  if (plan["disk"].boolean()) {
-    mount_at("/dev/vda", kDiskFolder, "ext4", MS_NOATIME, "discard,noinit_itable");
   }
 }
 
@@ -77,7 +77,7 @@ void enter(const Job& job) {
   }
   ::tcdrain(STDOUT_FILENO);
   ::sync();
-  ::umount(kDiskFolder);
+  ::umount2(kDiskFolder, MNT_DETACH);
   ::reboot(RB_POWER_OFF);
   std::abort();
 }

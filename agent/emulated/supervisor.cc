@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/config/host.h"
+#include "agent/emulated/chores.h"
 #include "agent/emulated/inside.h"
 #include "agent/emulated/machine.h"
-#include "agent/emulated/remote_build.h"
 #include "agent/emulated/tunnel.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -18,7 +18,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kBootLimit = 180s;
-constexpr auto kShutdownLimit = 20s;
+/// The agent pauses its sandboxes before it stops.
+constexpr auto kShutdownLimit = 10min;
 
 /// For the emulated host's kernel, the agent, and the snapshots in its page cache.
 constexpr std::uint64_t kOwnMemory = base::kGiB;
@@ -33,6 +34,8 @@ Machine describe_machine(Settings settings, const std::string& key, Path host, c
   settings["memory-mib"] = std::to_string(memory / base::kMiB);
   settings["state-dir"] = kDiskFolder;
   settings["accel"] = "emulated";
+  settings.erase("tls-certificate");
+  settings.erase("tls-key");
 
   const Path installed = root / Path(kInstallFolder).relative_path();
   create_directories(installed / "bin");
@@ -40,17 +43,23 @@ Machine describe_machine(Settings settings, const std::string& key, Path host, c
   copy(install_folder() / "bin/mayfly-vmm", installed / "bin");
   copy(share_folder(), installed / "share/mayfly", std::filesystem::copy_options::recursive);
   make_private_folder(snapshots_folder());
+  std::vector<Share> shares = {{cache_folder(), cache_folder()},
+                               {snapshots_folder(), snapshots_folder(), true}};
+  // Out here, templates can be links to the cache, and the audit log can be read without an agent.
+  for (const char* folder : {kTemplatesFolder, "audit"}) {
+    make_private_folder(config.state_dir / folder);
+    shares.push_back({config.state_dir / folder, Path(kDiskFolder) / folder, true});
+  }
 
   // The cache keeps its path inside, so that a message about a file there is true out here.
   const base::Json job = {
       {"settings", settings}, {"key", key}, {"cache_home", cache_folder().parent_path().string()}};
-  return {
-      .host = std::move(host),
-      .root = root,
-      .job = base::to_cbor(job),
-      .shares = {{cache_folder(), cache_folder()}, {snapshots_folder(), snapshots_folder(), true}},
-      .disk = config.state_dir / "emulated-host.disk",
-      .memory_bytes = memory + kOwnMemory};
+  return {.host = std::move(host),
+          .root = root,
+          .job = base::to_cbor(job),
+          .shares = std::move(shares),
+          .disk = config.state_dir / "emulated-host.disk",
+          .memory_bytes = memory + kOwnMemory};
 }
 
 /// The inner agent logs to the console, so this is how its log joins ours.
@@ -80,9 +89,11 @@ Task<> listen_when_ready(Tunnel& tunnel, const Listen& listen, bool& finished) {
 
 Task<> until_gone(base::Process& qemu) { co_await exit_status(qemu); }
 
-Task<> use_machine(Running& running, const Listen& listen, bool& finished) {
+Task<> use_machine(Running& running, const Path& state_folder, const Listen& listen,
+                   bool& finished) {
   {
-    Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside, serve_build);
+    Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside,
+                  [&](base::Fd socket) { return serve_chore(std::move(socket), state_folder); });
     co_await first_of(tunnel.run(), listen_when_ready(tunnel, listen, finished));
   }
   // The closing of the link tells the agent inside to stop.
@@ -97,7 +108,8 @@ Task<> supervise(const Settings& settings, const std::string& key, Progress prog
   Path host = co_await build(emulated_host_recipe(), progress);
   co_await progress("starting the emulated host");
 
-  const DraftFolder root(make_config(settings).state_dir / "emulated-host.root");
+  const Path state_folder = make_config(settings).state_dir;
+  const DraftFolder root(state_folder / "emulated-host.root");
   base::Pipe console = base::make_pipe();
   Running running =
       start(describe_machine(settings, key, std::move(host), root.path()), console.writer.get());
@@ -105,7 +117,7 @@ Task<> supervise(const Settings& settings, const std::string& key, Progress prog
 
   std::string tail;
   bool finished = false;
-  co_await both(use_machine(running, listen, finished),
+  co_await both(use_machine(running, state_folder, listen, finished),
                 copy_console(Stream(std::move(console.reader)), tail));
   if (!finished) {
     base::fail(base::ErrorKind::kSystem, "the emulated host stopped. Its last lines:\n{}",
@@ -125,10 +137,14 @@ void serve_inside(const std::function<Task<>(Agent&, base::Fd)>& front_door) {
     std::optional<Agent> agent;
     Tunnel tunnel(std::move(link), Tunnel::Side::kInside,
                   [&](base::Fd client) { return front_door(*agent, std::move(client)); });
-    agent.emplace(make_config(settings), job["key"].string(),
-                  [&](Recipe recipe, Progress progress) {
-                    return request_build(tunnel.dial(), std::move(recipe), std::move(progress));
-                  });
+    agent.emplace(
+        make_config(settings), job["key"].string(),
+        [&](Recipe recipe, Progress progress) {
+          return request_build(tunnel.dial(), std::move(recipe), std::move(progress));
+        },
+        [&](Path cached, Path kept) {
+          return request_keep(tunnel.dial(), std::move(cached), std::move(kept));
+        });
     run_loop(agent->during(tunnel.run()));
   });
 }

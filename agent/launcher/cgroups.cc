@@ -202,6 +202,8 @@ CgroupTree::CgroupTree() {
 
 CgroupTree::~CgroupTree() { remove(); }
 
+void CgroupTree::remove_abandoned() const { remove_abandoned_trees(path_.parent_path()); }
+
 void CgroupTree::remove() {
   empty_.clear();
   if (delegated_) {

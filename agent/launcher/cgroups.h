@@ -57,6 +57,9 @@ class CgroupTree {
   /// Making and removing cgroups takes global locks, so empty ones are kept.
   void give_back(std::unique_ptr<Cgroup> cgroup);
 
+  /// What is empty by now of the trees of agents that were killed.
+  void remove_abandoned() const;
+
  private:
   void remove();
 

@@ -6,8 +6,12 @@
 
 namespace mayfly::agent {
 
-Launcher::Launcher(VmmProgram program, std::uint64_t memory_budget, TaskGroup& background)
-    : program_(std::move(program)), memory_budget_(memory_budget), background_(background) {
+Launcher::Launcher(VmmProgram program, std::uint64_t memory_budget, std::chrono::seconds max_wait,
+                   TaskGroup& background)
+    : program_(std::move(program)),
+      memory_budget_(memory_budget),
+      max_wait_(max_wait),
+      background_(background) {
   std::string held_by;
   for (const auto& [name, is_on, detail] : find_protections(program_)) {
     if (is_on) {
@@ -38,8 +42,12 @@ Task<Launcher::Handle> Launcher::launch(std::uint32_t vcpus, std::uint64_t memor
     vmm = start_blank();
   }
   vmm->assign(vcpus, memory_bytes, now);
+  co_return adopt(std::move(vmm), memory_bytes);
+}
+
+Launcher::Handle Launcher::adopt(std::unique_ptr<Vmm> vmm, std::uint64_t memory_bytes) {
   memory_in_use_ += memory_bytes;
-  co_return Handle(vmm.release(), Retire{this, memory_bytes});
+  return {vmm.release(), Retire{this, memory_bytes}};
 }
 
 /// A VM that is larger than the whole budget may still run alone.
@@ -57,11 +65,11 @@ Task<> Launcher::wait_for_room(std::uint64_t memory_bytes) {
     waiting_.erase(place);
     wake_first();
   });
-  const auto give_up = Clock::now() + kMaxWait;
+  const auto give_up = Clock::now() + max_wait_;
   while (place != waiting_.begin() || !has_room(memory_bytes)) {
     if (Clock::now() >= give_up) {
       base::fail(base::ErrorKind::kBusy, "the host had no room for a VM for {} s. Try again",
-                 kMaxWait.count());
+                 max_wait_.count());
     }
     co_await within(give_up - Clock::now(), place->wait());
   }
@@ -83,7 +91,9 @@ Task<> Launcher::reap(std::unique_ptr<Vmm> vmm, std::uint64_t memory_bytes) {
     wake_first();
   });
   co_await vmm->kill();
-  if (cgroups_) {
+  if (cgroups_ && vmm->is_adopted()) {
+    cgroups_->remove_abandoned();
+  } else if (cgroups_) {
     cgroups_->give_back(vmm->release_cgroup());
   }
   if (!blank_) {

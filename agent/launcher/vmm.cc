@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "base/text.h"
 #include "protocol/guest.h"
@@ -12,25 +13,27 @@ namespace {
 using namespace std::chrono_literals;
 namespace control = protocol::control;
 
-constexpr std::size_t kConsoleTailBytes = 16 * base::kKiB;
-constexpr std::size_t kConsoleLines = 12;
 constexpr std::size_t kMaxMessageBytes = 2000;
 
-/// A panic states its cause first, and then scrolls it away with a dump of the stack.
-std::string excerpt_of(std::string_view console) {
-  const std::string_view tail = base::last_lines(console, kConsoleLines);
-  const std::size_t panic = console.rfind("Kernel panic");
-  if (panic == std::string_view::npos || tail.contains("Kernel panic")) {
-    return base::printable(tail, kMaxMessageBytes);
-  }
-  const std::string_view cause = console.substr(panic, console.find('\n', panic) - panic);
-  return fmt::format("{}\n...\n{}", base::printable(cause),
-                     base::printable(tail, kMaxMessageBytes));
+short events_of(const base::Fd& socket) {
+  pollfd state{.fd = socket.get(), .events = POLLOUT};
+  ::poll(&state, 1, 0);
+  return state.revents;
 }
 
-bool has_hung_up(const base::Fd& socket) {
-  pollfd state{.fd = socket.get()};
-  return ::poll(&state, 1, 0) > 0;
+/// The VMM still holds the writing end, and a pipe can be opened again through that.
+base::Fd reopen_console(pid_t vmm) {
+  base::Fd pipe(
+      ::open(fmt::format("/proc/{}/fd/1", vmm).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  struct stat status{};
+  const bool is_pipe = pipe && ::fstat(pipe.get(), &status) == 0 && S_ISFIFO(status.st_mode);
+  return is_pipe ? std::move(pipe) : base::make_pipe().reader;
+}
+
+Task<> read_to_end(Console& console) {
+  for (std::uint64_t position = 0; !console.is_closed();) {
+    co_await console.read(position);
+  }
 }
 
 }  // namespace
@@ -46,11 +49,17 @@ Vmm::Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup)
 Vmm::Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup, Ends ends)
     : cgroup_(std::move(cgroup)),
       control_(std::move(ends.control.first)),
-      console_(std::move(ends.console.reader)),
+      console_pipe_(std::move(ends.console.reader)),
       process_(program.command(ends.control.second, ends.console.writer,
                                cgroup_ ? cgroup_->open().get() : -1)) {
   base::set_nonblocking(control_);
 }
+
+Vmm::Vmm(base::Process process, base::Fd control)
+    : control_(std::move(control)),
+      console_pipe_(reopen_console(process.id())),
+      process_(std::move(process)),
+      adopted_(true) {}
 
 void Vmm::assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_point started_at) {
   started_at_ = started_at;
@@ -59,14 +68,17 @@ void Vmm::assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_po
   }
 }
 
-bool Vmm::has_ended() const { return has_hung_up(control_); }
+bool Vmm::has_ended() const { return (events_of(control_) & (POLLHUP | POLLERR)) != 0; }
 
 void Vmm::send(const control::Request& request) {
+  if (events_of(control_) == 0) {
+    base::fail(base::ErrorKind::kBusy, "the VM has too many requests waiting. Try again");
+  }
   try {
     control::send(control_, request);
   } catch (const base::Error&) {
     // supervise() will say why the VMM has gone, which is more use than "broken pipe".
-    if (!has_hung_up(control_)) {
+    if (!has_ended()) {
       throw;
     }
   }
@@ -87,20 +99,29 @@ Task<control::Done> Vmm::done() {
   while (answers_.empty()) {
     co_await changed_.wait();
   }
-  control::Done answer = std::move(answers_.front());
+  control::Reply answer = std::move(answers_.front());
   answers_.pop_front();
-  co_return answer;
+  if (const auto* failure = std::get_if<control::Failure>(&answer)) {
+    // A snapshot that conflicts with this CPU is as useless here as one that is damaged.
+    const bool unusable =
+        failure->kind == base::ErrorKind::kCorrupt || failure->kind == base::ErrorKind::kConflict;
+    throw base::Error(unusable ? base::ErrorKind::kCorrupt : base::ErrorKind::kSystem,
+                      base::printable(failure->message, kMaxMessageBytes));
+  }
+  co_return std::get<control::Done>(std::move(answer));
 }
 
 void Vmm::fail(std::string_view what) const {
-  const std::string excerpt = excerpt_of(console_tail_);
+  const std::string excerpt = console_->excerpt();
   base::fail(base::ErrorKind::kGuestFailed, "the guest {}{}{}", what,
              excerpt.empty() ? "" : ". The last lines of its console:\n", excerpt);
 }
 
 Task<> Vmm::kill() {
   // Tearing a VM down is work that no caller is waiting for.
-  ::setpriority(PRIO_PGRP, process_.id(), PRIO_MAX);
+  if (!adopted_ && !has_ended()) {
+    ::setpriority(PRIO_PGRP, process_.id(), PRIO_MAX);
+  }
   if (cgroup_) {
     cgroup_->set_yielding(true);
   }
@@ -113,47 +134,34 @@ Task<> Vmm::read_replies() {
   while (true) {
     co_await until_readable(control_);
     reply = control::receive_reply(control_);
-    if (!reply || !std::holds_alternative<control::Done>(*reply) || unanswered_ == 0) {
+    if (!reply || std::holds_alternative<control::Stopped>(*reply) || unanswered_ == 0) {
       break;
     }
     --unanswered_;
-    answers_.push_back(std::get<control::Done>(*std::move(reply)));
+    answers_.push_back(*std::move(reply));
     changed_.notify();
   }
 
-  if (const auto* failure = reply ? std::get_if<control::Failure>(&*reply) : nullptr) {
-    // A snapshot that conflicts with this CPU is as useless here as one that is damaged.
-    const bool unusable =
-        failure->kind == base::ErrorKind::kCorrupt || failure->kind == base::ErrorKind::kConflict;
-    throw base::Error(unusable ? base::ErrorKind::kCorrupt : base::ErrorKind::kSystem,
-                      base::printable(failure->message, kMaxMessageBytes));
-  }
-  co_await within(2s, finish_console());
+  co_await within(2s, read_to_end(*console_));
   if (const auto* stopped = reply ? std::get_if<control::Stopped>(&*reply) : nullptr) {
-    fail(console_tail_.contains("Kernel panic") ? "kernel panicked"
-                                                : base::printable(stopped->reason));
+    fail(console_->tail().contains("Kernel panic") ? "kernel panicked"
+                                                   : base::printable(stopped->reason));
   }
   process_.signal(SIGKILL);
   const int status = co_await exit_status(process_);
-  fail(fmt::format("was lost: mayfly-vmm ended with status {}", status));
+  fail(adopted_ ? "was lost: mayfly-vmm ended"
+                : fmt::format("was lost: mayfly-vmm ended with status {}", status));
 }
 
 Task<> Vmm::read_console() {
-  while (!console_ended_) {
-    const std::string_view bytes = co_await console_.read();
-    console_ended_ = bytes.empty();
-    console_tail_ += bytes;
-    if (console_tail_.size() > 2 * kConsoleTailBytes) {
-      console_tail_.erase(0, console_tail_.size() - kConsoleTailBytes);
+  while (true) {
+    const std::string_view bytes = co_await console_pipe_.read();
+    if (bytes.empty()) {
+      break;
     }
+    console_->append(bytes);
   }
-  changed_.notify();
-}
-
-Task<> Vmm::finish_console() {
-  while (!console_ended_) {
-    co_await changed_.wait();
-  }
+  console_->close();
 }
 
 }  // namespace mayfly::agent

@@ -8,6 +8,7 @@
 #include "agent/async/stream.h"
 #include "agent/async/task.h"
 #include "agent/launcher/cgroups.h"
+#include "agent/launcher/console.h"
 #include "agent/launcher/protections.h"
 #include "base/process.h"
 #include "protocol/control.h"
@@ -19,22 +20,29 @@ class Vmm {
   /// It starts blank, and jails itself. `cgroup` may be null.
   Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup);
 
+  /// One that an earlier agent started.
+  Vmm(base::Process process, base::Fd control);
+
   /// Gives a blank VMM to a VM of this size. The VM's time counts from `started_at`.
   void assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_point started_at);
 
   bool has_ended() const;
+  bool is_adopted() const { return adopted_; }
+  pid_t pid() const { return process_.id(); }
+  const std::shared_ptr<Console>& console() const { return console_; }
 
   Clock::time_point started_at() const { return started_at_; }
 
+  /// Throws kBusy rather than wait for a VMM that does not read.
   void send(const protocol::control::Request& request);
 
   /// A stream to mayfly-guest, which may be written at once.
   Stream connect();
 
-  /// Runs `work`, but throws as soon as a request fails, the guest stops or the VMM dies.
+  /// Runs `work`, but throws as soon as the guest stops or the VMM dies.
   Task<> supervise(Task<> work);
 
-  /// The answer to the oldest request that has one. Only for work under supervise().
+  /// The answer to the oldest request that has one, or its failure. Only during supervise().
   Task<protocol::control::Done> done();
 
   /// Throws kGuestFailed: "the guest <what>", with the console's last lines.
@@ -51,16 +59,15 @@ class Vmm {
 
   Task<> read_replies();
   Task<> read_console();
-  Task<> finish_console();
 
   Clock::time_point started_at_;
   std::unique_ptr<Cgroup> cgroup_;
   base::Fd control_;
-  Stream console_;
+  Stream console_pipe_;
   base::Process process_;
-  std::string console_tail_;
-  bool console_ended_ = false;
-  std::deque<protocol::control::Done> answers_;
+  bool adopted_ = false;
+  std::shared_ptr<Console> console_ = std::make_shared<Console>();
+  std::deque<protocol::control::Reply> answers_;
   std::size_t unanswered_ = 0;
   Signal changed_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -13,6 +14,8 @@ namespace mayfly::agent {
 
 struct Call {
   std::string template_name;
+  /// Wins over the template.
+  std::optional<std::string> from_snapshot;
   std::string code;
   protocol::guest::Run run;
   /// Boots the template's image instead of restoring its snapshot, for comparison.
@@ -42,6 +45,8 @@ struct Outcome {
   bool timed_out = false;
   /// Whether results or artifacts were left out. A line on stderr says which.
   bool truncated = false;
+  /// What ended a cell.
+  std::string error;
   Timings timings;
 };
 

@@ -17,8 +17,8 @@ class Input {
   /// The files for the guest, as File and Data; nothing after the last.
   virtual Task<std::optional<protocol::guest::Message>> next_file_part() = 0;
 
-  /// Then the code's stdin, a piece at a time; empty at its end.
-  virtual Task<std::string> next_stdin() = 0;
+  /// Then Stdin and Resize, up to StdinEnd.
+  virtual Task<protocol::guest::Message> next_input() = 0;
 };
 
 /// The guest waits for as long as this takes, so output never piles up.

@@ -8,6 +8,7 @@ namespace guest = protocol::guest;
 using Stage = ReplyChecker::Stage;
 
 constexpr int kTimeoutExitCode = 124;
+constexpr std::size_t kMaxErrorBytes = 4 * base::kKiB;
 
 /// Artifacts buy time as they arrive, at 200 KB a second, so a guest cannot live on by trickling.
 /// The time cannot be saved up.
@@ -26,14 +27,15 @@ std::size_t output_size(const guest::Message& message) {
 
 }  // namespace
 
-Conversation::Conversation(Stream stream, const Call& call, Input& input, Output output,
+Conversation::Conversation(GuestChannel channel, const Job& job, Input& input, Output output,
                            Limits limits)
-    : channel_(std::move(stream)),
-      call_(call),
+    : channel_(std::move(channel)),
+      job_(job),
       input_(input),
       output_(std::move(output)),
-      limits_(limits),
-      checker_(limits.disk_bytes) {}
+      limits_(std::move(limits)),
+      checker_(limits_.disk_bytes),
+      deadline_(limits_.now) {}
 
 Task<std::optional<std::string>> Conversation::hold() {
   co_await first_of(first_of(send(), receive()), deadline_.passed());
@@ -45,7 +47,9 @@ Task<std::optional<std::string>> Conversation::hold() {
     code_ended_at_ = Clock::now();
     outcome_.exit_code = kTimeoutExitCode;
     outcome_.timed_out = true;
-    co_await note("mayfly: the guest did not stop the code in time, so its files are lost\n");
+    co_await note(job_.wants_artifacts
+                      ? "mayfly: the guest did not stop the code in time, so its files are lost\n"
+                      : "mayfly: the guest did not stop the code in time\n");
   } else if (!is_over()) {
     co_return checker_.stage() == Stage::kStarting ? "did not answer"
                                                    : "stopped answering while it sent its files";
@@ -59,7 +63,7 @@ Task<std::optional<std::string>> Conversation::hold() {
 
 bool Conversation::is_over() const {
   return checker_.stage() == Stage::kFinished ||
-         (checker_.stage() == Stage::kArtifacts && !call_.wants_artifacts);
+         (checker_.stage() == Stage::kArtifacts && !job_.wants_artifacts);
 }
 
 /// A guest that stops reading has a reason, which receive() will find. So this never ends the call.
@@ -81,17 +85,16 @@ Task<> Conversation::send() {
     }
   }
 
-  for (std::size_t sent = 0; sent < call_.code.size(); sent += protocol::kChunkSize) {
-    channel_.queue(guest::Code{call_.code.substr(sent, protocol::kChunkSize)});
+  for (const guest::Message& message : job_.opening) {
+    channel_.queue(message);
   }
-  channel_.queue(call_.run);
   deadline_.set(limits_.patience + channel_.queued_bytes() * kTimePerByte);
   open = co_await channel_.flush();
 
   for (bool more = true; open && more;) {
-    std::string bytes = co_await input_.next_stdin();
-    more = !bytes.empty();
-    channel_.queue(more ? guest::Message(guest::Stdin{std::move(bytes)}) : guest::StdinEnd());
+    const guest::Message message = co_await input_.next_input();
+    more = !std::holds_alternative<guest::StdinEnd>(message);
+    channel_.queue(message);
     open = co_await channel_.flush();
   }
   co_await until_cancelled();
@@ -107,12 +110,13 @@ Task<> Conversation::receive() {
     if (checker_.accept(*message)) {
       co_await deliver(*std::move(message));
     } else if (std::holds_alternative<guest::Started>(*message)) {
-      code_due_at_ = Clock::now() + call_.run.timeout + limits_.grace;
-      deadline_.set(call_.run.timeout + limits_.grace);
+      deadline_.set(job_.timeout == 0s ? Clock::duration::max() : job_.timeout + limits_.grace);
+      code_due_at_ = limits_.now() + deadline_.left();
     } else if (const auto* exit = std::get_if<guest::Exit>(&*message)) {
       code_ended_at_ = Clock::now();
       outcome_.exit_code = exit->timed_out ? kTimeoutExitCode : exit->code;
       outcome_.timed_out = exit->timed_out;
+      outcome_.error = exit->error.substr(0, kMaxErrorBytes);
       deadline_.set(limits_.patience);
     }
   }
@@ -124,7 +128,7 @@ Task<> Conversation::deliver(guest::Message message) {
     left = std::min<Clock::duration>(left + data->bytes.size() * kTimePerByte, limits_.patience);
   } else if (std::holds_alternative<guest::File>(message)) {
     left = std::min<Clock::duration>(left + kTimePerFile, limits_.patience);
-  } else if (Clock::now() > code_due_at_) {
+  } else if (limits_.now() > code_due_at_) {
     late_bytes_ += output_size(message);
   }
   // The time that the client takes is not held against the guest.

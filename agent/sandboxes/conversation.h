@@ -3,9 +3,18 @@
 
 #include "agent/sandboxes/call_io.h"
 #include "agent/sandboxes/guest_channel.h"
+#include "agent/sandboxes/guest_time.h"
 #include "agent/sandboxes/reply_checker.h"
 
 namespace mayfly::agent {
+
+struct Job {
+  /// What follows the input's files, up to the Run, Exec or Cell.
+  std::vector<protocol::guest::Message> opening;
+  /// Zero for none.
+  std::chrono::milliseconds timeout{};
+  bool wants_artifacts = false;
+};
 
 class Conversation {
  public:
@@ -15,9 +24,10 @@ class Conversation {
     Clock::duration patience = std::chrono::seconds(15);
     /// How long it has after the code's timeout to report that itself.
     Clock::duration grace = std::chrono::seconds(5);
+    GuestClock now = Clock::now;
   };
 
-  Conversation(Stream stream, const Call& call, Input& input, Output output, Limits limits);
+  Conversation(GuestChannel channel, const Job& job, Input& input, Output output, Limits limits);
 
   /// Delivers every event but the Outcome. If the guest let the call down, returns how, in words
   /// that complete "the guest ...".
@@ -26,6 +36,7 @@ class Conversation {
   /// Without its timings.
   const Outcome& outcome() const { return outcome_; }
   Clock::time_point code_ended_at() const { return code_ended_at_; }
+  bool has_code_ended() const { return checker_.stage() > ReplyChecker::Stage::kRunning; }
 
  private:
   Task<> send();
@@ -35,12 +46,12 @@ class Conversation {
   Task<> note(std::string lines);
 
   GuestChannel channel_;
-  const Call& call_;
+  const Job& job_;
   Input& input_;
   Output output_;
   Limits limits_;
   ReplyChecker checker_;
-  Deadline deadline_;
+  GuestDeadline deadline_;
   Clock::time_point code_due_at_;
   std::size_t late_bytes_ = 0;
   bool closed_ = false;

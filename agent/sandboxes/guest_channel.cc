@@ -1,5 +1,7 @@
 #include "agent/sandboxes/guest_channel.h"
 
+#include <set>
+
 #include "base/random.h"
 #include "base/text.h"
 
@@ -10,25 +12,40 @@ using base::ErrorKind;
 
 namespace {
 
-std::string greeting() {
-  guest::Wake wake{.now = std::chrono::system_clock::now(), .sandbox_id = base::random_hex(16)};
-  base::fill_random(wake.entropy);
+std::string greeting(const std::optional<std::string>& wake_as) {
   std::string bytes;
   guest::append_message(bytes, guest::Hello());
-  guest::append_message(bytes, wake);
+  if (wake_as) {
+    guest::Wake wake{.now = std::chrono::system_clock::now(), .sandbox_id = *wake_as};
+    base::fill_random(wake.entropy);
+    guest::append_message(bytes, wake);
+  }
   return bytes;
+}
+
+/// A guest may blame the request, but may not pose as the host.
+bool blames_request(ErrorKind kind) {
+  using enum ErrorKind;
+  return std::set{kInvalid,      kTooLarge,  kNotFound,   kConflict,
+                  kFileNotFound, kIsAFolder, kNotAFolder, kFileDenied}
+      .contains(kind);
 }
 
 }  // namespace
 
-GuestChannel::GuestChannel(Stream stream) : stream_(std::move(stream)) {}
+void broken(std::string_view how) {
+  base::fail(ErrorKind::kGuestFailed, "the guest broke the protocol: {}", how);
+}
+
+GuestChannel::GuestChannel(Stream stream, std::optional<std::string> wake_as)
+    : stream_(std::move(stream)), wake_as_(std::move(wake_as)) {}
 
 void GuestChannel::queue(const guest::Message& message) { guest::append_message(queued_, message); }
 
 Task<bool> GuestChannel::flush() {
   // The time is read only now, since a slow client may have kept the first messages waiting.
   if (!std::exchange(greeted_, true)) {
-    queued_.insert(0, greeting());
+    queued_.insert(0, greeting(wake_as_));
   }
   const bool sent = co_await stream_.write(queued_);
   queued_.clear();
@@ -43,14 +60,10 @@ Task<std::optional<guest::Message>> GuestChannel::receive() {
       message = guest::decode_message(*frame);
     }
   } catch (const base::Error& error) {
-    base::fail(ErrorKind::kGuestFailed, "the guest broke the protocol: {}",
-               base::printable(error.what()));
+    broken(base::printable(error.what()));
   }
   if (const auto* failure = message ? std::get_if<guest::Failure>(&*message) : nullptr) {
-    // A guest may blame the request, but may not pose as the host.
-    const bool blames_request =
-        failure->kind == ErrorKind::kInvalid || failure->kind == ErrorKind::kTooLarge;
-    throw base::Error(blames_request ? failure->kind : ErrorKind::kGuestFailed,
+    throw base::Error(blames_request(failure->kind) ? failure->kind : ErrorKind::kGuestFailed,
                       base::printable(failure->message, 2000));
   }
   co_return message;

@@ -9,16 +9,20 @@
 
 namespace mayfly::agent {
 
+/// Throws kGuestFailed: "the guest broke the protocol: <how>".
+[[noreturn]] void broken(std::string_view how);
+
 class GuestChannel {
  public:
-  explicit GuestChannel(Stream stream);
+  /// With `wake_as`, the guest is first given that id, and the entropy and time that set it apart
+  /// from its siblings.
+  explicit GuestChannel(Stream stream, std::optional<std::string> wake_as = std::nullopt);
 
   /// Messages wait for flush(), so that a small call reaches the guest in one piece.
   void queue(const protocol::guest::Message& message);
   std::size_t queued_bytes() const { return queued_.size(); }
 
-  /// The first also sends the entropy, time and id that set this VM apart from its siblings. False
-  /// if the guest no longer reads.
+  /// False if the guest no longer reads.
   Task<bool> flush();
 
   /// Nothing once the guest has closed the connection. Throws if it sends Failure, or junk.
@@ -26,6 +30,7 @@ class GuestChannel {
 
  private:
   Stream stream_;
+  std::optional<std::string> wake_as_;
   std::string queued_;
   bool greeted_ = false;
 };

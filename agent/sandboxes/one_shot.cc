@@ -1,52 +1,131 @@
 #include "agent/sandboxes/one_shot.h"
 
+#include <nlohmann/json.hpp>
+
+#include "agent/sandboxes/audited_call.h"
 #include "agent/sandboxes/conversation.h"
 
 namespace mayfly::agent {
 namespace {
 
 using namespace std::chrono_literals;
+namespace guest = protocol::guest;
 
-Task<> note_start(Vmm& vmm, Timings& timings) {
-  protocol::control::Done done = co_await vmm.done();
-  timings.start = Clock::now() - vmm.started_at();
-  timings.phases = std::move(done.phases);
-}
+class OneShot {
+ public:
+  OneShot(Services& services, const Caller& caller, Call& call, Input& input, const Output& output)
+      : services_(services), caller_(caller), call_(call), input_(input), output_(output) {}
 
-Task<> converse(Vmm& vmm, const Template& source, const Call& call, Input& input,
-                const Output& output, Outcome& outcome, Clock::time_point& code_ended_at) {
-  if (call.cold_boot) {
-    co_await until_booted(vmm);
+  Task<> use_template() {
+    const Progress progress = [&](std::string line) { return output_(Status{std::move(line)}); };
+    template_ =
+        co_await services_.templates.get(services_.templates.find(call_.template_name), progress);
+    model_ = model_of(*template_);
+    details_["digest"] = template_->digest;
   }
-  const Conversation::Limits limits{.disk_bytes = source.disk_bytes};
-  Conversation conversation(vmm.connect(), call, input, output, limits);
-  const auto let_down = co_await conversation.hold();
-  if (let_down) {
-    // If the guest crashed, the VMM is about to say so, and that is the better message.
-    co_await sleep_for(1s);
-    vmm.fail(*let_down);
+
+  void use(Snapshot snapshot) {
+    model_ = snapshot.heritage.model;
+    call_.run.env.merge(snapshot.heritage.env);
+    details_["from_snapshot"] = snapshot.id;
+    details_["digest"] = snapshot.stack.digest;
+    stack_ = std::move(snapshot.stack);
   }
-  outcome = conversation.outcome();
-  code_ended_at = conversation.code_ended_at();
-}
+
+  Task<> run() {
+    details_["sandbox"] = id_;
+    details_["template"] = model_.template_name;
+    const AuditedCall what{"run", call_.code, call_.run.env, details_};
+    co_await run_audited(services_.audit, caller_, what, run_in_new_vm(), output_);
+  }
+
+ private:
+  Task<Outcome> run_in_new_vm() {
+    const Quotas::Share memory = services_.quotas.take_memory(caller_.tenant, model_.memory_bytes);
+    vmm_ = co_await services_.launcher.launch(model_.vcpus, model_.memory_bytes);
+    base::Fd scratch = base::open_file(services_.config.state_dir, O_TMPFILE | O_RDWR);
+    if (template_) {
+      (call_.cold_boot ? boot : restore)(*vmm_, *template_, std::move(scratch));
+    } else {
+      vmm_->send(stack_.restore_request(std::move(scratch)));
+    }
+
+    // The work is sent without waiting for the restore, so it is there when the guest wakes.
+    co_await vmm_->supervise(both(converse(), note_start()));
+    timings_.queue = vmm_->started_at() - received_;
+    timings_.run = code_ended_at_ - vmm_->started_at() - timings_.start;
+    timings_.artifacts = Clock::now() - code_ended_at_;
+    outcome_.timings = std::move(timings_);
+    co_return outcome_;
+  }
+
+  Task<> note_start() {
+    try {
+      protocol::control::Done done = co_await vmm_->done();
+      timings_.start = Clock::now() - vmm_->started_at();
+      timings_.phases = std::move(done.phases);
+    } catch (const base::Error& error) {
+      if (!template_ || error.kind() != base::ErrorKind::kCorrupt) {
+        throw;
+      }
+      services_.templates.discard(*template_);
+      base::fail(error.kind(), "cannot restore {}: {}. The next call will bake it again",
+                 template_->snapshot_folder.string(), error.what());
+    }
+  }
+
+  Task<> converse() {
+    if (call_.cold_boot) {
+      co_await until_booted(*vmm_);
+    }
+    Job job{.timeout = call_.run.timeout, .wants_artifacts = call_.wants_artifacts};
+    for (std::size_t sent = 0; sent < call_.code.size(); sent += protocol::kChunkSize) {
+      job.opening.emplace_back(guest::Code{call_.code.substr(sent, protocol::kChunkSize)});
+    }
+    job.opening.emplace_back(call_.run);
+    Conversation conversation(GuestChannel(vmm_->connect(), id_), job, input_, output_,
+                              {.disk_bytes = model_.disk_bytes});
+    const auto let_down = co_await conversation.hold();
+    if (let_down) {
+      // If the guest crashed, the VMM is about to say so, and that is the better message.
+      co_await sleep_for(1s);
+      vmm_->fail(*let_down);
+    }
+    outcome_ = conversation.outcome();
+    code_ended_at_ = conversation.code_ended_at();
+  }
+
+  Services& services_;
+  const Caller& caller_;
+  Call& call_;
+  Input& input_;
+  const Output& output_;
+
+  const Clock::time_point received_ = Clock::now();
+  const std::string id_ = new_id("sb");
+  base::Json details_;
+  Model model_;
+  /// One or the other.
+  std::shared_ptr<const Template> template_;
+  Stack stack_;
+
+  Launcher::Handle vmm_;
+  Timings timings_;
+  Outcome outcome_;
+  Clock::time_point code_ended_at_;
+};
 
 }  // namespace
 
-Task<Outcome> run_once(Vmm& vmm, const Template& source, const Path& scratch_folder,
-                       const Call& call, Input& input, const Output& output) {
-  (call.cold_boot ? boot : restore)(vmm, source,
-                                    base::open_file(scratch_folder, O_TMPFILE | O_RDWR));
-
-  // The work is sent without waiting for the restore, so it is there when the guest wakes.
-  Outcome outcome;
-  Timings timings;
-  Clock::time_point code_ended_at;
-  co_await vmm.supervise(both(converse(vmm, source, call, input, output, outcome, code_ended_at),
-                              note_start(vmm, timings)));
-  timings.run = code_ended_at - vmm.started_at() - timings.start;
-  timings.artifacts = Clock::now() - code_ended_at;
-  outcome.timings = std::move(timings);
-  co_return outcome;
+Task<> run_once(Services& services, const Snapshots& snapshots, const Caller& caller, Call call,
+                Input& input, Output output) {
+  OneShot shot(services, caller, call, input, output);
+  if (call.from_snapshot) {
+    shot.use(snapshots.find(caller, *call.from_snapshot));
+  } else {
+    co_await shot.use_template();
+  }
+  co_await shot.run();
 }
 
 }  // namespace mayfly::agent

@@ -3,6 +3,7 @@
 #include <climits>
 #include <ranges>
 
+#include "agent/sandboxes/guest_channel.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
@@ -12,10 +13,6 @@ namespace guest = protocol::guest;
 
 /// What an entry costs us beyond its text, so that many empty ones reach the limit too.
 constexpr std::size_t kEntryOverhead = 128;
-
-[[noreturn]] void broken(std::string_view how) {
-  base::fail(base::ErrorKind::kGuestFailed, "the guest broke the protocol: {}", how);
-}
 
 }  // namespace
 

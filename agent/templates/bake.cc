@@ -28,7 +28,7 @@ void remove_abandoned_drafts(const Path& folder) {
 }
 
 Task<> warm_up(Vmm& vmm, const Definition& definition) {
-  GuestChannel channel(vmm.connect());
+  GuestChannel channel(vmm.connect(), definition.name);
   channel.queue(guest::Prepare{.preload = definition.preload});
   co_await channel.flush();
   const auto answer = co_await channel.receive();

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/units.h"
+
 namespace mayfly::agent {
 
 inline constexpr const char* kDefaultTemplate = "code-interpreter";
@@ -15,6 +17,9 @@ struct Definition {
   std::uint64_t memory_bytes = 0;
   /// The modules that the warm interpreter imports.
   std::vector<std::string> preload;
+
+  /// A template is baked once for each size of memory.
+  std::string id() const { return name + "-" + std::to_string(memory_bytes / base::kMiB); }
 };
 
 /// In order of name.

@@ -16,9 +16,13 @@ struct Template {
   base::Fd kernel;
   base::Fd initrd;
   base::Fd image;
+  Path image_file;
+  /// Differs from one build of the image to the next.
+  std::string image_id;
   std::uint64_t disk_bytes = 0;
 
   Path snapshot_folder;
+  std::string digest;
   base::Fd state;
   base::Fd memory;
   base::Fd disk;

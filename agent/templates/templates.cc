@@ -4,8 +4,10 @@
 
 #include "agent/config/host.h"
 #include "agent/log.h"
+#include "agent/storage/stack.h"
 #include "agent/templates/bake.h"
 #include "agent/templates/cache_key.h"
+#include "base/file.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
@@ -37,11 +39,10 @@ Path snapshots_folder() { return cache_folder() / "snapshots"; }
 Templates::Templates(Builder builder, Launcher& launcher, TaskGroup& background)
     : builder_(std::move(builder)), launcher_(launcher), background_(background) {}
 
-Task<std::shared_ptr<const Template>> Templates::get(std::string name, Progress progress) {
-  const Definition& definition = find(name);
-  std::shared_ptr<Preparation> preparation = preparations_[definition.name];
+Task<std::shared_ptr<const Template>> Templates::get(Definition definition, Progress progress) {
+  std::shared_ptr<Preparation> preparation = preparations_[definition.id()];
   if (!preparation || preparation->failure) {
-    preparation = preparations_[definition.name] = std::make_shared<Preparation>();
+    preparation = preparations_[definition.id()] = std::make_shared<Preparation>();
     background_.start(prepare(definition, preparation));
   }
 
@@ -62,7 +63,7 @@ Task<std::shared_ptr<const Template>> Templates::get(std::string name, Progress 
 
 void Templates::discard(const Template& damaged) {
   // Several calls may have met the same damage, and a later one must not remove the new snapshot.
-  const auto found = preparations_.find(damaged.definition.name);
+  const auto found = preparations_.find(damaged.definition.id());
   if (found != preparations_.end() && found->second->ready.get() == &damaged) {
     preparations_.erase(found);
     remove_all(damaged.snapshot_folder);
@@ -82,7 +83,7 @@ const Definition& Templates::find(const std::string& name) const {
              base::printable(name), known);
 }
 
-Task<> Templates::prepare(const Definition& definition, std::shared_ptr<Preparation> preparation) {
+Task<> Templates::prepare(Definition definition, std::shared_ptr<Preparation> preparation) {
   const Progress progress = [&](std::string line) {
     return publish(std::move(line), preparation->status, preparation->changed);
   };
@@ -104,12 +105,14 @@ Task<Template> Templates::load(const Definition& definition, Progress progress) 
   CacheKey key;
   key.add_file(kernel / "id").add_file(image / "id").add_file(initrd).add_file(launcher_.program());
   key.add(kKernelCommandLine).add(cpu_identity()).add(host_kernel());
-  const Path snapshot = snapshots_folder() / key.name(definition.name);
+  const Path snapshot = snapshots_folder() / key.name(definition.id());
 
   Template loaded{.definition = definition,
                   .kernel = base::open_file(kernel / "vmlinux"),
                   .initrd = base::open_file(initrd),
                   .image = base::open_file(image / "image"),
+                  .image_file = image / "image",
+                  .image_id = base::read_file(image / "id", base::kPageSize),
                   .disk_bytes = file_size(image / "image"),
                   .snapshot_folder = snapshot};
   if (exists(snapshot) && !is_whole(snapshot)) {
@@ -119,6 +122,7 @@ Task<Template> Templates::load(const Definition& definition, Progress progress) 
     co_await bake(loaded, launcher_, progress);
   }
   loaded.state = base::open_file(snapshot / kStateFile);
+  loaded.digest = digest_of_state(loaded.state);
   loaded.memory = base::open_file(snapshot / kMemoryFile);
   loaded.disk = base::open_file(snapshot / kDiskFile);
   co_return loaded;

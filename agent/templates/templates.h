@@ -20,8 +20,13 @@ class Templates {
  public:
   Templates(Builder builder, Launcher& launcher, TaskGroup& background);
 
-  /// Throws kNotFound for an unknown name. The work goes on if the caller gives up.
-  Task<std::shared_ptr<const Template>> get(std::string name, Progress progress);
+  const std::vector<Definition>& catalog() const { return catalog_; }
+
+  /// Throws kNotFound.
+  const Definition& find(const std::string& name) const;
+
+  /// The work goes on if the caller gives up.
+  Task<std::shared_ptr<const Template>> get(Definition definition, Progress progress);
 
   /// Removes a snapshot that turned out to be damaged, so that the next use bakes a new one.
   void discard(const Template& damaged);
@@ -34,8 +39,7 @@ class Templates {
     Signal changed;
   };
 
-  const Definition& find(const std::string& name) const;
-  Task<> prepare(const Definition& definition, std::shared_ptr<Preparation> preparation);
+  Task<> prepare(Definition definition, std::shared_ptr<Preparation> preparation);
   Task<Template> load(const Definition& definition, Progress progress);
 
   std::vector<Definition> catalog_ = read_catalog();

@@ -15,11 +15,15 @@ constexpr auto kHeadLimit = 30s;
 
 std::string_view reason_for(int status) {
   static const std::map<int, std::string_view> kReasons = {{200, "OK"},
+                                                           {201, "Created"},
+                                                           {204, "No Content"},
                                                            {400, "Bad Request"},
                                                            {401, "Unauthorized"},
+                                                           {403, "Forbidden"},
                                                            {404, "Not Found"},
                                                            {409, "Conflict"},
                                                            {413, "Content Too Large"},
+                                                           {429, "Too Many Requests"},
                                                            {503, "Service Unavailable"}};
   return kReasons.at(status);
 }
@@ -35,29 +39,22 @@ Task<bool> Exchange::read_head(std::string surplus) {
   co_return parser_.has_head();
 }
 
-Task<std::string> Exchange::read_body(std::size_t limit) {
-  std::string body = parser_.take_body();
-  while (std::max<std::uint64_t>(body.size(), head().content_length) <= limit) {
-    if (parser_.is_done()) {
-      co_return body;
-    }
-    const bool came = co_await agent::within(kPatience, fill());
-    if (!came) {
-      base::fail(ErrorKind::kInvalid, "the request's body stalled for {} s", kPatience.count());
-    }
-    body += parser_.take_body();
-  }
-  base::fail(ErrorKind::kTooLarge,
-             "the request is larger than the limit of {} bytes. `mayfly run --put` takes files of "
-             "any size",
-             limit);
-}
-
 Task<std::string> Exchange::read_some() {
   std::string piece = parser_.take_body();
   while (piece.empty() && !parser_.is_done()) {
     co_await fill();
     piece = parser_.take_body();
+  }
+  co_return piece;
+}
+
+Task<std::string> Exchange::read_some_in_time() {
+  std::string piece = parser_.take_body();
+  if (piece.empty() && !parser_.is_done()) {
+    const bool came = co_await agent::within(kPatience, agent::into(piece, read_some()));
+    if (!came) {
+      base::fail(ErrorKind::kInvalid, "the request's body stalled for {} s", kPatience.count());
+    }
   }
   co_return piece;
 }
@@ -75,15 +72,20 @@ Task<> Exchange::until_hang_up() {
   }
 }
 
-Task<> Exchange::reply_json(int status, std::string body, std::string_view extra_fields) {
-  std::string reply = start_reply(status, "application/json");
-  reply += fmt::format("{}Content-Length: {}\r\n\r\n", extra_fields, body.size() + 1);
+Task<> Exchange::reply(int status, std::string_view content_type, std::string body,
+                       std::string_view extra_fields) {
+  std::string whole = start_reply(status, content_type).append(extra_fields);
+  whole += status == 204 ? "\r\n" : fmt::format("Content-Length: {}\r\n\r\n", body.size());
   if (head().method != "HEAD") {
-    reply.append(body).append("\n");
+    whole += body;
   }
   body = {};
-  co_await write(reply);
+  co_await write(whole);
   reply_ended_ = true;
+}
+
+Task<> Exchange::reply_json(int status, std::string body, std::string_view extra_fields) {
+  return reply(status, "application/json", std::move(body) + "\n", extra_fields);
 }
 
 Task<> Exchange::reply_piece(std::string_view content_type, std::string bytes, bool last) {
@@ -91,12 +93,19 @@ Task<> Exchange::reply_piece(std::string_view content_type, std::string bytes, b
     co_return;
   }
   std::string out;
-  if (!replied_) {
-    out = start_reply(200, content_type) + "Transfer-Encoding: chunked\r\n\r\n";
+  if (!has_replied()) {
+    out = start_reply(200, content_type) +
+          "Cache-Control: no-store\r\nTransfer-Encoding: chunked\r\n\r\n";
   }
-  out.append(chunk_of(bytes)).append(last ? kLastChunk : "");
+  out.append(bytes.empty() ? "" : chunk_of(bytes)).append(last ? kLastChunk : "");
   co_await write(out);
   reply_ended_ |= last;
+}
+
+base::Fd Exchange::upgrade() {
+  base::Fd socket = stream_.duplicate();
+  status_ = 101;
+  return socket;
 }
 
 bool Exchange::is_reusable() const {
@@ -104,8 +113,8 @@ bool Exchange::is_reusable() const {
 }
 
 Task<> Exchange::fill() {
-  if (parser_.has_head() && !parser_.is_done() && !replied_ && !std::exchange(continued_, true) &&
-      base::fold(head().field("expect")) == "100-continue") {
+  if (parser_.has_head() && !parser_.is_done() && !has_replied() &&
+      !std::exchange(continued_, true) && base::fold(head().field("expect")) == "100-continue") {
     co_await write("HTTP/1.1 100 Continue\r\n\r\n");
   }
   const std::string_view bytes = co_await stream_.read();
@@ -149,10 +158,12 @@ Task<> Exchange::write(std::string_view bytes) {
 }
 
 std::string Exchange::start_reply(int status, std::string_view content_type) {
-  replied_ = true;
+  status_ = status;
   const bool closes = !parser_.is_done() || !head().keep_alive;
-  return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}", status, reason_for(status),
-                     content_type, closes ? "Connection: close\r\n" : "");
+  // A guest chooses the bytes of files and logs, which a browser must not take for a page.
+  return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nX-Content-Type-Options: nosniff\r\n{}",
+                     status, reason_for(status), content_type,
+                     closes ? "Connection: close\r\n" : "");
 }
 
 }  // namespace mayfly::api::http

@@ -22,22 +22,30 @@ class Exchange {
   Task<bool> read_head(std::string surplus);
   const Head& head() const { return parser_.head(); }
 
-  /// The whole body. Throws kTooLarge as soon as it is known to pass the limit.
-  Task<std::string> read_body(std::size_t limit);
-
   /// A piece of the body, however long that takes to come; empty at its end.
   Task<std::string> read_some();
+
+  /// The same, but throws if the client stalls.
+  Task<std::string> read_some_in_time();
 
   /// Ends when the client closes the connection, once the body has been read.
   Task<> until_hang_up();
 
+  Task<> reply(int status, std::string_view content_type, std::string body,
+               std::string_view extra_fields = {});
   Task<> reply_json(int status, std::string body, std::string_view extra_fields = {});
 
-  /// Sends a piece of a 200 reply. The first piece starts it. Several tasks may send pieces.
+  /// Sends a piece of a 200 reply, which may be empty. The first starts it. Several tasks may send
+  /// pieces.
   Task<> reply_piece(std::string_view content_type, std::string bytes, bool last);
 
+  /// Hands the connection to another protocol, which then sends the reply.
+  base::Fd upgrade();
+
+  /// Of the reply; zero until there is one.
+  int status() const { return status_; }
   bool has_read_body() const { return parser_.is_done(); }
-  bool has_replied() const { return replied_; }
+  bool has_replied() const { return status_ != 0; }
 
   /// Whether another request may follow on the connection.
   bool is_reusable() const;
@@ -56,7 +64,7 @@ class Exchange {
   agent::Signal write_ended_;
   bool writing_ = false;
   bool write_failed_ = false;
-  bool replied_ = false;
+  int status_ = 0;
   bool last_piece_sent_ = false;
   bool reply_ended_ = false;
   bool hung_up_ = false;

@@ -1,8 +1,6 @@
 // What a route works with: the agent, the caller, and the parts of the request.
 #pragma once
 
-#include <initializer_list>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -32,12 +30,22 @@ struct Request {
 
   /// The body. An empty one counts as {}.
   Task<base::Value> json();
+  /// For a request that has none: refuses any by name.
+  Task<> no_fields();
+
+  /// Runs `work`, which is cancelled if the client leaves. For after the body has been read.
+  Task<> unless_hung_up(Task<> work);
+
+  /// The one that the path names. Throws kNotFound.
+  agent::SandboxRef sandbox() const;
 
   Task<> reply(const base::Json& body, int status = 200);
   Task<> reply_no_content();
 
-  /// Holds the body's share of what all requests together may keep in memory.
-  std::shared_ptr<void> held;
+  /// Counts bytes that the request keeps in memory against its tenant, until it ends.
+  void hold(std::size_t bytes);
+
+  std::vector<agent::Quotas::Share> held;
 };
 
 }  // namespace mayfly::api::http

@@ -53,8 +53,11 @@ microseconds from_ms(const base::Value& value) {
 
 }  // namespace
 
-RunReply::RunReply(std::size_t max_output_bytes, bool output_in_base64)
-    : output_in_base64_(output_in_base64), stdout_(max_output_bytes), stderr_(max_output_bytes) {}
+RunReply::RunReply(std::size_t max_output_bytes, bool output_in_base64, Form form)
+    : form_(form),
+      output_in_base64_(output_in_base64),
+      stdout_(max_output_bytes),
+      stderr_(max_output_bytes) {}
 
 void RunReply::add(agent::Event event) {
   std::visit(base::Overloaded{
@@ -100,6 +103,15 @@ std::string RunReply::json(int indent) const {
          {"data", artifact.data ? base::Json(to_base64(*artifact.data)) : base::Json()}});
   }
   reply["truncated"] = truncated;
+  if (form_ != Form::kRun) {
+    reply.erase("artifacts");
+    reply.erase("timings");
+  }
+  if (form_ == Form::kCommand) {
+    reply.erase("results");
+  } else if (form_ == Form::kCell) {
+    reply["error"] = outcome_.error.empty() ? base::Json() : base::Json(outcome_.error);
+  }
   return base::to_json_text(reply, indent);
 }
 

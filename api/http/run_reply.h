@@ -1,4 +1,4 @@
-// Gathers a call's events into the JSON reply of POST /v1/run.
+// Gathers a call's events into the JSON reply of POST /v1/run, or of a command or a cell.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,10 @@ inline constexpr std::size_t kMaxInlineArtifactBytes = 32 * base::kMiB;
 
 class RunReply {
  public:
-  RunReply(std::size_t max_output_bytes, bool output_in_base64);
+  /// A command's reply has only the output, and a cell's also its results and its error.
+  enum class Form : std::uint8_t { kRun, kCommand, kCell };
+
+  RunReply(std::size_t max_output_bytes, bool output_in_base64, Form form = Form::kRun);
 
   void add(agent::Event event);
 
@@ -33,6 +36,7 @@ class RunReply {
 
   void add_data(const std::string& bytes);
 
+  Form form_;
   bool output_in_base64_;
   ClippedOutput stdout_;
   ClippedOutput stderr_;

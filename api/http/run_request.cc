@@ -1,11 +1,11 @@
 #include "api/http/run_request.h"
 
 #include <climits>
-#include <cmath>
 #include <map>
 
 #include "agent/templates/catalog.h"
 #include "api/http/base64.h"
+#include "api/http/fields.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {
@@ -13,54 +13,6 @@ namespace {
 
 using base::ErrorKind;
 using protocol::guest::Language;
-
-/// Linux takes no longer argument or variable, and with the default stack 2 MiB of them in all.
-constexpr std::size_t kMaxExecString = 128 * base::kKiB - 1;
-constexpr std::size_t kMaxExecBytes = base::kMiB;
-
-class ExecStrings {
- public:
-  const std::string& admit(const base::Value& value, std::string_view name = {}) {
-    const std::string& text = value.string();
-    if (text.contains('\0')) {
-      value.reject("cannot hold a NUL character");
-    }
-    const std::size_t size = name.size() + 1 + text.size();
-    total_ += size + sizeof(char*);
-    if (size > kMaxExecString || total_ > kMaxExecBytes) {
-      value.reject("is too long: args and env may hold 128 KiB each, and 1 MiB in all");
-    }
-    return text;
-  }
-
- private:
-  std::size_t total_ = 0;
-};
-
-void read_args_and_env(const base::Value& body, protocol::guest::Run& run) {
-  ExecStrings strings;
-  if (const auto args = body.find("args")) {
-    for (const base::Value& arg : args->items()) {
-      run.args.push_back(strings.admit(arg));
-    }
-  }
-  if (const auto env = body.find("env")) {
-    for (const auto& [name, value] : env->members()) {
-      if (name.empty() || name.contains('=') || name.contains('\0')) {
-        env->reject(fmt::format("cannot have a variable named \"{}\"", base::printable(name)));
-      }
-      run.env[name] = strings.admit(value, name);
-    }
-  }
-}
-
-std::chrono::milliseconds read_timeout(const base::Value& value, std::chrono::seconds max) {
-  const double seconds = value.number();
-  if (seconds <= 0 || seconds > static_cast<double>(max.count())) {
-    value.reject(fmt::format("must be more than 0 and at most {}", max.count()));
-  }
-  return std::chrono::milliseconds(std::llround(std::ceil(seconds * 1000)));
-}
 
 std::string read_filename(const base::Value& value) {
   const std::string& name = value.string();
@@ -71,27 +23,17 @@ std::string read_filename(const base::Value& value) {
   return name;
 }
 
-/// Whether the field holds `other` instead of `usual`, which is its default.
-bool read_choice(const base::Value& body, std::string_view key, std::string_view usual,
-                 std::string_view other) {
-  const auto value = body.find(key);
-  const std::string choice = base::fold(value ? value->string() : usual);
-  if (choice != usual && choice != other) {
-    value->reject(fmt::format("must be \"{}\" or \"{}\"", usual, other));
-  }
-  return choice == other;
-}
-
 agent::Call read_call(const base::Value& body, const agent::Limits& limits) {
-  agent::Call call{.template_name = agent::kDefaultTemplate, .run = {.timeout = limits.timeout}};
+  agent::Call call{.template_name = agent::kDefaultTemplate,
+                   .run = {.timeout = read_timeout(body, limits)}};
   if (const auto name = body.find("template")) {
     call.template_name = name->string();
   }
+  if (const auto id = body.find("from_snapshot")) {
+    call.from_snapshot = base::fold(id->string());
+  }
   if (const auto language = body.find("language")) {
     call.run.language = language_named(language->string());
-  }
-  if (const auto timeout = body.find("timeout_seconds")) {
-    call.run.timeout = read_timeout(*timeout, limits.max_timeout);
   }
   if (const auto filename = body.find("filename")) {
     call.run.filename = read_filename(*filename);
@@ -100,25 +42,30 @@ agent::Call read_call(const base::Value& body, const agent::Limits& limits) {
     call.wants_artifacts = artifacts->boolean();
   }
   call.cold_boot = read_choice(body, "boot_mode", "snapshot", "cold");
-  read_args_and_env(body, call.run);
+  if (call.cold_boot && call.from_snapshot) {
+    body["boot_mode"].reject("cannot be \"cold\" with from_snapshot");
+  }
+  ExecStrings strings;
+  if (const auto args = body.find("args")) {
+    for (const base::Value& arg : args->items()) {
+      call.run.args.push_back(strings.admit(arg));
+    }
+  }
+  call.run.env = read_env(body, strings);
   return call;
 }
 
 }  // namespace
 
 RunRequest read_run_request(const base::Value& body, const agent::Limits& limits) {
-  body.allow_only({"code", "language", "template", "timeout_seconds", "env", "stdin", "files",
-                   "max_output_bytes", "encoding", "filename", "args", "artifacts", "boot_mode"});
+  body.allow_only({"code", "language", "template", "from_snapshot", "timeout_seconds", "env",
+                   "stdin", "files", "max_output_bytes", "encoding", "filename", "args",
+                   "artifacts", "boot_mode"});
   RunRequest request{.call = read_call(body, limits),
-                     .max_output_bytes = limits.output_bytes,
-                     .output_in_base64 = read_choice(body, "encoding", "utf-8", "base64")};
+                     .stdin_bytes = read_text(body, "stdin"),
+                     .max_output_bytes = read_output_limit(body, limits),
+                     .output_in_base64 = wants_base64(body)};
   request.call.code = body["code"].string();
-  if (const auto text = body.find("stdin")) {
-    request.stdin_bytes = text->string();
-  }
-  if (const auto limit = body.find("max_output_bytes")) {
-    request.max_output_bytes = limit->integer<std::size_t>(0, agent::kMaxOutputBytes);
-  }
   if (const auto files = body.find("files")) {
     for (const auto& [path, value] : files->members()) {
       check_guest_path(path);
@@ -133,8 +80,8 @@ RunRequest read_run_request(const base::Value& body, const agent::Limits& limits
 }
 
 agent::Call read_stream_call(const base::Value& body, const agent::Limits& limits) {
-  body.allow_only({"language", "template", "timeout_seconds", "env", "filename", "args",
-                   "artifacts", "boot_mode"});
+  body.allow_only({"language", "template", "from_snapshot", "timeout_seconds", "env", "filename",
+                   "args", "artifacts", "boot_mode"});
   return read_call(body, limits);
 }
 
@@ -152,7 +99,7 @@ Language language_named(std::string_view name) {
 }
 
 void check_guest_path(std::string_view path) {
-  if (path.empty() || path.size() >= PATH_MAX || path.contains('\0') || path.ends_with('/')) {
+  if (!is_path(path) || path.ends_with('/')) {
     base::fail(ErrorKind::kInvalid, "\"{}\" cannot be the path of a file", base::printable(path));
   }
 }

@@ -1,6 +1,8 @@
 #include "api/http/run_routes.h"
 
+#include "agent/sandboxes/one_shot.h"
 #include "api/http/errors.h"
+#include "api/http/json_call.h"
 #include "api/http/run_reply.h"
 #include "api/http/run_request.h"
 #include "api/http/run_stream.h"
@@ -10,41 +12,8 @@ namespace {
 
 namespace guest = protocol::guest;
 using base::ErrorKind;
-using protocol::kChunkSize;
 
 constexpr std::chrono::seconds kHeartbeatInterval{2};
-constexpr std::size_t kMaxHeldBytes = 256 * base::kMiB;
-
-class JsonInput : public agent::Input {
- public:
-  explicit JsonInput(const RunRequest& request)
-      : files_(request.files), stdin_(request.stdin_bytes) {}
-
-  Task<std::optional<guest::Message>> next_file_part() override {
-    std::optional<guest::Message> part;
-    if (!content_.empty()) {
-      part = guest::Data{take_chunk(content_)};
-    } else if (!files_.empty()) {
-      part = guest::File{.path = files_.front().path};
-      content_ = files_.front().content;
-      files_ = files_.subspan(1);
-    }
-    co_return part;
-  }
-
-  Task<std::string> next_stdin() override { co_return take_chunk(stdin_); }
-
- private:
-  static std::string take_chunk(std::string_view& bytes) {
-    std::string chunk(bytes.substr(0, kChunkSize));
-    bytes.remove_prefix(chunk.size());
-    return chunk;
-  }
-
-  std::span<const RunRequest::File> files_;
-  std::string_view content_;
-  std::string_view stdin_;
-};
 
 class StreamInput : public agent::Input {
  public:
@@ -74,14 +43,18 @@ class StreamInput : public agent::Input {
     co_return part;
   }
 
-  Task<std::string> next_stdin() override {
+  Task<guest::Message> next_input() override {
     do {
       co_await advance();
       if (frame_ && !is(FrameType::kStdin)) {
         reject("a frame of type I");
       }
     } while (frame_ && frame_->payload.empty());
-    co_return frame_ ? std::string(frame_->payload) : std::string();
+    guest::Message message = guest::StdinEnd();
+    if (frame_) {
+      message = guest::Stdin{std::string(frame_->payload)};
+    }
+    co_return message;
   }
 
  private:
@@ -128,60 +101,34 @@ Task<> beat(Exchange& exchange) {
   }
 }
 
-/// Counts a request's bytes against what all requests together may hold while they wait and run.
-class Held {
- public:
-  Held(std::size_t bytes, const agent::Limits& limits) : bytes_(bytes) {
-    if (total > 0 && total + bytes > std::max(kMaxHeldBytes, limits.request_bytes)) {
-      base::fail(ErrorKind::kBusy, "the calls under way already hold {} MiB. Try again",
-                 total / base::kMiB);
-    }
-    total += bytes;
-  }
-  Held(const Held&) = delete;
-  ~Held() { total -= bytes_; }
-
- private:
-  static inline std::size_t total = 0;
-  std::size_t bytes_;
-};
-
-Task<> gather(agent::Event event, RunReply& reply, Exchange& exchange) {
-  const bool last = std::holds_alternative<agent::Outcome>(event);
-  reply.add(std::move(event));
-  if (last) {
-    co_await exchange.reply_json(200, reply.json());
-  }
+Task<> run(Request& request, agent::Call call, agent::Input& input, agent::Output output) {
+  return agent::run_once(request.agent.services(), request.agent.snapshots(), request.caller,
+                         std::move(call), input, std::move(output));
 }
 
-Task<RunRequest> read_request(Exchange& exchange, const agent::Limits& limits) {
-  const std::string body = co_await exchange.read_body(limits.request_bytes);
-  co_return read_run_request(base::Value::parse_json(body, "the request's JSON"), limits);
+Task<RunRequest> read_request(Request& request) {
+  const base::Value body = co_await request.json();
+  co_return read_run_request(body, request.agent.config().limits);
 }
 
 }  // namespace
 
-Task<> post_run(agent::Agent& agent, Exchange& exchange) {
-  const agent::Limits& limits = agent.config().limits;
-  const std::uint64_t stated = exchange.head().content_length;
-  const Held held(stated == 0 || stated > limits.request_bytes ? limits.request_bytes : stated,
-                  limits);
-  const RunRequest request = co_await read_request(exchange, limits);
-  JsonInput input(request);
-  RunReply reply(request.max_output_bytes, request.output_in_base64);
-  const agent::Output output = [&](agent::Event event) {
-    return gather(std::move(event), reply, exchange);
-  };
-  co_await agent::first_of(agent.run(request.call, input, output), exchange.until_hang_up());
+Task<> post_run(Request& request) {
+  RunRequest body = co_await read_request(request);
+  JsonInput input(body.stdin_bytes, body.files);
+  RunReply reply(body.max_output_bytes, body.output_in_base64);
+  co_await request.unless_hung_up(
+      run(request, std::move(body.call), input, gather(request, reply)));
 }
 
-Task<> post_run_stream(agent::Agent& agent, Exchange& exchange) {
+Task<> post_run_stream(Request& request) {
+  Exchange& exchange = request.exchange;
   StreamInput input(exchange);
   const std::string json = co_await input.expect(FrameType::kRequest);
-  agent::Call call =
-      read_stream_call(base::Value::parse_json(json, "the request's JSON"), agent.config().limits);
+  agent::Call call = read_stream_call(base::Value::parse_json(json, "the request's JSON"),
+                                      request.agent.config().limits);
   call.code = co_await input.expect(FrameType::kCode);
-  const Held held(json.size() + call.code.size(), agent.config().limits);
+  request.hold(json.size() + call.code.size());
 
   const agent::Output output = [&](const agent::Event& event) {
     return exchange.reply_piece(kFramesType, frame_of(event),
@@ -189,8 +136,8 @@ Task<> post_run_stream(agent::Agent& agent, Exchange& exchange) {
   };
   std::string failure;
   try {
-    co_await agent::first_of(agent.run(call, input, output),
-                             agent::first_of(exchange.until_hang_up(), beat(exchange)));
+    co_await request.unless_hung_up(
+        agent::first_of(run(request, std::move(call), input, output), beat(exchange)));
   } catch (const std::exception& error) {
     if (!exchange.has_replied()) {
       throw;

@@ -1,12 +1,11 @@
 // The two forms of a one-shot call.
 #pragma once
 
-#include "agent/agent.h"
-#include "api/http/exchange.h"
+#include "api/http/request.h"
 
 namespace mayfly::api::http {
 
-Task<> post_run(agent::Agent& agent, Exchange& exchange);
-Task<> post_run_stream(agent::Agent& agent, Exchange& exchange);
+Task<> post_run(Request& request);
+Task<> post_run_stream(Request& request);
 
 }  // namespace mayfly::api::http

@@ -1,47 +1,16 @@
 #include "api/http/server.h"
 
-#include <array>
-
 #include "agent/log.h"
-#include "agent/state/usage.h"
 #include "api/http/errors.h"
-#include "api/http/exchange.h"
-#include "api/http/run_routes.h"
+#include "api/http/metrics.h"
+#include "api/http/routes.h"
 #include "base/text.h"
-#include "base/version.h"
 
 namespace mayfly::api::http {
 namespace {
 
 using namespace std::chrono_literals;
 using base::ErrorKind;
-
-Task<> get_health(agent::Agent& agent, Exchange& exchange) {
-  const bool emulated = agent.config().accel == agent::Accel::kEmulated;
-  return exchange.reply_json(
-      200, emulated ? fmt::format(R"({{"version":"{}","accel":"emulated","warning":"{}"}})",
-                                  base::version(), agent::kEmulatedWarning)
-                    : fmt::format(R"({{"version":"{}","accel":"kvm"}})", base::version()));
-}
-
-Task<> get_usage(agent::Agent& agent, Exchange& exchange) {
-  const agent::Usage usage = agent::measure_usage(agent.config().state_dir, agent.blank_vmms());
-  return exchange.reply_json(
-      200, fmt::format(R"({{"vms":{},"descriptors":{},"resident_bytes":{},"files":{}}})", usage.vms,
-                       usage.descriptors, usage.resident_bytes, usage.files));
-}
-
-struct Route {
-  std::string_view method;
-  std::string_view path;
-  Task<> (*handler)(agent::Agent&, Exchange&);
-};
-
-constexpr std::array kRoutes = {
-    Route{"GET", "/healthz", get_health}, Route{"HEAD", "/healthz", get_health},
-    Route{"POST", "/v1/run", post_run},   Route{"POST", "/v1/run/stream", post_run_stream},
-    Route{"GET", "/v1/usage", get_usage},
-};
 
 std::string_view bearer_key(const Head& head) {
   constexpr std::size_t kSchemeSize = std::string_view("bearer ").size();
@@ -51,18 +20,26 @@ std::string_view bearer_key(const Head& head) {
   return is_bearer ? base::trim(value.substr(kSchemeSize)) : "";
 }
 
-Task<> dispatch(agent::Agent& agent, Exchange& exchange) {
-  const Head& head = exchange.head();
-  if (head.path.starts_with("/v1/")) {
-    agent.authorize(bearer_key(head));
+void admit(Request& request, Access access) {
+  request.caller = request.agent.keys().authenticate(bearer_key(request.exchange.head()));
+  request.agent.services().quotas.admit_request(request.caller.tenant);
+  if (const auto* scope = std::get_if<agent::Scope>(&access)) {
+    agent::require(request.caller, *scope);
+  } else if (access == Access(Who::kOperator) && !request.caller.is_operator) {
+    base::fail(ErrorKind::kForbidden, "only the agent's own key can use this route");
   }
-  for (const Route& route : kRoutes) {
-    if (route.method == head.method && route.path == head.path) {
-      return route.handler(agent, exchange);
-    }
+}
+
+Task<> dispatch(Request& request, const Route* route) {
+  const Head& head = request.exchange.head();
+  if (route != nullptr ? route->access != Access(Who::kAnyone) : head.path.starts_with("/v1/")) {
+    admit(request, route != nullptr ? route->access : Who::kAnyKey);
   }
-  base::fail(ErrorKind::kNotFound, "there is no route {} {}", base::printable(head.method),
-             base::printable(head.path));
+  if (route == nullptr) {
+    base::fail(ErrorKind::kNotFound, "there is no route {} {}", base::printable(head.method),
+               base::printable(head.path));
+  }
+  return route->handler(request);
 }
 
 Task<> reply_with(const base::Error& error, Exchange& exchange) {
@@ -70,24 +47,34 @@ Task<> reply_with(const base::Error& error, Exchange& exchange) {
   if (status == 503) {
     agent::log_warning(error.what());
   }
+  const bool may_pass = error.kind() == ErrorKind::kBusy || error.kind() == ErrorKind::kOverLimit;
   return exchange.reply_json(status, error_json(error),
-                             error.kind() == ErrorKind::kBusy ? "Retry-After: 1\r\n"
-                             : status == 401                  ? "WWW-Authenticate: Bearer\r\n"
-                                                              : "");
+                             may_pass        ? "Retry-After: 1\r\n"
+                             : status == 401 ? "WWW-Authenticate: Bearer\r\n"
+                                             : "");
 }
 
 Task<> answer(agent::Agent& agent, Exchange& exchange, std::string surplus) {
+  Request request{agent, exchange};
+  const Route* route = nullptr;
+  agent::Clock::time_point start;
   std::optional<base::Error> failure;
   try {
     const bool came = co_await exchange.read_head(std::move(surplus));
-    if (came) {
-      co_await dispatch(agent, exchange);
+    if (!came) {
+      co_return;
     }
+    start = agent::Clock::now();
+    route = find_route(exchange.head(), request.ids);
+    co_await dispatch(request, route);
   } catch (const std::exception& error) {
     failure = as_error(error);
   }
   if (failure && !exchange.has_replied()) {
     co_await reply_with(*failure, exchange);
+  }
+  if (route != nullptr) {
+    count_request(*route, exchange.status(), agent::Clock::now() - start);
   }
 }
 

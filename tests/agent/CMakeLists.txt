@@ -4,8 +4,10 @@ mayfly_test(agent_test
     config_test.cc
     conversation_test.cc
     keys_test.cc
+    quotas_test.cc
+    records_test.cc
     store_test.cc
-    tls_test.cc
     task_test.cc
+    tls_test.cc
     tunnel_test.cc
   USES agent)

@@ -17,7 +17,7 @@ using tests::fails_with;
 class NoInput : public Input {
  public:
   Task<std::optional<Message>> next_file_part() override { co_return std::nullopt; }
-  Task<std::string> next_stdin() override { co_return ""; }
+  Task<Message> next_input() override { co_return StdinEnd(); }
 };
 
 std::string encoded(const std::vector<Message>& messages) {
@@ -36,13 +36,13 @@ class Conversations : public testing::Test {
     Stream guest(std::move(theirs));
     NoInput input;
     Conversation conversation(
-        Stream(std::move(ours)), call, input,
+        GuestChannel(Stream(std::move(ours))), job, input,
         [this](Event event) { return keep(std::move(event)); }, limits);
     run_loop(first_of(talk(conversation), play(guest, std::move(script), std::move(refrain))));
     outcome = conversation.outcome();
   }
 
-  Call call{.run = {.timeout = 1h}};
+  Job job{.opening = {protocol::guest::Run()}, .timeout = 1h, .wants_artifacts = true};
   Conversation::Limits limits{.disk_bytes = 1000, .patience = 1h, .grace = 0s};
   Clock::duration client_delay{};
   bool guest_hangs_up = false;
@@ -98,7 +98,7 @@ TEST_F(Conversations, NoticesAGuestThatHangsUp) {
 }
 
 TEST_F(Conversations, EnforcesTheTimeoutItself) {
-  call.run.timeout = 10ms;
+  job.timeout = 10ms;
   hold(encoded({Started(), Stdout{"so far"}}));
   EXPECT_TRUE(outcome.timed_out);
   EXPECT_EQ(outcome.exit_code, 124);
@@ -106,18 +106,28 @@ TEST_F(Conversations, EnforcesTheTimeoutItself) {
 }
 
 TEST_F(Conversations, EndsAFloodThatHidesBehindASlowClient) {
-  call.run.timeout = 50ms;
+  job.timeout = 50ms;
   client_delay = 1ms;
   hold(encoded({Started()}), encoded({Stdout{std::string(60'000, 'y')}}));
   EXPECT_TRUE(outcome.timed_out);
 }
 
 TEST_F(Conversations, DoesNotHoldASlowClientAgainstTheGuest) {
-  call.run.timeout = 100ms;
+  job.timeout = 100ms;
   client_delay = 150ms;
   hold(encoded({Started(), Stdout{"a"}, Stdout{"b"}, Exit(), Done()}));
   EXPECT_FALSE(outcome.timed_out);
   EXPECT_EQ(out, "ab");
+}
+
+TEST_F(Conversations, DoesNotHoldASaveAgainstTheGuest) {
+  // The guest's time stands still for the first 200 ms, and it then has 10 ms to answer.
+  const Clock::time_point resumed = Clock::now() + 200ms;
+  limits.patience = 10ms;
+  limits.now = [&] { return std::max(Clock::now(), resumed); };
+  hold("");
+  EXPECT_THAT(let_down, Optional(HasSubstr("did not answer")));
+  EXPECT_GE(Clock::now(), resumed);
 }
 
 TEST_F(Conversations, GivesUpOnAGuestThatStallsInAFile) {

@@ -2,7 +2,9 @@
 
 #include "api/http/base64.h"
 #include "api/http/clipped_output.h"
+#include "api/http/events.h"
 #include "api/http/parser.h"
+#include "api/http/query.h"
 #include "api/http/run_reply.h"
 #include "api/http/run_request.h"
 #include "tests/support/errors.h"
@@ -135,6 +137,28 @@ TEST(RunReply, ListsAFileThatIsTooLargeAndStillCarriesTheNext) {
   EXPECT_FALSE(artifacts[0].find("data"));
   EXPECT_EQ(artifacts[1]["data"].string(), "YSxi");
   EXPECT_EQ(artifacts[1]["mime_type"].string(), "text/csv");
+}
+
+TEST(Query, IsDecodedAsBrowsersEncodeIt) {
+  using testing::Pair;
+  EXPECT_THAT(parse_query("path=%2Fa+b%3D%e2%82%AC&&flag&x=1=2"),
+              testing::ElementsAre(Pair("path", "/a b=€"), Pair("flag", ""), Pair("x", "1=2")));
+  for (const char* query : {"a=%", "a=%4", "a=%4g", "%-1=b"}) {
+    EXPECT_THAT([&] { parse_query(query); }, fails_with(base::ErrorKind::kInvalid, "escape"));
+  }
+}
+
+TEST(WholeCharacters, ComeOutWhereverTheBytesAreCut) {
+  const std::vector<std::string> characters = {"a", "я", "語", "🙂", "\xff"};
+  WholeCharacters stream;
+  for (const std::string& character : characters) {
+    for (const char byte : character.substr(0, character.size() - 1)) {
+      EXPECT_EQ(stream.pass({&byte, 1}), "");
+    }
+    EXPECT_EQ(stream.pass({&character.back(), 1}), character);
+  }
+  EXPECT_EQ(stream.pass("a\xf0\x9f"), "a");
+  EXPECT_EQ(stream.rest(), "\xf0\x9f");
 }
 
 }  // namespace

@@ -33,10 +33,52 @@ def wait_for(condition, what):
     return result
 
 
+def accepted(response):
+    """The JSON of a reply that has to be a success."""
+    assert response.is_success, f"{response.status_code} {response.text}"
+    return response.json() if response.content else None
+
+
+class Box:
+    """A sandbox, which is deleted at the end of a `with`."""
+
+    def __init__(self, agent, info):
+        self.agent = agent
+        self.info = info
+        self.id = info["id"]
+
+    def url(self, suffix=""):
+        return f"{self.agent.url}/v1/sandboxes/{self.id}{suffix}"
+
+    def request(self, method, suffix="", **options):
+        return self.agent.http.request(method, self.url(suffix), **options)
+
+    def call(self, method, suffix="", **options):
+        return accepted(self.request(method, suffix, **options))
+
+    def exec(self, cmd, **fields):
+        return self.call("POST", "/exec", json={"cmd": cmd, "timeout_seconds": 300, **fields})
+
+    def out(self, cmd, **fields):
+        reply = self.exec(cmd, **fields)
+        assert reply["exit_code"] == 0, reply
+        return reply["stdout"]
+
+    def fork(self, **fields):
+        (child,) = self.call("POST", "/fork", json=fields)["children"]
+        return Box(self.agent, child)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        assert self.request("DELETE").status_code in (204, 404)
+
+
 class Agent:
     """`mayfly serve` on a free loopback port."""
 
-    def __init__(self, state, *flags, **variables):
+    def __init__(self, state, *flags, verify=True, **variables):
         self.state = state
         self.env = clean_environment(state, **variables)
         self.log = state.with_suffix(".log")
@@ -52,6 +94,7 @@ class Agent:
             headers={"Authorization": f"Bearer {self.key}"},
             timeout=DEADLINE_SECONDS,
             trust_env=False,
+            verify=verify,
         )
 
     def _address(self):
@@ -69,6 +112,11 @@ class Agent:
         assert response.status_code == 200, response.text
         return response.json()
 
+    def create(self, **fields):
+        """A slow host gets a generous time to live."""
+        body = {"template": "base", "ttl_seconds": 3600, **fields}
+        return Box(self, accepted(self.http.post("/v1/sandboxes", json=body)))
+
     def cli(self, *arguments, **options):
         return mayfly(*arguments, env=self.env, **options)
 
@@ -76,8 +124,8 @@ class Agent:
         return self.http.get("/v1/usage").json()
 
     def idle_usage(self):
-        """What the agent holds once its last VM has gone."""
-        wait_for(lambda: self.usage()["vms"] == 0, "the last VM to end")
+        """What the agent holds once it has no VM but those of its running sandboxes."""
+        wait_for(lambda: (now := self.usage())["vms"] == now["sandboxes"], "the last VM to end")
         return self.usage()
 
     def __enter__(self):

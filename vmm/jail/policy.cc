@@ -8,6 +8,7 @@
 #include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -123,6 +124,12 @@ void loop(Policy& policy) {
                        KVM_GET_VCPU_EVENTS, KVM_GET_XCRS, KVM_GET_XSAVE, KVM_KVMCLOCK_CTRL});
 }
 
+/// Waits for the next agent, on a socket that the last one made.
+void adoption(Policy& policy) {
+  policy.allow({"accept4"});
+  policy.allow_if("prctl", {equal(0, PR_SET_PDEATHSIG), equal(1, 0)});
+}
+
 /// Builds a VM and starts its threads. The guest has not run yet.
 void set_up(Policy& policy) {
   policy.allow({"eventfd2", "getsockopt", "rt_sigaction", "seccomp"});
@@ -193,9 +200,9 @@ std::string define_call_names() {
 
 std::string define_all() {
   return "#include \"vmm/jail/filters.h\"\nnamespace mayfly::vmm::jail {\n" +
-         define("kSetUp", {set_up, loop, vcpu}) +
+         define("kSetUp", {set_up, loop, vcpu, adoption}) +
          define("kSetUpWithPaths", {set_up, loop, vcpu, terminal, paths, taps_by_name}) +
-         define("kLoop", {loop}) +                            //
+         define("kLoop", {loop, adoption}) +                  //
          define("kLoopWithPaths", {loop, terminal, paths}) +  //
          define("kVcpu", {vcpu}) +                            //
          define("kVcpuWithTerminal", {vcpu, terminal}) +      //

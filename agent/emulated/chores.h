@@ -1,0 +1,16 @@
+// What the agent in the emulated host has done for it on the real machine.
+#pragma once
+
+#include "agent/async/stream.h"
+#include "agent/templates/recipes.h"
+
+namespace mayfly::agent::emulated {
+
+/// Outside: answers one request.
+Task<> serve_chore(base::Fd socket, Path state_folder);
+
+/// Inside: as build() and keep_file(). The folders are shared, so the files are then there.
+Task<Path> request_build(Stream stream, Recipe recipe, Progress progress);
+Task<> request_keep(Stream stream, Path cached, Path kept);
+
+}  // namespace mayfly::agent::emulated

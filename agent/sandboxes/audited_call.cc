@@ -1,0 +1,38 @@
+#include "agent/sandboxes/audited_call.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/random.h"
+
+namespace mayfly::agent {
+
+Task<> run_audited(AuditLog& audit, const Caller& caller, const AuditedCall& what,
+                   Task<Outcome> call, const Output& output) {
+  base::Json end = what.details;
+  end["call"] = "call-" + base::random_hex(16);
+  base::Json start = end;
+  start["code"] = describe_code(what.code, what.env);
+  start["env"] = base::Json::array();
+  for (const auto& [name, value] : what.env) {
+    start["env"].push_back(name);
+  }
+  audit.record(caller, fmt::format("{}.start", what.kind), start);
+
+  Outcome outcome;
+  try {
+    outcome = co_await std::move(call);
+  } catch (const std::exception& error) {
+    // Only the code: a message may quote the guest, which knows the secrets.
+    const auto* ours = dynamic_cast<const base::Error*>(&error);
+    end["error"] = ours != nullptr ? base::name_of(ours->kind()) : "cancelled";
+    audit.record(caller, fmt::format("{}.end", what.kind), end);
+    throw;
+  }
+  end["exit_code"] = outcome.exit_code;
+  end["timed_out"] = outcome.timed_out;
+  audit.record(caller, fmt::format("{}.end", what.kind), end);
+  Event last = std::move(outcome);
+  co_await output(std::move(last));
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,50 @@
+// A short operation in a sandbox's guest, whose every wait for the guest is limited.
+#pragma once
+
+#include "agent/sandboxes/guest_channel.h"
+#include "agent/sandboxes/vm.h"
+
+namespace mayfly::agent {
+
+class Errand {
+ public:
+  using Message = protocol::guest::Message;
+
+  static constexpr std::chrono::seconds kPatience{60};
+
+  /// With `wake_as`, the guest is first woken under that id.
+  explicit Errand(Vm& vm, std::optional<std::string> wake_as = std::nullopt);
+
+  /// Runs the steps, which are made of the calls below. Throws if the guest lets them down.
+  Task<> carry_out(Task<> steps);
+
+  Task<> send(Message message);
+
+  /// Throws the guest's Failure.
+  Task<Message> receive();
+  /// The same for an answer that is due only once send() has had its say.
+  Task<Message> receive_whenever();
+  void start_waiting() { deadline_.set(kPatience); }
+
+  /// Throws kGuestFailed for any other message.
+  template <typename T>
+  static T expect(Message message) {
+    if (!std::holds_alternative<T>(message)) {
+      broken("it sent a message out of order");
+    }
+    return std::get<T>(std::move(message));
+  }
+
+ private:
+  Task<> watch();
+
+  Vm& vm_;
+  GuestChannel channel_;
+  GuestDeadline deadline_;
+};
+
+/// For the requests that are answered with Done alone.
+Task<> ask_guest(Vm& vm, protocol::guest::Message request,
+                 std::optional<std::string> wake_as = std::nullopt);
+
+}  // namespace mayfly::agent

@@ -1,0 +1,112 @@
+#include "agent/sandboxes/guest_files.h"
+
+#include <climits>
+
+#include "agent/sandboxes/errand.h"
+#include "agent/sandboxes/reply_checker.h"
+#include "base/text.h"
+
+namespace mayfly::agent {
+namespace {
+
+namespace guest = protocol::guest;
+
+constexpr std::size_t kMaxEntries = 100'000;
+
+Task<> send_content(Errand& errand, guest::Message put, const Source& content) {
+  co_await errand.send(std::move(put));
+  for (bool more = true; more;) {
+    std::string bytes = co_await content();
+    more = !bytes.empty();
+    guest::Message message = more ? guest::Message(guest::Data{std::move(bytes)}) : guest::Done();
+    co_await errand.send(std::move(message));
+  }
+  errand.start_waiting();
+}
+
+Task<> receive_entry(Errand& errand, Entry& entry) {
+  guest::Message message = co_await errand.receive_whenever();
+  entry = Errand::expect<Entry>(std::move(message));
+}
+
+Task<> fetch_entry(Errand& errand, guest::Message request, Entry& entry) {
+  co_await errand.send(std::move(request));
+  errand.start_waiting();
+  co_await receive_entry(errand, entry);
+}
+
+Task<> fetch_content(Errand& errand, guest::Message get, std::uint64_t limit, const Sink& content) {
+  Entry entry;
+  co_await fetch_entry(errand, std::move(get), entry);
+  for (std::uint64_t size = 0; std::max(size, entry.size) <= limit;) {
+    guest::Message message = co_await errand.receive();
+    if (std::holds_alternative<guest::Done>(message)) {
+      co_return;
+    }
+    std::string bytes = Errand::expect<guest::Data>(std::move(message)).bytes;
+    if (bytes.empty()) {
+      broken("it sent content that is empty");
+    }
+    size += bytes.size();
+    co_await content(std::move(bytes));
+  }
+  base::fail(base::ErrorKind::kTooLarge,
+             "the file is larger than the sandbox's disk and memory together, {} MiB",
+             limit / base::kMiB);
+}
+
+Task<> fetch_entries(Errand& errand, guest::Message list, std::vector<Entry>& entries) {
+  co_await errand.send(std::move(list));
+  while (entries.size() <= kMaxEntries) {
+    guest::Message message = co_await errand.receive();
+    if (std::holds_alternative<guest::Done>(message)) {
+      co_return;
+    }
+    const std::string& name = entries.emplace_back(Errand::expect<Entry>(std::move(message))).name;
+    if (name.size() > 4 * NAME_MAX || name.contains('/') || !is_confined(name)) {
+      broken(fmt::format("it named a file \"{}\"", base::printable(name)));
+    }
+  }
+  base::fail(base::ErrorKind::kTooLarge, "the folder has more than {} entries", kMaxEntries);
+}
+
+}  // namespace
+
+Task<Entry> write_guest_file(Vm& vm, guest::Put put, Source content) {
+  Errand errand(vm);
+  Entry entry;
+  guest::Message request = std::move(put);
+  // A refusal is heard at once, not after the whole upload.
+  co_await errand.carry_out(
+      both(send_content(errand, std::move(request), content), receive_entry(errand, entry)));
+  co_return entry;
+}
+
+Task<> read_guest_file(Vm& vm, std::string path, Sink content) {
+  Errand errand(vm);
+  guest::Message request = guest::Get{std::move(path)};
+  const std::uint64_t limit = vm.model().disk_bytes + vm.model().memory_bytes;
+  co_await errand.carry_out(fetch_content(errand, std::move(request), limit, content));
+}
+
+Task<Entry> describe_guest_file(Vm& vm, std::string path) {
+  Errand errand(vm);
+  Entry entry;
+  guest::Message request = guest::Stat{std::move(path)};
+  co_await errand.carry_out(fetch_entry(errand, std::move(request), entry));
+  co_return entry;
+}
+
+Task<std::vector<Entry>> list_guest_folder(Vm& vm, std::string path) {
+  Errand errand(vm);
+  std::vector<Entry> entries;
+  guest::Message request = guest::List{std::move(path)};
+  co_await errand.carry_out(fetch_entries(errand, std::move(request), entries));
+  co_return entries;
+}
+
+Task<> remove_guest_file(Vm& vm, std::string path) {
+  return ask_guest(vm, guest::Remove{std::move(path)});
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,29 @@
+// Files in a running sandbox. Content passes through a chunk at a time.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "agent/sandboxes/vm.h"
+#include "protocol/guest.h"
+
+namespace mayfly::agent {
+
+using protocol::guest::Entry;
+
+/// Gives the next piece; an empty one at the end.
+using Source = std::function<Task<std::string>()>;
+using Sink = std::function<Task<>(std::string)>;
+
+/// If `content` throws, the old file stays.
+Task<Entry> write_guest_file(Vm& vm, protocol::guest::Put put, Source content);
+
+/// No piece is empty.
+Task<> read_guest_file(Vm& vm, std::string path, Sink content);
+
+Task<Entry> describe_guest_file(Vm& vm, std::string path);
+Task<std::vector<Entry>> list_guest_folder(Vm& vm, std::string path);
+Task<> remove_guest_file(Vm& vm, std::string path);
+
+}  // namespace mayfly::agent

@@ -1,0 +1,138 @@
+#include "agent/sandboxes/records.h"
+
+#include <algorithm>
+#include <array>
+
+#include <nlohmann/json.hpp>
+
+#include "base/random.h"
+
+namespace mayfly::agent {
+namespace {
+
+using base::Json;
+using base::Value;
+
+constexpr std::array<std::string_view, 5> kStatuses = {"starting", "running", "paused", "failed",
+                                                       "deleted"};
+
+Strings read_strings(const Value& json) {
+  Strings strings;
+  for (const auto& [name, value] : json.members()) {
+    strings[name] = value.string();
+  }
+  return strings;
+}
+
+base::WallTime read_time(const Value& json) {
+  return base::WallTime(base::WallTime::duration(json.integer<std::uint64_t>(0, 1ULL << 43)));
+}
+
+std::chrono::seconds read_seconds(const Value& json) {
+  return std::chrono::seconds(json.integer<std::uint32_t>(1, Lifecycle::kLongest.count()));
+}
+
+Json to_json(const Heritage& heritage) {
+  return {{"model", to_json(heritage.model)},
+          {"env", heritage.env},
+          {"writable", heritage.writable ? Json(*heritage.writable) : Json()}};
+}
+
+Heritage read_heritage(const Value& json) {
+  Heritage heritage{.model = read_model(json["model"]), .env = read_strings(json["env"])};
+  if (const auto writable = json.find("writable")) {
+    heritage.writable.emplace();
+    for (const Value& folder : writable->items()) {
+      heritage.writable->push_back(folder.string());
+    }
+  }
+  return heritage;
+}
+
+SandboxStatus read_status(const Value& json) {
+  for (const auto each :
+       {SandboxStatus::kRunning, SandboxStatus::kPaused, SandboxStatus::kFailed}) {
+    if (name_of(each) == json.string()) {
+      return each;
+    }
+  }
+  json.reject("is not a status");
+}
+
+}  // namespace
+
+std::string new_id(std::string_view prefix) {
+  return fmt::format("{}-{}", prefix, base::random_hex(16));
+}
+
+std::string_view name_of(SandboxStatus status) { return kStatuses.at(std::to_underlying(status)); }
+
+Store::Change to_change(const SandboxRecord& record) {
+  Json json = {{"id", record.id},
+               {"tenant", record.tenant},
+               {"status", name_of(record.status)},
+               {"created_at_ms", record.created_at.time_since_epoch().count()},
+               {"used_at_ms", record.used_at.time_since_epoch().count()},
+               {"boot_ms", record.boot_ms},
+               {"ttl_seconds", record.lifecycle.ttl.count()},
+               {"max_lifetime_seconds", record.lifecycle.max_lifetime.count()},
+               {"persistent", record.lifecycle.persistent},
+               {"metadata", record.metadata},
+               {"heritage", to_json(record.heritage)},
+               {"from_snapshot", record.from_snapshot},
+               {"digest", record.digest},
+               {"error", record.error},
+               {"console", record.console}};
+  if (record.footing) {
+    json["stack"] = to_json(record.footing->stack);
+    json["run"] = record.footing->run;
+    json["saves"] = record.footing->saves;
+  }
+  return {SandboxRecord::kKind, record.id, base::to_json_text(json)};
+}
+
+SandboxRecord read_sandbox_record(const Value& json, Files& files) {
+  SandboxRecord record{.id = json["id"].string(),
+                       .tenant = json["tenant"].string(),
+                       .status = read_status(json["status"]),
+                       .created_at = read_time(json["created_at_ms"]),
+                       .used_at = read_time(json["used_at_ms"]),
+                       .boot_ms = json["boot_ms"].integer<std::uint64_t>(),
+                       .lifecycle = {.ttl = read_seconds(json["ttl_seconds"]),
+                                     .max_lifetime = read_seconds(json["max_lifetime_seconds"]),
+                                     .persistent = json["persistent"].boolean()},
+                       .metadata = read_strings(json["metadata"]),
+                       .heritage = read_heritage(json["heritage"]),
+                       .from_snapshot = json["from_snapshot"].string(),
+                       .digest = json["digest"].string(),
+                       .error = json["error"].string(),
+                       .console = json["console"].string()};
+  if (record.status != SandboxStatus::kFailed) {
+    record.footing = {.stack = read_stack(json["stack"], files, record.tenant),
+                      .run = json["run"].string(),
+                      .saves = json["saves"].integer<std::uint64_t>()};
+  }
+  return record;
+}
+
+Store::Change to_change(const Snapshot& snapshot) {
+  return {Snapshot::kKind, snapshot.id,
+          base::to_json_text({{"id", snapshot.id},
+                              {"tenant", snapshot.tenant},
+                              {"sandbox_id", snapshot.sandbox_id},
+                              {"created_at_ms", snapshot.created_at.time_since_epoch().count()},
+                              {"heritage", to_json(snapshot.heritage)},
+                              {"stack", to_json(snapshot.stack)}})};
+}
+
+Snapshot read_snapshot(const Value& json, Files& files) {
+  const std::string tenant = json["tenant"].string();
+  return {.id = json["id"].string(),
+          .tenant = tenant,
+          .sandbox_id = json["sandbox_id"].string(),
+          .created_at = read_time(json["created_at_ms"]),
+          .heritage = read_heritage(json["heritage"]),
+          .stack = read_stack(json["stack"], files, tenant)};
+}
+
+}  // namespace mayfly::agent

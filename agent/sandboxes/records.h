@@ -1,0 +1,85 @@
+// What is known of a sandbox and of a snapshot, and how the store holds it.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/sandboxes/vm.h"
+#include "agent/state/store.h"
+#include "base/time.h"
+
+namespace mayfly::agent {
+
+using Strings = std::map<std::string, std::string>;
+
+/// "<prefix>-" and 128 random bits.
+std::string new_id(std::string_view prefix);
+
+/// What passes from a sandbox to its snapshots and forks, besides its files.
+struct Heritage {
+  Model model;
+  Strings env;
+  std::optional<std::vector<std::string>> writable;
+};
+
+struct Lifecycle {
+  static constexpr std::chrono::seconds kLongest{10 * 365 * 24 * 3600};
+
+  std::chrono::seconds ttl{300};
+  std::chrono::seconds max_lifetime{24 * 3600};
+  bool persistent = false;
+};
+
+///   kStarting ──► kRunning ◄──► kPaused
+///                     └──► kFailed         and from any of them to kDeleted
+///
+/// The first and the last are never stored, and no client sees them.
+enum class SandboxStatus : std::uint8_t { kStarting, kRunning, kPaused, kFailed, kDeleted };
+
+std::string_view name_of(SandboxStatus status);
+
+struct SandboxRecord {
+  static constexpr const char* kKind = "sandbox";
+
+  std::string id;
+  std::string tenant;
+  SandboxStatus status = SandboxStatus::kStarting;
+  base::WallTime created_at;
+  base::WallTime used_at;
+  std::uint64_t boot_ms = 0;
+  Lifecycle lifecycle;
+  Strings metadata;
+  Heritage heritage;
+  /// Where it came from: a snapshot's id, if it had one, and the digest of what was restored.
+  std::string from_snapshot;
+  std::string digest;
+  /// A failed sandbox has none.
+  std::optional<Footing> footing;
+  std::string error;
+  /// Stored when the VM ends.
+  std::string console;
+};
+
+struct Snapshot {
+  static constexpr const char* kKind = "snapshot";
+
+  std::string id;
+  std::string tenant;
+  std::string sandbox_id;
+  base::WallTime created_at;
+  Heritage heritage;
+  Stack stack;
+};
+
+Store::Change to_change(const SandboxRecord& record);
+Store::Change to_change(const Snapshot& snapshot);
+
+/// Both claim the files that the record names.
+SandboxRecord read_sandbox_record(const base::Value& json, Files& files);
+Snapshot read_snapshot(const base::Value& json, Files& files);
+
+}  // namespace mayfly::agent

@@ -1,0 +1,412 @@
+#include "agent/sandboxes/sandbox.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/launcher/adoption.h"
+#include "agent/log.h"
+#include "agent/sandboxes/errand.h"
+#include "base/random.h"
+#include "base/text.h"
+
+namespace mayfly::agent {
+namespace {
+
+using namespace std::chrono_literals;
+namespace guest = protocol::guest;
+using base::ErrorKind;
+using enum SandboxStatus;
+
+/// How long to leave an expired sandbox whose record could not be removed.
+constexpr auto kRetryInterval = 5s;
+
+/// What a task threw, for a caller that has more to wait for before it can pass that on.
+Task<std::optional<base::Error>> failure_of(Task<> task) {
+  try {
+    co_await std::move(task);
+  } catch (const base::Error& error) {
+    co_return error;
+  } catch (const std::exception& error) {
+    co_return base::Error(ErrorKind::kSystem, error.what());
+  }
+  co_return std::nullopt;
+}
+
+void pass_on(const std::optional<base::Error>& failure) {
+  if (failure) {
+    throw base::Error(*failure);
+  }
+}
+
+Task<> bring_up(Vm& vm, const std::string& id, guest::Message first) {
+  co_await vm.restore();
+  co_await ask_guest(vm, std::move(first), id);
+}
+
+}  // namespace
+
+Sandbox::Use::Use(std::shared_ptr<Sandbox> sandbox) : sandbox_(std::move(sandbox)) {
+  if (sandbox_->uses_ >= kMaxUses) {
+    base::fail(ErrorKind::kOverLimit, "the sandbox already serves {} requests. Try again",
+               kMaxUses);
+  }
+  ++sandbox_->uses_;
+  sandbox_->note_use();
+}
+
+Sandbox::Use::~Use() {
+  if (sandbox_) {
+    --sandbox_->uses_;
+    sandbox_->note_use();
+  }
+}
+
+Sandbox::Sandbox(Services& services, SandboxRecord record, Quotas::Share share,
+                 std::function<void(const Sandbox&)> on_deleted)
+    : services_(services),
+      record_(std::move(record)),
+      share_(std::move(share)),
+      on_deleted_(std::move(on_deleted)) {}
+
+SandboxStatus Sandbox::status() const { return vm_ && vm_->ending() ? kFailed : record_.status; }
+
+std::string Sandbox::error() const {
+  return vm_ && vm_->ending() ? vm_->ending()->what() : record_.error;
+}
+
+std::chrono::seconds Sandbox::idle_time() const {
+  const auto idle = std::chrono::floor<std::chrono::seconds>(base::wall_time() - record_.used_at);
+  return uses_ > 0 ? 0s : std::max(idle, 0s);
+}
+
+std::shared_ptr<Console> Sandbox::console() const {
+  if (vm_) {
+    return vm_->console();
+  }
+  auto past = std::make_shared<Console>();
+  past->append(record_.console);
+  past->close();
+  return past;
+}
+
+base::Json Sandbox::audit_details() const {
+  base::Json details = {{"sandbox", record_.id},
+                        {"template", record_.heritage.model.template_name},
+                        {"digest", record_.digest}};
+  if (!record_.from_snapshot.empty()) {
+    details["from_snapshot"] = record_.from_snapshot;
+  }
+  return details;
+}
+
+// What callers ask for.
+
+Task<> Sandbox::in_turn(Task<> change) {
+  const auto self = shared_from_this();
+  const Turns::Turn turn = co_await turns_.take();
+  co_await uninterrupted(std::move(change));
+}
+
+Task<> Sandbox::start(const Caller& caller, bool confine) {
+  return in_turn(do_start(caller, confine));
+}
+
+Task<> Sandbox::recover(std::unique_ptr<Vmm> waiting) {
+  return in_turn(do_recover(std::move(waiting)));
+}
+
+Task<Sandbox::Use> Sandbox::use(const Caller& caller) {
+  Use use(shared_from_this());
+  co_await in_turn(do_resume(caller, use.vm_));
+  co_return use;
+}
+
+Task<> Sandbox::pause(const Caller& caller) { return in_turn(do_pause(caller)); }
+
+Task<Stack> Sandbox::capture() {
+  const Use use(shared_from_this());
+  Stack stack;
+  co_await in_turn(do_capture(stack));
+  co_return stack;
+}
+
+Task<> Sandbox::update(const Caller& caller, std::function<void(Lifecycle&)> change) {
+  const Use use(shared_from_this());
+  co_await in_turn(do_update(caller, change));
+}
+
+Task<> Sandbox::remove(const Caller& caller, std::string reason) {
+  return in_turn(do_remove(caller, std::move(reason)));
+}
+
+// The changes.
+
+Task<> Sandbox::do_start(const Caller& caller, bool confine) {
+  co_await launch(confine);
+  services_.background.start(await_end_of_life(shared_from_this()));
+  co_await services_.put_on_record(caller, "sandbox.create", audit_details());
+}
+
+Task<> Sandbox::do_recover(std::unique_ptr<Vmm> waiting) {
+  if (waiting) {
+    const std::uint64_t bytes = record_.heritage.model.memory_bytes;
+    vm_ = make_vm(services_.launcher.adopt(std::move(waiting), bytes),
+                  services_.quotas.take_memory(record_.tenant, bytes, Quotas::Check::kNo),
+                  *record_.footing);
+    // When it was last used is not stored with every command.
+    note_use();
+    const auto failure = co_await failure_of(vm_->rejoin());
+    if (failure) {
+      vm_->end(
+          {ErrorKind::kGuestFailed, fmt::format("it could not be adopted: {}", failure->what())});
+    }
+    co_await thaw();
+  } else if (record_.status == kRunning) {
+    note_use();
+    co_await fail("its VM ended while no agent was running");
+  }
+  services_.background.start(await_end_of_life(shared_from_this()));
+}
+
+Task<> Sandbox::do_resume(const Caller& caller, std::shared_ptr<Vm>& vm) {
+  require_alive();
+  if (record_.status == kPaused) {
+    co_await launch(false);
+    co_await services_.put_on_record(caller, "sandbox.resume", audit_details());
+  }
+  vm = vm_;
+}
+
+Task<> Sandbox::do_pause(const Caller& caller) {
+  require_alive();
+  if (record_.status == kPaused) {
+    co_return;
+  }
+  // A stopping agent has no other way to keep it.
+  if (!caller.key_id.empty()) {
+    check_room_to_save();
+  }
+  auto failure = co_await failure_of(save());
+  if (!failure) {
+    failure = co_await failure_of(vm_->seal());
+  }
+  if (!failure) {
+    SandboxRecord next = record_;
+    next.status = kPaused;
+    next.footing = vm_->footing();
+    next.console = vm_->console()->tail();
+    failure = co_await failure_of(store(std::move(next)));
+  }
+  if (failure) {
+    co_await thaw();
+    pass_on(failure);
+  }
+  const std::shared_ptr<Vm> vm = std::move(vm_);
+  vm->end({ErrorKind::kConflict, "the sandbox was paused"});
+  co_await services_.put_on_record(caller, "sandbox.pause", audit_details());
+  co_await vm->until_gone();
+}
+
+Task<> Sandbox::do_capture(Stack& stack) {
+  require_alive();
+  check_room_to_save();
+  if (record_.status == kRunning) {
+    const auto failure = co_await failure_of(save());
+    co_await thaw();
+    pass_on(failure);
+    require_alive();
+    co_await vm_->seal();
+    SandboxRecord next = record_;
+    next.footing = vm_->footing();
+    co_await store(std::move(next));
+    vm_->note_recorded();
+  }
+  stack = record_.footing->stack;
+}
+
+Task<> Sandbox::do_update(const Caller& caller, const std::function<void(Lifecycle&)>& change) {
+  require_alive();
+  SandboxRecord next = record_;
+  change(next.lifecycle);
+  co_await store(std::move(next));
+  co_await services_.put_on_record(caller, "sandbox.update", audit_details());
+}
+
+Task<> Sandbox::do_remove(const Caller& caller, std::string reason) {
+  if (record_.status == kDeleted) {
+    require_alive();
+  }
+  Store::Change change{SandboxRecord::kKind, record_.id};
+  co_await services_.store.commit(std::move(change));
+  record_.status = kDeleted;
+  record_.footing.reset();
+  share_.reset();
+  if (const std::shared_ptr<Vm> vm = std::move(vm_)) {
+    vm->end({ErrorKind::kConflict, "the sandbox was deleted: " + reason});
+  }
+  expiry_.set({});
+  on_deleted_(*this);
+  base::Json details = audit_details();
+  details["reason"] = reason;
+  co_await services_.put_on_record(caller, "sandbox.delete", std::move(details));
+}
+
+Task<> Sandbox::do_expire() {
+  const auto end = end_of_life();
+  if (record_.status != kDeleted && end && *end <= base::wall_time()) {
+    const bool too_old = *end == record_.created_at + record_.lifecycle.max_lifetime;
+    const Caller caller = nobody();
+    co_await do_remove(caller,
+                       too_old ? "it reached max_lifetime_seconds" : "it was idle for ttl_seconds");
+  }
+  reschedule();
+}
+
+Task<> Sandbox::do_notice_crash() {
+  if (vm_ && vm_->ending()) {
+    co_await fail(vm_->ending()->what());
+  }
+}
+
+// Their steps.
+
+Task<> Sandbox::fail(std::string reason) {
+  SandboxRecord next = record_;
+  next.status = kFailed;
+  next.error = std::move(reason);
+  next.console = console()->tail();
+  next.footing.reset();
+  // The old record names a VM that has gone, which the next agent would take for a failure too.
+  record_ = next;
+  vm_.reset();
+  const auto failure = co_await failure_of(store(std::move(next)));
+  if (failure) {
+    log_warning(failure->what());
+  }
+  co_await services_.put_on_record(nobody(), "sandbox.fail", audit_details());
+}
+
+/// Until the record says that it runs, it stays as it was, whatever happens to the new VM.
+Task<> Sandbox::launch(bool confine) {
+  const Model& model = record_.heritage.model;
+  Quotas::Share memory = services_.quotas.take_memory(record_.tenant, model.memory_bytes);
+  Launcher::Handle vmm = co_await services_.launcher.launch(model.vcpus, model.memory_bytes);
+  const Clock::time_point started_at = vmm->started_at();
+  const auto vm = make_vm(std::move(vmm), std::move(memory),
+                          {.stack = record_.footing->stack, .run = base::random_hex(16)});
+
+  guest::Message first = guest::Ping();
+  if (confine) {
+    first = guest::Confine{*record_.heritage.writable};
+  }
+  auto failure = co_await failure_of(bring_up(*vm, record_.id, std::move(first)));
+  if (!failure) {
+    note_use();
+    SandboxRecord next = record_;
+    next.status = kRunning;
+    next.footing = vm->footing();
+    next.boot_ms = std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - started_at).count();
+    failure = co_await failure_of(store(std::move(next)));
+  }
+  if (failure) {
+    vm->end(*failure);
+    pass_on(failure);
+  }
+  vm_ = vm;
+}
+
+/// However it ends, thaw() is due unless the VM is ended.
+Task<> Sandbox::save() {
+  co_await ask_guest(*vm_, guest::Freeze());
+  co_await vm_->save();
+}
+
+/// A VM that cannot go on is ended.
+Task<> Sandbox::thaw() {
+  auto failure = co_await failure_of(vm_->resume());
+  if (!failure) {
+    failure = co_await failure_of(ask_guest(*vm_, guest::Ping(), record_.id));
+  }
+  if (failure) {
+    vm_->end(*failure);
+  }
+}
+
+Task<> Sandbox::store(SandboxRecord next) {
+  co_await services_.store.commit(to_change(next));
+  next.used_at = record_.used_at;
+  record_ = std::move(next);
+  reschedule();
+}
+
+void Sandbox::require_alive() const {
+  if (status() == kDeleted) {
+    base::fail(ErrorKind::kNotFound, "the sandbox {} has been deleted", record_.id);
+  }
+  if (status() == kFailed) {
+    base::fail(ErrorKind::kConflict, "the sandbox {} has failed: {}", record_.id, error());
+  }
+}
+
+void Sandbox::check_room_to_save() const {
+  services_.quotas.check_stored(record_.tenant, services_.files.bytes_of(record_.tenant));
+}
+
+std::shared_ptr<Vm> Sandbox::make_vm(Launcher::Handle vmm, Quotas::Share memory, Footing footing) {
+  vmm->console()->append(record_.console);
+  const Path socket = socket_of(services_.config.state_dir, footing.run, vmm->pid());
+  auto vm = std::make_shared<Vm>(Vm::Parts{.vmm = std::move(vmm),
+                                           .memory = std::move(memory),
+                                           .files = services_.files,
+                                           .tenant = record_.tenant,
+                                           .model = record_.heritage.model,
+                                           .footing = std::move(footing),
+                                           .socket = socket});
+  services_.background.start(watch(shared_from_this(), vm));
+  return vm;
+}
+
+Task<> Sandbox::watch(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm) {
+  co_await vm->live();
+  vm.reset();
+  co_await self->in_turn(self->do_notice_crash());
+}
+
+// Its time limits.
+
+std::optional<base::WallTime> Sandbox::end_of_life() const {
+  const auto& [ttl, max_lifetime, persistent] = record_.lifecycle;
+  const base::WallTime latest = record_.created_at + max_lifetime;
+  if (persistent) {
+    return std::nullopt;
+  }
+  return uses_ > 0 ? latest : std::min(latest, record_.used_at + ttl);
+}
+
+void Sandbox::note_use() {
+  record_.used_at = base::wall_time();
+  reschedule();
+}
+
+void Sandbox::reschedule() {
+  if (record_.status == kDeleted) {
+    expiry_.set({});
+  } else if (const auto end = end_of_life()) {
+    expiry_.set(*end - base::wall_time());
+  } else {
+    expiry_.clear();
+  }
+}
+
+Task<> Sandbox::await_end_of_life(std::shared_ptr<Sandbox> self) {
+  self->reschedule();
+  while (self->record_.status != kDeleted) {
+    co_await self->expiry_.passed();
+    const auto failure = co_await failure_of(self->in_turn(self->do_expire()));
+    if (failure) {
+      co_await sleep_for(kRetryInterval);
+      log_warning(failure->what());
+    }
+  }
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,109 @@
+// One sandbox's state machine.
+//
+// Changes take turns, and one that has begun is not cancelled. Each is in the store before it is
+// acknowledged. So a request sees a settled status, and a crash finds the old record or the new
+// one.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "agent/keys/caller.h"
+#include "agent/sandboxes/records.h"
+#include "agent/services.h"
+
+namespace mayfly::agent {
+
+class Sandbox : public std::enable_shared_from_this<Sandbox> {
+ public:
+  static constexpr std::size_t kMaxUses = 256;
+
+  /// Keeps the sandbox from being idle, for as long as a request is open.
+  class Use {
+   public:
+    explicit Use(std::shared_ptr<Sandbox> sandbox);
+    Use(Use&&) = default;
+    ~Use();
+
+    Sandbox& sandbox() const { return *sandbox_; }
+    /// The VM that it had when the request got its turn.
+    const std::shared_ptr<Vm>& vm() const { return vm_; }
+
+   private:
+    friend class Sandbox;
+    std::shared_ptr<Sandbox> sandbox_;
+    std::shared_ptr<Vm> vm_;
+  };
+
+  /// `on_deleted` runs once it is no longer in the store.
+  Sandbox(Services& services, SandboxRecord record, Quotas::Share share,
+          std::function<void(const Sandbox&)> on_deleted);
+
+  /// As last stored. The two below also know of a crash that is still being recorded.
+  const SandboxRecord& record() const { return record_; }
+  SandboxStatus status() const;
+  std::string error() const;
+
+  std::chrono::seconds idle_time() const;
+  std::shared_ptr<Console> console() const;
+
+  /// What every audit record about it says.
+  base::Json audit_details() const;
+
+  /// One of these two begins its life in this agent. A new sandbox may yet have to be confined. An
+  /// old one gets the VMM that waited for it, if one did.
+  Task<> start(const Caller& caller, bool confine);
+  Task<> recover(std::unique_ptr<Vmm> waiting);
+
+  /// Resumes it if need be.
+  Task<Use> use(const Caller& caller);
+
+  Task<> pause(const Caller& caller);
+
+  /// What it holds now, for a snapshot or a fork. It goes on as it was.
+  Task<Stack> capture();
+
+  Task<> update(const Caller& caller, std::function<void(Lifecycle&)> change);
+  Task<> remove(const Caller& caller, std::string reason);
+
+ private:
+  Task<> in_turn(Task<> change);
+
+  // These run in turn.
+  Task<> do_start(const Caller& caller, bool confine);
+  Task<> do_recover(std::unique_ptr<Vmm> waiting);
+  Task<> do_resume(const Caller& caller, std::shared_ptr<Vm>& vm);
+  Task<> do_pause(const Caller& caller);
+  Task<> do_capture(Stack& stack);
+  Task<> do_update(const Caller& caller, const std::function<void(Lifecycle&)>& change);
+  Task<> do_remove(const Caller& caller, std::string reason);
+  Task<> do_expire();
+  Task<> do_notice_crash();
+  Task<> fail(std::string reason);
+  Task<> launch(bool confine);
+  Task<> save();
+  Task<> thaw();
+  Task<> store(SandboxRecord next);
+
+  void require_alive() const;
+  void check_room_to_save() const;
+  std::shared_ptr<Vm> make_vm(Launcher::Handle vmm, Quotas::Share memory, Footing footing);
+  Caller nobody() const { return {.tenant = record_.tenant}; }
+  std::optional<base::WallTime> end_of_life() const;
+  void note_use();
+  void reschedule();
+
+  static Task<> watch(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm);
+  static Task<> await_end_of_life(std::shared_ptr<Sandbox> self);
+
+  Services& services_;
+  SandboxRecord record_;
+  Quotas::Share share_;
+  std::function<void(const Sandbox&)> on_deleted_;
+  std::shared_ptr<Vm> vm_;
+  Turns turns_;
+  std::size_t uses_ = 0;
+  Deadline expiry_;
+};
+
+}  // namespace mayfly::agent

@@ -1,0 +1,261 @@
+#include "agent/sandboxes/sandboxes.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "agent/keys/keys.h"
+#include "agent/launcher/adoption.h"
+#include "agent/log.h"
+#include "base/text.h"
+
+namespace mayfly::agent {
+namespace {
+
+using base::ErrorKind;
+
+Task<> ignore(std::string) { co_return; }
+
+/// Keeps the first failure.
+Task<> attempt(Task<> task, std::exception_ptr& failure) {
+  try {
+    co_await std::move(task);
+  } catch (const std::exception&) {
+    failure = failure ? failure : std::current_exception();
+  }
+}
+
+Task<> pause_for_stop(SandboxRef sandbox) {
+  const Caller nobody{.tenant = sandbox->record().tenant};
+  try {
+    co_await sandbox->pause(nobody);
+  } catch (const base::Error& error) {
+    log_warning(fmt::format("cannot pause {}: {}", sandbox->record().id, error.what()));
+  }
+}
+
+/// Each generation may add to these.
+void check_size(const Strings& strings, std::string_view field) {
+  std::size_t bytes = 0;
+  for (const auto& [name, value] : strings) {
+    bytes += name.size() + value.size() + sizeof(char*);
+  }
+  if (bytes > base::kMiB) {
+    base::fail(ErrorKind::kTooLarge, "\"{}\" is over 1 MiB, with what the sandbox inherits", field);
+  }
+}
+
+SandboxRecord new_record(const Caller& caller, Lifecycle lifecycle, Strings metadata) {
+  return {.id = new_id("sb"),
+          .tenant = caller.tenant,
+          .lifecycle = lifecycle,
+          .metadata = std::move(metadata)};
+}
+
+}  // namespace
+
+Sandboxes::Sandboxes(Services& services, Snapshots& snapshots)
+    : services_(services), snapshots_(snapshots) {
+  for (const base::Value& json : services_.store.load(SandboxRecord::kKind)) {
+    SandboxRecord record = read_sandbox_record(json, services_.files);
+    Quotas::Share share = services_.quotas.take_sandbox(record.tenant, Quotas::Check::kNo);
+    by_id_[json["id"].string()] = make(std::move(record), std::move(share));
+  }
+}
+
+void Sandboxes::recover() {
+  auto waiting = find_waiting_vmms(services_.config.state_dir);
+  for (const auto& [id, sandbox] : by_id_) {
+    const SandboxRecord& record = sandbox->record();
+    const bool ran = record.status == SandboxStatus::kRunning;
+    recovering_.start(sandbox->recover(ran ? std::move(waiting[record.footing->run]) : nullptr));
+  }
+  for (auto& [run, orphan] : waiting) {
+    if (orphan) {
+      const Path socket = socket_of(services_.config.state_dir, run, orphan->pid());
+      orphan.reset();
+      ::unlink(socket.c_str());
+    }
+  }
+  services_.background.start(recovering_.during(sweep_once_recovered()));
+}
+
+/// Until then, files that an adopted VM saved may not have been claimed.
+Task<> Sandboxes::sweep_once_recovered() {
+  co_await recovering_.until_empty();
+  services_.files.sweep();
+}
+
+Task<> Sandboxes::pause_all() {
+  TaskGroup pausing;
+  for (const auto& [id, sandbox] : by_id_) {
+    if (sandbox->status() == SandboxStatus::kRunning) {
+      pausing.start(pause_for_stop(sandbox));
+    }
+  }
+  if (pausing.size() > 0) {
+    log_info(fmt::format("pausing the running sandboxes: {}", pausing.size()));
+  }
+  co_await pausing.during(pausing.until_empty());
+}
+
+Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
+  Quotas::Share share = services_.quotas.take_sandbox(caller.tenant);
+  SandboxRecord record = new_record(caller, wanted.lifecycle, std::move(wanted.metadata));
+  std::shared_ptr<const Template> source;
+  if (wanted.from_snapshot) {
+    Snapshot snapshot = snapshots_.find(caller, *wanted.from_snapshot);
+    record.from_snapshot = snapshot.id;
+    record.heritage = std::move(snapshot.heritage);
+    record.footing = Footing{.stack = std::move(snapshot.stack)};
+  } else {
+    co_await take_template(caller, wanted, record, source);
+  }
+
+  Heritage& heritage = record.heritage;
+  if (heritage.writable && wanted.writable && heritage.writable != wanted.writable) {
+    base::fail(ErrorKind::kInvalid,
+               "\"writable\" cannot differ from the list that the snapshot has");
+  }
+  const bool confine = wanted.writable && !heritage.writable;
+  if (confine) {
+    heritage.writable = std::move(wanted.writable);
+  }
+  wanted.env.merge(heritage.env);
+  heritage.env = std::move(wanted.env);
+  check_size(heritage.env, "env");
+
+  SandboxRef sandbox = make(std::move(record), std::move(share));
+  try {
+    co_await uninterrupted(start(caller, sandbox, confine));
+  } catch (const base::Error& error) {
+    if (source && error.kind() == ErrorKind::kCorrupt) {
+      services_.templates.discard(*source);
+    }
+    throw;
+  }
+  co_return sandbox;
+}
+
+Task<> Sandboxes::take_template(const Caller& caller, const NewSandbox& wanted,
+                                SandboxRecord& record, std::shared_ptr<const Template>& source) {
+  Definition definition = services_.templates.find(wanted.template_name);
+  if (wanted.memory_bytes && wanted.memory_bytes != definition.memory_bytes) {
+    require(caller, Scope::kAdmin);
+    definition.memory_bytes = *wanted.memory_bytes;
+    if (definition.memory_bytes > services_.launcher.memory_budget()) {
+      base::fail(ErrorKind::kInvalid, "\"memory_mb\" is more than this host's {}",
+                 services_.launcher.memory_budget() / base::kMiB);
+    }
+  }
+  const Progress quietly = ignore;
+  source = co_await services_.templates.get(definition, quietly);
+  if (!exists(source->snapshot_folder) || !exists(source->image_file)) {
+    // The cache has been cleared since the template was opened.
+    services_.templates.discard(*source);
+    source = co_await services_.templates.get(definition, quietly);
+  }
+  Stack stack = co_await services_.kept_templates.get(*source);
+  record.heritage.model = model_of(*source);
+  record.footing = Footing{.stack = std::move(stack)};
+}
+
+Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& parent, Forks wanted) {
+  // What cannot work is refused before the parent is disturbed.
+  const std::uint64_t memory = wanted.count * parent.record().heritage.model.memory_bytes;
+  if (memory > services_.launcher.memory_budget()) {
+    base::fail(ErrorKind::kTooLarge, "\"count\" asks for {} MiB of memory, and this host has {}",
+               memory / base::kMiB, services_.launcher.memory_budget() / base::kMiB);
+  }
+  services_.quotas.take_memory(caller.tenant, memory).reset();
+  std::vector<Quotas::Share> shares;
+  while (shares.size() < wanted.count) {
+    shares.push_back(services_.quotas.take_sandbox(caller.tenant));
+  }
+  const Stack stack = co_await parent.capture();
+
+  Lifecycle lifecycle = parent.record().lifecycle;
+  lifecycle.ttl = wanted.ttl.value_or(lifecycle.ttl);
+  lifecycle.persistent = false;
+  Strings metadata = std::move(wanted.metadata);
+  metadata.insert(parent.record().metadata.begin(), parent.record().metadata.end());
+  metadata[kParentLabel] = parent.record().id;
+  metadata.erase(kTreeLabel);
+  if (wanted.as_tree) {
+    metadata[kTreeLabel] = new_id("tree");
+  }
+
+  check_size(metadata, "metadata");
+
+  std::vector<SandboxRef> children;
+  for (Quotas::Share& share : shares) {
+    SandboxRecord record = new_record(caller, lifecycle, metadata);
+    record.heritage = parent.record().heritage;
+    record.footing = Footing{.stack = stack};
+    children.push_back(make(std::move(record), std::move(share)));
+  }
+  co_await uninterrupted(start_all(caller, children));
+  co_return children;
+}
+
+Task<> Sandboxes::start_all(const Caller& caller, const std::vector<SandboxRef>& children) {
+  TaskGroup starting;
+  std::exception_ptr failure;
+  for (const SandboxRef& child : children) {
+    starting.start(attempt(start(caller, child, false), failure));
+  }
+  co_await starting.until_empty();
+  if (!failure) {
+    co_return;
+  }
+  for (const SandboxRef& child : children) {
+    if (by_id_.contains(child->record().id)) {
+      co_await attempt(child->remove(caller, "a sibling could not be started"), failure);
+    }
+  }
+  std::rethrow_exception(failure);
+}
+
+SandboxRef Sandboxes::make(SandboxRecord record, Quotas::Share share) {
+  if (record.status == SandboxStatus::kStarting) {
+    record.created_at = base::wall_time();
+    record.digest = record.footing->stack.digest;
+  }
+  return std::make_shared<Sandbox>(services_, std::move(record), std::move(share),
+                                   [this](const Sandbox& gone) { by_id_.erase(gone.record().id); });
+}
+
+Task<> Sandboxes::start(const Caller& caller, SandboxRef sandbox, bool confine) {
+  co_await sandbox->start(caller, confine);
+  if (sandbox->status() != SandboxStatus::kDeleted) {
+    by_id_[sandbox->record().id] = sandbox;
+  }
+}
+
+SandboxRef Sandboxes::find(const Caller& caller, const std::string& id) const {
+  const auto found = by_id_.find(id);
+  if (found == by_id_.end() || found->second->record().tenant != caller.tenant) {
+    base::fail(ErrorKind::kNotFound, "there is no sandbox \"{}\". It may have expired",
+               base::printable(id));
+  }
+  return found->second;
+}
+
+std::vector<SandboxRef> Sandboxes::list(const Caller& caller) const {
+  std::vector<SandboxRef> own;
+  for (const auto& [id, sandbox] : by_id_) {
+    if (sandbox->record().tenant == caller.tenant) {
+      own.push_back(sandbox);
+    }
+  }
+  std::ranges::stable_sort(own, {},
+                           [](const SandboxRef& each) { return each->record().created_at; });
+  return own;
+}
+
+std::size_t Sandboxes::count(SandboxStatus status) const {
+  return std::ranges::count(by_id_, status,
+                            [](const auto& entry) { return entry.second->status(); });
+}
+
+}  // namespace mayfly::agent

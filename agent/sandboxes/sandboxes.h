@@ -1,0 +1,75 @@
+// Every tenant's sandboxes. To a caller, those of other tenants do not exist.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/sandboxes/sandbox.h"
+#include "agent/sandboxes/snapshots.h"
+
+namespace mayfly::agent {
+
+inline constexpr const char* kParentLabel = "fork_parent_id";
+inline constexpr const char* kTreeLabel = "fork_tree_id";
+
+using SandboxRef = std::shared_ptr<Sandbox>;
+
+struct NewSandbox {
+  std::string template_name;
+  std::optional<std::uint64_t> memory_bytes;
+  /// Wins over the two above.
+  std::optional<std::string> from_snapshot;
+  Lifecycle lifecycle;
+  Strings metadata;
+  Strings env;
+  std::optional<std::vector<std::string>> writable;
+};
+
+struct Forks {
+  std::size_t count = 1;
+  std::optional<std::chrono::seconds> ttl;
+  Strings metadata;
+  bool as_tree = false;
+};
+
+class Sandboxes {
+ public:
+  Sandboxes(Services& services, Snapshots& snapshots);
+
+  /// Adopts the VMs that still run, and ends those that no record names. Call it first.
+  void recover();
+  /// Call it last.
+  Task<> pause_all();
+
+  Task<SandboxRef> create(const Caller& caller, NewSandbox wanted);
+
+  /// All of them, or none.
+  Task<std::vector<SandboxRef>> fork(const Caller& caller, Sandbox& parent, Forks wanted);
+
+  /// Throws kNotFound.
+  SandboxRef find(const Caller& caller, const std::string& id) const;
+
+  /// Oldest first.
+  std::vector<SandboxRef> list(const Caller& caller) const;
+
+  /// Of all tenants.
+  std::size_t count(SandboxStatus status) const;
+
+ private:
+  Task<> take_template(const Caller& caller, const NewSandbox& wanted, SandboxRecord& record,
+                       std::shared_ptr<const Template>& source);
+  SandboxRef make(SandboxRecord record, Quotas::Share share);
+  Task<> start(const Caller& caller, SandboxRef sandbox, bool confine);
+  Task<> start_all(const Caller& caller, const std::vector<SandboxRef>& children);
+  Task<> sweep_once_recovered();
+
+  Services& services_;
+  Snapshots& snapshots_;
+  std::map<std::string, SandboxRef> by_id_;
+  TaskGroup recovering_;
+};
+
+}  // namespace mayfly::agent

@@ -1,0 +1,35 @@
+// Every tenant's snapshots. To a caller, those of other tenants do not exist.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "agent/sandboxes/sandbox.h"
+
+namespace mayfly::agent {
+
+class Snapshots {
+ public:
+  explicit Snapshots(Services& services);
+
+  Task<Snapshot> take(const Caller& caller, Sandbox& sandbox);
+
+  /// Throws kNotFound. The copy keeps the files, even if the snapshot is then deleted.
+  Snapshot find(const Caller& caller, const std::string& id) const;
+
+  /// Oldest first, and good until the next co_await.
+  std::vector<const Snapshot*> list(const Caller& caller) const;
+  std::size_t size() const { return by_id_.size(); }
+
+  Task<> remove(const Caller& caller, const std::string& id);
+
+ private:
+  Task<> add(const Caller& caller, const Snapshot& snapshot);
+  Task<> drop(const Caller& caller, Snapshot snapshot);
+
+  Services& services_;
+  std::map<std::string, Snapshot> by_id_;
+};
+
+}  // namespace mayfly::agent

@@ -1,0 +1,178 @@
+#include "agent/sandboxes/vm.h"
+
+#include <unistd.h>
+
+#include "agent/launcher/adoption.h"
+#include "agent/templates/bake.h"
+#include "base/scope_exit.h"
+
+namespace mayfly::agent {
+namespace {
+
+using namespace std::chrono_literals;
+namespace control = protocol::control;
+using base::ErrorKind;
+
+/// A save writes and syncs up to all of memory and the disk.
+constexpr auto kAnswerLimit = 10min;
+
+/// The kernel lets go of a file that io_uring held a little after it was closed.
+constexpr auto kSealLimit = 10s;
+
+/// More than could be missing from the record of a VMM that tells the truth.
+constexpr std::uint64_t kMaxUnrecordedSaves = 32;
+
+Task<> until_set(const std::optional<base::Error>& ending, Signal& changed) {
+  while (!ending) {
+    co_await changed.wait();
+  }
+}
+
+}  // namespace
+
+Vm::Vm(Parts parts)
+    : parts_(std::move(parts)), private_layer_(file(footing().saves + 1, kDiskFile)) {}
+
+Vm::~Vm() { ::unlink(parts_.socket.c_str()); }
+
+Task<> Vm::live() {
+  try {
+    co_await parts_.vmm->supervise(until_set(ending_, changed_));
+  } catch (const base::Error& error) {
+    end(error);
+  }
+  console()->close();
+  co_await parts_.vmm->kill();
+  gone_ = true;
+  changed_.notify();
+}
+
+void Vm::end(const base::Error& reason) {
+  if (!ending_) {
+    ending_ = reason;
+    parts_.memory.reset();
+    changed_.notify();
+  }
+}
+
+Task<> Vm::until_gone() {
+  while (!gone_) {
+    co_await changed_.wait();
+  }
+}
+
+Task<> Vm::until_ended() {
+  co_await until_set(ending_, changed_);
+  throw base::Error(*ending_);
+}
+
+Task<> Vm::during(Task<> work) { return first_of(until_ended(), std::move(work)); }
+
+Stream Vm::connect() { return parts_.vmm->connect(); }
+
+GuestClock Vm::clock() const {
+  return [this] { return held_since_.value_or(Clock::now()) - held_for_; };
+}
+
+Task<> Vm::blame_guest(std::string what) {
+  co_await during(sleep_for(1s));
+  parts_.vmm->fail(what);
+}
+
+Task<control::Done> Vm::ask(control::Request request) {
+  try {
+    parts_.vmm->send(request);
+  } catch (const base::Error& error) {
+    throw ending_.value_or(error);
+  }
+  // Our own descriptors would count as writers.
+  request = control::Pause();
+  control::Done answer;
+  const bool answered = co_await within(kAnswerLimit, during(into(answer, parts_.vmm->done())));
+  if (!answered) {
+    end({ErrorKind::kGuestFailed, "mayfly-vmm stopped answering"});
+    throw base::Error(*ending_);
+  }
+  co_return answer;
+}
+
+FileRef Vm::file(std::uint64_t save, const char* part) const {
+  return parts_.files.claim(fmt::format("{}/{}-{}.{}", kLayersFolder, footing().run, save, part),
+                            parts_.tenant);
+}
+
+Task<> Vm::restore() {
+  control::Request restore = footing().stack.restore_request(private_layer_->create());
+  co_await ask(std::move(restore));
+  control::Request outlive = control::Outlive{listen_for_next_agent(parts_.socket)};
+  co_await ask(std::move(outlive));
+}
+
+Task<> Vm::rejoin() {
+  control::Done measured = co_await ask(control::Measure());
+  const std::uint64_t unrecorded = measured.counters["saves"] - footing().saves;
+  if (unrecorded > kMaxUnrecordedSaves) {
+    base::fail(ErrorKind::kCorrupt, "its VMM has not made the saves that are on record");
+  }
+  for (std::uint64_t i = 0; i < unrecorded; ++i) {
+    count_save();
+  }
+  co_await restack();
+}
+
+Task<> Vm::save() {
+  const std::uint64_t number = footing().saves + 1;
+  const std::array files = {file(number, kStateFile), file(number, kMemoryFile),
+                            file(number + 1, kDiskFile)};
+  control::Save save{.state = files[0]->create(), .memory_layer = files[1]->create(), .diff = true};
+  save.next_private_layers.push_back(files[2]->create());
+
+  held_since_ = Clock::now();
+  co_await ask(control::Pause());
+  control::Request request = std::move(save);
+  co_await ask(std::move(request));
+  count_save();
+  co_await restack();
+}
+
+void Vm::count_save() {
+  const std::uint64_t number = ++parts_.footing.saves;
+  Stack& stack = parts_.footing.stack;
+  stack.state = file(number, kStateFile);
+  stack.memory.push_back(file(number, kMemoryFile));
+  stack.disk.push_back(std::exchange(private_layer_, file(number + 1, kDiskFile)));
+  unrecorded_.insert(unrecorded_.end(), {stack.state, stack.memory.back(), stack.disk.back()});
+}
+
+Task<> Vm::restack() {
+  control::Request request = footing().stack.restack_request();
+  co_await ask(std::move(request));
+}
+
+Task<> Vm::resume() {
+  const base::ScopeExit let_time_pass([this] {
+    held_for_ += Clock::now() - held_since_.value_or(Clock::now());
+    held_since_.reset();
+  });
+  co_await ask(control::Resume());
+}
+
+Task<> Vm::seal() {
+  const auto give_up = Clock::now() + kSealLimit;
+  for (const FileRef& each : unrecorded_) {
+    while (!parts_.files.is_sealed(*each)) {
+      if (Clock::now() > give_up) {
+        end({ErrorKind::kGuestFailed, "mayfly-vmm kept a saved file open for writing"});
+        throw base::Error(*ending_);
+      }
+      co_await sleep_for(2ms);
+    }
+    each->measure();
+  }
+  Stack& stack = parts_.footing.stack;
+  stack.digest = digest_of_state(stack.state->open());
+  co_await keep_shallow(stack, model(), parts_.files, parts_.tenant);
+  co_await parts_.files.sync();
+}
+
+}  // namespace mayfly::agent

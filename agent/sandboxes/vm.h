@@ -1,0 +1,101 @@
+// A sandbox's VMM while it runs: from a restore or an adoption until a pause, a deletion or a
+// crash.
+//
+// Its files are named after its run and the number of its saves. An agent that adopts it therefore
+// needs only that number to find what was saved but never recorded.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "agent/launcher/launcher.h"
+#include "agent/sandboxes/guest_time.h"
+#include "agent/storage/stack.h"
+#include "agent/tenants/quotas.h"
+
+namespace mayfly::agent {
+
+/// What a VM is, as far as a record has to say.
+struct Footing {
+  /// What its next save will lie on.
+  Stack stack;
+  /// Random, and new with every restore.
+  std::string run;
+  std::uint64_t saves = 0;
+};
+
+class Vm {
+ public:
+  struct Parts {
+    Launcher::Handle vmm;
+    Quotas::Share memory;
+    Files& files;
+    std::string tenant;
+    Model model;
+    Footing footing;
+    /// Where the next agent finds it.
+    Path socket;
+  };
+
+  explicit Vm(Parts parts);
+  Vm(const Vm&) = delete;
+  ~Vm();
+
+  /// Must run for as long as anything else is called. Ends once the VMM has gone.
+  Task<> live();
+
+  const Footing& footing() const { return parts_.footing; }
+  const Model& model() const { return parts_.model; }
+  const std::shared_ptr<Console>& console() const { return parts_.vmm->console(); }
+
+  /// Why it runs no more.
+  const std::optional<base::Error>& ending() const { return ending_; }
+
+  /// Kills it. Whatever is waiting for it then throws `reason`.
+  void end(const base::Error& reason);
+  Task<> until_gone();
+
+  /// Runs `work`, but throws as soon as the VM ends.
+  Task<> during(Task<> work);
+
+  /// A connection to mayfly-guest.
+  Stream connect();
+  GuestClock clock() const;
+
+  /// Throws kGuestFailed, "the guest <what>", unless the VM is about to end for a better reason.
+  Task<> blame_guest(std::string what);
+
+  // One at a time, and not to be cancelled.
+
+  /// Starts a blank VMM. From then on it outlives the agent.
+  Task<> restore();
+  /// Catches up with an adopted VMM, and leaves it paused.
+  Task<> rejoin();
+  /// Stops the vCPUs and adds a layer to the stack. However it ends, resume() is due.
+  Task<> save();
+  Task<> resume();
+  /// Makes what was saved fit for a record to refer to.
+  Task<> seal();
+  void note_recorded() { unrecorded_.clear(); }
+
+ private:
+  Task<protocol::control::Done> ask(protocol::control::Request request);
+  Task<> until_ended();
+  FileRef file(std::uint64_t save, const char* part) const;
+  void count_save();
+  Task<> restack();
+
+  Parts parts_;
+  FileRef private_layer_;
+  /// The next agent would need these, even if they have been merged away.
+  std::vector<FileRef> unrecorded_;
+  std::optional<base::Error> ending_;
+  bool gone_ = false;
+  Signal changed_;
+  Clock::duration held_for_{};
+  std::optional<Clock::time_point> held_since_;
+};
+
+}  // namespace mayfly::agent

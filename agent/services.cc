@@ -1,0 +1,31 @@
+#include "agent/services.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/config/host.h"
+#include "agent/log.h"
+
+namespace mayfly::agent {
+
+Services::Services(Config settings, Builder builder, Keeper keeper)
+    : config(std::move(settings)),
+      store(config.state_dir / "mayfly.db"),
+      files(config.state_dir),
+      audit(config, background),
+      quotas(config),
+      launcher({.jailed = !config.dangerously_skip_jail},
+               config.memory_bytes.value_or(host_memory_bytes() / 4 * 3), config.queue_limit,
+               background),
+      templates(std::move(builder), launcher, background),
+      kept_templates(store, files, std::move(keeper)) {}
+
+Task<> Services::put_on_record(Caller caller, std::string action, base::Json details) {
+  audit.record(caller, action, details);
+  try {
+    co_await audit.flush();
+  } catch (const base::Error& error) {
+    log_warning(error.what());
+  }
+}
+
+}  // namespace mayfly::agent

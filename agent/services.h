@@ -1,0 +1,34 @@
+// The parts of the agent that calls, sandboxes and snapshots all draw on.
+#pragma once
+
+#include "agent/async/task_group.h"
+#include "agent/audit/audit_log.h"
+#include "agent/config/config.h"
+#include "agent/launcher/launcher.h"
+#include "agent/state/store.h"
+#include "agent/storage/files.h"
+#include "agent/storage/kept_templates.h"
+#include "agent/templates/templates.h"
+#include "agent/tenants/quotas.h"
+
+namespace mayfly::agent {
+
+/// Each uses only those above it.
+struct Services {
+  Services(Config settings, Builder builder, Keeper keeper);
+
+  /// Writes the record through to the disk. What it tells of has happened, so this never throws.
+  Task<> put_on_record(Caller caller, std::string action, base::Json details);
+
+  const Config config;
+  TaskGroup background;
+  Store store;
+  Files files;
+  AuditLog audit;
+  Quotas quotas;
+  Launcher launcher;
+  Templates templates;
+  KeptTemplates kept_templates;
+};
+
+}  // namespace mayfly::agent

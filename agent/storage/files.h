@@ -1,0 +1,93 @@
+// The files of sandboxes and snapshots in the state folder. Each lasts while anything refers to it.
+//
+// A record is committed after its files are durable, and its files are let go of after it is
+// removed. So a crash can only leave files that nothing refers to, and the next start sweeps those
+// away.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "agent/async/worker.h"
+#include "agent/config/folders.h"
+#include "base/fd.h"
+
+namespace mayfly::agent {
+
+/// What tenants' VMs wrote, and what templates brought.
+inline constexpr const char* kLayersFolder = "layers";
+inline constexpr const char* kTemplatesFolder = "templates";
+
+class Files;
+
+class StoredFile {
+ public:
+  StoredFile(Files& files, std::string name, std::string tenant);
+  StoredFile(const StoredFile&) = delete;
+  ~StoredFile();
+
+  /// Relative to the state folder.
+  const std::string& name() const { return name_; }
+  Path path() const;
+
+  /// Throws kCorrupt if it is missing.
+  base::Fd open() const;
+  base::Fd create() const;
+
+  /// The space that it took when it was last measured, which is charged to its tenant.
+  std::uint64_t bytes() const { return bytes_; }
+  void measure();
+
+ private:
+  Files& files_;
+  std::string name_;
+  std::string tenant_;
+  std::uint64_t bytes_ = 0;
+};
+
+using FileRef = std::shared_ptr<StoredFile>;
+
+class Files {
+ public:
+  explicit Files(Path state_folder);
+
+  /// The file of that name, which need not exist yet. A template's has no tenant.
+  FileRef claim(const std::string& name, const std::string& tenant);
+
+  /// Off at first, so that neither a start that fails nor a stop removes anything.
+  void set_collecting(bool collecting) { collecting_ = collecting; }
+
+  /// Removes every file that is not claimed.
+  void sweep();
+
+  /// Whether no process can write to the file any more, as far as this file system can tell.
+  bool is_sealed(const StoredFile& file) const;
+
+  /// Makes the names of new layers durable.
+  Task<> sync();
+
+  /// For copying and merging, which may take long.
+  Worker& worker() { return slow_; }
+
+  std::uint64_t bytes_of(const std::string& tenant) const;
+  std::uint64_t total_bytes() const;
+  std::size_t layer_count() const;
+
+ private:
+  friend class StoredFile;
+
+  void remove(const Path& path);
+
+  Path folder_;
+  base::Fd layers_;
+  bool has_leases_ = false;
+  bool collecting_ = false;
+  std::map<std::string, std::weak_ptr<StoredFile>> claimed_;
+  std::map<std::string, std::uint64_t> bytes_by_tenant_;
+  Worker quick_;
+  Worker slow_;
+};
+
+}  // namespace mayfly::agent

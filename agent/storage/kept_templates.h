@@ -1,0 +1,33 @@
+// The templates that sandboxes start from, with their files in the state folder.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "agent/state/store.h"
+#include "agent/storage/keep.h"
+#include "agent/storage/stack.h"
+#include "agent/templates/template.h"
+
+namespace mayfly::agent {
+
+Model model_of(const Template& source);
+
+/// The newest bake of each stays, even with no sandbox that uses it.
+class KeptTemplates {
+ public:
+  KeptTemplates(Store& store, Files& files, Keeper keeper);
+
+  Task<Stack> get(const Template& source);
+
+ private:
+  Task<> keep(const Template& source, const std::string& id);
+
+  Store& store_;
+  Files& files_;
+  Keeper keeper_;
+  std::map<std::string, Stack> kept_;
+  Turns turns_;
+};
+
+}  // namespace mayfly::agent

@@ -1,0 +1,138 @@
+#include "agent/storage/stack.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/digest.h"
+#include "base/bytes.h"
+#include "base/file.h"
+#include "base/random.h"
+#include "base/units.h"
+#include "snapshot/merge.h"
+
+namespace mayfly::agent {
+namespace {
+
+namespace control = protocol::control;
+using snapshot::LayerKind;
+
+constexpr std::size_t kMergeDepth = 16;
+constexpr std::uint64_t kMaxStateBytes = 17 * base::kMiB;
+
+std::vector<base::Fd> open_all(const std::vector<FileRef>& files) {
+  std::vector<base::Fd> opened;
+  for (const FileRef& file : files) {
+    opened.push_back(file->open());
+  }
+  return opened;
+}
+
+base::Json names_of(const std::vector<FileRef>& files) {
+  base::Json names = base::Json::array();
+  for (const FileRef& file : files) {
+    names.push_back(file->name());
+  }
+  return names;
+}
+
+Task<> merge_newest(std::vector<FileRef>& layers, LayerKind kind, std::uint64_t size, Files& files,
+                    const std::string& tenant) {
+  if (layers.size() < kMergeDepth) {
+    co_return;
+  }
+  const FileRef merged =
+      files.claim(fmt::format("{}/{}.merged", kLayersFolder, base::random_hex(16)), tenant);
+  const std::vector<base::Fd> sources = open_all(layers);
+  const base::Fd target = merged->create();
+  std::size_t count = 0;
+  const auto job = [&] {
+    const auto stack = snapshot::read_layer_stack(sources, kind, size, "the sandbox's");
+    // The template's layer stays apart, and so stays shared.
+    count = snapshot::count_to_merge(std::span(stack).subspan(1));
+    snapshot::merge_layers(std::span(sources).last(count), std::span(stack).last(count), target);
+  };
+  co_await files.worker().run(job);
+  merged->measure();
+  layers.resize(layers.size() - count);
+  layers.push_back(merged);
+}
+
+}  // namespace
+
+std::uint64_t Stack::own_bytes() const {
+  std::uint64_t bytes = state->bytes();
+  for (const auto* layers : {&memory, &disk}) {
+    for (const FileRef& layer : std::span(*layers).subspan(1)) {
+      bytes += layer->bytes();
+    }
+  }
+  return bytes;
+}
+
+control::Restore Stack::restore_request(base::Fd private_layer) const {
+  control::Restore request{.state = state->open(), .memory_layers = open_all(memory)};
+  request.drives.push_back({.image = image->open(),
+                            .layers = open_all(disk),
+                            .private_layer = std::move(private_layer)});
+  return request;
+}
+
+control::Restack Stack::restack_request() const {
+  control::Restack request{.memory_layers = open_all(memory)};
+  request.disk_layers.push_back(open_all(disk));
+  return request;
+}
+
+base::Json to_json(const Model& model) {
+  return {{"template", model.template_name},
+          {"vcpus", model.vcpus},
+          {"memory_bytes", model.memory_bytes},
+          {"disk_bytes", model.disk_bytes}};
+}
+
+Model read_model(const base::Value& json) {
+  return {.template_name = json["template"].string(),
+          .vcpus = json["vcpus"].integer<std::uint32_t>(1),
+          .memory_bytes = json["memory_bytes"].integer<std::uint64_t>(1, 1024 * base::kGiB),
+          .disk_bytes = json["disk_bytes"].integer<std::uint64_t>(1, 65536 * base::kGiB)};
+}
+
+base::Json to_json(const Stack& stack) {
+  return {{"digest", stack.digest},
+          {"state", stack.state->name()},
+          {"image", stack.image->name()},
+          {"memory", names_of(stack.memory)},
+          {"disk", names_of(stack.disk)}};
+}
+
+Stack read_stack(const base::Value& json, Files& files, const std::string& tenant) {
+  const auto claim = [&](const base::Value& name) {
+    return files.claim(name.string(), name.string().starts_with(kLayersFolder) ? tenant : "");
+  };
+  const auto claim_all = [&](const base::Value& names) {
+    std::vector<FileRef> layers;
+    std::ranges::transform(names.items(), std::back_inserter(layers), claim);
+    if (layers.empty()) {
+      names.reject("must name a layer");
+    }
+    return layers;
+  };
+  return {.digest = json["digest"].string(),
+          .state = claim(json["state"]),
+          .image = claim(json["image"]),
+          .memory = claim_all(json["memory"]),
+          .disk = claim_all(json["disk"])};
+}
+
+std::string digest_of_state(const base::Fd& state) {
+  constexpr std::string_view kWhat = "a snapshot's state";
+  std::vector<std::byte> bytes(std::min(base::file_size(state, kWhat), kMaxStateBytes));
+  base::read_at(state, 0, bytes, kWhat);
+  return "sha256:" + sha256(base::as_text(bytes));
+}
+
+Task<> keep_shallow(Stack& stack, const Model& model, Files& files, const std::string& tenant) {
+  co_await merge_newest(stack.memory, LayerKind::kMemory, model.memory_bytes, files, tenant);
+  co_await merge_newest(stack.disk, LayerKind::kDisk, model.disk_bytes, files, tenant);
+}
+
+}  // namespace mayfly::agent

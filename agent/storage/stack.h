@@ -1,0 +1,50 @@
+// A saved VM, as files that it may share with others: a template's, then a layer for each save.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "agent/storage/files.h"
+#include "base/json.h"
+#include "protocol/control.h"
+
+namespace mayfly::agent {
+
+/// The kind of VM, which stays the same through every save and fork.
+struct Model {
+  std::string template_name;
+  std::uint32_t vcpus = 1;
+  std::uint64_t memory_bytes = 0;
+  std::uint64_t disk_bytes = 0;
+};
+
+struct Stack {
+  /// SHA-256 of the state, which names the newest layers by their ids.
+  std::string digest;
+  FileRef state;
+  FileRef image;
+  /// Oldest first.
+  std::vector<FileRef> memory;
+  std::vector<FileRef> disk;
+
+  /// What it holds beyond its template.
+  std::uint64_t own_bytes() const;
+
+  protocol::control::Restore restore_request(base::Fd private_layer) const;
+  protocol::control::Restack restack_request() const;
+};
+
+base::Json to_json(const Model& model);
+Model read_model(const base::Value& json);
+
+base::Json to_json(const Stack& stack);
+Stack read_stack(const base::Value& json, Files& files, const std::string& tenant);
+
+/// Blocks for as long as reading a small file does.
+std::string digest_of_state(const base::Fd& state);
+
+/// Merges the newest layers if there are many. The stack then holds the same, in fewer files.
+Task<> keep_shallow(Stack& stack, const Model& model, Files& files, const std::string& tenant);
+
+}  // namespace mayfly::agent

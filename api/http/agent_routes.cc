@@ -1,0 +1,60 @@
+#include "api/http/agent_routes.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/state/usage.h"
+#include "base/file.h"
+#include "base/version.h"
+
+namespace mayfly::api::http {
+namespace {
+
+base::Json describe(const agent::Definition& definition) {
+  return {{"name", definition.name},
+          {"cpu", definition.vcpus},
+          {"memory_mb", definition.memory_bytes / base::kMiB}};
+}
+
+}  // namespace
+
+Task<> get_health(Request& request) {
+  base::Json health = {{"version", base::version()}, {"accel", "kvm"}};
+  if (request.agent.config().accel == agent::Accel::kEmulated) {
+    health["accel"] = "emulated";
+    health["warning"] = agent::kEmulatedWarning;
+  }
+  return request.reply(health);
+}
+
+Task<> get_description(Request& request) {
+  static const std::string kText =
+      base::read_file(agent::share_folder() / "api/openapi.json", base::kMiB);
+  return request.exchange.reply_json(200, kText);
+}
+
+Task<> get_usage(Request& request) {
+  const agent::Services& services = request.agent.services();
+  const agent::Usage usage =
+      agent::measure_usage(services.config.state_dir, services.launcher.blank_vmms());
+  return request.reply(
+      {{"vms", usage.vms},
+       {"sandboxes", request.agent.sandboxes().count(agent::SandboxStatus::kRunning)},
+       {"descriptors", usage.descriptors},
+       {"resident_bytes", usage.resident_bytes},
+       {"files", usage.files},
+       {"layers", services.files.layer_count()}});
+}
+
+Task<> get_templates(Request& request) {
+  base::Json list = base::Json::array();
+  for (const agent::Definition& definition : request.agent.services().templates.catalog()) {
+    list.push_back(describe(definition));
+  }
+  return request.reply(list);
+}
+
+Task<> get_template(Request& request) {
+  return request.reply(describe(request.agent.services().templates.find(request.ids.at(0))));
+}
+
+}  // namespace mayfly::api::http

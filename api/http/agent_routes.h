@@ -1,0 +1,14 @@
+// What the agent says about itself.
+#pragma once
+
+#include "api/http/request.h"
+
+namespace mayfly::api::http {
+
+Task<> get_health(Request& request);
+Task<> get_description(Request& request);
+Task<> get_usage(Request& request);
+Task<> get_templates(Request& request);
+Task<> get_template(Request& request);
+
+}  // namespace mayfly::api::http

@@ -1,0 +1,108 @@
+#include "api/http/command_routes.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/sandboxes/commands.h"
+#include "api/http/base64.h"
+#include "api/http/events.h"
+#include "api/http/fields.h"
+#include "api/http/json_call.h"
+#include "api/http/sandbox_json.h"
+
+namespace mayfly::api::http {
+namespace {
+
+namespace guest = protocol::guest;
+
+class CommandEvents {
+ public:
+  CommandEvents(Request& request, bool in_base64) : request_(request), in_base64_(in_base64) {}
+
+  Task<> send(agent::Event event) {
+    if (const auto* out = std::get_if<guest::Stdout>(&event)) {
+      co_await send_chunk("stdout", in_base64_ ? to_base64(out->bytes) : stdout_.pass(out->bytes));
+    } else if (const auto* err = std::get_if<guest::Stderr>(&event)) {
+      co_await send_chunk("stderr", in_base64_ ? to_base64(err->bytes) : stderr_.pass(err->bytes));
+    } else if (const auto* outcome = std::get_if<agent::Outcome>(&event)) {
+      co_await send_chunk("stdout", stdout_.rest());
+      co_await send_chunk("stderr", stderr_.rest());
+      co_await send_event(request_, "exit", exit_json(*outcome), true);
+    }
+  }
+
+ private:
+  Task<> send_chunk(std::string_view name, std::string chunk) {
+    if (!chunk.empty()) {
+      const base::Json data = {{"chunk", std::move(chunk)}};
+      co_await send_event(request_, name, data);
+    }
+  }
+
+  Request& request_;
+  bool in_base64_;
+  WholeCharacters stdout_;
+  WholeCharacters stderr_;
+};
+
+}  // namespace
+
+Task<> post_exec(Request& request) {
+  const agent::SandboxRef sandbox = request.sandbox();
+  const agent::Limits& limits = request.agent.config().limits;
+  const base::Value body = co_await request.json();
+  body.allow_only(
+      {"cmd", "timeout_seconds", "cwd", "env", "stdin", "encoding", "max_output_bytes"});
+  const std::string stdin_bytes = read_text(body, "stdin");
+  JsonInput input(stdin_bytes);
+  RunReply reply(read_output_limit(body, limits), wants_base64(body), RunReply::Form::kCommand);
+  co_await request.unless_hung_up(agent::run_command(request.agent.services(), request.caller,
+                                                     *sandbox, read_exec(body, limits), input,
+                                                     gather(request, reply)));
+}
+
+Task<> post_exec_stream(Request& request) {
+  const agent::SandboxRef sandbox = request.sandbox();
+  const base::Value body = co_await request.json();
+  body.allow_only({"cmd", "timeout_seconds", "cwd", "env", "stdin", "encoding"});
+  const std::string stdin_bytes = read_text(body, "stdin");
+  JsonInput input(stdin_bytes);
+  CommandEvents events(request, wants_base64(body));
+  const agent::Output output = [&](agent::Event event) { return events.send(std::move(event)); };
+  co_await stream_events(
+      request, agent::run_command(request.agent.services(), request.caller, *sandbox,
+                                  read_exec(body, request.agent.config().limits), input, output));
+}
+
+Task<> post_session(Request& request) {
+  const agent::SandboxRef sandbox = request.sandbox();
+  const base::Value body = co_await request.json();
+  body.allow_only({"language", "env"});
+  const auto language = body.find("language");
+  if (language && language_named(language->string()) != guest::Language::kPython) {
+    language->reject("must be \"python\": sessions have no other");
+  }
+  const std::string id = co_await agent::open_session(request.agent.services(), request.caller,
+                                                      *sandbox, read_env(body));
+  const base::Json session = {{"id", id}, {"language", "python"}};
+  co_await request.reply(session, 201);
+}
+
+Task<> post_cell(Request& request) {
+  const agent::SandboxRef sandbox = request.sandbox();
+  const agent::Limits& limits = request.agent.config().limits;
+  const base::Value body = co_await request.json();
+  body.allow_only({"code", "timeout_ms", "max_output_bytes"});
+  JsonInput input;
+  RunReply reply(read_output_limit(body, limits), false, RunReply::Form::kCell);
+  co_await request.unless_hung_up(
+      agent::run_cell(request.agent.services(), request.caller, *sandbox,
+                      read_cell(request.ids.at(1), body, limits), input, gather(request, reply)));
+}
+
+Task<> delete_session(Request& request) {
+  const agent::SandboxRef sandbox = request.sandbox();
+  co_await agent::close_session(request.caller, *sandbox, request.ids.at(1));
+  co_await request.reply_no_content();
+}
+
+}  // namespace mayfly::api::http

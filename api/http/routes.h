@@ -1,0 +1,27 @@
+// Which handler answers which request, and who may send it.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "api/http/request.h"
+
+namespace mayfly::api::http {
+
+enum class Who : std::uint8_t { kAnyone, kAnyKey, kOperator };
+using Access = std::variant<Who, agent::Scope>;
+
+struct Route {
+  std::string_view method;
+  /// A part in braces stands for any one part.
+  std::string_view path;
+  Access access;
+  Task<> (*handler)(Request&);
+};
+
+/// Null if there is none. `ids` gets the parts that stood for those in braces.
+const Route* find_route(const Head& head, std::vector<std::string>& ids);
+
+}  // namespace mayfly::api::http

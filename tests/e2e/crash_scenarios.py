@@ -1,0 +1,162 @@
+"""Runs inside the emulated host, as its root, where an agent can die and leave its VMs behind.
+
+Arguments: the scenario, the `mayfly` program, the cache's parent, and a folder of kept templates.
+"""
+
+import os
+import random
+import re
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from workload import CUT_OFF, PATIENCE, Client, call, request
+
+SCENARIO, MAYFLY, CACHE_HOME, TEMPLATES = sys.argv[1:]
+STATE = Path("/tmp/state")
+
+
+def wait_for(condition, what):
+    give_up = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < give_up, f"gave up waiting for {what}"
+        time.sleep(0.2)
+
+
+def vmms():
+    def is_vmm(stat):
+        try:
+            return re.search(r"\(mayfly-vmm\) [^Z]", stat.read_text())
+        except OSError:
+            return False
+
+    return {int(stat.parent.name) for stat in Path("/proc").glob("[0-9]*/stat") if is_vmm(stat)}
+
+
+class Agent:
+    key = "test-key"
+
+    def start(self):
+        command = [MAYFLY, "serve", "--accel", "kvm", "--listen", "127.0.0.1:0"]
+        command += ["--state-dir", STATE, "--memory-mib", "16384"]
+        env = os.environ | {"MAYFLY_API_KEY": self.key, "XDG_CACHE_HOME": CACHE_HOME}
+        log = Path("/tmp/agent.log")
+        with log.open("w") as file:
+            self.process = subprocess.Popen(command, env=env, stderr=file)
+
+        def listens():
+            assert self.process.poll() is None, log.read_text()
+            self.url = "".join(re.findall(r"listening on (\S+)\n", log.read_text()))
+            return self.url
+
+        wait_for(listens, "the agent")
+
+    def kill(self):
+        assert self.process.poll() is None, Path("/tmp/agent.log").read_text()
+        self.process.kill()
+        self.process.wait()
+
+    def call(self, method, path, body=None):
+        return call(self.url, self.key, method, path, body)
+
+    def create(self):
+        fields = {"template": "base", "persistent": True}
+        return "/sandboxes/" + self.call("POST", "/sandboxes", fields)["id"]
+
+    def out(self, box, cmd):
+        return self.call("POST", box + "/exec", {"cmd": cmd, "timeout_seconds": PATIENCE})["stdout"]
+
+    def assert_nothing_strays(self):
+        def is_settled():
+            running = self.call("GET", "/usage")["sandboxes"]
+            # There may also be a blank VMM.
+            return len(vmms()) - running in (0, 1) and len(os.listdir(STATE / "vms")) == running
+
+        wait_for(is_settled, "stray VMMs and sockets to go")
+
+    def stop_with_nothing_left(self):
+        wait_for(lambda: not os.listdir(STATE / "layers"), "the last layer to go")
+        assert self.call("GET", "/audit/verify")["ok"]
+        self.assert_nothing_strays()
+        self.process.terminate()
+        assert self.process.wait() == 0
+        assert vmms() == set()
+        assert list(Path("/sys/fs/cgroup").glob("mayfly-agent-*")) == []
+
+
+def adoption(agent):
+    kept, lost = agent.create(), agent.create()
+    agent.out(kept, "sleep 6000 & echo $! >pid")
+    pids = {int(socket.suffix[1:]) for socket in (STATE / "vms").iterdir()}
+    agent.kill()
+    wait_for(lambda: vmms() == pids, "only the sandboxes' VMMs to be left")
+    os.kill(max(pids), 9)
+    wait_for(lambda: len(vmms()) == 1, "a VMM to end")
+
+    agent.start()
+    assert agent.out(kept, "cat /proc/$(cat pid)/comm; echo '<0>heard' >/dev/kmsg") == "sleep\n"
+    assert min(pids) in vmms()
+    wait_for(lambda: b"heard" in agent.call("GET", kept + "/logs"), "the console")
+    assert agent.call("GET", lost)["status"] == "failed"
+    for box in (kept, lost):
+        agent.call("DELETE", box)
+
+
+def full_disk(agent):
+    box = agent.create()
+    agent.out(box, "head -c 16M /dev/urandom >/dev/shm/big; sleep 6000 & echo $! >pid")
+    digest = agent.out(box, "md5sum /dev/shm/big")
+    layers = set(os.listdir(STATE / "layers"))
+    disk = os.statvfs(STATE)
+    tight = (disk.f_blocks - disk.f_bfree) * disk.f_frsize + (4 << 20)
+    subprocess.run(["mount", "-o", f"remount,size={tight}", STATE], check=True)
+
+    for route in ("/snapshots", "/fork", "/pause"):
+        status, reply = request(agent.url, agent.key, "POST", box + route)
+        assert (status, "no space left" in reply["error"]) == (503, True), reply
+        assert agent.out(box, "cat /proc/$(cat pid)/comm") == "sleep\n"
+    assert agent.call("GET", "/snapshots") == []
+    assert set(os.listdir(STATE / "layers")) == layers
+
+    subprocess.run(["mount", "-o", "remount,size=4g", STATE], check=True)
+    agent.call("POST", box + "/pause")
+    assert agent.out(box, "md5sum /dev/shm/big") == digest
+    agent.call("DELETE", box)
+
+
+def random_kills(agent):
+    moments = random.Random(1)
+    clients = [Client(agent, seed) for seed in range(3)]
+    for number in range(int(os.environ.get("MAYFLY_TEST_KILLS", 4))):
+        with ThreadPoolExecutor(len(clients)) as pool:
+            working = [pool.submit(client.work, lambda: True) for client in clients]
+            time.sleep(moments.uniform(0.1, 4))
+            agent.kill()
+        for each in working:
+            if not isinstance(each.exception(), CUT_OFF):
+                raise each.exception()
+        agent.start()
+        for client in clients:
+            client.check_after_crash(vms_survive=True)
+        agent.assert_nothing_strays()
+        print(f"kill {number + 1}: {sum(client.steps for client in clients)} steps", flush=True)
+    for client in clients:
+        client.clear()
+
+
+def main():
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    STATE.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4g", "state", STATE], check=True)
+    (STATE / "templates").symlink_to(TEMPLATES)
+    agent = Agent()
+    agent.start()
+    for scenario in SCENARIO.split(","):
+        print(scenario, flush=True)
+        globals()[scenario](agent)
+    agent.stop_with_nothing_left()
+
+
+main()
