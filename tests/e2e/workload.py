@@ -35,7 +35,7 @@ def call(*arguments):
 
 
 class Client:
-    """A tenant of its own. Each sandbox and snapshot holds a mark, in a file that is never synced."""
+    """A tenant of its own. Each sandbox and snapshot holds a mark, in an unsynced file."""
 
     def __init__(self, agent, seed):
         self.agent = agent
