@@ -20,9 +20,9 @@ class CommandEvents {
 
   Task<> send(agent::Event event) {
     if (const auto* out = std::get_if<guest::Stdout>(&event)) {
-      co_await send_chunk("stdout", in_base64_ ? to_base64(out->bytes) : stdout_.pass(out->bytes));
+      co_await send_chunk("stdout", encode(out->bytes, stdout_));
     } else if (const auto* err = std::get_if<guest::Stderr>(&event)) {
-      co_await send_chunk("stderr", in_base64_ ? to_base64(err->bytes) : stderr_.pass(err->bytes));
+      co_await send_chunk("stderr", encode(err->bytes, stderr_));
     } else if (const auto* outcome = std::get_if<agent::Outcome>(&event)) {
       co_await send_chunk("stdout", stdout_.rest());
       co_await send_chunk("stderr", stderr_.rest());
@@ -31,6 +31,10 @@ class CommandEvents {
   }
 
  private:
+  std::string encode(std::string_view bytes, WholeCharacters& stream) const {
+    return in_base64_ ? to_base64(bytes) : stream.pass(bytes);
+  }
+
   Task<> send_chunk(std::string_view name, std::string chunk) {
     if (!chunk.empty()) {
       const base::Json data = {{"chunk", std::move(chunk)}};
