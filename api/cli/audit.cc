@@ -14,10 +14,10 @@ namespace {
 
 constexpr std::size_t kPageRecords = 1000;
 
-/// What has no column of its own, apart from the chain's hashes.
+/// What has no column of its own, and means something to a person. --json has it all.
 std::string details_of(base::Json record) {
-  for (const char* key :
-       {"version", "seq", "time", "tenant", "key_id", "action", "sandbox", "previous", "hash"}) {
+  for (const char* key : {"version", "seq", "time", "tenant", "key_id", "action", "sandbox",
+                          "previous", "hash", "call", "digest", "template"}) {
     record.erase(key);
   }
   if (record.contains("code") && record["code"].contains("start")) {
@@ -25,7 +25,9 @@ std::string details_of(base::Json record) {
   }
   std::string text;
   for (const auto& [key, value] : record.items()) {
-    text += fmt::format("{}={} ", key, base::to_json_text(value));
+    if (!value.empty() && value != false) {
+      text += fmt::format("{}={} ", key, base::to_json_text(value));
+    }
   }
   return text;
 }

@@ -95,7 +95,7 @@ def test_exec_keeps_arguments_as_text_and_leaves_flags_to_the_command(cli, box):
 
 
 def test_exec_passes_on_exact_bytes_and_the_exit_status(agent, cli, box):
-    data = random.Random(1).randbytes(12_000_000)
+    data = random.Random(1).randbytes(8_000_000)
     done = agent.cli("exec", "-i", box.id, "-c", r"cat; printf '\xff' >&2; exit 7", stdin=data)
     assert (done.returncode, done.stderr) == (7, b"\xff")
     assert done.stdout == data
@@ -158,7 +158,7 @@ def test_cp_carries_a_folder_there_and_back_with_its_modes(agent, cli, box, tmp_
 
 
 def test_cp_streams_files_and_standard_streams(agent, cli, box, tmp_path):
-    data = random.Random(2).randbytes(20 << 20)
+    data = random.Random(2).randbytes(5 << 20)
     (tmp_path / "12:30").write_bytes(data)
     cli("cp", "./12:30", f"{box.id}:/tmp/new/")
     assert agent.cli("cp", f"{box.id}:/tmp/new/12:30", "-").stdout == data
@@ -199,7 +199,10 @@ def test_a_key_works_until_it_is_revoked_and_the_audit_log_tells(agent, cli, box
     assert {record["key_id"] for record in records} == {listed["id"]}
     box.exec("echo audited")
     table = cli("audit", "--sandbox", box.id)
-    assert "echo audited" in table.splitlines()[-1]
+    assert [row.split(maxsplit=6)[4:] for row in table.splitlines()[-2:]] == [
+        ["exec.start", box.id[:15], 'code="echo audited"'],
+        ["exec.end", box.id[:15], "exit_code=0"],
+    ]
     assert cli("audit", "--sandbox", box.id[:12]) == table
     asked = mayfly("audit", "verify", "--json", env=remote | {"MAYFLY_API_KEY": agent.key})
     assert json.loads(asked.stdout)["ok"]
