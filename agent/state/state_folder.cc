@@ -72,9 +72,9 @@ std::optional<RunningAgent> find_agent(const Path& state_folder) {
   if (!owner) {
     return std::nullopt;
   }
-  return RunningAgent{
-      .pid = *owner,
-      .url = holder_of(lock, kReady) ? read_url(state_folder / kAddressFile) : std::nullopt};
+  const bool was_ready = holder_of(lock, kReady).has_value();
+  const auto url = was_ready ? read_url(state_folder / kAddressFile) : std::nullopt;
+  return RunningAgent{.pid = *owner, .url = url, .is_stopping = was_ready && !url};
 }
 
 }  // namespace mayfly::agent

@@ -34,6 +34,7 @@ struct RunningAgent {
   pid_t pid = 0;
   /// Missing while it starts and while it stops.
   std::optional<std::string> url;
+  bool is_stopping = false;
 };
 
 /// Not for the owner itself, which would lose its lock by looking.

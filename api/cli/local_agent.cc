@@ -176,7 +176,8 @@ int stop(const std::optional<std::string>& state_dir) {
     base::fail(ErrorKind::kConflict, "the agent in {} runs in another container. Stop it there",
                state_folder.string());
   }
-  if (::kill(running->pid, SIGTERM) < 0 && errno != ESRCH) {
+  // A second signal would end it at once, and lose the sandboxes that it has yet to pause.
+  if (!running->is_stopping && ::kill(running->pid, SIGTERM) < 0 && errno != ESRCH) {
     base::fail_errno("cannot stop the agent, process {}", running->pid);
   }
   if (!ends_within(kQuietStop, state_folder, running->pid)) {

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -111,3 +112,17 @@ def test_audit_pages_through_the_whole_log(answer, count):
     env = answer(audit=lambda _, limit, after=0: records[int(after) :][: int(limit)])
     assert json.loads(mayfly("audit", "--json", env=env).stdout) == records
     assert len(mayfly("audit", env=env).stdout.splitlines()) == 1 + count
+
+
+def test_stop_only_waits_for_an_agent_that_is_stopping_already(tmp_path):
+    # Such an agent holds both bytes of the lock, and has withdrawn its address.
+    hold = "import fcntl; fcntl.lockf(f := open('agent.lock', 'w'), fcntl.LOCK_EX, 2); input('!')"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold], cwd=tmp_path, **pipes) as stopping:
+        assert stopping.stdout.read(1) == b"!"
+        env = clean_environment(tmp_path)
+        with subprocess.Popen([MAYFLY, "stop"], env=env, stderr=subprocess.PIPE) as stop:
+            status = stop.stderr.readline()
+            stopping.communicate(b"\n")
+    assert b"pause its sandboxes" in status
+    assert (stopping.returncode, stop.returncode) == (0, 0)
