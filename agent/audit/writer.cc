@@ -146,7 +146,7 @@ void Writer::write_some(std::deque<std::string>& entries) {
   sync(file, path);
   if (anchor_.end.offset == 0) {
     sync(base::open_file(folder_), folder_);
-    has_new_file_ = true;
+    may_have_surplus_ = true;
   }
   torn_ = false;
 
@@ -158,7 +158,7 @@ void Writer::write_some(std::deque<std::string>& entries) {
 
 void Writer::move_anchor() {
   std::vector<std::uint64_t> dropped;
-  if (has_new_file_ && kept_files_ > 0) {
+  if (may_have_surplus_ && kept_files_ > 0) {
     dropped = list_files(folder_).files;
     std::erase_if(dropped, [&](std::uint64_t file) { return file > anchor_.end.file; });
     const std::size_t count = dropped.size() - std::min(dropped.size(), kept_files_);
@@ -169,7 +169,7 @@ void Writer::move_anchor() {
   }
   write_anchor(folder_, anchor_);
   anchor_lags_ = false;
-  has_new_file_ = false;
+  may_have_surplus_ = false;
 
   for (const std::uint64_t file : dropped) {
     const Path path = file_path(folder_, file);

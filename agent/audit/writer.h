@@ -35,7 +35,8 @@ class Writer {
   /// The file's end may hold a part of our own that is no record.
   bool torn_ = false;
   bool anchor_lags_ = false;
-  bool has_new_file_ = false;
+  /// Of files: after a new one, and after an agent that may have died before it dropped the oldest.
+  bool may_have_surplus_ = true;
   /// The entry that must be written before any other, and before the anchor.
   std::optional<std::string> damage_;
 };

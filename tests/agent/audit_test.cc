@@ -292,9 +292,12 @@ TEST_F(Audit, KeepsOnlyTheNewestFilesAndStillKnowsItsStart) {
   // As if the agent had died just before it removed the file.
   overwrite(oldest, text);
   expect_sound(16);
-  remove(oldest);
+  restart();
+  add(1);
+  expect_sound(9);
+
   remove(files().front());
-  expect_lasting_fault("records 5 to 8 are missing");
+  expect_lasting_fault("records 9 to 12 are missing");
 }
 
 TEST_F(Audit, VerifiesWhileItIsWrittenAndRotated) {
