@@ -13,7 +13,6 @@ import requests
 import schemathesis
 from hypothesis import strategies
 from schemathesis import GenerationMode
-from schemathesis.checks import not_a_server_error
 from schemathesis.core import NOT_SET
 from schemathesis.specs.openapi import checks
 
@@ -23,7 +22,6 @@ from tests.e2e.tenants import Tenant
 
 EXAMPLES = int(os.environ.get("MAYFLY_TEST_EXAMPLES", "16"))
 CHECKS = [
-    not_a_server_error,
     checks.status_code_conformance,
     checks.content_type_conformance,
     checks.response_headers_conformance,
@@ -71,7 +69,7 @@ def test_every_routes_reply_is_as_described(agent, schema):
         return response
 
     with Tenant(agent, "described") as tenant:
-        # A stand-in's reply has a note, and a key's holder a tenant.
+        # Only the reply for a template that stands in has a note.
         ids["sandbox"] = call("createSandbox", json={"template": "ubuntu-24.04"}).json()["id"]
         ids["key"] = call("createKey").json()["id"]
         ids["session"] = call("createSession").json()["id"]
@@ -97,7 +95,7 @@ class Things:
     def renew(self, route):
         ids, http = self.ids, self.user.http
         if not ROUTES["setLifecycle"].send(http, ids, json={"persistent": True}).is_success:
-            ids["sandbox"] = self.user.create()
+            ids["sandbox"] = self.user.create(metadata={"fork_tree_id": "tree-" + "5" * 32})
         sandbox = f"/v1/sandboxes/{ids['sandbox']}"
         if not ROUTES["getSnapshot"].send(http, ids).is_success:
             ids["snapshot"] = self.user.post(f"{sandbox}/snapshots")["id"]
@@ -113,6 +111,8 @@ class Things:
         if route.name == "createSession" and response.status_code == 201:
             made = self.ids | {"session": response.json()["id"]}
             assert ROUTES["deleteSession"].send(self.user.http, made).status_code == 204
+        elif route.name == "createKey" and response.status_code == 201:
+            self.admin.delete(f"/v1/keys/{response.json()['id']}")
         elif response.status_code == 201:
             self.user.clear(keep=self.ids.values())
 
@@ -122,7 +122,7 @@ def things(agent):
     # Without the admin scope, a generated memory_mb cannot have a template baked.
     with (
         Tenant(agent, "generated", ["run", "sandboxes"]) as user,
-        Tenant(agent, "generated", ["admin"]) as admin,
+        Tenant(agent, "generated") as admin,
     ):
         yield Things(user, admin)
 
@@ -213,7 +213,9 @@ def test_generated_requests_get_no_5xx_and_no_reply_outside_the_description(
             case.body, case.media_type = {}, "application/json"
         case.body = tame_body(case.body, route, ids)
         tame_query(case.query, use_real_file)
-        things.tidy(route, send(case, ids))
+        response = send(case, ids)
+        assert response.status_code < 500, f"{case.as_curl_command()}\n{response.text}"
+        things.tidy(route, response)
 
     with requests.Session() as session:
         session.trust_env = False
