@@ -95,7 +95,7 @@ class Things:
     def renew(self, route):
         ids, http = self.ids, self.user.http
         if not ROUTES["setLifecycle"].send(http, ids, json={"persistent": True}).is_success:
-            ids["sandbox"] = self.user.create(metadata={"fork_tree_id": "tree-" + "5" * 32})
+            ids["sandbox"] = self.user.create(metadata={"fork_tree_id": "for promote"})
         sandbox = f"/v1/sandboxes/{ids['sandbox']}"
         if not ROUTES["getSnapshot"].send(http, ids).is_success:
             ids["snapshot"] = self.user.post(f"{sandbox}/snapshots")["id"]
@@ -149,9 +149,9 @@ def tame_body(body, route, ids):
     return body
 
 
-def tame_query(query, use_real_file):
+def tame_query(query, real_path):
     if isinstance(query.get("path"), str) and query["path"]:
-        query["path"] = "kept/" + ("file" if use_real_file else query["path"].replace("..", "."))
+        query["path"] = real_path or "kept/" + re.sub(r"\.+", ".", query["path"])
     elif "path" in query:
         query["path"] = ""
     if any(word in str(query.get("follow")).lower() for word in ("1", "true")):
@@ -203,16 +203,16 @@ def test_generated_requests_get_no_5xx_and_no_reply_outside_the_description(
     @hypothesis.given(
         case=strategies.one_of(*map(operation.as_strategy, modes)),
         is_real=strategies.sampled_from([True, True, True, False]),
-        use_real_file=strategies.booleans(),
+        real_path=strategies.sampled_from(["kept/file", "kept", None, None]),
     )
-    def check(case, is_real, use_real_file):
+    def check(case, is_real, real_path):
         ids = things.renew(route) if is_real else MADE_UP
         if is_real:
             case.path_parameters = route.parameters(ids)
         if route.name == "createSandbox" and case.body is NOT_SET:
             case.body, case.media_type = {}, "application/json"
         case.body = tame_body(case.body, route, ids)
-        tame_query(case.query, use_real_file)
+        tame_query(case.query, real_path)
         response = send(case, ids)
         assert response.status_code < 500, f"{case.as_curl_command()}\n{response.text}"
         things.tidy(route, response)
