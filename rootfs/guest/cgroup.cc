@@ -111,7 +111,7 @@ void CgroupTree::freeze() {
   }
   if (!wait_for("frozen ", 1, events, kPatienceWithFreezing)) {
     thaw();
-    base::fail(base::ErrorKind::kBusy,
+    base::fail(base::ErrorKind::kConflict,
                "a process in the sandbox is busy in the kernel, and did not stop within {} seconds",
                kPatienceWithFreezing.count());
   }

@@ -30,7 +30,9 @@ using base::ErrorKind;
 /// Of the user, and of its group.
 constexpr uid_t kId = 1000;
 constexpr const char* kName = "user";
-constexpr const char* kHome = "/home/user";
+
+/// The best first.
+constexpr std::array kHomes = {"/home/user", "/tmp", kWorkspace};
 
 constexpr std::size_t kMaxAccountFileSize = base::kMiB;
 
@@ -40,6 +42,15 @@ bool is_within(std::string_view path, std::string_view folder) {
 
 bool covers(const std::vector<std::string>& folders, std::string_view path) {
   return std::ranges::any_of(folders, [&](const auto& folder) { return is_within(path, folder); });
+}
+
+std::string choose_home(const std::vector<std::string>& writable) {
+  for (const char* home : kHomes) {
+    if (covers(writable, home)) {
+      return home;
+    }
+  }
+  return writable.empty() ? kHomes.front() : std::ranges::min(writable);
 }
 
 [[noreturn]] void refuse(std::string_view folder, std::string_view reason) {
@@ -137,7 +148,7 @@ void Confinement::impose(const std::vector<std::string>& writable) {
   std::vector<std::string> folders;
   std::ranges::transform(writable, std::back_inserter(folders), make_writable_folder);
 
-  const std::string home = folders.empty() || covers(folders, kHome) ? kHome : folders.front();
+  const std::string home = choose_home(folders);
   std::ignore = make_folders(home);
   std::ranges::for_each(folders, give_to_user);
   add_account("/etc/passwd", fmt::format("{0}:x:{1}:{1}::{2}:/bin/bash\n", kName, kId, home));

@@ -1,13 +1,11 @@
 """The interpreter that waits inside a template's snapshot, with its modules imported."""
 
-import glob
 import importlib
 import os
-import site
 import sys
 from collections.abc import Callable
 
-from . import channel, generators, heap, rehearsal, shutdown
+from . import channel, generators, heap, installed, rehearsal, shutdown
 
 # Variables that the loader, libc, Python or a preloaded library reads only as it starts, by
 # how their entries begin.
@@ -28,18 +26,6 @@ def replaces_something_loaded(filename: str) -> bool:
     if filename.partition(".")[0] not in sys.modules:
         return filename == "matplotlibrc"
     return filename.endswith(MODULE_SUFFIXES) or os.path.exists(f"{filename}/__init__.py")
-
-
-def _installed_state() -> dict[str, int | None]:
-    """Changes when a loaded package is replaced, or a .pth file would now be read."""
-    folders = [*sys.path, site.getusersitepackages()]
-    paths = [path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/*.pth")]
-    paths.append(site.getusersitepackages())
-    for name, module in list(sys.modules.items()):
-        path = vars(module).get("__file__") if type(module) is type(sys) else None
-        if "." not in name and path and "-packages/" in path:
-            paths.append(path)
-    return {path: os.stat(path).st_ctime_ns if os.path.exists(path) else None for path in paths}
 
 
 def _adopt(arguments: list[str], variables: list[bytes], is_stale: bool) -> None:
@@ -71,7 +57,7 @@ def wait_for_job(preload: list[str]) -> tuple[list[str], list[Callable[[], None]
     for reseed in reseeders:
         reseed()
     workspace = os.getcwd()
-    installed = _installed_state()
+    packages = installed.Installed()
     shutdown.spare_loaded_modules()
     heap.tidy()
 
@@ -82,7 +68,7 @@ def wait_for_job(preload: list[str]) -> tuple[list[str], list[Callable[[], None]
     is_stale = False
     if disk_may_have_changed:
         os.chdir(workspace)
-        is_stale = _installed_state() != installed
+        is_stale = packages.have_changed()
     _adopt(arguments, channel.split(variables), is_stale)
     for reseed in reseeders:
         reseed()

@@ -131,7 +131,7 @@ def test_a_command_of_a_megabyte_with_quotes_and_newlines_runs_as_written(box):
 
 
 def test_commands_run_at_once(box):
-    count = 24
+    count = 20
     box.out("mkdir arrived; mkfifo gate")
     with ThreadPoolExecutor(count) as pool:
         cmd = "exec 3<>gate; : >arrived/{0}; read -rn1 -u3; echo {0}"

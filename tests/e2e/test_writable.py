@@ -43,7 +43,7 @@ def test_file_requests_follow_the_same_rules(confined):
         ("PUT", "/tmp/new/file"),
         ("PUT", "out"),
         ("PUT", "/etc/passwd"),
-        ("GET", "/etc/shadow"),
+        ("GET", "/root/.bashrc"),
         ("DELETE", "/etc/passwd"),
         ("DELETE", "/data"),
     ]:
@@ -54,12 +54,18 @@ def test_file_requests_follow_the_same_rules(confined):
     assert confined.out("ls -A /tmp; cat /data/out/new/file") == "x"
 
 
-def test_sessions_and_forks_are_confined_too(confined):
+def test_sessions_forks_and_calls_from_a_snapshot_are_confined_too(agent, confined):
     session = confined.call("POST", "/repl/sessions", json={})["id"]
     with confined.fork() as child:
         reply = cell(child, session, "import os; print(os.getuid()); open('/tmp/x', 'w')").json()
         assert (reply["stdout"], "Read-only" in reply["error"]) == ("1000\n", True)
         assert child.out("whoami; touch /data/out/y; ! touch /tmp/y") == "user\n"
+
+    snapshot = confined.call("POST", "/snapshots")["id"]
+    code = "import os; print(os.getuid(), os.stat('input').st_uid); open('/tmp/x', 'w')"
+    reply = agent.run(code, from_snapshot=snapshot, files={"input": ""})
+    assert (reply["stdout"], "Read-only" in reply["stderr"]) == ("1000 1000\n", True)
+    assert agent.http.delete(f"/v1/snapshots/{snapshot}").status_code == 204
 
 
 def test_a_sandbox_that_was_set_up_as_root_can_be_confined_by_way_of_a_snapshot(agent):
@@ -74,8 +80,8 @@ def test_a_sandbox_that_was_set_up_as_root_can_be_confined_by_way_of_a_snapshot(
     assert agent.http.delete(f"/v1/snapshots/{snapshot}").status_code == 204
 
 
-@pytest.mark.parametrize("folder", ["/etc/passwd", "/proc/sys", "/usr/.."])
+@pytest.mark.parametrize("folder", ["/etc/passwd", "/proc/sys", "/"])
 def test_a_folder_that_cannot_be_writable_is_refused_by_name(agent, folder):
     response = agent.http.post("/v1/sandboxes", json={"template": "base", "writable": [folder]})
     assert response.status_code == 400
-    assert folder in response.json()["error"]
+    assert f'"{folder}"' in response.json()["error"]
