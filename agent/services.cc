@@ -1,11 +1,20 @@
 #include "agent/services.h"
 
-#include <nlohmann/json.hpp>
-
 #include "agent/config/host.h"
 #include "agent/log.h"
 
 namespace mayfly::agent {
+namespace {
+
+Task<> flush_or_warn(AuditLog& audit) {
+  try {
+    co_await audit.flush();
+  } catch (const base::Error& error) {
+    log_warning(error.what());
+  }
+}
+
+}  // namespace
 
 Services::Services(Config settings, Builder builder, Keeper keeper)
     : config(std::move(settings)),
@@ -19,13 +28,10 @@ Services::Services(Config settings, Builder builder, Keeper keeper)
       templates(std::move(builder), launcher, background),
       kept_templates(store, files, std::move(keeper)) {}
 
-Task<> Services::put_on_record(Caller caller, std::string action, base::Json details) {
+Task<> Services::put_on_record(const Caller& caller, std::string_view action,
+                               const base::Json& details) {
   audit.record(caller, action, details);
-  try {
-    co_await audit.flush();
-  } catch (const base::Error& error) {
-    log_warning(error.what());
-  }
+  return flush_or_warn(audit);
 }
 
 }  // namespace mayfly::agent

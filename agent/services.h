@@ -17,8 +17,9 @@ namespace mayfly::agent {
 struct Services {
   Services(Config settings, Builder builder, Keeper keeper);
 
-  /// Writes the record through to the disk. What it tells of has happened, so this never throws.
-  Task<> put_on_record(Caller caller, std::string action, base::Json details);
+  /// Makes the record at once, even for a caller that has been cancelled, and waits until it is on
+  /// the disk. What it tells of has happened, so a failure is only logged.
+  Task<> put_on_record(const Caller& caller, std::string_view action, const base::Json& details);
 
   const Config config;
   TaskGroup background;

@@ -44,16 +44,20 @@ Task<std::optional<protocol::Frame>> Stream::read_frame() {
   co_return frame;
 }
 
-Task<bool> Stream::write(std::string_view bytes) {
+Task<std::size_t> Stream::write_some(std::string_view bytes) {
   boost::system::error_code error;
   auto token = asio::redirect_error(asio::use_awaitable, error);
-  while (!bytes.empty() && !error) {
-    const auto rest = asio::buffer(bytes);
-    const std::size_t count = co_await descriptor_.async_write_some(rest, token);
-    bytes.remove_prefix(count);
-  }
+  const auto buffer = asio::buffer(bytes);
+  const std::size_t count = co_await descriptor_.async_write_some(buffer, token);
   throw_if_cancelled(error);
-  co_return !error;
+  co_return count;
+}
+
+Task<bool> Stream::write(std::string_view bytes) {
+  for (std::size_t count = 1; count > 0 && !bytes.empty(); bytes.remove_prefix(count)) {
+    count = co_await write_some(bytes);
+  }
+  co_return bytes.empty();
 }
 
 Task<bool> Stream::write_within(Clock::duration limit, std::string_view bytes) {

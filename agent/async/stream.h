@@ -25,6 +25,9 @@ class Stream {
   /// The next frame, valid until the next read; nothing at the end of the stream.
   Task<std::optional<protocol::Frame>> read_frame();
 
+  /// How many of the bytes it took; none if the peer no longer reads.
+  Task<std::size_t> write_some(std::string_view bytes);
+
   /// False if the peer no longer reads.
   Task<bool> write(std::string_view bytes);
 

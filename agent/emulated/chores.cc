@@ -1,6 +1,5 @@
 #include "agent/emulated/chores.h"
 
-#include "agent/storage/files.h"
 #include "agent/storage/keep.h"
 #include "agent/templates/catalog.h"
 #include "base/error.h"
@@ -41,7 +40,7 @@ Task<> keep_as_asked(std::string request, const Path& state_folder) {
   if (request.starts_with('.') || !cached.string().starts_with(cache.string())) {
     base::fail(base::ErrorKind::kNotFound, "the template's files are no longer in the cache");
   }
-  co_await keep_file(cached, state_folder / kTemplatesFolder / request.substr(0, slash));
+  co_await keep_file(cached, state_folder / kKeptFolder / request.substr(0, slash));
 }
 
 Task<std::string> ask(Stream& stream, Type type, std::string request, Progress progress) {

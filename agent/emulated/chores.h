@@ -6,6 +6,9 @@
 
 namespace mayfly::agent::emulated {
 
+/// In the state folder. An agent on KVM has other records, and would sweep these templates away.
+inline constexpr const char* kKeptFolder = "emulated-host.templates";
+
 /// Outside: answers one request.
 Task<> serve_chore(base::Fd socket, Path state_folder);
 

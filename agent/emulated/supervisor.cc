@@ -46,9 +46,10 @@ Machine describe_machine(Settings settings, const std::string& key, Path host, c
   std::vector<Share> shares = {{cache_folder(), cache_folder()},
                                {snapshots_folder(), snapshots_folder(), true}};
   // Out here, templates can be links to the cache, and the audit log can be read without an agent.
-  for (const char* folder : {kTemplatesFolder, "audit"}) {
-    make_private_folder(config.state_dir / folder);
-    shares.push_back({config.state_dir / folder, Path(kDiskFolder) / folder, true});
+  for (const auto& [outside, inside] :
+       {std::pair(kKeptFolder, kTemplatesFolder), {"audit", "audit"}}) {
+    make_private_folder(config.state_dir / outside);
+    shares.push_back({config.state_dir / outside, Path(kDiskFolder) / inside, true});
   }
 
   // The cache keeps its path inside, so that a message about a file there is true out here.

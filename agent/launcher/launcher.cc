@@ -32,9 +32,10 @@ std::unique_ptr<Vmm> Launcher::start_blank() {
   return std::make_unique<Vmm>(program_, cgroups_ ? cgroups_->take() : nullptr);
 }
 
-Task<Launcher::Handle> Launcher::launch(std::uint32_t vcpus, std::uint64_t memory_bytes) {
+Task<Launcher::Handle> Launcher::launch(std::uint32_t vcpus, std::uint64_t memory_bytes,
+                                        Clock::time_point asked_at) {
   if (!waiting_.empty() || !has_room(memory_bytes)) {
-    co_await wait_for_room(memory_bytes);
+    co_await wait_for_room(memory_bytes, asked_at + max_wait_);
   }
   const Clock::time_point now = Clock::now();
   auto vmm = std::move(blank_);
@@ -55,7 +56,7 @@ bool Launcher::has_room(std::uint64_t memory_bytes) const {
   return memory_in_use_ == 0 || memory_in_use_ + memory_bytes <= memory_budget_;
 }
 
-Task<> Launcher::wait_for_room(std::uint64_t memory_bytes) {
+Task<> Launcher::wait_for_room(std::uint64_t memory_bytes, Clock::time_point give_up) {
   if (waiting_.size() >= kMaxWaiting) {
     base::fail(base::ErrorKind::kBusy, "the host is full, and {} calls are waiting. Try again",
                kMaxWaiting);
@@ -65,7 +66,6 @@ Task<> Launcher::wait_for_room(std::uint64_t memory_bytes) {
     waiting_.erase(place);
     wake_first();
   });
-  const auto give_up = Clock::now() + max_wait_;
   while (place != waiting_.begin() || !has_room(memory_bytes)) {
     if (Clock::now() >= give_up) {
       base::fail(base::ErrorKind::kBusy, "the host had no room for a VM for {} s. Try again",
@@ -85,11 +85,13 @@ void Launcher::Retire::operator()(Vmm* vmm) const {
   launcher->background_.start(launcher->reap(std::unique_ptr<Vmm>(vmm), memory_bytes));
 }
 
+void Launcher::Retire::give_back() {
+  launcher->memory_in_use_ -= std::exchange(memory_bytes, 0);
+  launcher->wake_first();
+}
+
 Task<> Launcher::reap(std::unique_ptr<Vmm> vmm, std::uint64_t memory_bytes) {
-  const base::ScopeExit give_back([this, memory_bytes] {
-    memory_in_use_ -= memory_bytes;
-    wake_first();
-  });
+  const base::ScopeExit give_back([&] { Retire{this, memory_bytes}.give_back(); });
   co_await vmm->kill();
   if (cgroups_ && vmm->is_adopted()) {
     cgroups_->remove_abandoned();

@@ -22,6 +22,8 @@ class Launcher {
     Launcher* launcher;
     std::uint64_t memory_bytes;
     void operator()(Vmm* vmm) const;
+    /// For a VMM that has ended while its handle is still held.
+    void give_back();
   };
   using Handle = std::unique_ptr<Vmm, Retire>;
 
@@ -36,14 +38,15 @@ class Launcher {
   std::uint64_t memory_in_use() const { return memory_in_use_; }
 
   /// Calls are served in the order they came. Throws kBusy if too many wait, or for too long.
-  Task<Handle> launch(std::uint32_t vcpus, std::uint64_t memory_bytes);
+  Task<Handle> launch(std::uint32_t vcpus, std::uint64_t memory_bytes,
+                      Clock::time_point asked_at = Clock::now());
 
   /// Takes on a VMM that an earlier agent started, whether or not it fits the budget.
   Handle adopt(std::unique_ptr<Vmm> vmm, std::uint64_t memory_bytes);
 
  private:
   std::unique_ptr<Vmm> start_blank();
-  Task<> wait_for_room(std::uint64_t memory_bytes);
+  Task<> wait_for_room(std::uint64_t memory_bytes, Clock::time_point give_up);
   Task<> reap(std::unique_ptr<Vmm> vmm, std::uint64_t memory_bytes);
   bool has_room(std::uint64_t memory_bytes) const;
   void wake_first();

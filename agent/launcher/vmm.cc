@@ -14,6 +14,7 @@ using namespace std::chrono_literals;
 namespace control = protocol::control;
 
 constexpr std::size_t kMaxMessageBytes = 2000;
+constexpr std::size_t kMaxUnsent = 512;
 
 short events_of(const base::Fd& socket) {
   pollfd state{.fd = socket.get(), .events = POLLOUT};
@@ -70,19 +71,41 @@ void Vmm::assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_po
 
 bool Vmm::has_ended() const { return (events_of(control_) & (POLLHUP | POLLERR)) != 0; }
 
-void Vmm::send(const control::Request& request) {
-  if (events_of(control_) == 0) {
+void Vmm::send(control::Request request) {
+  const bool is_connect = std::holds_alternative<control::Connect>(request);
+  if (is_connect && unsent_.size() >= kMaxUnsent) {
     base::fail(base::ErrorKind::kBusy, "the VM has too many requests waiting. Try again");
   }
-  try {
-    control::send(control_, request);
-  } catch (const base::Error&) {
-    // supervise() will say why the VMM has gone, which is more use than "broken pipe".
-    if (!has_ended()) {
-      throw;
+  unsent_.push_back(std::move(request));
+  flush();
+  unanswered_ += is_connect ? 0 : 1;
+  if (!unsent_.empty()) {
+    changed_.notify();
+  }
+}
+
+void Vmm::flush() {
+  while (!unsent_.empty() && events_of(control_) != 0) {
+    const control::Request request = std::move(unsent_.front());
+    unsent_.pop_front();
+    try {
+      control::send(control_, request);
+    } catch (const base::Error&) {
+      // supervise() will say why the VMM has gone, which is more use than "broken pipe".
+      if (!has_ended()) {
+        throw;
+      }
     }
   }
-  unanswered_ += std::holds_alternative<control::Connect>(request) ? 0 : 1;
+}
+
+/// The socket is rarely full, and can have only one watcher.
+Task<> Vmm::keep_flushing() {
+  while (true) {
+    Task<> wait = unsent_.empty() ? changed_.wait() : sleep_for(5ms);
+    co_await std::move(wait);
+    flush();
+  }
 }
 
 Stream Vmm::connect() {
@@ -92,7 +115,7 @@ Stream Vmm::connect() {
 }
 
 Task<> Vmm::supervise(Task<> work) {
-  return first_of(std::move(work), both(read_replies(), read_console()));
+  return first_of(std::move(work), both(read_replies(), both(read_console(), keep_flushing())));
 }
 
 Task<control::Done> Vmm::done() {

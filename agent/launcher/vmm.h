@@ -33,8 +33,8 @@ class Vmm {
 
   Clock::time_point started_at() const { return started_at_; }
 
-  /// Throws kBusy rather than wait for a VMM that does not read.
-  void send(const protocol::control::Request& request);
+  /// What the socket has no room for is sent during supervise().
+  void send(protocol::control::Request request);
 
   /// A stream to mayfly-guest, which may be written at once.
   Stream connect();
@@ -50,6 +50,9 @@ class Vmm {
 
   Task<> kill();
 
+  /// Lets the process live on, for the next agent.
+  void let_go() { process_.detach(); }
+
   /// Only after kill().
   std::unique_ptr<Cgroup> release_cgroup() { return std::move(cgroup_); }
 
@@ -57,6 +60,8 @@ class Vmm {
   struct Ends;
   Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup, Ends ends);
 
+  void flush();
+  Task<> keep_flushing();
   Task<> read_replies();
   Task<> read_console();
 
@@ -68,6 +73,7 @@ class Vmm {
   bool adopted_ = false;
   std::shared_ptr<Console> console_ = std::make_shared<Console>();
   std::deque<protocol::control::Reply> answers_;
+  std::deque<protocol::control::Request> unsent_;
   std::size_t unanswered_ = 0;
   Signal changed_;
 };

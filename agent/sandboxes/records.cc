@@ -61,6 +61,15 @@ SandboxStatus read_status(const Value& json) {
 
 }  // namespace
 
+std::uint64_t weight_of(const Strings& strings) {
+  constexpr std::uint64_t kPerEntry = 128;
+  std::uint64_t bytes = 0;
+  for (const auto& [name, value] : strings) {
+    bytes += name.size() + value.size() + kPerEntry;
+  }
+  return bytes;
+}
+
 std::string new_id(std::string_view prefix) {
   return fmt::format("{}-{}", prefix, base::random_hex(16));
 }

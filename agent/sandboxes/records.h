@@ -16,6 +16,9 @@ namespace mayfly::agent {
 
 using Strings = std::map<std::string, std::string>;
 
+/// Roughly what they take in memory.
+std::uint64_t weight_of(const Strings& strings);
+
 /// "<prefix>-" and 128 random bits.
 std::string new_id(std::string_view prefix);
 

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/failure.h"
 #include "agent/launcher/adoption.h"
 #include "agent/log.h"
 #include "agent/sandboxes/errand.h"
@@ -18,24 +19,6 @@ using enum SandboxStatus;
 
 /// How long to leave an expired sandbox whose record could not be removed.
 constexpr auto kRetryInterval = 5s;
-
-/// What a task threw, for a caller that has more to wait for before it can pass that on.
-Task<std::optional<base::Error>> failure_of(Task<> task) {
-  try {
-    co_await std::move(task);
-  } catch (const base::Error& error) {
-    co_return error;
-  } catch (const std::exception& error) {
-    co_return base::Error(ErrorKind::kSystem, error.what());
-  }
-  co_return std::nullopt;
-}
-
-void pass_on(const std::optional<base::Error>& failure) {
-  if (failure) {
-    throw base::Error(*failure);
-  }
-}
 
 Task<> bring_up(Vm& vm, const std::string& id, guest::Message first) {
   co_await vm.restore();
@@ -116,7 +99,7 @@ Task<> Sandbox::recover(std::unique_ptr<Vmm> waiting) {
 
 Task<Sandbox::Use> Sandbox::use(const Caller& caller) {
   Use use(shared_from_this());
-  co_await in_turn(do_resume(caller, use.vm_));
+  co_await in_turn(do_resume(caller, Clock::now(), use.vm_));
   co_return use;
 }
 
@@ -141,7 +124,7 @@ Task<> Sandbox::remove(const Caller& caller, std::string reason) {
 // The changes.
 
 Task<> Sandbox::do_start(const Caller& caller, bool confine) {
-  co_await launch(confine);
+  co_await launch(confine, Clock::now());
   services_.background.start(await_end_of_life(shared_from_this()));
   co_await services_.put_on_record(caller, "sandbox.create", audit_details());
 }
@@ -167,10 +150,11 @@ Task<> Sandbox::do_recover(std::unique_ptr<Vmm> waiting) {
   services_.background.start(await_end_of_life(shared_from_this()));
 }
 
-Task<> Sandbox::do_resume(const Caller& caller, std::shared_ptr<Vm>& vm) {
+Task<> Sandbox::do_resume(const Caller& caller, Clock::time_point asked_at,
+                          std::shared_ptr<Vm>& vm) {
   require_alive();
   if (record_.status == kPaused) {
-    co_await launch(false);
+    co_await launch(false, asked_at);
     co_await services_.put_on_record(caller, "sandbox.resume", audit_details());
   }
   vm = vm_;
@@ -191,6 +175,7 @@ Task<> Sandbox::do_pause(const Caller& caller) {
   }
   if (!failure) {
     SandboxRecord next = record_;
+    next.used_at = uses_ > 0 ? base::wall_time() : next.used_at;
     next.status = kPaused;
     next.footing = vm_->footing();
     next.console = vm_->console()->tail();
@@ -219,6 +204,9 @@ Task<> Sandbox::do_capture(Stack& stack) {
     next.footing = vm_->footing();
     co_await store(std::move(next));
     vm_->note_recorded();
+  } else {
+    // Nothing else would tell the next agent that it is in use.
+    co_await store(record_);
   }
   stack = record_.footing->stack;
 }
@@ -227,6 +215,12 @@ Task<> Sandbox::do_update(const Caller& caller, const std::function<void(Lifecyc
   require_alive();
   SandboxRecord next = record_;
   change(next.lifecycle);
+  if (!next.lifecycle.persistent &&
+      next.created_at + next.lifecycle.max_lifetime <= base::wall_time()) {
+    base::fail(ErrorKind::kConflict,
+               "that would end the sandbox at once: it is older than a max_lifetime_seconds of {}",
+               next.lifecycle.max_lifetime.count());
+  }
   co_await store(std::move(next));
   co_await services_.put_on_record(caller, "sandbox.update", audit_details());
 }
@@ -247,7 +241,7 @@ Task<> Sandbox::do_remove(const Caller& caller, std::string reason) {
   on_deleted_(*this);
   base::Json details = audit_details();
   details["reason"] = reason;
-  co_await services_.put_on_record(caller, "sandbox.delete", std::move(details));
+  co_await services_.put_on_record(caller, "sandbox.delete", details);
 }
 
 Task<> Sandbox::do_expire() {
@@ -286,10 +280,11 @@ Task<> Sandbox::fail(std::string reason) {
 }
 
 /// Until the record says that it runs, it stays as it was, whatever happens to the new VM.
-Task<> Sandbox::launch(bool confine) {
+Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
   const Model& model = record_.heritage.model;
   Quotas::Share memory = services_.quotas.take_memory(record_.tenant, model.memory_bytes);
-  Launcher::Handle vmm = co_await services_.launcher.launch(model.vcpus, model.memory_bytes);
+  Launcher::Handle vmm =
+      co_await services_.launcher.launch(model.vcpus, model.memory_bytes, asked_at);
   const Clock::time_point started_at = vmm->started_at();
   const auto vm = make_vm(std::move(vmm), std::move(memory),
                           {.stack = record_.footing->stack, .run = base::random_hex(16)});

@@ -72,7 +72,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // These run in turn.
   Task<> do_start(const Caller& caller, bool confine);
   Task<> do_recover(std::unique_ptr<Vmm> waiting);
-  Task<> do_resume(const Caller& caller, std::shared_ptr<Vm>& vm);
+  Task<> do_resume(const Caller& caller, Clock::time_point asked_at, std::shared_ptr<Vm>& vm);
   Task<> do_pause(const Caller& caller);
   Task<> do_capture(Stack& stack);
   Task<> do_update(const Caller& caller, const std::function<void(Lifecycle&)>& change);
@@ -80,7 +80,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> do_expire();
   Task<> do_notice_crash();
   Task<> fail(std::string reason);
-  Task<> launch(bool confine);
+  Task<> launch(bool confine, Clock::time_point asked_at);
   Task<> save();
   Task<> thaw();
   Task<> store(SandboxRecord next);

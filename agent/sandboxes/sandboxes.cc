@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include <nlohmann/json.hpp>
+
+#include "agent/async/failure.h"
 #include "agent/keys/keys.h"
 #include "agent/launcher/adoption.h"
 #include "agent/log.h"
@@ -16,15 +19,6 @@ using base::ErrorKind;
 
 Task<> ignore(std::string) { co_return; }
 
-/// Keeps the first failure.
-Task<> attempt(Task<> task, std::exception_ptr& failure) {
-  try {
-    co_await std::move(task);
-  } catch (const std::exception&) {
-    failure = failure ? failure : std::current_exception();
-  }
-}
-
 Task<> pause_for_stop(SandboxRef sandbox) {
   const Caller nobody{.tenant = sandbox->record().tenant};
   try {
@@ -36,11 +30,7 @@ Task<> pause_for_stop(SandboxRef sandbox) {
 
 /// Each generation may add to these.
 void check_size(const Strings& strings, std::string_view field) {
-  std::size_t bytes = 0;
-  for (const auto& [name, value] : strings) {
-    bytes += name.size() + value.size() + sizeof(char*);
-  }
-  if (bytes > base::kMiB) {
+  if (weight_of(strings) > base::kMiB) {
     base::fail(ErrorKind::kTooLarge, "\"{}\" is over 1 MiB, with what the sandbox inherits", field);
   }
 }
@@ -141,7 +131,7 @@ Task<> Sandboxes::take_template(const Caller& caller, const NewSandbox& wanted,
                                 SandboxRecord& record, std::shared_ptr<const Template>& source) {
   Definition definition = services_.templates.find(wanted.template_name);
   if (wanted.memory_bytes && wanted.memory_bytes != definition.memory_bytes) {
-    require(caller, Scope::kAdmin);
+    require_operator(caller, "choose memory_mb, since each size has to be baked");
     definition.memory_bytes = *wanted.memory_bytes;
     if (definition.memory_bytes > services_.launcher.memory_budget()) {
       base::fail(ErrorKind::kInvalid, "\"memory_mb\" is more than this host's {}",
@@ -162,10 +152,14 @@ Task<> Sandboxes::take_template(const Caller& caller, const NewSandbox& wanted,
 
 Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& parent, Forks wanted) {
   // What cannot work is refused before the parent is disturbed.
-  const std::uint64_t memory = wanted.count * parent.record().heritage.model.memory_bytes;
-  if (memory > services_.launcher.memory_budget()) {
-    base::fail(ErrorKind::kTooLarge, "\"count\" asks for {} MiB of memory, and this host has {}",
-               memory / base::kMiB, services_.launcher.memory_budget() / base::kMiB);
+  const std::uint64_t each = parent.record().heritage.model.memory_bytes;
+  const std::uint64_t memory = wanted.count * each;
+  const std::uint64_t with_parent =
+      memory + (parent.status() == SandboxStatus::kRunning ? each : 0);
+  if (with_parent > std::max(services_.launcher.memory_budget(), each)) {
+    base::fail(ErrorKind::kTooLarge,
+               "\"count\" children and their parent need {} MiB of memory, and this host has {}",
+               with_parent / base::kMiB, services_.launcher.memory_budget() / base::kMiB);
   }
   services_.quotas.take_memory(caller.tenant, memory).reset();
   std::vector<Quotas::Share> shares;
@@ -194,13 +188,19 @@ Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& par
     record.footing = Footing{.stack = stack};
     children.push_back(make(std::move(record), std::move(share)));
   }
+  base::Json details = parent.audit_details();
+  details["fork_digest"] = stack.digest;
+  for (const SandboxRef& child : children) {
+    details["children"].push_back(child->record().id);
+  }
+  services_.audit.record(caller, "sandbox.fork", details);
   co_await uninterrupted(start_all(caller, children));
   co_return children;
 }
 
 Task<> Sandboxes::start_all(const Caller& caller, const std::vector<SandboxRef>& children) {
   TaskGroup starting;
-  std::exception_ptr failure;
+  Failure failure;
   for (const SandboxRef& child : children) {
     starting.start(attempt(start(caller, child, false), failure));
   }
@@ -213,7 +213,7 @@ Task<> Sandboxes::start_all(const Caller& caller, const std::vector<SandboxRef>&
       co_await attempt(child->remove(caller, "a sibling could not be started"), failure);
     }
   }
-  std::rethrow_exception(failure);
+  pass_on(failure);
 }
 
 SandboxRef Sandboxes::make(SandboxRecord record, Quotas::Share share) {

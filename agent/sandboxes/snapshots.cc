@@ -9,8 +9,14 @@
 namespace mayfly::agent {
 namespace {
 
-/// Snapshots of a paused sandbox take no space, so their number needs a limit of its own.
-constexpr std::size_t kMaxPerTenant = 10'000;
+/// Snapshots of a paused sandbox add no layer, so their records need a limit of their own.
+std::uint64_t weight_of(const Heritage& heritage) {
+  std::uint64_t bytes = 4 * base::kKiB + agent::weight_of(heritage.env);
+  for (const std::string& folder : heritage.writable.value_or(std::vector<std::string>())) {
+    bytes += folder.size();
+  }
+  return bytes;
+}
 
 base::Json audit_details(const Snapshot& snapshot) {
   return {{"sandbox", snapshot.sandbox_id},
@@ -23,15 +29,16 @@ base::Json audit_details(const Snapshot& snapshot) {
 
 Snapshots::Snapshots(Services& services) : services_(services) {
   for (const base::Value& record : services_.store.load(Snapshot::kKind)) {
-    by_id_[record["id"].string()] = read_snapshot(record, services_.files);
+    const Snapshot& snapshot = by_id_[record["id"].string()] =
+        read_snapshot(record, services_.files);
+    shares_[snapshot.id] = services_.quotas.take_record_bytes(
+        snapshot.tenant, weight_of(snapshot.heritage), Quotas::Check::kNo);
   }
 }
 
 Task<Snapshot> Snapshots::take(const Caller& caller, Sandbox& sandbox) {
-  if (by_id_.size() >= kMaxPerTenant && list(caller).size() >= kMaxPerTenant) {
-    base::fail(base::ErrorKind::kOverLimit, "a tenant may have {} snapshots. Delete one",
-               kMaxPerTenant);
-  }
+  Quotas::Share share =
+      services_.quotas.take_record_bytes(caller.tenant, weight_of(sandbox.record().heritage));
   Stack stack = co_await sandbox.capture();
   const Snapshot snapshot{.id = new_id("snap"),
                           .tenant = caller.tenant,
@@ -39,13 +46,14 @@ Task<Snapshot> Snapshots::take(const Caller& caller, Sandbox& sandbox) {
                           .created_at = base::wall_time(),
                           .heritage = sandbox.record().heritage,
                           .stack = std::move(stack)};
-  co_await uninterrupted(add(caller, snapshot));
+  co_await uninterrupted(add(caller, snapshot, std::move(share)));
   co_return snapshot;
 }
 
-Task<> Snapshots::add(const Caller& caller, const Snapshot& snapshot) {
+Task<> Snapshots::add(const Caller& caller, const Snapshot& snapshot, Quotas::Share share) {
   co_await services_.store.commit(to_change(snapshot));
   by_id_[snapshot.id] = snapshot;
+  shares_[snapshot.id] = std::move(share);
   co_await services_.put_on_record(caller, "snapshot.create", audit_details(snapshot));
 }
 
@@ -75,6 +83,7 @@ Task<> Snapshots::remove(const Caller& caller, const std::string& id) {
 Task<> Snapshots::drop(const Caller& caller, Snapshot snapshot) {
   Store::Change change{Snapshot::kKind, snapshot.id};
   co_await services_.store.commit(std::move(change));
+  shares_.erase(snapshot.id);
   if (by_id_.erase(snapshot.id) > 0) {
     co_await services_.put_on_record(caller, "snapshot.delete", audit_details(snapshot));
   }

@@ -25,11 +25,12 @@ class Snapshots {
   Task<> remove(const Caller& caller, const std::string& id);
 
  private:
-  Task<> add(const Caller& caller, const Snapshot& snapshot);
+  Task<> add(const Caller& caller, const Snapshot& snapshot, Quotas::Share share);
   Task<> drop(const Caller& caller, Snapshot snapshot);
 
   Services& services_;
   std::map<std::string, Snapshot> by_id_;
+  std::map<std::string, Quotas::Share> shares_;
 };
 
 }  // namespace mayfly::agent

@@ -33,18 +33,27 @@ Task<> until_set(const std::optional<base::Error>& ending, Signal& changed) {
 Vm::Vm(Parts parts)
     : parts_(std::move(parts)), private_layer_(file(footing().saves + 1, kDiskFile)) {}
 
-Vm::~Vm() { ::unlink(parts_.socket.c_str()); }
-
 Task<> Vm::live() {
+  const base::ScopeExit note_gone([this] {
+    gone_ = true;
+    changed_.notify();
+  });
   try {
     co_await parts_.vmm->supervise(until_set(ending_, changed_));
   } catch (const base::Error& error) {
     end(error);
+  } catch (...) {
+    // The agent is stopping, and could not pause it. It waits for the next, as after a crash.
+    if (!ending_) {
+      parts_.vmm->let_go();
+      end({ErrorKind::kSystem, "the agent is stopping"});
+      throw;
+    }
   }
+  ::unlink(parts_.socket.c_str());
   console()->close();
   co_await parts_.vmm->kill();
-  gone_ = true;
-  changed_.notify();
+  parts_.vmm.get_deleter().give_back();
 }
 
 void Vm::end(const base::Error& reason) {
@@ -80,13 +89,7 @@ Task<> Vm::blame_guest(std::string what) {
 }
 
 Task<control::Done> Vm::ask(control::Request request) {
-  try {
-    parts_.vmm->send(request);
-  } catch (const base::Error& error) {
-    throw ending_.value_or(error);
-  }
-  // Our own descriptors would count as writers.
-  request = control::Pause();
+  parts_.vmm->send(std::move(request));
   control::Done answer;
   const bool answered = co_await within(kAnswerLimit, during(into(answer, parts_.vmm->done())));
   if (!answered) {
@@ -102,9 +105,10 @@ FileRef Vm::file(std::uint64_t save, const char* part) const {
 }
 
 Task<> Vm::restore() {
+  // The socket comes first, so that live() cannot have ended without removing it.
+  control::Request outlive = control::Outlive{listen_for_next_agent(parts_.socket)};
   control::Request restore = footing().stack.restore_request(private_layer_->create());
   co_await ask(std::move(restore));
-  control::Request outlive = control::Outlive{listen_for_next_agent(parts_.socket)};
   co_await ask(std::move(outlive));
 }
 

@@ -41,7 +41,6 @@ class Vm {
 
   explicit Vm(Parts parts);
   Vm(const Vm&) = delete;
-  ~Vm();
 
   /// Must run for as long as anything else is called. Ends once the VMM has gone.
   Task<> live();

@@ -1,9 +1,10 @@
 #include "agent/state/store.h"
 
 #include <sqlite3.h>
+#include <unistd.h>
 
 #include "base/error.h"
-#include "base/fd.h"
+#include "base/units.h"
 
 namespace mayfly::agent {
 
@@ -62,6 +63,8 @@ Store::Store(Path file) : file_(std::move(file)), database_(nullptr, ::sqlite3_c
                PRAGMA user_version = 1;
                COMMIT)");
   }
+  reserve_ = base::open_file(file_.string() + "-reserve", O_RDWR | O_CREAT);
+  fill_reserve();
 }
 
 std::vector<base::Value> Store::load(const std::string& kind) const {
@@ -74,33 +77,36 @@ std::vector<base::Value> Store::load(const std::string& kind) const {
   return records;
 }
 
-Task<> Store::commit(std::vector<Change> changes) {
-  const auto job = [&] { write(changes); };
+Task<> Store::commit(Change change) {
+  const auto job = [&] { write(change); };
   co_await worker_.run(job);
 }
 
-Task<> Store::commit(Change change) { return commit(std::vector{std::move(change)}); }
-
-void Store::write(const std::vector<Change>& changes) const {
-  execute("BEGIN");
-  try {
-    for (const auto& [kind, id, json] : changes) {
-      if (json) {
-        Statement(*this,
-                  "INSERT INTO records VALUES (?, ?, ?) "
-                  "ON CONFLICT (kind, id) DO UPDATE SET json = excluded.json",
-                  {kind, id, *json})
-            .step();
-      } else {
-        Statement(*this, "DELETE FROM records WHERE kind = ? AND id = ?", {kind, id}).step();
-      }
-    }
-    execute("COMMIT");
-  } catch (...) {
-    // After some errors SQLite has rolled back already, and then refuses this.
-    ::sqlite3_exec(database_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
-    throw;
+void Store::write(const Change& change) {
+  const auto remove = [&] {
+    Statement(*this, "DELETE FROM records WHERE kind = ? AND id = ?", {change.kind, change.id})
+        .step();
+  };
+  if (change.json) {
+    Statement(*this,
+              "INSERT INTO records VALUES (?, ?, ?) "
+              "ON CONFLICT (kind, id) DO UPDATE SET json = excluded.json",
+              {change.kind, change.id, *change.json})
+        .step();
+    fill_reserve();
+    return;
   }
+  try {
+    remove();
+  } catch (const base::Error&) {
+    has_reserve_ = ::ftruncate(reserve_.get(), 0) < 0;
+    remove();
+  }
+}
+
+void Store::fill_reserve() {
+  constexpr off_t kBytes = 2 * base::kMiB;
+  has_reserve_ = has_reserve_ || ::fallocate(reserve_.get(), 0, 0, kBytes) == 0;
 }
 
 void Store::execute(const char* sql) const {

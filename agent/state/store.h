@@ -9,6 +9,7 @@
 
 #include "agent/async/worker.h"
 #include "agent/config/folders.h"
+#include "base/fd.h"
 #include "base/json.h"
 
 struct sqlite3;
@@ -33,19 +34,22 @@ class Store {
   /// In the order they were first written. Blocks.
   std::vector<base::Value> load(const std::string& kind) const;
 
-  /// Makes all the changes or none, and returns once they would survive a power cut.
-  Task<> commit(std::vector<Change> changes);
+  /// Returns once the change would survive a power cut. A removal works on a full disk too.
   Task<> commit(Change change);
 
  private:
   class Statement;
 
   void execute(const char* sql) const;
-  void write(const std::vector<Change>& changes) const;
+  void write(const Change& change);
+  void fill_reserve();
   int check(int code) const;
 
   Path file_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_;
+  /// Space that is given up when there is none for the record of a removal.
+  base::Fd reserve_;
+  bool has_reserve_ = false;
   Worker worker_;
 };
 

@@ -97,7 +97,7 @@ void Files::sweep() {
 void Files::remove(const Path& path) {
   base::Fd last(::open(path.c_str(), O_PATH | O_CLOEXEC));
   ::unlink(path.c_str());
-  quick_.post([doomed = std::move(last)] {});
+  remover_.post([doomed = std::move(last)] {});
 }
 
 bool Files::is_sealed(const StoredFile& file) const {
@@ -108,7 +108,7 @@ Task<> Files::sync() {
   const auto job = [this] {
     base::check(::fsync(layers_.get()), "cannot sync the layers' folder");
   };
-  co_await quick_.run(job);
+  co_await syncer_.run(job);
 }
 
 std::uint64_t Files::bytes_of(const std::string& tenant) const {

@@ -68,9 +68,6 @@ class Files {
   /// Makes the names of new layers durable.
   Task<> sync();
 
-  /// For copying and merging, which may take long.
-  Worker& worker() { return slow_; }
-
   std::uint64_t bytes_of(const std::string& tenant) const;
   std::uint64_t total_bytes() const;
   std::size_t layer_count() const;
@@ -86,8 +83,8 @@ class Files {
   bool collecting_ = false;
   std::map<std::string, std::weak_ptr<StoredFile>> claimed_;
   std::map<std::string, std::uint64_t> bytes_by_tenant_;
-  Worker quick_;
-  Worker slow_;
+  Worker syncer_;
+  Worker remover_;
 };
 
 }  // namespace mayfly::agent

@@ -50,7 +50,8 @@ Task<> merge_newest(std::vector<FileRef>& layers, LayerKind kind, std::uint64_t 
     count = snapshot::count_to_merge(std::span(stack).subspan(1));
     snapshot::merge_layers(std::span(sources).last(count), std::span(stack).last(count), target);
   };
-  co_await files.worker().run(job);
+  Worker worker;
+  co_await worker.run(job);
   merged->measure();
   layers.resize(layers.size() - count);
   layers.push_back(merged);

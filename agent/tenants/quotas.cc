@@ -9,7 +9,8 @@ using namespace std::chrono_literals;
 using base::kMiB;
 using enum base::ErrorKind;
 
-constexpr std::uint64_t kMaxRequestBytes = 256 * kMiB;
+constexpr std::uint64_t kMaxRequestBytes = 512 * kMiB;
+constexpr std::uint64_t kMaxRecordBytes = 64 * kMiB;
 
 Quotas::Share take(std::uint64_t& used, std::uint64_t amount) {
   used += amount;
@@ -45,6 +46,16 @@ Quotas::Share Quotas::take_request_bytes(const std::string& tenant, std::uint64_
                tenant, most / kMiB);
   }
   return take(used_[tenant].request_bytes, bytes);
+}
+
+Quotas::Share Quotas::take_record_bytes(const std::string& tenant, std::uint64_t bytes,
+                                        Check check) {
+  if (check == Check::kYes && used_[tenant].record_bytes + bytes > kMaxRecordBytes) {
+    base::fail(kOverLimit,
+               "the records of the tenant {}'s snapshots would take over {} MiB. Delete one",
+               tenant, kMaxRecordBytes / kMiB);
+  }
+  return take(used_[tenant].record_bytes, bytes);
 }
 
 void Quotas::check_stored(const std::string& tenant, std::uint64_t bytes) const {

@@ -28,8 +28,12 @@ class Quotas {
   Share take_sandbox(const std::string& tenant, Check check = Check::kYes);
   Share take_memory(const std::string& tenant, std::uint64_t bytes, Check check = Check::kYes);
 
-  /// For the bodies of requests that are held in memory while they wait and run.
+  /// For what requests and their replies hold in memory while they wait and run.
   Share take_request_bytes(const std::string& tenant, std::uint64_t bytes);
+
+  /// For the records of snapshots, which are held in memory too.
+  Share take_record_bytes(const std::string& tenant, std::uint64_t bytes,
+                          Check check = Check::kYes);
 
   void check_stored(const std::string& tenant, std::uint64_t bytes) const;
 
@@ -41,6 +45,7 @@ class Quotas {
     std::uint64_t sandboxes = 0;
     std::uint64_t memory_bytes = 0;
     std::uint64_t request_bytes = 0;
+    std::uint64_t record_bytes = 0;
     /// When the requests so far will have been paid for.
     Clock::time_point busy_until;
   };

@@ -60,7 +60,6 @@ Task<> get_audit(Request& request) {
 }
 
 Task<> get_audit_verify(Request& request) {
-  agent::require_operator(request.caller, "verify the audit log");
   const agent::Verdict verdict = co_await request.agent.audit().verify();
   const base::Json reply = {{"ok", !verdict.fault},
                             {"records", verdict.records},

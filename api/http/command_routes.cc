@@ -14,6 +14,14 @@ namespace {
 
 namespace guest = protocol::guest;
 
+/// Returns the limit of each stream. Room is taken now, while a refusal still means that nothing
+/// ran.
+std::size_t hold_output(Request& request, const base::Value& body) {
+  const std::size_t limit = read_output_limit(body, request.agent.config().limits);
+  request.hold(2 * limit);
+  return limit;
+}
+
 class CommandEvents {
  public:
   CommandEvents(Request& request, bool in_base64) : request_(request), in_base64_(in_base64) {}
@@ -58,7 +66,7 @@ Task<> post_exec(Request& request) {
       {"cmd", "timeout_seconds", "cwd", "env", "stdin", "encoding", "max_output_bytes"});
   const std::string stdin_bytes = read_text(body, "stdin");
   JsonInput input(stdin_bytes);
-  RunReply reply(read_output_limit(body, limits), wants_base64(body), RunReply::Form::kCommand);
+  RunReply reply(hold_output(request, body), wants_base64(body), RunReply::Form::kCommand);
   co_await request.unless_hung_up(agent::run_command(request.agent.services(), request.caller,
                                                      *sandbox, read_exec(body, limits), input,
                                                      gather(request, reply)));
@@ -97,7 +105,7 @@ Task<> post_cell(Request& request) {
   const base::Value body = co_await request.json();
   body.allow_only({"code", "timeout_ms", "max_output_bytes"});
   JsonInput input;
-  RunReply reply(read_output_limit(body, limits), false, RunReply::Form::kCell);
+  RunReply reply(hold_output(request, body), false, RunReply::Form::kCell);
   co_await request.unless_hung_up(
       agent::run_cell(request.agent.services(), request.caller, *sandbox,
                       read_cell(request.ids.at(1), body, limits), input, gather(request, reply)));

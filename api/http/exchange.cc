@@ -2,7 +2,6 @@
 
 #include "api/http/chunks.h"
 #include "base/error.h"
-#include "base/scope_exit.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {
@@ -80,7 +79,7 @@ Task<> Exchange::reply(int status, std::string_view content_type, std::string bo
     whole += body;
   }
   body = {};
-  co_await write(whole);
+  co_await write(std::move(whole));
   reply_ended_ = true;
 }
 
@@ -98,7 +97,7 @@ Task<> Exchange::reply_piece(std::string_view content_type, std::string bytes, b
           "Cache-Control: no-store\r\nTransfer-Encoding: chunked\r\n\r\n";
   }
   out.append(bytes.empty() ? "" : chunk_of(bytes)).append(last ? kLastChunk : "");
-  co_await write(out);
+  co_await write(std::move(out));
   reply_ended_ |= last;
 }
 
@@ -136,25 +135,31 @@ Task<> Exchange::fill_head() {
   }
 }
 
-Task<> Exchange::write(std::string_view bytes) {
-  while (writing_) {
-    co_await write_ended_.wait();
+Task<> Exchange::write(std::string bytes) {
+  // What a cancelled write left over goes first, so the reply stays well formed.
+  unsent_.push_back(std::move(bytes));
+  const agent::Turns::Turn turn = co_await writers_.take();
+  while (!unsent_.empty() && !write_failed_) {
+    const bool in_time = co_await agent::within(kPatience, write_a_mebibyte());
+    write_failed_ |= !in_time;
   }
-  writing_ = true;
-  const base::ScopeExit let_others_write([this] {
-    writing_ = false;
-    write_ended_.notify();
-  });
-
-  // A write that is cancelled half way must not be followed by another.
-  bool sent = !std::exchange(write_failed_, true);
-  for (std::size_t at = 0; sent && at < bytes.size(); at += base::kMiB) {
-    sent = co_await stream_.write_within(kPatience, bytes.substr(at, base::kMiB));
-  }
-  if (!sent) {
+  if (write_failed_) {
     base::fail(ErrorKind::kConflict, "the client has stopped reading");
   }
-  write_failed_ = false;
+}
+
+Task<> Exchange::write_a_mebibyte() {
+  const std::string_view bytes = unsent_.front();
+  const std::size_t end = std::min(bytes.size(), sent_ + base::kMiB);
+  while (sent_ < end && !write_failed_) {
+    const std::size_t count = co_await stream_.write_some(bytes.substr(sent_, end - sent_));
+    sent_ += count;
+    write_failed_ = count == 0;
+  }
+  if (sent_ == bytes.size()) {
+    unsent_.pop_front();
+    sent_ = 0;
+  }
 }
 
 std::string Exchange::start_reply(int status, std::string_view content_type) {

@@ -1,6 +1,7 @@
 // One request and its reply, on the server's side of a connection.
 #pragma once
 
+#include <deque>
 #include <string>
 #include <string_view>
 
@@ -54,15 +55,18 @@ class Exchange {
  private:
   Task<> fill();
   Task<> fill_head();
-  Task<> write(std::string_view bytes);
+  Task<> write(std::string bytes);
+  Task<> write_a_mebibyte();
   std::string start_reply(int status, std::string_view content_type);
 
   agent::Stream& stream_;
   Parser parser_{Parser::Kind::kRequest};
   agent::Signal body_read_;
   bool continued_ = false;
-  agent::Signal write_ended_;
-  bool writing_ = false;
+  agent::Turns writers_;
+  std::deque<std::string> unsent_;
+  /// Of the first of those.
+  std::size_t sent_ = 0;
   bool write_failed_ = false;
   int status_ = 0;
   bool last_piece_sent_ = false;

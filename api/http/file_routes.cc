@@ -14,6 +14,10 @@ namespace {
 using base::ErrorKind;
 
 constexpr std::string_view kBytesType = "application/octet-stream";
+constexpr std::string_view kJsonType = "application/json";
+
+/// About what the longest listing takes.
+constexpr std::size_t kListingBytes = 16 * base::kMiB;
 
 /// A path in a sandbox that is in use.
 struct Place {
@@ -89,14 +93,20 @@ Task<> get_entry(Request& request) {
 }
 
 Task<> get_folder(Request& request) {
+  request.hold(kListingBytes);
   const Place place = co_await reach(request);
   const std::vector<agent::Entry> entries =
       co_await agent::list_guest_folder(place.vm(), place.path);
-  base::Json reply = {{"entries", base::Json::array()}};
+  // In pieces, since a long list would otherwise hold up the loop.
+  std::string piece = R"({"entries":[)";
   for (const agent::Entry& entry : entries) {
-    reply["entries"].push_back(describe(entry));
+    piece += (&entry == entries.data() ? "" : ",") + base::to_json_text(describe(entry));
+    if (piece.size() >= protocol::kChunkSize) {
+      co_await request.exchange.reply_piece(kJsonType, std::move(piece), false);
+      piece.clear();
+    }
   }
-  co_await request.reply(reply);
+  co_await request.exchange.reply_piece(kJsonType, piece + "]}\n", true);
 }
 
 }  // namespace mayfly::api::http

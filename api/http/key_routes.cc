@@ -4,7 +4,6 @@
 
 #include "agent/audit/audit_log.h"
 #include "agent/keys/keys.h"
-#include "agent/log.h"
 #include "base/error.h"
 
 namespace mayfly::api::http {
@@ -19,21 +18,11 @@ base::Json json_of(const agent::Key& key) {
           {"created_at", key.created_at}};
 }
 
-/// No task, for one would not start in a request that was cancelled during the commit.
-void record(Request& request, std::string_view action, const agent::Key& key) {
-  request.agent.audit().record(request.caller, action,
-                               {{"target_key_id", key.id},
-                                {"target_tenant", key.tenant},
-                                {"scopes", agent::names_of(key.scopes)}});
-}
-
-/// The change has been made, and the client must hear of it whatever becomes of its record.
-Task<> try_to_flush(agent::AuditLog& audit) {
-  try {
-    co_await audit.flush();
-  } catch (const std::exception& error) {
-    agent::log_warning(fmt::format("a change of keys is not yet audited: {}", error.what()));
-  }
+Task<> record(Request& request, std::string_view action, const agent::Key& key) {
+  return request.agent.services().put_on_record(request.caller, action,
+                                                {{"target_key_id", key.id},
+                                                 {"target_tenant", key.tenant},
+                                                 {"scopes", agent::names_of(key.scopes)}});
 }
 
 }  // namespace
@@ -48,8 +37,7 @@ Task<> post_key(Request& request) {
       named_scopes ? agent::read_scopes(*named_scopes) : std::set{Scope::kRun, Scope::kSandboxes};
 
   const agent::NewKey made = co_await request.agent.keys().create(request.caller, tenant, scopes);
-  record(request, "key.create", made.key);
-  co_await try_to_flush(request.agent.audit());
+  co_await record(request, "key.create", made.key);
 
   base::Json reply = json_of(made.key);
   reply["key"] = made.secret;
@@ -66,8 +54,7 @@ Task<> get_keys(Request& request) {
 
 Task<> delete_key(Request& request) {
   const agent::Key key = co_await request.agent.keys().revoke(request.caller, request.ids.at(0));
-  record(request, "key.revoke", key);
-  co_await try_to_flush(request.agent.audit());
+  co_await record(request, "key.revoke", key);
   co_await request.reply_no_content();
 }
 

@@ -25,8 +25,8 @@ void admit(Request& request, Access access) {
   request.agent.services().quotas.admit_request(request.caller.tenant);
   if (const auto* scope = std::get_if<agent::Scope>(&access)) {
     agent::require(request.caller, *scope);
-  } else if (access == Access(Who::kOperator) && !request.caller.is_operator) {
-    base::fail(ErrorKind::kForbidden, "only the agent's own key can use this route");
+  } else if (access == Access(Who::kOperator)) {
+    agent::require_operator(request.caller, "use this route");
   }
 }
 
@@ -67,6 +67,9 @@ Task<> answer(agent::Agent& agent, Exchange& exchange, std::string surplus) {
     start = agent::Clock::now();
     route = find_route(exchange.head(), request.ids);
     co_await dispatch(request, route);
+  } catch (const boost::system::system_error&) {
+    // The agent is stopping.
+    throw;
   } catch (const std::exception& error) {
     failure = as_error(error);
   }

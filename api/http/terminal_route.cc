@@ -128,7 +128,7 @@ Task<> get_terminal(Request& request) {
   guest::Exec exec = read_query(request);
   WebSocket::check_upgrade(request.exchange.head());
   // A sandbox that cannot run is refused while there can still be an HTTP error.
-  const agent::Sandbox::Use use = co_await sandbox->use(request.caller);
+  co_await sandbox->use(request.caller);
 
   Terminal terminal(request.exchange.upgrade());
   co_await terminal.socket().accept(request.exchange.head());

@@ -15,7 +15,11 @@ using tests::fails_with;
 
 class Stores : public testing::Test {
  protected:
-  void commit(std::vector<Store::Change> changes) { run_loop(store->commit(std::move(changes))); }
+  void commit(std::vector<Store::Change> changes) {
+    for (Store::Change& change : changes) {
+      run_loop(store->commit(std::move(change)));
+    }
+  }
 
   std::vector<std::string> after_restart(const std::string& kind) {
     store.emplace(file);
@@ -46,7 +50,7 @@ TEST_F(Stores, MakeNoChangeOfACommitThatFails) {
   {
     const FullDisk full(base::kMiB);
     const std::string large = '"' + std::string(2 * base::kMiB, 'x') + '"';
-    EXPECT_THROW(commit({{"key", "a", {}}, {"key", "b", large}}), base::Error);
+    EXPECT_THROW(commit({{"key", "a", large}}), base::Error);
   }
   commit({{"key", "c", R"("later")"}});
   EXPECT_THAT(after_restart("key"), ElementsAre("kept", "later"));

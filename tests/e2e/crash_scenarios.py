@@ -104,6 +104,11 @@ def adoption(agent):
         agent.call("DELETE", box)
 
 
+def free_bytes():
+    disk = os.statvfs(STATE)
+    return disk.f_bfree * disk.f_frsize
+
+
 def full_disk(agent):
     box = agent.create()
     agent.out(box, "head -c 16M /dev/urandom >/dev/shm/big; sleep 6000 & echo $! >pid")
@@ -120,10 +125,21 @@ def full_disk(agent):
     assert agent.call("GET", "/snapshots") == []
     assert set(os.listdir(STATE / "layers")) == layers
 
-    subprocess.run(["mount", "-o", "remount,size=4g", STATE], check=True)
+    subprocess.run(["mount", "-o", "remount,size=80m", STATE], check=True)
     agent.call("POST", box + "/pause")
     assert agent.out(box, "md5sum /dev/shm/big") == digest
+
+    # With no room at all, a stop cannot pause it and leaves it waiting; a deletion still works.
+    subprocess.run(["fallocate", "-l", str(free_bytes()), STATE / "filler"], check=True)
+    agent.process.terminate()
+    agent.process.wait()
+    (STATE / "filler").unlink()
+    agent.start()
+    assert agent.out(box, "md5sum /dev/shm/big") == digest
+    subprocess.run(["fallocate", "-l", str(free_bytes()), STATE / "filler"], check=True)
     agent.call("DELETE", box)
+    (STATE / "filler").unlink()
+    subprocess.run(["mount", "-o", "remount,size=4g", STATE], check=True)
 
 
 def random_kills(agent):

@@ -60,7 +60,15 @@ def test_first_calls_share_one_new_agent_which_rebuilds_nothing_and_stops_cleanl
     assert mayfly("stop", env=env).returncode == 0
     wait_for(lambda: not any(map(is_running, family)), "the agent's processes to end")
     kept = {"admin.key", "agent.lock", "agent.log", "emulated-host.disk"}
-    kept |= {"audit", "layers", "mayfly.db", "templates", "vms"}
+    kept |= {
+        "audit",
+        "layers",
+        "mayfly.db",
+        "mayfly.db-reserve",
+        "templates",
+        "emulated-host.templates",
+        "vms",
+    }
     assert {file.name for file in state.iterdir()} <= kept
     assert b"no agent is running" in mayfly("stop", env=env).stderr
 

@@ -23,7 +23,7 @@ HERE = Path(__file__).resolve().parent
 def play_inside(scenarios, tmp_path):
     """The template is baked and kept for the emulated host first, even where there is KVM."""
     with Agent(tmp_path / "state", "--accel", "emulated") as lender, lender.create():
-        templates = lender.state / "templates"
+        templates = lender.state / "emulated-host.templates"
     inside = ["python3", "-B", HERE / "crash_scenarios.py", scenarios, ROOT / "build/bin/mayfly"]
     command = [ROOT / "build/tests/bin/emulated-run", "--readable", templates, "--"]
     return subprocess.run([*command, *inside, CACHE.parent, templates], cwd=HERE).returncode

@@ -1,11 +1,11 @@
 """The HTTP API: its replies, and what it makes of bad requests and bad clients."""
 
 import base64
-import contextlib
 import json
 import socket
 import struct
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import httpx
 import pytest
@@ -152,16 +152,17 @@ def test_the_clock_is_right_after_a_slow_upload(agent):
     assert float(output_in(frames).split()[1]) > sent[0] - 4
 
 
-def test_requests_that_would_hold_too_much_memory_together_are_told_to_retry(agent):
-    with contextlib.ExitStack() as stack:
-        for _ in range(16):
-            client = stack.enter_context(connect(agent))
-            client.sendall(head(agent, 16 << 20, "Expect: 100-continue\r\n"))
-            assert client.recv(100).startswith(b"HTTP/1.1 100")
-        response = agent.post("1")
-        assert_error(response, 503, "busy", "256 MiB")
+def test_requests_that_would_hold_too_much_memory_together_are_told_to_retry(box):
+    body = {"cmd": "read <gate", "timeout_seconds": 600, "max_output_bytes": 16 << 20}
+    box.out("mkfifo gate")
+    with ThreadPoolExecutor(16) as pool:
+        requests = [pool.submit(box.request, "POST", "/exec", json=body) for _ in range(16)]
+        response = next(as_completed(requests)).result()
+        assert_error(response, 429, "over_limit", "512 MiB")
         assert response.headers["Retry-After"] == "1"
-    wait_for(lambda: agent.post("1").status_code == 200, "the memory to be given back")
+        box.out("exec 3<>gate; yes '' | head -n 15 >&3; sleep 600 &")
+    assert [each.result().status_code for each in requests].count(200) == 15
+    assert box.exec("true", max_output_bytes=16 << 20)["exit_code"] == 0
 
 
 def test_the_stream_has_the_documented_frames(agent):

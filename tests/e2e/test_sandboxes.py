@@ -79,6 +79,8 @@ def test_only_use_keeps_a_sandbox_past_its_ttl(agent):
         # This reads its status all the while.
         until_gone(idle)
         assert lasting.call("GET", "/lifecycle")["idle_seconds"] >= 1
+        too_short = {"persistent": False, "max_lifetime_seconds": 1}
+        assert refusal(lasting.request("PATCH", "/lifecycle", json=too_short)) == (409, "conflict")
         lasting.call("POST", "/pause")
         lasting.call("PATCH", "/lifecycle", json={"persistent": False})
         until_gone(lasting)
@@ -181,6 +183,15 @@ def test_clients_that_stall_hold_up_nobody_else(agent, box):
     assert abs(int(box.out("date +%s")) - time.time()) < 60
     for client in stalled:
         client.close()
+
+
+def test_a_burst_of_requests_around_a_save_is_served(box):
+    with ThreadPoolExecutor(100) as pool:
+        stats = [pool.submit(box.call, "GET", "/fs/stat?path=/") for _ in range(150)]
+        box.call("POST", "/pause")
+    # A pause ends those that are open.
+    assert all(not each.exception() or "was paused" in str(each.exception()) for each in stats)
+    assert box.out("echo served") == "served\n"
 
 
 def test_metrics_count_sandboxes_and_requests(agent, box):

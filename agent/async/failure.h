@@ -1,0 +1,36 @@
+// For a task that has more to wait for before it can pass a failure on, since a handler cannot
+// wait.
+#pragma once
+
+#include <optional>
+
+#include "agent/async/task.h"
+#include "base/error.h"
+
+namespace mayfly::agent {
+
+using Failure = std::optional<base::Error>;
+
+/// Keeps what the task threw, unless `failure` holds one already.
+inline Task<> attempt(Task<> task, Failure& failure) {
+  try {
+    co_await std::move(task);
+  } catch (const std::exception& error) {
+    const auto* ours = dynamic_cast<const base::Error*>(&error);
+    failure = failure.value_or(ours ? *ours : base::Error(base::ErrorKind::kSystem, error.what()));
+  }
+}
+
+inline Task<Failure> failure_of(Task<> task) {
+  Failure failure;
+  co_await attempt(std::move(task), failure);
+  co_return failure;
+}
+
+inline void pass_on(const Failure& failure) {
+  if (failure) {
+    throw base::Error(*failure);
+  }
+}
+
+}  // namespace mayfly::agent
