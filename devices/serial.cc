@@ -37,7 +37,12 @@ Serial::Serial(EventLoop& loop, int output, int input)
       input_(input),
       serve_(loop, [this] { serve(); }),
       output_watch_(loop, output),
-      input_watch_(loop, input) {}
+      input_watch_(loop, input) {
+  // Only the first wait changes the flags, for a moment in which a signal could leave them changed.
+  if (input >= 0) {
+    await(input_watch_, input, Watch::kReadable);
+  }
+}
 
 std::uint8_t Serial::read(std::uint8_t offset) {
   const auto lock = loop_.lock_devices();

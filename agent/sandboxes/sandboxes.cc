@@ -188,13 +188,13 @@ Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& par
     record.footing = Footing{.stack = stack};
     children.push_back(make(std::move(record), std::move(share)));
   }
+  co_await uninterrupted(start_all(caller, children));
   base::Json details = parent.audit_details();
   details["fork_digest"] = stack.digest;
   for (const SandboxRef& child : children) {
     details["children"].push_back(child->record().id);
   }
   services_.audit.record(caller, "sandbox.fork", details);
-  co_await uninterrupted(start_all(caller, children));
   co_return children;
 }
 

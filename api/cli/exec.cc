@@ -23,6 +23,7 @@
 #include "api/http/errors.h"
 #include "api/http/websocket.h"
 #include "base/file.h"
+#include "base/random.h"
 #include "base/scope_exit.h"
 
 namespace mayfly::api::cli {
@@ -62,8 +63,15 @@ Request make_request(const ExecOptions& options, const std::optional<std::string
   }
   // A terminal would echo a script, and cut its lines.
   if (line && !options.tty && request.query.size() + url_encoded(*line).size() > kMaxQueryBytes) {
-    request.script = *line;
-    add_parameter(request.query, "cmd", fmt::format("eval \"$(head -c {})\"", line->size()));
+    // The mark at its end shows that all of it has arrived.
+    const std::string mark = base::random_hex(8);
+    request.script = *line + mark;
+    add_parameter(
+        request.query, "cmd",
+        fmt::format(R"sh(set -- "$(command -p head -c {0})"; case $1 in )sh"
+                    R"sh(*{1}) eval "set --; ${{1%{1}}}";; )sh"
+                    R"sh(*) echo 'mayfly: the command was cut off' >&2; exit 125; esac)sh",
+                    request.script.size(), mark));
   } else if (line) {
     add_parameter(request.query, "cmd", *line);
   }

@@ -109,11 +109,10 @@ class Terminal : public agent::Input {
  private:
   Task<> send_message(bool is_text, std::string bytes) {
     WebSocket::Message message{is_text, std::move(bytes)};
-    bool sent = false;
-    co_await agent::within(Exchange::kPatience,
-                           agent::into(sent, socket_.send(std::move(message))));
+    // A person at a pager may take as long as they like.
+    const bool sent = co_await socket_.send(std::move(message));
     if (!sent) {
-      base::fail(ErrorKind::kConflict, "the client has stopped reading");
+      base::fail(ErrorKind::kConflict, "the client has gone");
     }
   }
 

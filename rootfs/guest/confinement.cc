@@ -80,6 +80,16 @@ std::string make_writable_folder(const std::string& folder) {
   return real;
 }
 
+void check_reachable(const std::string& folder, const std::vector<std::string>& writable) {
+  namespace fs = std::filesystem;
+  for (fs::path above = fs::path(folder).parent_path(); above != "/"; above = above.parent_path()) {
+    if (!covers(writable, above.string()) &&
+        (fs::status(above).permissions() & fs::perms::others_exec) == fs::perms::none) {
+      refuse(folder, fmt::format("an ordinary user cannot enter {}", above.string()));
+    }
+  }
+}
+
 /// With all that it holds. What cannot be given stays as it is, and shows when it is written.
 void give_to_user(const std::string& folder) {
   const std::array<char*, 2> roots = {const_cast<char*>(folder.c_str()), nullptr};
@@ -89,7 +99,10 @@ void give_to_user(const std::string& folder) {
     refuse(folder, base::describe_errno(errno));
   }
   while (const FTSENT* entry = ::fts_read(walk.get())) {
-    std::ignore = ::lchown(entry->fts_path, kId, kId);
+    // A file's other names may be outside. The user can still replace it under this one.
+    if (entry->fts_info != FTS_F || entry->fts_statp->st_nlink == 1) {
+      std::ignore = ::lchown(entry->fts_path, kId, kId);
+    }
   }
 }
 
@@ -148,6 +161,9 @@ void Confinement::impose(const std::vector<std::string>& writable) {
   std::vector<std::string> folders;
   std::ranges::transform(writable, std::back_inserter(folders), make_writable_folder);
 
+  for (const std::string& folder : folders) {
+    check_reachable(folder, folders);
+  }
   const std::string home = choose_home(folders);
   std::ignore = make_folders(home);
   std::ranges::for_each(folders, give_to_user);

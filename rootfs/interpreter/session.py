@@ -28,7 +28,8 @@ class Session:
         channel.send(channel.READY)
         while True:
             sandbox_id, source = channel.split(channel.receive())
-            if self._sandbox_id not in (None, sandbox_id):
+            # Even the first cell may be in a fork.
+            if self._sandbox_id != sandbox_id:
                 generators.reseed_everything(self._reseeders)
             self._sandbox_id = sandbox_id
             code, error = self._run(source.decode("utf-8-sig", errors="replace"))

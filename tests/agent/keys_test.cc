@@ -74,7 +74,7 @@ TEST_F(TenantKeys, OutlastARestartAsHashesUntilTheyAreRevoked) {
   EXPECT_THAT(made.key.id, MatchesRegex("key-[0-9a-f]{32}"));
   std::string stored;
   for (const auto& file : std::filesystem::directory_iterator(folder.path())) {
-    stored += base::read_file(file.path(), base::kMiB);
+    stored += base::read_file(file.path(), 16 * base::kMiB);
   }
   EXPECT_TRUE(stored.contains(sha256(made.secret)));
   EXPECT_FALSE(stored.contains(made.secret.substr(3)));

@@ -166,6 +166,17 @@ def test_the_state_folder_may_come_from_the_config_file(server, tmp_path, monkey
             Sandbox.list()
 
 
+def test_a_refused_connection_that_the_caller_is_handling_causes_no_second_try(server, state):
+    with announcing(state, server.url):
+        server.replies[:] = [b""]
+        try:
+            raise ConnectionRefusedError
+        except ConnectionRefusedError:
+            with pytest.raises(ConnectionError, match="lost"):
+                Sandbox.list()
+    assert len(server.heard) == 1
+
+
 def test_an_address_and_a_key_may_be_spelled_as_people_do(server, monkeypatch):
     monkeypatch.setenv("MAYFLY_API_KEY", " key\r\n")
     bare = server.url.removeprefix("http://")

@@ -3,6 +3,7 @@
 Arguments: the scenario, the `mayfly` program, the cache's parent, and a folder of kept templates.
 """
 
+import contextlib
 import os
 import random
 import re
@@ -16,6 +17,7 @@ from workload import CUT_OFF, PATIENCE, Client, call, request
 
 SCENARIO, MAYFLY, CACHE_HOME, TEMPLATES = sys.argv[1:]
 STATE = Path("/tmp/state")
+LOG = Path("/tmp/agent.log")
 
 
 def wait_for(condition, what):
@@ -42,19 +44,18 @@ class Agent:
         command = [MAYFLY, "serve", "--accel", "kvm", "--listen", "127.0.0.1:0"]
         command += ["--state-dir", STATE, "--memory-mib", "16384"]
         env = os.environ | {"MAYFLY_API_KEY": self.key, "XDG_CACHE_HOME": CACHE_HOME}
-        log = Path("/tmp/agent.log")
-        with log.open("w") as file:
+        with LOG.open("w") as file:
             self.process = subprocess.Popen(command, env=env, stderr=file)
 
         def listens():
-            assert self.process.poll() is None, log.read_text()
-            self.url = "".join(re.findall(r"listening on (\S+)\n", log.read_text()))
+            assert self.process.poll() is None, LOG.read_text()
+            self.url = "".join(re.findall(r"listening on (\S+)\n", LOG.read_text()))
             return self.url
 
         wait_for(listens, "the agent")
 
     def kill(self):
-        assert self.process.poll() is None, Path("/tmp/agent.log").read_text()
+        assert self.process.poll() is None, LOG.read_text()
         self.process.kill()
         self.process.wait()
 
@@ -104,9 +105,10 @@ def adoption(agent):
         agent.call("DELETE", box)
 
 
-def free_bytes():
-    disk = os.statvfs(STATE)
-    return disk.f_bfree * disk.f_frsize
+def fill_disk():
+    with (STATE / "filler").open("wb", buffering=0) as filler, contextlib.suppress(OSError):
+        while True:
+            filler.write(bytes(1 << 20))
 
 
 def full_disk(agent):
@@ -130,13 +132,14 @@ def full_disk(agent):
     assert agent.out(box, "md5sum /dev/shm/big") == digest
 
     # With no room at all, a stop cannot pause it and leaves it waiting; a deletion still works.
-    subprocess.run(["fallocate", "-l", str(free_bytes()), STATE / "filler"], check=True)
+    fill_disk()
     agent.process.terminate()
     agent.process.wait()
+    assert "cannot pause" in LOG.read_text()
     (STATE / "filler").unlink()
     agent.start()
     assert agent.out(box, "md5sum /dev/shm/big") == digest
-    subprocess.run(["fallocate", "-l", str(free_bytes()), STATE / "filler"], check=True)
+    fill_disk()
     agent.call("DELETE", box)
     (STATE / "filler").unlink()
     subprocess.run(["mount", "-o", "remount,size=4g", STATE], check=True)

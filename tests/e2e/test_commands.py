@@ -1,28 +1,17 @@
 """Shell and Node in a single call: processes, limits, files and what the image holds."""
 
-import base64
 import hashlib
 import random
 import time
 
 import pytest
 
+from tests.e2e.replies import artifacts, encoded, outcome
+
 
 @pytest.fixture
 def shell(run):
     return lambda code, **fields: run(code, language="shell", **fields)
-
-
-def encoded(files):
-    return {path: base64.b64encode(content).decode() for path, content in files.items()}
-
-
-def artifacts(reply):
-    return {each["path"]: base64.b64decode(each["data"]) for each in reply["artifacts"]}
-
-
-def outcome(reply):
-    return reply["exit_code"], reply["stdout"], reply["stderr"]
 
 
 def test_the_two_streams_and_the_exit_code_come_back(shell):

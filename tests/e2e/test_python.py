@@ -8,6 +8,8 @@ import zipfile
 
 import pytest
 
+from tests.e2e.replies import artifacts, encoded, outcome
+
 PNG = b"\x89PNG\r\n\x1a\n"
 
 # Each is run by the warm interpreter and by a plain python3, and the two have to agree.
@@ -73,18 +75,6 @@ SCRIPTS = {
                 print(os.waitpid(child, 0)[1])
     """,
 }
-
-
-def encoded(files):
-    return {path: base64.b64encode(content).decode() for path, content in files.items()}
-
-
-def artifacts(reply):
-    return {each["path"]: base64.b64decode(each["data"]) for each in reply["artifacts"]}
-
-
-def outcome(reply):
-    return reply["exit_code"], reply["stdout"], reply["stderr"]
 
 
 def plots(reply):

@@ -161,6 +161,14 @@ def test_a_session_sees_a_package_that_was_installed_since_the_template(agent):
         assert Session(box).value("import x; x.answer") == 42
 
 
+def test_a_session_that_was_forked_before_its_first_cell_draws_other_numbers(agent):
+    with agent.create() as parent:
+        session = Session(parent)
+        with parent.fork() as child:
+            draw = "import random; random.random()"
+            assert session.value(draw) != Session(child, session.id).value(draw)
+
+
 def test_a_session_goes_on_in_forks_with_its_variables_and_other_random_numbers(agent):
     draw = """[
         random.random(), mine.random(), numpy.random.randn(), generator.random(),

@@ -70,13 +70,15 @@ def test_sessions_forks_and_calls_from_a_snapshot_are_confined_too(agent, confin
 
 def test_a_sandbox_that_was_set_up_as_root_can_be_confined_by_way_of_a_snapshot(agent):
     with agent.create() as parent:
-        parent.out("mkdir src; echo old >src/file; ln -s /etc/passwd link")
+        parent.out("mkdir src; echo old >src/file; ln -s /etc/passwd link; ln /etc/passwd hard")
         session = parent.call("POST", "/repl/sessions", json={})["id"]
         snapshot = parent.call("POST", "/snapshots")["id"]
     with agent.create(from_snapshot=snapshot, writable=["/workspace", "/tmp"]) as box:
         cmd = "echo new >>src/file; touch /tmp/x; cat src/file; stat -c %U /etc/passwd"
         assert box.out(cmd) == "old\nnew\nroot\n"
         assert cell(box, session, "1").status_code == 404
+    hidden = {"from_snapshot": snapshot, "writable": ["/root/out"]}
+    assert "cannot enter /root" in agent.http.post("/v1/sandboxes", json=hidden).json()["error"]
     assert agent.http.delete(f"/v1/snapshots/{snapshot}").status_code == 204
 
 

@@ -24,8 +24,11 @@ T round_trip(const T& message) {
 
 TEST(GuestProtocol, NeverRenumbersAMessage) {
   const std::vector<Message> in_order = {
-      Hello{},    Wake{},    Prepare{}, File{},   Data{},   Code{}, guest::Run{}, Stdin{},
-      StdinEnd{}, Started{}, Stdout{},  Stderr{}, Result{}, Exit{}, Done{},       Failure{}};
+      Hello{},    Wake{},    Prepare{}, File{},   Data{},   Code{},   guest::Run{},  Stdin{},
+      StdinEnd{}, Started{}, Stdout{},  Stderr{}, Result{}, Exit{},   Done{},        Failure{},
+      Ping{},     Freeze{},  Confine{}, Resize{}, Exec{},   Cancel{}, OpenSession{}, CloseSession{},
+      Cell{},     Put{},     Get{},     Stat{},   List{},   Remove{}, Entry{}};
+  ASSERT_EQ(in_order.size(), std::variant_size_v<Message>);
   for (std::size_t type = 0; type < in_order.size(); ++type) {
     EXPECT_EQ(encode(in_order[type])[4], static_cast<char>(type));
   }
@@ -79,7 +82,7 @@ TEST(GuestProtocol, SkipsFieldsFromALaterRelease) {
 }
 
 TEST(GuestProtocol, RefusesAFrameThatIsNoMessage) {
-  EXPECT_THAT([] { decode_message({16, ""}); }, fails_with(kInvalid, "type 16"));
+  EXPECT_THAT([] { decode_message({200, ""}); }, fails_with(kInvalid, "type 200"));
   EXPECT_THAT([] { decode_message({0, "\xa1\x67ver"}); }, fails_with(kInvalid, "malformed"));
   EXPECT_THAT([] { decode_message({0, "\xa0"}); }, fails_with(kInvalid, "version"));
   EXPECT_THAT([] { decode_message({1, "\xa1\147entropy\x41x"}); },

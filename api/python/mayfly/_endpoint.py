@@ -152,10 +152,12 @@ def talking() -> Iterator[None]:
         raise InvalidRequestError(f"cannot make the request: {error}") from error
 
 
-def _is_closed_port(error: BaseException | None) -> bool:
-    while error is not None and not isinstance(error, ConnectionRefusedError):
-        error = error.__cause__ or error.__context__
-    return error is not None
+def _is_closed_port(error: MayflyError) -> bool:
+    # The chain goes on into whatever the caller was handling, which may be a refusal too.
+    cause = error.__cause__ if isinstance(error.__cause__, httpx.ConnectError) else None
+    while cause is not None and not isinstance(cause, ConnectionRefusedError):
+        cause = cause.__cause__ or cause.__context__
+    return cause is not None
 
 
 def _base_url(text: str) -> str:
