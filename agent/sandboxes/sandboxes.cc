@@ -248,8 +248,9 @@ std::vector<SandboxRef> Sandboxes::list(const Caller& caller) const {
       own.push_back(sandbox);
     }
   }
-  std::ranges::stable_sort(own, {},
-                           [](const SandboxRef& each) { return each->record().created_at; });
+  std::ranges::sort(own, {}, [](const SandboxRef& each) {
+    return std::tie(each->record().created_at, each->record().id);
+  });
   return own;
 }
 

@@ -72,7 +72,8 @@ std::vector<const Snapshot*> Snapshots::list(const Caller& caller) const {
       own.push_back(&snapshot);
     }
   }
-  std::ranges::stable_sort(own, {}, &Snapshot::created_at);
+  std::ranges::sort(own, {},
+                    [](const Snapshot* each) { return std::tie(each->created_at, each->id); });
   return own;
 }
 

@@ -154,7 +154,9 @@ def talking() -> Iterator[None]:
 
 def _is_closed_port(error: MayflyError) -> bool:
     # The chain goes on into whatever the caller was handling, which may be a refusal too.
-    cause = error.__cause__ if isinstance(error.__cause__, httpx.ConnectError) else None
+    if not isinstance(error.__cause__, httpx.ConnectError):
+        return False
+    cause: BaseException | None = error.__cause__
     while cause is not None and not isinstance(cause, ConnectionRefusedError):
         cause = cause.__cause__ or cause.__context__
     return cause is not None
