@@ -1,5 +1,7 @@
 #include "agent/audit/search.h"
 
+#include <ranges>
+
 #include <nlohmann/json.hpp>
 
 #include "agent/audit/format.h"
@@ -14,9 +16,9 @@ constexpr std::size_t kStepBytes = 256 * base::kKiB;
 std::vector<std::uint64_t> files_after(const Path& folder, std::uint64_t seq) {
   const auto all = list_files(folder).files;
   std::vector<std::uint64_t> files;
-  for (auto file = all.rbegin(); file != all.rend(); ++file) {
-    files.push_back(*file);
-    if (*file - 1 <= seq) {
+  for (const std::uint64_t file : std::views::reverse(all)) {
+    files.push_back(file);
+    if (file - 1 <= seq) {
       break;
     }
   }

@@ -39,7 +39,8 @@ class Folders : public testing::Test {
 
   std::vector<std::string> guest_paths(const std::string& argument) const {
     std::vector<std::string> paths;
-    for (const Upload& upload : find_uploads({root / argument})) {
+    const std::string whole = root / argument;
+    for (const Upload& upload : find_uploads({whole})) {
       paths.push_back(upload.guest);
     }
     return paths;

@@ -76,7 +76,7 @@ def test_a_bad_key_is_refused(agent, header, cause):
 @pytest.mark.parametrize(
     ("body", "status", "code", "cause"),
     [
-        (b"", 400, "invalid_request", "malformed"),
+        (b"", 400, "invalid_request", "missing"),
         (b'{"code": "1"', 400, "invalid_request", "malformed"),
         (b'{"code": "\xff"}', 400, "invalid_request", "UTF-8"),
         (b"[]", 400, "invalid_request", "must be an object"),
