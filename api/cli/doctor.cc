@@ -119,7 +119,7 @@ std::vector<Check> protection_checks() {
     }
     for (const auto& each :
          agent::find_protections({.jailed = !local_config().dangerously_skip_jail})) {
-      const Finding finding{(each.is_on ? "on: " : "off: ") + each.detail, !each.is_on};
+      Finding finding{(each.is_on ? "on: " : "off: ") + each.detail, !each.is_on};
       checks.push_back({each.name, [finding] { return finding; }});
     }
     checks.push_back({"cgroup limits", check_cgroups});

@@ -239,11 +239,10 @@ int run(const RunOptions& options) {
   client.start_stream("POST", "/v1/run/stream", http::kFramesType);
 
   // Never freed: its thread may wait for stdin, and a signal may come, until the process ends.
-  static Sender* sender = nullptr;
-  sender = new Sender{.client = std::move(client),
-                      .opening = opening,
-                      .uploads = std::move(uploads),
-                      .with_stdin = options.file != "-" && stdin_has_input()};
+  static Sender* sender = new Sender{.client = std::move(client),
+                                     .opening = opening,
+                                     .uploads = std::move(uploads),
+                                     .with_stdin = options.file != "-" && stdin_has_input()};
   if (options.out) {
     hang_up_on_signals(sender->client);
   }
