@@ -103,7 +103,7 @@ int run_outside(std::span<char*> arguments) {
     share(folder, false);
   }
   // A folder is mounted before those inside it.
-  std::ranges::stable_sort(machine.shares, {}, &Share::inside);
+  std::ranges::sort(machine.shares, {}, &Share::inside);
   machine.job = base::to_json_text({{"argv", std::vector<std::string>(next + 1, arguments.end())},
                                     {"env", env},
                                     {"folder", std::filesystem::current_path().string()}});
