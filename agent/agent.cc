@@ -4,8 +4,8 @@
 
 namespace mayfly::agent {
 
-Agent::Agent(Config config, std::string admin_key, Builder builder, Keeper keeper)
-    : services_(std::move(config), std::move(builder), std::move(keeper)),
+Agent::Agent(Config config, std::string admin_key, Builder builder, Keeper keeper, Outside outside)
+    : services_(std::move(config), std::move(builder), std::move(keeper), std::move(outside)),
       keys_(services_.store, std::move(admin_key)),
       snapshots_(services_),
       sandboxes_(services_, snapshots_) {}

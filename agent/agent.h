@@ -13,7 +13,7 @@ namespace mayfly::agent {
 class Agent {
  public:
   /// config.accel is only reported: the agent always runs on the /dev/kvm that it finds.
-  Agent(Config config, std::string admin_key, Builder builder, Keeper keeper);
+  Agent(Config config, std::string admin_key, Builder builder, Keeper keeper, Outside outside);
 
   const Config& config() const { return services_.config; }
   Services& services() { return services_; }

@@ -16,17 +16,28 @@ Task<> flush_or_warn(AuditLog& audit) {
 
 }  // namespace
 
-Services::Services(Config settings, Builder builder, Keeper keeper)
+Services::Services(Config settings, Builder builder, Keeper keeper, Outside machine)
     : config(std::move(settings)),
+      outside(std::move(machine)),
       store(config.state_dir / "mayfly.db"),
       files(config.state_dir),
       audit(config, background),
       quotas(config),
+      vault(config.state_dir),
+      authority(config.state_dir, config.egress_ca_file),
+      networks(background),
       launcher({.jailed = !config.dangerously_skip_jail},
                config.memory_bytes.value_or(host_memory_bytes() / 4 * 3), config.queue_limit,
                background),
       templates(std::move(builder), launcher, background),
       kept_templates(store, files, std::move(keeper)) {}
+
+Task<> Services::require_networks() {
+  const std::string obstacle = co_await networks.obstacle();
+  if (!obstacle.empty()) {
+    base::fail(base::ErrorKind::kConflict, "sandboxes on this host have no network: {}", obstacle);
+  }
+}
 
 Task<> Services::put_on_record(const Caller& caller, std::string_view action,
                                const base::Json& details) {

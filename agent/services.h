@@ -4,7 +4,11 @@
 #include "agent/async/task_group.h"
 #include "agent/audit/audit_log.h"
 #include "agent/config/config.h"
+#include "agent/egress/authority.h"
+#include "agent/egress/vault.h"
 #include "agent/launcher/launcher.h"
+#include "agent/network/networks.h"
+#include "agent/network/outside.h"
 #include "agent/state/store.h"
 #include "agent/storage/files.h"
 #include "agent/storage/kept_templates.h"
@@ -15,18 +19,25 @@ namespace mayfly::agent {
 
 /// Each uses only those above it.
 struct Services {
-  Services(Config settings, Builder builder, Keeper keeper);
+  Services(Config settings, Builder builder, Keeper keeper, Outside machine);
 
   /// Makes the record at once, even for a caller that has been cancelled, and waits until it is on
   /// the disk. What it tells of has happened, so a failure is only logged.
   Task<> put_on_record(const Caller& caller, std::string_view action, const base::Json& details);
 
+  /// Throws kConflict if this host can give a sandbox no network.
+  Task<> require_networks();
+
   const Config config;
+  const Outside outside;
   TaskGroup background;
   Store store;
   Files files;
   AuditLog audit;
   Quotas quotas;
+  egress::Vault vault;
+  egress::Authority authority;
+  Networks networks;
   Launcher launcher;
   Templates templates;
   KeptTemplates kept_templates;

@@ -40,7 +40,8 @@ class Encoder {
             {"initrd", attach(boot.initrd)},
             {"command_line", boot.command_line},
             {"drives", attach(boot.drives)},
-            {"taps", attach(boot.taps)}};
+            {"taps", attach(boot.taps)},
+            {"unplugged", boot.unplugged}};
   }
 
   Json operator()(const Restore& restore) {
@@ -71,6 +72,10 @@ class Encoder {
 
   Json operator()(const Outlive& outlive) {
     return {{"type", "outlive"}, {"listener", attach(outlive.listener)}};
+  }
+
+  Json operator()(const Replug& replug) {
+    return {{"type", "replug"}, {"taps", attach(replug.taps)}};
   }
 
   Json operator()(const Pause&) { return {{"type", "pause"}}; }
@@ -255,7 +260,8 @@ Request decode_request(Packet& packet) {
                 .initrd = packet.take(fields.find("initrd")),
                 .command_line = fields["command_line"].string(),
                 .drives = packet.take_drives(),
-                .taps = packet.take_all(fields["taps"])};
+                .taps = packet.take_all(fields["taps"]),
+                .unplugged = fields["unplugged"].integer<std::uint32_t>(0, 16)};
   }
   if (type == "restore") {
     return Restore{.state = packet.take(fields["state"]),
@@ -282,6 +288,9 @@ Request decode_request(Packet& packet) {
   }
   if (type == "outlive") {
     return Outlive{.listener = packet.take(fields["listener"])};
+  }
+  if (type == "replug") {
+    return Replug{.taps = packet.take_all(fields["taps"])};
   }
   if (type == "pause") {
     return Pause{};

@@ -39,9 +39,12 @@ struct Boot {
   std::string command_line;
   std::vector<Drive> drives;
   std::vector<base::Fd> taps;
+  /// Network devices with no tap, after those that have one.
+  std::uint32_t unplugged = 0;
 };
 
-/// Runs a snapshot. Drives and taps are matched with the saved devices by position.
+/// Runs a snapshot. Drives and taps are matched with the saved devices by position. A network
+/// device that is given no tap is unplugged.
 struct Restore {
   base::Fd state;
   std::vector<base::Fd> memory_layers;  ///< Oldest first.
@@ -86,8 +89,13 @@ struct Outlive {
   base::Fd listener;
 };
 
+/// Gives a paused VM's network devices these taps in place of the ones they have, as in Restore.
+struct Replug {
+  std::vector<base::Fd> taps;
+};
+
 using Request =
-    std::variant<Boot, Restore, Connect, Pause, Resume, Save, Measure, Restack, Outlive>;
+    std::variant<Boot, Restore, Connect, Pause, Resume, Save, Measure, Restack, Outlive, Replug>;
 
 struct Phase {
   std::string name;

@@ -19,6 +19,7 @@ using std::chrono::milliseconds;
 using std::chrono::nanoseconds;
 
 constexpr std::array<std::string_view, 3> kLanguages = {"python", "shell", "node"};
+constexpr std::array<std::string_view, 3> kLinks = {"same", "new", "none"};
 constexpr std::uint32_t kModeBits = 07777;
 
 template <typename T>
@@ -42,6 +43,14 @@ std::map<std::string, std::string> map_in(const Value& object) {
     map.emplace(key, value.string());
   }
   return map;
+}
+
+std::size_t index_in(std::span<const std::string_view> names, const Value& name) {
+  const auto known = std::ranges::find(names, name.string());
+  if (known == names.end()) {
+    name.reject("is not one that this guest knows");
+  }
+  return known - names.begin();
 }
 
 template <typename Duration>
@@ -68,6 +77,8 @@ void write(Json& map, const Wake& wake) {
   map["entropy"] = Json::binary(std::vector(entropy, entropy + wake.entropy.size()));
   map["now_ns"] = nanoseconds(wake.now.time_since_epoch()).count();
   map["sandbox_id"] = wake.sandbox_id;
+  map["link"] = kLinks.at(std::to_underlying(wake.link));
+  map["certificate"] = wake.certificate;
 }
 
 void read(const Value& map, Wake& wake) {
@@ -78,7 +89,13 @@ void read(const Value& map, Wake& wake) {
   std::ranges::copy(std::as_bytes(std::span(entropy.binary())), wake.entropy.begin());
   wake.now = std::chrono::system_clock::time_point(duration_in<nanoseconds>(map["now_ns"]));
   wake.sandbox_id = map["sandbox_id"].string();
+  wake.link = static_cast<Link>(index_in(kLinks, map["link"]));
+  wake.certificate = map["certificate"].string();
 }
+
+void write(Json& map, const Dial& dial) { map["port"] = dial.port; }
+
+void read(const Value& map, Dial& dial) { dial.port = map["port"].integer<std::uint16_t>(1); }
 
 void write(Json& map, const Prepare& prepare) { map["preload"] = prepare.preload; }
 
@@ -103,12 +120,7 @@ void write(Json& map, const Run& run) {
 }
 
 void read(const Value& map, Run& run) {
-  const Value language = map["language"];
-  const auto* known = std::ranges::find(kLanguages, language.string());
-  if (known == kLanguages.end()) {
-    language.reject("is not one that this guest runs");
-  }
-  run.language = static_cast<Language>(known - kLanguages.begin());
+  run.language = static_cast<Language>(index_in(kLanguages, map["language"]));
   run.filename = map["filename"].string();
   run.args = strings_in(map["args"]);
   run.env = map_in(map["env"]);

@@ -12,6 +12,7 @@
 //   Get                                            Entry Data* Done
 //   Stat                                           Entry Done
 //   List                                           Entry* Done
+//   Dial                                           Done, and then the port's bytes, unframed
 //   any other request                              Done
 //
 // OUTPUT is (Stdout | Stderr | Result)*.
@@ -41,8 +42,17 @@ namespace mayfly::protocol::guest {
 inline constexpr std::uint32_t kVersion = 1;
 inline constexpr std::uint32_t kPort = 1024;
 
+inline constexpr const char* kTrustedFile = "/etc/ssl/certs/ca-certificates.crt";
+
 struct Hello {
   std::uint32_t version = kVersion;
+};
+
+/// What has become of the VM's network since the guest last ran.
+enum class Link : std::uint8_t {
+  kSame,
+  kNew,   ///< Its connections to the outside have no other end.
+  kNone,  ///< It is unplugged.
 };
 
 /// What makes a restored VM unlike its siblings. It is applied before any user code runs.
@@ -50,6 +60,9 @@ struct Wake {
   std::array<std::byte, 64> entropy{};
   std::chrono::system_clock::time_point now;
   std::string sandbox_id;
+  Link link = Link::kSame;
+  /// PEM, to be in kTrustedFile from now on. Optional.
+  std::string certificate;
 };
 
 /// Starts the warm interpreter with these modules imported, and settles the guest for a snapshot.
@@ -222,11 +235,16 @@ struct Entry {
   std::uint64_t modified = 0;
 };
 
+/// Connects to a TCP port of the guest's own. The agent sends no more until Done has come.
+struct Dial {
+  std::uint16_t port = 0;
+};
+
 /// A frame's type is the message's index here, so new messages go at the end.
 using Message =
     std::variant<Hello, Wake, Prepare, File, Data, Code, Run, Stdin, StdinEnd, Started, Stdout,
                  Stderr, Result, Exit, Done, Failure, Ping, Freeze, Confine, Resize, Exec, Cancel,
-                 OpenSession, CloseSession, Cell, Put, Get, Stat, List, Remove, Entry>;
+                 OpenSession, CloseSession, Cell, Put, Get, Stat, List, Remove, Entry, Dial>;
 
 /// Messages of plain bytes travel as they are, and the others as CBOR maps.
 void append_message(std::string& out, const Message& message);

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "agent/config/folders.h"
+#include "agent/egress/decision.h"
 #include "base/units.h"
 
 namespace mayfly::agent {
@@ -39,6 +40,15 @@ struct Allowance {
   std::uint64_t requests_per_second = 1000;
 };
 
+/// What one sandbox may do through the gateway.
+struct EgressLimits {
+  std::uint64_t connections = 256;
+  /// A second's worth may come at once.
+  std::uint64_t connections_per_second = 200;
+  /// In all its life.
+  std::uint64_t sent_bytes = base::kGiB;
+};
+
 struct Config {
   std::string listen = "127.0.0.1:7070";
   Path state_dir;
@@ -61,12 +71,26 @@ struct Config {
   std::uint64_t audit_files = 0;
   bool dangerously_skip_jail = false;
 
+  /// For sandboxes that are created with no policy.
+  egress::Policy default_policy;
+  egress::HostRules host_rules;
+  EgressLimits egress_limits;
+  /// IP:PORT. Without it, the host's resolvers.
+  std::string dns;
+  /// PEM: whom the gateway trusts when it verifies a secret's host. Without it, whom the host does.
+  Path egress_ca_file;
+  /// Without it, each preview has a loopback port of its own.
+  std::string preview_domain;
+  bool preview_all_ports = false;
+
   const Allowance& allowance_of(const std::string& tenant) const;
 };
 
 struct Setting {
   const char* key;
   const char* help;
+  /// Its flag may be repeated, and its value in Settings has a line for each item.
+  bool is_list = false;
 };
 
 std::span<const Setting> all_settings();

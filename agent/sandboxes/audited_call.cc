@@ -11,7 +11,11 @@ Task<> run_audited(AuditLog& audit, const Caller& caller, const AuditedCall& wha
   base::Json end = what.details;
   end["call"] = "call-" + base::random_hex(16);
   base::Json start = end;
-  start["code"] = describe_code(what.code, what.env);
+  auto hidden = what.env;
+  for (const egress::Secret& secret : what.secrets) {
+    hidden[secret.name] = secret.value;
+  }
+  start["code"] = describe_code(what.code, hidden);
   start["env"] = base::Json::array();
   for (const auto& [name, value] : what.env) {
     start["env"].push_back(name);

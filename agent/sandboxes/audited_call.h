@@ -15,6 +15,7 @@ struct AuditedCall {
   std::string_view kind;
   std::string_view code;
   const std::map<std::string, std::string>& env;
+  const egress::Secrets& secrets;
   /// Where it runs.
   const base::Json& details;
 };

@@ -7,6 +7,8 @@
 #include <variant>
 #include <vector>
 
+#include "agent/egress/denials.h"
+#include "agent/sandboxes/reach.h"
 #include "protocol/control.h"
 #include "protocol/guest.h"
 
@@ -18,6 +20,7 @@ struct Call {
   std::optional<std::string> from_snapshot;
   std::string code;
   protocol::guest::Run run;
+  Reach reach;
   /// Boots the template's image instead of restoring its snapshot, for comparison.
   bool cold_boot = false;
   bool wants_artifacts = true;
@@ -47,6 +50,8 @@ struct Outcome {
   bool truncated = false;
   /// What ended a cell.
   std::string error;
+  /// What the sandbox was refused while the code ran.
+  std::vector<egress::Denial> denied;
   Timings timings;
 };
 

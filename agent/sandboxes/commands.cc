@@ -28,9 +28,11 @@ Task<> converse(Vm& vm, Conversation& conversation) {
   }
 }
 
-Task<Outcome> run_job(Services& services, std::shared_ptr<Vm> vm, std::string id, const Job& job,
+Task<Outcome> run_job(Services& services, const Sandbox::Use& use, std::string id, const Job& job,
                       Input& input, const Output& output) {
   const Clock::time_point start = Clock::now();
+  const std::shared_ptr<Vm>& vm = use.vm();
+  const egress::Denials::Watch denials(use.sandbox().denials());
   Conversation conversation(GuestChannel(vm->connect()), job, input, output, {.now = vm->clock()});
   const base::ScopeExit unless_ended([&] {
     if (!conversation.has_code_ended() && !vm->ending()) {
@@ -39,6 +41,7 @@ Task<Outcome> run_job(Services& services, std::shared_ptr<Vm> vm, std::string id
   });
   co_await vm->during(converse(*vm, conversation));
   Outcome outcome = conversation.outcome();
+  outcome.denied = denials.seen();
   outcome.timings.run = conversation.code_ended_at() - start;
   co_return outcome;
 }
@@ -56,9 +59,9 @@ Task<> run_command(Services& services, const Caller& caller, Sandbox& sandbox, g
   add_sandbox_env(exec.env, sandbox);
   const Job job{.opening = {exec}, .timeout = exec.timeout};
   const base::Json details = sandbox.audit_details();
-  const AuditedCall what{"exec", exec.command, exec.env, details};
+  const AuditedCall what{"exec", exec.command, exec.env, sandbox.secrets(), details};
   co_await run_audited(services.audit, caller, what,
-                       run_job(services, use.vm(), exec.id, job, input, output), output);
+                       run_job(services, use, exec.id, job, input, output), output);
 }
 
 Task<> run_cell(Services& services, const Caller& caller, Sandbox& sandbox, guest::Cell cell,
@@ -68,9 +71,9 @@ Task<> run_cell(Services& services, const Caller& caller, Sandbox& sandbox, gues
   const Job job{.opening = {cell}, .timeout = cell.timeout};
   const Strings env = sandbox.record().heritage.env;
   const base::Json details = sandbox.audit_details();
-  const AuditedCall what{"cell", cell.code, env, details};
+  const AuditedCall what{"cell", cell.code, env, sandbox.secrets(), details};
   co_await run_audited(services.audit, caller, what,
-                       run_job(services, use.vm(), cell.id, job, input, output), output);
+                       run_job(services, use, cell.id, job, input, output), output);
 }
 
 Task<std::string> open_session(Services& services, const Caller& caller, Sandbox& sandbox,

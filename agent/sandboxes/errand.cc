@@ -11,8 +11,8 @@ Task<> send_and_confirm(Errand& errand, Errand::Message request) {
 
 }  // namespace
 
-Errand::Errand(Vm& vm, std::optional<std::string> wake_as)
-    : vm_(vm), channel_(vm.connect(), std::move(wake_as)), deadline_(vm.clock()) {}
+Errand::Errand(Vm& vm, std::optional<Waking> waking)
+    : vm_(vm), channel_(vm.connect(), std::move(waking)), deadline_(vm.clock()) {}
 
 Task<> Errand::carry_out(Task<> steps) { return vm_.during(first_of(std::move(steps), watch())); }
 
@@ -43,8 +43,8 @@ Task<Errand::Message> Errand::receive_whenever() {
   co_return *std::move(message);
 }
 
-Task<> ask_guest(Vm& vm, protocol::guest::Message request, std::optional<std::string> wake_as) {
-  Errand errand(vm, std::move(wake_as));
+Task<> ask_guest(Vm& vm, protocol::guest::Message request, std::optional<Waking> waking) {
+  Errand errand(vm, std::move(waking));
   co_await errand.carry_out(send_and_confirm(errand, std::move(request)));
 }
 

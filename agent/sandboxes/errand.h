@@ -12,8 +12,7 @@ class Errand {
 
   static constexpr std::chrono::seconds kPatience{60};
 
-  /// With `wake_as`, the guest is first woken under that id.
-  explicit Errand(Vm& vm, std::optional<std::string> wake_as = std::nullopt);
+  explicit Errand(Vm& vm, std::optional<Waking> waking = std::nullopt);
 
   /// Runs the steps, which are made of the calls below. Throws if the guest lets them down.
   Task<> carry_out(Task<> steps);
@@ -45,6 +44,6 @@ class Errand {
 
 /// For the requests that are answered with Done alone.
 Task<> ask_guest(Vm& vm, protocol::guest::Message request,
-                 std::optional<std::string> wake_as = std::nullopt);
+                 std::optional<Waking> waking = std::nullopt);
 
 }  // namespace mayfly::agent

@@ -12,11 +12,14 @@ using base::ErrorKind;
 
 namespace {
 
-std::string greeting(const std::optional<std::string>& wake_as) {
+std::string greeting(const std::optional<Waking>& waking) {
   std::string bytes;
   guest::append_message(bytes, guest::Hello());
-  if (wake_as) {
-    guest::Wake wake{.now = std::chrono::system_clock::now(), .sandbox_id = *wake_as};
+  if (waking) {
+    guest::Wake wake{.now = std::chrono::system_clock::now(),
+                     .sandbox_id = waking->sandbox_id,
+                     .link = waking->link,
+                     .certificate = waking->certificate};
     base::fill_random(wake.entropy);
     guest::append_message(bytes, wake);
   }
@@ -37,15 +40,15 @@ void broken(std::string_view how) {
   base::fail(ErrorKind::kGuestFailed, "the guest broke the protocol: {}", how);
 }
 
-GuestChannel::GuestChannel(Stream stream, std::optional<std::string> wake_as)
-    : stream_(std::move(stream)), wake_as_(std::move(wake_as)) {}
+GuestChannel::GuestChannel(Stream stream, std::optional<Waking> waking)
+    : stream_(std::move(stream)), waking_(std::move(waking)) {}
 
 void GuestChannel::queue(const guest::Message& message) { guest::append_message(queued_, message); }
 
 Task<bool> GuestChannel::flush() {
   // The time is read only now, since a slow client may have kept the first messages waiting.
   if (!std::exchange(greeted_, true)) {
-    queued_.insert(0, greeting(wake_as_));
+    queued_.insert(0, greeting(waking_));
   }
   const bool sent = co_await stream_.write(queued_);
   queued_.clear();

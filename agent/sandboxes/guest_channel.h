@@ -12,11 +12,16 @@ namespace mayfly::agent {
 /// Throws kGuestFailed: "the guest broke the protocol: <how>".
 [[noreturn]] void broken(std::string_view how);
 
+/// What a guest is told first after a restore or a save, besides fresh entropy and the time.
+struct Waking {
+  std::string sandbox_id;
+  protocol::guest::Link link = protocol::guest::Link::kSame;
+  std::string certificate;
+};
+
 class GuestChannel {
  public:
-  /// With `wake_as`, the guest is first given that id, and the entropy and time that set it apart
-  /// from its siblings.
-  explicit GuestChannel(Stream stream, std::optional<std::string> wake_as = std::nullopt);
+  explicit GuestChannel(Stream stream, std::optional<Waking> waking = std::nullopt);
 
   /// Messages wait for flush(), so that a small call reaches the guest in one piece.
   void queue(const protocol::guest::Message& message);
@@ -30,7 +35,7 @@ class GuestChannel {
 
  private:
   Stream stream_;
-  std::optional<std::string> wake_as_;
+  std::optional<Waking> waking_;
   std::string queued_;
   bool greeted_ = false;
 };

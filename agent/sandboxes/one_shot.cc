@@ -21,12 +21,15 @@ class OneShot {
     template_ =
         co_await services_.templates.get(services_.templates.find(call_.template_name), progress);
     model_ = model_of(*template_);
+    policy_ = services_.config.default_policy;
     details_["digest"] = template_->digest;
   }
 
   void use(Snapshot snapshot) {
     model_ = snapshot.heritage.model;
     call_.run.env.merge(snapshot.heritage.env);
+    policy_ = std::move(snapshot.heritage.policy);
+    names_ = std::move(snapshot.heritage.names);
     details_["from_snapshot"] = snapshot.id;
     details_["digest"] = snapshot.stack.digest;
     stack_ = std::move(snapshot.stack);
@@ -35,7 +38,9 @@ class OneShot {
   Task<> run() {
     details_["sandbox"] = id_;
     details_["template"] = model_.template_name;
-    const AuditedCall what{"run", call_.code, call_.run.env, details_};
+    policy_ = call_.reach.policy.value_or(policy_);
+    add_reach(details_, policy_, call_.reach.secrets);
+    const AuditedCall what{"run", call_.code, call_.run.env, call_.reach.secrets, details_};
     co_await run_audited(services_.audit, caller_, what, run_in_new_vm(), output_);
   }
 
@@ -43,20 +48,52 @@ class OneShot {
   Task<Outcome> run_in_new_vm() {
     const Quotas::Share memory = services_.quotas.take_memory(caller_.tenant, model_.memory_bytes);
     vmm_ = co_await services_.launcher.launch(model_.vcpus, model_.memory_bytes);
-    base::Fd scratch = base::open_file(services_.config.state_dir, O_TMPFILE | O_RDWR);
-    if (template_) {
-      (call_.cold_boot ? boot : restore)(*vmm_, *template_, std::move(scratch));
-    } else {
-      vmm_->send(stack_.restore_request(std::move(scratch)));
+    std::optional<Network> network;
+    if (!call_.reach.unplugged) {
+      network = co_await services_.networks.take();
     }
+    start_vm(network);
 
+    egress::Gateway gateway = make_gateway();
+    const egress::Denials::Watch denials(gateway.denials());
+    Waking waking{id_, link_after_restore(network, stack_), gateway.certificate()};
+    Task<> serving = network ? gateway.serve(*std::move(network)) : until_cancelled();
     // The work is sent without waiting for the restore, so it is there when the guest wakes.
-    co_await vmm_->supervise(both(converse(), note_start()));
+    co_await vmm_->supervise(
+        first_of(both(converse(std::move(waking)), note_start()), std::move(serving)));
+    outcome_.denied = denials.seen();
     timings_.queue = vmm_->started_at() - received_;
     timings_.run = code_ended_at_ - vmm_->started_at() - timings_.start;
     timings_.artifacts = Clock::now() - code_ended_at_;
     outcome_.timings = std::move(timings_);
     co_return outcome_;
+  }
+
+  void start_vm(std::optional<Network>& network) {
+    std::vector<base::Fd> taps;
+    if (network) {
+      taps.push_back(std::move(network->tap));
+    }
+    base::Fd scratch = base::open_file(services_.config.state_dir, O_TMPFILE | O_RDWR);
+    if (template_) {
+      (call_.cold_boot ? boot : restore)(*vmm_, *template_, std::move(scratch), std::move(taps));
+    } else {
+      protocol::control::Restore request = stack_.restore_request(std::move(scratch));
+      request.taps = std::move(taps);
+      vmm_->send(std::move(request));
+    }
+  }
+
+  egress::Gateway make_gateway() {
+    return egress::Gateway({.config = services_.config,
+                            .outside = services_.outside,
+                            .authority = services_.authority,
+                            .audit = services_.audit,
+                            .tenant = caller_.tenant,
+                            .sandbox_id = id_,
+                            .policy = std::move(policy_),
+                            .names = std::move(names_),
+                            .secrets = call_.reach.secrets});
   }
 
   Task<> note_start() {
@@ -74,7 +111,7 @@ class OneShot {
     }
   }
 
-  Task<> converse() {
+  Task<> converse(Waking waking) {
     if (call_.cold_boot) {
       co_await until_booted(*vmm_);
     }
@@ -83,8 +120,8 @@ class OneShot {
       job.opening.emplace_back(guest::Code{call_.code.substr(sent, protocol::kChunkSize)});
     }
     job.opening.emplace_back(call_.run);
-    Conversation conversation(GuestChannel(vmm_->connect(), id_), job, input_, output_,
-                              {.disk_bytes = model_.disk_bytes});
+    Conversation conversation(GuestChannel(vmm_->connect(), std::move(waking)), job, input_,
+                              output_, {.disk_bytes = model_.disk_bytes});
     const auto let_down = co_await conversation.hold();
     if (let_down) {
       // If the guest crashed, the VMM is about to say so, and that is the better message.
@@ -105,6 +142,8 @@ class OneShot {
   const std::string id_ = new_id("sb");
   base::Json details_;
   Model model_;
+  egress::Policy policy_;
+  egress::StandIns names_;
   /// One or the other.
   std::shared_ptr<const Template> template_;
   Stack stack_;
@@ -119,6 +158,11 @@ class OneShot {
 
 Task<> run_once(Services& services, const Snapshots& snapshots, const Caller& caller, Call call,
                 Input& input, Output output) {
+  call.reach.check(caller);
+  call.reach.add_variables(call.run.env);
+  if (call.reach.policy && call.reach.policy->allows_anything()) {
+    co_await services.require_networks();
+  }
   OneShot shot(services, caller, call, input, output);
   if (call.from_snapshot) {
     shot.use(snapshots.find(caller, *call.from_snapshot));

@@ -35,11 +35,16 @@ std::chrono::seconds read_seconds(const Value& json) {
 Json to_json(const Heritage& heritage) {
   return {{"model", to_json(heritage.model)},
           {"env", heritage.env},
-          {"writable", heritage.writable ? Json(*heritage.writable) : Json()}};
+          {"writable", heritage.writable ? Json(*heritage.writable) : Json()},
+          {"egress", egress::to_json(heritage.policy)},
+          {"names", heritage.names.to_json()}};
 }
 
 Heritage read_heritage(const Value& json) {
-  Heritage heritage{.model = read_model(json["model"]), .env = read_strings(json["env"])};
+  Heritage heritage{.model = read_model(json["model"]),
+                    .env = read_strings(json["env"]),
+                    .policy = egress::read_policy(json["egress"]),
+                    .names = egress::StandIns::read(json["names"])};
   if (const auto writable = json.find("writable")) {
     heritage.writable.emplace();
     for (const Value& folder : writable->items()) {
@@ -88,10 +93,17 @@ Store::Change to_change(const SandboxRecord& record) {
                {"persistent", record.lifecycle.persistent},
                {"metadata", record.metadata},
                {"heritage", to_json(record.heritage)},
+               {"unplugged", record.unplugged},
+               {"secrets", record.secrets},
+               {"sent_bytes", record.sent_bytes},
+               {"ports", Json::array()},
                {"from_snapshot", record.from_snapshot},
                {"digest", record.digest},
                {"error", record.error},
                {"console", record.console}};
+  for (const auto& [guest, host] : record.ports) {
+    json["ports"].push_back({{"guest", guest}, {"host", host}});
+  }
   if (record.footing) {
     json["stack"] = to_json(record.footing->stack);
     json["run"] = record.footing->run;
@@ -112,10 +124,16 @@ SandboxRecord read_sandbox_record(const Value& json, Files& files) {
                                      .persistent = json["persistent"].boolean()},
                        .metadata = read_strings(json["metadata"]),
                        .heritage = read_heritage(json["heritage"]),
+                       .unplugged = json["unplugged"].boolean(),
+                       .secrets = json["secrets"].string(),
+                       .sent_bytes = json["sent_bytes"].integer<std::uint64_t>(),
                        .from_snapshot = json["from_snapshot"].string(),
                        .digest = json["digest"].string(),
                        .error = json["error"].string(),
                        .console = json["console"].string()};
+  for (const Value& port : json["ports"].items()) {
+    record.ports[port["guest"].integer<std::uint16_t>(1)] = port["host"].integer<std::uint16_t>();
+  }
   if (record.status != SandboxStatus::kFailed) {
     record.footing = {.stack = read_stack(json["stack"], files, record.tenant),
                       .run = json["run"].string(),

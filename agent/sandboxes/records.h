@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/egress/policy.h"
+#include "agent/egress/stand_ins.h"
 #include "agent/sandboxes/vm.h"
 #include "agent/state/store.h"
 #include "base/time.h"
@@ -27,6 +29,9 @@ struct Heritage {
   Model model;
   Strings env;
   std::optional<std::vector<std::string>> writable;
+  egress::Policy policy;
+  /// Programs in the guest remember these addresses.
+  egress::StandIns names;
 };
 
 struct Lifecycle {
@@ -57,6 +62,13 @@ struct SandboxRecord {
   Lifecycle lifecycle;
   Strings metadata;
   Heritage heritage;
+  bool unplugged = false;
+  /// As the vault sealed them; empty for none. Forks get them, and snapshots do not.
+  std::string secrets;
+  /// Through the gateway, as of when the record was stored.
+  std::uint64_t sent_bytes = 0;
+  /// The guest's ports that are open as previews, each with its port on the host, or zero.
+  std::map<std::uint16_t, std::uint16_t> ports;
   /// Where it came from: a snapshot's id, if it had one, and the digest of what was restored.
   std::string from_snapshot;
   std::string digest;

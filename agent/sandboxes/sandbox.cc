@@ -3,9 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
+#include "agent/keys/keys.h"
 #include "agent/launcher/adoption.h"
 #include "agent/log.h"
 #include "agent/sandboxes/errand.h"
+#include "agent/sandboxes/reach.h"
 #include "base/random.h"
 #include "base/text.h"
 
@@ -20,9 +22,9 @@ using enum SandboxStatus;
 /// How long to leave an expired sandbox whose record could not be removed.
 constexpr auto kRetryInterval = 5s;
 
-Task<> bring_up(Vm& vm, const std::string& id, guest::Message first) {
+Task<> bring_up(Vm& vm, Waking waking, guest::Message first) {
   co_await vm.restore();
-  co_await ask_guest(vm, std::move(first), id);
+  co_await ask_guest(vm, std::move(first), std::move(waking));
 }
 
 }  // namespace
@@ -43,12 +45,22 @@ Sandbox::Use::~Use() {
   }
 }
 
-Sandbox::Sandbox(Services& services, SandboxRecord record, Quotas::Share share,
-                 std::function<void(const Sandbox&)> on_deleted)
+Sandbox::Sandbox(Services& services, SandboxRecord record, egress::Secrets secrets,
+                 Quotas::Share share, std::function<void(const Sandbox&)> on_deleted)
     : services_(services),
       record_(std::move(record)),
       share_(std::move(share)),
-      on_deleted_(std::move(on_deleted)) {}
+      on_deleted_(std::move(on_deleted)),
+      gateway_({.config = services.config,
+                .outside = services.outside,
+                .authority = services.authority,
+                .audit = services.audit,
+                .tenant = record_.tenant,
+                .sandbox_id = record_.id,
+                .policy = record_.heritage.policy,
+                .names = record_.heritage.names,
+                .secrets = std::move(secrets),
+                .sent_bytes = record_.sent_bytes}) {}
 
 SandboxStatus Sandbox::status() const { return vm_ && vm_->ending() ? kFailed : record_.status; }
 
@@ -113,8 +125,43 @@ Task<Stack> Sandbox::capture() {
 }
 
 Task<> Sandbox::update(const Caller& caller, std::function<void(Lifecycle&)> change) {
+  return amend(
+      caller, "sandbox.update", [change = std::move(change)](SandboxRecord& next, base::Json&) {
+        change(next.lifecycle);
+        if (!next.lifecycle.persistent &&
+            next.created_at + next.lifecycle.max_lifetime <= base::wall_time()) {
+          base::fail(
+              ErrorKind::kConflict,
+              "that would end the sandbox at once: it is older than a max_lifetime_seconds of {}",
+              next.lifecycle.max_lifetime.count());
+        }
+      });
+}
+
+Task<> Sandbox::set_policy(const Caller& caller, egress::Policy policy) {
+  require(caller, Scope::kEgress);
+  if (record_.unplugged) {
+    base::fail(ErrorKind::kConflict, "the sandbox was created with \"network\": false");
+  }
+  if (policy.allows_anything()) {
+    co_await services_.require_networks();
+  }
+  Amendment change = [&](SandboxRecord& next, base::Json& details) {
+    details["egress"] = to_json(policy);
+    next.heritage.policy = policy;
+  };
+  co_await amend(caller, "egress.policy", std::move(change));
+}
+
+Task<> Sandbox::amend(const Caller& caller, std::string action, Amendment change) {
   const Use use(shared_from_this());
-  co_await in_turn(do_update(caller, change));
+  co_await in_turn(do_amend(caller, action, change));
+}
+
+Task<> Sandbox::until_deleted() {
+  while (record_.status != kDeleted) {
+    co_await deleted_.wait();
+  }
 }
 
 Task<> Sandbox::remove(const Caller& caller, std::string reason) {
@@ -126,15 +173,22 @@ Task<> Sandbox::remove(const Caller& caller, std::string reason) {
 Task<> Sandbox::do_start(const Caller& caller, bool confine) {
   co_await launch(confine, Clock::now());
   services_.background.start(await_end_of_life(shared_from_this()));
-  co_await services_.put_on_record(caller, "sandbox.create", audit_details());
+  base::Json details = audit_details();
+  add_reach(details, record_.heritage.policy, secrets());
+  co_await services_.put_on_record(caller, "sandbox.create", details);
 }
 
 Task<> Sandbox::do_recover(std::unique_ptr<Vmm> waiting) {
   if (waiting) {
     const std::uint64_t bytes = record_.heritage.model.memory_bytes;
+    std::optional<Network> network;
+    const auto unplugged = co_await failure_of(into(network, take_network()));
+    if (unplugged) {
+      log_warning(fmt::format("{} goes on unplugged: {}", record_.id, unplugged->what()));
+    }
     vm_ = make_vm(services_.launcher.adopt(std::move(waiting), bytes),
                   services_.quotas.take_memory(record_.tenant, bytes, Quotas::Check::kNo),
-                  *record_.footing);
+                  *record_.footing, std::move(network));
     // When it was last used is not stored with every command.
     note_use();
     const auto failure = co_await failure_of(vm_->rejoin());
@@ -142,7 +196,8 @@ Task<> Sandbox::do_recover(std::unique_ptr<Vmm> waiting) {
       vm_->end(
           {ErrorKind::kGuestFailed, fmt::format("it could not be adopted: {}", failure->what())});
     }
-    co_await thaw();
+    const guest::Link link = vm_->is_plugged() ? guest::Link::kNew : guest::Link::kNone;
+    co_await thaw(link);
   } else if (record_.status == kRunning) {
     note_use();
     co_await fail("its VM ended while no agent was running");
@@ -211,18 +266,14 @@ Task<> Sandbox::do_capture(Stack& stack) {
   stack = record_.footing->stack;
 }
 
-Task<> Sandbox::do_update(const Caller& caller, const std::function<void(Lifecycle&)>& change) {
+Task<> Sandbox::do_amend(const Caller& caller, std::string_view action, const Amendment& change) {
   require_alive();
   SandboxRecord next = record_;
-  change(next.lifecycle);
-  if (!next.lifecycle.persistent &&
-      next.created_at + next.lifecycle.max_lifetime <= base::wall_time()) {
-    base::fail(ErrorKind::kConflict,
-               "that would end the sandbox at once: it is older than a max_lifetime_seconds of {}",
-               next.lifecycle.max_lifetime.count());
-  }
+  base::Json details = audit_details();
+  change(next, details);
   co_await store(std::move(next));
-  co_await services_.put_on_record(caller, "sandbox.update", audit_details());
+  gateway_.set_policy(record_.heritage.policy);
+  co_await services_.put_on_record(caller, action, details);
 }
 
 Task<> Sandbox::do_remove(const Caller& caller, std::string reason) {
@@ -238,6 +289,7 @@ Task<> Sandbox::do_remove(const Caller& caller, std::string reason) {
     vm->end({ErrorKind::kConflict, "the sandbox was deleted: " + reason});
   }
   expiry_.set({});
+  deleted_.notify();
   on_deleted_(*this);
   base::Json details = audit_details();
   details["reason"] = reason;
@@ -286,14 +338,18 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
   Launcher::Handle vmm =
       co_await services_.launcher.launch(model.vcpus, model.memory_bytes, asked_at);
   const Clock::time_point started_at = vmm->started_at();
-  const auto vm = make_vm(std::move(vmm), std::move(memory),
-                          {.stack = record_.footing->stack, .run = base::random_hex(16)});
+  std::optional<Network> network = co_await take_network();
+  Waking waking{record_.id, link_after_restore(network, record_.footing->stack),
+                gateway_.certificate()};
+  const auto vm =
+      make_vm(std::move(vmm), std::move(memory),
+              {.stack = record_.footing->stack, .run = base::random_hex(16)}, std::move(network));
 
   guest::Message first = guest::Ping();
   if (confine) {
     first = guest::Confine{*record_.heritage.writable};
   }
-  auto failure = co_await failure_of(bring_up(*vm, record_.id, std::move(first)));
+  auto failure = co_await failure_of(bring_up(*vm, std::move(waking), std::move(first)));
   if (!failure) {
     note_use();
     SandboxRecord next = record_;
@@ -316,10 +372,11 @@ Task<> Sandbox::save() {
 }
 
 /// A VM that cannot go on is ended.
-Task<> Sandbox::thaw() {
+Task<> Sandbox::thaw(guest::Link link) {
   auto failure = co_await failure_of(vm_->resume());
   if (!failure) {
-    failure = co_await failure_of(ask_guest(*vm_, guest::Ping(), record_.id));
+    Waking waking{record_.id, link};
+    failure = co_await failure_of(ask_guest(*vm_, guest::Ping(), std::move(waking)));
   }
   if (failure) {
     vm_->end(*failure);
@@ -327,6 +384,8 @@ Task<> Sandbox::thaw() {
 }
 
 Task<> Sandbox::store(SandboxRecord next) {
+  next.heritage.names = gateway_.names();
+  next.sent_bytes = gateway_.sent_bytes();
   co_await services_.store.commit(to_change(next));
   next.used_at = record_.used_at;
   record_ = std::move(next);
@@ -346,7 +405,15 @@ void Sandbox::check_room_to_save() const {
   services_.quotas.check_stored(record_.tenant, services_.files.bytes_of(record_.tenant));
 }
 
-std::shared_ptr<Vm> Sandbox::make_vm(Launcher::Handle vmm, Quotas::Share memory, Footing footing) {
+Task<std::optional<Network>> Sandbox::take_network() {
+  if (record_.unplugged) {
+    co_return std::nullopt;
+  }
+  co_return co_await services_.networks.take();
+}
+
+std::shared_ptr<Vm> Sandbox::make_vm(Launcher::Handle vmm, Quotas::Share memory, Footing footing,
+                                     std::optional<Network> network) {
   vmm->console()->append(record_.console);
   const Path socket = socket_of(services_.config.state_dir, footing.run, vmm->pid());
   auto vm = std::make_shared<Vm>(Vm::Parts{.vmm = std::move(vmm),
@@ -355,7 +422,9 @@ std::shared_ptr<Vm> Sandbox::make_vm(Launcher::Handle vmm, Quotas::Share memory,
                                            .tenant = record_.tenant,
                                            .model = record_.heritage.model,
                                            .footing = std::move(footing),
-                                           .socket = socket});
+                                           .socket = socket,
+                                           .gateway = gateway_,
+                                           .network = std::move(network)});
   services_.background.start(watch(shared_from_this(), vm));
   return vm;
 }

@@ -36,7 +36,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   };
 
   /// `on_deleted` runs once it is no longer in the store.
-  Sandbox(Services& services, SandboxRecord record, Quotas::Share share,
+  Sandbox(Services& services, SandboxRecord record, egress::Secrets secrets, Quotas::Share share,
           std::function<void(const Sandbox&)> on_deleted);
 
   /// As last stored. The two below also know of a crash that is still being recorded.
@@ -46,6 +46,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   std::chrono::seconds idle_time() const;
   std::shared_ptr<Console> console() const;
+  const egress::Secrets& secrets() const { return gateway_.secrets(); }
+  egress::Denials& denials() { return gateway_.denials(); }
 
   /// What every audit record about it says.
   base::Json audit_details() const;
@@ -64,6 +66,14 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<Stack> capture();
 
   Task<> update(const Caller& caller, std::function<void(Lifecycle&)> change);
+  Task<> set_policy(const Caller& caller, egress::Policy policy);
+
+  /// Stores a change to the record, and audits it as `action`. `change` may throw, and may add to
+  /// the audit record's details. A paused sandbox stays paused.
+  using Amendment = std::function<void(SandboxRecord& record, base::Json& details)>;
+  Task<> amend(const Caller& caller, std::string action, Amendment change);
+
+  Task<> until_deleted();
   Task<> remove(const Caller& caller, std::string reason);
 
  private:
@@ -75,19 +85,21 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> do_resume(const Caller& caller, Clock::time_point asked_at, std::shared_ptr<Vm>& vm);
   Task<> do_pause(const Caller& caller);
   Task<> do_capture(Stack& stack);
-  Task<> do_update(const Caller& caller, const std::function<void(Lifecycle&)>& change);
+  Task<> do_amend(const Caller& caller, std::string_view action, const Amendment& change);
   Task<> do_remove(const Caller& caller, std::string reason);
   Task<> do_expire();
   Task<> do_notice_crash();
   Task<> fail(std::string reason);
   Task<> launch(bool confine, Clock::time_point asked_at);
   Task<> save();
-  Task<> thaw();
+  Task<> thaw(protocol::guest::Link link = protocol::guest::Link::kSame);
   Task<> store(SandboxRecord next);
 
   void require_alive() const;
   void check_room_to_save() const;
-  std::shared_ptr<Vm> make_vm(Launcher::Handle vmm, Quotas::Share memory, Footing footing);
+  std::shared_ptr<Vm> make_vm(Launcher::Handle vmm, Quotas::Share memory, Footing footing,
+                              std::optional<Network> network);
+  Task<std::optional<Network>> take_network();
   Caller nobody() const { return {.tenant = record_.tenant}; }
   std::optional<base::WallTime> end_of_life() const;
   void note_use();
@@ -100,10 +112,12 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   SandboxRecord record_;
   Quotas::Share share_;
   std::function<void(const Sandbox&)> on_deleted_;
+  egress::Gateway gateway_;
   std::shared_ptr<Vm> vm_;
   Turns turns_;
   std::size_t uses_ = 0;
   Deadline expiry_;
+  Signal deleted_;
 };
 
 }  // namespace mayfly::agent

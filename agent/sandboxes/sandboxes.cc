@@ -35,6 +35,16 @@ void check_size(const Strings& strings, std::string_view field) {
   }
 }
 
+/// Without them the sandbox still has its files, and its servers get the placeholders.
+egress::Secrets open_secrets(const SandboxRecord& record, egress::Vault& vault) {
+  try {
+    return record.secrets.empty() ? egress::Secrets() : vault.open(record.secrets, record.id);
+  } catch (const base::Error& error) {
+    log_warning(fmt::format("{} goes on without its secrets: {}", record.id, error.what()));
+    return {};
+  }
+}
+
 SandboxRecord new_record(const Caller& caller, Lifecycle lifecycle, Strings metadata) {
   return {.id = new_id("sb"),
           .tenant = caller.tenant,
@@ -49,7 +59,8 @@ Sandboxes::Sandboxes(Services& services, Snapshots& snapshots)
   for (const base::Value& json : services_.store.load(SandboxRecord::kKind)) {
     SandboxRecord record = read_sandbox_record(json, services_.files);
     Quotas::Share share = services_.quotas.take_sandbox(record.tenant, Quotas::Check::kNo);
-    by_id_[json["id"].string()] = make(std::move(record), std::move(share));
+    egress::Secrets secrets = open_secrets(record, services_.vault);
+    by_id_[json["id"].string()] = make(std::move(record), std::move(secrets), std::move(share));
   }
 }
 
@@ -90,6 +101,12 @@ Task<> Sandboxes::pause_all() {
 }
 
 Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
+  Reach& reach = wanted.reach;
+  reach.check(caller);
+  reach.add_variables(wanted.env);
+  if (reach.policy && reach.policy->allows_anything()) {
+    co_await services_.require_networks();
+  }
   Quotas::Share share = services_.quotas.take_sandbox(caller.tenant);
   SandboxRecord record = new_record(caller, wanted.lifecycle, std::move(wanted.metadata));
   std::shared_ptr<const Template> source;
@@ -114,8 +131,10 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
   wanted.env.merge(heritage.env);
   heritage.env = std::move(wanted.env);
   check_size(heritage.env, "env");
+  heritage.policy = reach.policy.value_or(heritage.policy);
+  record.unplugged = reach.unplugged;
 
-  SandboxRef sandbox = make(std::move(record), std::move(share));
+  SandboxRef sandbox = make(std::move(record), std::move(reach.secrets), std::move(share));
   try {
     co_await uninterrupted(start(caller, sandbox, confine));
   } catch (const base::Error& error) {
@@ -147,6 +166,7 @@ Task<> Sandboxes::take_template(const Caller& caller, const NewSandbox& wanted,
   }
   Stack stack = co_await services_.kept_templates.get(*source);
   record.heritage.model = model_of(*source);
+  record.heritage.policy = services_.config.default_policy;
   record.footing = Footing{.stack = std::move(stack)};
 }
 
@@ -186,7 +206,8 @@ Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& par
     SandboxRecord record = new_record(caller, lifecycle, metadata);
     record.heritage = parent.record().heritage;
     record.footing = Footing{.stack = stack};
-    children.push_back(make(std::move(record), std::move(share)));
+    record.unplugged = parent.record().unplugged;
+    children.push_back(make(std::move(record), parent.secrets(), std::move(share)));
   }
   co_await uninterrupted(start_all(caller, children));
   base::Json details = parent.audit_details();
@@ -216,12 +237,14 @@ Task<> Sandboxes::start_all(const Caller& caller, const std::vector<SandboxRef>&
   pass_on(failure);
 }
 
-SandboxRef Sandboxes::make(SandboxRecord record, Quotas::Share share) {
+SandboxRef Sandboxes::make(SandboxRecord record, egress::Secrets secrets, Quotas::Share share) {
   if (record.status == SandboxStatus::kStarting) {
     record.created_at = base::wall_time();
     record.digest = record.footing->stack.digest;
+    record.secrets = secrets.empty() ? "" : services_.vault.seal(secrets, record.id);
   }
-  return std::make_shared<Sandbox>(services_, std::move(record), std::move(share),
+  return std::make_shared<Sandbox>(services_, std::move(record), std::move(secrets),
+                                   std::move(share),
                                    [this](const Sandbox& gone) { by_id_.erase(gone.record().id); });
 }
 
@@ -239,6 +262,11 @@ SandboxRef Sandboxes::find(const Caller& caller, const std::string& id) const {
                base::printable(id));
   }
   return found->second;
+}
+
+SandboxRef Sandboxes::find_for_anyone(const std::string& id) const {
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() ? nullptr : found->second;
 }
 
 std::vector<SandboxRef> Sandboxes::list(const Caller& caller) const {

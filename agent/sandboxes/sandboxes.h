@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/sandboxes/reach.h"
 #include "agent/sandboxes/sandbox.h"
 #include "agent/sandboxes/snapshots.h"
 
@@ -26,6 +27,7 @@ struct NewSandbox {
   Strings metadata;
   Strings env;
   std::optional<std::vector<std::string>> writable;
+  Reach reach;
 };
 
 struct Forks {
@@ -52,6 +54,10 @@ class Sandboxes {
   /// Throws kNotFound.
   SandboxRef find(const Caller& caller, const std::string& id) const;
 
+  /// Whoever's it is, for a request that carries no key. Null if there is none.
+  SandboxRef find_for_anyone(const std::string& id) const;
+  const std::map<std::string, SandboxRef>& all() const { return by_id_; }
+
   /// Oldest first.
   std::vector<SandboxRef> list(const Caller& caller) const;
 
@@ -61,7 +67,7 @@ class Sandboxes {
  private:
   Task<> take_template(const Caller& caller, const NewSandbox& wanted, SandboxRecord& record,
                        std::shared_ptr<const Template>& source);
-  SandboxRef make(SandboxRecord record, Quotas::Share share);
+  SandboxRef make(SandboxRecord record, egress::Secrets secrets, Quotas::Share share);
   Task<> start(const Caller& caller, SandboxRef sandbox, bool confine);
   Task<> start_all(const Caller& caller, const std::vector<SandboxRef>& children);
   Task<> sweep_once_recovered();

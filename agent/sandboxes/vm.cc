@@ -30,8 +30,23 @@ Task<> until_set(const std::optional<base::Error>& ending, Signal& changed) {
 
 }  // namespace
 
+protocol::guest::Link link_after_restore(const std::optional<Network>& network,
+                                         const Stack& stack) {
+  using enum protocol::guest::Link;
+  if (!network) {
+    return kNone;
+  }
+  return stack.memory.size() > 1 ? kNew : kSame;
+}
+
 Vm::Vm(Parts parts)
-    : parts_(std::move(parts)), private_layer_(file(footing().saves + 1, kDiskFile)) {}
+    : parts_(std::move(parts)),
+      plugged_(parts_.network.has_value()),
+      private_layer_(file(footing().saves + 1, kDiskFile)) {
+  if (plugged_) {
+    taps_.push_back(std::move(parts_.network->tap));
+  }
+}
 
 Task<> Vm::live() {
   const base::ScopeExit note_gone([this] {
@@ -39,7 +54,7 @@ Task<> Vm::live() {
     changed_.notify();
   });
   try {
-    co_await parts_.vmm->supervise(until_set(ending_, changed_));
+    co_await parts_.vmm->supervise(first_of(until_set(ending_, changed_), serve_network()));
   } catch (const base::Error& error) {
     end(error);
   } catch (...) {
@@ -75,6 +90,10 @@ Task<> Vm::until_ended() {
   throw base::Error(*ending_);
 }
 
+Task<> Vm::serve_network() {
+  return plugged_ ? parts_.gateway.serve(*std::move(parts_.network)) : until_cancelled();
+}
+
 Task<> Vm::during(Task<> work) { return first_of(until_ended(), std::move(work)); }
 
 Stream Vm::connect() { return parts_.vmm->connect(); }
@@ -107,7 +126,9 @@ FileRef Vm::file(std::uint64_t save, const char* part) const {
 Task<> Vm::restore() {
   // The socket comes first, so that live() cannot have ended without removing it.
   control::Request outlive = control::Outlive{listen_for_next_agent(parts_.socket)};
-  control::Request restore = footing().stack.restore_request(private_layer_->create());
+  control::Restore files = footing().stack.restore_request(private_layer_->create());
+  files.taps = std::move(taps_);
+  control::Request restore = std::move(files);
   co_await ask(std::move(restore));
   co_await ask(std::move(outlive));
 }
@@ -122,6 +143,8 @@ Task<> Vm::rejoin() {
     count_save();
   }
   co_await restack();
+  control::Request replug = control::Replug{std::move(taps_)};
+  co_await ask(std::move(replug));
 }
 
 Task<> Vm::save() {

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "agent/egress/gateway.h"
 #include "agent/launcher/launcher.h"
 #include "agent/sandboxes/guest_time.h"
 #include "agent/storage/stack.h"
@@ -26,6 +27,9 @@ struct Footing {
   std::uint64_t saves = 0;
 };
 
+/// A template has no connections to lose, so its guests are spared the search for them.
+protocol::guest::Link link_after_restore(const std::optional<Network>& network, const Stack& stack);
+
 class Vm {
  public:
   struct Parts {
@@ -37,6 +41,9 @@ class Vm {
     Footing footing;
     /// Where the next agent finds it.
     Path socket;
+    egress::Gateway& gateway;
+    /// Without it, the VM is unplugged.
+    std::optional<Network> network;
   };
 
   explicit Vm(Parts parts);
@@ -62,6 +69,7 @@ class Vm {
   /// A connection to mayfly-guest.
   Stream connect();
   GuestClock clock() const;
+  bool is_plugged() const { return plugged_; }
 
   /// Throws kGuestFailed, "the guest <what>", unless the VM is about to end for a better reason.
   Task<> blame_guest(std::string what);
@@ -70,7 +78,7 @@ class Vm {
 
   /// Starts a blank VMM. From then on it outlives the agent.
   Task<> restore();
-  /// Catches up with an adopted VMM, and leaves it paused.
+  /// Catches up with an adopted VMM, gives it its new network, and leaves it paused.
   Task<> rejoin();
   /// Stops the vCPUs and adds a layer to the stack. However it ends, resume() is due.
   Task<> save();
@@ -82,11 +90,15 @@ class Vm {
  private:
   Task<protocol::control::Done> ask(protocol::control::Request request);
   Task<> until_ended();
+  Task<> serve_network();
   FileRef file(std::uint64_t save, const char* part) const;
   void count_save();
   Task<> restack();
 
   Parts parts_;
+  const bool plugged_;
+  /// Until the VMM has it.
+  std::vector<base::Fd> taps_;
   FileRef private_layer_;
   /// The next agent would need these, even if they have been merged away.
   std::vector<FileRef> unrecorded_;

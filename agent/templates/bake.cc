@@ -28,7 +28,7 @@ void remove_abandoned_drafts(const Path& folder) {
 }
 
 Task<> warm_up(Vmm& vmm, const Definition& definition) {
-  GuestChannel channel(vmm.connect(), definition.name);
+  GuestChannel channel(vmm.connect(), Waking{definition.name});
   channel.queue(guest::Prepare{.preload = definition.preload});
   co_await channel.flush();
   const auto answer = co_await channel.receive();
@@ -44,7 +44,7 @@ Task<> boot_and_save(Vmm& vmm, const Template& source, const Path& folder,
                      const Progress& progress) {
   const std::string& name = source.definition.name;
   co_await progress(fmt::format("baking {}: booting", name));
-  boot(vmm, source, create(folder / kDiskFile));
+  boot(vmm, source, create(folder / kDiskFile), {});
   co_await vmm.done();
   co_await until_booted(vmm);
 

@@ -35,8 +35,8 @@ Task<> knock_until_answered(Vmm& vmm) {
 
 }  // namespace
 
-void restore(Vmm& vmm, const Template& source, base::Fd private_layer) {
-  control::Restore request{.state = reopen(source.state)};
+void restore(Vmm& vmm, const Template& source, base::Fd private_layer, std::vector<base::Fd> taps) {
+  control::Restore request{.state = reopen(source.state), .taps = std::move(taps)};
   request.memory_layers.push_back(reopen(source.memory));
   request.drives.push_back(
       {.image = reopen(source.image), .private_layer = std::move(private_layer)});
@@ -44,12 +44,14 @@ void restore(Vmm& vmm, const Template& source, base::Fd private_layer) {
   vmm.send(std::move(request));
 }
 
-void boot(Vmm& vmm, const Template& source, base::Fd private_layer) {
+void boot(Vmm& vmm, const Template& source, base::Fd private_layer, std::vector<base::Fd> taps) {
   control::Boot request{.vcpus = source.definition.vcpus,
                         .memory_bytes = source.definition.memory_bytes,
                         .kernel = reopen(source.kernel),
                         .initrd = reopen(source.initrd),
-                        .command_line = kKernelCommandLine};
+                        .command_line = kKernelCommandLine,
+                        .taps = std::move(taps)};
+  request.unplugged = request.taps.empty() ? 1 : 0;
   request.drives.push_back(
       {.image = reopen(source.image), .private_layer = std::move(private_layer)});
   vmm.send(std::move(request));

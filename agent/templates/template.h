@@ -29,8 +29,8 @@ struct Template {
 };
 
 /// Both send the VMM one request, and write to the guest's disk only in `private_layer`.
-void restore(Vmm& vmm, const Template& source, base::Fd private_layer);
-void boot(Vmm& vmm, const Template& source, base::Fd private_layer);
+void restore(Vmm& vmm, const Template& source, base::Fd private_layer, std::vector<base::Fd> taps);
+void boot(Vmm& vmm, const Template& source, base::Fd private_layer, std::vector<base::Fd> taps);
 
 /// Waits until the mayfly-guest of a VM that was booted takes connections.
 Task<> until_booted(Vmm& vmm);

@@ -68,13 +68,9 @@ void Quotas::check_stored(const std::string& tenant, std::uint64_t bytes) const 
 
 void Quotas::admit_request(const std::string& tenant, Clock::time_point now) {
   const std::uint64_t rate = config_.allowance_of(tenant).requests_per_second;
-  Clock::time_point& busy_until = used_[tenant].busy_until;
-  const Clock::time_point next =
-      std::max(busy_until, now) + Clock::duration(1s) / static_cast<Clock::rep>(rate);
-  if (next > now + 1s) {
+  if (!used_[tenant].requests.admit(rate, now)) {
     base::fail(kOverLimit, "the tenant {} may make {} requests a second. Slow down", tenant, rate);
   }
-  busy_until = next;
 }
 
 }  // namespace mayfly::agent

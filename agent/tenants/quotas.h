@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "agent/async/pace.h"
 #include "agent/async/task.h"
 #include "agent/config/config.h"
 
@@ -46,8 +47,7 @@ class Quotas {
     std::uint64_t memory_bytes = 0;
     std::uint64_t request_bytes = 0;
     std::uint64_t record_bytes = 0;
-    /// When the requests so far will have been paid for.
-    Clock::time_point busy_until;
+    Pace requests;
   };
 
   const Config& config_;

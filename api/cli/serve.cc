@@ -82,7 +82,7 @@ class Server {
  private:
   Task<> run_directly() {
     config_.accel = agent::Accel::kKvm;
-    agent::Agent agent(config_, key_, agent::build, agent::keep_file);
+    agent::Agent agent(config_, key_, agent::build, agent::keep_file, agent::this_machine(config_));
     const agent::Service front_door = [&](base::Fd client) {
       return http::serve_client(agent, std::move(client));
     };

@@ -1,0 +1,64 @@
+// The one way out of a sandbox: it answers the guest's DNS, and decides on each of its connections.
+#pragma once
+
+#include <list>
+#include <string>
+
+#include "agent/egress/authority.h"
+#include "agent/egress/ledger.h"
+#include "agent/egress/secrets.h"
+#include "agent/egress/stand_ins.h"
+#include "agent/network/networks.h"
+#include "agent/network/outside.h"
+
+namespace mayfly::agent::egress {
+
+class Gateway {
+ public:
+  struct Parts {
+    const Config& config;
+    const Outside& outside;
+    Authority& authority;
+    AuditLog& audit;
+    std::string tenant;
+    std::string sandbox_id;
+    Policy policy;
+    StandIns names;
+    Secrets secrets;
+    std::uint64_t sent_bytes = 0;
+  };
+
+  explicit Gateway(Parts parts);
+  Gateway(const Gateway&) = delete;
+  ~Gateway();
+
+  /// Until it is cancelled, which resets every connection. The network's tap is not used.
+  Task<> serve(Network network);
+
+  /// Closes the connections that it forbids.
+  void set_policy(Policy policy);
+
+  const StandIns& names() const { return parts_.names; }
+  const Secrets& secrets() const { return parts_.secrets; }
+  std::uint64_t sent_bytes() const { return parts_.sent_bytes; }
+  Denials& denials() { return ledger_.denials(); }
+
+  /// What the guest has to trust; empty if it has no secrets.
+  std::string certificate() const;
+
+ private:
+  class Connection;
+
+  Task<> answer_queries(const base::Fd& socket);
+  std::string reply_to(std::string_view query);
+  Task<> accept_connections(const base::Fd& listener, TaskGroup& tasks);
+  void admit(base::Fd guest, TaskGroup& tasks);
+  Task<> run_connection(base::Fd guest, Destination destination, Decision decision);
+
+  Parts parts_;
+  Ledger ledger_;
+  Pace pace_;
+  std::list<Connection*> connections_;
+};
+
+}  // namespace mayfly::agent::egress

@@ -1,0 +1,35 @@
+// Values that a guest may use, for certain hosts, without ever holding them.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/egress/policy.h"
+#include "base/json.h"
+
+namespace mayfly::agent::egress {
+
+struct Secret {
+  /// Of the guest's variable.
+  std::string name;
+  std::string value;
+  /// With no port, every port.
+  std::vector<Rule> hosts;
+
+  bool is_for(const Destination& destination) const;
+};
+
+using Secrets = std::vector<Secret>;
+
+/// What the guest's variable holds. It depends on the name alone, so a process in a snapshot can be
+/// given a new value.
+std::string placeholder_for(std::string_view name);
+
+/// [{"name", "value", "hosts"}]. Throws kInvalid, naming the field and never quoting a value.
+Secrets read_secrets(const base::Value& json);
+
+/// Names and hosts, for a reply or the audit log.
+base::Json describe(const Secrets& secrets);
+
+}  // namespace mayfly::agent::egress

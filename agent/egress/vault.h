@@ -1,0 +1,27 @@
+// Encrypts secrets for the store, under a key in the state folder that is made at first use.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "agent/config/folders.h"
+#include "agent/egress/secrets.h"
+
+namespace mayfly::agent::egress {
+
+class Vault {
+ public:
+  explicit Vault(const Path& state_folder);
+
+  /// Printable text that carries its version, and opens only for the same `owner`.
+  std::string seal(const Secrets& secrets, std::string_view owner);
+
+  /// Throws kCorrupt.
+  Secrets open(std::string_view sealed, std::string_view owner);
+
+ private:
+  Path key_file_;
+  std::string key_;
+};
+
+}  // namespace mayfly::agent::egress
