@@ -3,6 +3,7 @@ project(mayfly VERSION 0.1.0 LANGUAGES C CXX ASM)
 
 option(MAYFLY_TESTS "Build the tests, and treat warnings as errors" OFF)
 option(MAYFLY_SANITIZE "Build with ASan and UBSan" OFF)
+option(MAYFLY_UNITY "Compile each folder as one unit, which is three times as fast from scratch" OFF)
 option(MAYFLY_FUZZ "Build the fuzzers" OFF)
 
 include(cmake/compiler.cmake)

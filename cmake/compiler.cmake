@@ -14,6 +14,8 @@ add_link_options(LINKER:--gc-sections LINKER:-z,relro,-z,now)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC 12 reports these inside std::string, std::variant and coroutines, where nothing is wrong.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-mismatched-new-delete)
+  # In a unity build it takes source files for headers.
+  add_compile_options(-Wno-subobject-linkage)
 endif()
 if(MAYFLY_TESTS)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)

@@ -6,6 +6,19 @@ set(MAYFLY_SHARE_DIR ${PROJECT_BINARY_DIR}/share/mayfly)
 # Everything that `mayfly` needs to run: the programs in bin/ and their data in share/mayfly/.
 add_custom_target(programs ALL)
 
+# Under MAYFLY_UNITY each folder of a target is one translation unit. Nearly all of a file's
+# compile time goes to the libraries' headers, which are then read once a folder.
+function(mayfly_group_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${MAYFLY_UNITY} UNITY_BUILD_MODE GROUP)
+  foreach(file ${ARGN})
+    cmake_path(GET file PARENT_PATH folder)
+    string(MAKE_C_IDENTIFIER "${target}/${folder}" group)
+    if(file MATCHES "\\.cc$" AND NOT IS_ABSOLUTE ${file})
+      set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${group})
+    endif()
+  endforeach()
+endfunction()
+
 # mayfly_library(NAME SOURCES file... [USES target...])
 #
 # The library of the current folder. Its include path holds one link, to that folder, so a header
@@ -19,6 +32,7 @@ function(mayfly_library name)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${include_dir}/${folder} SYMBOLIC)
 
   add_library(${name} STATIC ${arg_SOURCES})
+  mayfly_group_by_folder(${name} ${arg_SOURCES})
   target_include_directories(${name} PUBLIC ${include_dir})
   target_link_libraries(${name} PUBLIC ${arg_USES})
 endfunction()
@@ -27,6 +41,7 @@ endfunction()
 function(mayfly_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "STATIC" "" "SOURCES;USES")
   add_executable(${name} ${arg_SOURCES})
+  mayfly_group_by_folder(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_USES})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   if(arg_STATIC AND NOT MAYFLY_SANITIZE)
@@ -55,6 +70,7 @@ function(mayfly_test name)
     set(arg_LABEL unit)
   endif()
   add_executable(${name} ${arg_SOURCES})
+  mayfly_group_by_folder(${name} ${arg_SOURCES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PRIVATE ${arg_USES} GTest::gmock GTest::gtest_main ${RAPIDCHECK})
   # A test's own speed does not matter, and optimising it takes longer than running it.

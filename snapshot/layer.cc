@@ -22,8 +22,8 @@ using base::ErrorKind;
 using base::fail;
 using base::kPageSize;
 
-constexpr std::uint32_t kVersion = 1;
-constexpr std::array kMagic = {'M', 'F', 'L', 'A', 'Y', 'E', 'R', '\n'};
+constexpr std::uint32_t kLayerVersion = 1;
+constexpr std::array kLayerMagic = {'M', 'F', 'L', 'A', 'Y', 'E', 'R', '\n'};
 constexpr std::uint64_t kMaxSize = std::uint64_t{1} << 60;
 
 /// The last bytes of the file. The version and the magic stay in place in every version.
@@ -63,12 +63,12 @@ Trailer read_trailer(const base::Fd& file, std::string_view what) {
   if (file_size >= sizeof(trailer)) {
     base::read_at(file, file_size - sizeof(trailer), base::writable_bytes_of(trailer), what);
   }
-  if (trailer.magic != kMagic) {
+  if (trailer.magic != kLayerMagic) {
     fail(ErrorKind::kCorrupt, "{} is truncated, or is not a sealed layer", what);
   }
-  if (trailer.version != kVersion) {
+  if (trailer.version != kLayerVersion) {
     fail(ErrorKind::kCorrupt, "{} has format version {}, and this release reads only version {}",
-         what, trailer.version, kVersion);
+         what, trailer.version, kLayerVersion);
   }
   const std::uint64_t rest = file_size - sizeof(trailer);
   if (trailer.extent_count > kMaxExtents || trailer.size > kMaxSize ||
@@ -104,8 +104,8 @@ void seal_layer(const base::Fd& file, const LayerIndex& index, std::string_view 
                   .extents_offset = data_end,
                   .extent_count = index.extents.size(),
                   .kind = std::to_underlying(index.kind),
-                  .version = kVersion,
-                  .magic = kMagic};
+                  .version = kLayerVersion,
+                  .magic = kLayerMagic};
   trailer.checksum = checksum_of(index.extents, trailer);
 
   const auto extents = std::as_bytes(std::span(index.extents));

@@ -14,7 +14,7 @@ namespace {
 
 using base::kPageSize;
 
-constexpr std::string_view kWhat = "the memory layer";
+constexpr std::string_view kMemoryLayer = "the memory layer";
 
 /// A full layer leaves most of the mappings to the layers that will lie on it.
 constexpr std::size_t kMaxFullExtents = kMaxMappings / 4;
@@ -86,12 +86,12 @@ LayerIndex write_memory_layer(const base::Fd& file, std::span<const std::byte> r
   for (const Run& run : parent == LayerId::kNone ? bridge_short_gaps(data) : chosen) {
     for (; part != data.end() && part->start < run.end(); ++part) {
       base::write_at(file, file_offset + part->start - run.start,
-                     ram.subspan(part->start, part->size), kWhat);
+                     ram.subspan(part->start, part->size), kMemoryLayer);
     }
     index.extents.push_back({.start = run.start, .size = run.size, .file_offset = file_offset});
     file_offset += run.size;
   }
-  seal_layer(file, index, kWhat);
+  seal_layer(file, index, kMemoryLayer);
   return index;
 }
 
@@ -122,7 +122,7 @@ void load_memory_layers(base::Mapping& ram, std::span<const base::Fd> files,
       if (extent.size <= longest_read) {
         for (const Run& gap : covered.gaps_in(run)) {
           base::read_at(files[i], extent.file_offset + gap.start - extent.start,
-                        ram.bytes().subspan(gap.start, gap.size), kWhat);
+                        ram.bytes().subspan(gap.start, gap.size), kMemoryLayer);
         }
       }
       covered.add(run);

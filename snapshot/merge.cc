@@ -10,7 +10,7 @@
 namespace mayfly::snapshot {
 namespace {
 
-constexpr std::string_view kWhat = "a layer that is being merged";
+constexpr std::string_view kMergedLayer = "a layer that is being merged";
 constexpr std::uint64_t kBufferSize = 256 * base::kKiB;
 
 struct Piece {
@@ -69,9 +69,9 @@ void merge_layers(std::span<const base::Fd> files, std::span<const LayerIndex> s
   for (const auto& [extent, file] : visible_pieces(files, stack)) {
     for (std::uint64_t done = 0; done < extent.size; done += kBufferSize) {
       const auto bytes = std::span(buffer).first(std::min(kBufferSize, extent.size - done));
-      base::read_at(*file, extent.file_offset + done, bytes, kWhat);
+      base::read_at(*file, extent.file_offset + done, bytes, kMergedLayer);
       if (!std::ranges::equal(bytes, std::span(zeros).first(bytes.size()))) {
-        base::write_at(merged, end + done, bytes, kWhat);
+        base::write_at(merged, end + done, bytes, kMergedLayer);
       }
     }
     if (index.extents.empty() || index.extents.back().end() != extent.start) {
@@ -80,7 +80,7 @@ void merge_layers(std::span<const base::Fd> files, std::span<const LayerIndex> s
     index.extents.back().size += extent.size;
     end += extent.size;
   }
-  seal_layer(merged, index, kWhat);
+  seal_layer(merged, index, kMergedLayer);
 }
 
 }  // namespace mayfly::snapshot

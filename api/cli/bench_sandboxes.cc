@@ -24,21 +24,21 @@ constexpr unsigned kTtlSeconds = 1800;
 
 constexpr unsigned kSmallMemoryMb = 256;
 
-std::atomic<int> interrupting_signal = 0;
+std::atomic<int> ending_signal = 0;
 
 /// Lets the request under way end, so that what it makes is known and can be deleted. A second
 /// signal ends the process at once.
 void note_signals() {
   struct sigaction action{};
   action.sa_flags = SA_RESETHAND | SA_RESTART;
-  action.sa_handler = [](int number) { interrupting_signal = number; };
+  action.sa_handler = [](int number) { ending_signal = number; };
   for (const int number : {SIGINT, SIGTERM}) {
     ::sigaction(number, &action, nullptr);
   }
 }
 
 base::Value post(const std::string& path, const std::string& body) {
-  if (interrupting_signal != 0) {
+  if (ending_signal != 0) {
     base::fail(base::ErrorKind::kSystem, "interrupted");
   }
   return connect_to_agent().ask("POST", path, body);
@@ -83,7 +83,7 @@ void write_mebibyte(const Made& sandbox) {
 }
 
 /// A request that makes a sandbox or a snapshot.
-struct Job {
+struct Operation {
   Series times;
   std::string path;
   std::string body;
@@ -91,7 +91,7 @@ struct Job {
   const Made* writer = nullptr;
 };
 
-double measure(const Job& job) {
+double measure(const Operation& job) {
   if (job.writer) {
     write_mebibyte(*job.writer);
   }
@@ -104,16 +104,23 @@ double measure(const Job& job) {
   return total.count();
 }
 
-enum JobIndex : std::uint8_t { kCreate, kFromSnapshot, kFork, kSaveSmall, kSaveLarge, kJobCount };
+enum OperationIndex : std::uint8_t {
+  kCreate,
+  kFromSnapshot,
+  kFork,
+  kSaveSmall,
+  kSaveLarge,
+  kJobCount
+};
 
 }  // namespace
 
 void bench_sandboxes(unsigned runs, base::Json& report) {
   note_signals();
   const base::ScopeExit obey_signal([] {
-    if (interrupting_signal != 0) {
+    if (ending_signal != 0) {
       clear_status();
-      std::raise(interrupting_signal);
+      std::raise(ending_signal);
     }
   });
 
@@ -125,7 +132,7 @@ void bench_sandboxes(unsigned runs, base::Json& report) {
   write_mebibyte(parent);
   const Made snapshot(post(parent.path() + "/snapshots", "{}"));
 
-  std::array<Job, kJobCount> jobs = {{
+  std::array<Operation, kJobCount> jobs = {{
       {{"create"}, sandboxes, sandbox_request()},
       {{"fork from a snapshot"}, sandboxes, sandbox_request({{"from_snapshot", snapshot.id()}})},
       {{"fork of a running sandbox"}, parent.path() + "/fork", "{}"},
@@ -133,23 +140,23 @@ void bench_sandboxes(unsigned runs, base::Json& report) {
       {{"snapshot of 1 MiB, 2560 MiB of RAM"}, large.path() + "/snapshots", "{}", &large},
   }};
   // This also takes each sandbox's first snapshot, so that later ones hold only what was written.
-  for (const Job& job : jobs) {
+  for (const Operation& job : jobs) {
     show_status("warming up: " + job.times.name);
     measure(job);
   }
   for (unsigned round = 0; round < runs; ++round) {
     show_status(fmt::format("sandboxes: round {} of {}", round + 1, runs));
-    for (Job& job : jobs) {
+    for (Operation& job : jobs) {
       job.times.samples.push_back(measure(job));
     }
   }
 
-  const auto ratio = [&](JobIndex slow, JobIndex fast) {
+  const auto ratio = [&](OperationIndex slow, OperationIndex fast) {
     return jobs[slow].times.percentile(0.5) / jobs[fast].times.percentile(0.5);
   };
   report["times_as_long"] = {{"snapshot_with_ten_times_the_ram", ratio(kSaveLarge, kSaveSmall)},
                              {"fork_from_snapshot_as_create", ratio(kFromSnapshot, kCreate)}};
-  for (const Job& job : jobs) {
+  for (const Operation& job : jobs) {
     report["sandboxes"].push_back(job.times.summary());
   }
 }

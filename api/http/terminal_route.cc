@@ -18,7 +18,7 @@ using base::ErrorKind;
 constexpr std::string_view kVariablePrefix = "env.";
 
 /// The query stands for the body of an exec, and is checked as one.
-guest::Exec read_query(const Request& request) {
+guest::Exec read_exec_query(const Request& request) {
   base::Json body = {{"cmd", ""}};
   for (const auto& [name, value] : request.query()) {
     if (name.starts_with(kVariablePrefix)) {
@@ -124,7 +124,7 @@ class Terminal : public agent::Input {
 
 Task<> get_terminal(Request& request) {
   const agent::SandboxRef sandbox = request.sandbox();
-  guest::Exec exec = read_query(request);
+  guest::Exec exec = read_exec_query(request);
   WebSocket::check_upgrade(request.exchange.head());
   // A sandbox that cannot run is refused while there can still be an HTTP error.
   co_await sandbox->use(request.caller);

@@ -15,7 +15,7 @@ namespace beast = boost::beast;
 using base::ErrorKind;
 using Protocol = asio::generic::stream_protocol;
 
-constexpr std::chrono::seconds kHeartbeatInterval{2};
+constexpr std::chrono::seconds kPingInterval{2};
 constexpr std::size_t kKeyLength = 24;
 
 bool lists(std::string_view field, const char* token) {
@@ -173,7 +173,7 @@ Task<> WebSocket::until_gone() {
   State& state = *state_;
   const bool forever = true;
   while (!state.gone) {
-    co_await agent::within(kHeartbeatInterval, state.wait_for(forever));
+    co_await agent::within(kPingInterval, state.wait_for(forever));
     if (!state.beating && state.stream.is_open()) {
       // Not a ping: a peer whose writes are backed up would stop reading until it had answered.
       state.stream.async_pong({}, state.start(state.beating));

@@ -7,8 +7,8 @@
 namespace mayfly::devices::virtio {
 namespace {
 
-constexpr std::size_t kReceiveQueue = 0;
-constexpr std::size_t kTransmitQueue = 1;
+constexpr std::size_t kToGuestQueue = 0;
+constexpr std::size_t kFromGuestQueue = 1;
 constexpr std::size_t kEventQueue = 2;
 
 constexpr std::uint32_t kHostCid = 2;
@@ -100,7 +100,7 @@ bool Vsock::settle_transport_reset() {
 }
 
 void Vsock::take_packets() {
-  Queue& packets = queue(kTransmitQueue);
+  Queue& packets = queue(kFromGuestQueue);
   while (resets_.size() < kMaxPendingResets) {
     auto chain = packets.pop();
     if (!chain) {
@@ -156,9 +156,9 @@ bool Vsock::dial(VsockPorts ports, const VsockHeader& request) {
 }
 
 std::optional<Chain> Vsock::pop_receive_buffer() {
-  auto chain = queue(kReceiveQueue).pop();
+  auto chain = queue(kToGuestQueue).pop();
   if (chain && chain->writer().remaining() <= sizeof(VsockHeader)) {
-    queue(kReceiveQueue).mark_broken();
+    queue(kToGuestQueue).mark_broken();
     return std::nullopt;
   }
   return chain;
@@ -171,7 +171,7 @@ void Vsock::deliver_resets() {
       return;
     }
     chain->writer().write(base::bytes_of(resets_.front()));
-    queue(kReceiveQueue).complete(std::move(*chain));
+    queue(kToGuestQueue).complete(std::move(*chain));
     ++packets_received_;
   }
 }
@@ -188,7 +188,7 @@ void Vsock::deliver_packets() {
     chain->writer().skip(sizeof(VsockHeader));
     auto header = connection.next_packet(chain->writer());
     if (!header) {
-      queue(kReceiveQueue).put_back();
+      queue(kToGuestQueue).put_back();
       continue;
     }
     header->src_cid = kHostCid;
@@ -196,7 +196,7 @@ void Vsock::deliver_packets() {
     header->src_port = ports.host;
     header->dst_port = ports.guest;
     start.write(base::bytes_of(*header));
-    queue(kReceiveQueue).complete(std::move(*chain));
+    queue(kToGuestQueue).complete(std::move(*chain));
     ++packets_received_;
     bytes_received_ += header->len;
   }

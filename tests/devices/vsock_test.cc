@@ -13,8 +13,8 @@ namespace {
 
 using tests::pattern;
 
-constexpr unsigned kRx = 0;
-constexpr unsigned kTx = 1;
+constexpr unsigned kToGuest = 0;
+constexpr unsigned kFromGuest = 1;
 constexpr unsigned kEvents = 2;
 constexpr std::uint32_t kPort = 52;
 constexpr std::uint32_t kBufferSize = 4096;
@@ -46,7 +46,7 @@ struct VsockTest : testing::Test {
   void start(int buffers = 16) {
     driver.start();
     for (int i = 0; i < buffers; ++i) {
-      driver.submit(kRx, {}, {kBufferSize});
+      driver.submit(kToGuest, {}, {kBufferSize});
     }
     driver.submit(kEvents, {}, {4});
     driver.submit(kEvents, {}, {4});
@@ -88,7 +88,7 @@ struct VsockTest : testing::Test {
                              .flags = packet.flags,
                              .buf_alloc = guest_window,
                              .fwd_cnt = packet.forwarded};
-    driver.submit(kTx, {tests::text_of(header), packet.data}, {}, true);
+    driver.submit(kFromGuest, {tests::text_of(header), packet.data}, {}, true);
   }
 
   void say(const Call& call, const std::string& data) {
@@ -100,9 +100,9 @@ struct VsockTest : testing::Test {
   }
 
   Packet receive() {
-    const std::string bytes = driver.await(kRx);
+    const std::string bytes = driver.await(kToGuest);
     ++received;
-    driver.submit(kRx, {}, {kBufferSize});
+    driver.submit(kToGuest, {}, {kBufferSize});
     const auto header = tests::object_from<VsockHeader>(bytes);
     EXPECT_TRUE(header.src_cid == 2 && header.dst_cid == 3);
     EXPECT_EQ(sizeof(header) + header.len, bytes.size());
@@ -115,7 +115,7 @@ struct VsockTest : testing::Test {
 
   bool is_quiet() {
     tests::settle(loop);
-    return driver.ring(kRx).used_count() == received;
+    return driver.ring(kToGuest).used_count() == received;
   }
 
   /// Reads that much, or to the end of the stream.
@@ -157,7 +157,7 @@ TEST_F(VsockTest, ServesACallWithThreeInterrupts) {
   write(stream, "question");
   const Call call = accept(std::move(stream));
   EXPECT_EQ(receive().data, "question");
-  driver.await(kTx);
+  driver.await(kFromGuest);
   say(call, "answer");
   shut(call, VIRTIO_VSOCK_SHUTDOWN_SEND | VIRTIO_VSOCK_SHUTDOWN_RCV);
   EXPECT_EQ(read(call.stream), "answer");
@@ -287,8 +287,8 @@ TEST_F(VsockTest, StopsTakingPacketsWhileItsResetsPileUp) {
     send({.op = VIRTIO_VSOCK_OP_RW, .ports = {1, i}});
     tests::settle(loop);
   }
-  EXPECT_EQ(driver.ring(kTx).used_count(), Vsock::kMaxPendingResets);
-  driver.submit(kRx, {}, {kBufferSize});
+  EXPECT_EQ(driver.ring(kFromGuest).used_count(), Vsock::kMaxPendingResets);
+  driver.submit(kToGuest, {}, {kBufferSize});
   for (std::uint32_t i = 0; i < Vsock::kMaxPendingResets + 10; ++i) {
     EXPECT_EQ(receive().ports.guest, i);
   }
@@ -307,7 +307,7 @@ TEST_F(VsockTest, RefusesConnectionsBeyondItsCap) {
 
 TEST_F(VsockTest, NeedsAResetAfterAPacketThatIsCutShortAndThenClosesItsStreams) {
   const Call call = accept(connect());
-  driver.submit(kTx, {tests::text_of(VsockHeader{.len = 5}), "four"}, {}, true);
+  driver.submit(kFromGuest, {tests::text_of(VsockHeader{.len = 5}), "four"}, {}, true);
   tests::run_until(loop, [&] { return driver.needs_reset(); });
   driver.write(VIRTIO_MMIO_STATUS, 0);
   EXPECT_EQ(read(call.stream), "");
@@ -315,7 +315,7 @@ TEST_F(VsockTest, NeedsAResetAfterAPacketThatIsCutShortAndThenClosesItsStreams) 
 
 TEST_F(VsockTest, NeedsAResetAfterABufferWithNoRoomForData) {
   start(0);
-  driver.submit(kRx, {}, {sizeof(VsockHeader)});
+  driver.submit(kToGuest, {}, {sizeof(VsockHeader)});
   const base::Fd stream = connect();
   tests::settle(loop);
   EXPECT_TRUE(driver.needs_reset());

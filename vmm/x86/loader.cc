@@ -17,7 +17,7 @@ using base::ErrorKind;
 using base::fail;
 using base::GuestMemory;
 using base::kMiB;
-using Bytes = std::span<const std::byte>;
+using Contents = std::span<const std::byte>;
 
 // From Documentation/arch/x86/boot.rst.
 constexpr std::size_t kSetupHeaderOffset = 0x1f1;
@@ -39,7 +39,7 @@ struct Kernel {
   setup_header header;
 };
 
-Bytes part_of(Bytes kernel, std::uint64_t offset, std::uint64_t size) {
+Contents part_of(Contents kernel, std::uint64_t offset, std::uint64_t size) {
   if (offset > kernel.size() || size > kernel.size() - offset) {
     fail(ErrorKind::kInvalid, "the kernel is truncated: it has only {} bytes", kernel.size());
   }
@@ -47,13 +47,13 @@ Bytes part_of(Bytes kernel, std::uint64_t offset, std::uint64_t size) {
 }
 
 template <base::Plain T>
-T read(Bytes kernel, std::uint64_t offset) {
+T read(Contents kernel, std::uint64_t offset) {
   T value;
   std::memcpy(&value, part_of(kernel, offset, sizeof(T)).data(), sizeof(T));
   return value;
 }
 
-bool has_magic(Bytes kernel, std::size_t offset, std::string_view magic) {
+bool has_magic(Contents kernel, std::size_t offset, std::string_view magic) {
   return offset <= kernel.size() && base::as_text(kernel.subspan(offset)).starts_with(magic);
 }
 
@@ -69,13 +69,13 @@ void check_room(const GuestMemory& memory, GuestAddress start, std::uint64_t siz
   }
 }
 
-Kernel load_elf(GuestMemory& memory, Bytes file) {
+Kernel load_elf(GuestMemory& memory, Contents file) {
   const auto elf = read<Elf64_Ehdr>(file, 0);
   if (elf.e_ident[EI_CLASS] != ELFCLASS64 || elf.e_ident[EI_DATA] != ELFDATA2LSB ||
       elf.e_machine != EM_X86_64 || elf.e_phentsize != sizeof(Elf64_Phdr)) {
     fail(ErrorKind::kInvalid, "the kernel is an ELF file, but not a program for x86-64");
   }
-  const Bytes segments = part_of(file, elf.e_phoff, elf.e_phnum * sizeof(Elf64_Phdr));
+  const Contents segments = part_of(file, elf.e_phoff, elf.e_phnum * sizeof(Elf64_Phdr));
 
   Kernel kernel{
       .entry = {elf.e_entry},
@@ -102,7 +102,7 @@ Kernel load_elf(GuestMemory& memory, Bytes file) {
   return kernel;
 }
 
-Kernel load_bzimage(GuestMemory& memory, Bytes file) {
+Kernel load_bzimage(GuestMemory& memory, Contents file) {
   // The header ends where the jump at its start lands. An older kernel has code after that.
   const std::size_t header_end =
       kSetupMagicOffset + read<std::uint8_t>(file, kSetupMagicOffset - 1);
@@ -118,7 +118,7 @@ Kernel load_bzimage(GuestMemory& memory, Bytes file) {
       (1 + (header.setup_sects == 0 ? 4 : header.setup_sects)) * kSectorSize;
   // syssize counts units of 16 bytes, and the last one need not be whole.
   part_of(file, setup_size, std::max(std::uint64_t{header.syssize} * 16, kEntry64Offset + 16) - 15);
-  const Bytes code = file.subspan(setup_size);
+  const Contents code = file.subspan(setup_size);
   const GuestAddress start{header.pref_address};
   const std::uint64_t size = std::max(std::uint64_t{header.init_size}, code.size());
   check_room(memory, start, size);
@@ -126,7 +126,7 @@ Kernel load_bzimage(GuestMemory& memory, Bytes file) {
   return {.entry = start + kEntry64Offset, .end = start + size, .header = header};
 }
 
-void load_initrd(GuestMemory& memory, Bytes initrd, Kernel& kernel) {
+void load_initrd(GuestMemory& memory, Contents initrd, Kernel& kernel) {
   const std::uint64_t top =
       std::min(memory.regions().front().size, std::uint64_t{kernel.header.initrd_addr_max} + 1);
   const GuestAddress start{(top - std::min(top, initrd.size())) / base::kPageSize *
@@ -187,7 +187,7 @@ GuestAddress load_kernel(GuestMemory& memory, const BootFiles& files) {
   return kernel.entry;
 }
 
-void place(GuestMemory& memory, GuestAddress start, Bytes bytes, std::string_view what) {
+void place(GuestMemory& memory, GuestAddress start, Contents bytes, std::string_view what) {
   const auto target = memory.writable_slice(start, bytes.size());
   if (!target) {
     fail(ErrorKind::kInvalid, "memory is too small for {}", what);
