@@ -1,20 +1,21 @@
 mayfly_library(agent
   SOURCES
     agent.cc digest.cc log.cc services.cc
-    async/asio.cc async/listener.cc async/stream.cc async/task.cc async/task_group.cc async/tls.cc
-    async/worker.cc
+    async/asio.cc async/listener.cc async/splice.cc async/stream.cc async/task.cc
+    async/task_group.cc async/tls.cc async/worker.cc
     audit/audit_log.cc audit/chain.cc audit/format.cc audit/redact.cc audit/search.cc
     audit/verify.cc audit/writer.cc
     config/config.cc config/folders.cc config/host.cc
+    egress/denials.cc egress/gateway.cc egress/ledger.cc egress/sockets.cc
     emulated/chores.cc emulated/inside.cc emulated/machine.cc emulated/supervisor.cc
     emulated/tunnel.cc
     keys/admin_key.cc keys/keys.cc
     launcher/adoption.cc launcher/cgroups.cc launcher/console.cc launcher/launcher.cc
     launcher/protections.cc launcher/vmm.cc
     sandboxes/audited_call.cc sandboxes/commands.cc sandboxes/conversation.cc sandboxes/errand.cc
-    sandboxes/guest_channel.cc sandboxes/guest_files.cc sandboxes/one_shot.cc sandboxes/records.cc
-    sandboxes/reply_checker.cc sandboxes/sandbox.cc sandboxes/sandboxes.cc sandboxes/snapshots.cc
-    sandboxes/vm.cc
+    sandboxes/guest_channel.cc sandboxes/guest_files.cc sandboxes/one_shot.cc sandboxes/reach.cc
+    sandboxes/records.cc sandboxes/reply_checker.cc sandboxes/sandbox.cc sandboxes/sandboxes.cc
+    sandboxes/snapshots.cc sandboxes/vm.cc
     state/state_folder.cc state/store.cc state/usage.cc
     storage/files.cc storage/keep.cc storage/kept_templates.cc storage/stack.cc
     templates/bake.cc templates/cache_key.cc templates/catalog.cc templates/recipes.cc

@@ -1,5 +1,7 @@
 #include "agent/async/stream.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <boost/asio/redirect_error.hpp>
@@ -28,6 +30,7 @@ Task<std::string_view> Stream::read(std::size_t limit) {
   const auto space = asio::buffer(buffer_.get(), std::min(limit, protocol::kChunkSize));
   const std::size_t count = co_await descriptor_.async_read_some(space, token);
   throw_if_cancelled(error);
+  is_broken_ |= error && error != asio::error::eof;
   co_return std::string_view(buffer_.get(), count);
 }
 
@@ -50,6 +53,7 @@ Task<std::size_t> Stream::write_some(std::string_view bytes) {
   const auto buffer = asio::buffer(bytes);
   const std::size_t count = co_await descriptor_.async_write_some(buffer, token);
   throw_if_cancelled(error);
+  is_broken_ |= error.failed();
   co_return count;
 }
 
@@ -72,6 +76,16 @@ base::Fd Stream::duplicate() {
 }
 
 void Stream::shut_down(int direction) { ::shutdown(descriptor_.native_handle(), direction); }
+
+void Stream::set_reset_on_close(bool reset) {
+  const linger option{.l_onoff = reset};
+  ::setsockopt(descriptor_.native_handle(), SOL_SOCKET, SO_LINGER, &option, sizeof(option));
+}
+
+void Stream::send_without_delay() {
+  const int on = 1;
+  ::setsockopt(descriptor_.native_handle(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+}
 
 Task<> until_readable(const base::Fd& fd) {
   // Borrowed, not duplicated: waiting has to work when descriptors have run out.

@@ -40,10 +40,18 @@ class Stream {
   /// `direction` is SHUT_RD or SHUT_WR.
   void shut_down(int direction);
 
+  /// Whether a read or a write has met an error, such as a reset, rather than an orderly end.
+  bool is_broken() const { return is_broken_; }
+
+  /// These two are for TCP, and do nothing to other streams.
+  void set_reset_on_close(bool reset);
+  void send_without_delay();
+
  private:
   asio::posix::stream_descriptor descriptor_;
   std::unique_ptr<char[]> buffer_;
   protocol::FrameReader frames_;
+  bool is_broken_ = false;
 };
 
 /// Waits for a descriptor that something else will read. Only one task may do so at a time.

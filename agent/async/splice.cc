@@ -1,0 +1,18 @@
+#include "agent/async/splice.h"
+
+namespace mayfly::agent {
+
+Task<> pour(Stream& from, Stream& to) {
+  for (bool open = true; open;) {
+    const std::string_view bytes = co_await from.read();
+    open = !bytes.empty();
+    if (open) {
+      open = co_await to.write(bytes);
+    }
+  }
+  to.shut_down(SHUT_WR);
+}
+
+Task<> splice(Stream& one, Stream& other) { return both(pour(one, other), pour(other, one)); }
+
+}  // namespace mayfly::agent
