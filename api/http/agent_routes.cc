@@ -9,7 +9,7 @@
 namespace mayfly::api::http {
 namespace {
 
-base::Json describe(const agent::Definition& definition) {
+base::Json describe_template(const agent::Definition& definition) {
   return {{"name", definition.name},
           {"cpu", definition.vcpus},
           {"memory_mb", definition.memory_bytes / base::kMiB}};
@@ -48,13 +48,14 @@ Task<> get_usage(Request& request) {
 Task<> get_templates(Request& request) {
   base::Json list = base::Json::array();
   for (const agent::Definition& definition : request.agent.services().templates.catalog()) {
-    list.push_back(describe(definition));
+    list.push_back(describe_template(definition));
   }
   return request.reply(list);
 }
 
 Task<> get_template(Request& request) {
-  return request.reply(describe(request.agent.services().templates.find(request.ids.at(0))));
+  return request.reply(
+      describe_template(request.agent.services().templates.find(request.ids.at(0))));
 }
 
 }  // namespace mayfly::api::http
