@@ -35,7 +35,9 @@ class Builder {
   }
 
   bool parse_error(std::size_t, const std::string&, const Json::exception& error) {
-    const std::string_view detail = error.what();
+    std::string_view detail = error.what();
+    // The parser goes on to quote the token, which may be a secret.
+    detail = detail.substr(0, std::min(detail.find("; last read"), detail.find(" parsing '")));
     fail(ErrorKind::kInvalid, "{} is malformed: {}", what_,
          detail.substr(detail.find("] ") + 2, kMaxQuotedBytes));
   }

@@ -13,6 +13,12 @@ namespace mayfly::api::cli {
 /// The exit status when mayfly itself fails, as with `docker run` and `timeout`.
 inline constexpr int kOwnFailure = 125;
 
+struct ReachOptions {
+  std::vector<std::string> allow;
+  /// NAME@HOST
+  std::vector<std::string> secrets;
+};
+
 struct RunOptions {
   std::optional<std::string> code;
   std::optional<std::string> file;
@@ -24,6 +30,7 @@ struct RunOptions {
   std::vector<std::string> env;
   std::vector<std::string> put;
   std::optional<std::string> out;
+  ReachOptions reach;
   bool json = false;
 };
 
@@ -45,6 +52,7 @@ struct CreateOptions {
   std::vector<std::string> labels;
   std::vector<std::string> env;
   std::vector<std::string> writable;
+  ReachOptions reach;
 };
 
 int create(const CreateOptions& options, Format format);
@@ -92,6 +100,23 @@ int exec(const std::string& sandbox, const ExecOptions& options, Format format);
 int shell(const std::string& sandbox, ExecOptions options);
 
 int copy(const std::string& from, const std::string& to);
+
+/// Changes to the policy that a sandbox has.
+struct PolicyOptions {
+  bool reset = false;
+  std::optional<std::string> by_default;
+  std::vector<std::string> allow;
+  std::vector<std::string> block;
+};
+
+int show_or_set_policy(const std::string& sandbox, const PolicyOptions& options, Format format);
+
+struct PreviewOptions {
+  std::optional<unsigned> port;
+  bool close = false;
+};
+
+int preview(const std::string& sandbox, const PreviewOptions& options, Format format);
 
 int create_key(const std::optional<std::string>& tenant, const std::vector<std::string>& scopes,
                Format format);

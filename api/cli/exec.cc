@@ -16,11 +16,13 @@
 #include "api/cli/arguments.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
+#include "api/cli/network.h"
 #include "api/cli/status_line.h"
 #include "api/cli/table.h"
 #include "api/cli/terminal.h"
 #include "api/http/clipped_output.h"
 #include "api/http/errors.h"
+#include "api/http/run_reply.h"
 #include "api/http/websocket.h"
 #include "base/file.h"
 #include "base/random.h"
@@ -121,7 +123,6 @@ class Attachment {
 
   base::Json report(base::Json exit) const {
     exit.erase("type");
-    exit.emplace("egress_denied", base::Json::array());
     exit["stdout"] = stdout_.text();
     exit["stderr"] = stderr_.text();
     exit["truncated"] = stdout_.is_clipped() || stderr_.is_clipped();
@@ -217,7 +218,8 @@ int attach(const std::string& sandbox, const std::optional<std::string>& line,
            const ExecOptions& options, Format format) {
   const Request request = make_request(options, line);
   Client client = connect_to_agent();
-  const std::string path = kSandboxes.path_of(find_id(client, sandbox, {kSandboxes}));
+  const std::string id = find_id(client, sandbox, {kSandboxes});
+  const std::string path = kSandboxes.path_of(id);
   Attachment attachment(std::move(client).upgrade(path + "/exec/pty" + request.query), options,
                         format);
   std::string last;
@@ -226,8 +228,11 @@ int attach(const std::string& sandbox, const std::optional<std::string>& line,
   const auto exit = base::Value::parse_json(last, "the agent's message");
   if (format.json) {
     print_json(attachment.report(exit.json()));
-  } else if (exit["timed_out"].boolean()) {
-    show_message("the command ran out of time. --timeout gives it more");
+  } else {
+    show_denials(http::read_denials(exit), fmt::format("mayfly egress {} --allow", short_id(id)));
+    if (exit["timed_out"].boolean()) {
+      show_message("the command ran out of time. --timeout gives it more");
+    }
   }
   return exit["exit_code"].integer<std::uint8_t>();
 }

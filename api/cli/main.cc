@@ -20,6 +20,10 @@ namespace {
 constexpr const char* kIdHelp = "A sandbox's id, or the start of it";
 constexpr const char* kIdsHelp = "Their ids, or the start of each";
 constexpr const char* kTtlHelp = "End after this long without use, such as 90, 10m or 2h";
+constexpr const char* kAllowHelp =
+    "Let it connect to a name, *.NAME, address or range, at :PORT (80 and 443)";
+constexpr const char* kSecretHelp =
+    "Put your variable NAME into requests to HOST. The code sees a placeholder";
 constexpr unsigned kMaxChildren = 64;
 
 /// What was typed. Only one command runs, so they share it.
@@ -37,6 +41,8 @@ struct Typed {
   ListOptions list;
   ExecOptions exec;
   ForkOptions fork;
+  PolicyOptions policy;
+  PreviewOptions preview;
   AuditOptions audit;
   ServeOptions serve;
   BenchOptions bench;
@@ -47,6 +53,7 @@ struct Typed {
   std::optional<std::string> tenant;
   std::vector<std::string> scopes;
   std::map<std::string, std::optional<std::string>> settings;
+  std::map<std::string, std::vector<std::string>> list_settings;
   std::optional<std::string> state_dir;
 } typed;
 
@@ -85,9 +92,12 @@ void add_run(Command& mayfly) {
       .repeated("--put LOCAL[:GUEST]", options.put,
                 "Copy a file or folder in, by default to /workspace")
       .text("--out DIR", options.out, "Save plots, and the files left in /workspace")
+      .repeated("--allow RULE", options.reach.allow, kAllowHelp)
+      .repeated("--secret NAME@HOST", options.reach.secrets, kSecretHelp)
       .flag("--json", options.json, "Print the reply of POST /v1/run")
       .examples({"mayfly run -c 'print(6 * 7)'",
                  "mayfly run report.py --put sales.csv --out results -- --year 2026",
+                 "mayfly run sync.py --allow api.example.com --secret API_TOKEN@api.example.com",
                  "echo hello | mayfly run --lang shell -c 'tr a-z A-Z'"},
                 "Exits with the code's status, 124 on timeout, or 125 if mayfly itself failed.");
 }
@@ -106,8 +116,11 @@ void add_create_and_list(Command& mayfly) {
       .repeated("-e,--env NAME=VALUE", options.env, "Set a variable for every command")
       .repeated("--writable DIR", options.writable,
                 "Run as an ordinary user, who can write only in such folders")
+      .repeated("--allow RULE", options.reach.allow, kAllowHelp)
+      .repeated("--secret NAME@HOST", options.reach.secrets, kSecretHelp)
       .count("--memory-mb N", options.memory_mb, UINT32_MAX, "RAM, in MiB (the template's)")
       .examples({"id=$(mayfly create base --ttl 1h --label user=17)",
+                 "mayfly create --allow '*.example.org' --secret GIT_TOKEN@git.example.org",
                  "mayfly create --from-snapshot snap-91c2 --writable /workspace"});
 
   add_list(mayfly, "ls,ps", "List sandboxes",
@@ -166,6 +179,27 @@ void add_copy_and_logs(Command& mayfly) {
       .argument("ID", typed.id, kIdHelp)
       .flag("-f,--follow", typed.follow, "Go on until its VM ends")
       .examples({"mayfly logs -f 3f9a"});
+}
+
+void add_egress_and_preview(Command& mayfly) {
+  PolicyOptions& options = typed.policy;
+  add_report(mayfly, "egress", "Show or change where a sandbox may connect",
+             [] { return show_or_set_policy(typed.id, typed.policy, typed.format); })
+      .argument("ID", typed.id, kIdHelp)
+      .repeated("--allow RULE", options.allow, kAllowHelp)
+      .repeated("--block RULE", options.block, "Refuse this, whatever is allowed")
+      .text("--default ACTION", options.by_default, "deny or allow public hosts that no rule names")
+      .flag("--reset", options.reset, "Start from a policy that allows nothing")
+      .examples({"mayfly egress 3f9a", "mayfly egress 3f9a --allow db.example.com:5432",
+                 "mayfly egress 3f9a --reset --allow '*.example.org' --block bad.example.org"},
+                "Rules are added to those that it has. Connections that are now forbidden end.");
+  add_report(mayfly, "preview", "Open a sandbox's port, and print its URL",
+             [] { return preview(typed.id, typed.preview, typed.format); })
+      .argument("ID", typed.id, kIdHelp)
+      .count("PORT", typed.preview.port, UINT16_MAX, "Where a server in the sandbox listens")
+      .flag("--close", typed.preview.close, "Close it instead")
+      .examples({"curl $(mayfly preview 3f9a 8000)", "mayfly preview 3f9a 8000 --close"},
+                "The URL needs no key.");
 }
 
 void add_lifecycle(Command& mayfly) {
@@ -238,6 +272,12 @@ void add_agent(Command& mayfly) {
         typed.serve.flags[key] = *value;
       }
     }
+    for (const auto& [key, items] : typed.list_settings) {
+      for (const std::string& item : items) {
+        std::string& lines = typed.serve.flags[key];
+        lines += lines.empty() ? item : "\n" + item;
+      }
+    }
     return serve(typed.serve);
   };
   Command& serve_command =
@@ -245,10 +285,13 @@ void add_agent(Command& mayfly) {
           .text("--config FILE", typed.serve.config_file,
                 "TOML file with the flags below as keys (~/.config/mayfly/config.toml)")
           .flag(kBackgroundFlag, typed.serve.background, "")
-          .examples({"mayfly serve --listen 0.0.0.0:7070 --tls-certificate a.pem --tls-key a.key"},
+          .examples({"mayfly serve --listen 0.0.0.0:7070 --tls-certificate a.pem --tls-key a.key",
+                     "mayfly serve --allow '*.example.org' --add-host db.test=127.0.0.1"},
                     "The key is MAYFLY_API_KEY, or else admin.key in the state folder.");
-  for (const auto& [key, help] : agent::all_settings()) {
-    serve_command.text(fmt::format("--{} VALUE", key), typed.settings[key], help);
+  for (const auto& [key, help, is_list] : agent::all_settings()) {
+    const std::string spec = fmt::format("--{} VALUE", key);
+    is_list ? serve_command.repeated(spec, typed.list_settings[key], help)
+            : serve_command.text(spec, typed.settings[key], help);
   }
   mayfly
       .command("stop", "Stop the agent on this machine, which pauses its sandboxes",
@@ -269,8 +312,9 @@ void add_agent(Command& mayfly) {
 int dispatch(std::span<char*> argv) {
   Command mayfly("mayfly", "One throwaway microVM for every tool call",
                  "mayfly " + std::string(base::version()));
-  for (const auto add : {add_run, add_create_and_list, add_exec_and_shell, add_copy_and_logs,
-                         add_lifecycle, add_snapshot_and_fork, add_keys_and_audit, add_agent}) {
+  for (const auto add :
+       {add_run, add_create_and_list, add_exec_and_shell, add_copy_and_logs, add_egress_and_preview,
+        add_lifecycle, add_snapshot_and_fork, add_keys_and_audit, add_agent}) {
     add(mayfly);
   }
 

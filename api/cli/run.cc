@@ -13,6 +13,7 @@
 #include "api/cli/commands.h"
 #include "api/cli/ids.h"
 #include "api/cli/local_agent.h"
+#include "api/cli/network.h"
 #include "api/cli/out_folder.h"
 #include "api/cli/status_line.h"
 #include "api/cli/uploads.h"
@@ -72,6 +73,7 @@ base::Json request_json(const RunOptions& options) {
   for (const auto& [name, value] : read_pairs(options.env, "--env")) {
     request["env"][name] = value;
   }
+  add_reach(request, options.reach);
   return request;
 }
 
@@ -190,6 +192,9 @@ class Receiver {
   }
 
   void conclude(const agent::Outcome& outcome) {
+    if (!reply_) {
+      show_denials(outcome.denied, "--allow");
+    }
     if (outcome.timed_out && !reply_) {
       show_message("the code ran out of time. --timeout gives it more");
     }

@@ -9,6 +9,7 @@
 #include "api/cli/arguments.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
+#include "api/cli/network.h"
 #include "api/cli/status_line.h"
 #include "api/cli/table.h"
 #include "base/error.h"
@@ -102,6 +103,7 @@ int create(const CreateOptions& options, Format format) {
   if (!options.writable.empty()) {
     request["writable"] = options.writable;
   }
+  add_reach(request, options.reach);
   Client client = connect_to_agent();
   if (options.from_snapshot) {
     request["from_snapshot"] = find_id(client, *options.from_snapshot, {kSnapshots});

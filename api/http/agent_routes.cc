@@ -42,7 +42,9 @@ Task<> get_usage(Request& request) {
        {"descriptors", usage.descriptors},
        {"resident_bytes", usage.resident_bytes},
        {"files", usage.files},
-       {"layers", services.files.layer_count()}});
+       {"layers", services.files.layer_count()},
+       {"spare_networks", services.networks.spares()},
+       {"making_networks", services.networks.is_busy()}});
 }
 
 Task<> get_templates(Request& request) {

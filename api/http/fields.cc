@@ -42,6 +42,17 @@ std::map<std::string, std::string> read_env(const base::Value& body, ExecStrings
   return variables;
 }
 
+agent::Reach read_reach(const base::Value& body) {
+  agent::Reach reach{.policy = body.find("egress").transform(agent::egress::read_policy)};
+  if (const auto secrets = body.find("secrets")) {
+    reach.secrets = agent::egress::read_secrets(*secrets);
+  }
+  if (const auto network = body.find("network")) {
+    reach.unplugged = !network->boolean();
+  }
+  return reach;
+}
+
 std::chrono::milliseconds read_timeout(const base::Value& body, const agent::Limits& limits) {
   const auto value = body.find("timeout_seconds");
   if (!value) {

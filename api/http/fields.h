@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "agent/config/config.h"
+#include "agent/sandboxes/reach.h"
 #include "base/json.h"
 
 namespace mayfly::api::http {
@@ -21,6 +22,9 @@ class ExecStrings {
 };
 
 std::map<std::string, std::string> read_env(const base::Value& body, ExecStrings strings = {});
+
+/// "egress", "secrets" and "network".
+agent::Reach read_reach(const base::Value& body);
 
 /// "timeout_seconds", or the default.
 std::chrono::milliseconds read_timeout(const base::Value& body, const agent::Limits& limits);

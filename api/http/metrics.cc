@@ -82,6 +82,8 @@ Task<> get_metrics(Request& request) {
   text += gauge("mayfly_vm_memory_bytes", "RAM of the running VMs.", launcher.memory_in_use());
   text +=
       gauge("mayfly_vm_memory_limit_bytes", "RAM that they may have.", launcher.memory_budget());
+  text += gauge("mayfly_spare_networks", "Network namespaces that wait for a VM.",
+                services.networks.spares());
   text += gauge("process_open_fds", "The agent's descriptors.", usage.descriptors);
   text += gauge("process_resident_memory_bytes", "The agent's own memory.", usage.resident_bytes);
   return request.exchange.reply(200, "text/plain; version=0.0.4; charset=utf-8",

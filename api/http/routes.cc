@@ -5,6 +5,7 @@
 #include "api/http/agent_routes.h"
 #include "api/http/audit_routes.h"
 #include "api/http/command_routes.h"
+#include "api/http/egress_routes.h"
 #include "api/http/file_routes.h"
 #include "api/http/key_routes.h"
 #include "api/http/metrics.h"
@@ -48,6 +49,10 @@ constexpr std::array kRoutes = std::to_array<Route>({
     {"DELETE", "/v1/sandboxes/{id}/fs", kSandboxes, delete_file},
     {"GET", "/v1/sandboxes/{id}/fs/stat", kSandboxes, get_entry},
     {"GET", "/v1/sandboxes/{id}/fs/dir", kSandboxes, get_folder},
+
+    {"GET", "/v1/sandboxes/{id}/egress", kSandboxes, get_egress},
+    {"PUT", "/v1/sandboxes/{id}/egress", kSandboxes, put_egress},
+    {"POST", "/v1/egress/check", kAnyKey, post_egress_check},
 
     {"POST", "/v1/sandboxes/{id}/snapshots", kSandboxes, post_snapshot},
     {"POST", "/v1/sandboxes/{id}/fork", kSandboxes, post_fork},

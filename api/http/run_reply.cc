@@ -90,7 +90,7 @@ std::string RunReply::json(int indent) const {
   bool truncated = outcome_.truncated || stdout_.is_clipped() || stderr_.is_clipped();
   reply["stdout"] = output_in_base64_ ? to_base64(stdout_.text()) : stdout_.text();
   reply["stderr"] = output_in_base64_ ? to_base64(stderr_.text()) : stderr_.text();
-  reply["egress_denied"] = reply["results"] = reply["artifacts"] = base::Json::array();
+  reply["results"] = reply["artifacts"] = base::Json::array();
   for (const guest::Result& result : results_) {
     reply["results"].push_back(result.formats);
   }
@@ -121,10 +121,18 @@ base::Json outcome_json(const agent::Outcome& outcome) {
   for (const auto& phase : timings.phases) {
     phases.push_back({{"name", phase.name}, {"ms", to_ms(phase.duration)}});
   }
+  base::Json denied = base::Json::array();
+  base::Json reasons = base::Json::object();
+  for (const auto& [destination, reason] : outcome.denied) {
+    denied.push_back(destination);
+    reasons[destination] = reason;
+  }
   return {{"exit_code", outcome.exit_code},
           {"timed_out", outcome.timed_out},
           {"truncated", outcome.truncated},
           {"duration_ms", std::llround(to_ms(timings.run))},
+          {"egress_denied", denied},
+          {"egress_reasons", reasons},
           {"timings",
            {{"queue_ms", to_ms(timings.queue)},
             {"start_ms", to_ms(timings.start)},
@@ -134,11 +142,21 @@ base::Json outcome_json(const agent::Outcome& outcome) {
             {"total_ms", to_ms(timings.queue + timings.start + timings.run + timings.artifacts)}}}};
 }
 
+std::vector<agent::egress::Denial> read_denials(const base::Value& json) {
+  std::vector<agent::egress::Denial> denials;
+  for (const base::Value& destination : json["egress_denied"].items()) {
+    const std::string& text = destination.string();
+    denials.push_back({text, json["egress_reasons"][text].string()});
+  }
+  return denials;
+}
+
 agent::Outcome read_outcome(const base::Value& json) {
   const base::Value timings = json["timings"];
   agent::Outcome outcome{.exit_code = json["exit_code"].integer<std::uint8_t>(),
                          .timed_out = json["timed_out"].boolean(),
                          .truncated = json["truncated"].boolean(),
+                         .denied = read_denials(json),
                          .timings = {.queue = from_ms(timings["queue_ms"]),
                                      .start = from_ms(timings["start_ms"]),
                                      .run = from_ms(timings["run_ms"]),

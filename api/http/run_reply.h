@@ -49,5 +49,6 @@ class RunReply {
 /// The fields of the reply that come from the Outcome, and back.
 base::Json outcome_json(const agent::Outcome& outcome);
 agent::Outcome read_outcome(const base::Value& json);
+std::vector<agent::egress::Denial> read_denials(const base::Value& json);
 
 }  // namespace mayfly::api::http

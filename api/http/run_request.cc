@@ -25,7 +25,8 @@ std::string read_filename(const base::Value& value) {
 
 agent::Call read_call(const base::Value& body, const agent::Limits& limits) {
   agent::Call call{.template_name = agent::kDefaultTemplate,
-                   .run = {.timeout = read_timeout(body, limits)}};
+                   .run = {.timeout = read_timeout(body, limits)},
+                   .reach = read_reach(body)};
   if (const auto name = body.find("template")) {
     call.template_name = name->string();
   }
@@ -60,7 +61,7 @@ agent::Call read_call(const base::Value& body, const agent::Limits& limits) {
 RunRequest read_run_request(const base::Value& body, const agent::Limits& limits) {
   body.allow_only({"code", "language", "template", "from_snapshot", "timeout_seconds", "env",
                    "stdin", "files", "max_output_bytes", "encoding", "filename", "args",
-                   "artifacts", "boot_mode"});
+                   "artifacts", "boot_mode", "egress", "secrets", "network"});
   RunRequest request{.call = read_call(body, limits),
                      .stdin_bytes = read_text(body, "stdin"),
                      .max_output_bytes = read_output_limit(body, limits),
@@ -81,7 +82,7 @@ RunRequest read_run_request(const base::Value& body, const agent::Limits& limits
 
 agent::Call read_stream_call(const base::Value& body, const agent::Limits& limits) {
   body.allow_only({"language", "template", "from_snapshot", "timeout_seconds", "env", "filename",
-                   "args", "artifacts", "boot_mode"});
+                   "args", "artifacts", "boot_mode", "egress", "secrets", "network"});
   return read_call(body, limits);
 }
 

@@ -79,7 +79,7 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 
 agent::NewSandbox read_new_sandbox(const Value& body) {
   body.allow_only({"template", "from_snapshot", "ttl_seconds", "max_lifetime_seconds", "persistent",
-                   "metadata", "env", "writable", "memory_mb"});
+                   "metadata", "env", "writable", "memory_mb", "egress", "secrets", "network"});
   const auto folded = [](const Value& value) { return base::fold(value.string()); };
   agent::NewSandbox wanted{
       .template_name = body.find("template").transform(folded).value_or(agent::kDefaultTemplate),
@@ -87,7 +87,8 @@ agent::NewSandbox read_new_sandbox(const Value& body) {
       .from_snapshot = body.find("from_snapshot").transform(folded),
       .metadata = read_metadata(body),
       .env = read_env(body),
-      .writable = body.find("writable").transform(read_writable)};
+      .writable = body.find("writable").transform(read_writable),
+      .reach = read_reach(body)};
   if (wanted.memory_bytes && wanted.from_snapshot) {
     body["memory_mb"].reject("cannot go with from_snapshot, which has its own");
   }
@@ -138,7 +139,8 @@ guest::Cell read_cell(std::string session, const Value& body, const agent::Limit
 
 Json describe(const agent::Sandbox& sandbox) {
   const agent::SandboxRecord& record = sandbox.record();
-  const auto& [model, env, writable] = record.heritage;
+  const agent::Model& model = record.heritage.model;
+  const auto& writable = record.heritage.writable;
   // Another request may have deleted it while this one was being answered.
   const bool deleted = sandbox.status() == agent::SandboxStatus::kDeleted;
   Json json = {{"id", record.id},
@@ -152,6 +154,8 @@ Json describe(const agent::Sandbox& sandbox) {
                {"created_at", base::time_text(record.created_at)},
                {"from_snapshot", text_or_null(record.from_snapshot)},
                {"writable", writable ? Json(*writable) : Json()},
+               {"network", !record.unplugged},
+               {"secrets", agent::egress::describe(sandbox.secrets())},
                {"error", text_or_null(deleted ? "it has been deleted" : sandbox.error())}};
   json.update(describe(record.lifecycle));
   return json;

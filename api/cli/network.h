@@ -1,0 +1,21 @@
+// The flags that open a sandbox's network, and what a person is told when it stays shut.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "agent/egress/denials.h"
+#include "api/cli/commands.h"
+#include "base/json.h"
+
+namespace mayfly::api::cli {
+
+/// Adds "egress" and "secrets", if they were asked for. Takes each secret's value out of our
+/// environment, so that an agent that we start does not inherit it.
+void add_reach(base::Json& request, const ReachOptions& options);
+
+/// `remedy` is what to type in front of a rule.
+std::string denial_line(const agent::egress::Denial& denial, std::string_view remedy);
+void show_denials(const std::vector<agent::egress::Denial>& denials, std::string_view remedy);
+
+}  // namespace mayfly::api::cli
