@@ -27,6 +27,8 @@ SANDBOX = {
     "boot_mode": "snapshot",
     "metadata": {},
     "persistent": False,
+    "network": True,
+    "secrets": [],
     "created_at": "2026-01-02T03:04:05.678Z",
     "a_later_field": True,
 }

@@ -51,6 +51,13 @@ TEST(Json, RefusesAnythingAfterTheDocument) {
   EXPECT_THAT([] { parse({"{}\0x", 4}); }, fails_with(kInvalid, "NUL"));
 }
 
+TEST(Json, NeverQuotesAMalformedValue) {
+  for (const char* text : {"[\"31337", "[\"31337\n\"]", "[\"31337\\q\"]", "[31337x]", "[31337e999]"}) {
+    EXPECT_THAT([&] { parse(text); }, fails_with(kInvalid, "the body is malformed"));
+    EXPECT_THAT([&] { parse(text); }, testing::Not(fails_with(kInvalid, "31337")));
+  }
+}
+
 TEST(Cbor, RefusesInputThatWouldOverflowTheStack) {
   for (const char head : {'\x7f', '\x5f', '\x9f', '\x81', '\xc6'}) {
     EXPECT_THAT([&] { Value::parse_cbor(std::string(1'000'000, head), "the state"); },

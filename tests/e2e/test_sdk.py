@@ -10,12 +10,13 @@ import tracemalloc
 from datetime import UTC
 from pathlib import PurePosixPath
 
+import httpx
 import pytest
 
 import mayfly
 from mayfly import AsyncSandbox, AsyncSnapshot, Exit, Sandbox, Snapshot, Stderr, Stdout
 from tests.e2e import agents
-from tests.e2e.agents import wait_for
+from tests.e2e.agents import DEADLINE_SECONDS, wait_for
 from tests.e2e.tenants import Tenant
 
 # Lines end at none of these, and in a query each means something.
@@ -50,6 +51,16 @@ def test_the_example_runs_as_written(tenant, capsys):
         sbx.filesystem.write("/workspace/job.py", source)
         done = sbx.exec("python3 job.py", timeout_seconds=30)
         table = sbx.filesystem.read("/workspace/table.csv")
+        sbx.network.set_egress(default="deny", allow=["api.example.com:443"], block=[])
+        url = sbx.preview_url(port=8000)
+
+        assert sbx.network.get_egress() == mayfly.EgressPolicy("deny", ["api.example.com:443"], [])
+        sbx.exec("setsid python3 -m http.server 8000 &")
+        with httpx.Client(base_url=url, trust_env=False, timeout=DEADLINE_SECONDS) as browser:
+            wait_for(lambda: browser.get("/table.csv").content == table, "the guest's server")
+            sbx.close_preview(8000)
+            sbx.close_preview(8000)
+        assert tenant.http.get(f"/v1/sandboxes/{sbx.id}/proxy/8000/table.csv").is_client_error
 
     parent = Sandbox.create(template="base", persistent=True)
     snap = parent.snapshot()
@@ -101,7 +112,7 @@ def test_a_stream_comes_while_the_command_runs_and_closing_it_kills_the_command(
     *output, last = sandbox.exec_stream(f"printf %s '{ODD_TEXT}'; printf err >&2; exit 4")
     assert "".join(each.text for each in output if isinstance(each, Stdout)) == ODD_TEXT
     assert [each for each in output if not isinstance(each, Stdout)] == [Stderr("err")]
-    assert last == Exit(4, False, last.duration_ms)
+    assert last == Exit(4, False, last.duration_ms, [], {})
 
     stream = sandbox.exec_stream("echo started; sleep 601", timeout_seconds=900)
     assert next(stream) == Stdout("started\n")
@@ -218,7 +229,7 @@ def test_the_async_classes_do_all_that_the_others_do(tenant, tmp_path):
         read, _ = await asyncio.gather(parent.exec("cat pipe"), parent.exec("echo hello > pipe"))
         assert read.stdout == "hello\n"
         events = [each async for each in parent.exec_stream("echo a; echo logged > /dev/console")]
-        assert events == [Stdout("a\n"), Exit(0, False, events[-1].duration_ms)]
+        assert events == [Stdout("a\n"), Exit(0, False, events[-1].duration_ms, [], {})]
         async with contextlib.aclosing(parent.follow_logs()) as lines:
             while "logged" not in await anext(lines):
                 pass
@@ -241,6 +252,13 @@ def test_the_async_classes_do_all_that_the_others_do(tenant, tmp_path):
         await parent.filesystem.remove("a")
         assert not await parent.filesystem.exists("a")
         await parent.filesystem.write("file", b"saved")
+
+    async def network(parent):
+        policy = await parent.network.set_egress(allow=["API.Example.com."])
+        assert policy == await parent.network.get_egress()
+        assert policy == mayfly.EgressPolicy(allow=["api.example.com"])
+        assert await parent.preview_url(8000) == await parent.preview_url(port=8000)
+        await parent.close_preview(8000)
 
     async def copies(parent, client):
         async with await parent.snapshot() as snapshot:
@@ -265,6 +283,7 @@ def test_the_async_classes_do_all_that_the_others_do(tenant, tmp_path):
                 assert (await parent.lifecycle()).persistent
                 await commands(parent)
                 await files(parent)
+                await network(parent)
                 await copies(parent, client)
                 await parent.pause()
                 assert ids(await AsyncSandbox.list(status="paused")) == [parent.id]

@@ -6,7 +6,7 @@ with mayfly.Sandbox.create("base") as sandbox:
     print(sandbox.exec("uname -a").stdout)
 """
 
-from ._async_sandbox import AsyncFilesystem, AsyncSandbox, AsyncSession, AsyncSnapshot
+from ._async_sandbox import AsyncFilesystem, AsyncNetwork, AsyncSandbox, AsyncSession, AsyncSnapshot
 from ._client import AsyncClient, Client, run, run_async
 from ._errors import (
     AgentConnectionError,
@@ -32,6 +32,7 @@ from ._records import (
     CellResult,
     CommandError,
     CommandTimeoutError,
+    EgressPolicy,
     ExecResult,
     Exit,
     FileInfo,
@@ -40,11 +41,13 @@ from ._records import (
     Result,
     RunResult,
     SandboxInfo,
+    Secret,
+    SecretInfo,
     SnapshotInfo,
     Stderr,
     Stdout,
 )
-from ._sandbox import Filesystem, Sandbox, Session, Snapshot
+from ._sandbox import Filesystem, Network, Sandbox, Session, Snapshot
 
 __all__ = [
     "AgentConnectionError",
@@ -52,6 +55,7 @@ __all__ = [
     "Artifact",
     "AsyncClient",
     "AsyncFilesystem",
+    "AsyncNetwork",
     "AsyncSandbox",
     "AsyncSession",
     "AsyncSnapshot",
@@ -61,6 +65,7 @@ __all__ = [
     "CommandError",
     "CommandTimeoutError",
     "ConflictError",
+    "EgressPolicy",
     "ExecResult",
     "Exit",
     "FileInfo",
@@ -75,6 +80,7 @@ __all__ = [
     "InvalidRequestError",
     "Lifecycle",
     "MayflyError",
+    "Network",
     "NotFoundError",
     "OverLimitError",
     "Promotion",
@@ -82,6 +88,8 @@ __all__ = [
     "RunResult",
     "Sandbox",
     "SandboxInfo",
+    "Secret",
+    "SecretInfo",
     "Session",
     "Snapshot",
     "SnapshotInfo",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import builtins
 import contextlib
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from . import _calls as calls
@@ -25,7 +25,9 @@ from ._options import (
     StreamOptions,
 )
 from ._records import (
+    Action,
     CellResult,
+    EgressPolicy,
     ExecResult,
     Exit,
     FileInfo,
@@ -51,6 +53,7 @@ class AsyncSandbox(SandboxHandle):
         self._client = client
         self.info = info
         self.filesystem = AsyncFilesystem(client, info.id)
+        self.network = AsyncNetwork(client, info.id)
 
     @classmethod
     async def create(
@@ -98,6 +101,13 @@ class AsyncSandbox(SandboxHandle):
 
     def attach_session(self, session_id: str) -> AsyncSession:
         return AsyncSession(self._client, self.id, session_id)
+
+    async def preview_url(self, port: int) -> str:
+        return await self._client._send(calls.open_preview(self.id, port))
+
+    async def close_preview(self, port: int) -> None:
+        with contextlib.suppress(NotFoundError):
+            await self._client._send(calls.close_preview(self.id, port))
 
     async def logs(self) -> str:
         return await self._client._send(calls.logs(self.id))
@@ -192,6 +202,24 @@ class AsyncFilesystem:
 
     async def remove(self, path: GuestPath) -> None:
         await self._client._send(calls.remove(self._sandbox, path))
+
+
+class AsyncNetwork:
+    """Where a sandbox may connect."""
+
+    def __init__(self, client: AsyncClient, sandbox_id: str) -> None:
+        self._client = client
+        self._sandbox = sandbox_id
+
+    async def get_egress(self) -> EgressPolicy:
+        return await self._client._send(calls.egress(self._sandbox))
+
+    async def set_egress(
+        self, *, default: Action = "deny", allow: Sequence[str] = (), block: Sequence[str] = ()
+    ) -> EgressPolicy:
+        return await self._client._send(
+            calls.egress(self._sandbox, EgressPolicy(default, allow, block))
+        )
 
 
 class AsyncSession:

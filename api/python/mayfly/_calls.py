@@ -25,6 +25,7 @@ from ._options import (
 )
 from ._records import (
     CellResult,
+    EgressPolicy,
     ExecResult,
     FileInfo,
     Lifecycle,
@@ -50,7 +51,8 @@ class Call(Generic[T]):
     method: str
     path: str
     read: Callable[[httpx.Response], T]
-    fields: Mapping[str, Any] | None = None
+    # They may hold secrets.
+    fields: Mapping[str, Any] | None = field(default=None, repr=False)
     query: Mapping[str, str | None] = field(default_factory=dict)
     content: bytes | Upload | None = None
     # How long the work itself may keep the agent silent.
@@ -166,6 +168,21 @@ def stat(sandbox: str, path: GuestPath) -> Call[FileInfo]:
 def listdir(sandbox: str, path: GuestPath) -> Call[list[FileInfo]]:
     read = _json(lambda reply: _each(replies.entry)(reply["entries"]))
     return Call("GET", _under(sandbox, "fs", "dir"), read, query=_at(path))
+
+
+def egress(sandbox: str, policy: EgressPolicy | None = None) -> Call[EgressPolicy]:
+    read = _json(lambda reply: replies.record(EgressPolicy, reply))
+    fields = None if policy is None else vars(policy)
+    return Call("GET" if policy is None else "PUT", _under(sandbox, "egress"), read, fields)
+
+
+def open_preview(sandbox: str, port: int) -> Call[str]:
+    read = _json(lambda reply: str(reply["url"]))
+    return Call("POST", _under(sandbox, "ports"), read, {"port": port})
+
+
+def close_preview(sandbox: str, port: int) -> Call[None]:
+    return Call("DELETE", _under(sandbox, "ports", str(port)), _nothing)
 
 
 def fork(sandbox: str, options: ForkOptions) -> Call[SandboxInfo]:

@@ -26,6 +26,7 @@ from ._errors import (
 )
 from ._local_agent import LocalAgent, environment
 from ._local_files import LocalPath, Upload
+from ._records import EgressPolicy, Secret
 
 CONNECT_SECONDS = 10
 # Longer than any limit of the agent's, and short enough for a socket to take.
@@ -210,6 +211,8 @@ def _plain(value: object) -> object:
     """For what `json` does not know, such as os.environ."""
     if isinstance(value, PurePath):
         return value.as_posix()
+    if isinstance(value, EgressPolicy | Secret):
+        return vars(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray | memoryview):

@@ -1,7 +1,15 @@
 """The keyword arguments, which are the HTTP API's fields. One that is left out has its default."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
+
+from ._records import EgressPolicy, Secret
+
+
+class ReachOptions(TypedDict, total=False):
+    egress: EgressPolicy | Mapping[str, Any] | None
+    secrets: Sequence[Secret | Mapping[str, Any]] | None
+    network: bool | None
 
 
 class LifecycleOptions(TypedDict, total=False):
@@ -10,7 +18,7 @@ class LifecycleOptions(TypedDict, total=False):
     persistent: bool | None
 
 
-class RestoreOptions(LifecycleOptions, total=False):
+class RestoreOptions(LifecycleOptions, ReachOptions, total=False):
     metadata: Mapping[str, str] | None
     env: Mapping[str, str] | None
     writable: Sequence[str] | None
@@ -47,7 +55,7 @@ class CellOptions(TypedDict, total=False):
     check: bool
 
 
-class RunOptions(ProcessOptions, total=False):
+class RunOptions(ProcessOptions, ReachOptions, total=False):
     language: str | None
     template: str | None
     from_snapshot: str | None

@@ -2,18 +2,23 @@
 
 import base64
 import subprocess
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
 from ._errors import MayflyError, printable
 
 Status = Literal["running", "paused", "failed"]
+Action = Literal["deny", "allow"]
 
 
 @dataclass(frozen=True)
 class ExecResult:
-    """How a command ended. `stdout` and `stderr` are its bytes read as UTF-8."""
+    """How a command ended. `stdout` and `stderr` are its bytes read as UTF-8.
+
+    `egress_denied` lists what the sandbox was refused meanwhile, and `egress_reasons` says why.
+    """
 
     stdout_bytes: bytes
     stderr_bytes: bytes
@@ -21,6 +26,8 @@ class ExecResult:
     timed_out: bool
     truncated: bool
     duration_ms: int
+    egress_denied: list[str]
+    egress_reasons: dict[str, str]
 
     @property
     def stdout(self) -> str:
@@ -89,7 +96,10 @@ class CommandError(MayflyError, subprocess.CalledProcessError):
     def __str__(self) -> str:
         cmd = self.cmd if len(self.cmd) <= 200 else self.cmd[:200] + "..."
         how = "timed out" if self.result.timed_out else f"exited with {self.returncode}"
-        return f"{cmd!r} {how}\n{printable(self.stderr[-2000:])}".rstrip()
+        lines = [f"{cmd!r} {how}\n{printable(self.stderr[-2000:])}".rstrip()]
+        for destination, reason in self.result.egress_reasons.items():
+            lines.append(printable(f"denied {destination}: {reason}"))
+        return "\n".join(lines)
 
 
 class CommandTimeoutError(CommandError, TimeoutError):
@@ -111,6 +121,8 @@ class Exit:
     exit_code: int
     timed_out: bool
     duration_ms: int
+    egress_denied: list[str]
+    egress_reasons: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -123,6 +135,30 @@ class FileInfo:
     size: int
     mode: int
     mtime: float
+
+
+@dataclass(frozen=True)
+class EgressPolicy:
+    """Where a sandbox may connect. `block` beats `allow`."""
+
+    default: Action = "deny"
+    allow: Sequence[str] = field(default_factory=list)
+    block: Sequence[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Secret:
+    """The guest's variable `name` holds a placeholder, which becomes `value` for these hosts."""
+
+    name: str
+    value: str = field(repr=False)
+    hosts: Sequence[str]
+
+
+@dataclass(frozen=True)
+class SecretInfo:
+    name: str
+    hosts: list[str]
 
 
 @dataclass(frozen=True)
@@ -141,6 +177,8 @@ class SandboxInfo:
     max_lifetime_seconds: int
     from_snapshot: str | None
     writable: list[str] | None
+    network: bool
+    secrets: list[SecretInfo]
     error: str | None
 
 

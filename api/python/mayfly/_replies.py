@@ -22,6 +22,7 @@ from ._records import (
     Result,
     RunResult,
     SandboxInfo,
+    SecretInfo,
     SnapshotInfo,
     Stderr,
     Stdout,
@@ -63,7 +64,8 @@ def record(kind: type[T], reply: Any, **converted: Any) -> T:
 
 
 def sandbox(reply: Any) -> SandboxInfo:
-    return record(SandboxInfo, reply, created_at=_time(reply["created_at"]))
+    secrets = [record(SecretInfo, each) for each in reply["secrets"]]
+    return record(SandboxInfo, reply, created_at=_time(reply["created_at"]), secrets=secrets)
 
 
 def snapshot(reply: Any) -> SnapshotInfo:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from . import _calls as calls
@@ -24,7 +24,9 @@ from ._options import (
     StreamOptions,
 )
 from ._records import (
+    Action,
     CellResult,
+    EgressPolicy,
     ExecResult,
     Exit,
     FileInfo,
@@ -50,6 +52,7 @@ class Sandbox(SandboxHandle):
         self._client = client
         self.info = info
         self.filesystem = Filesystem(client, info.id)
+        self.network = Network(client, info.id)
 
     @classmethod
     def create(
@@ -105,6 +108,15 @@ class Sandbox(SandboxHandle):
     def attach_session(self, session_id: str) -> Session:
         """One that is open already, such as a fork's copy of its parent's."""
         return Session(self._client, self.id, session_id)
+
+    def preview_url(self, port: int) -> str:
+        """Opens the guest's port, if it is not open yet. The URL needs no key."""
+        return self._client._send(calls.open_preview(self.id, port))
+
+    def close_preview(self, port: int) -> None:
+        """Closes it, unless it is closed already."""
+        with contextlib.suppress(NotFoundError):
+            self._client._send(calls.close_preview(self.id, port))
 
     def logs(self) -> str:
         """The end of the guest's console."""
@@ -209,6 +221,23 @@ class Filesystem:
     def remove(self, path: GuestPath) -> None:
         """A folder goes with all that it holds."""
         self._client._send(calls.remove(self._sandbox, path))
+
+
+class Network:
+    """Where a sandbox may connect."""
+
+    def __init__(self, client: Client, sandbox_id: str) -> None:
+        self._client = client
+        self._sandbox = sandbox_id
+
+    def get_egress(self) -> EgressPolicy:
+        return self._client._send(calls.egress(self._sandbox))
+
+    def set_egress(
+        self, *, default: Action = "deny", allow: Sequence[str] = (), block: Sequence[str] = ()
+    ) -> EgressPolicy:
+        """Replaces the policy, and returns it as the agent spells it. What it forbids is closed."""
+        return self._client._send(calls.egress(self._sandbox, EgressPolicy(default, allow, block)))
 
 
 class Session:
