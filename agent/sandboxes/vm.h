@@ -15,6 +15,7 @@
 #include "agent/sandboxes/guest_time.h"
 #include "agent/storage/stack.h"
 #include "agent/tenants/quotas.h"
+#include "protocol/guest.h"
 
 namespace mayfly::agent {
 
