@@ -76,7 +76,9 @@ Board::Board(Host& host, const Vm& vm, base::GuestMemory& memory, DeviceConfig c
 DeviceConfig Board::config_for(const Value& saved, Backends backends) {
   const std::vector<Value> drives = saved["drives"].items();
   check_count(drives.size(), backends.drives.size(), "drives");
-  check_count(saved["networks"].integer<std::size_t>(), backends.taps.size(), "network devices");
+  const auto networks = saved["networks"].integer<std::size_t>(0, x86::kMaxVirtioDevices);
+  check_count(networks, std::max(networks, backends.taps.size()), "network devices");
+  backends.taps.resize(networks);
 
   // The CID and the MAC addresses come back with the devices' own state.
   DeviceConfig config{.entropy = saved["virtio"].find("entropy").has_value()};
@@ -217,6 +219,18 @@ void Board::restack(std::vector<std::vector<base::Fd>> layers) {
   disk_io_.forget_files();
   for (std::size_t i = 0; i < drives_.size(); ++i) {
     drives_[i].disk.restack(std::move(layers[i]));
+  }
+}
+
+void Board::replug(std::vector<base::Fd> taps) {
+  if (taps.size() > networks_.size()) {
+    base::fail(ErrorKind::kInvalid,
+               "the number of network devices is {} in the VM, but {} in the request",
+               networks_.size(), taps.size());
+  }
+  taps.resize(networks_.size());
+  for (std::size_t i = 0; i < networks_.size(); ++i) {
+    networks_[i]->replace_tap(std::move(taps[i]));
   }
 }
 

@@ -54,6 +54,9 @@ class Board {
   /// As Disk::restack, for each drive of a paused board.
   void restack(std::vector<std::vector<base::Fd>> layers);
 
+  /// By position. A network device that is given no tap is unplugged.
+  void replug(std::vector<base::Fd> taps);
+
   std::size_t virtio_count() const { return slots_.size(); }
   std::size_t private_layer_count() const;
   devices::virtio::Vsock* vsock() const { return vsock_; }

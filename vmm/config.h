@@ -25,7 +25,7 @@ struct DriveConfig {
 };
 
 struct NetworkConfig {
-  base::Fd tap;
+  base::Fd tap;  ///< Without it, the device is unplugged.
   std::optional<devices::virtio::MacAddress> mac;
 };
 
@@ -53,7 +53,8 @@ struct BootConfig {
   DeviceConfig devices;
 };
 
-/// What a snapshot's devices are joined to. Drives and taps are matched by position.
+/// What a snapshot's devices are joined to. Drives and taps are matched by position, and network
+/// devices beyond the last tap are unplugged.
 struct Backends {
   std::vector<snapshot::Disk::Files> drives;
   std::vector<base::Fd> taps;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "protocol/link.h"
 
 namespace mayfly::vmm {
 namespace {
@@ -114,8 +115,11 @@ control::Done ControlServer::serve(control::Boot boot) {
     config.devices.drives.push_back(
         {fmt::format("drive{}", config.devices.drives.size()), files_of(std::move(drive))});
   }
+  boot.taps.resize(boot.taps.size() + boot.unplugged);
   for (base::Fd& tap : boot.taps) {
-    config.devices.networks.push_back({.tap = std::move(tap)});
+    devices::virtio::MacAddress mac = protocol::kLinkMac;
+    mac.back() += config.devices.networks.size();
+    config.devices.networks.push_back({.tap = std::move(tap), .mac = mac});
   }
   machine_ = std::make_unique<Machine>(host_, std::move(config), end_handler(), stopwatch);
   return start(stopwatch);
@@ -168,6 +172,14 @@ control::Done ControlServer::serve(control::Outlive outlive) {
   machine();
   base::check(::prctl(PR_SET_PDEATHSIG, 0), "cannot untie the VMM from its parent");
   listener_ = std::move(outlive.listener);
+  return {};
+}
+
+control::Done ControlServer::serve(control::Replug replug) {
+  if (!machine().paused()) {
+    base::fail(ErrorKind::kConflict, "cannot change the taps of a running VM. Pause it first");
+  }
+  machine_->board().replug(std::move(replug.taps));
   return {};
 }
 

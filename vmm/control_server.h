@@ -35,6 +35,7 @@ class ControlServer {
   Done serve(protocol::control::Measure);
   Done serve(protocol::control::Restack restack);
   Done serve(protocol::control::Outlive outlive);
+  Done serve(protocol::control::Replug replug);
   void connect(protocol::control::Connect request);
 
   Machine& machine();

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "vmm/x86/layout.h"
 
 namespace mayfly::vmm {
 namespace {
@@ -52,10 +51,6 @@ OpenSnapshot open_snapshot_folder(const std::string& folder) {
                       .layers = open_layers(fmt::format("{}/disk{}", folder, suffix)),
                       .private_layer = read_only ? base::Fd() : make_private_layer(),
                       .read_only = read_only});
-  }
-  const auto networks = state.devices["networks"].integer<std::size_t>(0, x86::kMaxVirtioDevices);
-  while (config.backends.taps.size() < networks) {
-    config.backends.taps.push_back(base::make_socket_pair(SOCK_DGRAM).first);
   }
   return {.state = std::move(state), .config = std::move(config)};
 }

@@ -21,6 +21,10 @@ constexpr std::size_t kTransmitQueue = 1;
 constexpr std::size_t kMaxFrameSize = 68 * base::kKiB;
 
 base::Fd prepare(base::Fd tap) {
+  // Without one, reads and writes fail as they do on a tap that is gone.
+  if (!tap) {
+    return tap;
+  }
   base::set_nonblocking(tap);
   ifreq interface{};
   const int result = ::ioctl(tap.get(), TUNGETIFF, &interface);

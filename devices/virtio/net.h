@@ -16,7 +16,8 @@ using MacAddress = std::array<std::uint8_t, 6>;
 class Net final : public Device {
  public:
   /// `tap` was set up with IFF_TAP | IFF_NO_PI | IFF_VNET_HDR, or is a datagram socket that carries
-  /// the same frames. With no `mac` the guest picks one. A restore brings back the saved address.
+  /// the same frames. With none, the guest's frames are dropped. With no `mac` the guest picks one.
+  /// A restore brings back the saved address.
   Net(EventLoop& loop, base::Fd tap, std::optional<MacAddress> mac = std::nullopt);
 
   /// Carries on with another tap.

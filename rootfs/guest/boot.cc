@@ -1,7 +1,5 @@
 #include "rootfs/guest/boot.h"
 
-#include <net/if.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -12,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "rootfs/guest/network.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -87,13 +86,6 @@ void install_interpreter(const base::Fd& initramfs) {
   }
 }
 
-void bring_up_loopback() {
-  const base::Fd socket(
-      check(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "cannot make a socket"));
-  ifreq request{.ifr_ifrn = {"lo"}, .ifr_ifru = {.ifru_flags = IFF_UP}};
-  check(::ioctl(socket.get(), SIOCSIFFLAGS, &request), "cannot bring up the loopback interface");
-}
-
 }  // namespace
 
 void boot() {
@@ -111,7 +103,7 @@ void boot() {
   check(::setrlimit(RLIMIT_NOFILE, &kOpenFiles), "cannot raise the limit on open files");
   check(::setrlimit(RLIMIT_NPROC, &kProcesses), "cannot lift the limit on processes");
   install_interpreter(initramfs);
-  bring_up_loopback();
+  set_up_network();
   fs::create_directories(kWorkspace);
   fs::current_path(kWorkspace);
 }

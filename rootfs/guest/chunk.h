@@ -16,11 +16,16 @@ namespace mayfly::rootfs {
 
 /// One read, which is empty at the end of the file. The bytes last until the thread's next call. A
 /// failure gives nothing, and sets errno.
-inline std::optional<std::string_view> read_chunk(const base::Fd& file,
+inline std::optional<std::string_view> read_chunk(int file,
                                                   std::size_t limit = protocol::kChunkSize) {
   thread_local std::array<char, protocol::kChunkSize> buffer;
-  const ssize_t count = ::read(file.get(), buffer.data(), std::min(limit, buffer.size()));
+  const ssize_t count = ::read(file, buffer.data(), std::min(limit, buffer.size()));
   return count < 0 ? std::nullopt : std::optional(std::string_view(buffer.data(), count));
+}
+
+inline std::optional<std::string_view> read_chunk(const base::Fd& file,
+                                                  std::size_t limit = protocol::kChunkSize) {
+  return read_chunk(file.get(), limit);
 }
 
 /// Whether a read of a non-blocking stream met its end. A terminal's end is an error.

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "base/overloaded.h"
+#include "rootfs/guest/dial.h"
 #include "rootfs/guest/exec.h"
 #include "rootfs/guest/files.h"
 #include "rootfs/guest/one_shot.h"
@@ -71,6 +72,10 @@ wire::Message Guest::greet(Connection& agent) {
 
 void Guest::operate(Connection& agent) {
   wire::Message request = greet(agent);
+  if (const auto* port = std::get_if<wire::Dial>(&request)) {
+    dial(agent, port->port);
+    return;
+  }
   const bool was_pristine = is_any_of<wire::Prepare, wire::Ping, wire::Freeze>(request)
                                 ? is_pristine_.load()
                                 : is_pristine_.exchange(false);

@@ -8,6 +8,8 @@
 #include <climits>
 #include <ctime>
 
+#include "rootfs/guest/network.h"
+
 namespace mayfly::rootfs {
 
 void wake_up(const protocol::guest::Wake& wake, const base::Fd& generator) {
@@ -28,6 +30,9 @@ void wake_up(const protocol::guest::Wake& wake, const base::Fd& generator) {
 
   const std::size_t length = std::min<std::size_t>(wake.sandbox_id.size(), HOST_NAME_MAX);
   base::check(::sethostname(wake.sandbox_id.data(), length), "cannot set the host name");
+
+  follow_link(wake.link);
+  trust(wake.certificate);
 }
 
 }  // namespace mayfly::rootfs

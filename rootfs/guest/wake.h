@@ -1,4 +1,4 @@
-// Gives a restored VM its own randomness, time and name.
+// Gives a restored VM its own randomness, time, name and network.
 #pragma once
 
 #include "base/fd.h"

@@ -124,9 +124,10 @@ void loop(Policy& policy) {
                        KVM_GET_VCPU_EVENTS, KVM_GET_XCRS, KVM_GET_XSAVE, KVM_KVMCLOCK_CTRL});
 }
 
-/// Waits for the next agent, on a socket that the last one made.
+/// Waits for the next agent, on a socket that the last one made, and takes its taps.
 void adoption(Policy& policy) {
   policy.allow({"accept4"});
+  policy.allow_ioctls({TUNGETIFF, TUNSETVNETHDRSZ});
   policy.allow_if("prctl", {equal(0, PR_SET_PDEATHSIG), equal(1, 0)});
 }
 
