@@ -8,6 +8,7 @@
 #include "agent/egress/dns.h"
 #include "agent/egress/passage.h"
 #include "agent/egress/sockets.h"
+#include "agent/egress/yardstick.h"
 #include "base/scope_exit.h"
 
 namespace mayfly::agent::egress {
@@ -231,6 +232,10 @@ Task<> Gateway::accept_connections(const base::Fd& listener, TaskGroup& tasks) {
 
 void Gateway::admit(base::Fd guest, TaskGroup& tasks) {
   const auto [address, port] = intended_for(guest);
+  if (has_yardstick_ && port == kYardstickPort) {
+    tasks.start(serve_yardstick(std::move(guest)));
+    return;
+  }
   const std::optional<std::string> name = parts_.names.name_at(address);
   const Destination destination{name.value_or(address.text()), port};
   const EgressLimits& limits = parts_.config.egress_limits;

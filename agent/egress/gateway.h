@@ -38,6 +38,10 @@ class Gateway {
   /// Closes the connections that it forbids.
   void set_policy(Policy policy);
 
+  /// From now on the agent itself answers kYardstickPort of any address, as a server on the tap
+  /// would.
+  void offer_yardstick() { has_yardstick_ = true; }
+
   const StandIns& names() const { return parts_.names; }
   const Secrets& secrets() const { return parts_.secrets; }
   std::uint64_t sent_bytes() const { return parts_.sent_bytes; }
@@ -58,6 +62,7 @@ class Gateway {
   Parts parts_;
   Ledger ledger_;
   Pace pace_;
+  bool has_yardstick_ = false;
   std::list<Connection*> connections_;
 };
 

@@ -8,6 +8,9 @@
 namespace mayfly::agent {
 
 void Reach::check(const Caller& caller) const {
+  if (yardstick) {
+    require_operator(caller, "ask for a yardstick");
+  }
   if (!policy && secrets.empty()) {
     return;
   }

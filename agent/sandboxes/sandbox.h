@@ -46,6 +46,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   std::chrono::seconds idle_time() const;
   std::shared_ptr<Console> console() const;
+  void offer_yardstick() { gateway_.offer_yardstick(); }
   const egress::Secrets& secrets() const { return gateway_.secrets(); }
   egress::Denials& denials() { return gateway_.denials(); }
 

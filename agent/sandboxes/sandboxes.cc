@@ -135,6 +135,9 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
   record.unplugged = reach.unplugged;
 
   SandboxRef sandbox = make(std::move(record), std::move(reach.secrets), std::move(share));
+  if (reach.yardstick) {
+    sandbox->offer_yardstick();
+  }
   try {
     co_await uninterrupted(start(caller, sandbox, confine));
   } catch (const base::Error& error) {

@@ -20,11 +20,32 @@ constexpr unsigned kDefaultRuns = 30;
 constexpr std::chrono::milliseconds kSettleStep{250};
 constexpr int kMaxSettleSteps = 8;
 
+struct BenchPart {
+  std::string_view name;
+  void (*measure)(unsigned runs, base::Json& report);
+};
+constexpr std::array kBenchParts = {BenchPart{"calls", bench_calls},
+                                    BenchPart{"sandboxes", bench_sandboxes},
+                                    BenchPart{"network", bench_network}};
+
 void print_table(std::string_view title, const base::Json& rows) {
   fmt::print("\n{:<38}{:>10}{:>10}{:>6}\n", title, "p50 ms", "p99 ms", "runs");
   for (const base::Json& row : rows) {
     fmt::print("  {:<36}{:>10.2f}{:>10.2f}{:>6}\n", row["name"].get<std::string>(),
                row["p50_ms"].get<double>(), row["p99_ms"].get<double>(), row["runs"].get<int>());
+  }
+}
+
+void print_network(const base::Json& rows, const base::Json& gateway) {
+  print_table(fmt::format("Network, transfers of {} MiB", gateway["transfer_mib"].get<int>()),
+              rows);
+  fmt::print("\nThe gateway adds {:.2f} ms to a new connection, and {:.2f} ms to a round trip.\n",
+             gateway["added_ms"]["connection"].get<double>(),
+             gateway["added_ms"]["round_trip"].get<double>());
+  for (const std::string direction : {"download", "upload"}) {
+    const base::Json& rates = gateway[direction + "_mib_per_second"];
+    fmt::print("It {}s {:.1f} MiB/s, and a direct tap {:.1f}.\n", direction,
+               rates["gateway"].get<double>(), rates["direct_tap"].get<double>());
   }
 }
 
@@ -46,6 +67,12 @@ void print_report(const base::Json& report) {
     fmt::print(
         "A fork from a snapshot takes {:.2f} times as long as a create (target: at most 1.5).\n",
         report["times_as_long"]["fork_from_snapshot_as_create"].get<double>());
+    fmt::print(
+        "A create takes {:.2f} times as long with a network as without (target: at most 1.1).\n",
+        report["times_as_long"]["create_with_network_as_without"].get<double>());
+  }
+  if (report.contains("network")) {
+    print_network(report["network"], report["gateway"]);
   }
 }
 
@@ -75,16 +102,15 @@ void let_agent_settle() {
 
 int bench(const BenchOptions& options) {
   const std::string only = base::fold(options.only.value_or(""));
-  if (options.only && only != "calls" && only != "sandboxes") {
-    base::fail(base::ErrorKind::kInvalid, "--only takes calls or sandboxes, not \"{}\"",
+  if (options.only && std::ranges::find(kBenchParts, only, &BenchPart::name) == kBenchParts.end()) {
+    base::fail(base::ErrorKind::kInvalid, "--only takes calls, sandboxes or network, not \"{}\"",
                base::printable(*options.only));
   }
   base::Json report = {{"accel", connect_to_agent().ask("GET", "/healthz")["accel"].string()}};
-  if (only != "sandboxes") {
-    bench_calls(options.runs.value_or(kDefaultRuns), report);
-  }
-  if (only != "calls") {
-    bench_sandboxes(options.runs.value_or(kDefaultRuns), report);
+  for (const auto& [name, measure] : kBenchParts) {
+    if (!options.only || only == name) {
+      measure(options.runs.value_or(kDefaultRuns), report);
+    }
   }
   clear_status();
   options.json ? print_json(report) : print_report(report);

@@ -21,10 +21,12 @@ struct Series {
   base::Json summary() const;
 };
 
-/// Waits for what follows a reply: a VM is destroyed, and the next blank VMM is started.
+/// Waits for what follows a reply: a VM is destroyed, and the next VMM and network are made ready.
 void let_agent_settle();
 
 void bench_calls(unsigned runs, base::Json& report);
 void bench_sandboxes(unsigned runs, base::Json& report);
+/// The agent has to be on this machine, where the server runs.
+void bench_network(unsigned runs, base::Json& report);
 
 }  // namespace mayfly::api::cli

@@ -1,0 +1,78 @@
+#include "api/cli/bench_made.h"
+
+#include <atomic>
+#include <csignal>
+
+#include <nlohmann/json.hpp>
+
+#include "api/cli/ids.h"
+#include "api/cli/local_agent.h"
+#include "api/cli/status_line.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+/// Longer than baking a template, and short enough to clear up after a bench that was killed.
+constexpr unsigned kTtlSeconds = 1800;
+constexpr unsigned kCommandSeconds = 120;
+
+std::atomic<int> postponed_signal = 0;
+
+}  // namespace
+
+PostponedSignals::PostponedSignals() {
+  struct sigaction action{};
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  action.sa_handler = [](int number) { postponed_signal = number; };
+  for (const int number : {SIGINT, SIGTERM}) {
+    ::sigaction(number, &action, nullptr);
+  }
+}
+
+PostponedSignals::~PostponedSignals() {
+  if (postponed_signal != 0) {
+    clear_status();
+    std::raise(postponed_signal);
+  }
+}
+
+base::Value post(const std::string& path, const std::string& body) {
+  if (postponed_signal != 0) {
+    base::fail(base::ErrorKind::kSystem, "interrupted");
+  }
+  return connect_to_agent().ask("POST", path, body);
+}
+
+Made::~Made() {
+  try {
+    connect_to_agent().request("DELETE", path());
+  } catch (const std::exception& error) {
+    show_message(fmt::format("cannot delete {}: {}", base::printable(id_), error.what()));
+  }
+}
+
+std::string Made::path() const {
+  return (kSnapshots.is_id(id_) ? kSnapshots : kSandboxes).path_of(id_);
+}
+
+std::string Made::exec(const std::string& command) const {
+  const auto reply =
+      post(path() + "/exec",
+           base::to_json_text({{"cmd", command}, {"timeout_seconds", kCommandSeconds}}));
+  if (reply["exit_code"].integer<unsigned>() != 0) {
+    base::fail(base::ErrorKind::kSystem, "a command of the benchmark failed: {}",
+               base::printable(base::last_lines(reply["stderr"].string(), 1)));
+  }
+  return reply["stdout"].string();
+}
+
+std::string sandbox_request(base::Json fields) {
+  fields["template"] = "base";
+  fields["ttl_seconds"] = kTtlSeconds;
+  fields["metadata"]["made_by"] = "mayfly bench";
+  return base::to_json_text(fields);
+}
+
+}  // namespace mayfly::api::cli
