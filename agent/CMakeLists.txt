@@ -6,7 +6,7 @@ mayfly_library(agent
     audit/audit_log.cc audit/chain.cc audit/format.cc audit/redact.cc audit/search.cc
     audit/verify.cc audit/writer.cc
     config/config.cc config/folders.cc config/host.cc
-    egress/denials.cc egress/gateway.cc egress/ledger.cc egress/sockets.cc
+    egress/denials.cc egress/gateway.cc egress/ledger.cc egress/sockets.cc egress/yardstick.cc
     emulated/chores.cc emulated/inside.cc emulated/machine.cc emulated/supervisor.cc
     emulated/tunnel.cc
     keys/admin_key.cc keys/keys.cc

@@ -1,10 +1,11 @@
 mayfly_library(api
   SOURCES
-    cli/arguments.cc cli/audit.cc cli/bench.cc cli/bench_calls.cc cli/bench_sandboxes.cc
-    cli/client.cc cli/copy.cc cli/copy_in.cc cli/copy_out.cc cli/doctor.cc cli/draft_file.cc
-    cli/exec.cc cli/ids.cc cli/keys.cc cli/last_act.cc cli/local_agent.cc cli/logs.cc cli/network.cc
-    cli/out_folder.cc cli/run.cc cli/sandbox_files.cc cli/sandboxes.cc cli/serve.cc
-    cli/status_line.cc cli/table.cc cli/terminal.cc cli/tls_client.cc cli/uploads.cc
+    cli/arguments.cc cli/audit.cc cli/bench.cc cli/bench_calls.cc cli/bench_made.cc
+    cli/bench_network.cc cli/bench_sandboxes.cc cli/client.cc cli/copy.cc cli/copy_in.cc
+    cli/copy_out.cc cli/doctor.cc cli/draft_file.cc cli/exec.cc cli/ids.cc cli/keys.cc
+    cli/last_act.cc cli/local_agent.cc cli/logs.cc cli/network.cc cli/out_folder.cc cli/run.cc
+    cli/sandbox_files.cc cli/sandboxes.cc cli/serve.cc cli/status_line.cc cli/table.cc
+    cli/terminal.cc cli/tls_client.cc cli/uploads.cc
     http/agent_routes.cc http/audit_routes.cc http/base64.cc http/clipped_output.cc
     http/command_routes.cc http/egress_routes.cc http/errors.cc http/events.cc http/exchange.cc
     http/fields.cc http/file_routes.cc http/json_call.cc http/key_routes.cc http/metrics.cc

@@ -29,7 +29,7 @@ def output_of(*command: str | Path) -> str:
 
 
 def units_in(build: Path) -> dict[Path, Unit]:
-    """What has been compiled there, with the headers that Ninja saw each file read."""
+    """The unit that each source file was compiled in, with the files that Ninja saw it read."""
     inputs: dict[str, tuple[Path, ...]] = {}
     for record in output_of("ninja", "-C", build, "-t", "deps").strip().split("\n\n"):
         title, *paths = record.split("\n")
@@ -38,13 +38,14 @@ def units_in(build: Path) -> dict[Path, Unit]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source, command = Path(entry["file"]), entry["command"]
         if compiled := inputs.get(command.split(" -o ")[1].split()[0]):
-            units[source] = Unit(build, source, command, compiled)
+            unit = Unit(build, source, command, compiled)
+            units |= {file.resolve(): unit for file in compiled if file.suffix == ".cc"}
     return units
 
 
 @functools.cache
 def digest_of(file: Path) -> bytes:
-    return hashlib.sha256(file.read_bytes()).digest()
+    return hashlib.sha256(file.read_bytes().replace(bytes(ROOT), b"")).digest()
 
 
 def check(unit: Unit, version: str) -> bool:
@@ -77,9 +78,10 @@ def main() -> None:
 
     PASSED.mkdir(parents=True, exist_ok=True)
     version = output_of(TIDY[0], "--version")
+    units = list(dict.fromkeys(known[source] for source in sources))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda source: check(known[source], version), sources))
-    print(f"clang-tidy: {results.count(True)} of {len(results)} files are clean")
+        results = list(pool.map(lambda unit: check(unit, version), units))
+    print(f"clang-tidy: {results.count(True)} of {len(results)} units are clean")
     sys.exit(0 if all(results) else 1)
 
 
