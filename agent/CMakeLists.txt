@@ -12,6 +12,7 @@ mayfly_library(agent
     keys/admin_key.cc keys/keys.cc
     launcher/adoption.cc launcher/cgroups.cc launcher/console.cc launcher/launcher.cc
     launcher/protections.cc launcher/vmm.cc
+    previews/crowd.cc previews/names.cc previews/previews.cc
     sandboxes/audited_call.cc sandboxes/commands.cc sandboxes/conversation.cc sandboxes/errand.cc
     sandboxes/guest_channel.cc sandboxes/guest_files.cc sandboxes/one_shot.cc sandboxes/reach.cc
     sandboxes/records.cc sandboxes/reply_checker.cc sandboxes/sandbox.cc sandboxes/sandboxes.cc

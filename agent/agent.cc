@@ -8,17 +8,20 @@ Agent::Agent(Config config, std::string admin_key, Builder builder, Keeper keepe
     : services_(std::move(config), std::move(builder), std::move(keeper), std::move(outside)),
       keys_(services_.store, std::move(admin_key)),
       snapshots_(services_),
-      sandboxes_(services_, snapshots_) {}
+      sandboxes_(services_, snapshots_),
+      previews_(services_, sandboxes_) {}
 
-Task<> Agent::during(Task<> front_doors) {
-  return services_.background.during(serve(std::move(front_doors)));
+Task<> Agent::during(Task<> front_doors, PreviewDoor preview_door) {
+  return services_.background.during(serve(std::move(front_doors), preview_door));
 }
 
-Task<> Agent::serve(Task<> front_doors) {
+Task<> Agent::serve(Task<> front_doors, PreviewDoor preview_door) {
   services_.files.set_collecting(true);
   const base::ScopeExit keep_the_rest([this] { services_.files.set_collecting(false); });
   sandboxes_.recover();
-  co_await std::move(front_doors);
+  // Previews end first, or a visitor would resume what has just been paused.
+  Previews::Door door = std::bind_front(preview_door, std::ref(*this));
+  co_await previews_.during(std::move(door), std::move(front_doors));
   co_await sandboxes_.pause_all();
   co_await services_.audit.flush();
 }

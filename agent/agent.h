@@ -4,11 +4,17 @@
 #include <string>
 
 #include "agent/keys/keys.h"
+#include "agent/previews/previews.h"
 #include "agent/sandboxes/sandboxes.h"
 #include "agent/sandboxes/snapshots.h"
 #include "agent/services.h"
 
 namespace mayfly::agent {
+
+class Agent;
+
+/// Serves one connection to a preview's own loopback port.
+using PreviewDoor = Task<> (*)(Agent&, PreviewName, base::Fd);
 
 class Agent {
  public:
@@ -21,18 +27,20 @@ class Agent {
   Keys& keys() { return keys_; }
   Snapshots& snapshots() { return snapshots_; }
   Sandboxes& sandboxes() { return sandboxes_; }
+  Previews& previews() { return previews_; }
 
   /// Takes up what the last agent left, runs the front doors, and then pauses every sandbox and
   /// ends all else that is under way.
-  Task<> during(Task<> front_doors);
+  Task<> during(Task<> front_doors, PreviewDoor preview_door);
 
  private:
-  Task<> serve(Task<> front_doors);
+  Task<> serve(Task<> front_doors, PreviewDoor preview_door);
 
   Services services_;
   Keys keys_;
   Snapshots snapshots_;
   Sandboxes sandboxes_;
+  Previews previews_;
 };
 
 }  // namespace mayfly::agent

@@ -9,10 +9,12 @@ mayfly_library(api
     http/agent_routes.cc http/audit_routes.cc http/base64.cc http/clipped_output.cc
     http/command_routes.cc http/egress_routes.cc http/errors.cc http/events.cc http/exchange.cc
     http/fields.cc http/file_routes.cc http/json_call.cc http/key_routes.cc http/metrics.cc
-    http/parser.cc http/query.cc http/request.cc http/routes.cc http/run_reply.cc
-    http/run_request.cc http/run_routes.cc http/run_stream.cc http/sandbox_json.cc
+    http/parser.cc http/port_routes.cc http/query.cc http/request.cc http/routes.cc
+    http/run_reply.cc http/run_request.cc http/run_routes.cc http/run_stream.cc http/sandbox_json.cc
     http/sandbox_routes.cc http/server.cc http/snapshot_routes.cc http/terminal_route.cc
     http/websocket.cc
+    http/preview/entrances.cc http/preview/heads.cc http/preview/relay.cc
+    http/preview/reply_filter.cc
   USES agent)
 
 mayfly_program(mayfly SOURCES cli/flags.cc cli/main.cc USES api CLI11::CLI11)

@@ -126,7 +126,8 @@ Task<> supervise(const Settings& settings, const std::string& key, Progress prog
   }
 }
 
-void serve_inside(const std::function<Task<>(Agent&, base::Fd)>& front_door) {
+void serve_inside(const std::function<Task<>(Agent&, base::Fd)>& front_door,
+                  PreviewDoor preview_door) {
   enter([&](const std::string& bytes, base::Fd link) {
     const auto job = base::Value::parse_cbor(bytes, "the job");
     ::setenv("XDG_CACHE_HOME", job["cache_home"].string().c_str(), 1);
@@ -146,7 +147,7 @@ void serve_inside(const std::function<Task<>(Agent&, base::Fd)>& front_door) {
         [&](Path cached, Path kept) {
           return request_keep(tunnel.dial(), std::move(cached), std::move(kept));
         });
-    run_loop(agent->during(tunnel.run()));
+    run_loop(agent->during(tunnel.run(), preview_door));
   });
 }
 

@@ -18,6 +18,7 @@ Task<> supervise(const Settings& settings, const std::string& key, Progress prog
                  Listen listen);
 
 /// Inside: makes the agent, and gives `front_door` each connection that the supervisor passes in.
-[[noreturn]] void serve_inside(const std::function<Task<>(Agent&, base::Fd)>& front_door);
+[[noreturn]] void serve_inside(const std::function<Task<>(Agent&, base::Fd)>& front_door,
+                               PreviewDoor preview_door);
 
 }  // namespace mayfly::agent::emulated

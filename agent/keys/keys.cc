@@ -123,6 +123,10 @@ Caller Keys::authenticate(std::string_view key) const {
   return {.tenant = known.tenant, .key_id = known.id, .scopes = known.scopes};
 }
 
+bool Keys::knows(std::string_view key) const {
+  return is_same_key(key, admin_key_) || by_hash_.contains(sha256(key));
+}
+
 Task<NewKey> Keys::create(const Caller& caller, std::string tenant, std::set<Scope> scopes) {
   tenant = tenant_named(tenant);
   if (tenant != caller.tenant) {

@@ -49,6 +49,7 @@ class Keys {
 
   /// Throws kUnauthorized.
   Caller authenticate(std::string_view key) const;
+  bool knows(std::string_view key) const;
 
   /// Throws kForbidden for another tenant, or a scope that the caller lacks; also kOverLimit.
   Task<NewKey> create(const Caller& caller, std::string tenant, std::set<Scope> scopes);

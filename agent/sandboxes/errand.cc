@@ -9,6 +9,11 @@ Task<> send_and_confirm(Errand& errand, Errand::Message request) {
   Errand::expect<protocol::guest::Done>(std::move(answer));
 }
 
+Task<> send_and_hand_over(Errand& errand, Errand::Message request, std::optional<RawChannel>& raw) {
+  co_await errand.send(std::move(request));
+  raw = co_await errand.hand_over();
+}
+
 }  // namespace
 
 Errand::Errand(Vm& vm, std::optional<Waking> waking)
@@ -41,6 +46,23 @@ Task<Errand::Message> Errand::receive_whenever() {
   }
   deadline_.clear();
   co_return *std::move(message);
+}
+
+Task<RawChannel> Errand::hand_over() {
+  start_waiting();
+  auto raw = co_await channel_.hand_over();
+  if (!raw) {
+    co_await vm_.blame_guest("closed its connection before it had answered");
+  }
+  co_return *std::move(raw);
+}
+
+Task<RawChannel> dial_guest(Vm& vm, std::uint16_t port) {
+  Errand errand(vm);
+  Errand::Message request = protocol::guest::Dial{port};
+  std::optional<RawChannel> raw;
+  co_await errand.carry_out(send_and_hand_over(errand, std::move(request), raw));
+  co_return *std::move(raw);
 }
 
 Task<> ask_guest(Vm& vm, protocol::guest::Message request, std::optional<Waking> waking) {

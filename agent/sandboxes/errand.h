@@ -23,6 +23,8 @@ class Errand {
   Task<Message> receive();
   /// The same for an answer that is due only once send() has had its say.
   Task<Message> receive_whenever();
+  /// As GuestChannel's.
+  Task<RawChannel> hand_over();
   void start_waiting() { deadline_.set(kPatience); }
 
   /// Throws kGuestFailed for any other message.
@@ -45,5 +47,8 @@ class Errand {
 /// For the requests that are answered with Done alone.
 Task<> ask_guest(Vm& vm, protocol::guest::Message request,
                  std::optional<Waking> waking = std::nullopt);
+
+/// A connection to a TCP port in the guest. Throws kNotFound if nothing listens there.
+Task<RawChannel> dial_guest(Vm& vm, std::uint16_t port);
 
 }  // namespace mayfly::agent

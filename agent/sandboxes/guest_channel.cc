@@ -34,6 +34,34 @@ bool blames_request(ErrorKind kind) {
       .contains(kind);
 }
 
+void throw_if_failure(const std::optional<guest::Message>& message) {
+  if (const auto* failure = message ? std::get_if<guest::Failure>(&*message) : nullptr) {
+    throw base::Error(blames_request(failure->kind) ? failure->kind : ErrorKind::kGuestFailed,
+                      base::printable(failure->message, 2000));
+  }
+}
+
+/// Removes the first message from `bytes`, once it is whole.
+std::optional<guest::Message> take_short_message(std::string& bytes) {
+  constexpr std::size_t kMaxBytes = 4 * base::kKiB;
+  protocol::FrameReader frames;
+  frames.feed(std::string_view(bytes).substr(0, kMaxBytes));
+  try {
+    if (const auto frame = frames.next()) {
+      std::string framed;
+      protocol::append_frame(framed, *frame);
+      bytes.erase(0, framed.size());
+      return guest::decode_message(*frame);
+    }
+  } catch (const base::Error& error) {
+    broken(base::printable(error.what()));
+  }
+  if (bytes.size() >= kMaxBytes) {
+    broken("its answer is too long");
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void broken(std::string_view how) {
@@ -65,11 +93,25 @@ Task<std::optional<guest::Message>> GuestChannel::receive() {
   } catch (const base::Error& error) {
     broken(base::printable(error.what()));
   }
-  if (const auto* failure = message ? std::get_if<guest::Failure>(&*message) : nullptr) {
-    throw base::Error(blames_request(failure->kind) ? failure->kind : ErrorKind::kGuestFailed,
-                      base::printable(failure->message, 2000));
-  }
+  throw_if_failure(message);
   co_return message;
+}
+
+Task<std::optional<RawChannel>> GuestChannel::hand_over() {
+  std::string bytes;
+  std::optional<guest::Message> message;
+  while (!message) {
+    const std::string_view more = co_await stream_.read();
+    if (more.empty()) {
+      co_return std::nullopt;
+    }
+    message = take_short_message(bytes += more);
+  }
+  throw_if_failure(message);
+  if (!std::holds_alternative<guest::Done>(*message)) {
+    broken("it sent a message out of order");
+  }
+  co_return RawChannel{std::move(stream_), std::move(bytes)};
 }
 
 }  // namespace mayfly::agent

@@ -19,6 +19,13 @@ struct Waking {
   std::string certificate;
 };
 
+/// A connection on which the messages have ended.
+struct RawChannel {
+  Stream stream;
+  /// What came together with the last message.
+  std::string first_bytes;
+};
+
 class GuestChannel {
  public:
   explicit GuestChannel(Stream stream, std::optional<Waking> waking = std::nullopt);
@@ -32,6 +39,9 @@ class GuestChannel {
 
   /// Nothing once the guest has closed the connection. Throws if it sends Failure, or junk.
   Task<std::optional<protocol::guest::Message>> receive();
+
+  /// Instead of receive(), for a lone Done that raw bytes follow. This channel is then spent.
+  Task<std::optional<RawChannel>> hand_over();
 
  private:
   Stream stream_;

@@ -86,7 +86,7 @@ class Server {
     const agent::Service front_door = [&](base::Fd client) {
       return http::serve_client(agent, std::move(client));
     };
-    co_await agent.during(listen(front_door));
+    co_await agent.during(listen(front_door), http::serve_visitor);
   }
 
   Task<> run_emulated() {
@@ -171,7 +171,7 @@ int serve(const ServeOptions& options) {
 
 void serve_in_emulated_host() {
   raise_descriptor_limit();
-  agent::emulated::serve_inside(http::serve_client);
+  agent::emulated::serve_inside(http::serve_client, http::serve_visitor);
 }
 
 }  // namespace mayfly::api::cli

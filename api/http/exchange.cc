@@ -101,15 +101,20 @@ Task<> Exchange::reply_piece(std::string_view content_type, std::string bytes, b
   reply_ended_ |= last;
 }
 
+Task<> Exchange::reply_as_is(int status, std::string bytes, bool last) {
+  status_ = status;
+  co_await write(std::move(bytes));
+  // After 101 the connection is another protocol's.
+  reply_ended_ = last && status != 101;
+}
+
 base::Fd Exchange::upgrade() {
   base::Fd socket = stream_.duplicate();
   status_ = 101;
   return socket;
 }
 
-bool Exchange::is_reusable() const {
-  return reply_ended_ && !hung_up_ && parser_.is_done() && head().keep_alive && !head().is_http_1_0;
-}
+bool Exchange::is_reusable() const { return reply_ended_ && !hung_up_ && !will_close(); }
 
 Task<> Exchange::fill() {
   if (parser_.has_head() && !parser_.is_done() && !has_replied() &&
@@ -164,11 +169,10 @@ Task<> Exchange::write_a_mebibyte() {
 
 std::string Exchange::start_reply(int status, std::string_view content_type) {
   status_ = status;
-  const bool closes = !parser_.is_done() || !head().keep_alive;
   // A guest chooses the bytes of files and logs, which a browser must not take for a page.
   return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nX-Content-Type-Options: nosniff\r\n{}",
                      status, reason_for(status), content_type,
-                     closes ? "Connection: close\r\n" : "");
+                     will_close() ? "Connection: close\r\n" : "");
 }
 
 }  // namespace mayfly::api::http

@@ -17,7 +17,11 @@ class Exchange {
   /// How long a client may send nothing of a request, or read nothing of a reply.
   static constexpr std::chrono::seconds kPatience{120};
 
-  explicit Exchange(agent::Stream& stream) : stream_(stream) {}
+  explicit Exchange(agent::Stream& stream, std::string client_address = {})
+      : stream_(stream), client_address_(std::move(client_address)) {}
+
+  /// Empty if it is not known.
+  const std::string& client_address() const { return client_address_; }
 
   /// `surplus` is what the last exchange read too far. False if no request came.
   Task<bool> read_head(std::string surplus);
@@ -40,6 +44,12 @@ class Exchange {
   /// pieces.
   Task<> reply_piece(std::string_view content_type, std::string bytes, bool last);
 
+  /// Sends a piece of a reply that the caller has framed. Its head must heed will_close().
+  Task<> reply_as_is(int status, std::string bytes, bool last);
+
+  /// Whether a reply that starts now is the last on the connection.
+  bool will_close() const { return !parser_.is_done() || !head().keep_alive || head().is_http_1_0; }
+
   /// Hands the connection to another protocol, which then sends the reply.
   base::Fd upgrade();
 
@@ -60,6 +70,7 @@ class Exchange {
   std::string start_reply(int status, std::string_view content_type);
 
   agent::Stream& stream_;
+  std::string client_address_;
   Parser parser_{Parser::Kind::kRequest};
   agent::Signal body_read_;
   bool continued_ = false;

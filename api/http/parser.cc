@@ -30,7 +30,8 @@ namespace {
 template <bool kIsRequest>
 class BeastEngine final : public Parser::Engine, beast::http::basic_parser<kIsRequest> {
  public:
-  BeastEngine() {
+  explicit BeastEngine(bool has_no_body = false) {
+    this->skip(has_no_body);
     this->header_limit(Parser::kMaxHeadBytes);
     this->body_limit(boost::none);
   }
@@ -45,6 +46,7 @@ class BeastEngine final : public Parser::Engine, beast::http::basic_parser<kIsRe
     if (this->is_header_done()) {
       head.keep_alive = this->keep_alive();
       head.content_length = this->content_length().value_or(0);
+      head.is_chunked = this->chunked();
     }
     return used;
   }
@@ -57,17 +59,22 @@ class BeastEngine final : public Parser::Engine, beast::http::basic_parser<kIsRe
 
   void on_request_impl(beast::http::verb, Text method, Text target, int version, Code&) override {
     head.method = method;
+    head.target = target;
     head.path = target.substr(0, target.find('?'));
     head.query = target.substr(std::min(head.path.size() + 1, target.size()));
     head.is_http_1_0 = version == 10;
   }
 
-  void on_response_impl(int status, Text, int, Code&) override { head.status = status; }
+  void on_response_impl(int status, Text reason, int, Code&) override {
+    head.status = status;
+    head.reason = reason;
+  }
 
   void on_field_impl(beast::http::field, Text name, Text value, Code&) override {
     // Trailers come this way too, and must not pass for headers.
     if (!has_head) {
       head.fields.emplace(base::fold(name), value);
+      head.lines.emplace_back(name, value);
     }
   }
 
@@ -111,7 +118,7 @@ Parser::Parser(Kind kind) {
   if (kind == Kind::kRequest) {
     engine_ = std::make_unique<BeastEngine<true>>();
   } else {
-    engine_ = std::make_unique<BeastEngine<false>>();
+    engine_ = std::make_unique<BeastEngine<false>>(kind == Kind::kReplyToHead);
   }
 }
 
@@ -123,12 +130,17 @@ void Parser::feed(std::string_view bytes) {
   std::string_view rest = pending_;
   beast::error_code error;
   while (!rest.empty() && !is_done() && !error) {
-    rest.remove_prefix(engine_->parse(rest, error));
+    const bool is_head = !has_head();
+    const std::size_t used = engine_->parse(rest, error);
+    head_bytes_ += is_head ? used : 0;
+    rest.remove_prefix(used);
   }
   pending_.erase(0, pending_.size() - rest.size());
 
-  // Beast sets no limit on a chunk's header or on trailers.
-  if (error == beast::http::error::need_more && pending_.size() > kMaxHeadBytes) {
+  // Beast sets no limit on a chunk's header or on trailers, and forgets the fields it has passed
+  // on.
+  if (head_bytes_ > kMaxHeadBytes ||
+      (error == beast::http::error::need_more && pending_.size() > kMaxHeadBytes)) {
     reject(beast::http::error::header_limit);
   }
   if (error && error != beast::http::error::need_more) {

@@ -6,6 +6,8 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace mayfly::api::http {
 
@@ -13,11 +15,17 @@ struct Head {
   std::string method;  ///< Of a request, as is the path, which has no query.
   std::string path;
   std::string query;
-  int status = 0;  ///< Of a reply.
+  std::string target;  ///< Both of those, as they were sent.
+  int status = 0;      ///< Of a reply, as is the reason.
+  std::string reason;
   bool is_http_1_0 = false;
   bool keep_alive = false;
   std::uint64_t content_length = 0;  ///< Zero if it is not stated.
+  bool is_chunked = false;
+  /// The first of each name.
   std::map<std::string, std::string, std::less<>> fields;
+  /// Every field, in order and as it was spelled.
+  std::vector<std::pair<std::string, std::string>> lines;
 
   /// `name` is in lower case. A missing field is empty.
   std::string_view field(std::string_view name) const;
@@ -25,7 +33,7 @@ struct Head {
 
 class Parser {
  public:
-  enum class Kind : std::uint8_t { kRequest, kReply };
+  enum class Kind : std::uint8_t { kRequest, kReply, kReplyToHead };
 
   static constexpr std::size_t kMaxHeadBytes = 16384;
 
@@ -54,6 +62,7 @@ class Parser {
  private:
   std::unique_ptr<Engine> engine_;
   std::string pending_;
+  std::size_t head_bytes_ = 0;
 };
 
 }  // namespace mayfly::api::http

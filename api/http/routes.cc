@@ -9,6 +9,8 @@
 #include "api/http/file_routes.h"
 #include "api/http/key_routes.h"
 #include "api/http/metrics.h"
+#include "api/http/port_routes.h"
+#include "api/http/preview/entrances.h"
 #include "api/http/run_routes.h"
 #include "api/http/sandbox_routes.h"
 #include "api/http/snapshot_routes.h"
@@ -50,6 +52,11 @@ constexpr std::array kRoutes = std::to_array<Route>({
     {"GET", "/v1/sandboxes/{id}/fs/stat", kSandboxes, get_entry},
     {"GET", "/v1/sandboxes/{id}/fs/dir", kSandboxes, get_folder},
 
+    {"POST", "/v1/sandboxes/{id}/ports", kSandboxes, post_port},
+    {"GET", "/v1/sandboxes/{id}/ports", kSandboxes, get_ports},
+    {"DELETE", "/v1/sandboxes/{id}/ports/{port}", kSandboxes, delete_port},
+    {"ANY", "/v1/sandboxes/{id}/proxy/{port}/{path}", kSandboxes, preview::enter_by_route},
+
     {"GET", "/v1/sandboxes/{id}/egress", kSandboxes, get_egress},
     {"PUT", "/v1/sandboxes/{id}/egress", kSandboxes, put_egress},
     {"POST", "/v1/egress/check", kAnyKey, post_egress_check},
@@ -81,6 +88,9 @@ constexpr std::array kRoutes = std::to_array<Route>({
 bool matches(std::string_view pattern, std::string_view path, std::vector<std::string>& ids) {
   ids.clear();
   for (std::size_t brace = 0; (brace = pattern.find('{')) != pattern.npos;) {
+    if (pattern == "/{path}") {
+      return true;
+    }
     if (!path.starts_with(pattern.substr(0, brace))) {
       return false;
     }
@@ -97,7 +107,8 @@ bool matches(std::string_view pattern, std::string_view path, std::vector<std::s
 
 const Route* find_route(const Head& head, std::vector<std::string>& ids) {
   for (const Route& route : kRoutes) {
-    if (route.method == head.method && matches(route.path, head.path, ids)) {
+    if ((route.method == head.method || route.method == "ANY") &&
+        matches(route.path, head.path, ids)) {
       return &route;
     }
   }

@@ -14,8 +14,9 @@ enum class Who : std::uint8_t { kAnyone, kAnyKey, kOperator };
 using Access = std::variant<Who, agent::Scope>;
 
 struct Route {
+  /// Or "ANY".
   std::string_view method;
-  /// A part in braces stands for any one part.
+  /// A part in braces stands for any one part, but a last one named {path} for all the rest.
   std::string_view path;
   Access access;
   Task<> (*handler)(Request&);

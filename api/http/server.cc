@@ -1,8 +1,14 @@
 #include "api/http/server.h"
 
+#include <netdb.h>
+
+#include <algorithm>
+#include <array>
+
 #include "agent/log.h"
 #include "api/http/errors.h"
 #include "api/http/metrics.h"
+#include "api/http/preview/entrances.h"
 #include "api/http/routes.h"
 #include "base/text.h"
 
@@ -11,6 +17,23 @@ namespace {
 
 using namespace std::chrono_literals;
 using base::ErrorKind;
+
+/// The preview whose own port a client has connected to, if any.
+using Door = std::optional<agent::PreviewName>;
+
+/// What the metrics count previews under.
+constexpr Route kPreviews{"ANY", "preview", Who::kAnyone, nullptr};
+
+std::string address_of_peer(const base::Fd& socket) {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof(storage);
+  std::array<char, NI_MAXHOST> text{};
+  if (::getpeername(socket.get(), address, &size) == 0 && storage.ss_family != AF_UNIX) {
+    ::getnameinfo(address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  }
+  return text.data();
+}
 
 std::string_view bearer_key(const Head& head) {
   constexpr std::size_t kSchemeSize = std::string_view("bearer ").size();
@@ -42,6 +65,24 @@ Task<> dispatch(Request& request, const Route* route) {
   return route->handler(request);
 }
 
+/// Sets `route` to what answers the request.
+Task<> route_request(Request& request, const Door& door, const Route*& route) {
+  const Head& head = request.exchange.head();
+  // With two, something in front of us might take a request for a preview's, and we for the API's.
+  if (std::ranges::count_if(
+          head.lines, [](const auto& line) { return base::fold(line.first) == "host"; }) > 1) {
+    base::fail(ErrorKind::kInvalid, "the request has more than one Host");
+  }
+  const auto named = agent::preview_named(head.field("host"));
+  if (door || named) {
+    route = &kPreviews;
+    return door ? preview::enter_by_loopback(request, *door)
+                : preview::enter_by_host(request, *named);
+  }
+  route = find_route(head, request.ids);
+  return dispatch(request, route);
+}
+
 Task<> reply_with(const base::Error& error, Exchange& exchange) {
   const int status = status_of(error.kind());
   if (status == 503) {
@@ -54,7 +95,7 @@ Task<> reply_with(const base::Error& error, Exchange& exchange) {
                                              : "");
 }
 
-Task<> answer(agent::Agent& agent, Exchange& exchange, std::string surplus) {
+Task<> answer(agent::Agent& agent, const Door& door, Exchange& exchange, std::string surplus) {
   Request request{agent, exchange};
   const Route* route = nullptr;
   agent::Clock::time_point start;
@@ -65,8 +106,7 @@ Task<> answer(agent::Agent& agent, Exchange& exchange, std::string surplus) {
       co_return;
     }
     start = agent::Clock::now();
-    route = find_route(exchange.head(), request.ids);
-    co_await dispatch(request, route);
+    co_await route_request(request, door, route);
   } catch (const boost::system::system_error&) {
     // The agent is stopping.
     throw;
@@ -87,15 +127,14 @@ Task<> discard_input(agent::Stream& stream) {
   }
 }
 
-}  // namespace
-
-Task<> serve_client(agent::Agent& agent, base::Fd socket) {
+Task<> serve_connection(agent::Agent& agent, Door door, base::Fd socket) {
+  const std::string address = address_of_peer(socket);
   agent::Stream stream(std::move(socket));
   std::string surplus;
   for (bool reusable = true; reusable;) {
-    Exchange exchange(stream);
+    Exchange exchange(stream, address);
     try {
-      co_await answer(agent, exchange, std::move(surplus));
+      co_await answer(agent, door, exchange, std::move(surplus));
     } catch (const base::Error&) {
       // The client left before it could be told.
       co_return;
@@ -106,6 +145,16 @@ Task<> serve_client(agent::Agent& agent, base::Fd socket) {
   // Closing with unread input resets the connection, and the client may lose the reply with it.
   stream.shut_down(SHUT_WR);
   co_await agent::within(5s, discard_input(stream));
+}
+
+}  // namespace
+
+Task<> serve_client(agent::Agent& agent, base::Fd socket) {
+  return serve_connection(agent, std::nullopt, std::move(socket));
+}
+
+Task<> serve_visitor(agent::Agent& agent, agent::PreviewName name, base::Fd socket) {
+  return serve_connection(agent, std::move(name), std::move(socket));
 }
 
 }  // namespace mayfly::api::http

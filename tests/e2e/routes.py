@@ -37,6 +37,7 @@ SAMPLES = {
     "statFile": FILE,
     "deleteFile": FILE,
     "listFolder": {"params": {"path": "kept"}},
+    "openPort": {"json": {"port": 8000}},
     "promote": {"json": {"cleanup_siblings": True}},
 }
 # What the {id} after each of these words stands for.
@@ -55,7 +56,7 @@ class Route:
 
     def parameters(self, ids):
         """The values of its path's parameters, given an id of each kind."""
-        values = {"session": ids.get("session"), "name": "base"}
+        values = {"session": ids.get("session"), "name": "base", "port": 8000, "path": "page"}
         if "{id}" in self.path:
             values["id"] = ids[KINDS[self.path.split("/")[2]]]
         return {name: value for name, value in values.items() if f"{{{name}}}" in self.path}

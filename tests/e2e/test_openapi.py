@@ -52,12 +52,15 @@ def test_the_description_is_valid_and_served_and_has_the_servers_routes(agent, s
         return sorted((method, re.sub(r"{\w*}", "{}", path)) for method, path in routes)
 
     table = re.findall(r'"([A-Z]+)",\s*"(/[^"]*)"', (ROOT / "api/http/routes.cc").read_text())
+    # OpenAPI has no word for every method.
+    table = [("GET" if method == "ANY" else method, path) for method, path in table]
     described = [(route.method, route.path) for route in ROUTES.values()]
     assert without_names(table) == without_names(described)
 
 
 def test_every_routes_reply_is_as_described(agent, schema):
-    ids, left = {}, dict(ROUTES)
+    # The proxy route's reply is whatever a server in the guest makes it.
+    ids, left = {}, {name: route for name, route in ROUTES.items() if name != "proxy"}
 
     def call(name, http=None, **changes):
         route = ROUTES[name]
@@ -79,7 +82,8 @@ def test_every_routes_reply_is_as_described(agent, schema):
         call("createSandbox", json={"from_snapshot": ids["snapshot"], "writable": ["/tmp"]})
         call("fork")
         ids["sandbox"] = call("forkTree", json={"count": 2}).json()["children"][0]["id"]
-        deletions = ["deleteFile", "deleteSession", "deleteSnapshot", "revokeKey", "deleteSandbox"]
+        deletions = ["deleteFile", "deleteSession", "deleteSnapshot", "revokeKey", "closePort"]
+        deletions.append("deleteSandbox")
         for name in [name for name in left if name not in deletions] + deletions:
             call(name)
     assert not left

@@ -1,0 +1,75 @@
+#include "api/http/preview/entrances.h"
+
+#include <algorithm>
+
+#include "api/http/port_routes.h"
+#include "api/http/preview/relay.h"
+#include "base/text.h"
+
+namespace mayfly::api::http::preview {
+namespace {
+
+/// Behind TLS or in the emulated host, the socket is a stand-in that tells nothing of the client.
+std::string scheme_of_listener(const Request& request) {
+  if (!request.agent.config().tls_certificate.empty()) {
+    return "https";
+  }
+  return request.exchange.client_address().empty() ? "" : "http";
+}
+
+/// What cannot be passed on is refused here, before the sandbox is disturbed.
+agent::Visit visit_for(Request& request, const Way& way) {
+  const IsKey is_key = [&](std::string_view word) { return request.agent.keys().knows(word); };
+  return [&, head = head_for_guest(request.exchange.head(), way, is_key)](
+             agent::RawChannel& guest) { return relay(request.exchange, way, head, guest); };
+}
+
+Task<> enter_without_key(Request& request, agent::PreviewName name, std::string scheme) {
+  const Way way{.port = name.port,
+                .scheme = std::move(scheme),
+                .client_address = request.exchange.client_address()};
+  const agent::Visit visit = visit_for(request, way);
+  co_await request.agent.previews().visit(std::move(name), visit);
+}
+
+/// "/v1/sandboxes/{id}/proxy/{port}", as the client spelled it.
+std::string prefix_of(const std::string& path) {
+  constexpr int kSegments = 5;
+  int slashes = 0;
+  return {path.begin(),
+          std::ranges::find_if(path, [&](char c) { return c == '/' && ++slashes > kSegments; })};
+}
+
+}  // namespace
+
+Task<> enter_by_route(Request& request) {
+  const agent::SandboxRef sandbox = request.sandbox();
+  const Way way{.port = port_in_path(request),
+                .prefix = prefix_of(request.exchange.head().path),
+                .scheme = scheme_of_listener(request),
+                .client_address = request.exchange.client_address()};
+  const agent::Visit visit = visit_for(request, way);
+  co_await agent::visit_port(request.caller, *sandbox, way.port, visit);
+}
+
+Task<> enter_by_host(Request& request, agent::PreviewName name) {
+  // The domain's URLs are https, even where something in front of us ends the TLS.
+  const std::string& domain = request.agent.config().preview_domain;
+  const bool is_its_url = base::fold(request.exchange.head().field("host")) ==
+                          fmt::format("{}.{}", name.label(), domain);
+  return enter_without_key(request, std::move(name),
+                           is_its_url ? "https" : scheme_of_listener(request));
+}
+
+Task<> enter_by_loopback(Request& request, agent::PreviewName name) {
+  // Any web page could have its own name resolve to this machine, and then read the preview.
+  const std::string_view host = request.exchange.head().field("host");
+  if (!agent::is_loopback_host(host) && agent::preview_named(host) != name) {
+    base::fail(base::ErrorKind::kForbidden,
+               "this preview does not answer to the Host \"{}\". Use 127.0.0.1 or localhost",
+               base::printable(host));
+  }
+  return enter_without_key(request, std::move(name), "http");
+}
+
+}  // namespace mayfly::api::http::preview

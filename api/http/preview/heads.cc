@@ -1,0 +1,190 @@
+#include "api/http/preview/heads.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "api/http/base64.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace mayfly::api::http::preview {
+namespace {
+
+using base::ErrorKind;
+
+/// These are about one connection, or about framing.
+constexpr auto kOwnFields = std::to_array<std::string_view>(
+    {"connection", "content-length", "expect", "http2-settings", "keep-alive", "proxy-authenticate",
+     "proxy-authorization", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"});
+
+/// With these a reply would speak for its whole origin, or send a browser elsewhere on it.
+constexpr auto kOriginWideFields = std::to_array<std::string_view>(
+    {"accept-ch", "alt-svc", "clear-site-data", "content-security-policy",
+     "content-security-policy-report-only", "link", "nel", "refresh", "report-to",
+     "reporting-endpoints", "service-worker-allowed", "set-cookie", "set-cookie2", "set-login",
+     "speculation-rules", "strict-transport-security", "use-as-dictionary", "www-authenticate",
+     "x-content-type-options"});
+
+/// A browser then runs nothing in the reply, and takes it for an origin of its own.
+constexpr std::string_view kInertPage =
+    "Content-Security-Policy: sandbox; default-src 'none'\r\nX-Content-Type-Options: nosniff\r\n";
+
+constexpr std::string_view kKeyPrefix = "mf-";
+constexpr std::size_t kKeyDigits = 48;
+
+bool is_among(const auto& names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+/// The items of every field of that name, in lower case.
+std::multiset<std::string> items_of(const Head& head, std::string_view wanted) {
+  std::multiset<std::string> items;
+  for (const auto& [name, value] : head.lines) {
+    std::string_view rest = base::fold(name) == wanted ? value : std::string_view();
+    while (!rest.empty()) {
+      const std::string_view item = rest.substr(0, rest.find(','));
+      items.insert(base::fold(item));
+      rest.remove_prefix(std::min(item.size() + 1, rest.size()));
+    }
+  }
+  return items;
+}
+
+void add_field(std::string& out, std::string_view name, std::string_view value) {
+  out.append(name).append(": ").append(value).append("\r\n");
+}
+
+bool holds_key(std::string_view name, std::string_view value, const IsKey& is_key) {
+  // Keys that the agent made are found wherever they stand.
+  for (std::size_t at = 0; (at = value.find(kKeyPrefix, at)) != value.npos; ++at) {
+    const std::string_view word = value.substr(at, kKeyPrefix.size() + kKeyDigits);
+    if (word.find_first_not_of("0123456789abcdef", kKeyPrefix.size()) == word.npos &&
+        is_key(word)) {
+      return true;
+    }
+  }
+  // The operator's may be any word.
+  if (name != "authorization" && name != "x-api-key") {
+    return false;
+  }
+  const std::string_view word = value.substr(value.find_last_of(" \t") + 1);
+  const std::string basic = from_base64(word).value_or("");
+  const std::size_t colon = basic.find(':');
+  return is_key(word) || (colon != basic.npos &&
+                          (is_key(basic.substr(0, colon)) || is_key(basic.substr(colon + 1))));
+}
+
+bool is_kept_from_guest(std::string name, const Way& way) {
+  // Servers in the manner of CGI cannot tell the two apart.
+  std::ranges::replace(name, '_', '-');
+  const bool is_for_the_api = !way.prefix.empty() && (name == "authorization" || name == "cookie");
+  return is_for_the_api || is_among(kOwnFields, name) || name.starts_with("x-forwarded-") ||
+         name == "forwarded" || name == "x-real-ip" || name == "host";
+}
+
+/// The server takes itself for localhost, where the client would not find it.
+std::string_view without_guest_origin(std::string_view location, std::uint16_t port) {
+  for (const std::string_view scheme : {"http", "https"}) {
+    const std::string origin = fmt::format("{}://localhost:{}", scheme, port);
+    if (location == origin) {
+      return "/";
+    }
+    if (location.starts_with(origin + "/") && !location.starts_with(origin + "//")) {
+      return location.substr(origin.size());
+    }
+  }
+  return location;
+}
+
+/// Whether no client could resolve the reference to a place above its first segment.
+bool stays_below(std::string_view location) {
+  const std::string path = base::fold(location.substr(0, location.find_first_of("?#")));
+  const bool names_a_host = path.starts_with("//") || path.find(':') < path.find('/');
+  return !names_a_host && !path.contains("..") && !path.contains("%2e") &&
+         path.find_first_of("\\\t") == path.npos;
+}
+
+void add_location(std::string& out, std::string_view given, const Way& way) {
+  const std::string_view location = without_guest_origin(given, way.port);
+  if (way.prefix.empty()) {
+    add_field(out, "Location", location);
+  } else if (stays_below(location)) {
+    add_field(out, "Location",
+              (location.starts_with('/') ? way.prefix : "") + std::string(location));
+  } else {
+    // A client would follow it with its key, to any route of the guest's choosing.
+    add_field(out, "X-Guest-Location", given);
+  }
+}
+
+}  // namespace
+
+bool has_plain_coding(const Head& head) {
+  return items_of(head, "transfer-encoding").size() == (head.is_chunked ? 1 : 0);
+}
+
+/// No other upgrade is passed on: in HTTP/2, later requests would reach the guest unread.
+bool asks_for_websocket(const Head& request) {
+  return request.method == "GET" && !request.is_http_1_0 && !request.is_chunked &&
+         request.content_length == 0 && items_of(request, "connection").contains("upgrade") &&
+         items_of(request, "upgrade").contains("websocket");
+}
+
+std::string head_for_guest(const Head& request, const Way& way, const IsKey& is_key) {
+  if (request.method == "CONNECT" || !request.target.starts_with('/')) {
+    base::fail(ErrorKind::kInvalid, "a preview is not a proxy: ask for a path that starts with /");
+  }
+  if (!has_plain_coding(request)) {
+    base::fail(ErrorKind::kInvalid, "the only Transfer-Encoding that is passed on is chunked");
+  }
+  const std::string_view target = std::string_view(request.target).substr(way.prefix.size());
+  std::string out = fmt::format("{} {}{} HTTP/1.1\r\nHost: localhost:{}\r\n", request.method,
+                                target.starts_with('/') ? "" : "/", target, way.port);
+
+  const auto for_this_hop = items_of(request, "connection");
+  for (const auto& [name, value] : request.lines) {
+    const std::string folded = base::fold(name);
+    if (!is_kept_from_guest(folded, way) && !for_this_hop.contains(folded) &&
+        !holds_key(folded, value, is_key)) {
+      add_field(out, name, value);
+    }
+  }
+  const std::pair<std::string_view, std::string_view> forwarded[] = {
+      {"X-Forwarded-Host", request.field("host")},
+      {"X-Forwarded-Proto", way.scheme},
+      {"X-Forwarded-For", way.client_address},
+      {"X-Forwarded-Prefix", way.prefix}};
+  for (const auto& [name, value] : forwarded) {
+    if (!value.empty()) {
+      add_field(out, name, value);
+    }
+  }
+
+  if (request.is_chunked) {
+    add_field(out, "Transfer-Encoding", "chunked");
+  } else if (request.fields.contains("content-length")) {
+    add_field(out, "Content-Length", std::to_string(request.content_length));
+  }
+  return out + (asks_for_websocket(request) ? "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+                                            : "Connection: close\r\n\r\n");
+}
+
+std::string fields_for_client(const Head& reply, const Way& way) {
+  const bool is_on_api_origin = !way.prefix.empty();
+  const auto for_this_hop = items_of(reply, "connection");
+  std::string out(is_on_api_origin ? kInertPage : "");
+  for (const auto& [name, value] : reply.lines) {
+    const std::string folded = base::fold(name);
+    const bool oversteps = is_on_api_origin && (is_among(kOriginWideFields, folded) ||
+                                                folded.starts_with("access-control-"));
+    if (folded == "location") {
+      add_location(out, value, way);
+    } else if (!oversteps && !is_among(kOwnFields, folded) && !for_this_hop.contains(folded)) {
+      add_field(out, name, value);
+    }
+  }
+  return out;
+}
+
+}  // namespace mayfly::api::http::preview

@@ -1,0 +1,42 @@
+// Turns what a guest's server says into exactly one well-formed reply, with no I/O.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "api/http/preview/heads.h"
+
+namespace mayfly::api::http::preview {
+
+class ReplyFilter {
+ public:
+  /// Such as "100 Continue". They are dropped.
+  static constexpr int kMaxInterimReplies = 8;
+
+  /// Both must outlive it.
+  ReplyFilter(const Head& request, const Way& way);
+
+  /// What the client gets for these bytes; no bytes stand for the end of the stream. `closes` is
+  /// whether the client's connection will end with this reply. Throws kGuestFailed.
+  std::string pass(std::string_view bytes, bool closes);
+
+  /// Zero until the head has passed. After 101, all that follows is the WebSocket's.
+  int status() const { return status_; }
+  bool is_done() const { return done_; }
+
+ private:
+  void parse(std::string_view bytes);
+  void start_parser();
+  std::string pass_head(bool closes);
+
+  const Head& request_;
+  const Way& way_;
+  std::optional<Parser> parser_;
+  int interim_replies_ = 0;
+  int status_ = 0;
+  bool in_chunks_ = false;
+  bool done_ = false;
+};
+
+}  // namespace mayfly::api::http::preview
