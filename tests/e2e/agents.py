@@ -14,8 +14,12 @@ DEADLINE_SECONDS = 600
 
 
 def clean_environment(state, **variables):
-    """Our own environment, less whatever would point a command at someone's real agent."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("MAYFLY")}
+    """Our own environment, less whatever would point a command at a real agent or proxy."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("MAYFLY") and not name.lower().endswith("_proxy")
+    }
     private = {"MAYFLY_STATE_DIR": state, "XDG_CONFIG_HOME": Path(state) / "config"}
     return inherited | {name: str(value) for name, value in (private | variables).items()}
 
@@ -125,7 +129,12 @@ class Agent:
 
     def idle_usage(self):
         """What the agent holds once it has no VM but those of its running sandboxes."""
-        wait_for(lambda: (now := self.usage())["vms"] == now["sandboxes"], "the last VM to end")
+
+        def is_idle():
+            now = self.usage()
+            return now["vms"] == now["sandboxes"] and not now["making_networks"]
+
+        wait_for(is_idle, "the last VM to end")
         return self.usage()
 
     def __enter__(self):

@@ -1,9 +1,11 @@
 import pytest
 
 from tests.e2e.agents import Agent
+from tests.e2e.outside import BLOCKED_BY_OPERATOR, Outside, Resolver, Site, running
 
-CONFIG = """
+CONFIG = f"""
 memory-mib = 12288
+block = ["{BLOCKED_BY_OPERATOR}"]
 
 [tenants]
 few.sandboxes = 1
@@ -14,13 +16,30 @@ slow.requests-per-second = 2
 
 
 @pytest.fixture(scope="session")
-def agent(tmp_path_factory):
+def outside(tmp_path_factory):
+    with running(Resolver()) as resolver:
+        yield Outside(tmp_path_factory.mktemp("outside"), resolver)
+
+
+@pytest.fixture
+def site():
+    with running(Site()) as server:
+        yield server
+
+
+@pytest.fixture
+def tls_site(outside):
+    with running(Site(outside.tls)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def agent(tmp_path_factory, outside):
     """One agent for all tests, with both templates ready and a secret in its environment."""
     folder = tmp_path_factory.mktemp("agent")
     (folder / "config.toml").write_text(CONFIG)
-    with Agent(
-        folder / "state", "--config", folder / "config.toml", HOST_SECRET="hunter2"
-    ) as shared:
+    flags = ["--config", folder / "config.toml", *outside.flags()]
+    with Agent(folder / "state", *flags, HOST_SECRET="hunter2") as shared:
         for template in ("base", "code-interpreter"):
             shared.run("", template=template)
         yield shared

@@ -38,6 +38,8 @@ SAMPLES = {
     "deleteFile": FILE,
     "listFolder": {"params": {"path": "kept"}},
     "openPort": {"json": {"port": 8000}},
+    "setEgress": {"json": {"block": ["changed.example.org"]}},
+    "checkEgress": {"json": {"host": "example.org", "port": 443}},
     "promote": {"json": {"cleanup_siblings": True}},
 }
 # What the {id} after each of these words stands for.

@@ -66,6 +66,6 @@ def test_200_calls_in_a_row_and_8_at_once_share_nothing_and_leak_nothing(agent):
     assert held_outside(agent) == outside
 
 
-def test_a_sandbox_has_no_network_and_a_sparse_disk_of_4_gib(run):
+def test_a_sandbox_has_one_network_device_and_a_sparse_disk_of_4_gib(run):
     reply = run("ls /sys/class/net; cat /sys/block/vda/size", language="shell", template="base")
-    assert reply["stdout"].split() == ["lo", str((4 << 30) // 512)]
+    assert reply["stdout"].split() == ["eth0", "lo", str((4 << 30) // 512)]

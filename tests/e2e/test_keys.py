@@ -155,11 +155,12 @@ def test_an_agent_does_not_start_with_the_wrong_private_key(tmp_path):
     assert f"{private} does not belong" in done.stderr.decode()
 
 
-def test_an_agent_speaks_only_tls_and_sees_its_rotated_log_altered(tmp_path):
-    """One test for both, since each needs an agent of its own, which is slow to start."""
+def test_an_agent_speaks_only_tls_has_a_default_policy_and_sees_its_rotated_log_altered(tmp_path):
+    """One test for all, since each needs an agent of its own, which is slow to start."""
     certificate, private = make_certificate(tmp_path / "tls")
     flags = ["--tls-certificate", certificate, "--tls-key", private]
     flags += ["--audit-file-kib", "1", "--audit-files", "2"]
+    flags += ["--allow", "a.example.org", "--allow", "b.example.org:22"]
     trust = ssl.create_default_context(cafile=certificate)
     with Agent(tmp_path / "state", *flags, verify=trust) as agent:
         assert agent.url == f"https://127.0.0.1:{agent.port}"
@@ -170,6 +171,9 @@ def test_an_agent_speaks_only_tls_and_sees_its_rotated_log_altered(tmp_path):
         assert "https://" in plain.json()["error"]
         with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
             httpx.get(f"{agent.url}/healthz", trust_env=False)
+
+        with agent.create() as box:
+            assert box.call("GET", "/egress")["allow"] == ["a.example.org", "b.example.org:22"]
 
         for _ in range(10):
             accepted(agent.http.post("/v1/keys"))

@@ -80,6 +80,9 @@ def test_every_routes_reply_is_as_described(agent, schema):
         call("writeFile")
         ids["snapshot"] = call("createSnapshot").json()["id"]
         call("createSandbox", json={"from_snapshot": ids["snapshot"], "writable": ["/tmp"]})
+        token = {"name": "TOKEN", "value": "hidden", "hosts": ["example.org"]}
+        call("createSandbox", json={"template": "base", "secrets": [token]})
+        call("exec", json={"cmd": "getent hosts denied.example.org"})
         call("fork")
         ids["sandbox"] = call("forkTree", json={"count": 2}).json()["children"][0]["id"]
         deletions = ["deleteFile", "deleteSession", "deleteSnapshot", "revokeKey", "closePort"]
@@ -125,7 +128,7 @@ class Things:
 def things(agent):
     # Without the admin scope, a generated memory_mb cannot have a template baked.
     with (
-        Tenant(agent, "generated", ["run", "sandboxes"]) as user,
+        Tenant(agent, "generated", ["run", "sandboxes", "egress"]) as user,
         Tenant(agent, "generated") as admin,
     ):
         yield Things(user, admin)

@@ -208,3 +208,4 @@ def test_metrics_count_sandboxes_and_requests(agent, box):
     assert sample("mayfly_http_requests_total", status="200", **route) == before + 1
     assert sample("mayfly_http_request_duration_seconds_bucket", le="+Inf", **route) > before
     assert sample("mayfly_sandboxes", status="running") == agent.usage()["sandboxes"] > 0
+    assert agent.idle_usage()["spare_networks"] == sample("mayfly_spare_networks") > 0

@@ -40,7 +40,7 @@ def first(agent):
 @pytest.fixture
 def first_is_unchanged(first):
     def state():
-        lists = ["listSandboxes", "listSnapshots", "listKeys"]
+        lists = ["listSandboxes", "listSnapshots", "listKeys", "getEgress"]
         look = {"code": "import os; x, os.listdir(), open('kept/file').read()"}
         cell = ROUTES["runCell"].send(first.http, first.ids, json=look).json()
         assert cell["results"] == [{"text/plain": """(1, ['kept'], "first's")"""}]

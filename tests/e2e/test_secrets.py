@@ -1,0 +1,184 @@
+"""A secret reaches its hosts, and nothing else: not the guest, a file, a log or a reply."""
+
+import base64
+import contextlib
+import errno
+import json
+import os
+import secrets
+
+import pytest
+
+import mayfly
+from tests.e2e import agents
+from tests.e2e.agents import accepted
+from tests.e2e.outside import API, IMPOSTOR, OTHER
+from tests.e2e.probes import REFUSED, Prober
+
+BEARER = 'curl -sSf -H "Authorization: Bearer $TOKEN"'
+PIECE_BYTES = 16 << 20
+
+
+@pytest.fixture
+def value():
+    return secrets.token_hex(16)
+
+
+@pytest.fixture
+def holder(agent, outside, site, tls_site, value):
+    """A sandbox whose TOKEN is for API and IMPOSTOR, and which may reach OTHER too."""
+    allow = [f"{host}:{tls_site.port}" for host in (API, OTHER, IMPOSTOR)] + [f"{API}:{site.port}"]
+    token = {"name": "TOKEN", "value": value, "hosts": [API, IMPOSTOR]}
+    with agent.create(egress={"allow": allow}, secrets=[token]) as box:
+        outside.introduce_to(box)
+        box.placeholder = box.out('printf %s "$TOKEN"')
+        yield box
+
+
+def basic(user, password):
+    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
+
+
+def pieces_of(path):
+    """They overlap, and leave out holes: the emulated host's disk is mostly one."""
+    with path.open("rb") as file:
+        fd, position = file.fileno(), 0
+        while True:
+            try:
+                position = os.lseek(fd, position, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno == errno.ENXIO:
+                    return
+                raise
+            size = min(os.lseek(fd, position, os.SEEK_HOLE) - position, PIECE_BYTES)
+            yield os.pread(fd, size + 100, position)
+            position += size
+
+
+def found_in_files(agent, texts):
+    """Those of `texts` that are in the agent's log, or anywhere in its state folder."""
+    found = set()
+    for path in [agent.log, *agent.state.rglob("*")]:
+        with contextlib.suppress(FileNotFoundError):
+            for piece in pieces_of(path) if path.is_file() else []:
+                found |= {text for text in texts - found if text.encode() in piece}
+    return found
+
+
+def test_its_host_gets_the_value_from_every_client_and_others_the_placeholder(
+    holder, site, tls_site, value
+):
+    assert holder.info["secrets"] == [{"name": "TOKEN", "hosts": [API, IMPOSTOR]}]
+    api = f"{API}:{tls_site.port}"
+    refs = "/private.git/info/refs?service=git-upload-pack"
+    tls_site.pages[refs] = ("text/plain", b"")
+    holder.out(f"""set -e
+        {BEARER} https://{api}/bearer https://{api}/again
+        curl -sSf -u "me:$TOKEN" https://{api}/basic
+        git ls-remote "https://git:$TOKEN@{api}/private.git"
+        node -e 'https.get("https://{api}/node", {{auth: `node:${{process.env.TOKEN}}`}},
+                           (reply) => process.exit(reply.statusCode - 200))'
+        {BEARER} --cacert ca.pem https://{OTHER}:{tls_site.port}/other
+        {BEARER} http://{API}:{site.port}/plain
+    """)
+    guest = Prober(holder)
+    guest.run(f"""
+import os
+connection = http.client.HTTPSConnection({API!r}, {tls_site.port})
+connection.request("GET", "/python", headers={{"Authorization": os.environ["TOKEN"]}})
+connection.getresponse().read()
+""")
+    expected = {
+        "/bearer": f"Bearer {value}",
+        "/again": f"Bearer {value}",
+        "/basic": basic("me", value),
+        refs: basic("git", value),
+        "/node": basic("node", value),
+        "/python": value,
+        "/other": f"Bearer {holder.placeholder}",
+    }
+    assert tls_site.authorizations().items() >= expected.items()
+    assert site.authorizations() == {"/plain": f"Bearer {holder.placeholder}"}
+
+    # Neither a later request for another host, nor a server with the wrong certificate, gets any.
+    assert guest(f"attempt(request, connection.sock, {OTHER!r})") in REFUSED
+    reply = holder.exec(f"{BEARER} https://{IMPOSTOR}:{tls_site.port}/")
+    assert reply["exit_code"] != 0
+    assert "certificate" in reply["egress_reasons"][f"{IMPOSTOR}:{tls_site.port}"]
+    assert tls_site.requests == []
+
+
+def test_it_outlasts_a_pause_and_a_fork_but_is_in_no_snapshot_or_file(
+    agent, holder, tls_site, value
+):
+    def sent_by(box, flags=""):
+        box.out(f"{BEARER} {flags} https://{API}:{tls_site.port}/")
+        return tls_site.authorizations()["/"].removeprefix("Bearer ")
+
+    assert sent_by(holder) == value
+    # Made in the guest and kept in its memory alone, as a secret that had leaked would be.
+    marker = holder.out("head -c 16 /dev/urandom | sha1sum | cut -c -32 | tee /dev/shm/marker")
+    snapshot = holder.call("POST", "/snapshots")["id"]
+    with holder.fork() as fork:
+        assert sent_by(fork) == value
+    with agent.create(from_snapshot=snapshot) as restored:
+        assert restored.info["secrets"] == []
+        assert sent_by(restored, "--cacert ca.pem") == holder.placeholder
+    another = {"name": "TOKEN", "value": "another value", "hosts": [API]}
+    with agent.create(from_snapshot=snapshot, secrets=[another]) as restored:
+        assert sent_by(restored) == "another value"
+
+    replies = [holder.call("POST", "/pause"), accepted(agent.http.get("/v1/sandboxes"))]
+    replies.append(accepted(agent.http.get("/v1/audit", params={"sandbox": holder.id})))
+    assert value not in json.dumps(replies)
+    assert replies[-1][0]["secrets"] == holder.info["secrets"]
+    spellings = {value, value.encode().hex(), base64.b64encode(value.encode()).decode()[:40]}
+    assert found_in_files(agent, {marker.strip(), *spellings}) == {marker.strip()}
+
+    assert sent_by(holder) == value
+    accepted(agent.http.delete(f"/v1/snapshots/{snapshot}"))
+
+
+def test_no_error_quotes_a_value(agent, value):
+    token = {"name": "TOKEN", "value": value, "hosts": [API]}
+    good = json.dumps({"secrets": [token]})
+    wrong = [{"value": f"{value}\r\nX: y"}, {"value": [value]}, {"hosts": []}, {"name": "A=B"}]
+    for body in [
+        *(json.dumps({"secrets": [token | change]}) for change in wrong),
+        json.dumps({"secrets": [token, token]}),
+        json.dumps({"secrets": [token], "env": {"TOKEN": value}}),
+        json.dumps({"secrets": {"TOKEN": value}}),
+        good.replace(value, f"{value}\n"),
+        good.replace(value, f"{value}\\q"),
+        good.partition(value)[0] + value,
+    ]:
+        response = agent.http.post("/v1/sandboxes", content=body)
+        assert response.status_code == 400, body
+        assert value not in response.text
+
+
+def test_a_call_takes_it_from_the_callers_variable_or_from_the_sdk(agent, tls_site, value):
+    hosts = [f"{API}:{tls_site.port}", f"{OTHER}:{tls_site.port}"]
+    code = f"echo $TOKEN; {BEARER} https://{hosts[0]}/0 https://{hosts[1]}/1"
+    expected = {"/0": f"Bearer {value}", "/1": f"Bearer {value}"}
+
+    run = ["run", "--template", "base", "--lang", "shell", "--timeout", 300, "-c", code]
+    flags = [word for host in hosts for word in ("--allow", host, "--secret", f"TOKEN@{host}")]
+    done = agents.mayfly(*run, *flags, env=agent.env | {"TOKEN": value})
+    assert (done.returncode, tls_site.authorizations()) == (0, expected), done.stderr
+    assert value.encode() not in done.stdout
+
+    for flag, advice in [(f"UNSET@{API}", b"Export UNSET"), (f"A={value}@{API}", b"NAME@HOST")]:
+        done = agent.cli("create", "--secret", flag)
+        assert (done.returncode, advice in done.stderr) == (125, True)
+        assert value.encode() not in done.stderr
+
+    token = mayfly.Secret("TOKEN", value, hosts)
+    assert value not in repr(token)
+    with mayfly.Client(agent.url, agent.key) as client:
+        options = {"template": "base", "language": "shell", "timeout_seconds": 300, "check": True}
+        client.run(code, egress=mayfly.EgressPolicy(allow=hosts), secrets=[token], **options)
+        assert tls_site.authorizations() == expected
+        with pytest.raises(mayfly.CommandError, match=f"denied {API}: ") as failed:
+            client.run(code, secrets=[vars(token)], **options)
+        assert failed.value.result.egress_denied == [API, OTHER]
