@@ -144,7 +144,7 @@ int doctor(bool json);
 
 struct BenchOptions {
   std::optional<unsigned> runs;
-  /// "calls" or "sandboxes"; without it, both.
+  /// "calls", "sandboxes" or "network"; without it, all three.
   std::optional<std::string> only;
   bool json = false;
 };

@@ -301,9 +301,10 @@ void add_agent(Command& mayfly) {
   add_report(mayfly, "doctor", "Check this machine", [] {
     return doctor(typed.format.json);
   }).examples({"mayfly doctor"});
-  mayfly.command("bench", "Time calls, snapshots and forks", [] { return bench(typed.bench); })
+  mayfly
+      .command("bench", "Time calls, sandboxes and the gateway", [] { return bench(typed.bench); })
       .count("--runs N", typed.bench.runs, 10000, "Rounds (30)")
-      .text("--only PART", typed.bench.only, "calls or sandboxes")
+      .text("--only PART", typed.bench.only, "calls, sandboxes or network")
       .flag("--json", typed.bench.json, "Print JSON")
       .examples({"mayfly bench --only sandboxes --runs 100"});
   mayfly.command(agent::emulated::kInsideCommand, "", []() -> int { serve_in_emulated_host(); });

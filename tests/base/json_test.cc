@@ -52,7 +52,8 @@ TEST(Json, RefusesAnythingAfterTheDocument) {
 }
 
 TEST(Json, NeverQuotesAMalformedValue) {
-  for (const char* text : {"[\"31337", "[\"31337\n\"]", "[\"31337\\q\"]", "[31337x]", "[31337e999]"}) {
+  for (const char* text :
+       {"[\"31337", "[\"31337\n\"]", "[\"31337\\q\"]", "[31337x]", "[31337e999]"}) {
     EXPECT_THAT([&] { parse(text); }, fails_with(kInvalid, "the body is malformed"));
     EXPECT_THAT([&] { parse(text); }, testing::Not(fails_with(kInvalid, "31337")));
   }

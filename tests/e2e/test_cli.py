@@ -188,7 +188,7 @@ def test_doctor_fails_on_a_bad_config(tmp_path):
     assert b"accel must be" in done.stdout
 
 
-def test_bench_reports_calls_and_sandboxes_and_leaves_nothing(agent):
+def test_bench_reports_calls_sandboxes_and_the_gateway_and_leaves_nothing(agent):
     def held():
         lists = (agent.http.get(f"/v1/{kind}").json() for kind in ("sandboxes", "snapshots"))
         return {each["id"] for listed in lists for each in listed}
@@ -201,9 +201,17 @@ def test_bench_reports_calls_and_sandboxes_and_leaves_nothing(agent):
     assert total == pytest.approx(sum(phases), abs=0.1)
     assert len(report["first_result"]) == 6
     assert report["times_faster"].keys() == {"than_cold_boot", "than_new_python"}
-    create, from_snapshot, _, small, large = (row["p50_ms"] for row in report["sandboxes"])
+    create, unplugged, from_snapshot, _, small, large = (
+        row["p50_ms"] for row in report["sandboxes"]
+    )
     assert report["times_as_long"] == {
         "snapshot_with_ten_times_the_ram": pytest.approx(large / small),
         "fork_from_snapshot_as_create": pytest.approx(from_snapshot / create),
+        "create_with_network_as_without": pytest.approx(create / unplugged),
     }
+    times, gateway = {row["name"]: row["p50_ms"] for row in report["network"]}, report["gateway"]
+    added = times["round trip, gateway"] - times["round trip, direct tap"]
+    assert gateway["added_ms"]["round_trip"] == pytest.approx(added)
+    rate = gateway["transfer_mib"] * 1000 / times["upload, gateway"]
+    assert gateway["upload_mib_per_second"]["gateway"] == pytest.approx(rate)
     assert held() <= before

@@ -77,6 +77,8 @@ def test_a_policy_or_a_secret_needs_the_egress_scope(agent):
             assert response.status_code == 403, response.text
             assert "egress" in response.json()["error"]
         assert tenant.get(path) == NOTHING
+    with Tenant(agent, "offline") as tenant:
+        assert tenant.http.post("/v1/sandboxes", json={"yardstick": True}).status_code == 403
 
 
 def test_the_command_line_says_what_would_allow_a_denial(agent, site):
@@ -112,5 +114,5 @@ def test_the_command_line_opens_and_closes_a_preview(agent, box):
     url = agent.cli("preview", box.id, 8000).stdout.decode().strip()
     assert box.call("POST", "/ports", json={"port": 8000})["url"] == url
     assert agent.cli("preview", box.id, 8000, "--close").returncode == 0
-    assert "8000" not in box.request("GET", "/ports").text
+    assert box.call("GET", "/ports") == []
     assert agent.cli("preview", box.id).returncode == 125

@@ -58,9 +58,9 @@ def test_the_example_runs_as_written(tenant, capsys):
         sbx.exec("setsid python3 -m http.server 8000 &")
         with httpx.Client(base_url=url, trust_env=False, timeout=DEADLINE_SECONDS) as browser:
             wait_for(lambda: browser.get("/table.csv").content == table, "the guest's server")
-            sbx.close_preview(8000)
-            sbx.close_preview(8000)
-        assert tenant.http.get(f"/v1/sandboxes/{sbx.id}/proxy/8000/table.csv").is_client_error
+        sbx.close_preview(8000)
+        sbx.close_preview(8000)
+        assert tenant.get(f"/v1/sandboxes/{sbx.id}/ports") == []
 
     parent = Sandbox.create(template="base", persistent=True)
     snap = parent.snapshot()
