@@ -18,6 +18,9 @@ struct HostRules {
   std::map<std::string, Address> added_hosts;
 };
 
+/// Nothing for a name that is neither added nor kHostName.
+std::optional<Address> added_address(const HostRules& host, const std::string& name);
+
 /// An address that a destination turned out to have.
 struct Found {
   enum class Owner : std::uint8_t {

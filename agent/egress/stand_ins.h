@@ -16,7 +16,7 @@ namespace mayfly::agent::egress {
 /// find its address given to another.
 class StandIns {
  public:
-  /// Beyond this, the oldest is forgotten.
+  /// Beyond this, the one that was last asked for longest ago is forgotten.
   static constexpr std::size_t kMaxNames = 1024;
 
   static bool is_in_range(const Address& address);
@@ -32,6 +32,8 @@ class StandIns {
   base::Json to_json() const;
 
  private:
+  void remember(const std::string& name, std::uint32_t address);
+
   std::map<std::string, std::uint32_t> by_name_;
   std::map<std::uint32_t, std::string> by_address_;
   std::deque<std::uint32_t> oldest_first_;
