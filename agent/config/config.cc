@@ -15,7 +15,7 @@ namespace {
 
 using base::ErrorKind;
 
-constexpr std::array<Setting, 19> kSettings = {{
+constexpr std::array<Setting, 29> kSettings = {{
     {"listen", "IP address and port of the API (127.0.0.1:7070); port 0 picks a free one"},
     {"state-dir", "Folder for the key, the log and sandboxes' disks (~/.local/state/mayfly)"},
     {"accel", "kvm, emulated, or auto: kvm where the hardware has it (auto)"},
@@ -35,6 +35,16 @@ constexpr std::array<Setting, 19> kSettings = {{
     {"audit-file-kib", "Size at which the audit log goes on in a new file (16384)"},
     {"audit-files", "How many of those files are kept; 0 for all (0)"},
     {"dangerously-skip-jail", "true to run VMMs in no namespaces, held by seccomp alone (false)"},
+    {"allow", "Rule for sandboxes created with no policy, such as api.example.com:443", true},
+    {"block", "Rule that no tenant's policy can override, such as *.example.org", true},
+    {"add-host", "NAME=IP: a name that the gateway resolves itself, and a rule may allow", true},
+    {"dns", "IP:PORT of the DNS server that the gateway asks (the host's)"},
+    {"egress-ca-file", "PEM file with the CAs that vouch for a secret's hosts (the host's)"},
+    {"egress-connections", "Most connections that one sandbox may have open (256)"},
+    {"egress-connections-per-second", "Rate of one sandbox's new connections (200)"},
+    {"egress-sent-mib", "How much one sandbox may send in all its life (1024)"},
+    {"preview-domain", "Domain of preview URLs (none: each preview has a loopback port)"},
+    {"preview-all-ports", "true to serve previews of ports that were not opened (false)"},
 }};
 
 constexpr std::uint64_t kMaxSeconds = 30 * 24 * 3600;
@@ -82,6 +92,116 @@ void apply_allowance(Allowance& allowance, const std::string& key, std::string_v
   }
 }
 
+bool is_list_setting(std::string_view key) {
+  return std::ranges::any_of(kSettings,
+                             [&](const Setting& each) { return each.is_list && each.key == key; });
+}
+
+std::vector<std::string_view> items_in(std::string_view text) {
+  std::vector<std::string_view> items;
+  for (text = base::trim(text); !text.empty();
+       text = base::trim(text.substr(items.back().size()))) {
+    items.push_back(base::trim(text.substr(0, text.find('\n'))));
+  }
+  return items;
+}
+
+std::vector<egress::Rule> rules_in(const std::string& key, std::string_view text) {
+  std::vector<egress::Rule> rules;
+  try {
+    std::ranges::transform(items_in(text), std::back_inserter(rules), egress::Rule::parse);
+  } catch (const base::Error& error) {
+    base::fail(ErrorKind::kInvalid, "{}: {}", key, error.what());
+  }
+  if (rules.size() > egress::Policy::kMaxRules) {
+    base::fail(ErrorKind::kInvalid, "{} holds more than {} rules", key, egress::Policy::kMaxRules);
+  }
+  return rules;
+}
+
+/// A host with one port or none, in any spelling that a rule may have. Empty for anything else.
+egress::Destination one_host(std::string_view text) {
+  try {
+    const auto rule = egress::Rule::parse(text);
+    const auto ports = rule.ports.value_or(egress::Rule::Ports());
+    if (rule.kind == egress::Rule::Kind::kName && ports.first == ports.last) {
+      return {rule.name, ports.first};
+    }
+    if (rule.kind == egress::Rule::Kind::kRange && rule.prefix_bits == 128 &&
+        ports.first == ports.last) {
+      return {rule.address.text(), ports.first};
+    }
+    return {};
+  } catch (const base::Error&) {
+    return {};
+  }
+}
+
+void add_host(egress::HostRules& rules, std::string_view item) {
+  const std::size_t equals = item.find('=');
+  const auto name = egress::canonical_host(item.substr(0, equals));
+  const egress::Destination target = one_host(item.substr(equals + 1));
+  const auto address = egress::Address::parse(target.host);
+  if (!name || egress::Address::parse(*name) || !address || target.port != 0) {
+    base::fail(ErrorKind::kInvalid,
+               "add-host must be NAME=IP, such as db.example.org=127.0.0.1, not \"{}\"",
+               base::printable(item));
+  }
+  if (rules.added_hosts.try_emplace(*name, *address).first->second != *address) {
+    base::fail(ErrorKind::kInvalid, "add-host gives {} two addresses", *name);
+  }
+}
+
+std::string dns_server(std::string_view text) {
+  egress::Destination server = one_host(text);
+  if (!egress::Address::parse(server.host) || text.contains("://")) {
+    base::fail(ErrorKind::kInvalid,
+               "dns must be an IP address and a port, such as 127.0.0.1:53, not \"{}\"",
+               base::printable(text));
+  }
+  server.port = server.port == 0 ? 53 : server.port;
+  return server.text();
+}
+
+std::string domain_of_previews(std::string_view text) {
+  // People copy it from their wildcard certificate or DNS record.
+  const egress::Destination domain = one_host(text.substr(text.starts_with("*.") ? 2 : 0));
+  if (domain.host.empty() || egress::Address::parse(domain.host) ||
+      (domain.port != 0 && domain.port != 443)) {
+    base::fail(
+        ErrorKind::kInvalid,
+        "preview-domain must be a name with no port, such as preview.example.org, not \"{}\"",
+        base::printable(text));
+  }
+  return domain.host;
+}
+
+void apply_network_setting(Config& config, const std::string& key, std::string_view text) {
+  if (key == "allow") {
+    config.default_policy.allow = rules_in(key, text);
+  } else if (key == "block") {
+    config.host_rules.block = rules_in(key, text);
+  } else if (key == "add-host") {
+    for (const std::string_view item : items_in(text)) {
+      add_host(config.host_rules, item);
+    }
+  } else if (key == "dns") {
+    config.dns = dns_server(text);
+  } else if (key == "egress-ca-file") {
+    config.egress_ca_file = absolute(expand_home(text));
+  } else if (key == "egress-connections") {
+    config.egress_limits.connections = whole_number(key, text, 1, 1U << 16);
+  } else if (key == "egress-connections-per-second") {
+    config.egress_limits.connections_per_second = whole_number(key, text, 1, 1U << 20);
+  } else if (key == "egress-sent-mib") {
+    config.egress_limits.sent_bytes = whole_number(key, text, 1, 1U << 30) * base::kMiB;
+  } else if (key == "preview-domain") {
+    config.preview_domain = domain_of_previews(text);
+  } else if (key == "preview-all-ports") {
+    config.preview_all_ports = truth(key, text);
+  }
+}
+
 void apply_setting(Config& config, const std::string& key, std::string_view text) {
   using std::chrono::seconds;
   if (key == "listen") {
@@ -118,6 +238,8 @@ void apply_setting(Config& config, const std::string& key, std::string_view text
     config.audit_files = whole_number(key, text, 0, 1U << 20);
   } else if (key == "dangerously-skip-jail") {
     config.dangerously_skip_jail = truth(key, text);
+  } else {
+    apply_network_setting(config, key, text);
   }
 }
 
@@ -128,6 +250,30 @@ toml::table parse_toml(const Path& file) {
     base::fail(ErrorKind::kInvalid, "{}, line {}: {}", file.string(), error.source().begin.line,
                base::printable(error.description()));
   }
+}
+
+std::string scalar_text(const toml::node& node, const std::string& where) {
+  if (!node.is_string() && !node.is_integer() && !node.is_boolean()) {
+    base::fail(ErrorKind::kInvalid, "{} must be a string, a whole number, true or false", where);
+  }
+  return node.is_string()    ? node.as_string()->get()
+         : node.is_boolean() ? fmt::format("{}", node.as_boolean()->get())
+                             : std::to_string(node.as_integer()->get());
+}
+
+std::string list_text(const toml::node& node, const std::string& where) {
+  if (node.is_string()) {
+    return node.as_string()->get();
+  }
+  const toml::array* items = node.as_array();
+  if (items == nullptr || !(items->empty() || items->is_homogeneous(toml::node_type::string))) {
+    base::fail(ErrorKind::kInvalid, "{} must be a string or a list of strings", where);
+  }
+  std::string lines;
+  for (const toml::node& item : *items) {
+    lines += item.as_string()->get() + '\n';
+  }
+  return lines;
 }
 
 /// `tenant` is empty for the file's top level.
@@ -153,12 +299,8 @@ void read_table(const toml::table& table, const std::string& tenant, const Path&
                                 : "A tenant has sandboxes, memory-mib, stored-mib and "
                                   "requests-per-second");
     }
-    if (!node.is_string() && !node.is_integer() && !node.is_boolean()) {
-      base::fail(ErrorKind::kInvalid, "{} must be a string, a whole number, true or false", where);
-    }
-    const std::string text = node.is_string()    ? node.as_string()->get()
-                             : node.is_boolean() ? fmt::format("{}", node.as_boolean()->get())
-                                                 : std::to_string(node.as_integer()->get());
+    const std::string text =
+        is_list_setting(key) ? list_text(node, where) : scalar_text(node, where);
     if (!settings.emplace(tenant.empty() ? key : tenant + "." + key, text).second) {
       base::fail(ErrorKind::kInvalid, "{} is set twice", where);
     }
@@ -183,7 +325,7 @@ Settings read_config_file(const Path& file) {
 Config make_config(const Settings& settings) {
   Config config;
   for (const auto& [key, text] : settings) {
-    if (base::trim(text).empty()) {
+    if (base::trim(text).empty() && !is_list_setting(key)) {
       base::fail(ErrorKind::kInvalid, "{} must not be empty", key);
     }
     apply_setting(config, key, base::trim(text));
