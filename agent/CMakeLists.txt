@@ -6,12 +6,15 @@ mayfly_library(agent
     audit/audit_log.cc audit/chain.cc audit/format.cc audit/redact.cc audit/search.cc
     audit/verify.cc audit/writer.cc
     config/config.cc config/folders.cc config/host.cc
-    egress/denials.cc egress/gateway.cc egress/ledger.cc egress/sockets.cc egress/yardstick.cc
+    egress/address.cc egress/decision.cc egress/denials.cc egress/dns.cc egress/gateway.cc
+    egress/ledger.cc egress/places.cc egress/policy.cc egress/sockets.cc egress/stand_ins.cc
+    egress/yardstick.cc
     emulated/chores.cc emulated/inside.cc emulated/machine.cc emulated/supervisor.cc
     emulated/tunnel.cc
     keys/admin_key.cc keys/keys.cc
     launcher/adoption.cc launcher/cgroups.cc launcher/console.cc launcher/launcher.cc
     launcher/protections.cc launcher/vmm.cc
+    network/dial.cc network/outside.cc network/proxy.cc network/resolver.cc
     previews/crowd.cc previews/names.cc previews/previews.cc
     sandboxes/audited_call.cc sandboxes/commands.cc sandboxes/conversation.cc sandboxes/errand.cc
     sandboxes/guest_channel.cc sandboxes/guest_files.cc sandboxes/one_shot.cc sandboxes/reach.cc
@@ -24,7 +27,7 @@ mayfly_library(agent
     tenants/quotas.cc
   USES
     base protocol snapshot Boost::headers OpenSSL::SSL spdlog::spdlog SQLite::SQLite3
-    Threads::Threads tomlplusplus::tomlplusplus ${xxhash_LIBRARIES})
+    Threads::Threads tomlplusplus::tomlplusplus ${cares_LIBRARIES} ${xxhash_LIBRARIES})
 target_compile_definitions(agent PUBLIC BOOST_ASIO_SEPARATE_COMPILATION BOOST_ASIO_NO_DEPRECATED)
 
 mayfly_share(emulated-host emulated/host/build emulated/host/init)

@@ -11,6 +11,7 @@ find_package(SQLite3 REQUIRED)
 find_package(Threads REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
+pkg_check_modules(cares REQUIRED libcares)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(uring REQUIRED liburing)
 pkg_check_modules(xxhash REQUIRED libxxhash)

@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 
 #include <charconv>
+#include <set>
 
 #include <boost/asio/ip/tcp.hpp>
 
@@ -16,6 +17,11 @@ namespace {
 
 using namespace std::chrono_literals;
 using Endpoint = asio::ip::tcp::endpoint;
+
+std::multiset<std::uint16_t>& listening_ports() {
+  static std::multiset<std::uint16_t> ports;
+  return ports;
+}
 
 Endpoint parse_address(std::string_view text) {
   const std::size_t colon = text.rfind(':');
@@ -75,7 +81,13 @@ Listener::Listener(const std::string& address, std::optional<Tls> tls) : tls_(st
   }
   url_ = (tls_ ? "https://" : "http://") + authority_of(endpoint);
   exposed_ = !tls_ && !endpoint.address().is_loopback();
+  port_ = endpoint.port();
+  listening_ports().insert(port_);
 }
+
+Listener::~Listener() { listening_ports().extract(port_); }
+
+bool Listener::is_any_at(std::uint16_t port) { return listening_ports().contains(port); }
 
 Task<> Listener::serve(Service service, std::optional<Clock::duration> idle_timeout) {
   const Clock::duration timeout = idle_timeout.value_or(Clock::duration::max());

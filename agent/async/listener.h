@@ -1,6 +1,7 @@
 // Accepts TCP connections, and serves each in a task of its own.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -18,6 +19,12 @@ class Listener {
 
   /// `address` is IP:PORT or [IPv6]:PORT.
   explicit Listener(const std::string& address, std::optional<Tls> tls = {});
+  ~Listener();
+
+  /// Whether a listener of this process has that port, at whatever address.
+  static bool is_any_at(std::uint16_t port);
+
+  std::uint16_t port() const { return port_; }
 
   /// Where a client on this machine reaches it.
   const std::string& url() const { return url_; }
@@ -34,6 +41,7 @@ class Listener {
   std::optional<Tls> tls_;
   base::Fd socket_;
   std::string url_;
+  std::uint16_t port_ = 0;
   bool exposed_ = false;
   TaskGroup connections_;
 };
