@@ -1,5 +1,6 @@
 #include "api/cli/network.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 
@@ -52,7 +53,7 @@ std::string take_secret(const std::string& name) {
 
 /// Empty if no rule would help, as with a limit or a blocked host.
 std::string_view rule_suggested_by(std::string_view reason) {
-  constexpr std::string_view kMark = "llow \"";
+  constexpr std::string_view kMark = "allow \"";
   const std::size_t mark = reason.rfind(kMark);
   const std::string_view rest = mark == reason.npos ? "" : reason.substr(mark + kMark.size());
   return rest.substr(0, rest.find('"'));
@@ -62,6 +63,14 @@ std::string shell_word(std::string_view rule) {
   constexpr std::string_view kPlain = "abcdefghijklmnopqrstuvwxyz0123456789.-_:/";
   const std::string word(rule);
   return rule.find_first_not_of(kPlain) == rule.npos ? word : shell_line({word});
+}
+
+void add_rules(base::Json& list, const std::vector<std::string>& rules) {
+  for (const std::string& rule : rules) {
+    if (std::find(list.begin(), list.end(), rule) == list.end()) {
+      list.push_back(rule);
+    }
+  }
 }
 
 void print_policy(const base::Value& policy) {
@@ -88,7 +97,7 @@ void add_reach(base::Json& request, const ReachOptions& options) {
 std::string denial_line(const agent::egress::Denial& denial, std::string_view remedy) {
   std::string line = fmt::format("denied {}: {}", denial.destination, denial.reason);
   if (const std::string_view rule = rule_suggested_by(denial.reason); !rule.empty()) {
-    line += fmt::format(" ({} {})", remedy, shell_word(rule));
+    line += fmt::format(". Try: {} {}", remedy, shell_word(rule));
   }
   return base::printable(line, 2000);
 }
@@ -108,12 +117,8 @@ int show_or_set_policy(const std::string& sandbox, const PolicyOptions& options,
     if (options.by_default) {
       next["default"] = *options.by_default;
     }
-    for (const std::string& rule : options.allow) {
-      next["allow"].push_back(rule);
-    }
-    for (const std::string& rule : options.block) {
-      next["block"].push_back(rule);
-    }
+    add_rules(next["allow"], options.allow);
+    add_rules(next["block"], options.block);
     policy = client.ask("PUT", path, base::to_json_text(next));
   }
   format.json ? print_json(policy.json()) : print_policy(policy);

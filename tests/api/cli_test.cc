@@ -1,8 +1,12 @@
 #include <map>
 
+#include <nlohmann/json.hpp>
+
+#include "agent/egress/decision.h"
 #include "api/cli/arguments.h"
 #include "api/cli/client.h"
 #include "api/cli/ids.h"
+#include "api/cli/network.h"
 #include "api/cli/out_folder.h"
 #include "api/cli/table.h"
 #include "api/cli/uploads.h"
@@ -173,6 +177,37 @@ TEST(Table, GivesAgesAndSizesInWords) {
   EXPECT_EQ(size_text(12), "12 B");
   EXPECT_EQ(size_text(3 << 19), "1.5 MiB");
   EXPECT_EQ(size_text((1000 << 10) - 1), "1000 KiB");
+}
+
+TEST(Denial, EndsWithTheFlagThatWouldHelpIfOneWould) {
+  namespace egress = agent::egress;
+  const egress::Policy policy{.block = {egress::Rule::parse("bad.example.org")}};
+  const auto line = [&](const std::string& host, std::uint16_t port) {
+    const egress::Destination destination{host, port};
+    return denial_line({destination.text(), decide(policy, {}, destination).reason}, "--allow");
+  };
+  EXPECT_THAT(line("example.org", 0), testing::EndsWith(" --allow example.org"));
+  EXPECT_THAT(line("10.0.0.1", 22), testing::EndsWith(" --allow 10.0.0.1:22"));
+  EXPECT_THAT(line("fd00::1", 22), testing::EndsWith(" --allow '[fd00::1]:22'"));
+  EXPECT_THAT(line("bad.example.org", 443), testing::Not(testing::HasSubstr("--allow")));
+  EXPECT_THAT(line("169.254.169.254", 80), testing::Not(testing::HasSubstr("--allow")));
+  EXPECT_EQ(denial_line({"a", "\x1b[2J"}, "--allow"), "denied a: \\x1b[2J");
+}
+
+TEST(SecretFlag, GathersHostsAndTakesTheValueOutOfTheEnvironment) {
+  ::setenv("CLI_TEST_TOKEN", "value\n", 1);
+  const ReachOptions options{.secrets = {"CLI_TEST_TOKEN@a.test", "CLI_TEST_TOKEN@b.test:8443"}};
+  base::Json request;
+  add_reach(request, options);
+  EXPECT_EQ(
+      base::to_json_text(request),
+      R"({"secrets":[{"hosts":["a.test","b.test:8443"],"name":"CLI_TEST_TOKEN","value":"value"}]})");
+  EXPECT_THAT([&] { add_reach(request, options); },
+              tests::fails_with(base::ErrorKind::kInvalid, "Export CLI_TEST_TOKEN"));
+
+  ::setenv("CLI_TEST_TOKEN", "\xff", 1);
+  EXPECT_THAT([&] { add_reach(request, options); },
+              tests::fails_with(base::ErrorKind::kInvalid, "not UTF-8"));
 }
 
 }  // namespace

@@ -88,13 +88,13 @@ def test_the_command_line_says_what_would_allow_a_denial(agent, site):
 
     (line,) = agent.cli(*run).stderr.decode().splitlines()
     assert line.startswith(f"mayfly: denied {API}: ")
-    assert line.endswith(f"(--allow {API})")
+    assert line.endswith(f"Try: --allow {API}")
     done = agent.cli(*run, "--allow", OTHER, "--allow", destination)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"hello", b"")
 
     box = agent.cli("create", "base", "--allow", API, "--ttl", "1h").stdout.decode().strip()
     (line,) = agent.cli("exec", box, "-c", fetch).stderr.decode().splitlines()
-    remedy = line.rpartition("(mayfly ")[2].removesuffix(")").split()
+    remedy = line.rpartition("Try: mayfly ")[2].split()
     assert remedy == ["egress", box[:15], "--allow", destination]
     shown = agent.cli(*remedy).stdout.decode()
     assert shown.split() == ["default", "deny", "allow", API, "allow", destination]
