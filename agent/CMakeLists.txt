@@ -9,12 +9,12 @@ mayfly_library(agent
     egress/address.cc egress/decision.cc egress/denials.cc egress/dns.cc egress/gateway.cc
     egress/ledger.cc egress/places.cc egress/policy.cc egress/sockets.cc egress/stand_ins.cc
     egress/yardstick.cc
-    emulated/chores.cc emulated/inside.cc emulated/machine.cc emulated/supervisor.cc
-    emulated/tunnel.cc
+    emulated/chore_frames.cc emulated/chores.cc emulated/inside.cc emulated/machine.cc
+    emulated/network_chores.cc emulated/supervisor.cc emulated/tunnel.cc
     keys/admin_key.cc keys/keys.cc
     launcher/adoption.cc launcher/cgroups.cc launcher/console.cc launcher/launcher.cc
     launcher/protections.cc launcher/vmm.cc
-    network/dial.cc network/outside.cc network/proxy.cc network/resolver.cc
+    network/dial.cc network/networks.cc network/outside.cc network/proxy.cc network/resolver.cc
     previews/crowd.cc previews/names.cc previews/previews.cc
     sandboxes/audited_call.cc sandboxes/commands.cc sandboxes/conversation.cc sandboxes/errand.cc
     sandboxes/guest_channel.cc sandboxes/guest_files.cc sandboxes/one_shot.cc sandboxes/reach.cc

@@ -1,8 +1,20 @@
 #include "agent/agent.h"
 
+#include "agent/log.h"
 #include "base/scope_exit.h"
 
 namespace mayfly::agent {
+namespace {
+
+/// Asking also has the first spares made.
+Task<> warn_if_impossible(Networks& networks) {
+  const std::string obstacle = co_await networks.obstacle();
+  if (!obstacle.empty()) {
+    log_warning("sandboxes will have no network: " + obstacle);
+  }
+}
+
+}  // namespace
 
 Agent::Agent(Config config, std::string admin_key, Builder builder, Keeper keeper, Outside outside)
     : services_(std::move(config), std::move(builder), std::move(keeper), std::move(outside)),
@@ -18,6 +30,7 @@ Task<> Agent::during(Task<> front_doors, PreviewDoor preview_door) {
 Task<> Agent::serve(Task<> front_doors, PreviewDoor preview_door) {
   services_.files.set_collecting(true);
   const base::ScopeExit keep_the_rest([this] { services_.files.set_collecting(false); });
+  services_.background.start(warn_if_impossible(services_.networks));
   sandboxes_.recover();
   // Previews end first, or a visitor would resume what has just been paused.
   Previews::Door door = std::bind_front(preview_door, std::ref(*this));

@@ -36,7 +36,8 @@ std::string_view remedy(int code) {
   }
   if (::geteuid() != 0 &&
       setting_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", '1')) {
-    return "AppArmor restricts user namespaces here: give mayfly and mayfly-vmm a profile with the "
+    return "AppArmor restricts user namespaces here: give mayfly, mayfly-vmm and mayfly-net a "
+           "profile with the "
            "rule \"userns,\", or set the sysctl kernel.apparmor_restrict_unprivileged_userns to 0";
   }
   return "The jail needs namespaces, which a container, a chroot or a service's settings can "

@@ -12,6 +12,7 @@ find_package(Threads REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
 pkg_check_modules(cares REQUIRED libcares)
+pkg_check_modules(nftables REQUIRED IMPORTED_TARGET libnftables)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(uring REQUIRED liburing)
 pkg_check_modules(xxhash REQUIRED libxxhash)

@@ -3,4 +3,5 @@ mayfly_library(protocol
     control.cc
     frame.cc
     guest.cc
+    packet.cc
   USES base)

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "agent/async/stream.h"
+#include "agent/emulated/tunnel.h"
+#include "agent/network/outside.h"
 #include "agent/templates/recipes.h"
 
 namespace mayfly::agent::emulated {
@@ -10,7 +12,7 @@ namespace mayfly::agent::emulated {
 inline constexpr const char* kKeptFolder = "emulated-host.templates";
 
 /// Outside: answers one request.
-Task<> serve_chore(base::Fd socket, Path state_folder);
+Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, Tunnel& tunnel);
 
 /// Inside: as build() and keep_file(). The folders are shared, so the files are then there.
 Task<Path> request_build(Stream stream, Recipe recipe, Progress progress);

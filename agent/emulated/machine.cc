@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <sstream>
 #include <thread>
 
 #include <nlohmann/json.hpp>
@@ -152,6 +153,24 @@ std::vector<std::string> qemu_arguments(const Machine& machine, const Path& prog
 }
 
 }  // namespace
+
+void stage_with_libraries(const Path& program, const Path& root) {
+  const Path installed = root / Path(kInstallFolder).relative_path();
+  copy_into(program, installed / "bin" / program.filename());
+
+  // As ldd does: the loader prints a line "NAME => PATH (ADDRESS)" for each, and exits.
+  base::Pipe list = base::make_pipe();
+  base::Process loader({.argv = {"env", "LD_TRACE_LOADED_OBJECTS=1", program},
+                        .descriptors = {-1, list.writer.get(), STDERR_FILENO}});
+  list.writer = {};
+  std::istringstream lines(base::read_all(list.reader.get(), base::kMiB, "a list of libraries"));
+  for (std::string line; std::getline(lines, line);) {
+    if (const std::size_t arrow = line.find("=> /"); arrow != std::string::npos) {
+      const Path library = line.substr(0, line.rfind(" (")).substr(arrow + 3);
+      copy_into(library, installed / "lib" / library.filename());
+    }
+  }
+}
 
 Running start(const Machine& machine, int console) {
   const Path program = stage_program(machine.root);

@@ -48,6 +48,9 @@ struct Running {
   base::Fd link;
 };
 
+/// Adds another dynamically linked program to Machine::root, under kInstallFolder.
+void stage_with_libraries(const Path& program, const Path& root);
+
 /// The machine's console, and what QEMU has to say, are written to `console`.
 Running start(const Machine& machine, int console);
 

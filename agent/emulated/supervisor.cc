@@ -3,12 +3,15 @@
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
+#include <openssl/x509.h>
 
 #include "agent/config/host.h"
 #include "agent/emulated/chores.h"
 #include "agent/emulated/inside.h"
 #include "agent/emulated/machine.h"
+#include "agent/emulated/network_chores.h"
 #include "agent/emulated/tunnel.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -27,6 +30,19 @@ constexpr std::uint64_t kOwnMemory = base::kGiB;
 /// With one slow CPU, more VMs than this would only wait for each other.
 constexpr std::uint64_t kMaxDefaultMemory = 8 * base::kGiB;
 
+constexpr const char* kTrustedCopy = "trusted.pem";
+constexpr std::size_t kMaxTrustedBytes = 16 * base::kMiB;
+
+/// Whom the gateway would trust out here. Empty if this machine trusts nobody.
+Path trusted_file(const Config& config) {
+  if (!config.egress_ca_file.empty()) {
+    return config.egress_ca_file;
+  }
+  const Path file =
+      environment(X509_get_default_cert_file_env()).value_or(X509_get_default_cert_file());
+  return exists(file) ? file : Path();
+}
+
 Machine describe_machine(Settings settings, const std::string& key, Path host, const Path& root) {
   const Config config = make_config(settings);
   const std::uint64_t memory =
@@ -41,6 +57,11 @@ Machine describe_machine(Settings settings, const std::string& key, Path host, c
   create_directories(installed / "bin");
   create_directories(installed / "share");
   copy(install_folder() / "bin/mayfly-vmm", installed / "bin");
+  stage_with_libraries(install_folder() / "bin/mayfly-net", root);
+  if (const Path trusted = trusted_file(config); !trusted.empty()) {
+    base::replace_file(installed / kTrustedCopy, base::read_file(trusted, kMaxTrustedBytes));
+    settings["egress-ca-file"] = Path(kInstallFolder) / kTrustedCopy;
+  }
   copy(share_folder(), installed / "share/mayfly", std::filesystem::copy_options::recursive);
   make_private_folder(snapshots_folder());
   std::vector<Share> shares = {{cache_folder(), cache_folder()},
@@ -90,11 +111,12 @@ Task<> listen_when_ready(Tunnel& tunnel, const Listen& listen, bool& finished) {
 
 Task<> until_gone(base::Process& qemu) { co_await exit_status(qemu); }
 
-Task<> use_machine(Running& running, const Path& state_folder, const Listen& listen,
-                   bool& finished) {
+Task<> use_machine(Running& running, const Config& config, const Listen& listen, bool& finished) {
   {
-    Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside,
-                  [&](base::Fd socket) { return serve_chore(std::move(socket), state_folder); });
+    const Outside outside = this_machine(config);
+    Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside, [&](base::Fd socket) {
+      return serve_chore(std::move(socket), config.state_dir, outside, tunnel);
+    });
     co_await first_of(tunnel.run(), listen_when_ready(tunnel, listen, finished));
   }
   // The closing of the link tells the agent inside to stop.
@@ -109,8 +131,8 @@ Task<> supervise(const Settings& settings, const std::string& key, Progress prog
   Path host = co_await build(emulated_host_recipe(), progress);
   co_await progress("starting the emulated host");
 
-  const Path state_folder = make_config(settings).state_dir;
-  const DraftFolder root(state_folder / "emulated-host.root");
+  const Config config = make_config(settings);
+  const DraftFolder root(config.state_dir / "emulated-host.root");
   base::Pipe console = base::make_pipe();
   Running running =
       start(describe_machine(settings, key, std::move(host), root.path()), console.writer.get());
@@ -118,7 +140,7 @@ Task<> supervise(const Settings& settings, const std::string& key, Progress prog
 
   std::string tail;
   bool finished = false;
-  co_await both(use_machine(running, state_folder, listen, finished),
+  co_await both(use_machine(running, config, listen, finished),
                 copy_console(Stream(std::move(console.reader)), tail));
   if (!finished) {
     base::fail(base::ErrorKind::kSystem, "the emulated host stopped. Its last lines:\n{}",
@@ -146,7 +168,8 @@ void serve_inside(const std::function<Task<>(Agent&, base::Fd)>& front_door,
         },
         [&](Path cached, Path kept) {
           return request_keep(tunnel.dial(), std::move(cached), std::move(kept));
-        });
+        },
+        outside_through(tunnel));
     run_loop(agent->during(tunnel.run(), preview_door));
   });
 }

@@ -1,4 +1,4 @@
-// Runs the agent inside the emulated host. The key, the builds and the listening port stay on the
+// Runs the agent inside the emulated host. The key, the builds and all networking stay on the
 // real machine, and the agent itself cannot tell the difference.
 #pragma once
 

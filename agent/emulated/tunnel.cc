@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include <boost/asio/use_awaitable.hpp>
+
 #include "base/error.h"
 #include "base/scope_exit.h"
 
@@ -18,18 +20,31 @@ constexpr std::size_t kCreditStep = kWindow / 4;
 constexpr std::chrono::seconds kClientPatience{120};
 constexpr std::chrono::seconds kClientLinger{5};
 
-constexpr std::size_t kMaxChannels = 2 * Listener::kMaxConnections;
-
 [[noreturn]] void broken(std::string_view how) {
   base::fail(base::ErrorKind::kSystem, "the link to the emulated host is broken: {}", how);
 }
 
+std::uint32_t take_number(std::string_view& bytes) {
+  std::uint32_t number = 0;
+  if (bytes.size() < sizeof(number)) {
+    broken("a frame is too short");
+  }
+  std::memcpy(&number, bytes.data(), sizeof(number));
+  bytes.remove_prefix(sizeof(number));
+  return number;
+}
+
 }  // namespace
+
+Task<> until_hung_up(Stream& socket) {
+  asio::posix::stream_descriptor watch(loop(), socket.duplicate().release());
+  co_await watch.async_wait(asio::posix::stream_descriptor::wait_error, asio::use_awaitable);
+}
 
 /// Every frame's payload starts with its stream's id.
 enum class Tunnel::Type : std::uint8_t {
   kHello,
-  kOpen,
+  kOpen,  ///< With the number of a door, or zero.
   kData,
   kCredit,  ///< For kCreditStep more bytes.
   kEnd,     ///< No more data will come.
@@ -45,10 +60,17 @@ struct Tunnel::Channel {
   std::size_t unacknowledged = 0;
   std::string incoming;
   bool ended = false;
+  bool has_sent_end = false;
   bool refused = false;
   bool is_client = false;
   Deadline given_up;
   Signal changed;
+
+  Task<> until_ended() {
+    while (!ended) {
+      co_await changed.wait();
+    }
+  }
 };
 
 Tunnel::Tunnel(base::Fd link, Side side, Service service)
@@ -66,19 +88,61 @@ Task<> Tunnel::connected() {
   }
 }
 
-Task<> Tunnel::forward(base::Fd socket) {
-  // One side has the even ids and the other the odd.
-  const std::uint32_t id = std::exchange(next_id_, next_id_ + 2);
-  send(Type::kOpen, id);
-  Channel& channel = add_channel(id, std::move(socket));
-  channel.is_client = true;
-  return carry(channel);
+Task<> Tunnel::forward(base::Fd socket, std::uint32_t door) {
+  return open(std::move(socket), door, true);
 }
 
 Stream Tunnel::dial() {
+  check_room(0);
   auto [ours, theirs] = base::make_socket_pair();
-  tasks_.start(forward(std::move(theirs)));
+  tasks_.start(open(std::move(theirs), 0, false));
   return Stream(std::move(ours));
+}
+
+Task<> Tunnel::serve_door(std::uint32_t door, Service service) {
+  TaskGroup clients;
+  doors_[door] = [&](base::Fd client) { clients.start(service(std::move(client))); };
+  const base::ScopeExit close([&] { doors_.erase(door); });
+  co_await clients.during(until_cancelled());
+}
+
+void Tunnel::check_room(std::uint32_t door) const {
+  if (opened_ >= (door == 0 ? kMaxStreams : kMaxStreams / 2)) {
+    base::fail(base::ErrorKind::kBusy, "the emulated host already has {} connections open",
+               opened_);
+  }
+}
+
+Task<> Tunnel::open(base::Fd socket, std::uint32_t door, bool is_client) {
+  check_room(door);
+  ++opened_;
+  const base::ScopeExit count_out([this] { --opened_; });
+  // One side has the even ids and the other the odd.
+  const std::uint32_t id = std::exchange(next_id_, next_id_ + 2);
+  Channel& channel = add_channel(id, std::move(socket));
+  channel.is_client = is_client;
+  send(Type::kOpen, id, {reinterpret_cast<const char*>(&door), sizeof(door)});
+  co_await carry(channel);
+}
+
+void Tunnel::accept(std::uint32_t id, std::uint32_t door) {
+  // This side may still be delivering streams that the other is done with.
+  if (channels_.size() - opened_ >= 2 * kMaxStreams || (door != 0 && !doors_.contains(door))) {
+    abandon(id);
+    return;
+  }
+  auto [ours, theirs] = base::make_socket_pair();
+  tasks_.start(carry(add_channel(id, std::move(ours))));
+  if (door == 0) {
+    tasks_.start(service_(std::move(theirs)));
+  } else {
+    doors_[door](std::move(theirs));
+  }
+}
+
+void Tunnel::abandon(std::uint32_t id) {
+  send(Type::kRefuse, id);
+  send(Type::kEnd, id);
 }
 
 void Tunnel::send(Type type, std::uint32_t id, std::string_view payload) {
@@ -109,21 +173,15 @@ Task<> Tunnel::read_link() {
 }
 
 void Tunnel::handle(protocol::Frame frame) {
-  std::uint32_t id = 0;
-  if (frame.payload.size() < sizeof(id)) {
-    broken("a frame is too short");
-  }
-  std::memcpy(&id, frame.payload.data(), sizeof(id));
-  const std::string_view data = frame.payload.substr(sizeof(id));
+  std::string_view data = frame.payload;
+  const std::uint32_t id = take_number(data);
   const auto type = static_cast<Type>(frame.type);
 
   if (type == Type::kHello) {
     connected_ = true;
     changed_.notify();
   } else if (type == Type::kOpen) {
-    auto [ours, theirs] = base::make_socket_pair();
-    tasks_.start(carry(add_channel(id, std::move(ours))));
-    tasks_.start(service_(std::move(theirs)));
+    accept(id, take_number(data));
   } else if (const auto found = channels_.find(id); found != channels_.end()) {
     Channel& channel = *found->second;
     channel.unacknowledged += data.size();
@@ -142,19 +200,23 @@ void Tunnel::handle(protocol::Frame frame) {
 }
 
 Tunnel::Channel& Tunnel::add_channel(std::uint32_t id, base::Fd socket) {
-  if (channels_.size() >= kMaxChannels || channels_.contains(id)) {
-    broken("a stream was opened twice, or too many are open");
+  if (channels_.contains(id)) {
+    broken("a stream was opened twice");
   }
   return *(channels_[id] = std::make_unique<Channel>(id, std::move(socket)));
 }
 
 Task<> Tunnel::carry(Channel& channel) {
-  const base::ScopeExit forget([this, id = channel.id] { channels_.erase(id); });
+  bool is_finished = false;
+  const base::ScopeExit forget([&, id = channel.id] {
+    if (!is_finished) {
+      abandon(id);
+    }
+    channels_.erase(id);
+  });
   co_await first_of(both(carry_out(channel), carry_in(channel)), channel.given_up.passed());
-  if (channel.given_up.left() <= Clock::duration::zero()) {
-    send(Type::kRefuse, channel.id);
-    send(Type::kEnd, channel.id);
-  }
+  is_finished =
+      channel.ended && channel.given_up.left() > Clock::duration::zero() && channel.has_sent_end;
 }
 
 Task<> Tunnel::carry_out(Channel& channel) {
@@ -171,6 +233,15 @@ Task<> Tunnel::carry_out(Channel& channel) {
     send(Type::kData, channel.id, bytes);
   }
   send(Type::kEnd, channel.id);
+  channel.has_sent_end = true;
+
+  // Otherwise the other side would learn of a close only by writing.
+  if (!channel.ended) {
+    co_await first_of(channel.until_ended(), until_hung_up(channel.socket));
+  }
+  if (!channel.ended) {
+    send(Type::kRefuse, channel.id);
+  }
 }
 
 Task<> Tunnel::carry_in(Channel& channel) {

@@ -19,6 +19,9 @@ class Tunnel {
  public:
   enum class Side : std::uint8_t { kOutside, kInside };
 
+  /// That one side has opened. Doors may take only half, which leaves room for the API's clients.
+  static constexpr std::size_t kMaxStreams = 2 * Listener::kMaxConnections;
+
   /// `service` gets each stream that the other side opens.
   Tunnel(base::Fd link, Side side, Service service);
   ~Tunnel();
@@ -29,11 +32,16 @@ class Tunnel {
   /// Ends once the other side is running too.
   Task<> connected();
 
-  /// Joins a socket to the other side's service, until both directions have ended.
-  Task<> forward(base::Fd socket);
+  /// Joins a client's socket to the other side's service, or to one of its doors, until both
+  /// directions have ended.
+  Task<> forward(base::Fd socket, std::uint32_t door = 0);
 
-  /// A new stream to the other side's service.
+  /// A new stream to the other side's service. Both throw kBusy beyond kMaxStreams.
   Stream dial();
+
+  /// Gives `service` the streams that are forwarded to the door, until it is cancelled.
+  Task<> serve_door(std::uint32_t door, Service service);
+  std::uint32_t new_door() { return ++last_door_; }
 
  private:
   enum class Type : std::uint8_t;
@@ -43,6 +51,10 @@ class Tunnel {
   Task<> write_link();
   Task<> read_link();
   void handle(protocol::Frame frame);
+  void check_room(std::uint32_t door) const;
+  Task<> open(base::Fd socket, std::uint32_t door, bool is_client);
+  void accept(std::uint32_t id, std::uint32_t door);
+  void abandon(std::uint32_t id);
   Channel& add_channel(std::uint32_t id, base::Fd socket);
   Task<> carry(Channel& channel);
   Task<> carry_out(Channel& channel);
@@ -52,10 +64,16 @@ class Tunnel {
   Service service_;
   std::uint32_t next_id_;
   std::map<std::uint32_t, std::unique_ptr<Channel>> channels_;
+  std::size_t opened_ = 0;
+  std::map<std::uint32_t, std::function<void(base::Fd)>> doors_;
+  std::uint32_t last_door_ = 0;
   std::string outgoing_;
   bool connected_ = false;
   Signal changed_;
   TaskGroup tasks_;
 };
+
+/// Ends once a socket can be neither read nor written, which an end of its data does not show.
+Task<> until_hung_up(Stream& socket);
 
 }  // namespace mayfly::agent::emulated

@@ -8,11 +8,12 @@
 
 #include "agent/async/task.h"
 #include "agent/async/task_group.h"
+#include "agent/config/folders.h"
 #include "base/fd.h"
 
 namespace mayfly::agent {
 
-/// The namespace lasts as long as any of these. They do not block.
+/// The namespace lasts as long as any of these. They do not block, nor does closing one.
 struct Network {
   /// For the VMM.
   base::Fd tap;
@@ -24,7 +25,10 @@ struct Network {
 
 class Networks {
  public:
-  explicit Networks(TaskGroup& background);
+  static constexpr std::size_t kSpares = 4;
+
+  /// Spares are made from the first take() or obstacle() on, until the background ends.
+  explicit Networks(TaskGroup& background, Path program = install_folder() / "bin/mayfly-net");
   ~Networks();
 
   /// Nothing if this host cannot make any, in which case VMs run unplugged. Throws if it can, but

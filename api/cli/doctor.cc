@@ -10,6 +10,7 @@
 #include "agent/config/host.h"
 #include "agent/launcher/cgroups.h"
 #include "agent/launcher/protections.h"
+#include "agent/network/networks.h"
 #include "agent/state/state_folder.h"
 #include "agent/templates/catalog.h"
 #include "agent/templates/recipes.h"
@@ -109,6 +110,20 @@ Finding check_cgroups() {
   }
 }
 
+Finding check_network() {
+  if (is_emulated()) {
+    return {"made inside the emulated host; see the agent's log"};
+  }
+  agent::TaskGroup background;
+  agent::Networks networks(background);
+  std::string obstacle;
+  agent::run_loop(background.during(agent::into(obstacle, networks.obstacle())));
+  if (!obstacle.empty()) {
+    return {"sandboxes will have none: " + obstacle, true};
+  }
+  return {"a namespace for each sandbox"};
+}
+
 /// The rows are known only once a VMM has been started.
 std::vector<Check> protection_checks() {
   std::vector<Check> checks;
@@ -143,6 +158,7 @@ std::vector<Check> all_checks() {
         {each.name, [name = each.name] { return check_built(agent::image_recipe(name)); }});
   }
   std::ranges::move(protection_checks(), std::back_inserter(checks));
+  checks.push_back({"network", check_network});
   checks.push_back({"agent", check_agent});
   return checks;
 }

@@ -1,0 +1,30 @@
+// How a chore is asked for and answered. Each has a stream of the tunnel to itself.
+#pragma once
+
+#include <string>
+
+#include "agent/async/stream.h"
+#include "agent/templates/recipes.h"
+#include "base/error.h"
+
+namespace mayfly::agent::emulated {
+
+/// A request is followed by any number of kProgress, and then kDone or kFailed.
+enum class Chore : std::uint8_t {
+  kBuild,
+  kKeep,
+  kLookUp,
+  kConnect,
+  kListen,
+  kProgress,
+  kDone,
+  kFailed,
+};
+
+Task<> send_frame(Stream& stream, Chore type, std::string text);
+Task<> send_failure(Stream& stream, base::Error error);
+
+/// Returns the text of kDone, or throws the failure.
+Task<std::string> ask(Stream& stream, Chore type, std::string request, Progress progress);
+
+}  // namespace mayfly::agent::emulated

@@ -1,0 +1,224 @@
+#include "agent/emulated/network_chores.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/async/failure.h"
+#include "agent/async/splice.h"
+#include "base/json.h"
+
+namespace mayfly::agent::emulated {
+namespace {
+
+using egress::Address;
+using egress::Destination;
+using egress::Found;
+
+/// The tunnel hides an asker that has gone behind bytes that the server has not read.
+constexpr std::chrono::minutes kServerPatience{10};
+
+std::string request_for(const Destination& destination, const std::optional<Address>& address) {
+  base::Json request = {{"host", destination.host}, {"port", destination.port}};
+  if (address) {
+    request["address"] = address->text();
+  }
+  return base::to_cbor(request);
+}
+
+Destination destination_in(const base::Value& request) {
+  const auto host = egress::canonical_host(request["host"].string());
+  if (!host) {
+    request["host"].reject("is neither a name nor an address");
+  }
+  return {*host, request["port"].integer<std::uint16_t>()};
+}
+
+Address address_in(const base::Value& text) {
+  const auto address = Address::parse(text.string());
+  if (!address) {
+    text.reject("is not an address");
+  }
+  return *address;
+}
+
+std::string encode_lookup(const Lookup& lookup) {
+  base::Json found = base::Json::array();
+  for (const auto& [address, owner] : lookup.found) {
+    found.push_back({{"address", address.text()}, {"owner", std::to_underlying(owner)}});
+  }
+  return base::to_cbor({{"found", found}, {"by_proxy", lookup.by_proxy}});
+}
+
+Lookup decode_lookup(std::string_view bytes) {
+  const auto answer = base::Value::parse_cbor(bytes, "a lookup");
+  Lookup lookup{.by_proxy = answer["by_proxy"].boolean()};
+  for (const base::Value& each : answer["found"].items()) {
+    lookup.found.push_back({address_in(each["address"]),
+                            static_cast<Found::Owner>(each["owner"].integer<std::uint8_t>())});
+  }
+  return lookup;
+}
+
+// Inside.
+
+Task<Lookup> request_look_up(Tunnel& tunnel, Destination destination) {
+  Stream stream = tunnel.dial();
+  std::string request = request_for(destination, {});
+  const std::string answer = co_await ask(stream, Chore::kLookUp, std::move(request), Progress());
+  co_return decode_lookup(answer);
+}
+
+Task<base::Fd> request_connect(Tunnel& tunnel, Destination destination,
+                               std::optional<Address> address) {
+  Stream stream = tunnel.dial();
+  co_await ask(stream, Chore::kConnect, request_for(destination, address), Progress());
+  // The server's bytes are held back until this one, or they could be read along with the answer.
+  co_await stream.write("!");
+  co_return stream.duplicate();
+}
+
+class FarListener {
+ public:
+  FarListener(std::function<void(std::uint16_t)> listening, Service service)
+      : listening_(std::move(listening)), service_(std::move(service)) {}
+
+  Task<> run(Tunnel& tunnel, std::uint16_t port) {
+    const std::uint32_t door = tunnel.new_door();
+    const Service admit = [this](base::Fd client) { return serve(std::move(client)); };
+    const Progress on_port = [this](const std::string& text) { return note_port(std::stoi(text)); };
+    const std::string request = base::to_cbor({{"port", port}, {"door", door}});
+    Stream stream = tunnel.dial();
+    Failure failure;
+    std::string unused;
+    co_await first_of(
+        tunnel.serve_door(door, admit),
+        attempt(into(unused, ask(stream, Chore::kListen, request, on_port)), failure));
+    if (!has_port_) {
+      pass_on(failure);
+    }
+    // The link has closed, and the agent is about to stop.
+    co_await until_cancelled();
+  }
+
+ private:
+  Task<> note_port(int port) {
+    listening_(port);
+    has_port_ = true;
+    told_.notify();
+    co_return;
+  }
+
+  /// The first client may overtake the news of the port.
+  Task<> serve(base::Fd client) {
+    while (!has_port_) {
+      co_await told_.wait();
+    }
+    co_await service_(std::move(client));
+  }
+
+  std::function<void(std::uint16_t)> listening_;
+  Service service_;
+  bool has_port_ = false;
+  Signal told_;
+};
+
+Task<> request_listen(Tunnel& tunnel, std::uint16_t port,
+                      std::function<void(std::uint16_t)> listening, Service service) {
+  FarListener listener(std::move(listening), std::move(service));
+  co_await listener.run(tunnel, port);
+}
+
+// Outside.
+
+/// An asker says nothing while it waits, so this is its hanging up.
+Task<> until_asker_stirs(Stream& asker) { co_await asker.read(1); }
+
+Task<> pour_to_server(Stream& asker, Stream& server) {
+  for (bool open = true; open;) {
+    const std::string_view bytes = co_await asker.read();
+    open = !bytes.empty();
+    if (open) {
+      open = co_await server.write_within(kServerPatience, bytes);
+    }
+  }
+  server.shut_down(SHUT_WR);
+  asker.shut_down(SHUT_RD);
+  // After that, this holds once either the server has ended too or the asker has closed.
+  co_await until_hung_up(asker);
+}
+
+Task<> pour_to_asker(Stream& server, Stream& asker) {
+  co_await pour(server, asker);
+  co_await until_cancelled();
+}
+
+Task<> answer_connect(Stream& asker, base::Value request, const Outside& outside) {
+  const Destination destination = destination_in(request);
+  const std::optional<Address> address = request.find("address").transform(address_in);
+  base::Fd socket;
+  co_await first_of(into(socket, outside.connect(destination, address)), until_asker_stirs(asker));
+  if (!socket) {
+    co_return;
+  }
+  Stream server(std::move(socket));
+  server.send_without_delay();
+  co_await send_frame(asker, Chore::kDone, "");
+  co_await until_asker_stirs(asker);
+  co_await first_of(pour_to_server(asker, server), pour_to_asker(server, asker));
+}
+
+Task<> answer_look_up(Stream& asker, base::Value request, const Outside& outside) {
+  const Destination destination = destination_in(request);
+  const Lookup lookup = co_await outside.look_up(destination);
+  co_await send_frame(asker, Chore::kDone, encode_lookup(lookup));
+}
+
+Task<> tell_port(Stream& asker, const std::optional<std::uint16_t>& port, Signal& known) {
+  while (!port) {
+    co_await known.wait();
+  }
+  co_await send_frame(asker, Chore::kProgress, std::to_string(*port));
+}
+
+Task<> answer_listen(Stream& asker, base::Value request, const Outside& outside, Tunnel& tunnel) {
+  const auto wanted = request["port"].integer<std::uint16_t>();
+  const auto door = request["door"].integer<std::uint32_t>(1);
+  std::optional<std::uint16_t> port;
+  Signal known;
+  const std::function<void(std::uint16_t)> listening = [&](std::uint16_t chosen) {
+    port = chosen;
+    known.notify();
+  };
+  const Service forward = [&](base::Fd client) { return tunnel.forward(std::move(client), door); };
+  co_await both(outside.listen(wanted, listening, forward), tell_port(asker, port, known));
+}
+
+Task<> answer(Stream& asker, Chore type, std::string bytes, const Outside& outside,
+              Tunnel& tunnel) {
+  const auto request = base::Value::parse_cbor(bytes, "the emulated host's request");
+  if (type == Chore::kConnect) {
+    co_await answer_connect(asker, request, outside);
+  } else if (type == Chore::kLookUp) {
+    co_await first_of(answer_look_up(asker, request, outside), until_asker_stirs(asker));
+  } else {
+    co_await first_of(answer_listen(asker, request, outside, tunnel), until_asker_stirs(asker));
+  }
+}
+
+}  // namespace
+
+Outside outside_through(Tunnel& tunnel) {
+  return {.look_up = std::bind_front(request_look_up, std::ref(tunnel)),
+          .connect = std::bind_front(request_connect, std::ref(tunnel)),
+          .listen = std::bind_front(request_listen, std::ref(tunnel))};
+}
+
+Task<> serve_network_chore(Stream& asker, Chore type, std::string request, const Outside& outside,
+                           Tunnel& tunnel) {
+  const Failure failure =
+      co_await failure_of(answer(asker, type, std::move(request), outside, tunnel));
+  if (failure) {
+    co_await send_failure(asker, *failure);
+  }
+}
+
+}  // namespace mayfly::agent::emulated

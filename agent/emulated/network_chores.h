@@ -1,0 +1,17 @@
+// The emulated host has no network, so its agent uses the real machine's through the tunnel.
+#pragma once
+
+#include "agent/emulated/chore_frames.h"
+#include "agent/emulated/tunnel.h"
+#include "agent/network/outside.h"
+
+namespace mayfly::agent::emulated {
+
+/// Inside. A connection that is reset reaches the other side as one that has ended.
+Outside outside_through(Tunnel& tunnel);
+
+/// Outside: does kLookUp, kConnect or kListen, for as long as the asker stays.
+Task<> serve_network_chore(Stream& asker, Chore type, std::string request, const Outside& outside,
+                           Tunnel& tunnel);
+
+}  // namespace mayfly::agent::emulated
