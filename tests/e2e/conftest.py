@@ -5,6 +5,7 @@ from tests.e2e.outside import BLOCKED_BY_OPERATOR, Outside, Resolver, Site, runn
 
 CONFIG = f"""
 memory-mib = 12288
+egress-sent-mib = 8
 block = ["{BLOCKED_BY_OPERATOR}"]
 
 [tenants]

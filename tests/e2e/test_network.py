@@ -192,6 +192,21 @@ def hold():
     wait_for(lambda: len(echo.ended) == 256, "the connections to end")
 
 
+def test_a_sandbox_can_send_only_so_much_in_all_its_life(agent, echo):
+    def send(size):
+        return box.exec(f"""
+            exec 3<>/dev/tcp/{API}/{echo.port}
+            head -c {size} /dev/zero >&3 &
+            head -c {size} <&3 | wc -c
+        """)
+
+    with agent.create(egress={"allow": [f"{API}:{echo.port}"]}) as box:
+        assert int(send("7M")["stdout"]) == 7 << 20
+        box.call("POST", "/pause")
+        assert "8 MiB" in send("2M")["egress_reasons"][f"{API}:{echo.port}"]
+    assert sum(map(len, echo.heard)) <= 8 << 20
+
+
 def test_each_decision_is_on_record(agent, guest, echo):
     name, rule = "audited.example.net", f"*.example.net:{echo.port}"
     query = {"sandbox": guest.box.id, "limit": 10000}
