@@ -10,6 +10,7 @@
 #include "agent/async/stream.h"
 #include "agent/log.h"
 #include "base/error.h"
+#include "base/scope_exit.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
@@ -56,10 +57,34 @@ void turn_on(const base::Fd& socket, int level, int option) {
   base::check(::setsockopt(socket.get(), level, option, &on, sizeof(on)), "cannot set up a socket");
 }
 
-Task<> until_idle(TaskGroup& connections, Clock::duration timeout) {
+/// Of all listeners, since someone who looks at a preview is using the agent too.
+struct Activity {
+  std::size_t connections = 0;
+  Signal changed;
+};
+
+Activity& activity() {
+  static Activity all;
+  return all;
+}
+
+Task<> counted(Task<> connection) {
+  ++activity().connections;
+  activity().changed.notify();
+  const base::ScopeExit leave([] {
+    --activity().connections;
+    activity().changed.notify();
+  });
+  co_await std::move(connection);
+}
+
+Task<> until_idle(std::optional<Clock::duration> timeout) {
+  if (!timeout) {
+    co_await until_cancelled();
+  }
   for (bool busy = true; busy;) {
-    const Clock::duration limit = connections.size() == 0 ? timeout : Clock::duration::max();
-    busy = co_await within(limit, connections.changed());
+    const Clock::duration limit = activity().connections == 0 ? *timeout : Clock::duration::max();
+    busy = co_await within(limit, activity().changed.wait());
   }
 }
 
@@ -90,8 +115,7 @@ Listener::~Listener() { listening_ports().extract(port_); }
 bool Listener::is_any_at(std::uint16_t port) { return listening_ports().contains(port); }
 
 Task<> Listener::serve(Service service, std::optional<Clock::duration> idle_timeout) {
-  const Clock::duration timeout = idle_timeout.value_or(Clock::duration::max());
-  co_await connections_.during(first_of(accept(service), until_idle(connections_, timeout)));
+  co_await connections_.during(first_of(accept(service), until_idle(idle_timeout)));
 }
 
 Task<> Listener::accept(const Service& service) {
@@ -103,8 +127,8 @@ Task<> Listener::accept(const Service& service) {
     }
     co_await until_readable(socket);
     if (base::Fd client(::accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC)); client) {
-      connections_.start(tls_ ? tls_->serve(std::move(client), service)
-                              : service(std::move(client)));
+      connections_.start(
+          counted(tls_ ? tls_->serve(std::move(client), service) : service(std::move(client))));
     } else if (errno != EAGAIN && errno != ECONNABORTED) {
       log_warning("cannot accept a connection: " + base::describe_errno(errno));
       co_await sleep_for(1s);

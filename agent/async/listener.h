@@ -32,7 +32,8 @@ class Listener {
   /// Whether other machines can reach it without TLS.
   bool is_exposed() const { return exposed_; }
 
-  /// Serves until it is cancelled or has had no connection for `idle_timeout`, and then closes.
+  /// Serves until it is cancelled or no listener of this process has had a connection for
+  /// `idle_timeout`, and then closes.
   Task<> serve(Service service, std::optional<Clock::duration> idle_timeout);
 
  private:

@@ -95,7 +95,8 @@ void let_agent_settle() {
   bool settled = false;
   for (int step = 0; !settled && step < kMaxSettleSteps; ++step) {
     const base::Value usage = connect_to_agent().ask("GET", "/v1/usage");
-    settled = usage["vms"].integer<unsigned>() == usage["sandboxes"].integer<unsigned>();
+    settled = usage["vms"].integer<unsigned>() == usage["sandboxes"].integer<unsigned>() &&
+              !usage["making_networks"].boolean();
     std::this_thread::sleep_for(kSettleStep);
   }
 }
