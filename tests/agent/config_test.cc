@@ -30,7 +30,7 @@ TEST(Config, ReadsAFileAsPeopleSaveIt) {
 TEST(Config, GivesEverySettingAMeaning) {
   for (const Setting& setting : all_settings()) {
     const std::string key = setting.key;
-    if (key != "listen" && key != "state-dir") {
+    if (key != "listen" && key != "state-dir" && key != "egress-ca-file") {
       EXPECT_THAT([&] { make_config({{key, "-1"}}); }, fails_with(ErrorKind::kInvalid, key));
     }
   }
@@ -72,6 +72,55 @@ TEST(Config, RefusesAMistakeInATenantsTable) {
               fails_with(ErrorKind::kInvalid, "from 1 to"));
   EXPECT_THAT([] { config_from("[tenants.a]\nsandboxes = 1\n[tenants.A]\nsandboxes = 2"); },
               fails_with(ErrorKind::kInvalid, "set twice"));
+}
+
+TEST(Config, ReadsTheNetworksSettings) {
+  const Config config = config_from(R"(
+      allow = ["A.example.org.", " https://b.example.org/ "]
+      block = "10.0.0.0/8"
+      add_host = ["DB.example.org = 127.0.0.1", "six.example.org=::1"]
+      dns = "127.0.0.53"
+      egress-ca-file = "/etc/our ca.pem"
+      egress-connections = 3
+      egress-connections-per-second = 4
+      egress-sent-mib = 5
+      preview-domain = "*.Preview.example.org."
+      preview-all-ports = true)");
+  using egress::Address;
+  using egress::Rule;
+  using testing::ElementsAre;
+  EXPECT_THAT(config.default_policy.allow,
+              ElementsAre(Rule::parse("a.example.org"), Rule::parse("b.example.org:443")));
+  EXPECT_THAT(config.host_rules.block, ElementsAre(Rule::parse("10.0.0.0/8")));
+  EXPECT_THAT(config.host_rules.added_hosts,
+              ElementsAre(testing::Pair("db.example.org", *Address::parse("127.0.0.1")),
+                          testing::Pair("six.example.org", *Address::parse("::1"))));
+  EXPECT_EQ(config.dns, "127.0.0.53:53");
+  EXPECT_EQ(config.egress_ca_file, "/etc/our ca.pem");
+  EXPECT_THAT(config.egress_limits, testing::FieldsAre(3U, 4U, 5 * base::kMiB));
+  EXPECT_EQ(config.preview_domain, "preview.example.org");
+  EXPECT_TRUE(config.preview_all_ports);
+}
+
+TEST(Config, TakesAListThatIsEmptyOrHasAnItemOnEachLine) {
+  EXPECT_FALSE(config_from("allow = []").default_policy.allows_anything());
+  EXPECT_EQ(make_config({{"block", "a.org\r\n\r\n  b.org \n"}}).host_rules.block.size(), 2U);
+}
+
+TEST(Config, RefusesAMistakeInTheNetworksSettings) {
+  const Settings mistakes = {{"block = ['a.org', 'a.org/x']", R"(block: "a.org/x" is not a rule)"},
+                             {"allow = ['a.org', 443]", "a list of strings"},
+                             {"dns = ['127.0.0.1']", "must be a string"},
+                             {"dns = 'ns.example.org:53'", "an IP address and a port"},
+                             {"add-host = 'a.org'", "NAME=IP"},
+                             {"add-host = 'a.org=127.0.0.1:80'", "NAME=IP"},
+                             {"add-host = '127.0.0.1=a.org'", "NAME=IP"},
+                             {"add-host = ['a.org=::1', 'A.org=127.0.0.1']", "two addresses"},
+                             {"preview-domain = 'example.org:8080'", "no port"}};
+  for (const auto& mistake : mistakes) {
+    EXPECT_THAT([&] { config_from(mistake.first); },
+                fails_with(ErrorKind::kInvalid, mistake.second));
+  }
 }
 
 TEST(Config, KeepsTheDefaultTimeoutUnderTheLongest) {
