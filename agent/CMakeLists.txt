@@ -1,14 +1,15 @@
 mayfly_library(agent
   SOURCES
-    agent.cc digest.cc log.cc services.cc
+    agent.cc base64.cc digest.cc log.cc services.cc
     async/asio.cc async/listener.cc async/splice.cc async/stream.cc async/task.cc
-    async/task_group.cc async/tls.cc async/worker.cc
+    async/task_group.cc async/tls.cc async/tls_stream.cc async/worker.cc
     audit/audit_log.cc audit/chain.cc audit/format.cc audit/redact.cc audit/search.cc
     audit/verify.cc audit/writer.cc
     config/config.cc config/folders.cc config/host.cc
-    egress/address.cc egress/decision.cc egress/denials.cc egress/dns.cc egress/gateway.cc
-    egress/ledger.cc egress/places.cc egress/policy.cc egress/sockets.cc egress/stand_ins.cc
-    egress/yardstick.cc
+    egress/address.cc egress/authority.cc egress/certificates.cc egress/decision.cc
+    egress/denials.cc egress/dns.cc egress/gateway.cc egress/ledger.cc egress/passage.cc
+    egress/places.cc egress/policy.cc egress/secrets.cc egress/sockets.cc egress/stand_ins.cc
+    egress/vault.cc egress/yardstick.cc
     emulated/chore_frames.cc emulated/chores.cc emulated/inside.cc emulated/machine.cc
     emulated/network_chores.cc emulated/supervisor.cc emulated/tunnel.cc
     keys/admin_key.cc keys/keys.cc
@@ -25,6 +26,9 @@ mayfly_library(agent
     templates/bake.cc templates/cache_key.cc templates/catalog.cc templates/recipes.cc
     templates/template.cc templates/templates.cc
     tenants/quotas.cc
+    traffic/first_line.cc traffic/guest_side.cc traffic/hello.cc traffic/http_watch.cc
+    traffic/inspector.cc traffic/link.cc traffic/message.cc traffic/request.cc
+    traffic/substitution.cc traffic/tls_watch.cc
   USES
     base protocol snapshot Boost::headers OpenSSL::SSL spdlog::spdlog SQLite::SQLite3
     Threads::Threads tomlplusplus::tomlplusplus ${cares_LIBRARIES} ${xxhash_LIBRARIES})

@@ -6,11 +6,11 @@ mayfly_library(api
     cli/last_act.cc cli/local_agent.cc cli/logs.cc cli/network.cc cli/out_folder.cc cli/run.cc
     cli/sandbox_files.cc cli/sandboxes.cc cli/serve.cc cli/status_line.cc cli/table.cc
     cli/terminal.cc cli/tls_client.cc cli/uploads.cc
-    http/agent_routes.cc http/audit_routes.cc http/base64.cc http/clipped_output.cc
-    http/command_routes.cc http/egress_routes.cc http/errors.cc http/events.cc http/exchange.cc
-    http/fields.cc http/file_routes.cc http/json_call.cc http/key_routes.cc http/metrics.cc
-    http/parser.cc http/port_routes.cc http/query.cc http/request.cc http/routes.cc
-    http/run_reply.cc http/run_request.cc http/run_routes.cc http/run_stream.cc http/sandbox_json.cc
+    http/agent_routes.cc http/audit_routes.cc http/clipped_output.cc http/command_routes.cc
+    http/egress_routes.cc http/errors.cc http/events.cc http/exchange.cc http/fields.cc
+    http/file_routes.cc http/json_call.cc http/key_routes.cc http/metrics.cc http/parser.cc
+    http/port_routes.cc http/query.cc http/request.cc http/routes.cc http/run_reply.cc
+    http/run_request.cc http/run_routes.cc http/run_stream.cc http/sandbox_json.cc
     http/sandbox_routes.cc http/server.cc http/snapshot_routes.cc http/terminal_route.cc
     http/websocket.cc
     http/preview/entrances.cc http/preview/heads.cc http/preview/relay.cc

@@ -4,7 +4,10 @@
 #include <memory>
 #include <string>
 
+#include "agent/async/task.h"
 #include "agent/config/folders.h"
+
+struct ssl_st;
 
 namespace mayfly::agent::egress {
 
@@ -17,6 +20,12 @@ class Authority {
 
   /// PEM, for a guest to trust.
   const std::string& certificate();
+
+  /// A server's TlsSession, with a certificate for the name `host`.
+  std::shared_ptr<ssl_st> stand_in_for(const std::string& host);
+
+  /// A client's TlsSession, whose handshake fails with any server but the real `host`.
+  Task<std::shared_ptr<ssl_st>> verifier_of(std::string host);
 
  private:
   struct State;

@@ -11,6 +11,10 @@
 namespace mayfly::agent::egress {
 
 struct Secret {
+  static constexpr std::size_t kMaxNameBytes = 128;
+  static constexpr std::size_t kMaxValueBytes = 8192;
+  static constexpr std::size_t kMaxHosts = 64;
+
   /// Of the guest's variable.
   std::string name;
   std::string value;
@@ -21,6 +25,12 @@ struct Secret {
 };
 
 using Secrets = std::vector<Secret>;
+
+inline constexpr std::size_t kMaxSecrets = 64;
+
+/// Placeholders are all of one size, so that none is the start of another.
+inline constexpr std::string_view kPlaceholderStart = "mayfly-secret-";
+inline constexpr std::size_t kPlaceholderSize = kPlaceholderStart.size() + 32;
 
 /// What the guest's variable holds. It depends on the name alone, so a process in a snapshot can be
 /// given a new value.

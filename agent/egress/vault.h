@@ -20,6 +20,8 @@ class Vault {
   Secrets open(std::string_view sealed, std::string_view owner);
 
  private:
+  const std::string& key();
+
   Path key_file_;
   std::string key_;
 };

@@ -1,15 +1,11 @@
 // Base64, as JSON carries bytes.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
+#include "agent/base64.h"
 
 namespace mayfly::api::http {
 
-std::string to_base64(std::string_view bytes);
-
-/// Line breaks, spaces and missing padding are fine. Nothing for any other fault.
-std::optional<std::string> from_base64(std::string_view text);
+using agent::from_base64;
+using agent::to_base64;
 
 }  // namespace mayfly::api::http

@@ -1,10 +1,10 @@
-#include "api/http/base64.h"
+#include "agent/base64.h"
 
 #include <cctype>
 
 #include <openssl/evp.h>
 
-namespace mayfly::api::http {
+namespace mayfly::agent {
 namespace {
 
 unsigned char* raw(std::string& text) { return reinterpret_cast<unsigned char*>(text.data()); }
@@ -38,4 +38,4 @@ std::optional<std::string> from_base64(std::string_view text) {
   return bytes;
 }
 
-}  // namespace mayfly::api::http
+}  // namespace mayfly::agent

@@ -1,0 +1,19 @@
+// How the inspection of a guest's traffic says no.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace mayfly::agent::traffic {
+
+/// Is given each host that a guest presents, without its port, and throws base::Error to refuse it.
+using CheckHost = std::function<void(std::string_view host)>;
+
+template <typename... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
+  base::fail(base::ErrorKind::kForbidden, format, std::forward<Args>(args)...);
+}
+
+}  // namespace mayfly::agent::traffic

@@ -1,0 +1,76 @@
+#include "agent/traffic/substitution.h"
+
+#include <map>
+
+#include "agent/base64.h"
+#include "agent/traffic/refusal.h"
+#include "base/text.h"
+
+namespace mayfly::agent::traffic {
+namespace {
+
+class Substitution {
+ public:
+  explicit Substitution(const egress::Secrets& secrets) {
+    for (const egress::Secret& secret : secrets) {
+      values_.emplace(egress::placeholder_for(secret.name), secret.value);
+    }
+  }
+
+  /// In one pass, so that nothing in a value is taken for a placeholder.
+  std::string in_text(std::string_view text) {
+    std::string result;
+    while (!text.empty()) {
+      const auto found = text.starts_with(egress::kPlaceholderStart)
+                             ? values_.find(text.substr(0, egress::kPlaceholderSize))
+                             : values_.end();
+      const std::string_view piece = found == values_.end() ? text.substr(0, 1) : found->second;
+      text.remove_prefix(found == values_.end() ? 1 : egress::kPlaceholderSize);
+      size_ += piece.size();
+      if (size_ > kMaxSubstitutedBytes) {
+        refuse("with its secrets, the request's headers pass the limit of {} bytes",
+               kMaxSubstitutedBytes);
+      }
+      result += piece;
+    }
+    return result;
+  }
+
+  std::string in_authorization(std::string_view value) {
+    const std::size_t space = value.find(' ');
+    if (space != value.npos && base::fold(value.substr(0, space)) == "basic") {
+      const std::optional<std::string> login = from_base64(value.substr(space));
+      if (login && login->contains(egress::kPlaceholderStart)) {
+        return "Basic " + to_base64(in_text(*login));
+      }
+    }
+    return in_text(value);
+  }
+
+ private:
+  std::map<std::string, std::string_view, std::less<>> values_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace
+
+void put_secrets(Head& head, const egress::Secrets& secrets) {
+  const std::string method = base::fold(head.method);
+  if (method == "trace" || method == "track") {
+    refuse("{} is not relayed to a host that has secrets, since the reply would hold them",
+           head.method);
+  }
+  if (head.only("host") == nullptr) {
+    refuse("a request to a host that has secrets must have a Host header");
+  }
+  Substitution substitution(secrets);
+  for (Field& field : head.fields) {
+    if (field.is("authorization")) {
+      field.value = substitution.in_authorization(field.value);
+    } else if (!field.is("host")) {
+      field.value = substitution.in_text(field.value);
+    }
+  }
+}
+
+}  // namespace mayfly::agent::traffic

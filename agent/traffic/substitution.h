@@ -1,0 +1,18 @@
+// Puts secrets in place of their placeholders, in a request that is inside TLS of our own.
+#pragma once
+
+#include <cstddef>
+
+#include "agent/egress/secrets.h"
+#include "agent/traffic/message.h"
+
+namespace mayfly::agent::traffic {
+
+/// Of a request's header values together, once the secrets are in them.
+inline constexpr std::size_t kMaxSubstitutedBytes = 2 * MessageParser::kMaxHeadBytes;
+
+/// In header values only, and inside Basic authentication. The request's hosts must have been
+/// checked. Refuses one that names none, or that asks to be echoed.
+void put_secrets(Head& head, const egress::Secrets& secrets);
+
+}  // namespace mayfly::agent::traffic
