@@ -4,6 +4,7 @@ mayfly_test(agent_test
     config_test.cc
     conversation_test.cc
     keys_test.cc
+    network_chores_test.cc
     quotas_test.cc
     records_test.cc
     store_test.cc

@@ -98,5 +98,13 @@ TEST_F(Tunnels, LetGoOfAClientThatStaysAfterTheServiceHasClosed) {
   EXPECT_EQ(base::read_all(client.get(), 100, "the reply"), "too large");
 }
 
+TEST_F(Tunnels, CloseAStreamToADoorThatIsNotOpenAndCarryOn) {
+  auto [client, accepted] = base::make_socket_pair();
+  std::string received;
+  with_both_ends(both(outside.forward(std::move(accepted), 7), round_trip(outside, "a", received)));
+  EXPECT_EQ(base::read_all(client.get(), 100, "the reply"), "");
+  EXPECT_EQ(received, "a");
+}
+
 }  // namespace
 }  // namespace mayfly::agent::emulated

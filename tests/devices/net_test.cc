@@ -190,5 +190,27 @@ TEST_F(NetTest, OutlivesItsTapAndTakesAnother) {
   EXPECT_EQ(driver.await(kRx), frame("again", {.buffer_count = 1}));
 }
 
+TEST_F(NetTest, DropsFramesWhileUnpluggedAndSetsUpTheTapThatComesLater) {
+  Net& net = driver.plug<Net>(base::Fd(), kMac);
+  driver.start(tests::kAllFeatures, kMaxQueueSize);
+  driver.submit(kRx, {}, {100});
+  driver.submit(kTx, {frame("lost")}, {});
+  EXPECT_EQ(driver.await(kTx), "");
+  EXPECT_EQ(driver.counter("tx_dropped"), 1U);
+  tests::settle(loop);
+  EXPECT_FALSE(loop.run_one_if_ready());
+
+  tap_settings = TapSettings();
+  net.replace_tap(new_tap());
+  EXPECT_EQ(tap_settings->offloads, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6);
+  send(frame("found"));
+  EXPECT_EQ(driver.await(kRx), frame("found", {.buffer_count = 1}));
+
+  net.replace_tap({});
+  driver.submit(kTx, {frame("lost")}, {});
+  EXPECT_EQ(driver.await(kTx), "");
+  EXPECT_EQ(driver.counter("tx_dropped"), 2U);
+}
+
 }  // namespace
 }  // namespace mayfly::devices::virtio

@@ -7,6 +7,7 @@ import contextlib
 import os
 import random
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -27,14 +28,18 @@ def wait_for(condition, what):
         time.sleep(0.2)
 
 
-def vmms():
-    def is_vmm(stat):
+def processes(name):
+    def is_one(stat):
         try:
-            return re.search(r"\(mayfly-vmm\) [^Z]", stat.read_text())
+            return re.search(rf"\({name}\) [^Z]", stat.read_text())
         except OSError:
             return False
 
-    return {int(stat.parent.name) for stat in Path("/proc").glob("[0-9]*/stat") if is_vmm(stat)}
+    return {int(stat.parent.name) for stat in Path("/proc").glob("[0-9]*/stat") if is_one(stat)}
+
+
+def vmms():
+    return processes("mayfly-vmm")
 
 
 class Agent:
@@ -62,8 +67,8 @@ class Agent:
     def call(self, method, path, body=None):
         return call(self.url, self.key, method, path, body)
 
-    def create(self):
-        fields = {"template": "base", "persistent": True}
+    def create(self, **more):
+        fields = {"template": "base", "persistent": True, **more}
         return "/sandboxes/" + self.call("POST", "/sandboxes", fields)["id"]
 
     def out(self, box, cmd):
@@ -83,14 +88,21 @@ class Agent:
         self.assert_nothing_strays()
         self.process.terminate()
         assert self.process.wait() == 0
-        assert vmms() == set()
+        assert vmms() == processes("mayfly-net") == set()
         assert list(Path("/sys/fs/cgroup").glob("mayfly-agent-*")) == []
 
 
 def adoption(agent):
-    kept, lost = agent.create(), agent.create()
+    server = socket.create_server(("127.0.0.1", 0))
+    server.settimeout(PATIENCE)
+    port = server.getsockname()[1]
+    listen = f"cat </dev/tcp/host.mayfly.internal/{port}"
+    kept = agent.create(egress={"allow": [f"host.mayfly.internal:{port}"]})
+    lost = agent.create()
+    agent.out(kept, f"({listen}; echo $? >cut) >/dev/null 2>&1 &")
+    cut_off, _ = server.accept()
     agent.out(kept, "sleep 6000 & echo $! >pid")
-    pids = {int(socket.suffix[1:]) for socket in (STATE / "vms").iterdir()}
+    pids = {int(path.suffix[1:]) for path in (STATE / "vms").iterdir()}
     agent.kill()
     wait_for(lambda: vmms() == pids, "only the sandboxes' VMMs to be left")
     os.kill(max(pids), 9)
@@ -99,6 +111,12 @@ def adoption(agent):
     agent.start()
     assert agent.out(kept, "cat /proc/$(cat pid)/comm; echo '<0>heard' >/dev/kmsg") == "sleep\n"
     assert min(pids) in vmms()
+    assert agent.out(kept, "until [ -s cut ]; do sleep 0.1; done; cat cut") == "1\n"
+    with ThreadPoolExecutor(1) as pool, server, cut_off:
+        heard = pool.submit(agent.out, kept, listen)
+        with server.accept()[0] as connection:
+            connection.sendall(b"plugged in")
+        assert heard.result() == "plugged in"
     wait_for(lambda: b"heard" in agent.call("GET", kept + "/logs"), "the console")
     assert agent.call("GET", lost)["status"] == "failed"
     for box in (kept, lost):

@@ -14,3 +14,6 @@ add_dependencies(jail_test jail-probe)
 
 mayfly_test(launcher_test LABEL linux SOURCES launcher_test.cc USES agent vmm_process)
 add_dependencies(launcher_test jail-probe mayfly)
+
+mayfly_test(networks_test LABEL linux SOURCES networks_test.cc USES agent vmm_process)
+add_dependencies(networks_test mayfly-net)

@@ -58,7 +58,8 @@ TEST_F(Control, BootArrivesWithEachDescriptorInItsPlace) {
             .memory_bytes = 1ULL << 33,
             .kernel = file_of(1),
             .command_line = "quiet \xff",
-            .taps = files_of({6})};
+            .taps = files_of({6}),
+            .unplugged = 2};
   sent.drives.push_back({file_of(2), files_of({3, 4}), file_of(5)});
   sent.drives.push_back({.image = file_of(7), .read_only = true});
   const Boot boot = as_request(std::move(sent));
@@ -68,6 +69,7 @@ TEST_F(Control, BootArrivesWithEachDescriptorInItsPlace) {
   EXPECT_EQ(size_of(boot.kernel), 1);
   EXPECT_EQ(::fcntl(boot.kernel.get(), F_GETFD), FD_CLOEXEC);
   EXPECT_FALSE(boot.initrd);
+  EXPECT_EQ(boot.unplugged, 2);
   EXPECT_EQ(size_of(boot.drives.at(0).image), 2);
   EXPECT_EQ(size_of(boot.drives.at(0).layers.at(1)), 4);
   EXPECT_EQ(size_of(boot.drives.at(0).private_layer), 5);
@@ -80,6 +82,7 @@ TEST_F(Control, TheOtherRequestsArriveWhole) {
   const Restore restore = as_request(Restore{file_of(1), files_of({2, 3})});
   EXPECT_EQ(size_of(restore.state), 1);
   EXPECT_EQ(size_of(restore.memory_layers.at(1)), 3);
+  EXPECT_EQ(size_of(as_request(Replug{files_of({4})}).taps.at(0)), 4);
   const Save save = as_request(Save{file_of(1), file_of(2), true, files_of({3})});
   EXPECT_TRUE(save.diff);
   EXPECT_EQ(size_of(save.memory_layer), 2);

@@ -27,7 +27,7 @@ TEST(GuestProtocol, NeverRenumbersAMessage) {
       Hello{},    Wake{},    Prepare{}, File{},   Data{},   Code{},   guest::Run{},  Stdin{},
       StdinEnd{}, Started{}, Stdout{},  Stderr{}, Result{}, Exit{},   Done{},        Failure{},
       Ping{},     Freeze{},  Confine{}, Resize{}, Exec{},   Cancel{}, OpenSession{}, CloseSession{},
-      Cell{},     Put{},     Get{},     Stat{},   List{},   Remove{}, Entry{}};
+      Cell{},     Put{},     Get{},     Stat{},   List{},   Remove{}, Entry{},       Dial{}};
   ASSERT_EQ(in_order.size(), std::variant_size_v<Message>);
   for (std::size_t type = 0; type < in_order.size(); ++type) {
     EXPECT_EQ(encode(in_order[type])[4], static_cast<char>(type));
@@ -45,12 +45,16 @@ TEST(GuestProtocol, KeepsTheBytesThatOldGuestsRead) {
 
 TEST(GuestProtocol, CarriesAWakeToTheNanosecond) {
   Wake sent{.now = std::chrono::system_clock::time_point(1'800'000'000'123'456'789ns),
-            .sandbox_id = "sb-1"};
+            .sandbox_id = "sb-1",
+            .link = Link::kNone,
+            .certificate = "PEM"};
   sent.entropy.back() = std::byte{0xff};
   const Wake received = round_trip(sent);
   EXPECT_EQ(received.entropy, sent.entropy);
   EXPECT_TRUE(received.now == sent.now);
   EXPECT_EQ(received.sandbox_id, "sb-1");
+  EXPECT_EQ(received.link, Link::kNone);
+  EXPECT_EQ(received.certificate, "PEM");
 }
 
 TEST(GuestProtocol, CarriesEveryFieldOfARun) {

@@ -16,6 +16,7 @@
 
 #include "base/file.h"
 #include "base/random.h"
+#include "tests/support/errors.h"
 #include "tests/vmm/vmm_process.h"
 
 namespace mayfly::tests {
@@ -182,7 +183,7 @@ TEST(Linux, SurvivesTwentyRoundsOfSnapshotAndRestoreUnderLoad) {
   }
 }
 
-TEST(Linux, KeepsItsConnectionsThroughASaveAndEndsByAcpi) {
+TEST(Linux, KeepsItsConnectionsThroughASaveIsPluggedInLaterAndEndsByAcpi) {
   Snapshot snapshot;
   const Link link;
   VmmProcess parent;
@@ -197,7 +198,18 @@ TEST(Linux, KeepsItsConnectionsThroughASaveAndEndsByAcpi) {
   EXPECT_EQ(parent.await_stop(), "powered off");
 
   VmmProcess child;
-  restore(child, snapshot, link);
+  child.ask(snapshot.request());
+  control::Request replug = control::Replug{};
+  auto& taps = std::get<control::Replug>(replug).taps;
+  taps.push_back(link.tap());
+  EXPECT_THAT([&] { child.ask(replug); }, fails_with(base::ErrorKind::kConflict, "Pause it"));
+  child.ask(control::Pause{});
+  child.ask(replug);
+  taps.push_back(link.tap());
+  EXPECT_THAT([&] { child.ask(replug); }, fails_with(base::ErrorKind::kInvalid, "is 1 in the VM"));
+  child.ask(control::Resume{});
+  link.send('a', 8);
+  link.expect_back('a', 8);
   const Fd reboot = child.connect(kReboot);
   EXPECT_EQ(child.await_stop(), "rebooted");
 }
