@@ -5,6 +5,7 @@ mayfly_test(agent_test
     conversation_test.cc
     keys_test.cc
     network_chores_test.cc
+    previews_test.cc
     quotas_test.cc
     records_test.cc
     store_test.cc
