@@ -1,0 +1,6 @@
+mayfly_test(traffic_test
+  SOURCES
+    inspector_test.cc
+    passage_test.cc
+    secrets_test.cc
+  USES agent)
