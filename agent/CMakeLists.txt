@@ -6,10 +6,10 @@ mayfly_library(agent
     audit/audit_log.cc audit/chain.cc audit/format.cc audit/redact.cc audit/search.cc
     audit/verify.cc audit/writer.cc
     config/config.cc config/folders.cc config/host.cc
-    egress/address.cc egress/authority.cc egress/certificates.cc egress/decision.cc
-    egress/denials.cc egress/dns.cc egress/gateway.cc egress/ledger.cc egress/passage.cc
-    egress/places.cc egress/policy.cc egress/secrets.cc egress/sockets.cc egress/stand_ins.cc
-    egress/vault.cc egress/yardstick.cc
+    egress/address.cc egress/authority.cc egress/certificates.cc egress/connection.cc
+    egress/decision.cc egress/denials.cc egress/dns.cc egress/gateway.cc egress/ledger.cc
+    egress/passage.cc egress/places.cc egress/policy.cc egress/secrets.cc egress/sockets.cc
+    egress/stand_ins.cc egress/vault.cc egress/yardstick.cc
     emulated/chore_frames.cc emulated/chores.cc emulated/inside.cc emulated/machine.cc
     emulated/network_chores.cc emulated/supervisor.cc emulated/tunnel.cc
     keys/admin_key.cc keys/keys.cc

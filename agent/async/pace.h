@@ -1,4 +1,4 @@
-// Admits events at a rate. A second's worth may come at once.
+// Admits events at a rate, with bursts.
 #pragma once
 
 #include <algorithm>
@@ -11,11 +11,14 @@ class Pace {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
+  /// That long's worth of events may come at once.
+  Pace() = default;
+  explicit Pace(std::chrono::seconds burst) : burst_(burst) {}
+
   bool admit(std::uint64_t per_second, Time now = Time::clock::now()) {
     constexpr Time::duration kSecond = std::chrono::seconds(1);
-    const Time paid_at =
-        std::max(busy_until_, now) + kSecond / static_cast<std::int64_t>(per_second);
-    if (paid_at > now + kSecond) {
+    const Time paid_at = std::max(busy_until_, now) + kSecond / static_cast<Time::rep>(per_second);
+    if (paid_at > now + burst_) {
       return false;
     }
     busy_until_ = paid_at;
@@ -23,6 +26,7 @@ class Pace {
   }
 
  private:
+  std::chrono::seconds burst_{1};
   /// When the events so far will have been paid for.
   Time busy_until_;
 };

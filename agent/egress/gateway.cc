@@ -2,9 +2,10 @@
 
 #include <sys/socket.h>
 
-#include <set>
+#include <algorithm>
 
 #include "agent/async/stream.h"
+#include "agent/egress/connection.h"
 #include "agent/egress/dns.h"
 #include "agent/egress/passage.h"
 #include "agent/egress/sockets.h"
@@ -12,158 +13,6 @@
 #include "base/scope_exit.h"
 
 namespace mayfly::agent::egress {
-namespace {
-
-template <typename... Args>
-Decision refusal(std::string rule, fmt::format_string<Args...> format, Args&&... args) {
-  return {.rule = std::move(rule), .reason = fmt::format(format, std::forward<Args>(args)...)};
-}
-
-Decision too_much_sent(const EgressLimits& limits) {
-  return refusal("egress-sent-mib", "the sandbox has sent its limit of {} MiB",
-                 limits.sent_bytes / base::kMiB);
-}
-
-}  // namespace
-
-/// One that was allowed when it came. It stays subject to the policy until it ends.
-class Gateway::Connection {
- public:
-  Connection(Gateway& gateway, Destination destination, Decision decision)
-      : parts_(gateway.parts_),
-        ledger_(gateway.ledger_),
-        destination_(std::move(destination)),
-        decision_(std::move(decision)) {}
-
-  Task<> run(base::Fd guest) {
-    Passage passage{.dial = [this] { return dial(); },
-                    .check = [this](std::string_view name) { check(name); },
-                    .count = [this](std::size_t sent, std::size_t got) { count(sent, got); },
-                    .refused = [this](const base::Error& why) { note(why); },
-                    .destination = destination_,
-                    .authority = parts_.authority};
-    for (const Secret& secret : parts_.secrets) {
-      if (secret.is_for(destination_)) {
-        passage.secrets.push_back(secret);
-      }
-    }
-    const base::ScopeExit record([this] {
-      if (was_dialled_) {
-        ledger_.closed(destination_, decision_, traffic_, error_);
-      }
-    });
-    co_await first_of(cut_.passed(), carry(std::move(guest), passage));
-  }
-
-  void review() {
-    Decision now = decide_now();
-    for (auto name = presented_.begin(); now.allowed && name != presented_.end(); ++name) {
-      now = decide_presented(parts_.policy, parts_.config.host_rules, destination_, *name);
-    }
-    if (!now.allowed) {
-      deny(now);
-      cut_.set({});
-    }
-  }
-
- private:
-  /// Only a connection to an address can present more than one.
-  static constexpr std::size_t kMaxPresented = 16;
-
-  Decision decide_now() const {
-    return found_ ? decide(parts_.policy, parts_.config.host_rules, destination_, *found_)
-                  : decide(parts_.policy, parts_.config.host_rules, destination_);
-  }
-
-  void deny(const Decision& decision) {
-    if (error_.empty()) {
-      error_ = decision.reason;
-      ledger_.denied(destination_, decision, traffic_);
-    }
-  }
-
-  /// Throws for a refusal, and for every step after one.
-  void require(const Decision& decision) {
-    if (!decision.allowed) {
-      deny(decision);
-    }
-    if (!error_.empty()) {
-      throw base::Error(base::ErrorKind::kForbidden, error_);
-    }
-  }
-
-  /// The passage's own refusals, and servers that cannot be reached. The guest sees the same of
-  /// both.
-  void note(const base::Error& why) { deny({.rule = "built-in", .reason = why.what()}); }
-
-  Task<base::Fd> dial() {
-    const Lookup lookup = co_await parts_.outside.look_up(destination_);
-    if (lookup.by_proxy) {
-      // The proxy picks an address itself, so all that we know of have to be allowed.
-      for (const Found& each : lookup.found) {
-        found_ = each;
-        require(decide_now());
-      }
-      co_return co_await connect(std::nullopt);
-    }
-
-    std::optional<base::Error> failure;
-    Decision refused = refusal("built-in", "{} has no address", destination_.host);
-    for (const Found& each : lookup.found) {
-      found_ = each;
-      if (Decision decision = decide_now(); !decision.allowed) {
-        refused = std::move(decision);
-        continue;
-      }
-      try {
-        co_return co_await connect(each.address);
-      } catch (const base::Error& error) {
-        failure = error;
-      }
-    }
-    if (!failure) {
-      deny(refused);
-    }
-    throw failure.value_or(base::Error(base::ErrorKind::kForbidden, refused.reason));
-  }
-
-  Task<base::Fd> connect(std::optional<Address> address) {
-    decision_ = decide_now();
-    require(decision_);
-    base::Fd server = co_await parts_.outside.connect(destination_, address);
-    was_dialled_ = true;
-    ledger_.opened(destination_, decision_, address ? address->text() : "");
-    co_return server;
-  }
-
-  void check(std::string_view name) {
-    require(decide_presented(parts_.policy, parts_.config.host_rules, destination_, name));
-    presented_.emplace(name);
-    if (presented_.size() > kMaxPresented) {
-      require(refusal("built-in", "one connection named more than {} hosts", kMaxPresented));
-    }
-  }
-
-  void count(std::size_t sent, std::size_t received) {
-    const EgressLimits& limits = parts_.config.egress_limits;
-    require(sent > 0 && parts_.sent_bytes + sent > limits.sent_bytes ? too_much_sent(limits)
-                                                                     : Decision{.allowed = true});
-    parts_.sent_bytes += sent;
-    traffic_.sent += sent;
-    traffic_.received += received;
-  }
-
-  Parts& parts_;
-  Ledger& ledger_;
-  const Destination destination_;
-  Decision decision_;
-  std::optional<Found> found_;
-  std::set<std::string> presented_;
-  bool was_dialled_ = false;
-  Traffic traffic_;
-  std::string error_;
-  Deadline cut_;
-};
 
 Gateway::Gateway(Parts parts)
     : parts_(std::move(parts)), ledger_(parts_.audit, parts_.tenant, parts_.sandbox_id) {}
@@ -181,10 +30,43 @@ void Gateway::set_policy(Policy policy) {
   }
 }
 
+Task<> Gateway::until_delivered() {
+  const Clock::time_point give_up = Clock::now() + kTimeToDeliver;
+  while (std::ranges::any_of(connections_, &Connection::is_behind) && Clock::now() < give_up) {
+    co_await sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
+Task<> Gateway::until_changed() {
+  while (!std::exchange(has_changed_, false)) {
+    co_await changed_.wait();
+  }
+}
+
+void Gateway::note_change() {
+  has_changed_ = true;
+  changed_.notify();
+}
+
+Decision Gateway::spend(std::size_t bytes) {
+  const std::uint64_t limit = parts_.config.egress_limits.sent_bytes;
+  std::uint64_t& sent = parts_.sent_bytes;
+  if (sent + bytes > limit) {
+    return refusal("egress-sent-mib", "the sandbox has sent its limit of {} MiB",
+                   limit / base::kMiB);
+  }
+  if (sent / kBytesWorthStoring != (sent + bytes) / kBytesWorthStoring) {
+    note_change();
+  }
+  sent += bytes;
+  return {.allowed = true};
+}
+
 Task<> Gateway::serve(Network network) {
+  const base::ScopeExit the_last([this] { ledger_.sum_up(); });
   TaskGroup tasks;
   co_await tasks.during(both(accept_connections(network.connections, tasks),
-                             both(answer_queries(network.queries), ledger_.keep_count())));
+                             both(answer_queries(network.queries), ledger_.keep_summing_up())));
 }
 
 Task<> Gateway::answer_queries(const base::Fd& socket) {
@@ -213,6 +95,7 @@ std::string Gateway::reply_to(std::string_view query) {
   }
   if (!parts_.names.knows(name.host)) {
     ledger_.looked_up(name, decision);
+    note_change();
   }
   return answer(*question, parts_.names.address_for(name.host));
 }

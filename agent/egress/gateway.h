@@ -35,6 +35,13 @@ class Gateway {
   /// Until it is cancelled, which resets every connection. The network's tap is not used.
   Task<> serve(Network network);
 
+  /// A guest's send() succeeds before the gateway has even dialled. So before a VM is destroyed,
+  /// this waits a little for what its code sent last.
+  Task<> until_delivered();
+
+  /// Ends once names() or sent_bytes() has changed enough to be stored again.
+  Task<> until_changed();
+
   /// Closes the connections that it forbids.
   void set_policy(Policy policy);
 
@@ -53,6 +60,13 @@ class Gateway {
  private:
   class Connection;
 
+  static constexpr std::chrono::seconds kTimeToDeliver{2};
+  static constexpr std::uint64_t kBytesWorthStoring = 16 * base::kMiB;
+
+  void note_change();
+  /// Counts them against the sandbox's limit, unless they would pass it.
+  Decision spend(std::size_t bytes);
+
   Task<> answer_queries(const base::Fd& socket);
   std::string reply_to(std::string_view query);
   Task<> accept_connections(const base::Fd& listener, TaskGroup& tasks);
@@ -62,6 +76,8 @@ class Gateway {
   Parts parts_;
   Ledger ledger_;
   Pace pace_;
+  bool has_changed_ = false;
+  Signal changed_;
   bool has_yardstick_ = false;
   std::list<Connection*> connections_;
 };

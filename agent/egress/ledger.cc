@@ -2,78 +2,80 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/scope_exit.h"
-
 namespace mayfly::agent::egress {
 
 Ledger::Ledger(AuditLog& audit, std::string tenant, std::string sandbox_id)
     : audit_(audit), caller_{.tenant = std::move(tenant)}, sandbox_id_(std::move(sandbox_id)) {}
 
-base::Json Ledger::about(const Destination& destination, const Decision& decision,
-                         Traffic traffic) const {
-  return {{"sandbox", sandbox_id_},
-          {"destination", destination.text()},
-          {"rule", decision.rule},
-          {"bytes_sent", traffic.sent},
-          {"bytes_received", traffic.received}};
-}
-
 void Ledger::looked_up(const Destination& name, const Decision& decision) {
-  if (has_room()) {
-    audit_.record(caller_, "egress.lookup", about(name, decision, {}));
-  }
+  enter("egress.lookup", name, decision, {});
 }
 
 void Ledger::denied(const Destination& destination, const Decision& decision, Traffic traffic) {
   denials_.add({destination.text(), decision.reason});
-  if (has_room()) {
-    base::Json details = about(destination, decision, traffic);
-    details["reason"] = decision.reason;
-    audit_.record(caller_, "egress.deny", details);
-  }
+  enter("egress.deny", destination, decision, traffic, "reason", decision.reason);
 }
 
 void Ledger::opened(const Destination& destination, const Decision& decision,
                     std::string_view address) {
-  base::Json details = about(destination, decision, {});
-  details["address"] = address.empty() ? "proxy" : address;
-  audit_.record(caller_, "egress.open", details);
+  enter("egress.open", destination, decision, {}, "address", address.empty() ? "proxy" : address);
 }
 
 void Ledger::closed(const Destination& destination, const Decision& decision, Traffic traffic,
                     std::string_view error) {
-  base::Json details = about(destination, decision, traffic);
-  if (!error.empty()) {
-    details["reason"] = error;
-  }
-  audit_.record(caller_, "egress.close", details);
+  enter("egress.close", destination, decision, traffic, "reason", error);
 }
 
-bool Ledger::has_room() {
-  if (pace_.admit(kRecordsPerSecond)) {
-    return true;
-  }
-  if (omitted_++ == 0) {
-    first_omitted_.notify();
-  }
-  return false;
+base::Json Ledger::about(std::string_view destination, std::string_view rule,
+                         Traffic traffic) const {
+  return {{"sandbox", sandbox_id_},
+          {"destination", destination},
+          {"rule", rule},
+          {"bytes_sent", traffic.sent},
+          {"bytes_received", traffic.received}};
 }
 
-void Ledger::record_omitted() {
-  if (omitted_ > 0) {
-    audit_.record(caller_, "egress.omitted",
-                  {{"sandbox", sandbox_id_}, {"count", std::exchange(omitted_, 0)}});
-  }
-}
-
-Task<> Ledger::keep_count() {
-  const base::ScopeExit the_last([this] { record_omitted(); });
-  while (true) {
-    while (omitted_ == 0) {
-      co_await first_omitted_.wait();
+void Ledger::enter(const char* action, const Destination& destination, const Decision& decision,
+                   Traffic traffic, const char* field, std::string_view value) {
+  auto& [pace, sums] = accounts_[action];
+  const std::string text = destination.text();
+  if (pace.admit(1)) {
+    base::Json details = about(text, decision.rule, traffic);
+    if (!value.empty()) {
+      details[field] = value;
     }
-    co_await sleep_for(std::chrono::seconds(1));
-    record_omitted();
+    audit_.record(caller_, action, details);
+    return;
+  }
+  Sum& sum = sums[sums.size() < kMaxSums || sums.contains(text) ? text : "(others)"];
+  sum.rule = decision.rule;
+  sum.traffic.sent += traffic.sent;
+  sum.traffic.received += traffic.received;
+  ++sum.count;
+  if (!std::exchange(has_sums_, true)) {
+    first_sum_.notify();
+  }
+}
+
+void Ledger::sum_up() {
+  for (auto& [action, account] : accounts_) {
+    for (const auto& [destination, sum] : std::exchange(account.sums, {})) {
+      base::Json details = about(destination, sum.rule, sum.traffic);
+      details["of"] = action;
+      details["count"] = sum.count;
+      audit_.record(caller_, "egress.sum", details);
+    }
+  }
+  has_sums_ = false;
+}
+
+Task<> Ledger::keep_summing_up() {
+  while (true) {
+    while (!has_sums_) {
+      co_await first_sum_.wait();
+    }
+    co_await sleep_for(kSumInterval);
+    sum_up();
   }
 }
 

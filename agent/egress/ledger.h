@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 
 #include "agent/async/pace.h"
@@ -16,10 +17,14 @@ struct Traffic {
   std::uint64_t received = 0;
 };
 
+/// A guest must not be able to fill the disk with records. So each action has kBurst of them and
+/// then one a second, and the rest are summed up by destination.
 class Ledger {
  public:
-  /// Lookups and refusals cost a guest nothing, so beyond this rate they are only counted.
-  static constexpr std::uint64_t kRecordsPerSecond = 50;
+  static constexpr std::chrono::seconds kBurst{2000};
+  static constexpr std::chrono::seconds kSumInterval{10};
+  /// For each action and interval. Further destinations are summed up as one.
+  static constexpr std::size_t kMaxSums = 16;
 
   Ledger(AuditLog& audit, std::string tenant, std::string sandbox_id);
 
@@ -33,21 +38,32 @@ class Ledger {
   void closed(const Destination& destination, const Decision& decision, Traffic traffic,
               std::string_view error);
 
-  /// Records how many were only counted, each second that any were. It ends only when cancelled.
-  Task<> keep_count();
+  /// Records the sums now and then. It ends only when cancelled.
+  Task<> keep_summing_up();
+  void sum_up();
 
  private:
-  base::Json about(const Destination& destination, const Decision& decision, Traffic traffic) const;
-  bool has_room();
-  void record_omitted();
+  struct Sum {
+    std::string rule;
+    Traffic traffic;
+    std::uint64_t count = 0;
+  };
+  struct Account {
+    Pace pace{kBurst};
+    std::map<std::string, Sum> sums;
+  };
+
+  base::Json about(std::string_view destination, std::string_view rule, Traffic traffic) const;
+  void enter(const char* action, const Destination& destination, const Decision& decision,
+             Traffic traffic, const char* field = nullptr, std::string_view value = {});
 
   AuditLog& audit_;
   Caller caller_;
   std::string sandbox_id_;
   Denials denials_;
-  Pace pace_;
-  std::uint64_t omitted_ = 0;
-  Signal first_omitted_;
+  std::map<std::string_view, Account> accounts_;
+  bool has_sums_ = false;
+  Signal first_sum_;
 };
 
 }  // namespace mayfly::agent::egress

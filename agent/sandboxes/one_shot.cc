@@ -60,7 +60,7 @@ class OneShot {
     Task<> serving = network ? gateway.serve(*std::move(network)) : until_cancelled();
     // The work is sent without waiting for the restore, so it is there when the guest wakes.
     co_await vmm_->supervise(
-        first_of(both(converse(std::move(waking)), note_start()), std::move(serving)));
+        first_of(both(converse(std::move(waking), gateway), note_start()), std::move(serving)));
     outcome_.denied = denials.seen();
     timings_.queue = vmm_->started_at() - received_;
     timings_.run = code_ended_at_ - vmm_->started_at() - timings_.start;
@@ -111,7 +111,7 @@ class OneShot {
     }
   }
 
-  Task<> converse(Waking waking) {
+  Task<> converse(Waking waking, egress::Gateway& gateway) {
     if (call_.cold_boot) {
       co_await until_booted(*vmm_);
     }
@@ -130,6 +130,7 @@ class OneShot {
     }
     outcome_ = conversation.outcome();
     code_ended_at_ = conversation.code_ended_at();
+    co_await gateway.until_delivered();
   }
 
   Services& services_;

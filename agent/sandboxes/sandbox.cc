@@ -19,7 +19,8 @@ namespace guest = protocol::guest;
 using base::ErrorKind;
 using enum SandboxStatus;
 
-/// How long to leave an expired sandbox whose record could not be removed.
+/// How long to leave an expired sandbox whose record could not be removed, and a gateway that has
+/// just been stored.
 constexpr auto kRetryInterval = 5s;
 
 Task<> bring_up(Vm& vm, Waking waking, guest::Message first) {
@@ -172,7 +173,7 @@ Task<> Sandbox::remove(const Caller& caller, std::string reason) {
 
 Task<> Sandbox::do_start(const Caller& caller, bool confine) {
   co_await launch(confine, Clock::now());
-  services_.background.start(await_end_of_life(shared_from_this()));
+  services_.background.start(look_after(shared_from_this()));
   base::Json details = audit_details();
   add_reach(details, record_.heritage.policy, secrets());
   co_await services_.put_on_record(caller, "sandbox.create", details);
@@ -202,7 +203,7 @@ Task<> Sandbox::do_recover(std::unique_ptr<Vmm> waiting) {
     note_use();
     co_await fail("its VM ended while no agent was running");
   }
-  services_.background.start(await_end_of_life(shared_from_this()));
+  services_.background.start(look_after(shared_from_this()));
 }
 
 Task<> Sandbox::do_resume(const Caller& caller, Clock::time_point asked_at,
@@ -305,6 +306,12 @@ Task<> Sandbox::do_expire() {
                        too_old ? "it reached max_lifetime_seconds" : "it was idle for ttl_seconds");
   }
   reschedule();
+}
+
+Task<> Sandbox::do_store_gateway() {
+  if (status() == kRunning) {
+    co_await store(record_);
+  }
 }
 
 Task<> Sandbox::do_notice_crash() {
@@ -435,6 +442,22 @@ Task<> Sandbox::watch(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm) {
   co_await self->in_turn(self->do_notice_crash());
 }
 
+Task<> Sandbox::look_after(std::shared_ptr<Sandbox> self) {
+  co_await first_of(self->await_end_of_life(), self->keep_gateway_stored());
+}
+
+/// For the next agent, should this one be killed.
+Task<> Sandbox::keep_gateway_stored() {
+  while (true) {
+    co_await gateway_.until_changed();
+    const auto failure = co_await failure_of(in_turn(do_store_gateway()));
+    co_await sleep_for(kRetryInterval);
+    if (failure) {
+      log_warning(failure->what());
+    }
+  }
+}
+
 // Its time limits.
 
 std::optional<base::WallTime> Sandbox::end_of_life() const {
@@ -461,11 +484,11 @@ void Sandbox::reschedule() {
   }
 }
 
-Task<> Sandbox::await_end_of_life(std::shared_ptr<Sandbox> self) {
-  self->reschedule();
-  while (self->record_.status != kDeleted) {
-    co_await self->expiry_.passed();
-    const auto failure = co_await failure_of(self->in_turn(self->do_expire()));
+Task<> Sandbox::await_end_of_life() {
+  reschedule();
+  while (record_.status != kDeleted) {
+    co_await expiry_.passed();
+    const auto failure = co_await failure_of(in_turn(do_expire()));
     if (failure) {
       co_await sleep_for(kRetryInterval);
       log_warning(failure->what());

@@ -89,6 +89,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> do_amend(const Caller& caller, std::string_view action, const Amendment& change);
   Task<> do_remove(const Caller& caller, std::string reason);
   Task<> do_expire();
+  Task<> do_store_gateway();
   Task<> do_notice_crash();
   Task<> fail(std::string reason);
   Task<> launch(bool confine, Clock::time_point asked_at);
@@ -107,7 +108,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   void reschedule();
 
   static Task<> watch(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm);
-  static Task<> await_end_of_life(std::shared_ptr<Sandbox> self);
+  static Task<> look_after(std::shared_ptr<Sandbox> self);
+  Task<> await_end_of_life();
+  Task<> keep_gateway_stored();
 
   Services& services_;
   SandboxRecord record_;
