@@ -32,7 +32,10 @@ Services::Services(Config settings, Builder builder, Keeper keeper, Outside mach
       templates(std::move(builder), launcher, background),
       kept_templates(store, files, std::move(keeper)) {}
 
-Task<> Services::require_networks() {
+Task<> Services::require_network_for(const egress::Policy& policy) {
+  if (!policy.allows_anything()) {
+    co_return;
+  }
   const std::string obstacle = co_await networks.obstacle();
   if (!obstacle.empty()) {
     base::fail(base::ErrorKind::kConflict, "sandboxes on this host have no network: {}", obstacle);

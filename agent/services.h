@@ -25,8 +25,8 @@ struct Services {
   /// the disk. What it tells of has happened, so a failure is only logged.
   Task<> put_on_record(const Caller& caller, std::string_view action, const base::Json& details);
 
-  /// Throws kConflict if this host can give a sandbox no network.
-  Task<> require_networks();
+  /// Throws kConflict if the policy allows anything, and this host can give a sandbox no network.
+  Task<> require_network_for(const egress::Policy& policy);
 
   const Config config;
   const Outside outside;

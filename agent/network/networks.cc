@@ -72,7 +72,7 @@ struct Networks::State {
   TaskGroup& background;
   Path program;
   /// With one CPU, a spare that was made at once would slow the call that took the last one.
-  std::chrono::milliseconds refill_delay{std::thread::hardware_concurrency() > 1 ? 0 : 500};
+  std::chrono::milliseconds refill_delay{std::thread::hardware_concurrency() > 1 ? 0 : 1000};
 
   std::deque<Network> spares;
   std::size_t waiting = 0;
@@ -81,7 +81,7 @@ struct Networks::State {
   bool is_started = false;
   bool has_stopped = false;
   bool has_made_one = false;
-  /// Of the last attempt. If that was also the first, there is no other.
+  /// Of the last attempt. If that was also the first, only obstacle() makes another.
   std::string failure;
   std::uint64_t failures = 0;
   Signal changed;
@@ -91,6 +91,15 @@ struct Networks::State {
   void start() {
     if (!std::exchange(is_started, true)) {
       background.start(keep_stocked());
+    }
+  }
+
+  /// Whoever was told of it may have removed it since.
+  void forget_old_obstacle() {
+    if (is_impossible() && has_stopped && Clock::now() >= refill_at) {
+      failures = 0;
+      failure.clear();
+      is_started = has_stopped = false;
     }
   }
 
@@ -160,6 +169,7 @@ Task<std::optional<Network>> Networks::take() {
 }
 
 Task<std::string> Networks::obstacle() {
+  state_->forget_old_obstacle();
   state_->start();
   while (!state_->has_made_one && !state_->is_impossible() && !state_->has_stopped) {
     co_await state_->changed.wait();

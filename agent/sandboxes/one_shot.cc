@@ -39,6 +39,9 @@ class OneShot {
     details_["sandbox"] = id_;
     details_["template"] = model_.template_name;
     policy_ = call_.reach.policy.value_or(policy_);
+    if (!call_.reach.unplugged) {
+      co_await services_.require_network_for(policy_);
+    }
     add_reach(details_, policy_, call_.reach.secrets);
     const AuditedCall what{"run", call_.code, call_.run.env, call_.reach.secrets, details_};
     co_await run_audited(services_.audit, caller_, what, run_in_new_vm(), output_);
@@ -161,9 +164,6 @@ Task<> run_once(Services& services, const Snapshots& snapshots, const Caller& ca
                 Input& input, Output output) {
   call.reach.check(caller);
   call.reach.add_variables(call.run.env);
-  if (call.reach.policy && call.reach.policy->allows_anything()) {
-    co_await services.require_networks();
-  }
   OneShot shot(services, caller, call, input, output);
   if (call.from_snapshot) {
     shot.use(snapshots.find(caller, *call.from_snapshot));

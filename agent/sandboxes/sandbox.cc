@@ -144,9 +144,7 @@ Task<> Sandbox::set_policy(const Caller& caller, egress::Policy policy) {
   if (record_.unplugged) {
     base::fail(ErrorKind::kConflict, "the sandbox was created with \"network\": false");
   }
-  if (policy.allows_anything()) {
-    co_await services_.require_networks();
-  }
+  co_await services_.require_network_for(policy);
   Amendment change = [&](SandboxRecord& next, base::Json& details) {
     details["egress"] = to_json(policy);
     next.heritage.policy = policy;

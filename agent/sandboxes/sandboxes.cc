@@ -104,9 +104,6 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
   Reach& reach = wanted.reach;
   reach.check(caller);
   reach.add_variables(wanted.env);
-  if (reach.policy && reach.policy->allows_anything()) {
-    co_await services_.require_networks();
-  }
   Quotas::Share share = services_.quotas.take_sandbox(caller.tenant);
   SandboxRecord record = new_record(caller, wanted.lifecycle, std::move(wanted.metadata));
   std::shared_ptr<const Template> source;
@@ -133,6 +130,9 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
   check_size(heritage.env, "env");
   heritage.policy = reach.policy.value_or(heritage.policy);
   record.unplugged = reach.unplugged;
+  if (!reach.unplugged) {
+    co_await services_.require_network_for(heritage.policy);
+  }
 
   SandboxRef sandbox = make(std::move(record), std::move(reach.secrets), std::move(share));
   if (reach.yardstick) {
