@@ -1,5 +1,7 @@
 #include "agent/previews/previews.h"
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
@@ -21,6 +23,7 @@ Task<> visit_port(const Caller& caller, Sandbox& sandbox, std::uint16_t port, co
 }
 
 struct Previews::Loopback {
+  std::string tenant;
   /// The one that is wanted, until it listens.
   std::uint16_t port = 0;
   bool listens = false;
@@ -89,6 +92,13 @@ Task<> Previews::visit(PreviewName name, const Visit& visit) {
     if (error.kind() == ErrorKind::kGuestFailed && !has_arrived) {
       base::fail(error.kind(), "the sandbox's port {} took no connection. The proxy route says why",
                  name.port);
+    }
+    // And these, the tenant's name and the host's paths.
+    if (error.kind() == ErrorKind::kOverLimit) {
+      base::fail(error.kind(), "the preview is over a limit on requests or memory. Try again");
+    }
+    if (error.kind() == ErrorKind::kSystem || error.kind() == ErrorKind::kCorrupt) {
+      base::fail(error.kind(), "the sandbox cannot be reached. The proxy route says why");
     }
     throw;
   }
@@ -178,9 +188,13 @@ Task<std::uint16_t> Previews::loopback_port(SandboxRef sandbox, PreviewName name
   const bool is_new = found == loopbacks_.end();
   const auto loopback = is_new ? std::make_shared<Loopback>() : found->second;
   if (is_new) {
-    if (loopbacks_.size() >= kMaxLoopbackPorts) {
+    loopback->tenant = sandbox->record().tenant;
+    const std::size_t own = std::ranges::count(
+        loopbacks_, loopback->tenant, [](const auto& entry) { return entry.second->tenant; });
+    if (loopbacks_.size() >= kMaxLoopbackPorts || own >= kMaxLoopbackPorts / 2) {
       base::fail(ErrorKind::kOverLimit,
-                 "the agent has its limit of {} previews on loopback ports. Close one, or set "
+                 "an agent can have {} previews on loopback ports, and a tenant half of them. "
+                 "Close one, or set "
                  "preview-domain",
                  kMaxLoopbackPorts);
     }
@@ -205,7 +219,9 @@ Task<> Previews::keep_listening(SandboxRef sandbox, PreviewName name,
         loopback->listens = true;
         loopback->changed.notify();
       },
-      [this, name](base::Fd client) { return serve(name, std::move(client)); });
+      [this, name, tenant = loopback->tenant](base::Fd client) {
+        return serve(tenant, name, std::move(client));
+      });
   Task<> unwanted = first_of(loopback->stop.passed(), sandbox->until_deleted());
   const Failure failure = co_await failure_of(first_of(std::move(listening), std::move(unwanted)));
 
@@ -218,10 +234,11 @@ Task<> Previews::keep_listening(SandboxRef sandbox, PreviewName name,
   }
 }
 
-Task<> Previews::serve(PreviewName name, base::Fd client) {
-  if (connections_ < kMaxLoopbackConnections) {
-    ++connections_;
-    const base::ScopeExit leave([this] { --connections_; });
+Task<> Previews::serve(std::string tenant, PreviewName name, base::Fd client) {
+  if (connections_.size() < kMaxLoopbackConnections &&
+      connections_.count(tenant) < kMaxLoopbackConnections / 2) {
+    const auto place = connections_.insert(std::move(tenant));
+    const base::ScopeExit leave([&] { connections_.erase(place); });
     co_await door_(std::move(name), std::move(client));
   }
 }

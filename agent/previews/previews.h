@@ -29,7 +29,7 @@ Task<> visit_port(const Caller& caller, Sandbox& sandbox, std::uint16_t port, co
 class Previews {
  public:
   static constexpr std::size_t kMaxPerSandbox = 16;
-  /// Of the whole agent.
+  /// Of the whole agent. One tenant may have half.
   static constexpr std::size_t kMaxLoopbackPorts = 256;
   static constexpr std::size_t kMaxLoopbackConnections = 512;
 
@@ -61,7 +61,7 @@ class Previews {
   Task<> reopen(SandboxRef sandbox);
   Task<std::uint16_t> loopback_port(SandboxRef sandbox, PreviewName name);
   Task<> keep_listening(SandboxRef sandbox, PreviewName name, std::shared_ptr<Loopback> loopback);
-  Task<> serve(PreviewName name, base::Fd client);
+  Task<> serve(std::string tenant, PreviewName name, base::Fd client);
   void stop_listening(const PreviewName& name);
   Task<> until_closed(const Sandbox& sandbox, std::uint16_t port);
 
@@ -70,7 +70,8 @@ class Previews {
   Crowd crowd_;
   Door door_;
   std::map<PreviewName, std::shared_ptr<Loopback>> loopbacks_;
-  std::size_t connections_ = 0;
+  /// The tenant of each.
+  std::multiset<std::string> connections_;
   std::set<std::string> changing_;
   Signal changed_;
   TaskGroup tasks_;
