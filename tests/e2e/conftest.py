@@ -5,7 +5,8 @@ from tests.e2e.outside import BLOCKED_BY_OPERATOR, Outside, Resolver, Site, runn
 
 CONFIG = f"""
 memory-mib = 12288
-egress-sent-mib = 8
+egress-connections = 20
+egress-sent-mib = 5
 block = ["{BLOCKED_BY_OPERATOR}"]
 
 [tenants]

@@ -174,22 +174,19 @@ def test_no_rule_opens_the_agents_api_or_what_the_operator_blocks(agent, guest, 
     assert guest(f"get({HOST!r}, {site.port})") == 200
 
 
-def test_a_sandbox_has_256_connections_at_most(guest, echo):
+def test_a_sandbox_has_only_so_many_connections_at_once(guest, echo):
     guest.allow(f"{API}:{echo.port}")
     guest.run(f"""
-import time
 held, address = [], address_of({API!r})
 def hold():
-    # Slower than the limit on their rate.
-    time.sleep(0.006)
     held.append(dial(address, {echo.port}))
     return exchange(held[-1], "\\0")
 """)
-    replies = guest("[attempt(hold) for _ in range(260)]")
-    assert "256 connections" in guest.denied[f"{API}:{echo.port}"]
+    replies = guest("[attempt(hold) for _ in range(22)]")
+    assert "20 connections" in guest.denied[f"{API}:{echo.port}"]
     guest.run("for each in held: each.close()")
-    assert replies == ["\0"] * 256 + [FAILED] * 4
-    wait_for(lambda: len(echo.ended) == 256, "the connections to end")
+    assert replies == ["\0"] * 20 + [FAILED] * 2
+    wait_for(lambda: len(echo.ended) == 20, "the connections to end")
 
 
 def test_a_sandbox_can_send_only_so_much_in_all_its_life(agent, echo):
@@ -201,10 +198,10 @@ def test_a_sandbox_can_send_only_so_much_in_all_its_life(agent, echo):
         """)
 
     with agent.create(egress={"allow": [f"{API}:{echo.port}"]}) as box:
-        assert int(send("7M")["stdout"]) == 7 << 20
+        assert int(send("4M")["stdout"]) == 4 << 20
         box.call("POST", "/pause")
-        assert "8 MiB" in send("2M")["egress_reasons"][f"{API}:{echo.port}"]
-    assert sum(map(len, echo.heard)) <= 8 << 20
+        assert "5 MiB" in send("2M")["egress_reasons"][f"{API}:{echo.port}"]
+    assert sum(map(len, echo.heard)) <= 5 << 20
 
 
 def test_each_decision_is_on_record(agent, guest, echo):
