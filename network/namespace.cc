@@ -29,6 +29,7 @@ using base::Fd;
 constexpr std::uint16_t kListenerPort = 1;
 constexpr std::uint16_t kDnsPort = 53;
 constexpr int kBacklog = 1024;
+constexpr int kBufferBytes = 200'000;
 
 /// UDP to any port but 53 finds no socket, and is refused by the kernel. ICMP is dropped, or the
 /// kernel would answer a ping of any address. Protocols are numbers, as /etc/protocols is optional.
@@ -172,6 +173,13 @@ Ends Workshop::make() const {
             .connections = bind_everywhere(SOCK_STREAM, kListenerPort),
             .queries = bind_everywhere(SOCK_DGRAM, kDnsPort)};
   turn_on(ends.connections, IPPROTO_TCP, TCP_NODELAY);
+  // Left to themselves, a connection's buffers grow to megabytes that no limit of the guest's
+  // counts.
+  for (const int buffer : {SO_SNDBUF, SO_RCVBUF}) {
+    check(::setsockopt(ends.connections.get(), SOL_SOCKET, buffer, &kBufferBytes,
+                       sizeof(kBufferBytes)),
+          "cannot set up a socket");
+  }
   check(::listen(ends.connections.get(), kBacklog), "cannot listen for a guest's connections");
   turn_on(ends.queries, IPPROTO_IP, IP_PKTINFO);
 

@@ -17,7 +17,7 @@ class Crossing {
     Failure refusal;
     try {
       co_await open();
-      co_await first_of(both(carry_out(), carry_back()), given_up_.passed());
+      co_await first_of(both(carry_out(), carry_back()), until_given_up());
     } catch (const base::Error& error) {
       refusal = error;
     }
@@ -38,6 +38,17 @@ class Crossing {
   static constexpr auto kTimeForHandshake = std::chrono::seconds(30);
   /// Once one side has gone, for what it had sent to reach the other.
   static constexpr auto kTimeForLastBytes = std::chrono::seconds(10);
+  /// A server that hangs after the guest has finished must not keep the connection's place for
+  /// ever.
+  static constexpr auto kTimeForSilence = std::chrono::minutes(5);
+
+  Task<> until_given_up() { return first_of(given_up_.passed(), refuse_once_silent()); }
+
+  Task<> refuse_once_silent() {
+    co_await silence_.passed();
+    traffic::refuse("{} said nothing for {} minutes after the program had finished sending",
+                    passage_.destination.text(), kTimeForSilence.count());
+  }
 
   /// A connection that is going to be refused should not reach the server at all. But in some
   /// protocols the server speaks first.
@@ -124,6 +135,8 @@ class Crossing {
         co_return;
       }
     }
+    has_guest_ended_ = true;
+    silence_.set(kTimeForSilence);
     co_await pass_end(guest_.link(), *server_);
   }
 
@@ -137,6 +150,9 @@ class Crossing {
           give_up_within(kTimeForLastBytes);
           co_return;
         }
+      }
+      if (has_guest_ended_) {
+        silence_.set(kTimeForSilence);
       }
       bytes = co_await server_->read();
     } while (!bytes.empty());
@@ -161,6 +177,8 @@ class Crossing {
   /// What the server said before the guest had said anything.
   std::string_view greeting_;
   Deadline given_up_;
+  bool has_guest_ended_ = false;
+  Deadline silence_;
 };
 
 }  // namespace

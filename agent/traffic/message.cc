@@ -107,7 +107,7 @@ std::string_view MessageParser::take(std::string_view& bytes) {
     take_line(bytes);
     return {};
   }
-  bytes_in_lines_ = 0;
+  bytes_in_lines_ = lines_ = 0;
   const std::string_view body = bytes.substr(0, engine_->parse(bytes));
   bytes.remove_prefix(body.size());
   return body;
@@ -123,8 +123,17 @@ void MessageParser::take_line(std::string_view& bytes) {
     refuse("the HTTP headers are larger than the limit of {} bytes", kMaxHeadBytes);
   }
   line_ += piece;
+  // Beast reads the last chunk's line again with each trailer.
+  const bool is_chunk_line = engine_->has_head && unparsed_.size() <= 2;
+  if (is_chunk_line && line_.size() > kMaxChunkLineBytes) {
+    refuse("the line that starts an HTTP chunk is longer than the limit of {} bytes",
+           kMaxChunkLineBytes);
+  }
   if (!line_.ends_with('\n')) {
     return;
+  }
+  if (++lines_ > kMaxLines) {
+    refuse("the HTTP message has more than the limit of {} headers", kMaxLines);
   }
   if (!line_.ends_with("\r\n") || line_.find('\r') != line_.size() - 2) {
     refuse("the HTTP message is malformed: a line must end with CR and LF, and hold neither");

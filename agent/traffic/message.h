@@ -34,6 +34,8 @@ class MessageParser {
 
   /// Also of the trailers, and of what stands between two chunks.
   static constexpr std::size_t kMaxHeadBytes = 65536;
+  static constexpr std::size_t kMaxLines = 256;
+  static constexpr std::size_t kMaxChunkLineBytes = 1024;
 
   explicit MessageParser(Kind kind);
   ~MessageParser();
@@ -56,6 +58,7 @@ class MessageParser {
   std::string line_;
   std::string unparsed_;
   std::size_t bytes_in_lines_ = 0;
+  std::size_t lines_ = 0;
 };
 
 }  // namespace mayfly::agent::traffic

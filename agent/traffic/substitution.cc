@@ -1,6 +1,7 @@
 #include "agent/traffic/substitution.h"
 
 #include <map>
+#include <set>
 
 #include "agent/base64.h"
 #include "agent/traffic/refusal.h"
@@ -8,6 +9,16 @@
 
 namespace mayfly::agent::traffic {
 namespace {
+
+/// Ordinary servers repeat these in their replies, and the guest chooses where a placeholder goes.
+bool is_often_echoed(const Field& field) {
+  static const std::set<std::string> kNames = {"host",      "origin",      "referer",   "expect",
+                                               "forwarded", "traceparent", "tracestate"};
+  const std::string name = base::fold(field.name);
+  return kNames.contains(name) || name.starts_with("access-control-") ||
+         name.starts_with("x-forwarded-") || name.ends_with("request-id") ||
+         name.ends_with("correlation-id") || name.ends_with("trace-id");
+}
 
 class Substitution {
  public:
@@ -67,7 +78,7 @@ void put_secrets(Head& head, const egress::Secrets& secrets) {
   for (Field& field : head.fields) {
     if (field.is("authorization")) {
       field.value = substitution.in_authorization(field.value);
-    } else if (!field.is("host")) {
+    } else if (!is_often_echoed(field)) {
       field.value = substitution.in_text(field.value);
     }
   }

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
+#include "agent/base64.h"
 #include "agent/sandboxes/reply_checker.h"
 #include "api/cli/status_line.h"
-#include "api/http/base64.h"
 #include "base/text.h"
 
 namespace mayfly::api::cli {
@@ -13,7 +13,7 @@ std::optional<Plot> plot_in(const protocol::guest::Result& result) {
   for (const char* extension : {"png", "jpeg"}) {
     const auto image = result.formats.find(fmt::format("image/{}", extension));
     if (auto bytes =
-            image == result.formats.end() ? std::nullopt : http::from_base64(image->second)) {
+            image == result.formats.end() ? std::nullopt : agent::from_base64(image->second)) {
       return Plot{extension, *std::move(bytes)};
     }
   }

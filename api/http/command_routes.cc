@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/base64.h"
 #include "agent/sandboxes/commands.h"
-#include "api/http/base64.h"
 #include "api/http/events.h"
 #include "api/http/fields.h"
 #include "api/http/json_call.h"
@@ -40,7 +40,7 @@ class CommandEvents {
 
  private:
   std::string encode(std::string_view bytes, WholeCharacters& stream) const {
-    return in_base64_ ? to_base64(bytes) : stream.pass(bytes);
+    return in_base64_ ? agent::to_base64(bytes) : stream.pass(bytes);
   }
 
   Task<> send_chunk(std::string_view name, std::string chunk) {

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/http/base64.h"
+#include "agent/base64.h"
 #include "base/overloaded.h"
 #include "base/text.h"
 
@@ -88,8 +88,8 @@ void RunReply::add_data(const std::string& bytes) {
 std::string RunReply::json(int indent) const {
   base::Json reply = outcome_json(outcome_);
   bool truncated = outcome_.truncated || stdout_.is_clipped() || stderr_.is_clipped();
-  reply["stdout"] = output_in_base64_ ? to_base64(stdout_.text()) : stdout_.text();
-  reply["stderr"] = output_in_base64_ ? to_base64(stderr_.text()) : stderr_.text();
+  reply["stdout"] = output_in_base64_ ? agent::to_base64(stdout_.text()) : stdout_.text();
+  reply["stderr"] = output_in_base64_ ? agent::to_base64(stderr_.text()) : stderr_.text();
   reply["results"] = reply["artifacts"] = base::Json::array();
   for (const guest::Result& result : results_) {
     reply["results"].push_back(result.formats);
@@ -100,7 +100,7 @@ std::string RunReply::json(int indent) const {
         {{"path", artifact.path},
          {"size", artifact.size},
          {"mime_type", mime_type_of(artifact.path)},
-         {"data", artifact.data ? base::Json(to_base64(*artifact.data)) : base::Json()}});
+         {"data", artifact.data ? base::Json(agent::to_base64(*artifact.data)) : base::Json()}});
   }
   reply["truncated"] = truncated;
   if (form_ != Form::kRun) {

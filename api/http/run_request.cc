@@ -3,8 +3,8 @@
 #include <climits>
 #include <map>
 
+#include "agent/base64.h"
 #include "agent/templates/catalog.h"
-#include "api/http/base64.h"
 #include "api/http/fields.h"
 #include "base/text.h"
 
@@ -70,7 +70,7 @@ RunRequest read_run_request(const base::Value& body, const agent::Limits& limits
   if (const auto files = body.find("files")) {
     for (const auto& [path, value] : files->members()) {
       check_guest_path(path);
-      auto content = from_base64(value.string());
+      auto content = agent::from_base64(value.string());
       if (!content) {
         value.reject("must be in base64");
       }

@@ -14,7 +14,9 @@ for program in npm npx; do
   chmod +x "/usr/local/lib/node_modules/npm/bin/$program-cli.js"
   ln -s "../lib/node_modules/npm/bin/$program-cli.js" "/usr/local/bin/$program"
 done
-printf 'prefix=/usr/local\nupdate-notifier=false\n' >/usr/local/lib/node_modules/npm/npmrc
+# npm retries a name that the gateway has denied, by default for over a minute.
+printf '%s\n' prefix=/usr/local update-notifier=false fetch-retry-mintimeout=500 \
+  fetch-retry-maxtimeout=2000 >/usr/local/lib/node_modules/npm/npmrc
 
 for program in halt poweroff reboot; do
   ln -s ../bin/busybox "/usr/sbin/$program"
@@ -22,7 +24,8 @@ done
 
 # The rest needs no network, and so none of the build machine's settings.
 exec env -i HOME=/root LANG=C.UTF-8 PATH=/usr/local/bin:/usr/bin sh -eu <<'END'
-printf '[global]\nroot-user-action = ignore\ndisable-pip-version-check = true\n' >/etc/pip.conf
+printf '%s\n' '[global]' 'root-user-action = ignore' 'disable-pip-version-check = true' \
+  'retries = 3' >/etc/pip.conf
 
 # Debian's python3-pip would bring modules that pip then refuses to upgrade.
 pip=$(echo /usr/share/python-wheels/pip-*.whl)

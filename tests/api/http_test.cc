@@ -1,6 +1,6 @@
 #include <rapidcheck.h>
 
-#include "api/http/base64.h"
+#include "agent/base64.h"
 #include "api/http/clipped_output.h"
 #include "api/http/events.h"
 #include "api/http/parser.h"
@@ -21,15 +21,16 @@ RunRequest request_from(std::string_view json) {
 }
 
 TEST(Base64, GivesBackWhatItWasGiven) {
-  EXPECT_TRUE(rc::check(
-      [](const std::string& bytes) { RC_ASSERT(from_base64(to_base64(bytes)).value() == bytes); }));
+  EXPECT_TRUE(rc::check([](const std::string& bytes) {
+    RC_ASSERT(agent::from_base64(agent::to_base64(bytes)).value() == bytes);
+  }));
 }
 
 TEST(Base64, TakesLineBreaksAndMissingPaddingButNothingElse) {
-  EXPECT_EQ(from_base64("aGVs\r\nbG8=\n"), "hello");
-  EXPECT_EQ(from_base64("aGVsbG8"), "hello");
+  EXPECT_EQ(agent::from_base64("aGVs\r\nbG8=\n"), "hello");
+  EXPECT_EQ(agent::from_base64("aGVsbG8"), "hello");
   for (const char* text : {"a", "aG=s", "aGV-", "aGV_", "aG\xc3\xa9", "aGVs!!!!"}) {
-    EXPECT_EQ(from_base64(text), std::nullopt) << text;
+    EXPECT_EQ(agent::from_base64(text), std::nullopt) << text;
   }
 }
 

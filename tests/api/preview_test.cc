@@ -1,6 +1,6 @@
 #include <rapidcheck.h>
 
-#include "api/http/base64.h"
+#include "agent/base64.h"
 #include "api/http/chunks.h"
 #include "api/http/preview/relay.h"
 #include "api/http/preview/reply_filter.h"
@@ -77,12 +77,13 @@ TEST(HeadForGuest, DropsAFieldThatHoldsAKeyAndPassesOtherCredentials) {
   const auto with = [](const std::string& field) {
     return guest_sees("GET / HTTP/1.1\r\n" + field + "\r\n\r\n");
   };
-  const std::vector<std::string> with_keys = {"Authorization: Bearer admin=",
-                                              "authorization: bearer \t admin=",
-                                              "X-Api-Key: admin=",
-                                              "Authorization: Basic " + to_base64("me:admin="),
-                                              "Authorization: Basic " + to_base64(kMadeKey + ":"),
-                                              "Cookie: a=mf-; key=" + kMadeKey + "0; b=c"};
+  const std::vector<std::string> with_keys = {
+      "Authorization: Bearer admin=",
+      "authorization: bearer \t admin=",
+      "X-Api-Key: admin=",
+      "Authorization: Basic " + agent::to_base64("me:admin="),
+      "Authorization: Basic " + agent::to_base64(kMadeKey + ":"),
+      "Cookie: a=mf-; key=" + kMadeKey + "0; b=c"};
   for (const std::string& field : with_keys) {
     EXPECT_EQ(with(field), guest_sees(kGet)) << field;
   }

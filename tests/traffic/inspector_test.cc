@@ -71,6 +71,17 @@ std::string server_hello(std::string_view random) {
   return in_records("\2" + with_length(3, "\3\3" + std::string(random) + "more"));
 }
 
+TEST(Inspector, RefusesLongChunkLinesAndEndlessTrailers) {
+  const std::string chunked = kPost + "Transfer-Encoding: chunked\r\n\r\n";
+  expect_refused(chunked + std::string(2000, '0') + "\r\n", "starts an HTTP chunk");
+  expect_refused(chunked + "1\r\na\r\n" + std::string(2000, '0') + "\r\n", "starts an HTTP chunk");
+  std::string trailers = chunked + "0\r\n";
+  for (int i = 0; i < 300; ++i) {
+    trailers += "a:\r\n";
+  }
+  expect_refused(trailers, "256 headers");
+}
+
 TEST(Inspector, FindsTheServerNameHoweverTheHelloIsSplit) {
   const std::string padding = "\0\x15"s + with_length(2, std::string(300, '\0'));
   const std::string message = hello_message(padding + name_extension(name_entry("good.test")));

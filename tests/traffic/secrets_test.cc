@@ -86,6 +86,15 @@ TEST(Secrets, GoIntoHeaderValuesOnly) {
   EXPECT_EQ(head.fields[3].value, "Basic two");
 }
 
+TEST(Secrets, StayOutOfHeadersThatServersRepeat) {
+  const std::string placeholder = placeholder_for("A");
+  for (const char* name : {"Origin", "Access-Control-Request-Headers", "X-Request-ID"}) {
+    traffic::Head head{.method = "GET", .fields = {{"Host", "a.test"}, {name, placeholder}}};
+    traffic::put_secrets(head, {{"A", "value"}});
+    EXPECT_EQ(head.fields[1].value, placeholder) << name;
+  }
+}
+
 TEST(Secrets, StayOutOfARequestThatIsEchoedOrNamesNoHostOrGrowsTooLarge) {
   const Secrets secrets = {{"A", std::string(Secret::kMaxValueBytes, 'v')}};
   traffic::Head head{.method = "TRACE"};

@@ -4,7 +4,7 @@
 #include <array>
 #include <set>
 
-#include "api/http/base64.h"
+#include "agent/base64.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -69,7 +69,7 @@ bool holds_key(std::string_view name, std::string_view value, const IsKey& is_ke
     return false;
   }
   const std::string_view word = value.substr(value.find_last_of(" \t") + 1);
-  const std::string basic = from_base64(word).value_or("");
+  const std::string basic = agent::from_base64(word).value_or("");
   const std::size_t colon = basic.find(':');
   return is_key(word) || (colon != basic.npos &&
                           (is_key(basic.substr(0, colon)) || is_key(basic.substr(colon + 1))));
