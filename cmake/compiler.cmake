@@ -13,9 +13,10 @@ add_compile_options(
 add_link_options(LINKER:--gc-sections LINKER:-z,relro,-z,now)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # GCC 12 reports these inside std::string, std::variant and coroutines, where nothing is wrong.
-  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized -Wno-mismatched-new-delete)
+  add_compile_options(
+    -Wno-restrict -Wno-maybe-uninitialized $<$<COMPILE_LANGUAGE:CXX>:-Wno-mismatched-new-delete>)
   # In a unity build it takes source files for headers.
-  add_compile_options(-Wno-subobject-linkage)
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 if(MAYFLY_TESTS)
   set(CMAKE_COMPILE_WARNING_AS_ERROR ON)

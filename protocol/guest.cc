@@ -20,14 +20,14 @@ using std::chrono::nanoseconds;
 
 constexpr std::array<std::string_view, 3> kLanguages = {"python", "shell", "node"};
 constexpr std::array<std::string_view, 3> kLinks = {"same", "new", "none"};
+constexpr std::array<std::string_view, 3> kParkings = {"none", "park", "unpark"};
 constexpr std::uint32_t kModeBits = 07777;
 
 template <typename T>
 concept PlainBytes = requires(T message) { message.bytes; };
 
 template <typename T>
-concept OnlyAPath = std::same_as<T, Get> || std::same_as<T, Stat> || std::same_as<T, List> ||
-                    std::same_as<T, Remove>;
+concept OnlyAPath = std::same_as<T, Get> || std::same_as<T, Stat>;
 
 std::vector<std::string> strings_in(const Value& list) {
   std::vector<std::string> strings;
@@ -180,6 +180,8 @@ void write(Json& map, const Exec& exec) {
   if (exec.terminal) {
     write(map["terminal"], *exec.terminal);
   }
+  map["wants_artifacts"] = exec.wants_artifacts;
+  map["parking"] = kParkings.at(std::to_underlying(exec.parking));
 }
 
 void read(const Value& map, Exec& exec) {
@@ -191,6 +193,8 @@ void read(const Value& map, Exec& exec) {
   if (const auto terminal = map.find("terminal")) {
     read(*terminal, exec.terminal.emplace());
   }
+  exec.wants_artifacts = map["wants_artifacts"].boolean();
+  exec.parking = static_cast<Parking>(index_in(kParkings, map["parking"]));
 }
 
 void write(Json& map, const Cancel& cancel) { map["id"] = cancel.id; }
@@ -216,6 +220,7 @@ void write(Json& map, const Cell& cell) {
   map["session"] = cell.session;
   map["code"] = cell.code;
   map["timeout_ms"] = cell.timeout.count();
+  map["wants_artifacts"] = cell.wants_artifacts;
 }
 
 void read(const Value& map, Cell& cell) {
@@ -223,6 +228,7 @@ void read(const Value& map, Cell& cell) {
   cell.session = map["session"].string();
   cell.code = map["code"].string();
   cell.timeout = duration_in<milliseconds>(map["timeout_ms"]);
+  cell.wants_artifacts = map["wants_artifacts"].boolean();
 }
 
 void write(Json& map, const Put& put) {
@@ -230,6 +236,11 @@ void write(Json& map, const Put& put) {
   if (put.mode) {
     map["mode"] = *put.mode;
   }
+  if (put.modified) {
+    map["modified_ns"] = put.modified->count();
+  }
+  map["is_folder"] = put.is_folder;
+  map["as_root"] = put.as_root;
 }
 
 void read(const Value& map, Put& put) {
@@ -237,6 +248,29 @@ void read(const Value& map, Put& put) {
   if (const auto mode = map.find("mode")) {
     put.mode = mode->integer<std::uint32_t>(0, kModeBits);
   }
+  put.modified = map.find("modified_ns").transform(duration_in<nanoseconds>);
+  put.is_folder = map["is_folder"].boolean();
+  put.as_root = map["as_root"].boolean();
+}
+
+void write(Json& map, const List& list) {
+  map["path"] = list.path;
+  map["recursive"] = list.recursive;
+}
+
+void read(const Value& map, List& list) {
+  list.path = map["path"].string();
+  list.recursive = map["recursive"].boolean();
+}
+
+void write(Json& map, const Remove& remove) {
+  map["path"] = remove.path;
+  map["as_root"] = remove.as_root;
+}
+
+void read(const Value& map, Remove& remove) {
+  remove.path = map["path"].string();
+  remove.as_root = map["as_root"].boolean();
 }
 
 template <OnlyAPath T>
@@ -256,6 +290,7 @@ void write(Json& map, const Entry& entry) {
   map["size"] = entry.size;
   map["mode"] = entry.mode;
   map["modified"] = entry.modified;
+  map["nanoseconds"] = entry.nanoseconds;
 }
 
 void read(const Value& map, Entry& entry) {
@@ -265,6 +300,7 @@ void read(const Value& map, Entry& entry) {
   entry.size = map["size"].integer<std::uint64_t>();
   entry.mode = map["mode"].integer<std::uint32_t>(0, kModeBits);
   entry.modified = map["modified"].integer<std::uint64_t>();
+  entry.nanoseconds = map["nanoseconds"].integer<std::uint32_t>(0, std::nano::den - 1);
 }
 
 template <typename T>

@@ -6,8 +6,8 @@
 //
 //   agent                                          guest
 //   (File Data*)* Code* Run Stdin* StdinEnd        Started OUTPUT Exit (File Data*)* Done
-//   Exec (Stdin | Resize)* StdinEnd                Started OUTPUT Exit Done
-//   Cell StdinEnd                                  Started OUTPUT Exit Done
+//   Exec (Stdin | Resize)* StdinEnd                Started OUTPUT Exit (File Data*)* Done
+//   Cell StdinEnd                                  Started OUTPUT Exit (File Data*)* Done
 //   Put Data* Done                                 Entry Done
 //   Get                                            Entry Data* Done
 //   Stat                                           Entry Done
@@ -155,6 +155,15 @@ struct Resize {
   std::uint16_t columns = 80;
 };
 
+/// How a program gets through a snapshot with its streams open. A guest parks one at a time.
+enum class Parking : std::uint8_t {
+  kNone,
+  /// Gives it a space, and ends once it has read that. If it ends first, Exit has an error.
+  kPark,
+  /// Goes on with the parked program, instead of starting the command.
+  kUnpark,
+};
+
 /// Runs a command under the shell. Children that it leaves behind live on.
 struct Exec {
   /// Chosen by the agent, for Cancel.
@@ -168,6 +177,8 @@ struct Exec {
   std::chrono::milliseconds timeout{};
   /// With a terminal, all output is Stdout.
   std::optional<Resize> terminal;
+  bool wants_artifacts = false;
+  Parking parking = Parking::kNone;
 };
 
 /// Kills an Exec with every descendant, or interrupts a Cell. An id that is not running is no
@@ -193,15 +204,21 @@ struct Cell {
   std::string code;
   /// The cell is then interrupted. If it does not stop, the session is killed.
   std::chrono::milliseconds timeout{};
+  bool wants_artifacts = false;
 };
 
-// A path is absolute, or relative to /workspace.
+// A path is absolute, or relative to /workspace. `as_root` passes over a Confine.
 
 /// Makes parent folders, and replaces the file only once the agent's Done has come.
 struct Put {
   std::string path;
   /// Without it, that of the file that is replaced, or 0644.
   std::optional<std::uint32_t> mode;
+  /// Since 1970. Without it, now.
+  std::optional<std::chrono::nanoseconds> modified;
+  /// Makes a folder instead, and ignores the two above and the content.
+  bool is_folder = false;
+  bool as_root = false;
 };
 
 /// Only a regular file can be read.
@@ -216,11 +233,14 @@ struct Stat {
 /// Entries come in order of name.
 struct List {
   std::string path;
+  /// Each folder is followed by what it holds, named by relative paths. Links are not entered.
+  bool recursive = false;
 };
 
 /// A folder goes with all that it holds.
 struct Remove {
   std::string path;
+  bool as_root = false;
 };
 
 /// A link is described by what it leads to, if that exists.
@@ -233,6 +253,8 @@ struct Entry {
   std::uint32_t mode = 0;
   /// In seconds since 1970; zero if earlier.
   std::uint64_t modified = 0;
+  /// Past that second.
+  std::uint32_t nanoseconds = 0;
 };
 
 /// Connects to a TCP port of the guest's own. The agent sends no more until Done has come.

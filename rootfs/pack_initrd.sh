@@ -1,8 +1,8 @@
 #!/bin/sh
 # pack_initrd.sh INITRD PROGRAM FILE...
 #
-# Packs PROGRAM as /init, with the files beside it. Baked templates are cached by a hash of the
-# result, so it holds no time, owner or mode from this machine.
+# Packs PROGRAM as /init, and each file in a folder named as its own is. Baked templates are cached
+# by a hash of the result, so it holds no time, owner or mode from this machine.
 set -eu
 
 initrd=$1
@@ -12,12 +12,13 @@ shift 2
 stage=$(mktemp -d)
 trap 'rm -r "$stage"' EXIT
 strip -o "$stage/init" "$program"
-cp "$@" "$stage"
+for file in "$@"; do
+  install -D -m 644 -t "$stage/$(basename "$(dirname "$file")")" "$file"
+done
 
 cd "$stage"
-chmod 644 ./*
-chmod 755 init
-touch -d @0 ./*
+chmod 755 ./*
+touch -d @0 ./* ./*/*
 mkdir -p "$(dirname "$initrd")"
-printf '%s\n' * | LC_ALL=C sort | cpio --quiet -o -H newc -R 0:0 --reproducible >"$initrd.new"
+printf '%s\n' * */* | LC_ALL=C sort | cpio --quiet -o -H newc -R 0:0 --reproducible >"$initrd.new"
 mv "$initrd.new" "$initrd"

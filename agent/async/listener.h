@@ -12,6 +12,9 @@
 
 namespace mayfly::agent {
 
+/// Takes connections from clients and gives each to the Service, until it is time to stop.
+using Listen = std::function<Task<>(Service)>;
+
 class Listener {
  public:
   /// Further clients wait in the kernel's queue.

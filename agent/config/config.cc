@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <sstream>
 
 #include <toml++/toml.h>
 
@@ -15,7 +16,7 @@ namespace {
 
 using base::ErrorKind;
 
-constexpr std::array<Setting, 29> kSettings = {{
+constexpr std::array<Setting, 30> kSettings = {{
     {"listen", "IP address and port of the API (127.0.0.1:7070); port 0 picks a free one"},
     {"state-dir", "Folder for the key, the log and sandboxes' disks (~/.local/state/mayfly)"},
     {"accel", "kvm, emulated, or auto: kvm where the hardware has it (auto)"},
@@ -45,6 +46,7 @@ constexpr std::array<Setting, 29> kSettings = {{
     {"egress-sent-mib", "How much one sandbox may send in all its life (1024)"},
     {"preview-domain", "Domain of preview URLs (none: each preview has a loopback port)"},
     {"preview-all-ports", "true to serve previews of ports that were not opened (false)"},
+    {"mcp-origin", "Origin that may send MCP requests, such as https://app.example.org", true},
 }};
 
 constexpr std::uint64_t kMaxSeconds = 30 * 24 * 3600;
@@ -176,6 +178,17 @@ std::string domain_of_previews(std::string_view text) {
   return domain.host;
 }
 
+std::string origin_in(std::string_view text) {
+  std::string origin = base::fold(text.substr(0, text.find_last_not_of('/') + 1));
+  if (!origin.contains("://") || std::ranges::count(origin, '/') != 2) {
+    base::fail(
+        ErrorKind::kInvalid,
+        "mcp-origin must be SCHEME://HOST[:PORT], such as https://app.example.org, not \"{}\"",
+        base::printable(text));
+  }
+  return origin;
+}
+
 void apply_network_setting(Config& config, const std::string& key, std::string_view text) {
   if (key == "allow") {
     config.default_policy.allow = rules_in(key, text);
@@ -238,6 +251,12 @@ void apply_setting(Config& config, const std::string& key, std::string_view text
     config.audit_files = whole_number(key, text, 0, 1U << 20);
   } else if (key == "dangerously-skip-jail") {
     config.dangerously_skip_jail = truth(key, text);
+  } else if (key == "mcp-origin") {
+    for (const std::string_view item : items_in(text)) {
+      config.mcp_origins.push_back(origin_in(item));
+    }
+  } else if (key == "servers") {
+    config.servers = text;
   } else {
     apply_network_setting(config, key, text);
   }
@@ -291,6 +310,12 @@ void read_table(const toml::table& table, const std::string& tenant, const Path&
         }
         read_table(*own.as_table(), base::fold(name.str()), file, settings);
       }
+      continue;
+    }
+    if (key == "servers" && node.is_table()) {
+      std::ostringstream json;
+      json << toml::json_formatter(node);
+      settings[key] = json.str();
       continue;
     }
     if (std::ranges::none_of(kSettings, [&](const Setting& each) { return each.key == key; })) {

@@ -83,6 +83,11 @@ struct Config {
   std::string preview_domain;
   bool preview_all_ports = false;
 
+  /// The pages, as SCHEME://HOST[:PORT], from which a browser may use MCP.
+  std::vector<std::string> mcp_origins;
+  /// The file's tables [servers.NAME], as JSON.
+  std::string servers = "{}";
+
   const Allowance& allowance_of(const std::string& tenant) const;
 };
 

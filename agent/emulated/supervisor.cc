@@ -148,8 +148,7 @@ Task<> supervise(const Settings& settings, const std::string& key, Progress prog
   }
 }
 
-void serve_inside(const std::function<Task<>(Agent&, base::Fd)>& front_door,
-                  PreviewDoor preview_door) {
+void serve_inside(Task<> (*serve)(Agent&, Listen)) {
   enter([&](const std::string& bytes, base::Fd link) {
     const auto job = base::Value::parse_cbor(bytes, "the job");
     ::setenv("XDG_CACHE_HOME", job["cache_home"].string().c_str(), 1);
@@ -158,10 +157,10 @@ void serve_inside(const std::function<Task<>(Agent&, base::Fd)>& front_door,
       settings[key] = value.string();
     }
 
-    std::optional<Agent> agent;
+    Service front_door;
     Tunnel tunnel(std::move(link), Tunnel::Side::kInside,
-                  [&](base::Fd client) { return front_door(*agent, std::move(client)); });
-    agent.emplace(
+                  [&](base::Fd client) { return front_door(std::move(client)); });
+    Agent agent(
         make_config(settings), job["key"].string(),
         [&](Recipe recipe, Progress progress) {
           return request_build(tunnel.dial(), std::move(recipe), std::move(progress));
@@ -170,7 +169,10 @@ void serve_inside(const std::function<Task<>(Agent&, base::Fd)>& front_door,
           return request_keep(tunnel.dial(), std::move(cached), std::move(kept));
         },
         outside_through(tunnel));
-    run_loop(agent->during(tunnel.run(), preview_door));
+    run_loop(serve(agent, [&](Service service) {
+      front_door = std::move(service);
+      return tunnel.run();
+    }));
   });
 }
 

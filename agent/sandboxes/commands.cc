@@ -33,7 +33,8 @@ Task<Outcome> run_job(Services& services, const Sandbox::Use& use, std::string i
   const Clock::time_point start = Clock::now();
   const std::shared_ptr<Vm>& vm = use.vm();
   const egress::Denials::Watch denials(use.sandbox().denials());
-  Conversation conversation(GuestChannel(vm->connect()), job, input, output, {.now = vm->clock()});
+  Conversation conversation(GuestChannel(vm->connect()), job, input, output,
+                            {.disk_bytes = vm->model().disk_bytes, .now = vm->clock()});
   const base::ScopeExit unless_ended([&] {
     if (!conversation.has_code_ended() && !vm->ending()) {
       services.background.start(cancel(vm, id));
@@ -57,7 +58,7 @@ Task<> run_command(Services& services, const Caller& caller, Sandbox& sandbox, g
   const Sandbox::Use use = co_await sandbox.use(caller);
   exec.id = new_id("exec");
   add_sandbox_env(exec.env, sandbox);
-  const Job job{.opening = {exec}, .timeout = exec.timeout};
+  const Job job{{exec}, exec.timeout, exec.wants_artifacts};
   const base::Json details = sandbox.audit_details();
   const AuditedCall what{"exec", exec.command, exec.env, sandbox.secrets(), details};
   co_await run_audited(services.audit, caller, what,
@@ -68,7 +69,7 @@ Task<> run_cell(Services& services, const Caller& caller, Sandbox& sandbox, gues
                 Input& input, Output output) {
   const Sandbox::Use use = co_await sandbox.use(caller);
   cell.id = new_id("cell");
-  const Job job{.opening = {cell}, .timeout = cell.timeout};
+  const Job job{{cell}, cell.timeout, cell.wants_artifacts};
   const Strings env = sandbox.record().heritage.env;
   const base::Json details = sandbox.audit_details();
   const AuditedCall what{"cell", cell.code, env, sandbox.secrets(), details};

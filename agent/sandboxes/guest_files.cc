@@ -1,7 +1,5 @@
 #include "agent/sandboxes/guest_files.h"
 
-#include <climits>
-
 #include "agent/sandboxes/errand.h"
 #include "agent/sandboxes/reply_checker.h"
 #include "base/text.h"
@@ -12,6 +10,7 @@ namespace {
 namespace guest = protocol::guest;
 
 constexpr std::size_t kMaxEntries = 100'000;
+constexpr std::size_t kMaxNameBytes = 32 * base::kMiB;
 
 Task<> send_content(Errand& errand, guest::Message put, const Source& content) {
   co_await errand.send(std::move(put));
@@ -55,19 +54,22 @@ Task<> fetch_content(Errand& errand, guest::Message get, std::uint64_t limit, co
              limit / base::kMiB);
 }
 
-Task<> fetch_entries(Errand& errand, guest::Message list, std::vector<Entry>& entries) {
-  co_await errand.send(std::move(list));
-  while (entries.size() <= kMaxEntries) {
+Task<> fetch_entries(Errand& errand, const guest::List& list, std::vector<Entry>& entries) {
+  guest::Message request = list;
+  co_await errand.send(std::move(request));
+  for (std::size_t bytes = 0; entries.size() <= kMaxEntries && bytes <= kMaxNameBytes;) {
     guest::Message message = co_await errand.receive();
     if (std::holds_alternative<guest::Done>(message)) {
       co_return;
     }
     const std::string& name = entries.emplace_back(Errand::expect<Entry>(std::move(message))).name;
-    if (name.size() > 4 * NAME_MAX || name.contains('/') || !is_confined(name)) {
+    bytes += name.size();
+    if (!is_confined(name) || (!list.recursive && name.contains('/'))) {
       broken(fmt::format("it named a file \"{}\"", base::printable(name)));
     }
   }
-  base::fail(base::ErrorKind::kTooLarge, "the folder has more than {} entries", kMaxEntries);
+  base::fail(base::ErrorKind::kTooLarge, "the folder has more than {} entries, or {} MiB of names",
+             kMaxEntries, kMaxNameBytes / base::kMiB);
 }
 
 }  // namespace
@@ -97,16 +99,13 @@ Task<Entry> describe_guest_file(Vm& vm, std::string path) {
   co_return entry;
 }
 
-Task<std::vector<Entry>> list_guest_folder(Vm& vm, std::string path) {
+Task<std::vector<Entry>> list_guest_folder(Vm& vm, guest::List list) {
   Errand errand(vm);
   std::vector<Entry> entries;
-  guest::Message request = guest::List{std::move(path)};
-  co_await errand.carry_out(fetch_entries(errand, std::move(request), entries));
+  co_await errand.carry_out(fetch_entries(errand, list, entries));
   co_return entries;
 }
 
-Task<> remove_guest_file(Vm& vm, std::string path) {
-  return ask_guest(vm, guest::Remove{std::move(path)});
-}
+Task<> remove_guest_file(Vm& vm, guest::Remove remove) { return ask_guest(vm, std::move(remove)); }
 
 }  // namespace mayfly::agent

@@ -23,7 +23,7 @@ Task<Entry> write_guest_file(Vm& vm, protocol::guest::Put put, Source content);
 Task<> read_guest_file(Vm& vm, std::string path, Sink content);
 
 Task<Entry> describe_guest_file(Vm& vm, std::string path);
-Task<std::vector<Entry>> list_guest_folder(Vm& vm, std::string path);
-Task<> remove_guest_file(Vm& vm, std::string path);
+Task<std::vector<Entry>> list_guest_folder(Vm& vm, protocol::guest::List list);
+Task<> remove_guest_file(Vm& vm, protocol::guest::Remove remove);
 
 }  // namespace mayfly::agent

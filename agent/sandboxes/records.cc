@@ -37,14 +37,16 @@ Json to_json(const Heritage& heritage) {
           {"env", heritage.env},
           {"writable", heritage.writable ? Json(*heritage.writable) : Json()},
           {"egress", egress::to_json(heritage.policy)},
-          {"names", heritage.names.to_json()}};
+          {"names", heritage.names.to_json()},
+          {"hidden", heritage.hidden}};
 }
 
 Heritage read_heritage(const Value& json) {
   Heritage heritage{.model = read_model(json["model"]),
                     .env = read_strings(json["env"]),
                     .policy = egress::read_policy(json["egress"]),
-                    .names = egress::StandIns::read(json["names"])};
+                    .names = egress::StandIns::read(json["names"]),
+                    .hidden = json["hidden"].boolean()};
   if (const auto writable = json.find("writable")) {
     heritage.writable.emplace();
     for (const Value& folder : writable->items()) {
@@ -147,6 +149,7 @@ Store::Change to_change(const Snapshot& snapshot) {
           base::to_json_text({{"id", snapshot.id},
                               {"tenant", snapshot.tenant},
                               {"sandbox_id", snapshot.sandbox_id},
+                              {"purpose", snapshot.purpose},
                               {"created_at_ms", snapshot.created_at.time_since_epoch().count()},
                               {"heritage", to_json(snapshot.heritage)},
                               {"stack", to_json(snapshot.stack)}})};
@@ -157,6 +160,7 @@ Snapshot read_snapshot(const Value& json, Files& files) {
   return {.id = json["id"].string(),
           .tenant = tenant,
           .sandbox_id = json["sandbox_id"].string(),
+          .purpose = json["purpose"].string(),
           .created_at = read_time(json["created_at_ms"]),
           .heritage = read_heritage(json["heritage"]),
           .stack = read_stack(json["stack"], files, tenant)};

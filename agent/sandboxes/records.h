@@ -10,6 +10,7 @@
 
 #include "agent/egress/policy.h"
 #include "agent/egress/stand_ins.h"
+#include "agent/keys/caller.h"
 #include "agent/sandboxes/vm.h"
 #include "agent/state/store.h"
 #include "base/time.h"
@@ -32,6 +33,10 @@ struct Heritage {
   egress::Policy policy;
   /// Programs in the guest remember these addresses.
   egress::StandIns names;
+  /// It counts against its tenant, but holds what is the operator's, who alone can reach it.
+  bool hidden = false;
+
+  bool is_hidden_from(const Caller& caller) const { return hidden && !caller.is_operator; }
 };
 
 struct Lifecycle {
@@ -85,6 +90,8 @@ struct Snapshot {
   std::string id;
   std::string tenant;
   std::string sandbox_id;
+  /// By which mayfly finds one that it took for its own use. Empty for a client's.
+  std::string purpose;
   base::WallTime created_at;
   Heritage heritage;
   Stack stack;

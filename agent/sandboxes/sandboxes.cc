@@ -45,6 +45,10 @@ egress::Secrets open_secrets(const SandboxRecord& record, egress::Vault& vault) 
   }
 }
 
+bool is_visible_to(const Caller& caller, const SandboxRecord& record) {
+  return record.tenant == caller.tenant && !record.heritage.is_hidden_from(caller);
+}
+
 SandboxRecord new_record(const Caller& caller, Lifecycle lifecycle, Strings metadata) {
   return {.id = new_id("sb"),
           .tenant = caller.tenant,
@@ -129,6 +133,7 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
   heritage.env = std::move(wanted.env);
   check_size(heritage.env, "env");
   heritage.policy = reach.policy.value_or(heritage.policy);
+  heritage.hidden |= wanted.hidden;
   record.unplugged = reach.unplugged;
   if (!reach.unplugged) {
     co_await services_.require_network_for(heritage.policy);
@@ -260,7 +265,7 @@ Task<> Sandboxes::start(const Caller& caller, SandboxRef sandbox, bool confine) 
 
 SandboxRef Sandboxes::find(const Caller& caller, const std::string& id) const {
   const auto found = by_id_.find(id);
-  if (found == by_id_.end() || found->second->record().tenant != caller.tenant) {
+  if (found == by_id_.end() || !is_visible_to(caller, found->second->record())) {
     base::fail(ErrorKind::kNotFound, "there is no sandbox \"{}\". It may have expired",
                base::printable(id));
   }
@@ -269,13 +274,13 @@ SandboxRef Sandboxes::find(const Caller& caller, const std::string& id) const {
 
 SandboxRef Sandboxes::find_for_anyone(const std::string& id) const {
   const auto found = by_id_.find(id);
-  return found == by_id_.end() ? nullptr : found->second;
+  return found == by_id_.end() || found->second->record().heritage.hidden ? nullptr : found->second;
 }
 
 std::vector<SandboxRef> Sandboxes::list(const Caller& caller) const {
   std::vector<SandboxRef> own;
   for (const auto& [id, sandbox] : by_id_) {
-    if (sandbox->record().tenant == caller.tenant) {
+    if (is_visible_to(caller, sandbox->record())) {
       own.push_back(sandbox);
     }
   }

@@ -28,6 +28,7 @@ struct NewSandbox {
   Strings env;
   std::optional<std::vector<std::string>> writable;
   Reach reach;
+  bool hidden = false;
 };
 
 struct Forks {
@@ -54,7 +55,7 @@ class Sandboxes {
   /// Throws kNotFound.
   SandboxRef find(const Caller& caller, const std::string& id) const;
 
-  /// Whoever's it is, for a request that carries no key. Null if there is none.
+  /// Whoever's it is, for a request that carries no key. Null if there is none, or it is hidden.
   SandboxRef find_for_anyone(const std::string& id) const;
   const std::map<std::string, SandboxRef>& all() const { return by_id_; }
 

@@ -27,6 +27,10 @@ base::Json audit_details(const Snapshot& snapshot) {
           {"digest", snapshot.stack.digest}};
 }
 
+bool is_visible_to(const Caller& caller, const Snapshot& snapshot) {
+  return snapshot.tenant == caller.tenant && !snapshot.heritage.is_hidden_from(caller);
+}
+
 }  // namespace
 
 Snapshots::Snapshots(Services& services) : services_(services) {
@@ -38,13 +42,14 @@ Snapshots::Snapshots(Services& services) : services_(services) {
   }
 }
 
-Task<Snapshot> Snapshots::take(const Caller& caller, Sandbox& sandbox) {
+Task<Snapshot> Snapshots::take(const Caller& caller, Sandbox& sandbox, std::string purpose) {
   Quotas::Share share =
       services_.quotas.take_record_bytes(caller.tenant, weight_of(sandbox.record().heritage));
   Stack stack = co_await sandbox.capture();
   const Snapshot snapshot{.id = new_id("snap"),
                           .tenant = caller.tenant,
                           .sandbox_id = sandbox.record().id,
+                          .purpose = std::move(purpose),
                           .created_at = base::wall_time(),
                           .heritage = sandbox.record().heritage,
                           .stack = std::move(stack)};
@@ -61,7 +66,7 @@ Task<> Snapshots::add(const Caller& caller, const Snapshot& snapshot, Quotas::Sh
 
 Snapshot Snapshots::find(const Caller& caller, const std::string& id) const {
   const auto found = by_id_.find(id);
-  if (found == by_id_.end() || found->second.tenant != caller.tenant) {
+  if (found == by_id_.end() || !is_visible_to(caller, found->second)) {
     base::fail(base::ErrorKind::kNotFound, "there is no snapshot \"{}\"", base::printable(id));
   }
   return found->second;
@@ -70,7 +75,7 @@ Snapshot Snapshots::find(const Caller& caller, const std::string& id) const {
 std::vector<const Snapshot*> Snapshots::list(const Caller& caller) const {
   std::vector<const Snapshot*> own;
   for (const auto& [id, snapshot] : by_id_) {
-    if (snapshot.tenant == caller.tenant) {
+    if (is_visible_to(caller, snapshot)) {
       own.push_back(&snapshot);
     }
   }

@@ -13,7 +13,7 @@ class Snapshots {
  public:
   explicit Snapshots(Services& services);
 
-  Task<Snapshot> take(const Caller& caller, Sandbox& sandbox);
+  Task<Snapshot> take(const Caller& caller, Sandbox& sandbox, std::string purpose = {});
 
   /// Throws kNotFound. The copy keeps the files, even if the snapshot is then deleted.
   Snapshot find(const Caller& caller, const std::string& id) const;

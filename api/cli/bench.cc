@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <thread>
 
 #include <nlohmann/json.hpp>
@@ -22,11 +23,8 @@ constexpr int kMaxSettleSteps = 8;
 
 struct BenchPart {
   std::string_view name;
-  void (*measure)(unsigned runs, base::Json& report);
+  std::function<void(unsigned runs, base::Json& report)> measure;
 };
-constexpr std::array kBenchParts = {BenchPart{"calls", bench_calls},
-                                    BenchPart{"sandboxes", bench_sandboxes},
-                                    BenchPart{"network", bench_network}};
 
 void print_table(std::string_view title, const base::Json& rows) {
   fmt::print("\n{:<38}{:>10}{:>10}{:>6}\n", title, "p50 ms", "p99 ms", "runs");
@@ -74,6 +72,11 @@ void print_report(const base::Json& report) {
   if (report.contains("network")) {
     print_network(report["network"], report["gateway"]);
   }
+  if (report.contains("mcp")) {
+    print_table("A wrapped MCP server's first answer", report["mcp"]);
+    fmt::print("\nIt comes {:.1f} times sooner from the snapshot (target: at least 5).\n",
+               report["times_faster"]["mcp_snapshot_than_new_sandbox"].get<double>());
+  }
 }
 
 }  // namespace
@@ -102,13 +105,19 @@ void let_agent_settle() {
 }
 
 int bench(const BenchOptions& options) {
+  const std::array parts = {
+      BenchPart{"calls", bench_calls}, BenchPart{"sandboxes", bench_sandboxes},
+      BenchPart{"network", bench_network}, BenchPart{"mcp", [&](unsigned runs, base::Json& to) {
+                                                       bench_mcp(runs, options.server, to);
+                                                     }}};
   const std::string only = base::fold(options.only.value_or(""));
-  if (options.only && std::ranges::find(kBenchParts, only, &BenchPart::name) == kBenchParts.end()) {
-    base::fail(base::ErrorKind::kInvalid, "--only takes calls, sandboxes or network, not \"{}\"",
+  if (options.only && std::ranges::find(parts, only, &BenchPart::name) == parts.end()) {
+    base::fail(base::ErrorKind::kInvalid,
+               "--only takes calls, sandboxes, network or mcp, not \"{}\"",
                base::printable(*options.only));
   }
   base::Json report = {{"accel", connect_to_agent().ask("GET", "/healthz")["accel"].string()}};
-  for (const auto& [name, measure] : kBenchParts) {
+  for (const auto& [name, measure] : parts) {
     if (!options.only || only == name) {
       measure(options.runs.value_or(kDefaultRuns), report);
     }

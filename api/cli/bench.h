@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "api/cli/commands.h"
 #include "base/json.h"
 
 namespace mayfly::api::cli {
@@ -28,5 +29,6 @@ void bench_calls(unsigned runs, base::Json& report);
 void bench_sandboxes(unsigned runs, base::Json& report);
 /// The agent has to be on this machine, where the server runs.
 void bench_network(unsigned runs, base::Json& report);
+void bench_mcp(unsigned runs, McpOptions server, base::Json& report);
 
 }  // namespace mayfly::api::cli

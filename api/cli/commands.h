@@ -130,6 +130,30 @@ struct AuditOptions {
 int show_audit(const AuditOptions& options, Format format);
 int verify_audit(Format format);
 
+struct McpOptions {
+  std::optional<std::string> isolation;
+  std::optional<std::string> template_name;
+  std::vector<std::string> env;
+  ReachOptions reach;
+  std::vector<std::string> shares;
+  std::optional<std::string> out;
+
+  /// Empty for our own tools, which have none of the rest.
+  std::vector<std::string> command;
+  std::optional<std::string> setup;
+  std::vector<std::string> setup_allow;
+  std::vector<std::string> put;
+  std::vector<std::string> writable;
+  std::vector<std::string> tools;
+  std::optional<double> timeout_seconds;
+  bool no_snapshot = false;
+  bool accept_changes = false;
+  bool refresh = false;
+};
+
+int serve_mcp(const McpOptions& options);
+int inspect_mcp(McpOptions options, Format format);
+
 struct ServeOptions {
   std::optional<std::string> config_file;
   agent::Settings flags;
@@ -144,8 +168,10 @@ int doctor(bool json);
 
 struct BenchOptions {
   std::optional<unsigned> runs;
-  /// "calls", "sandboxes" or "network"; without it, all three.
+  /// "calls", "sandboxes", "network" or "mcp"; without it, all four.
   std::optional<std::string> only;
+  /// The server for the last. Without a command, a bare one.
+  McpOptions server;
   bool json = false;
 };
 

@@ -24,7 +24,7 @@ void send_file(SandboxFiles& files, const fs::path& from, const fs::path& to) {
   const base::Fd file = base::open_file(from);
   // The mode of a pipe or device says nothing of its content.
   const fs::file_status status = fs::status(from);
-  files.write(to, is_regular_file(status) ? std::optional(mode_of(status)) : std::nullopt,
+  files.write(to, {is_regular_file(status) ? std::optional(mode_of(status)) : std::nullopt},
               file.get(), from.string());
 }
 
@@ -92,7 +92,7 @@ void copy_in(SandboxFiles& files, const std::string& from, const std::string& to
           ErrorKind::kIsAFolder,
           "stdin is one file, and needs a name. For an archive, use mayfly exec -i ID tar x");
     }
-    files.write(to, std::nullopt, STDIN_FILENO, "stdin");
+    files.write(to, {}, STDIN_FILENO, "stdin");
   } else if (!fs::is_directory(from)) {
     send_file(files, from,
               onto_folder || to.ends_with('/') ? to / fs::path(from).filename() : fs::path(to));

@@ -43,6 +43,7 @@ struct Typed {
   ForkOptions fork;
   PolicyOptions policy;
   PreviewOptions preview;
+  McpOptions mcp;
   AuditOptions audit;
   ServeOptions serve;
   BenchOptions bench;
@@ -239,6 +240,70 @@ void add_snapshot_and_fork(Command& mayfly) {
       .examples({"mayfly fork 3f9a --count 8", "mayfly fork snap-91c2 --ttl 2m"});
 }
 
+Command& add_mcp_flags(Command& command, McpOptions& options) {
+  return command.repeated("-e,--env NAME=VALUE", options.env, "Set a variable")
+      .repeated("--allow RULE", options.reach.allow, kAllowHelp)
+      .repeated("--secret NAME@HOST", options.reach.secrets, kSecretHelp)
+      .repeated("--share DIR[:rw]", options.shares,
+                "Show a copy of a folder at the same path. With :rw, write changes back")
+      .text("--out DIR", options.out, "Save the files and images in tools' results");
+}
+
+Command& add_server_flags(Command& command, McpOptions& options) {
+  return add_mcp_flags(command, options)
+      .text("--isolation LEVEL", options.isolation,
+            "One VM for each call, session (the default), tenant or server")
+      .text("--template NAME", options.template_name, "base (the default) or code-interpreter")
+      .text("--setup CMD", options.setup, "Run this once, as root, before the server's first start")
+      .repeated("--setup-allow RULE", options.setup_allow,
+                "Let the set-up connect only here, instead of to any public host")
+      .repeated("--put LOCAL[:GUEST]", options.put, "Copy a file or folder in before the set-up")
+      .repeated("--writable DIR", options.writable, "Let the server write here, besides /tmp")
+      .repeated("--tools NAME,...", options.tools, "Hide the other tools")
+      .number("--timeout SECONDS", options.timeout_seconds,
+              "How long the server may be silent about a request (55)")
+      .flag("--no-snapshot", options.no_snapshot, "Start the server afresh, instead of forking it")
+      .flag("--accept-changes", options.accept_changes, "Pin the tools' definitions anew")
+      .flag("--refresh", options.refresh, "Do the set-up again, as for a newer version");
+}
+
+const McpOptions& with_command(McpOptions& options) {
+  options.command = typed.after_dashes;
+  if (options.command.empty()) {
+    base::fail(base::ErrorKind::kInvalid, "the server's command goes after --");
+  }
+  return options;
+}
+
+void add_mcp(Command& mayfly) {
+  const auto serve_own = [] {
+    if (typed.has_dashes) {
+      base::fail(base::ErrorKind::kInvalid, "to run a server's command, use mayfly mcp wrap");
+    }
+    return serve_mcp(typed.mcp);
+  };
+  Command& mcp = mayfly.command("mcp", "Give an MCP client run_code, over stdio", serve_own);
+  add_mcp_flags(mcp, typed.mcp)
+      .text("--isolation LEVEL", typed.mcp.isolation,
+            "One VM for each call (the default), or session")
+      .text("--template NAME", typed.mcp.template_name, "code-interpreter (the default) or base")
+      .examples({"mayfly mcp", "mayfly mcp --isolation session --share ~/data --out ~/results"});
+  add_server_flags(
+      mcp.command("wrap", "Run someone else's stdio server in a VM, and stand in for it",
+                  [] { return serve_mcp(with_command(typed.mcp)); }),
+      typed.mcp)
+      .examples(
+          {"mayfly mcp wrap -- npx -y @modelcontextprotocol/server-memory",
+           "mayfly mcp wrap --allow api.example.com --secret KEY@api.example.com -- uvx weather"},
+          "The server's command goes after --.");
+  add_server_flags(
+      add_report(mcp, "inspect", "Print what a server offers, and what it tries to reach",
+                 [] { return inspect_mcp(with_command(typed.mcp), typed.format); }),
+      typed.mcp)
+      .examples({"mayfly mcp inspect -- npx -y some-server"},
+                "The server's command goes after --.");
+}
+
 void add_keys_and_audit(Command& mayfly) {
   Command& key = mayfly.command("key", "Make, list and revoke tenants' keys")
                      .examples({"mayfly key create --tenant acme", "mayfly key ls"});
@@ -302,11 +367,17 @@ void add_agent(Command& mayfly) {
     return doctor(typed.format.json);
   }).examples({"mayfly doctor"});
   mayfly
-      .command("bench", "Time calls, sandboxes and the gateway", [] { return bench(typed.bench); })
+      .command("bench", "Time calls, sandboxes, the gateway and an MCP server",
+               [] {
+                 typed.bench.server.command = typed.after_dashes;
+                 return bench(typed.bench);
+               })
       .count("--runs N", typed.bench.runs, 10000, "Rounds (30)")
-      .text("--only PART", typed.bench.only, "calls, sandboxes or network")
+      .text("--only PART", typed.bench.only, "calls, sandboxes, network or mcp")
+      .repeated("--setup-allow RULE", typed.bench.server.setup_allow, "As for mayfly mcp wrap")
       .flag("--json", typed.bench.json, "Print JSON")
-      .examples({"mayfly bench --only sandboxes --runs 100"});
+      .examples({"mayfly bench --only sandboxes --runs 100",
+                 "mayfly bench --only mcp -- npx -y @modelcontextprotocol/server-memory"});
   mayfly.command(agent::emulated::kInsideCommand, "", []() -> int { serve_in_emulated_host(); });
 }
 
@@ -315,12 +386,12 @@ int dispatch(std::span<char*> argv) {
                  "mayfly " + std::string(base::version()));
   for (const auto add :
        {add_run, add_create_and_list, add_exec_and_shell, add_copy_and_logs, add_egress_and_preview,
-        add_lifecycle, add_snapshot_and_fork, add_keys_and_audit, add_agent}) {
+        add_lifecycle, add_snapshot_and_fork, add_mcp, add_keys_and_audit, add_agent}) {
     add(mayfly);
   }
 
   const std::string_view name = argv.size() > 1 ? argv[1] : "";
-  const auto dashes = name == "run" || name == "exec"
+  const auto dashes = name == "run" || name == "exec" || name == "mcp" || name == "bench"
                           ? std::ranges::find(argv, std::string_view("--"))
                           : argv.end();
   typed.has_dashes = dashes != argv.end();

@@ -38,7 +38,13 @@ auto patiently(Request request, bool repeatable = true) {
 
 GuestEntry read_entry(const base::Json& json) {
   const auto mode = std::strtoul(json.at("mode").get_ref<const std::string&>().c_str(), nullptr, 8);
-  return {json.at("name"), json.at("is_dir"), json.at("is_link"), static_cast<mode_t>(mode & 0777)};
+  return {.name = json.at("name"),
+          .is_folder = json.at("is_dir"),
+          .is_link = json.at("is_link"),
+          .mode = static_cast<mode_t>(mode & 0777),
+          .size = json.at("size"),
+          .modified = json.at("mtime").get<std::uint64_t>() * std::nano::den +
+                      json.at("mtime_nanoseconds").get<std::uint64_t>()};
 }
 
 /// A word for bash in plain ASCII, because JSON cannot carry a name that is not UTF-8.
@@ -72,10 +78,10 @@ std::optional<GuestEntry> SandboxFiles::find(const std::string& path) {
   }
 }
 
-std::vector<GuestEntry> SandboxFiles::list(const std::string& path) {
+std::vector<GuestEntry> SandboxFiles::list(const std::string& path, bool recursive) {
+  const std::string target = route("fs/dir", path) + (recursive ? "&recursive=1" : "");
   // A large folder has more values than base::Value takes.
-  const auto reply =
-      base::Json::parse(patiently([&] { return client_.request("GET", route("fs/dir", path)); }));
+  const auto reply = base::Json::parse(patiently([&] { return client_.request("GET", target); }));
   std::vector<GuestEntry> entries;
   std::ranges::transform(reply.at("entries"), std::back_inserter(entries), read_entry);
   return entries;
@@ -92,11 +98,14 @@ void SandboxFiles::read(const std::string& path,
   }
 }
 
-void SandboxFiles::write(const std::string& path, std::optional<mode_t> mode, int fd,
+void SandboxFiles::write(const std::string& path, const WriteOptions& options, int fd,
                          std::string_view what) {
-  std::string target = route("fs", path);
-  if (mode) {
-    add_parameter(target, "mode", fmt::format("{:03o}", *mode));
+  std::string target = route("fs", path) + (options.as_root ? "&as_root=1" : "");
+  if (options.mode) {
+    add_parameter(target, "mode", fmt::format("{:03o}", *options.mode));
+  }
+  if (options.modified) {
+    add_parameter(target, "mtime_ns", std::to_string(*options.modified));
   }
   const off_t start = ::lseek(fd, 0, SEEK_CUR);
   const auto put = [&] {
@@ -112,6 +121,16 @@ void SandboxFiles::write(const std::string& path, std::optional<mode_t> mode, in
     client_.receive_all();
   };
   patiently(put, start >= 0);
+}
+
+void SandboxFiles::make_folder(const std::string& path, bool as_root) {
+  const std::string target = fmt::format("{}&folder=1&as_root={}", route("fs", path), as_root);
+  patiently([&] { return client_.request("PUT", target); });
+}
+
+void SandboxFiles::remove(const std::string& path, bool as_root) {
+  const std::string target = fmt::format("{}&as_root={}", route("fs", path), as_root);
+  patiently([&] { return client_.request("DELETE", target); });
 }
 
 void SandboxFiles::apply(const std::vector<std::string>& command,

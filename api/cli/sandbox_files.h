@@ -19,6 +19,17 @@ struct GuestEntry {
   bool is_link = false;
   /// Never with the setuid, setgid or sticky bit.
   mode_t mode = 0;
+  std::uint64_t size = 0;
+  /// In nanoseconds since 1970.
+  std::uint64_t modified = 0;
+};
+
+struct WriteOptions {
+  std::optional<mode_t> mode;
+  /// In nanoseconds since 1970.
+  std::optional<std::uint64_t> modified;
+  /// Also where the sandbox's code may not write.
+  bool as_root = false;
 };
 
 class SandboxFiles {
@@ -29,13 +40,16 @@ class SandboxFiles {
   GuestEntry stat(const std::string& path);
   /// Nothing if it is missing.
   std::optional<GuestEntry> find(const std::string& path);
-  std::vector<GuestEntry> list(const std::string& path);
+  std::vector<GuestEntry> list(const std::string& path, bool recursive = false);
 
   /// Throws if the file is cut off.
   void read(const std::string& path, const std::function<void(std::string_view)>& take);
 
   /// Sends what is left in `fd`, which errors call `what`.
-  void write(const std::string& path, std::optional<mode_t> mode, int fd, std::string_view what);
+  void write(const std::string& path, const WriteOptions& options, int fd, std::string_view what);
+
+  void make_folder(const std::string& path, bool as_root);
+  void remove(const std::string& path, bool as_root);
 
   /// For what has no route: runs `command` with `paths` as further arguments, a batch at a time.
   void apply(const std::vector<std::string>& command, const std::vector<std::string>& paths);

@@ -12,6 +12,7 @@
 #include "agent/state/state_folder.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
+#include "api/cli/mcp/options.h"
 #include "api/http/errors.h"
 #include "api/http/server.h"
 #include "protocol/frame.h"
@@ -83,10 +84,8 @@ class Server {
   Task<> run_directly() {
     config_.accel = agent::Accel::kKvm;
     agent::Agent agent(config_, key_, agent::build, agent::keep_file, agent::this_machine(config_));
-    const agent::Service front_door = [&](base::Fd client) {
-      return http::serve_client(agent, std::move(client));
-    };
-    co_await agent.during(listen(front_door), http::serve_visitor);
+    const agent::Listen listening = std::bind_front(&Server::listen, this);
+    co_await http::serve(agent, listening);
   }
 
   Task<> run_emulated() {
@@ -138,6 +137,10 @@ agent::Settings settings_for(const ServeOptions& options) {
   for (const auto& [key, value] : options.flags) {
     settings[key] = value;
   }
+  if (settings.contains("servers")) {
+    settings["servers"] =
+        specs_of_servers(settings["servers"], agent::make_config(settings).limits);
+  }
   return settings;
 }
 
@@ -171,7 +174,7 @@ int serve(const ServeOptions& options) {
 
 void serve_in_emulated_host() {
   raise_descriptor_limit();
-  agent::emulated::serve_inside(http::serve_client, http::serve_visitor);
+  agent::emulated::serve_inside(http::serve);
 }
 
 }  // namespace mayfly::api::cli

@@ -12,6 +12,16 @@ constexpr int kMaxContinuations = 3;
 
 bool is_continuation(char byte) { return (byte & 0xc0) == 0x80; }
 
+std::size_t size_of_first(std::size_t characters, std::string_view text) {
+  std::size_t size = 0;
+  for (; characters > 0 && size < text.size(); --characters) {
+    for (int i = 0; ++size < text.size() && i < kMaxContinuations && is_continuation(text[size]);
+         ++i) {
+    }
+  }
+  return size;
+}
+
 }  // namespace
 
 void ClippedOutput::append(std::string_view bytes) {
@@ -38,8 +48,32 @@ std::string ClippedOutput::text() const {
   for (int i = 0; i < kMaxContinuations && !tail.empty() && is_continuation(tail.front()); ++i) {
     tail.remove_prefix(1);
   }
-  return fmt::format("{}\n[mayfly: {} bytes left out]\n{}", head_.substr(0, head_size),
-                     total_ - head_size - tail.size(), tail);
+  return joined(std::string_view(head_).substr(0, head_size), tail);
+}
+
+bool ClippedOutput::is_longer_than(std::size_t characters) const {
+  const std::string kept = head_ + tail_;
+  return is_clipped() || size_of_first(characters, kept) < kept.size();
+}
+
+std::string ClippedOutput::text_of(std::size_t characters) const {
+  const std::string kept = head_ + tail_;
+  if (!is_longer_than(characters)) {
+    return kept;
+  }
+  const std::size_t half = characters / 2;
+  std::size_t tail_start = kept.size();
+  for (std::size_t count = 0; count < half && tail_start > 0; ++count) {
+    for (int i = 0; --tail_start > 0 && i < kMaxContinuations && is_continuation(kept[tail_start]);
+         ++i) {
+    }
+  }
+  return joined(kept.substr(0, size_of_first(half, kept)), kept.substr(tail_start));
+}
+
+std::string ClippedOutput::joined(std::string_view head, std::string_view tail) const {
+  return fmt::format("{}\n[mayfly: {} bytes left out]\n{}", head,
+                     total_ - std::min<std::uint64_t>(total_, head.size() + tail.size()), tail);
 }
 
 }  // namespace mayfly::api::http

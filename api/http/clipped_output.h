@@ -18,7 +18,13 @@ class ClippedOutput {
   /// At most `limit` of the stream's bytes. A cut splits no character, and a line marks it.
   std::string text() const;
 
+  /// The same for a limit in characters, of which this holds a quarter as many as bytes.
+  bool is_longer_than(std::size_t characters) const;
+  std::string text_of(std::size_t characters) const;
+
  private:
+  std::string joined(std::string_view head, std::string_view tail) const;
+
   std::size_t limit_;
   std::uint64_t total_ = 0;
   std::string head_;

@@ -10,9 +10,6 @@
 namespace mayfly::api::http {
 namespace {
 
-constexpr std::string_view kEventsType = "text/event-stream; charset=utf-8";
-constexpr std::chrono::seconds kCommentInterval{10};
-
 Task<> keep_alive(Exchange& exchange) {
   while (true) {
     co_await agent::sleep_for(kCommentInterval);

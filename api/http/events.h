@@ -9,6 +9,11 @@
 
 namespace mayfly::api::http {
 
+inline constexpr std::string_view kEventsType = "text/event-stream; charset=utf-8";
+
+/// A silent stream gets a comment this often, which keeps proxies from closing it.
+inline constexpr std::chrono::seconds kCommentInterval{10};
+
 /// Holds back the start of a UTF-8 character until the rest of it has come.
 class WholeCharacters {
  public:

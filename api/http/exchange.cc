@@ -15,11 +15,13 @@ constexpr auto kHeadLimit = 30s;
 std::string_view reason_for(int status) {
   static const std::map<int, std::string_view> kReasons = {{200, "OK"},
                                                            {201, "Created"},
+                                                           {202, "Accepted"},
                                                            {204, "No Content"},
                                                            {400, "Bad Request"},
                                                            {401, "Unauthorized"},
                                                            {403, "Forbidden"},
                                                            {404, "Not Found"},
+                                                           {405, "Method Not Allowed"},
                                                            {409, "Conflict"},
                                                            {413, "Content Too Large"},
                                                            {429, "Too Many Requests"},
@@ -170,9 +172,9 @@ Task<> Exchange::write_a_mebibyte() {
 std::string Exchange::start_reply(int status, std::string_view content_type) {
   status_ = status;
   // A guest chooses the bytes of files and logs, which a browser must not take for a page.
-  return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nX-Content-Type-Options: nosniff\r\n{}",
-                     status, reason_for(status), content_type,
-                     will_close() ? "Connection: close\r\n" : "");
+  return fmt::format(
+      "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nX-Content-Type-Options: nosniff\r\n{}{}", status,
+      reason_for(status), content_type, reply_fields_, will_close() ? "Connection: close\r\n" : "");
 }
 
 }  // namespace mayfly::api::http

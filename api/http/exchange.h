@@ -36,6 +36,11 @@ class Exchange {
   /// Ends when the client closes the connection, once the body has been read.
   Task<> until_hang_up();
 
+  /// For whatever reply follows. Neither may come from a client or a guest.
+  void add_field(std::string_view name, std::string_view value) {
+    reply_fields_.append(name).append(": ").append(value).append("\r\n");
+  }
+
   Task<> reply(int status, std::string_view content_type, std::string body,
                std::string_view extra_fields = {});
   Task<> reply_json(int status, std::string body, std::string_view extra_fields = {});
@@ -71,6 +76,7 @@ class Exchange {
 
   agent::Stream& stream_;
   std::string client_address_;
+  std::string reply_fields_;
   Parser parser_{Parser::Kind::kRequest};
   agent::Signal body_read_;
   bool continued_ = false;

@@ -67,7 +67,12 @@ Task<> get_file(Request& request) {
 }
 
 Task<> put_file(Request& request) {
-  protocol::guest::Put put{.mode = request.query("mode").transform(read_mode)};
+  protocol::guest::Put put{.mode = request.query("mode").transform(read_mode),
+                           .is_folder = request.flag("folder"),
+                           .as_root = request.flag("as_root")};
+  if (const auto modified = request.number("mtime_ns", 0, INT64_MAX)) {
+    put.modified.emplace(*modified);
+  }
   const Place place = co_await reach(request, "file.write");
   if (const std::uint64_t disk = place.vm().model().disk_bytes;
       request.exchange.head().content_length > disk) {
@@ -81,8 +86,10 @@ Task<> put_file(Request& request) {
 }
 
 Task<> delete_file(Request& request) {
+  protocol::guest::Remove remove{.as_root = request.flag("as_root")};
   const Place place = co_await reach(request, "file.remove");
-  co_await agent::remove_guest_file(place.vm(), place.path);
+  remove.path = place.path;
+  co_await agent::remove_guest_file(place.vm(), remove);
   co_await request.reply_no_content();
 }
 
@@ -94,9 +101,10 @@ Task<> get_entry(Request& request) {
 
 Task<> get_folder(Request& request) {
   request.hold(kListingBytes);
+  protocol::guest::List list{.recursive = request.flag("recursive")};
   const Place place = co_await reach(request);
-  const std::vector<agent::Entry> entries =
-      co_await agent::list_guest_folder(place.vm(), place.path);
+  list.path = place.path;
+  const std::vector<agent::Entry> entries = co_await agent::list_guest_folder(place.vm(), list);
   // In pieces, since a long list would otherwise hold up the loop.
   std::string piece = R"({"entries":[)";
   for (const agent::Entry& entry : entries) {

@@ -45,7 +45,22 @@ std::optional<std::uint64_t> Request::number(std::string_view name, std::uint64_
   });
 }
 
+void Request::authenticate() {
+  constexpr std::size_t kSchemeSize = std::string_view("bearer ").size();
+  const std::string_view value = exchange.head().field("authorization");
+  const bool is_bearer =
+      value.size() > kSchemeSize && base::fold(value.substr(0, kSchemeSize)) == "bearer";
+  caller = agent.keys().authenticate(is_bearer ? base::trim(value.substr(kSchemeSize)) : "");
+  agent.services().quotas.admit_request(caller.tenant);
+}
+
 Task<base::Value> Request::json() {
+  const std::string body = co_await text();
+  co_return base::Value::parse_json(body.empty() ? "{}" : std::string_view(body),
+                                    "the request's JSON");
+}
+
+Task<std::string> Request::text() {
   const std::size_t limit = agent.config().limits.request_bytes;
   std::string body;
   std::size_t counted = 0;
@@ -57,8 +72,7 @@ Task<base::Value> Request::json() {
       hold(body.size() - std::exchange(counted, body.size()));
     }
     if (piece.empty()) {
-      co_return base::Value::parse_json(body.empty() ? "{}" : std::string_view(body),
-                                        "the request's JSON");
+      co_return body;
     }
   }
   base::fail(ErrorKind::kTooLarge,

@@ -9,15 +9,24 @@
 #include "api/http/exchange.h"
 #include "base/json.h"
 
+namespace mayfly::api::mcp {
+class Hub;
+}
+
 namespace mayfly::api::http {
 
 struct Request {
   agent::Agent& agent;
+  /// Null on a preview's own port.
+  mcp::Hub* hub;
   Exchange& exchange;
   /// It has the route's scope.
   agent::Caller caller;
   /// What stood for each {...} of the route's path.
   std::vector<std::string> ids;
+
+  /// Finds the caller by the key, and counts a request of its tenant's.
+  void authenticate();
 
   /// The decoded parameters, in order. Throws kInvalid for one that is malformed.
   std::vector<std::pair<std::string, std::string>> query() const;
@@ -28,7 +37,8 @@ struct Request {
   std::optional<std::uint64_t> number(std::string_view name, std::uint64_t min,
                                       std::uint64_t max) const;
 
-  /// The body. An empty one counts as {}.
+  Task<std::string> text();
+  /// An empty body counts as {}.
   Task<base::Value> json();
   /// For a request that has none: refuses any by name.
   Task<> no_fields();

@@ -105,8 +105,11 @@ bool matches(std::string_view pattern, std::string_view path, std::vector<std::s
 
 }  // namespace
 
-const Route* find_route(const Head& head, std::vector<std::string>& ids) {
-  for (const Route& route : kRoutes) {
+std::span<const Route> api_routes() { return kRoutes; }
+
+const Route* find_route(std::span<const Route> routes, const Head& head,
+                        std::vector<std::string>& ids) {
+  for (const Route& route : routes) {
     if ((route.method == head.method || route.method == "ANY") &&
         matches(route.path, head.path, ids)) {
       return &route;

@@ -1,6 +1,7 @@
 // Which handler answers which request, and who may send it.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -22,7 +23,11 @@ struct Route {
   Task<> (*handler)(Request&);
 };
 
+/// Those that openapi.json describes.
+std::span<const Route> api_routes();
+
 /// Null if there is none. `ids` gets the parts that stood for those in braces.
-const Route* find_route(const Head& head, std::vector<std::string>& ids);
+const Route* find_route(std::span<const Route> routes, const Head& head,
+                        std::vector<std::string>& ids);
 
 }  // namespace mayfly::api::http

@@ -15,6 +15,16 @@ namespace {
 namespace guest = protocol::guest;
 using std::chrono::microseconds;
 
+double to_ms(std::chrono::nanoseconds duration) {
+  return static_cast<double>(std::chrono::round<microseconds>(duration).count()) / 1000;
+}
+
+microseconds from_ms(const base::Value& value) {
+  return microseconds(std::llround(value.number() * 1000));
+}
+
+}  // namespace
+
 std::string_view mime_type_of(std::string_view path) {
   static const std::map<std::string, std::string_view> kTypes = {
       {"csv", "text/csv"},
@@ -42,16 +52,6 @@ std::string_view mime_type_of(std::string_view path) {
   const auto found = kTypes.find(dot == path.npos ? "" : base::fold(path.substr(dot + 1)));
   return found == kTypes.end() ? "application/octet-stream" : found->second;
 }
-
-double to_ms(std::chrono::nanoseconds duration) {
-  return static_cast<double>(std::chrono::round<microseconds>(duration).count()) / 1000;
-}
-
-microseconds from_ms(const base::Value& value) {
-  return microseconds(std::llround(value.number() * 1000));
-}
-
-}  // namespace
 
 RunReply::RunReply(std::size_t max_output_bytes, bool output_in_base64, Form form)
     : form_(form),

@@ -15,6 +15,9 @@ namespace mayfly::api::http {
 /// A file that would take the reply past this is listed without its data.
 inline constexpr std::size_t kMaxInlineArtifactBytes = 32 * base::kMiB;
 
+/// By the ending of its name.
+std::string_view mime_type_of(std::string_view path);
+
 class RunReply {
  public:
   /// A command's reply has only the output, and a cell's also its results and its error.

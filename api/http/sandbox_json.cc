@@ -42,20 +42,6 @@ agent::Strings read_metadata(const Value& body) {
   return labels;
 }
 
-std::vector<std::string> read_writable(const Value& list) {
-  std::set<std::string> folders;
-  for (const Value& folder : list.items()) {
-    if (!is_path(folder.string()) || !folder.string().starts_with('/')) {
-      folder.reject("must be an absolute path");
-    }
-    folders.insert((agent::Path(folder.string()) / "").lexically_normal().parent_path());
-    if (folders.size() > kMaxWritable) {
-      list.reject(fmt::format("holds up to {} folders", kMaxWritable));
-    }
-  }
-  return {folders.begin(), folders.end()};
-}
-
 std::uint64_t read_memory(const Value& value) {
   const auto mib = value.integer<std::uint64_t>(256, 65536);
   if (mib % 128 != 0) {
@@ -106,6 +92,20 @@ agent::Forks read_forks(const Value& body) {
   return {.count = count ? count->integer<std::size_t>(1, kMaxForks) : 1,
           .ttl = read_span(body, "ttl_seconds"),
           .metadata = read_metadata(body)};
+}
+
+std::vector<std::string> read_writable(const Value& list) {
+  std::set<std::string> folders;
+  for (const Value& folder : list.items()) {
+    if (!is_path(folder.string()) || !folder.string().starts_with('/')) {
+      folder.reject("must be an absolute path");
+    }
+    folders.insert((agent::Path(folder.string()) / "").lexically_normal().parent_path());
+    if (folders.size() > kMaxWritable) {
+      list.reject(fmt::format("holds up to {} folders", kMaxWritable));
+    }
+  }
+  return {folders.begin(), folders.end()};
 }
 
 void read_lifecycle(const Value& body, agent::Lifecycle& lifecycle) {
@@ -177,7 +177,8 @@ Json describe(const agent::Snapshot& snapshot) {
           {"template", snapshot.heritage.model.template_name},
           {"size_bytes", snapshot.stack.own_bytes()},
           {"created_at", base::time_text(snapshot.created_at)},
-          {"digest", snapshot.stack.digest}};
+          {"digest", snapshot.stack.digest},
+          {"purpose", text_or_null(snapshot.purpose)}};
 }
 
 Json describe(const guest::Entry& entry) {
@@ -186,7 +187,8 @@ Json describe(const guest::Entry& entry) {
           {"is_link", entry.is_link},
           {"size", entry.size},
           {"mode", fmt::format("{:04o}", entry.mode)},
-          {"mtime", entry.modified}};
+          {"mtime", entry.modified},
+          {"mtime_nanoseconds", entry.nanoseconds}};
 }
 
 }  // namespace mayfly::api::http

@@ -8,6 +8,7 @@
 namespace mayfly::api::http {
 
 agent::NewSandbox read_new_sandbox(const base::Value& body);
+std::vector<std::string> read_writable(const base::Value& list);
 agent::Forks read_forks(const base::Value& body);
 
 /// Changes only what the body names.

@@ -10,6 +10,8 @@
 #include "api/http/metrics.h"
 #include "api/http/preview/entrances.h"
 #include "api/http/routes.h"
+#include "api/mcp/hub.h"
+#include "api/mcp/routes.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {
@@ -35,17 +37,8 @@ std::string address_of_peer(const base::Fd& socket) {
   return text.data();
 }
 
-std::string_view bearer_key(const Head& head) {
-  constexpr std::size_t kSchemeSize = std::string_view("bearer ").size();
-  const std::string_view value = head.field("authorization");
-  const bool is_bearer =
-      value.size() > kSchemeSize && base::fold(value.substr(0, kSchemeSize)) == "bearer";
-  return is_bearer ? base::trim(value.substr(kSchemeSize)) : "";
-}
-
 void admit(Request& request, Access access) {
-  request.caller = request.agent.keys().authenticate(bearer_key(request.exchange.head()));
-  request.agent.services().quotas.admit_request(request.caller.tenant);
+  request.authenticate();
   if (const auto* scope = std::get_if<agent::Scope>(&access)) {
     agent::require(request.caller, *scope);
   } else if (access == Access(Who::kOperator)) {
@@ -79,7 +72,8 @@ Task<> route_request(Request& request, const Door& door, const Route*& route) {
     return door ? preview::enter_by_loopback(request, *door)
                 : preview::enter_by_host(request, *named);
   }
-  route = find_route(head, request.ids);
+  route = find_route(api_routes(), head, request.ids);
+  route = route != nullptr ? route : find_route(mcp::routes(), head, request.ids);
   return dispatch(request, route);
 }
 
@@ -95,8 +89,9 @@ Task<> reply_with(const base::Error& error, Exchange& exchange) {
                                              : "");
 }
 
-Task<> answer(agent::Agent& agent, const Door& door, Exchange& exchange, std::string surplus) {
-  Request request{agent, exchange};
+Task<> answer(agent::Agent& agent, mcp::Hub* hub, const Door& door, Exchange& exchange,
+              std::string surplus) {
+  Request request{agent, hub, exchange};
   const Route* route = nullptr;
   agent::Clock::time_point start;
   std::optional<base::Error> failure;
@@ -127,14 +122,14 @@ Task<> discard_input(agent::Stream& stream) {
   }
 }
 
-Task<> serve_connection(agent::Agent& agent, Door door, base::Fd socket) {
+Task<> serve_connection(agent::Agent& agent, mcp::Hub* hub, Door door, base::Fd socket) {
   const std::string address = address_of_peer(socket);
   agent::Stream stream(std::move(socket));
   std::string surplus;
   for (bool reusable = true; reusable;) {
     Exchange exchange(stream, address);
     try {
-      co_await answer(agent, door, exchange, std::move(surplus));
+      co_await answer(agent, hub, door, exchange, std::move(surplus));
     } catch (const base::Error&) {
       // The client left before it could be told.
       co_return;
@@ -147,14 +142,19 @@ Task<> serve_connection(agent::Agent& agent, Door door, base::Fd socket) {
   co_await agent::within(5s, discard_input(stream));
 }
 
-}  // namespace
-
-Task<> serve_client(agent::Agent& agent, base::Fd socket) {
-  return serve_connection(agent, std::nullopt, std::move(socket));
+/// On a preview's own loopback port, where there are no routes.
+Task<> serve_visitor(agent::Agent& agent, agent::PreviewName name, base::Fd socket) {
+  return serve_connection(agent, nullptr, std::move(name), std::move(socket));
 }
 
-Task<> serve_visitor(agent::Agent& agent, agent::PreviewName name, base::Fd socket) {
-  return serve_connection(agent, std::move(name), std::move(socket));
+}  // namespace
+
+Task<> serve(agent::Agent& agent, agent::Listen listen) {
+  mcp::Hub hub(agent);
+  const agent::Service front_door = [&](base::Fd socket) {
+    return serve_connection(agent, &hub, std::nullopt, std::move(socket));
+  };
+  co_await agent.during(hub.during(listen(front_door)), serve_visitor);
 }
 
 }  // namespace mayfly::api::http

@@ -2,14 +2,11 @@
 #pragma once
 
 #include "agent/agent.h"
-#include "base/fd.h"
+#include "agent/async/listener.h"
 
 namespace mayfly::api::http {
 
-/// Serves one client's requests until it leaves.
-agent::Task<> serve_client(agent::Agent& agent, base::Fd socket);
-
-/// The same on a preview's own loopback port, where there are no routes.
-agent::Task<> serve_visitor(agent::Agent& agent, agent::PreviewName name, base::Fd socket);
+/// Runs the agent, and serves clients' requests for as long as `listen` goes on.
+agent::Task<> serve(agent::Agent& agent, agent::Listen listen);
 
 }  // namespace mayfly::api::http

@@ -76,14 +76,11 @@ void switch_to_disk() {
   check(::chroot("."), "cannot make the disk the root");
 }
 
-void install_interpreter(const base::Fd& initramfs) {
-  const fs::path package = fs::path(kRunFolder) / "_mayfly";
-  fs::create_directories(package);
-  for (const auto& file : fs::directory_iterator(fmt::format("/dev/fd/{}", initramfs.get()))) {
-    if (file.path().extension() == ".py") {
-      fs::copy_file(file, package / file.path().filename());
-    }
-  }
+void install_our_files(const base::Fd& initramfs) {
+  const fs::path source = fmt::format("/dev/fd/{}", initramfs.get());
+  fs::create_directories(kRunFolder);
+  fs::copy(source / "interpreter", fs::path(kRunFolder) / "_mayfly");
+  fs::copy(source / "reseeders", kReseedersFolder);
 }
 
 }  // namespace
@@ -102,7 +99,7 @@ void boot() {
   }
   check(::setrlimit(RLIMIT_NOFILE, &kOpenFiles), "cannot raise the limit on open files");
   check(::setrlimit(RLIMIT_NPROC, &kProcesses), "cannot lift the limit on processes");
-  install_interpreter(initramfs);
+  install_our_files(initramfs);
   set_up_network();
   fs::create_directories(kWorkspace);
   fs::current_path(kWorkspace);

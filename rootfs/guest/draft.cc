@@ -63,6 +63,14 @@ void Draft::append(std::string_view bytes) {
   }
 }
 
+void Draft::set_modified(std::chrono::nanoseconds since_1970) {
+  const timespec time{.tv_sec = since_1970.count() / std::nano::den,
+                      .tv_nsec = since_1970.count() % std::nano::den};
+  if (::futimens(file_.get(), std::array{time, time}.data()) < 0) {
+    fail(errno);
+  }
+}
+
 void Draft::publish(std::optional<std::uint32_t> mode) {
   if (!make_folders(folder_of(target_))) {
     fail(errno);

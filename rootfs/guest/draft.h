@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -18,6 +19,7 @@ class Draft {
   explicit Draft(std::string path);
 
   void append(std::string_view bytes);
+  void set_modified(std::chrono::nanoseconds since_1970);
 
   /// Makes the parent folders. The file has the owner of the one that it replaces, and by default
   /// its mode.

@@ -18,27 +18,47 @@ void check_folder(const std::string& folder) {
   }
 }
 
+std::unique_ptr<Process> start_shell(wire::Exec request, System& system) {
+  if (request.parking == wire::Parking::kPark) {
+    add_reseeders(request.env);
+  }
+  request.env = system.confinement.with_user(std::move(request.env));
+  const Command command = command_for(std::move(request));
+  system.confinement.as_user([&] { check_folder(command.folder); });
+  return std::make_unique<Process>(command, system);
+}
+
 }  // namespace
 
-void execute(Connection& agent, wire::Exec request, int cancelled, System& system) {
+void execute(Connection& agent, wire::Exec request, int cancelled, System& system,
+             ParkingSpace& space) {
   const std::chrono::milliseconds timeout = request.timeout;
-  request.env = system.confinement.with_user(std::move(request.env));
-  Command command = command_for(std::move(request));
-  system.confinement.as_user([&] { check_folder(command.folder); });
+  const bool to_park = request.parking == wire::Parking::kPark;
   const bool disk_was_full = disk_is_full();
-
-  Process shell(std::exchange(command, {}), system);
+  std::unique_ptr<Process> shell = request.parking == wire::Parking::kUnpark
+                                       ? space.unpark()
+                                       : start_shell(std::move(request), system);
   agent.send(wire::Started{});
-  Relay relay(agent, shell);
-  const Relay::Stop stop = relay.run_until(deadline_for(timeout), cancelled);
+  Relay relay(agent, *shell);
+  const CodeClock::Time deadline = deadline_for(timeout);
+  const std::optional<Relay::Stop> stop =
+      to_park ? run_until_reading(relay, *shell, deadline, cancelled)
+              : relay.run_until(deadline, cancelled);
+  if (!stop) {
+    relay.carry_what_is_left();
+    space.park(std::move(shell));
+    agent.send(wire::Exit());
+    return;
+  }
   const bool timed_out = stop == Relay::Stop::kTimedOut;
-  const wire::Exit exit =
+  wire::Exit exit =
       relay.exit().value_or(wire::Exit{timed_out ? kTimedOutCode : kKilledCode, timed_out});
+  exit.error = to_park ? "it never read its stdin" : "";
   if (stop == Relay::Stop::kEnded) {
-    shell.spare_descendants();
+    shell->spare_descendants();
     relay.wait_for_children();
   } else {
-    shell.kill();
+    shell->kill();
   }
   relay.carry_what_is_left();
 

@@ -17,6 +17,7 @@ namespace wire = protocol::guest;
 using base::ErrorKind;
 
 constexpr std::size_t kMaxEntries = 100'000;
+constexpr int kMaxDepth = 100;
 
 /// For a file whose size shows only once it is read, such as those in /proc.
 constexpr std::size_t kMaxUnsizedFile = 16 * base::kMiB;
@@ -27,7 +28,8 @@ wire::Entry entry_from(std::string name, const struct stat& status, bool is_link
           .is_link = is_link,
           .size = static_cast<std::uint64_t>(status.st_size),
           .mode = status.st_mode & ALLPERMS,
-          .modified = static_cast<std::uint64_t>(std::max<time_t>(status.st_mtime, 0))};
+          .modified = static_cast<std::uint64_t>(std::max<time_t>(status.st_mtime, 0)),
+          .nanoseconds = static_cast<std::uint32_t>(status.st_mtim.tv_nsec)};
 }
 
 /// Sets errno if it fails.
@@ -82,10 +84,54 @@ std::string read_up_to(std::size_t limit, const base::Fd& file, const std::strin
   return content;
 }
 
+/// `left` counts down the entries that the whole listing may still have.
+void send_entries(Connection& agent, const wire::List& request, const std::string& prefix,
+                  std::size_t& left) {
+  const std::string path = whole_path(whole_path(request.path) + "/" + prefix);
+  const base::Fd folder = open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
+  if (!folder) {
+    fail_on_path("list", path, errno);
+  }
+  if (std::ranges::count(prefix, '/') > kMaxDepth) {
+    base::fail(ErrorKind::kTooLarge, "cannot list {}: it is more than {} folders deep",
+               request.path, kMaxDepth);
+  }
+  std::vector<std::string> names;
+  for_each_name(folder, path, [&](const char* name) {
+    if (left-- == 0) {
+      base::fail(ErrorKind::kTooLarge, "cannot list {}: it holds more than {} entries",
+                 whole_path(request.path), kMaxEntries);
+    }
+    names.emplace_back(name);
+  });
+  std::ranges::sort(names);
+  for (const std::string& name : names) {
+    if (auto entry = entry_at(folder.get(), name)) {
+      entry->name = prefix + name;
+      agent.send(*entry);
+      agent.flush_if_congested();
+      if (request.recursive && entry->is_folder && !entry->is_link) {
+        send_entries(agent, request, entry->name + "/", left);
+      }
+    } else if (errno != ENOENT) {
+      fail_on_path("list", path, errno);
+    }
+  }
+}
+
 }  // namespace
 
 void serve_file(Connection& agent, const wire::Put& request) {
   const std::string path = whole_path(request.path);
+  if (request.is_folder) {
+    while (!std::holds_alternative<wire::Done>(agent.receive())) {
+    }
+    if (!make_folders(path)) {
+      fail_on_path("make", path, errno);
+    }
+    agent.send(entry_of(path));
+    return;
+  }
   if (request.path.ends_with('/')) {
     fail_on_path("write", path + "/", EISDIR);
   }
@@ -95,6 +141,9 @@ void serve_file(Connection& agent, const wire::Put& request) {
     draft.append(std::get<wire::Data>(message).bytes);
   }
   expect<wire::Done>(std::move(message));
+  if (request.modified) {
+    draft.set_modified(*request.modified);
+  }
   draft.publish(request.mode);
   agent.send(entry_of(path));
 }
@@ -140,28 +189,8 @@ void serve_file(Connection& agent, const wire::Stat& request) {
 }
 
 void serve_file(Connection& agent, const wire::List& request) {
-  const std::string path = whole_path(request.path);
-  const base::Fd folder = open_at(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
-  if (!folder) {
-    fail_on_path("list", path, errno);
-  }
-  std::vector<std::string> names;
-  for_each_name(folder, path, [&](const char* name) {
-    if (names.size() == kMaxEntries) {
-      base::fail(ErrorKind::kTooLarge, "cannot list {}: it holds more than {} entries", path,
-                 kMaxEntries);
-    }
-    names.emplace_back(name);
-  });
-  std::ranges::sort(names);
-  for (const std::string& name : names) {
-    if (const auto entry = entry_at(folder.get(), name)) {
-      agent.send(*entry);
-      agent.flush_if_congested();
-    } else if (errno != ENOENT) {
-      fail_on_path("list", path, errno);
-    }
-  }
+  std::size_t left = kMaxEntries;
+  send_entries(agent, request, "", left);
 }
 
 void serve_file(Connection&, const wire::Remove& request) {

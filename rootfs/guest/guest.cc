@@ -25,6 +25,20 @@ bool is_any_of(const wire::Message& message) {
   return (std::holds_alternative<Types>(message) || ...);
 }
 
+bool wants_artifacts(const wire::Message& request) {
+  const auto* exec = std::get_if<wire::Exec>(&request);
+  const auto* cell = std::get_if<wire::Cell>(&request);
+  return (exec != nullptr && exec->wants_artifacts) || (cell != nullptr && cell->wants_artifacts);
+}
+
+template <typename T>
+bool is_for_root(const T& request) {
+  if constexpr (requires { request.as_root; }) {
+    return request.as_root;
+  }
+  return false;
+}
+
 void report_failure(Connection& agent, const std::exception& error) {
   const auto* ours = dynamic_cast<const base::Error*>(&error);
   agent.go_on_if_unheard();
@@ -93,7 +107,12 @@ void Guest::operate(Connection& agent) {
   if (has_input) {
     agent.go_on_if_unheard();
   }
+  const auto before = wants_artifacts(request) ? std::optional<Survey>(kWorkspace) : std::nullopt;
   carry_out(agent, std::move(request));
+  if (before) {
+    const Survey after(kWorkspace);
+    system_.confinement.as_user([&] { send_artifacts(agent, after, *before); });
+  }
   agent.send(wire::Done{});
   agent.flush();
   if (has_input) {
@@ -109,7 +128,7 @@ void Guest::carry_out(Connection& agent, wire::Message request) {
       [&](wire::Confine& each) { confine(each); },
       [&](wire::Exec& exec) {
         const Cancellations::Ticket ticket(cancellations_, exec.id);
-        execute(agent, std::move(exec), ticket.fd(), system_);
+        execute(agent, std::move(exec), ticket.fd(), system_, parking_);
       },
       [&](wire::Cell& cell) {
         const Cancellations::Ticket ticket(cancellations_, cell.id);
@@ -120,7 +139,8 @@ void Guest::carry_out(Connection& agent, wire::Message request) {
       [&](wire::CloseSession& close) { sessions_.close(close.session); },
       [&]<typename T>(T& other) {
         if constexpr (AboutAFile<T>) {
-          system_.confinement.as_user([&] { serve_file(agent, other); });
+          const auto serve = [&] { serve_file(agent, other); };
+          is_for_root(other) ? serve() : system_.confinement.as_user(serve);
         } else {
           fail_out_of_order(request);
         }

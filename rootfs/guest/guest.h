@@ -7,6 +7,7 @@
 
 #include "rootfs/guest/cancellations.h"
 #include "rootfs/guest/connection.h"
+#include "rootfs/guest/parking.h"
 #include "rootfs/guest/sessions.h"
 
 namespace mayfly::rootfs {
@@ -31,6 +32,7 @@ class Guest {
   Pythons pythons_;
   Sessions sessions_;
   Cancellations cancellations_;
+  ParkingSpace parking_;
   base::Fd generator_ = base::open_file("/dev/urandom");
 
   /// Whether the disk is still the template's, which spares a one-shot call some checks.

@@ -83,11 +83,7 @@ void run_one_shot(Connection& agent, wire::Message first, System& system, Python
     relay.remark("some files in /workspace are left out: too many, or with too long a path");
   }
   agent.send(exit);
-  system.confinement.as_user([&] {
-    for (const std::string& path : after.changed_since(before)) {
-      send_artifact(agent, kWorkspace, path);
-    }
-  });
+  system.confinement.as_user([&] { send_artifacts(agent, after, before); });
   agent.send(wire::Done{});
   agent.flush();
   // Ending the process takes CPU that the reply should not have to share.

@@ -117,9 +117,9 @@ void Process::kill() const {
   cgroup_->wait_until_empty();
 }
 
-void Process::interrupt() {
+void Process::signal(int number) {
   if (!exit_code()) {
-    ::killpg(watch_.id(), SIGINT);
+    ::killpg(watch_.id(), number);
   }
 }
 

@@ -46,8 +46,8 @@ class Process {
   /// Returns once it has gone, with every descendant.
   void kill() const;
 
-  /// As Ctrl-C would.
-  void interrupt();
+  /// Its whole process group.
+  void signal(int number);
 
   Streams& streams() { return streams_; }
   Cgroup& cgroup() { return *cgroup_; }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 
 #include "rootfs/guest/chunk.h"
 #include "rootfs/guest/interpreter.h"
@@ -33,11 +34,6 @@ constexpr std::size_t kRoomForLastWords = base::kMiB;
 
 pollfd wanting(short events, int fd, bool wanted = true) {
   return {.fd = wanted ? fd : -1, .events = events};
-}
-
-std::size_t bytes_waiting_in(const base::Fd& stream) {
-  int count = 0;
-  return stream && ::ioctl(stream.get(), FIONREAD, &count) == 0 ? count : 0;
 }
 
 /// Returns whether all has gone.
@@ -71,7 +67,7 @@ void Relay::interrupt(std::chrono::milliseconds patience) {
     wait_and_carry(limit);
   }
   if (!exit_ && cell_has_begun_) {
-    process_.interrupt();
+    process_.signal(SIGINT);
     run_until(CodeClock::after(patience));
   }
 }
@@ -235,6 +231,11 @@ std::size_t Relay::carry_reports() {
     streams_.channel = {};
     return 0;
   }
+}
+
+std::size_t bytes_waiting_in(const base::Fd& pipe) {
+  int count = 0;
+  return pipe && ::ioctl(pipe.get(), FIONREAD, &count) == 0 ? count : 0;
 }
 
 CodeClock::Time deadline_for(std::chrono::milliseconds timeout) {

@@ -70,6 +70,8 @@ class Relay {
   bool is_mid_line_ = false;
 };
 
+std::size_t bytes_waiting_in(const base::Fd& pipe);
+
 /// A request's deadline, where a timeout of zero is none.
 CodeClock::Time deadline_for(std::chrono::milliseconds timeout);
 

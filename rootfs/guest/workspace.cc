@@ -153,4 +153,10 @@ void send_artifact(Connection& agent, const std::string& folder, const std::stri
   }
 }
 
+void send_artifacts(Connection& agent, const Survey& after, const Survey& before) {
+  for (const std::string& path : after.changed_since(before)) {
+    send_artifact(agent, kWorkspace, path);
+  }
+}
+
 }  // namespace mayfly::rootfs

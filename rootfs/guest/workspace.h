@@ -65,4 +65,7 @@ class Survey {
 /// Sends File and Data, unless what is at `path` is no longer a regular file.
 void send_artifact(Connection& agent, const std::string& folder, const std::string& path);
 
+/// The same for each file of /workspace that has changed between two surveys.
+void send_artifacts(Connection& agent, const Survey& after, const Survey& before);
+
 }  // namespace mayfly::rootfs

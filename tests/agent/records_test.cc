@@ -16,18 +16,21 @@ using tests::fails_with;
 
 constexpr std::string_view kShared = R"(
   "tenant": "acme", "created_at_ms": 1798000000000,
-  "heritage": {"env": {"A": "b"}, "writable": ["/tmp"],
+  "heritage": {"env": {"A": "b"}, "writable": ["/tmp"], "hidden": true,
+    "egress": {"default": "deny", "allow": ["*.example.org:443"], "block": ["bad.example.org"]},
+    "names": [{"name": "api.example.org", "address": "198.18.0.1"}],
     "model": {"template": "base", "vcpus": 1, "memory_bytes": 1073741824, "disk_bytes": 4294967296}},
   "stack": {"digest": "sha256:1", "state": "layers/r-1.state", "image": "templates/i.image",
     "memory": ["templates/t.memory", "layers/r-1.memory"],
     "disk": ["templates/t.disk", "layers/r-1.disk"]})";
 
-constexpr std::string_view kOfSnapshot = R"("id": "snap-1", "sandbox_id": "sb-1")";
+constexpr std::string_view kOfSnapshot = R"("id": "snap-1", "sandbox_id": "sb-1", "purpose": "p")";
 
 constexpr std::string_view kOfSandbox = R"(
   "id": "sb-1", "status": "paused", "used_at_ms": 1798000001000, "boot_ms": 7, "ttl_seconds": 300,
   "max_lifetime_seconds": 86400, "persistent": true, "metadata": {"user": "17"},
   "from_snapshot": "snap-0", "digest": "sha256:0", "error": "", "console": "hello\n",
+  "unplugged": false, "secrets": "sealed", "sent_bytes": 9, "ports": [{"guest": 80, "host": 4000}],
   "run": "r", "saves": 1)";
 
 base::Value record_with(std::string_view own) {

@@ -121,8 +121,8 @@ class Agent:
         body = {"template": "base", "ttl_seconds": 3600, **fields}
         return Box(self, accepted(self.http.post("/v1/sandboxes", json=body)))
 
-    def cli(self, *arguments, **options):
-        return mayfly(*arguments, env=self.env, **options)
+    def cli(self, *arguments, variables=None, **options):
+        return mayfly(*arguments, env=self.env | (variables or {}), **options)
 
     def usage(self):
         return self.http.get("/v1/usage").json()

@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from tests.e2e.agents import Agent
+from tests.e2e.mcp.wire import FIXTURE
 from tests.e2e.outside import BLOCKED_BY_OPERATOR, Outside, Resolver, Site, running
 
 CONFIG = f"""
@@ -8,12 +11,21 @@ memory-mib = 12288
 egress-connections = 20
 egress-sent-mib = 5
 block = ["{BLOCKED_BY_OPERATOR}"]
+mcp-origin = "https://App.example.org/"
 
 [tenants]
 few.sandboxes = 1
 small.memory-mib = 1024
 tiny.stored-mib = 1
 slow.requests-per-second = 2
+"""
+for level in ("server", "tenant", "session"):
+    CONFIG += f"""
+[servers.per-{level}]
+command = {json.dumps(FIXTURE)}
+isolation = "{level}"
+env.OPERATORS = "own"
+timeout = 600
 """
 
 

@@ -188,7 +188,7 @@ def test_doctor_fails_on_a_bad_config(tmp_path):
     assert b"accel must be" in done.stdout
 
 
-def test_bench_reports_calls_sandboxes_and_the_gateway_and_leaves_nothing(agent):
+def test_bench_reports_each_of_its_parts_and_leaves_nothing(agent):
     def held():
         lists = (agent.http.get(f"/v1/{kind}").json() for kind in ("sandboxes", "snapshots"))
         return {each["id"] for listed in lists for each in listed}
@@ -200,7 +200,11 @@ def test_bench_reports_calls_sandboxes_and_the_gateway_and_leaves_nothing(agent)
     total, *phases = (row["p50_ms"] for row in report["restore"])
     assert total == pytest.approx(sum(phases), abs=0.1)
     assert len(report["first_result"]) == 6
-    assert report["times_faster"].keys() == {"than_cold_boot", "than_new_python"}
+    assert report["times_faster"].keys() == {
+        "than_cold_boot",
+        "than_new_python",
+        "mcp_snapshot_than_new_sandbox",
+    }
     create, unplugged, from_snapshot, _, small, large = (
         row["p50_ms"] for row in report["sandboxes"]
     )
@@ -214,4 +218,8 @@ def test_bench_reports_calls_sandboxes_and_the_gateway_and_leaves_nothing(agent)
     assert gateway["added_ms"]["round_trip"] == pytest.approx(added)
     rate = gateway["transfer_mib"] * 1000 / times["upload, gateway"]
     assert gateway["upload_mib_per_second"]["gateway"] == pytest.approx(rate)
+    forked, started = (row["p50_ms"] for row in report["mcp"])
+    assert report["times_faster"]["mcp_snapshot_than_new_sandbox"] == pytest.approx(
+        started / forked
+    )
     assert held() <= before

@@ -29,7 +29,7 @@ def test_a_file_is_written_described_listed_read_and_removed(box):
     entry = put(box, f"new/deep/{name}", b"#!/bin/sh\necho ran", mode="755")
     assert abs(entry["mtime"] - time.time()) < 600
     described = {"name": name, "is_dir": False, "is_link": False, "size": 18, "mode": "0755"}
-    assert entry == described | {"mtime": entry["mtime"]}
+    assert entry == described | {name: entry[name] for name in ("mtime", "mtime_nanoseconds")}
     assert box.call("GET", "/fs/stat", params={"path": f"/workspace/new/deep/{name}"}) == entry
     assert box.out(rf"cd new/deep; './{name}'; ln -s /etc Link; : >$'\xff'") == "ran\n"
 

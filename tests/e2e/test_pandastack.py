@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.tenants import Tenant
-from tests.support.cache import cached
+from tests.support.cache import node_modules_of
 
 NODE_PROJECT = Path(__file__).resolve().parent / "pandastack_node"
 
@@ -38,20 +38,6 @@ def pandastack(agent, variables, monkeypatch):
     module.sandbox.set_default_client(None)
     assert module.sandbox.get_default_client().api_url == agent.url
     return module
-
-
-@pytest.fixture(scope="session")
-def node_modules():
-    manifests = [NODE_PROJECT / "package.json", NODE_PROJECT / "package-lock.json"]
-
-    def make(folder):
-        for manifest in manifests:
-            shutil.copy(manifest, folder)
-        quietly = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-        subprocess.run(["npm", "ci", *quietly], cwd=folder, check=True)
-
-    inputs = [manifest.read_bytes() for manifest in manifests]
-    return cached("pandastack-node", inputs, make) / "node_modules"
 
 
 def test_the_python_client_takes_a_sandbox_through_its_life(pandastack):
@@ -113,8 +99,8 @@ def test_the_python_client_takes_a_sandbox_through_its_life(pandastack):
         winner.refresh()
 
 
-def test_the_node_client_takes_a_sandbox_through_its_life(node_modules, variables, tmp_path):
-    (tmp_path / "node_modules").symlink_to(node_modules)
+def test_the_node_client_takes_a_sandbox_through_its_life(variables, tmp_path):
+    (tmp_path / "node_modules").symlink_to(node_modules_of(NODE_PROJECT))
     command = ["node", shutil.copy(NODE_PROJECT / "scenario.mjs", tmp_path)]
     env = variables | {"PATH": os.environ["PATH"]}
     done = subprocess.run(command, env=env, capture_output=True, text=True)

@@ -181,6 +181,9 @@ TEST_P(UsersLauncher, AWholeAgentRunsACallInAJailedAndLimitedVmm) {
   std::istringstream children(text_of(fmt::format("/proc/{0}/task/{0}/children", agent.id())));
   int running = 0;
   for (pid_t vmm = 0; children >> vmm;) {
+    if (text_of(fmt::format("/proc/{}/comm", vmm)) == "mayfly-net") {
+      continue;
+    }
     EXPECT_TRUE(fs::is_empty(fmt::format("/proc/{}/root", vmm)));
     const fs::path cgroup = cgroup_of(vmm);
     EXPECT_EQ(cgroup.parent_path(), trees().at(0));

@@ -1,7 +1,10 @@
 """Keeps what the tests take from other projects, so that each is made once."""
 
+import contextlib
 import hashlib
 import os
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -17,5 +20,19 @@ def cached(name, inputs, make):
             draft = Path(scratch, "draft")
             draft.mkdir()
             make(draft)
-            draft.rename(folder)
+            # Another worker may have been quicker.
+            with contextlib.suppress(OSError):
+                draft.rename(folder)
     return folder
+
+
+def node_modules_of(project):
+    manifests = [project / "package.json", project / "package-lock.json"]
+
+    def make(folder):
+        for manifest in manifests:
+            shutil.copy(manifest, folder)
+        quietly = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
+        subprocess.run(["npm", "ci", *quietly], cwd=folder, check=True)
+
+    return cached("node", [each.read_bytes() for each in manifests], make) / "node_modules"

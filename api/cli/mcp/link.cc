@@ -1,0 +1,135 @@
+#include "api/cli/mcp/link.h"
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "api/cli/local_agent.h"
+#include "api/cli/network.h"
+#include "api/cli/status_line.h"
+#include "api/http/run_stream.h"
+#include "api/mcp/json_text.h"
+#include "api/mcp/rpc.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/version.h"
+
+namespace mayfly::api::cli {
+
+McpLink::McpLink(McpPlan plan) : plan_(std::move(plan)), client_(connect_to_agent()) {
+  client_.start_stream("POST", mcp::kStreamPath, http::kFramesType);
+  send(mcp::Frame::kSpec, plan_.spec);
+}
+
+void McpLink::send(mcp::Frame type, std::string_view payload) {
+  const std::scoped_lock lock(sending_);
+  client_.send_piece(frame_of(type, payload));
+}
+
+std::optional<std::string> McpLink::next_message() {
+  while (true) {
+    while (const auto frame = frames_.next()) {
+      if (frame->type == std::to_underlying(mcp::Frame::kMessage)) {
+        return std::string(frame->payload);
+      }
+      take(*frame);
+    }
+    const std::string piece = client_.receive_piece();
+    if (piece.empty()) {
+      return std::nullopt;
+    }
+    frames_.feed(piece);
+  }
+}
+
+std::optional<std::string> McpLink::ask(const std::string& method, const std::string& params) {
+  using Kind = mcp::Message::Kind;
+  send(mcp::Frame::kMessage, mcp::Message{Kind::kRequest, "1", method, params}.text());
+  while (const auto text = next_message()) {
+    const mcp::Message message = mcp::parse_message(*text);
+    if (message.kind == Kind::kRequest) {
+      send(mcp::Frame::kMessage, error_of(message.id, mcp::no_such_method(message.method)).text());
+    } else if (message.kind == Kind::kResult) {
+      return message.body;
+    } else if (message.kind == Kind::kError) {
+      if (mcp::text_at(message.body, {"code"}) ==
+          std::to_string(std::to_underlying(mcp::Code::kMethodNotFound))) {
+        return std::nullopt;
+      }
+      base::fail(base::ErrorKind::kGuestFailed, "{} failed: {}", method,
+                 base::printable(mcp::string_at(message.body, {"message"}), 64 * base::kKiB));
+    }
+  }
+  base::fail(base::ErrorKind::kSystem, "the agent ended the session before it had answered");
+}
+
+std::string McpLink::initialize() {
+  const base::Json params = {{"protocolVersion", mcp::kHandshakeRevisions.front()},
+                             {"capabilities", base::Json::object()},
+                             {"clientInfo", {{"name", "mayfly"}, {"version", base::version()}}}};
+  const auto result = ask("initialize", base::to_json_text(params));
+  if (!result) {
+    base::fail(base::ErrorKind::kGuestFailed, "the server does not know initialize");
+  }
+  return *result;
+}
+
+void McpLink::take(protocol::Frame frame) {
+  const auto type = static_cast<mcp::Frame>(frame.type);
+  if (type == mcp::Frame::kStderr) {
+    std::fputs(base::printable(frame.payload, frame.payload.size()).c_str(), stderr);
+  } else if (type == mcp::Frame::kNotice) {
+    show_message(base::printable(frame.payload, frame.payload.size()));
+  } else if (type == mcp::Frame::kDenial) {
+    const auto denial = base::Value::parse_json(frame.payload, "a denial");
+    if (const std::string& destination = denial["destination"].string();
+        denied_.size() < base::kKiB && denied_.insert(destination).second) {
+      show_message(denial_line({destination, denial["reason"].string()}, denial["flag"].string()));
+    }
+  } else if (type == mcp::Frame::kChore) {
+    chores_.post(std::bind_front(&McpLink::do_chore, this,
+                                 base::Value::parse_json(frame.payload, "a chore")));
+  }
+}
+
+void McpLink::do_chore(const base::Value& chore) {
+  base::Json report = {{"number", chore.json().value("number", base::Json())}};
+  try {
+    report["notes"] = carry_out(chore["job"].string(), chore["sandbox"].string());
+  } catch (const std::exception& error) {
+    report["error"] = error.what();
+  }
+  if (report["number"] != 0) {
+    send(mcp::Frame::kChore, base::to_json_text(report));
+  }
+}
+
+std::string McpLink::carry_out(const std::string& job, const std::string& sandbox) {
+  if (job == mcp::kForget) {
+    mirrors_.erase(sandbox);
+    return "";
+  }
+  SandboxFiles guest(connect_to_agent(), sandbox);
+  if (job == mcp::kPutFiles) {
+    for (const Upload& upload : plan_.uploads) {
+      const mode_t mode = ::access(upload.local.c_str(), X_OK) == 0 ? 0755 : 0644;
+      guest.write(upload.guest, {mode}, base::open_file(upload.local).get(), upload.local.string());
+    }
+    return "";
+  }
+  std::vector<Mirror>& mirrors = mirrors_[sandbox];
+  while (mirrors.size() < plan_.shares.size()) {
+    mirrors.emplace_back(plan_.shares[mirrors.size()]);
+  }
+  std::string notes;
+  for (Mirror& mirror : mirrors) {
+    job == mcp::kTakeBack ? mirror.take_back(guest) : mirror.bring_in(guest);
+    notes += mirror.take_notes();
+  }
+  if (!notes.empty()) {
+    show_message(base::trim(notes));
+  }
+  return notes;
+}
+
+}  // namespace mayfly::api::cli

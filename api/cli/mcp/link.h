@@ -1,0 +1,53 @@
+// The command line's end of an MCP session with the agent. It does the chores that need our files.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "agent/async/worker.h"
+#include "api/cli/client.h"
+#include "api/cli/mcp/mirror.h"
+#include "api/cli/mcp/options.h"
+#include "api/mcp/frames.h"
+
+namespace mayfly::api::cli {
+
+class McpLink {
+ public:
+  explicit McpLink(McpPlan plan);
+
+  /// Any thread may call this.
+  void send(mcp::Frame type, std::string_view payload = {});
+
+  /// Nothing once the agent has ended the session. What is meant for a person goes to stderr.
+  std::optional<std::string> next_message();
+
+  /// A request of our own, for a command that is the client itself. Returns the result, or nothing
+  /// if the server has no such method.
+  std::optional<std::string> ask(const std::string& method, const std::string& params);
+  /// Makes the handshake in the same way.
+  std::string initialize();
+
+  /// The destinations so far.
+  const std::set<std::string>& denied() const { return denied_; }
+
+ private:
+  void take(protocol::Frame frame);
+  void do_chore(const base::Value& chore);
+  std::string carry_out(const std::string& job, const std::string& sandbox);
+
+  McpPlan plan_;
+  Client client_;
+  std::mutex sending_;
+  protocol::FrameReader frames_;
+  std::set<std::string> denied_;
+
+  /// By sandbox. Only the worker uses them.
+  std::map<std::string, std::vector<Mirror>> mirrors_;
+  agent::Worker chores_;
+};
+
+}  // namespace mayfly::api::cli

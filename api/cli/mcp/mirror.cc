@@ -1,0 +1,185 @@
+#include "api/cli/mcp/mirror.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/text.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+using Kind = Stamp::Kind;
+
+constexpr std::size_t kMaxNotes = 20;
+
+Stamp stamp_in(const Stamps& stamps, const std::string& path) {
+  const auto found = stamps.find(path);
+  return found == stamps.end() ? Stamp() : found->second;
+}
+
+bool is_about_a_path(const base::Error& error) {
+  using enum base::ErrorKind;
+  return std::ranges::count(std::array{kFileNotFound, kNotAFolder}, error.kind()) > 0;
+}
+
+}  // namespace
+
+void Mirror::bring_in(SandboxFiles& guest) {
+  const Stamps host = host_.scan();
+  Stamps copy;
+  try {
+    copy = list_copy(guest);
+  } catch (const base::Error& error) {
+    if (error.kind() != base::ErrorKind::kFileNotFound) {
+      throw;
+    }
+    guest.make_folder(share_.path, !share_.is_writable);
+    is_new_ = true;
+  }
+  if (is_new_) {
+    known_.clear();
+  }
+  for (const Stamps* side : {&host, static_cast<const Stamps*>(&copy)}) {
+    for (const auto& [path, stamp] : *side) {
+      known_[path];
+    }
+  }
+  for (auto& [path, known] : known_) {
+    const Known now{stamp_in(host, path), stamp_in(copy, path)};
+    const bool copy_has_changed = now.guest != known.guest;
+    if (copy_has_changed ? share_.is_writable && !is_new_ : now.host == known.host) {
+      continue;
+    }
+    attempt("could not be brought in", path, [&] {
+      if (now.host != now.guest) {
+        push(guest, path, now.host, now.guest);
+      }
+      known = {now.host, now.host};
+    });
+  }
+  std::erase_if(known_, [](const auto& entry) {
+    return entry.second.host == Stamp() && entry.second.guest == Stamp();
+  });
+  is_new_ = false;
+}
+
+void Mirror::take_back(SandboxFiles& guest) {
+  if (!share_.is_writable || is_new_) {
+    return;
+  }
+  const Stamps copy = list_copy(guest);
+  for (const auto& [path, stamp] : copy) {
+    known_[path];
+  }
+  // What a folder holds goes before the folder does, and comes after it.
+  for (auto& [path, known] : known_ | std::views::reverse) {
+    if (stamp_in(copy, path).kind != known.guest.kind && known.guest.kind != Kind::kMissing) {
+      known.guest = {};
+      attempt("was not deleted", path, [&] {
+        const Stamp before = std::exchange(known.host, {});
+        if (before.kind == Kind::kMissing) {
+          return;
+        }
+        if (host_.stamp_of(path) != before || steers_git(path, before.kind)) {
+          base::fail(base::ErrorKind::kConflict, "the user has changed it, or git obeys it");
+        }
+        host_.remove(path, before.kind);
+      });
+    }
+  }
+  std::uint64_t room = 2 * HostFolder::kMaxBytes;
+  for (const auto& [path, stamp] : copy) {
+    if (std::exchange(known_[path].guest, stamp) != stamp) {
+      attempt("was not saved", path, [&] { pull(guest, path, stamp, room); });
+    }
+  }
+}
+
+std::string Mirror::take_notes() {
+  std::string lines;
+  for (const std::string& note : notes_ | std::views::take(kMaxNotes)) {
+    lines += note + "\n";
+  }
+  if (notes_.size() > kMaxNotes) {
+    lines += fmt::format("The same goes for {} more.\n", notes_.size() - kMaxNotes);
+  }
+  notes_.clear();
+  return lines;
+}
+
+Stamps Mirror::list_copy(SandboxFiles& guest) const {
+  Stamps stamps;
+  for (const GuestEntry& entry : guest.list(share_.path, true)) {
+    stamps[entry.name] = entry.is_link     ? Stamp{Kind::kOther}
+                         : entry.is_folder ? Stamp{Kind::kFolder}
+                                           : Stamp{Kind::kFile, entry.size, entry.modified,
+                                                   (entry.mode & 0100) != 0};
+  }
+  return stamps;
+}
+
+void Mirror::push(SandboxFiles& guest, const std::string& path, const Stamp& host,
+                  const Stamp& copy) {
+  const std::string target = share_.path + "/" + path;
+  // Root's files are what makes the copy read-only for a server that runs as an ordinary user.
+  const bool as_root = !share_.is_writable;
+  if (copy.kind != Kind::kMissing && copy.kind != host.kind) {
+    try {
+      guest.remove(target, as_root);
+    } catch (const base::Error& error) {
+      // It may have gone with its folder.
+      if (!is_about_a_path(error)) {
+        throw;
+      }
+    }
+  }
+  if (host.kind == Kind::kFolder) {
+    guest.make_folder(target, as_root);
+  } else if (host.kind == Kind::kFile) {
+    guest.write(target, {host.is_executable ? 0755 : 0644, host.modified, as_root},
+                host_.open(path).get(), "it");
+  }
+}
+
+void Mirror::pull(SandboxFiles& guest, const std::string& path, const Stamp& copy,
+                  std::uint64_t& room) {
+  if (copy.kind == Kind::kOther || steers_git(path, copy.kind)) {
+    base::fail(base::ErrorKind::kInvalid, "links, and git's hooks and settings, never are");
+  }
+  Known& known = known_[path];
+  if (copy.kind == Kind::kFolder) {
+    host_.make_folder(path);
+    known.host = copy;
+    return;
+  }
+  const bool conflicts = host_.stamp_of(path) != known.host;
+  const std::string target = conflicts ? path + ".sandbox-" + base::random_hex(3) : path;
+  host_.write(target, copy.is_executable, [&](DraftFile& draft) {
+    guest.read(share_.path + "/" + path, [&](std::string_view bytes) {
+      if (bytes.size() > room) {
+        base::fail(base::ErrorKind::kTooLarge, "the call has written too much");
+      }
+      room -= bytes.size();
+      draft.append(bytes);
+    });
+  });
+  if (conflicts) {
+    base::fail(base::ErrorKind::kConflict, "the user has another there, so this one is {}", target);
+  }
+  known.host = host_.stamp_of(path);
+}
+
+/// One entry's failure costs none of the others.
+void Mirror::attempt(std::string_view what, const std::string& path,
+                     const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const base::Error& error) {
+    notes_.push_back(base::printable(
+        fmt::format("{}/{} {}: {}.", share_.path, path, what, error.what()), base::kKiB));
+  }
+}
+
+}  // namespace mayfly::api::cli

@@ -1,0 +1,204 @@
+#include "api/cli/mcp/options.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <ranges>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/digest.h"
+#include "api/cli/arguments.h"
+#include "api/cli/client.h"
+#include "api/cli/network.h"
+#include "api/mcp/json_text.h"
+#include "api/mcp/launch.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+using base::ErrorKind;
+
+mcp::Share read_share(std::string_view text) {
+  text = base::trim(text);
+  const std::string ending =
+      base::fold(text.substr(text.size() - std::min<std::size_t>(text.size(), 3)));
+  if (ending == ":rw" || ending == ":ro") {
+    text.remove_suffix(ending.size());
+  }
+  // No shell stands between a client's config and us.
+  std::error_code error;
+  const agent::Path path =
+      (absolute(agent::expand_home(text), error) / "").lexically_normal().parent_path();
+  if (!is_directory(path, error) || !mcp::is_utf8(path.string())) {
+    base::fail(ErrorKind::kInvalid, "cannot share {}: it is not a folder with a name in UTF-8",
+               base::printable(text));
+  }
+  return {path, ending == ":rw"};
+}
+
+std::vector<mcp::Share> read_shares(const std::vector<std::string>& texts) {
+  std::vector<mcp::Share> shares;
+  for (const std::string& text : texts) {
+    const mcp::Share share = read_share(text);
+    for (const mcp::Share& other : shares) {
+      if ((share.path + "/").starts_with(other.path + "/") ||
+          other.path.starts_with(share.path + "/")) {
+        base::fail(ErrorKind::kInvalid, "cannot share both {} and {}: one holds the other",
+                   base::printable(other.path), base::printable(share.path));
+      }
+    }
+    shares.push_back(share);
+  }
+  return shares;
+}
+
+std::string digest_of(std::vector<Upload> uploads) {
+  std::ranges::sort(uploads, {}, &Upload::guest);
+  std::string versions;
+  for (const Upload& upload : uploads) {
+    struct stat status{};
+    base::check(::stat(upload.local.c_str(), &status), "cannot read {}", upload.local.string());
+    versions += fmt::format("{}\n{} {} {} {}\n", upload.guest, status.st_ino, status.st_size,
+                            status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  }
+  return agent::sha256(versions);
+}
+
+void add_hosting(base::Json& spec, const McpOptions& options) {
+  mcp::plan_launch(options.command);
+  spec["command"] = options.command;
+  spec["writable"] = options.writable;
+  spec["no_snapshot"] = options.no_snapshot;
+  spec["accept_changes"] = options.accept_changes;
+  spec["refresh"] = options.refresh;
+  if (options.setup) {
+    spec["setup"] = *options.setup;
+  }
+  if (!options.setup_allow.empty()) {
+    spec["setup_egress"]["allow"] = options.setup_allow;
+  }
+  if (options.timeout_seconds) {
+    spec["timeout_seconds"] = checked_timeout(*options.timeout_seconds);
+  }
+  for (const std::string& list : options.tools) {
+    for (const auto name : std::views::split(list, ',')) {
+      spec["tools"].push_back(base::trim(std::string_view(name.begin(), name.end())));
+    }
+  }
+}
+
+/// One string stands for a list of one.
+std::vector<std::string> strings_in(const base::Value& value) {
+  std::vector<std::string> strings;
+  for (const base::Value& item : value.json().is_string() ? std::vector{value} : value.items()) {
+    strings.push_back(item.string());
+  }
+  return strings;
+}
+
+McpOptions options_in(const base::Value& table) {
+  McpOptions options;
+  const std::map<std::string, std::vector<std::string>*> lists = {
+      {"command", &options.command},
+      {"allow", &options.reach.allow},
+      {"secret", &options.reach.secrets},
+      {"setup-allow", &options.setup_allow},
+      {"writable", &options.writable},
+      {"tools", &options.tools},
+      {"env", &options.env}};
+  const std::map<std::string, std::optional<std::string>*> texts = {
+      {"isolation", &options.isolation},
+      {"template", &options.template_name},
+      {"setup", &options.setup}};
+  for (const auto& [spelled, value] : table.members()) {
+    std::string key = base::fold(spelled);
+    std::ranges::replace(key, '_', '-');
+    if (key == "env" && value.json().is_object()) {
+      for (const auto& [name, text] : value.members()) {
+        options.env.push_back(name + "=" + text.string());
+      }
+    } else if (key == "command" && (!value.json().is_array() || value.json().empty())) {
+      value.reject(R"(must be a list of words, such as ["npx", "-y", "some-server"])");
+    } else if (lists.contains(key)) {
+      *lists.at(key) = strings_in(value);
+    } else if (texts.contains(key)) {
+      *texts.at(key) = value.string();
+    } else if (key == "timeout") {
+      options.timeout_seconds = value.number();
+    } else if (key == "no-snapshot" || key == "accept-changes") {
+      (key == "no-snapshot" ? options.no_snapshot : options.accept_changes) = value.boolean();
+    } else {
+      value.reject("is not a setting of a server");
+    }
+  }
+  if (options.command.empty()) {
+    table.reject("needs a command");
+  }
+  return options;
+}
+
+/// A plan takes its secrets out of our environment, where the next server's may look for them too.
+void lend_back_secrets(const base::Value& spec, std::vector<std::string>& names) {
+  if (const auto secrets = spec.find("secrets")) {
+    for (const base::Value& secret : secrets->items()) {
+      ::setenv(names.emplace_back(secret["name"].string()).c_str(),
+               secret["value"].string().c_str(), 1);
+    }
+  }
+}
+
+}  // namespace
+
+McpPlan::McpPlan(const McpOptions& options)
+    : shares(read_shares(options.shares)), uploads(find_uploads(options.put)) {
+  base::Json json = {{"env", read_pairs(options.env, "--env")}};
+  add_reach(json, options.reach);
+  if (options.isolation) {
+    json["isolation"] = *options.isolation;
+  }
+  if (options.template_name) {
+    json["template"] = *options.template_name;
+  }
+  for (const mcp::Share& share : shares) {
+    json["shares"].push_back({{"path", share.path}, {"writable", share.is_writable}});
+  }
+  if (!options.command.empty()) {
+    add_hosting(json, options);
+  }
+  if (!uploads.empty()) {
+    json["files_digest"] = digest_of(uploads);
+  }
+  spec = base::to_json_text(json);
+  // A mistake shows now, and not after the handshake. Only the agent knows its own limits.
+  mcp::read_spec(base::Value::parse_json(spec, "the flags"),
+                 {.max_timeout = std::chrono::days(30)});
+}
+
+std::string specs_of_servers(const std::string& tables, const agent::Limits& limits) {
+  base::Json specs = base::Json::object();
+  std::vector<std::string> lent;
+  for (const auto& [spelled, table] : base::Value::parse_json(tables, "[servers]").members()) {
+    const std::string name = base::fold(spelled);
+    try {
+      if (name.empty() || url_encoded(name) != name || specs.contains(name)) {
+        base::fail(ErrorKind::kInvalid, "it needs a name of its own, of letters, digits and -_.");
+      }
+      const auto spec = base::Value::parse_json(McpPlan(options_in(table)).spec, "the server");
+      lend_back_secrets(spec, lent);
+      mcp::read_spec(spec, limits);
+      specs[name] = spec.json();
+    } catch (const base::Error& error) {
+      base::fail(ErrorKind::kInvalid, "[servers.{}]: {}", base::printable(spelled), error.what());
+    }
+  }
+  for (const std::string& name : lent) {
+    ::unsetenv(name.c_str());
+  }
+  return base::to_json_text(specs);
+}
+
+}  // namespace mayfly::api::cli

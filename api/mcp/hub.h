@@ -1,0 +1,79 @@
+// What outlasts a request: sessions over HTTP, servers that clients share, links and pins.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "agent/agent.h"
+#include "api/mcp/lazy.h"
+#include "api/mcp/links.h"
+#include "api/mcp/pins.h"
+#include "api/mcp/session.h"
+#include "api/mcp/spec.h"
+
+namespace mayfly::api::mcp {
+
+class Instance;
+
+class Hub {
+ public:
+  /// Of one tenant. The longest unused makes way for a new one.
+  static constexpr int kMaxSessions = 256;
+
+  explicit Hub(agent::Agent& agent);
+
+  /// Runs the front doors, and then deletes every sandbox that was made for MCP.
+  Task<> during(Task<> front_doors);
+
+  agent::Agent& agent() const { return agent_; }
+  agent::TaskGroup& background() { return background_; }
+  Links& links() { return links_; }
+  Pins& pins() { return pins_; }
+
+  /// Throws kNotFound.
+  const Spec& named(const std::string& name) const;
+
+  /// Throws kForbidden if the client's key lacks a scope that the spec needs.
+  std::shared_ptr<Session> open(Spec spec, std::shared_ptr<Client> client);
+
+  /// `place` is the key and the path that the session belongs to. Returns its id.
+  std::string remember(std::shared_ptr<Session> session, std::string place, const Spec& spec);
+  /// Null if there is none.
+  std::shared_ptr<Session> recall(const std::string& id, const std::string& place);
+  void end(const std::string& id);
+
+  /// Where a server that clients share runs. It is ended an hour after the last has let go of this.
+  std::shared_ptr<Lazy<Instance>> room(const std::string& key);
+
+  /// The making of the snapshot of that name, if one is under way.
+  Lazy<std::string>& workshop(const std::string& name) { return workshops_[name]; }
+
+  void remove_later(agent::SandboxRef sandbox, agent::Caller owner);
+
+ private:
+  template <typename T>
+  struct Kept {
+    std::shared_ptr<T> thing;
+    agent::Clock::duration idle_limit{};
+    agent::Clock::time_point used_at = agent::Clock::now();
+    std::string place;
+  };
+
+  Task<> serve(Task<> front_doors);
+  Task<> drop_idle_things();
+  /// False if they are all in use.
+  bool end_idlest(const std::function<bool(const Kept<Session>&)>& among);
+
+  agent::Agent& agent_;
+  const std::map<std::string, Spec> named_;
+  agent::TaskGroup removals_;
+  agent::TaskGroup background_;
+  Links links_;
+  Pins pins_;
+  std::map<std::string, Lazy<std::string>> workshops_;
+  std::map<std::string, Kept<Lazy<Instance>>> rooms_;
+  std::map<std::string, Kept<Session>> sessions_;
+};
+
+}  // namespace mayfly::api::mcp

@@ -1,0 +1,108 @@
+// A stranger's server that runs in a sandbox. It sees only ids and tokens of our choosing.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "agent/sandboxes/call_io.h"
+#include "api/mcp/last_words.h"
+#include "api/mcp/supplier.h"
+
+namespace mayfly::api::mcp {
+
+/// What running servers know of one client.
+struct Seat {
+  /// A server's request that the client has yet to answer.
+  struct Question {
+    std::weak_ptr<Instance> asker;
+    std::string id;
+  };
+
+  std::shared_ptr<Client> client;
+  /// By the id that the client was given.
+  std::map<std::string, Question> questions;
+  std::uint64_t last_question = 0;
+  /// The URIs of resources, where clients share the server.
+  std::set<std::string> subscriptions;
+  /// The tools that have matched their pins since the server last said that its tools had changed.
+  std::set<std::string> checked_tools;
+};
+
+class Instance : public std::enable_shared_from_this<Instance>, private agent::Input {
+ public:
+  /// The server is ended with the last copy of the result.
+  static Task<std::shared_ptr<Instance>> start(std::shared_ptr<Supplier> supplier);
+
+  Instance(const Supplier& supplier, Lease sandbox);
+
+  const agent::Sandbox& sandbox() const { return *sandbox_; }
+  bool has_ended() const { return ending_.has_value(); }
+
+  /// For as long as the seat lasts, it gets what the server sends unasked.
+  void add(const std::shared_ptr<Seat>& seat);
+  bool is_subscribed_to(const std::string& uri) const;
+
+  /// Makes the handshake, once. Returns the server's response to it.
+  Task<Message> greet(std::string params, const Seat& seat, Outbox& related);
+
+  /// Throws if the server ends, or stays silent for too long.
+  Task<Message> ask(Message request, const Seat& seat, Outbox& related);
+
+  /// A notification, or a response to the server's own request.
+  void tell(const Message& message);
+
+ private:
+  struct Pending {
+    const Seat* seat = nullptr;
+    Outbox* related = nullptr;
+    /// As the client knows them.
+    std::string id;
+    std::string token;
+    agent::Deadline silence;
+    std::optional<Message> response;
+    std::string failure;
+  };
+
+  static Task<> live(std::shared_ptr<Instance> self, agent::Services& services, agent::Caller owner,
+                     std::string command);
+  Task<std::optional<protocol::guest::Message>> next_file_part() override;
+  Task<protocol::guest::Message> next_input() override;
+
+  void take_event(const agent::Event& event);
+  void take_line(std::optional<std::string_view> line);
+  void take_request(Message request);
+  void take_notification(Message notification);
+  void spread(Message notification);
+
+  std::vector<std::shared_ptr<Seat>> seats() const;
+  Pending* find_pending(std::string_view id);
+  Outbox& way_to(const Seat& seat);
+  bool awaits_an_answer(const Seat& seat) const;
+  void show_denials();
+  std::string explain(std::string_view what) const;
+  void fail_requests(std::string_view what);
+  void end(std::string_view what);
+
+  Lease sandbox_;
+  Isolation isolation_;
+  std::chrono::milliseconds timeout_;
+  agent::egress::Denials::Watch denials_;
+  std::size_t denials_shown_ = 0;
+
+  std::vector<std::weak_ptr<Seat>> seats_;
+  std::map<std::uint64_t, Pending> pending_;
+  std::uint64_t last_id_ = 0;
+  std::optional<Message> greeting_;
+  agent::Turns greeters_;
+
+  Outbox input_;
+  Lines lines_;
+  agent::Pace pace_{std::chrono::seconds(5)};
+  LastWords words_;
+  std::optional<std::string> ending_;
+  agent::Deadline stop_;
+};
+
+}  // namespace mayfly::api::mcp

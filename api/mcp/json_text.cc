@@ -1,0 +1,105 @@
+#include "api/mcp/json_text.h"
+
+#include <span>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+#include "base/text.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+/// Where the string that opens at `at` closes.
+std::size_t closing_quote(std::string_view json, std::size_t at) {
+  while (++at < json.size() && json[at] != '"') {
+    at += json[at] == '\\' ? 1 : 0;
+  }
+  return at;
+}
+
+/// What lies between the commas of an array or an object, whichever `opening` starts.
+std::vector<std::string_view> pieces_of(std::string_view json, char opening) {
+  std::vector<std::string_view> pieces;
+  if (!json.starts_with(opening)) {
+    return pieces;
+  }
+  int depth = 0;
+  for (std::size_t at = 1, start = 1; at < json.size(); ++at) {
+    const char each = json[at];
+    if (each == '"') {
+      at = closing_quote(json, at);
+    } else if (each == '[' || each == '{') {
+      ++depth;
+    } else if (((each == ']' || each == '}') && depth-- == 0) || (each == ',' && depth == 0)) {
+      if (const auto piece = base::trim(json.substr(start, at - start)); !piece.empty()) {
+        pieces.push_back(piece);
+      }
+      start = at + 1;
+    }
+  }
+  return pieces;
+}
+
+std::string decoded(std::string_view string) {
+  return string.contains('\\') ? base::Json::parse(string).get<std::string>()
+                               : std::string(string.substr(1, string.size() - 2));
+}
+
+std::string name_of_member(std::string_view member) {
+  return decoded(member.substr(0, closing_quote(member, 0) + 1));
+}
+
+std::string with_text(std::string_view json, std::span<const std::string_view> path,
+                      std::string_view value) {
+  if (path.empty()) {
+    return std::string(value);
+  }
+  const std::string_view old = text_at(json, {path.front()});
+  if (old.empty() && value.empty()) {
+    return std::string(json);
+  }
+  std::vector<std::string_view> members = pieces_of(json, '{');
+  std::erase_if(members, [&](std::string_view each) { return name_of_member(each) == path[0]; });
+  const std::string inner = with_text(old, path.subspan(1), value);
+  const std::string member = json_string(path.front()) + ":" + inner;
+  if (!inner.empty()) {
+    members.push_back(member);
+  }
+  return fmt::format("{{{}}}", fmt::join(members, ","));
+}
+
+}  // namespace
+
+std::string_view text_at(std::string_view json, JsonPath path) {
+  for (const std::string_view name : path) {
+    for (const std::string_view member : pieces_of(std::exchange(json, {}), '{')) {
+      if (name_of_member(member) == name) {
+        json = base::trim(member.substr(member.find(':', closing_quote(member, 0)) + 1));
+      }
+    }
+  }
+  return json;
+}
+
+std::string string_at(std::string_view json, JsonPath path) {
+  const std::string_view text = text_at(json, path);
+  return text.starts_with('"') ? decoded(text) : "";
+}
+
+std::string with_text_at(std::string_view json, JsonPath path, std::string_view value) {
+  return with_text(json, path, value);
+}
+
+std::vector<std::string_view> items_of(std::string_view array) { return pieces_of(array, '['); }
+
+std::string array_of(const std::vector<std::string>& items) {
+  return fmt::format("[{}]", fmt::join(items, ","));
+}
+
+std::string json_string(std::string_view text) { return base::to_json_text(text); }
+
+bool is_utf8(std::string_view text) { return decoded(json_string(text)) == text; }
+
+}  // namespace mayfly::api::mcp

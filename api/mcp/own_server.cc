@@ -1,0 +1,216 @@
+#include "api/mcp/own_server.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/base64.h"
+#include "agent/sandboxes/one_shot.h"
+#include "api/http/fields.h"
+#include "api/http/json_call.h"
+#include "api/mcp/greeting.h"
+#include "api/mcp/json_text.h"
+#include "api/mcp/tool_list.h"
+#include "api/mcp/workbench.h"
+#include "base/text.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+constexpr std::chrono::seconds kProgressInterval{2};
+
+std::string read_base64(const base::Value& value) {
+  auto bytes = agent::from_base64(value.string());
+  if (!bytes) {
+    value.reject("must be in base64");
+  }
+  return *std::move(bytes);
+}
+
+std::string read_path(const base::Value& value) {
+  if (!http::is_path(value.string())) {
+    value.reject("must be a path");
+  }
+  return value.string();
+}
+
+http::RunRequest read_run(std::string_view tool, const base::Value& arguments, const Spec& spec,
+                          const agent::Limits& limits) {
+  http::RunRequest request{
+      .call = {.template_name = spec.template_name,
+               .run = {.env = spec.env, .timeout = http::read_timeout(arguments, limits)},
+               .reach = spec.reach}};
+  if (tool == "run_shell") {
+    arguments.allow_only({"command", "timeout_seconds"});
+    request.call.code = arguments["command"].string();
+    request.call.run.language = protocol::guest::Language::kShell;
+    return request;
+  }
+  arguments.allow_only({"code", "language", "timeout_seconds", "files"});
+  request.call.code = arguments["code"].string();
+  if (const auto language = arguments.find("language")) {
+    request.call.run.language = http::language_named(language->string());
+  }
+  if (const auto files = arguments.find("files")) {
+    for (const auto& [path, value] : files->members()) {
+      http::check_guest_path(path);
+      request.files.push_back(
+          {path, value.json().is_object() ? read_base64(value["base64"]) : value.string()});
+    }
+  }
+  return request;
+}
+
+/// It also keeps clients from giving up, if they count their time from the last report.
+Task<> report_progress(std::string token, const std::string& status, Outbox& related) {
+  for (auto passed = kProgressInterval;; passed += kProgressInterval) {
+    co_await agent::sleep_for(kProgressInterval);
+    if (!token.empty()) {
+      related.offer(
+          notification_of("notifications/progress",
+                          fmt::format(R"({{"progressToken":{},"progress":{},"message":{}}})", token,
+                                      passed.count(), json_string(status))));
+    }
+  }
+}
+
+Task<> show_status(std::shared_ptr<Client> client, std::shared_ptr<std::string> status,
+                   std::string line) {
+  client->show_notice(line);
+  *status = std::move(line);
+  co_return;
+}
+
+/// So that the first call need not wait for all of it. If it fails, that call will say why.
+Task<> prepare_template(std::shared_ptr<Supplier> supplier, std::shared_ptr<std::string> status) {
+  agent::Templates& templates = supplier->services().templates;
+  const agent::Definition definition = templates.find(supplier->spec().template_name);
+  const agent::Progress progress = std::bind_front(show_status, supplier->client(), status);
+  supplier.reset();
+  co_await templates.get(definition, progress);
+  *status = "running";
+}
+
+class OwnServer : public Server {
+ public:
+  explicit OwnServer(std::shared_ptr<Supplier> supplier) : supplier_(std::move(supplier)) {
+    supplier_->hub().background().start(prepare_template(supplier_, status_));
+  }
+
+  Task<Message> answer(Message request, Outbox& related) override {
+    if (std::optional<Message> greeting = greet(request)) {
+      hear(request);
+      co_return *std::move(greeting);
+    }
+    const std::string claim = claimed_revision(request);
+    std::string result;
+    if (request.method == "tools/list") {
+      result = list_own_tools(supplier_->spec(), supplier_->services());
+    } else if (request.method == "tools/call") {
+      const std::string token(text_at(request.body, {"_meta", "progressToken"}));
+      const std::string revision = claim.empty() ? revision_ : claim;
+      co_await agent::first_of(agent::into(result, call(request.body, revision)),
+                               report_progress(token, *status_, related));
+    } else {
+      throw no_such_method(request.method);
+    }
+    co_return result_of("",
+                        claim.empty() ? result : as_modern(result, request.method == "tools/list"));
+  }
+
+  /// `mayfly mcp` answers the handshake itself, and passes it on as a notification.
+  void hear(Message message) override {
+    if (message.method == "initialize") {
+      revision_ = negotiated_revision(message.body);
+    }
+  }
+
+ private:
+  bool is_session() const { return supplier_->spec().isolation == Isolation::kSession; }
+
+  /// A call that fails is a result too, so that the model hears why.
+  Task<std::string> call(std::string_view params, std::string_view revision) {
+    const std::string tool = string_at(params, {"name"});
+    const bool runs = tool == "run_code" || tool == "run_shell";
+    if (!runs &&
+        !(is_session() && (tool == "read_file" || tool == "write_file" || tool == "list_files"))) {
+      throw RpcError(Code::kInvalidParams,
+                     fmt::format("there is no tool \"{}\"", base::printable(tool)));
+    }
+    const std::string_view given = text_at(params, {"arguments"});
+    try {
+      const auto held = supplier_->services().quotas.take_request_bytes(
+          supplier_->owner().tenant, params.size() + ToolResult::kMaxInlineBytes);
+      const auto arguments =
+          base::Value::parse_json(given.empty() || given == "null" ? "{}" : given, "\"arguments\"");
+      ToolResult result(supplier_->hub().links(), *supplier_->client(), revision);
+      Task<std::string> work =
+          runs ? run(tool, arguments, result) : use_files(tool, arguments, result);
+      co_return co_await std::move(work);
+    } catch (const base::Error& error) {
+      co_return text_result(error.what(), true);
+    }
+  }
+
+  Task<std::string> run(std::string_view tool, const base::Value& arguments, ToolResult& result) {
+    agent::Agent& agent = supplier_->hub().agent();
+    const Spec& spec = supplier_->spec();
+    http::RunRequest request = read_run(tool, arguments, spec, agent.config().limits);
+    if (is_session() || !spec.shares.empty()) {
+      const std::shared_ptr<Workbench> bench = co_await workbench(result);
+      co_await bench->run(request, result);
+    } else {
+      http::JsonInput input("", request.files);
+      const agent::Output output = std::bind_front(&ToolResult::add, &result);
+      co_await agent::run_once(agent.services(), agent.snapshots(), supplier_->owner(),
+                               std::move(request.call), input, output);
+    }
+    co_return co_await result.finish_run();
+  }
+
+  Task<std::string> use_files(std::string_view tool, const base::Value& arguments,
+                              ToolResult& result) {
+    std::string content;
+    if (tool == "write_file") {
+      arguments.allow_only({"path", "content", "encoding"});
+      const base::Value value = arguments["content"];
+      content = http::wants_base64(arguments) ? read_base64(value) : value.string();
+    } else {
+      arguments.allow_only({"path"});
+    }
+    const bool is_default = tool == "list_files" && !arguments.find("path");
+    const std::string path = is_default ? "." : read_path(arguments["path"]);
+    const std::shared_ptr<Workbench> bench = co_await workbench(result);
+    if (tool == "read_file") {
+      co_await bench->read_file(path, result);
+      co_return co_await result.finish_read();
+    }
+    Task<std::string> work =
+        tool == "write_file" ? bench->write_file(path, content) : bench->list_files(path);
+    const std::string text = co_await std::move(work);
+    co_return text_result(text, false);
+  }
+
+  Task<std::shared_ptr<Workbench>> workbench(ToolResult& result) {
+    if (!is_session()) {
+      return Workbench::open(supplier_);
+    }
+    if (const auto known = workbench_.peek(); known && known->has_ended()) {
+      workbench_.forget();
+      result.add_note("The last VM has ended, so this is a new one, without its files.\n");
+    }
+    return workbench_.get(supplier_->hub().background(),
+                          std::bind_front(Workbench::open, supplier_));
+  }
+
+  std::shared_ptr<Supplier> supplier_;
+  std::shared_ptr<std::string> status_ = std::make_shared<std::string>("running");
+  std::string revision_{kHandshakeRevisions.front()};
+  Lazy<Workbench> workbench_;
+};
+
+}  // namespace
+
+std::unique_ptr<Server> make_own_server(std::shared_ptr<Supplier> supplier) {
+  return std::make_unique<OwnServer>(std::move(supplier));
+}
+
+}  // namespace mayfly::api::mcp

@@ -1,0 +1,34 @@
+#include "api/mcp/routes.h"
+
+#include <array>
+
+#include "api/mcp/hub.h"
+#include "base/text.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+Task<> get_link(http::Request& request) {
+  return request.hub->links().send(request.exchange, request.ids.at(0));
+}
+
+// Which scope is needed depends on what is served.
+constexpr std::array kMcpRoutes = std::to_array<http::Route>({
+    {"ANY", "/mcp", http::Who::kAnyKey, serve_endpoint},
+    {"ANY", "/mcp/{name}", http::Who::kAnyKey, serve_endpoint},
+    {"POST", kStreamPath, http::Who::kAnyKey, serve_stream},
+    {"GET", "/mcp-files/{id}/{path}", http::Who::kAnyone, get_link},
+});
+
+}  // namespace
+
+std::span<const http::Route> routes() { return kMcpRoutes; }
+
+std::string agent_url_of(const http::Request& request) {
+  const http::Head& head = request.exchange.head();
+  const bool is_https = !request.agent.config().tls_certificate.empty() ||
+                        base::fold(head.field("x-forwarded-proto")) == "https";
+  return fmt::format("{}://{}", is_https ? "https" : "http", base::fold(head.field("host")));
+}
+
+}  // namespace mayfly::api::mcp

@@ -1,0 +1,56 @@
+// What an MCP connection serves: our own tools, or someone else's server.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/config/config.h"
+#include "agent/sandboxes/reach.h"
+#include "base/json.h"
+
+namespace mayfly::api::mcp {
+
+/// What gets a VM of its own.
+enum class Isolation : std::uint8_t { kCall, kSession, kTenant, kServer };
+
+struct Share {
+  std::string path;
+  bool is_writable = false;
+};
+
+struct Spec {
+  Isolation isolation = Isolation::kCall;
+  std::string template_name;
+  std::map<std::string, std::string> env;
+  agent::Reach reach;
+  std::vector<Share> shares;
+
+  /// Empty for our own tools, which have none of the rest.
+  std::vector<std::string> command;
+  /// In the agent's config. Empty for a client's own.
+  std::string name;
+  std::string setup;
+  agent::egress::Policy setup_policy{.allow_by_default = true};
+  /// Stands for the files that the client puts in before the set-up. Empty for none.
+  std::string files_digest;
+  std::vector<std::string> writable;
+  std::optional<std::set<std::string>> tools;
+  std::chrono::milliseconds timeout = std::chrono::seconds(55);
+  bool snapshot = true;
+  bool accept_changes = false;
+  bool refresh = false;
+
+  bool is_shared() const { return isolation > Isolation::kSession; }
+};
+
+/// Throws kInvalid, naming the field.
+Spec read_spec(const base::Value& json, const agent::Limits& limits);
+
+/// Those of the agent's config, by name.
+std::map<std::string, Spec> read_named_specs(const agent::Config& config);
+
+}  // namespace mayfly::api::mcp

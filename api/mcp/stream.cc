@@ -1,0 +1,128 @@
+// The agent's end of `mayfly mcp`: one session, for as long as the request lasts.
+
+#include "api/http/run_stream.h"
+#include "api/mcp/hub.h"
+#include "api/mcp/routes.h"
+#include "base/scope_exit.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+/// Only a write reveals a client whose machine has gone.
+constexpr std::chrono::seconds kHeartbeatInterval{30};
+
+class CommandStream {
+ public:
+  explicit CommandStream(http::Request& request)
+      : request_(request),
+        client_(std::make_shared<Client>(request.caller, agent_url_of(request), true)),
+        outbox_(client_->outbox()) {}
+
+  Task<> serve() {
+    co_await agent::within(http::Exchange::kPatience, advance());
+    if (!is(Frame::kSpec)) {
+      base::fail(base::ErrorKind::kInvalid, "the stream must start with a frame of type R");
+    }
+    const auto json = base::Value::parse_json(frame_->payload, "the request's JSON");
+    request_.hold(frame_->payload.size());
+    session_ = request_.hub->open(read_spec(json, request_.agent.config().limits), client_);
+    const base::ScopeExit leave([this] { client_->leave(); });
+    co_await agent::first_of(requests_.during(agent::first_of(read(), close_when_done())), write());
+  }
+
+ private:
+  Task<> advance() {
+    while (!(frame_ = frames_.next())) {
+      const std::string bytes = co_await request_.exchange.read_some();
+      if (bytes.empty()) {
+        break;
+      }
+      frames_.feed(bytes);
+    }
+  }
+
+  bool is(Frame type) const { return frame_ && frame_->type == std::to_underlying(type); }
+
+  Task<> read() {
+    while (true) {
+      co_await outbox_.until_room();
+      co_await advance();
+      if (is(Frame::kMessage)) {
+        take_message(frame_->payload);
+      } else if (is(Frame::kChore)) {
+        client_->end_chore(base::Value::parse_json(frame_->payload, "a chore's report"));
+      } else if (is(Frame::kEnd) || !frame_) {
+        input_ended_.set({});
+      }
+      if (!frame_) {
+        co_await agent::until_cancelled();
+      }
+    }
+  }
+
+  void take_message(std::string_view text) {
+    Message message;
+    try {
+      if (text.size() > kMaxMessageBytes) {
+        throw RpcError(Code::kInvalidRequest, "the message is too large");
+      }
+      message = parse_message(text);
+      if (message.kind != Message::Kind::kRequest) {
+        session_->hear(std::move(message));
+        return;
+      }
+      // The stream may outlast its key, and its requests count as others do.
+      request_.authenticate();
+      auto held =
+          request_.agent.services().quotas.take_request_bytes(request_.caller.tenant, text.size());
+      requests_.start(respond(session_->answer(std::move(message), outbox_), std::move(held)));
+    } catch (const std::exception& error) {
+      outbox_.post(Frame::kMessage, error_of(message.id, error).text());
+    }
+  }
+
+  Task<> respond(Task<std::optional<Message>> answering, agent::Quotas::Share) {
+    const std::optional<Message> response = co_await std::move(answering);
+    if (response) {
+      outbox_.post(Frame::kMessage, response->text());
+    }
+  }
+
+  Task<> close_when_done() {
+    co_await input_ended_.passed();
+    co_await requests_.until_empty();
+    outbox_.close();
+    co_await agent::until_cancelled();
+  }
+
+  Task<> write() {
+    for (bool last = false; !last;) {
+      std::string bytes = outbox_.is_empty() ? frame_of(Frame::kHeartbeat) : "";
+      while (!outbox_.is_empty()) {
+        const Outbox::Item item = outbox_.pop();
+        bytes += frame_of(item.type, item.text);
+      }
+      last = outbox_.is_closed();
+      co_await request_.exchange.reply_piece(http::kFramesType, std::move(bytes), last);
+      co_await agent::within(kHeartbeatInterval, outbox_.until_filled());
+    }
+  }
+
+  http::Request& request_;
+  std::shared_ptr<Client> client_;
+  Outbox& outbox_;
+  std::shared_ptr<Session> session_;
+  protocol::FrameReader frames_;
+  std::optional<protocol::Frame> frame_;
+  agent::Deadline input_ended_;
+  agent::TaskGroup requests_;
+};
+
+}  // namespace
+
+Task<> serve_stream(http::Request& request) {
+  CommandStream stream(request);
+  co_await stream.serve();
+}
+
+}  // namespace mayfly::api::mcp

@@ -1,0 +1,141 @@
+#include "api/mcp/tool_list.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "api/mcp/tool_result.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+using base::Json;
+
+constexpr std::size_t kMaxRulesTold = 40;
+
+constexpr std::string_view kOutputSchema = R"({
+  "type": "object",
+  "required": ["stdout", "stderr", "exit_code"],
+  "properties": {
+    "stdout": {"type": "string"},
+    "stderr": {"type": "string"},
+    "exit_code": {"type": "integer"},
+    "timed_out": {"type": "boolean"},
+    "truncated": {"type": "boolean"},
+    "egress_denied": {"type": "array", "items": {"type": "string"}},
+    "files": {"type": "array", "items": {"type": "object"}}
+  }
+})";
+
+std::string tell_rules(const std::vector<agent::egress::Rule>& rules) {
+  std::vector<std::string> texts;
+  for (std::size_t i = 0; i < std::min(rules.size(), kMaxRulesTold); ++i) {
+    texts.push_back(rules[i].text());
+  }
+  return fmt::format("{}{}", fmt::join(texts, ", "),
+                     rules.size() > texts.size() ? " and more" : "");
+}
+
+std::string tell_network(const Spec& spec, const agent::Config& config) {
+  const agent::egress::Policy policy = spec.reach.policy.value_or(config.default_policy);
+  if (!policy.allows_anything()) {
+    return "There is no network, so nothing can be downloaded or installed.";
+  }
+  std::string text =
+      fmt::format("The network reaches only {}, and you cannot change that.",
+                  policy.allow_by_default ? "public hosts" : tell_rules(policy.allow));
+  for (const agent::egress::Secret& secret : spec.reach.secrets) {
+    text +=
+        fmt::format(" ${} holds a placeholder that works as a credential in HTTP headers to {}.",
+                    secret.name, tell_rules(secret.hosts));
+  }
+  return text;
+}
+
+std::string tell_machine(const Spec& spec, const agent::Services& services) {
+  const agent::Definition& definition = services.templates.find(spec.template_name);
+  const bool has_pandas = std::ranges::count(definition.preload, "pandas") > 0;
+  std::string text = fmt::format(
+      "It runs as root in /workspace, in a Debian Linux VM with {} MiB of memory. Installed: "
+      "Python 3{}, pip, uv, Node.js, npm, bash, git and curl. {} {}",
+      definition.memory_bytes / base::kMiB, has_pandas ? " with numpy, pandas and matplotlib" : "",
+      spec.isolation == Isolation::kCall
+          ? "Every call gets a new VM: no variable, file, package or process carries over."
+          : "All calls use one VM: files, packages, background processes and Python's variables "
+            "carry over.",
+      tell_network(spec, services.config));
+  for (const Share& share : spec.shares) {
+    text += fmt::format(" The user's folder {} is there{}.", share.path,
+                        share.is_writable ? ", and your changes to it are saved"
+                                          : " to read; changes to it are dropped");
+  }
+  return text + fmt::format(
+                    " Files made or changed in /workspace are returned. Of each output stream "
+                    "you get {} characters, from its start and its end.",
+                    ToolResult::kMaxCharacters);
+}
+
+Json property(std::string_view type, std::string_view description) {
+  return {{"type", type}, {"description", description}};
+}
+
+Json tool(std::string_view name, std::string_view description, const Json& properties,
+          const std::vector<std::string>& required) {
+  return {{"name", name},
+          {"description", description},
+          {"inputSchema",
+           {{"type", "object"},
+            {"properties", properties},
+            {"required", required},
+            {"additionalProperties", false}}}};
+}
+
+void add_file_tools(Json& tools) {
+  const Json path = property("string", "Absolute, or relative to /workspace.");
+  Json read = tool("read_file", "Read a file in the VM.", {{"path", path}}, {"path"});
+  Json list =
+      tool("list_files", "List a folder in the VM, by default /workspace.", {{"path", path}}, {});
+  read["annotations"]["readOnlyHint"] = list["annotations"]["readOnlyHint"] = true;
+  Json content = {{"path", path}, {"content", property("string", "All that it is to hold.")}};
+  content["encoding"] = property("string", "Of the content. The default is utf-8.");
+  content["encoding"]["enum"] = Json::array({"utf-8", "base64"});
+  tools.push_back(read);
+  tools.push_back(tool("write_file", "Write a file in the VM, and make its parent folders.",
+                       content, {"path", "content"}));
+  tools.push_back(list);
+}
+
+}  // namespace
+
+std::string list_own_tools(const Spec& spec, const agent::Services& services) {
+  const agent::Limits& limits = services.config.limits;
+  const std::string machine = tell_machine(spec, services);
+  const Json timeout =
+      property("number", fmt::format("The default is {}, and the most {}.", limits.timeout.count(),
+                                     limits.max_timeout.count()));
+  Json code = {{"code", property("string", "The whole program.")}, {"timeout_seconds", timeout}};
+  code["language"] = property("string", "The default is python.");
+  code["language"]["enum"] = Json::array({"python", "shell", "node"});
+  code["files"] = property("object",
+                           "Files to write first, by path. Each is its text, or an object "
+                           "{\"base64\": \"...\"} for binary content.");
+  const Json shell = {{"command", property("string", "For bash.")}, {"timeout_seconds", timeout}};
+
+  Json tools = Json::array();
+  tools.push_back(tool("run_code",
+                       "Run Python, shell or Node.js code. Python's last expression is returned, "
+                       "and so are its matplotlib figures, as images. " +
+                           machine,
+                       code, {"code"}));
+  tools.push_back(tool("run_shell", "Run a shell command. " + machine, shell, {"command"}));
+  for (Json& each : tools) {
+    each["outputSchema"] = Json::parse(kOutputSchema);
+  }
+  if (spec.isolation == Isolation::kSession) {
+    add_file_tools(tools);
+  }
+  return base::to_json_text({{"tools", tools}});
+}
+
+}  // namespace mayfly::api::mcp

@@ -1,0 +1,152 @@
+#include "api/mcp/workbench.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/sandboxes/commands.h"
+#include "agent/sandboxes/guest_files.h"
+#include "api/http/json_call.h"
+#include "base/text.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+/// A cancelled cell takes up to this long to end in the guest.
+constexpr std::chrono::seconds kInterruptLimit{5};
+constexpr std::chrono::milliseconds kBusyInterval{100};
+
+Task<Lease> new_furnished_sandbox(std::shared_ptr<Supplier> supplier) {
+  const Spec& spec = supplier->spec();
+  agent::NewSandbox wanted{
+      .template_name = spec.template_name, .env = spec.env, .reach = spec.reach};
+  Lease sandbox = co_await supplier->create(std::move(wanted));
+  co_await supplier->bring_in(*sandbox);
+  co_return sandbox;
+}
+
+Task<std::string> next_chunk(std::string_view& bytes) {
+  std::string chunk(bytes.substr(0, protocol::kChunkSize));
+  bytes.remove_prefix(chunk.size());
+  co_return chunk;
+}
+
+}  // namespace
+
+Task<std::shared_ptr<Workbench>> Workbench::open(std::shared_ptr<Supplier> supplier) {
+  const Supplier::Make make = std::bind_front(new_furnished_sandbox, supplier);
+  Task<Lease> making =
+      supplier->spec().isolation == Isolation::kCall ? supplier->copy_of_original(make) : make();
+  Lease sandbox = co_await std::move(making);
+  agent::Sandbox::Use use = co_await sandbox->use(supplier->owner());
+  co_return std::make_shared<Workbench>(supplier, std::move(sandbox), std::move(use));
+}
+
+bool Workbench::has_ended() const {
+  return sandbox_->status() == agent::SandboxStatus::kFailed ||
+         sandbox_->status() == agent::SandboxStatus::kDeleted;
+}
+
+Task<> Workbench::run(const http::RunRequest& request, ToolResult& result) {
+  using protocol::guest::Language;
+  result.add_note(co_await supplier_->bring_in(*sandbox_));
+  for (const http::RunRequest::File& file : request.files) {
+    co_await put(file.path, file.content);
+  }
+  const agent::Call& call = request.call;
+  if (call.run.language == Language::kPython) {
+    co_await run_python(call, result);
+  } else {
+    const bool is_node = call.run.language == Language::kNode;
+    protocol::guest::Exec exec{.command = is_node ? "node -" : call.code,
+                               .timeout = call.run.timeout,
+                               .wants_artifacts = true};
+    http::JsonInput input(is_node ? std::string_view(call.code) : "");
+    const agent::Output output = std::bind_front(&ToolResult::add, &result);
+    co_await agent::run_command(supplier_->services(), supplier_->owner(), *sandbox_,
+                                std::move(exec), input, output);
+  }
+  result.add_note(co_await supplier_->take_back(*sandbox_));
+}
+
+Task<> Workbench::read_file(std::string path, ToolResult& result) {
+  const agent::Sandbox::Use use = co_await reach("file.read", path);
+  agent::Event start = protocol::guest::File{path};
+  co_await result.add(std::move(start));
+  const agent::Sink sink = [&](std::string bytes) {
+    return result.add(protocol::guest::Data{std::move(bytes)});
+  };
+  co_await agent::read_guest_file(*use.vm(), path, sink);
+}
+
+Task<std::string> Workbench::write_file(std::string path, std::string_view content) {
+  co_await reach("file.write", path);
+  co_await put(path, content);
+  const std::string notes = co_await supplier_->take_back(*sandbox_);
+  co_return fmt::format("Wrote {} bytes to {}\n{}", content.size(), path, notes);
+}
+
+Task<std::string> Workbench::list_files(std::string path) {
+  const agent::Sandbox::Use use = co_await reach("", path);
+  const protocol::guest::List list{path};
+  const std::vector<agent::Entry> entries = co_await agent::list_guest_folder(*use.vm(), list);
+  http::ClippedOutput lines(ToolResult::kMaxCharacters);
+  for (const agent::Entry& entry : entries) {
+    lines.append(entry.is_folder ? entry.name + "/\n"
+                                 : fmt::format("{} ({} bytes)\n", entry.name, entry.size));
+  }
+  co_return entries.empty() ? "[the folder is empty]" : lines.text();
+}
+
+Task<> Workbench::run_python(const agent::Call& call, ToolResult& result) {
+  const agent::Turns::Turn turn = co_await cells_.take();
+  if (interpreter_.empty()) {
+    interpreter_ = co_await agent::open_session(supplier_->services(), supplier_->owner(),
+                                                *sandbox_, agent::Strings());
+  }
+  const protocol::guest::Cell cell{.session = interpreter_,
+                                   .code = call.code,
+                                   .timeout = call.run.timeout,
+                                   .wants_artifacts = true};
+  const agent::Output output = [&](agent::Event event) {
+    const auto* outcome = std::get_if<agent::Outcome>(&event);
+    if (outcome != nullptr && outcome->error.starts_with("the session has ended")) {
+      interpreter_.clear();
+      result.add_note("Python has ended, and its variables are gone.\n");
+    }
+    return result.add(std::move(event));
+  };
+  for (const auto give_up = agent::Clock::now() + kInterruptLimit;;) {
+    http::JsonInput input;
+    const agent::Failure failure = co_await agent::failure_of(
+        agent::run_cell(supplier_->services(), supplier_->owner(), *sandbox_, cell, input, output));
+    if (failure && failure->kind() == base::ErrorKind::kNotFound) {
+      interpreter_.clear();
+      base::fail(failure->kind(), "Python has ended, and its variables are gone. Try again");
+    }
+    if (!failure || failure->kind() != base::ErrorKind::kConflict || has_ended() ||
+        agent::Clock::now() > give_up) {
+      agent::pass_on(failure);
+      break;
+    }
+    co_await agent::sleep_for(kBusyInterval);
+  }
+}
+
+Task<> Workbench::put(std::string path, std::string_view content) {
+  const agent::Sandbox::Use use = co_await sandbox_->use(supplier_->owner());
+  const protocol::guest::Put request{std::move(path)};
+  const agent::Source source = [&] { return next_chunk(content); };
+  co_await agent::write_guest_file(*use.vm(), request, source);
+}
+
+/// `action`, unless it is empty, goes on record.
+Task<agent::Sandbox::Use> Workbench::reach(std::string_view action, const std::string& path) {
+  co_await supplier_->bring_in(*sandbox_);
+  if (!action.empty()) {
+    base::Json details = sandbox_->audit_details();
+    details["path"] = path;
+    supplier_->services().audit.record(supplier_->owner(), action, details);
+  }
+  co_return co_await sandbox_->use(supplier_->owner());
+}
+
+}  // namespace mayfly::api::mcp

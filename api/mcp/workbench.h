@@ -1,0 +1,43 @@
+// A sandbox in which our own tools work, for a session or for one call with shared folders.
+#pragma once
+
+#include <memory>
+
+#include "api/http/run_request.h"
+#include "api/mcp/supplier.h"
+#include "api/mcp/tool_result.h"
+
+namespace mayfly::api::mcp {
+
+class Workbench {
+ public:
+  static Task<std::shared_ptr<Workbench>> open(std::shared_ptr<Supplier> supplier);
+
+  Workbench(std::shared_ptr<Supplier> supplier, Lease sandbox, agent::Sandbox::Use use)
+      : supplier_(std::move(supplier)), sandbox_(std::move(sandbox)), use_(std::move(use)) {}
+
+  bool has_ended() const;
+
+  Task<> run(const http::RunRequest& request, ToolResult& result);
+  Task<> read_file(std::string path, ToolResult& result);
+
+  /// Both return what to tell the model.
+  Task<std::string> write_file(std::string path, std::string_view content);
+  Task<std::string> list_files(std::string path);
+
+ private:
+  Task<> run_python(const agent::Call& call, ToolResult& result);
+  Task<> put(std::string path, std::string_view content);
+  Task<agent::Sandbox::Use> reach(std::string_view action, const std::string& path);
+
+  std::shared_ptr<Supplier> supplier_;
+  Lease sandbox_;
+  /// Keeps it from expiring.
+  agent::Sandbox::Use use_;
+
+  /// Empty until the first cell, and after the interpreter has died.
+  std::string interpreter_;
+  agent::Turns cells_;
+};
+
+}  // namespace mayfly::api::mcp
