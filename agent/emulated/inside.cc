@@ -5,6 +5,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 
 #include "agent/emulated/machine.h"
@@ -51,6 +52,20 @@ void make_console_plain() {
   }
 }
 
+/// While guests run, QEMU now and then fails to deliver an interrupt until the next one comes. If
+/// that was the timer's, none may ever come. So the clock chip ticks too, eight times a second.
+/// Linux's own call for that would only use the timer.
+void start_ticking() {
+  constexpr std::uint64_t kIndexPort = 0x70;
+  using Write = std::array<std::uint8_t, 2>;
+  constexpr Write kEightHertz = {0x0a, 0x2d};
+  constexpr Write kPeriodicInterruptsOn = {0x0b, 0x42};
+  const base::Fd ports = base::open_file("/dev/port", O_WRONLY);
+  for (const Write& write : {kEightHertz, kPeriodicInterruptsOn}) {
+    base::write_at(ports, kIndexPort, std::as_bytes(std::span(write)), "the clock chip");
+  }
+}
+
 base::Fd open_link() {
   for (const auto& device : std::filesystem::directory_iterator("/dev")) {
     if (device.path().filename().string().starts_with("vport")) {
@@ -71,6 +86,7 @@ void enter(const Job& job) {
   try {
     make_console_plain();
     mount_all(plan);
+    start_ticking();
     job(plan["job"].string(), open_link());
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}\n", error.what());

@@ -114,10 +114,11 @@ std::string share_option(const Path& folder, const std::string& tag, bool writab
 
 std::vector<std::string> qemu_arguments(const Machine& machine, const Path& program) {
   // QEMU finds translated code by its address, so random addresses would have every new VMM
-  // translated afresh.
+  // translated afresh. An HPET would take over the clock chip's interrupt: see start_ticking().
   const std::string command_line = fmt::format(
       "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off tsc=reliable no_timer_check "
-      "init_on_alloc=0 cryptomgr.notests noautogroup norandmaps tsc_early_khz={} -- {} {}",
+      "hpet=disable init_on_alloc=0 cryptomgr.notests noautogroup norandmaps "
+      "tsc_early_khz={} -- {} {}",
       tsc_khz(), program.string(), kInsideCommand);
 
   std::vector<std::string> argv = {"qemu-system-x86_64", "-nodefaults", "-no-user-config",

@@ -160,6 +160,15 @@ Lines keep_busy(VmmProcess& vmm, const Link& link, char letter, Progress& progre
   return stream;
 }
 
+TEST(EmulatedHost, HasASecondTimerInCaseTheFirstOnesInterruptIsLost) {
+  const auto ticks = [] { return base::read_file("/sys/kernel/irq/8/per_cpu_count", kKiB); };
+  const std::string first = ticks();
+  for (int tries = 0; tries < 1000 && ticks() == first; ++tries) {
+    ::usleep(100'000);
+  }
+  EXPECT_NE(ticks(), first);
+}
+
 TEST(Linux, SurvivesTwentyRoundsOfSnapshotAndRestoreUnderLoad) {
   Snapshot snapshot;
   Progress progress;
