@@ -106,8 +106,10 @@ void record_restore(const agent::Timings& timings, std::vector<Series>& restore)
 void bench_calls(unsigned runs, base::Json& report) {
   Jobs jobs = make_jobs();
   for (const Job& job : jobs) {
-    show_status("warming up: " + job.times.name);
-    measure(job);
+    if (!job.is_baseline) {
+      show_status("warming up: " + job.times.name);
+      measure(job);
+    }
   }
 
   std::vector<Series> restore;

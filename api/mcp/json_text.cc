@@ -60,12 +60,14 @@ std::string with_text(std::string_view json, std::span<const std::string_view> p
   if (old.empty() && value.empty()) {
     return std::string(json);
   }
+  const auto is_it = [&](std::string_view each) { return name_of_member(each) == path.front(); };
   std::vector<std::string_view> members = pieces_of(json, '{');
-  std::erase_if(members, [&](std::string_view each) { return name_of_member(each) == path[0]; });
+  const auto place = std::ranges::find_if(members, is_it) - members.begin();
+  std::erase_if(members, is_it);
   const std::string inner = with_text(old, path.subspan(1), value);
   const std::string member = json_string(path.front()) + ":" + inner;
   if (!inner.empty()) {
-    members.push_back(member);
+    members.insert(members.begin() + place, member);
   }
   return fmt::format("{{{}}}", fmt::join(members, ","));
 }

@@ -79,7 +79,10 @@ class Site(http.server.ThreadingHTTPServer):
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(b"" if self.command == "HEAD" else body)
+
+        def do_HEAD(self):
+            self.do_GET()
 
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), self.Handler)
