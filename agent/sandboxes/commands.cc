@@ -60,7 +60,10 @@ Task<> run_command(Services& services, const Caller& caller, Sandbox& sandbox, g
   add_sandbox_env(exec.env, sandbox);
   const Job job{{exec}, exec.timeout, exec.wants_artifacts};
   const base::Json details = sandbox.audit_details();
-  const AuditedCall what{"exec", exec.command, exec.env, sandbox.secrets(), details};
+  // The tenant can read the record.
+  const bool is_hidden = sandbox.record().heritage.hidden;
+  const AuditedCall what{"exec", is_hidden ? std::string_view() : exec.command, exec.env,
+                         sandbox.secrets(), details};
   co_await run_audited(services.audit, caller, what,
                        run_job(services, use, exec.id, job, input, output), output);
 }

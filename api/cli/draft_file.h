@@ -23,6 +23,7 @@ class DraftFile {
 
   void append(std::string_view bytes);
   void set_mode(mode_t mode);
+  void add_to_name(std::string_view ending) { name_ += ending; }
 
   /// Gives it its name, in place of any file or link that had it.
   void keep();

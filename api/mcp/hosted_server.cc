@@ -19,6 +19,7 @@ using InstanceRef = std::shared_ptr<Instance>;
 
 constexpr std::size_t kMaxSubscriptions = 1024;
 constexpr std::size_t kMaxInlinedLinks = 32;
+constexpr std::size_t kMaxReplayedBytes = 64 * base::kKiB;
 
 std::string shared_handshake() {
   return base::to_json_text({{"protocolVersion", kHandshakeRevisions.front()},
@@ -129,7 +130,8 @@ class HostedServer : public Server {
         }
       }
     } else if (const InstanceRef server = room_->peek();
-               server && !spec_.is_shared() && message.method != "notifications/initialized") {
+               server && !spec_.is_shared() && message.method.starts_with("notifications/") &&
+               message.method != "notifications/initialized") {
       server->tell(message);
     }
   }
@@ -140,6 +142,10 @@ class HostedServer : public Server {
     const std::string& method = request.method;
     if (!claim.empty() && spec_.is_shared()) {
       throw handshake_needed("clients share this server");
+    }
+    if ((method == "initialize" || method == "logging/setLevel") &&
+        request.body.size() > kMaxReplayedBytes) {
+      throw RpcError(Code::kInvalidParams, fmt::format("the params of {} can have 64 KiB", method));
     }
     if (method == "initialize") {
       handshake_ = spec_.is_shared() ? shared_handshake()

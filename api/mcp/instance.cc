@@ -130,10 +130,9 @@ Task<protocol::guest::Message> Instance::next_input() {
 void Instance::take_event(const agent::Event& event) {
   if (const auto* out = std::get_if<protocol::guest::Stdout>(&event)) {
     // Bytes that make no line count too.
-    if (!pace_.admit(kMaxLinesPerSecond)) {
-      end("was ended for flooding its stdout");
+    if (out->bytes.contains('\n') || keeps_pace()) {
+      lines_.feed(out->bytes, std::bind_front(&Instance::take_line, this));
     }
-    lines_.feed(out->bytes, std::bind_front(&Instance::take_line, this));
   } else if (const auto* err = std::get_if<protocol::guest::Stderr>(&event)) {
     words_.append(err->bytes);
     for (const auto& seat : seats()) {
@@ -145,30 +144,46 @@ void Instance::take_event(const agent::Event& event) {
 }
 
 void Instance::take_line(std::optional<std::string_view> line) {
-  if (ending_ || !pace_.admit(kMaxLinesPerSecond)) {
-    end(fmt::format("was ended for flooding: over {} lines a second", kMaxLinesPerSecond));
-    return;
-  }
-  if (!line) {
-    fail_requests(fmt::format("sent a message of over {} MiB", kMaxMessageBytes / base::kMiB));
+  if (ending_) {
     return;
   }
   Message message;
+  std::string fault =
+      line ? "" : fmt::format("sent a message of over {} MiB", kMaxMessageBytes / base::kMiB);
   try {
-    message = parse_message(*line);
+    message = line ? parse_message(*line) : message;
   } catch (const RpcError& error) {
-    fail_requests(fmt::format("printed \"{}\" on stdout, which is only for JSON-RPC ({})",
-                              base::printable(*line), base::printable(error.what())));
-    return;
+    fault = fmt::format("printed \"{}\" on stdout, which is only for JSON-RPC ({})",
+                        base::printable(*line), base::printable(error.what()));
   }
-  if (message.kind == Message::Kind::kRequest) {
-    take_request(std::move(message));
-  } else if (message.kind == Message::Kind::kNotification) {
-    take_notification(std::move(message));
-  } else if (Pending* pending = find_pending(message.id); pending && !pending->response) {
+  const bool is_response = message.kind > Message::Kind::kNotification;
+  if (Pending* pending = find_pending(message.id); is_response && pending && !pending->response) {
     pending->response = std::move(message);
     pending->silence.set({});
+    return;
   }
+  if (!keeps_pace()) {
+    return;
+  }
+  if (!fault.empty()) {
+    show_notice(fault);
+    // Under `server`, one tenant's request must not fail the others'. It times out instead.
+    if (isolation_ != Isolation::kServer) {
+      fail_requests(fault);
+    }
+  } else if (message.kind == Message::Kind::kRequest) {
+    take_request(std::move(message));
+  } else if (!is_response) {
+    take_notification(std::move(message));
+  }
+}
+
+/// Counts output that nobody asked for.
+bool Instance::keeps_pace() {
+  if (!pace_.admit(kMaxLinesPerSecond)) {
+    end(fmt::format("was ended for flooding: over {} lines a second", kMaxLinesPerSecond));
+  }
+  return !ending_;
 }
 
 void Instance::take_request(Message request) {
@@ -294,6 +309,9 @@ void Instance::fail_requests(std::string_view what) {
     pending.failure = explain(what);
     pending.silence.set({});
   }
+}
+
+void Instance::show_notice(std::string_view what) {
   for (const auto& seat : seats()) {
     seat->client->show_notice(fmt::format("the server {}", what));
   }
@@ -302,6 +320,7 @@ void Instance::fail_requests(std::string_view what) {
 void Instance::end(std::string_view what) {
   if (!ending_) {
     ending_ = explain(what);
+    show_notice(what);
     fail_requests(what);
     stop_.set({});
   }

@@ -72,6 +72,7 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
 
   void take_event(const agent::Event& event);
   void take_line(std::optional<std::string_view> line);
+  bool keeps_pace();
   void take_request(Message request);
   void take_notification(Message notification);
   void spread(Message notification);
@@ -81,6 +82,7 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
   Outbox& way_to(const Seat& seat);
   bool awaits_an_answer(const Seat& seat) const;
   void show_denials();
+  void show_notice(std::string_view what);
   std::string explain(std::string_view what) const;
   void fail_requests(std::string_view what);
   void end(std::string_view what);

@@ -87,7 +87,7 @@ Launch plan_uvx(std::span<const std::string> words) {
   std::string package = uvx.program;
   Words install;
   for (auto flag = uvx.flags.begin(); flag != uvx.flags.end(); ++flag) {
-    if (*flag == "--from") {
+    if (*flag == "--from" && flag + 1 != uvx.flags.end()) {
       package = *++flag;
     } else if (flag->starts_with(kFrom)) {
       package = flag->substr(kFrom.size());

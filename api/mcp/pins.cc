@@ -1,5 +1,8 @@
 #include "api/mcp/pins.h"
 
+#include <climits>
+
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "agent/digest.h"
@@ -18,26 +21,40 @@ std::string quoted_in_ascii(const base::Json& json) {
   return base::printable(json.dump(-1, ' ', true), kMaxQuotedBytes);
 }
 
+/// nlohmann's own diff has no limit, and takes quadratic time over some pairs.
+void add_differences(const base::Json& before, const base::Json& after, const std::string& place,
+                     std::vector<std::string>& lines) {
+  if (lines.size() >= kMaxDifferences) {
+    return;
+  }
+  if (!before.is_object() || !after.is_object()) {
+    if (before != after) {
+      lines.push_back(fmt::format("  - {0}: {1}\n  + {0}: {2}\n", quoted_in_ascii(place),
+                                  quoted_in_ascii(before), quoted_in_ascii(after)));
+    }
+    return;
+  }
+  static const base::Json kAbsent;
+  const auto descend = [&](const std::string& name, const base::Json& old, const base::Json& now) {
+    add_differences(old, now, (place + "/" + name.substr(0, NAME_MAX)).substr(0, NAME_MAX), lines);
+  };
+  for (const auto& old : before.items()) {
+    descend(old.key(), old.value(), after.contains(old.key()) ? after[old.key()] : kAbsent);
+  }
+  for (const auto& now : after.items()) {
+    if (!before.contains(now.key())) {
+      // A name is text for the model too, whatever its value.
+      descend(now.key(), now.value().is_null() ? "absent" : kAbsent, now.value());
+    }
+  }
+}
+
 }  // namespace
 
 std::string difference_between(std::string_view before, std::string_view after) {
-  const base::Json old = base::Json::parse(before);
-  std::string lines;
-  for (std::size_t count = 0;
-       const base::Json& step : base::Json::diff(old, base::Json::parse(after))) {
-    if (++count > kMaxDifferences) {
-      return lines + "  and more\n";
-    }
-    const std::string place = quoted_in_ascii(step["path"]);
-    if (step["op"] != "add") {
-      const base::Json::json_pointer pointer(step["path"].get<std::string>());
-      lines += fmt::format("  - {}: {}\n", place, quoted_in_ascii(old.at(pointer)));
-    }
-    if (step["op"] != "remove") {
-      lines += fmt::format("  + {}: {}\n", place, quoted_in_ascii(step["value"]));
-    }
-  }
-  return lines;
+  std::vector<std::string> lines;
+  add_differences(base::Json::parse(before), base::Json::parse(after), "", lines);
+  return fmt::format("{}", fmt::join(lines, ""));
 }
 
 Pins::Pins(agent::Services& services) : services_(services) {

@@ -11,7 +11,7 @@ namespace mayfly::api::mcp {
 
 using agent::Task;
 
-/// A line for each place where two JSON texts differ, in ASCII. Empty if they mean the same.
+/// Lines for the first places where two JSON texts differ, in ASCII. Empty if they mean the same.
 std::string difference_between(std::string_view before, std::string_view after);
 
 class Pins {

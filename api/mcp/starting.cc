@@ -46,10 +46,8 @@ std::vector<std::string> setup_steps(const Spec& spec) {
 }
 
 std::string setup_purpose(const Spec& spec) {
-  return "mcp-setup " + short_digest(spec.name.empty()
-                                         ? base::Json::array({spec.template_name, setup_steps(spec),
-                                                              plan_launch(spec.command).label})
-                                         : base::Json(spec.name));
+  const auto own = base::Json::array({spec.template_name, setup_steps(spec), spec.files_digest});
+  return "mcp-setup " + short_digest(spec.name.empty() ? own : base::Json(spec.name));
 }
 
 /// Both streams are for the user: nothing on stdout can be a message yet.
@@ -106,6 +104,8 @@ Task<Lease> set_up(SupplierRef supplier) {
                                .timeout = supplier->services().config.limits.max_timeout};
     co_await run_step(*supplier, *sandbox, std::move(exec));
   }
+  // Whoever starts from its snapshot would inherit the policy.
+  co_await sandbox->set_policy(supplier->owner(), agent::egress::Policy());
   co_return sandbox;
 }
 
@@ -122,7 +122,7 @@ Task<std::optional<std::string>> setup_snapshot(SupplierRef supplier) {
                                             std::move(make));
 }
 
-/// The policy is always stated, or the set-up's would be inherited.
+/// The policy is always stated, since the agent's default is not for strangers.
 agent::NewSandbox wanted_for_running(const Spec& spec, std::optional<std::string> from_snapshot) {
   agent::NewSandbox wanted{.template_name = spec.template_name,
                            .from_snapshot = std::move(from_snapshot),

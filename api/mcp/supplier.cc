@@ -1,6 +1,7 @@
 #include "api/mcp/supplier.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace mayfly::api::mcp {
 namespace {
@@ -10,6 +11,8 @@ using agent::Scope;
 /// A sandbox that an agent's crash leaves behind goes after this long.
 constexpr std::chrono::minutes kOrphanTtl{5};
 constexpr std::chrono::hours kOriginalTtl{24};
+/// Of one tenant. Every change to a server's command or variables makes another.
+constexpr std::size_t kMaxSnapshots = 64;
 
 agent::Caller owner_for(const Spec& spec, agent::Caller caller) {
   if (!spec.name.empty()) {
@@ -75,8 +78,10 @@ Task<std::string> Supplier::snapshot_for(std::string purpose, std::string versio
 
 Task<> Supplier::drop_snapshots_for(std::string purpose, std::string but_for_id) {
   std::vector<std::string> ids;
-  for (const agent::Snapshot* snapshot : hub_.agent().snapshots().list(owner_)) {
-    if (snapshot->purpose.starts_with(purpose + " ") && snapshot->id != but_for_id) {
+  const auto all = hub_.agent().snapshots().list(owner_);
+  for (std::size_t kept = 0; const agent::Snapshot* snapshot : all | std::views::reverse) {
+    if ((snapshot->purpose.starts_with(purpose + " ") && snapshot->id != but_for_id) ||
+        (!snapshot->purpose.empty() && ++kept > kMaxSnapshots)) {
       ids.push_back(snapshot->id);
     }
   }

@@ -33,6 +33,7 @@ class Supplier : public std::enable_shared_from_this<Supplier> {
   /// The id of the owner's snapshot for that purpose and version. If there is none, it is taken of
   /// what `make` gives, in place of other versions.
   Task<std::string> snapshot_for(std::string purpose, std::string version, Make make);
+  /// Also the oldest for any purpose, if there are many.
   Task<> drop_snapshots_for(std::string purpose, std::string but_for_id = {});
 
   /// Both return notes for the model.

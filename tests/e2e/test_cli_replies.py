@@ -44,7 +44,8 @@ def answer(tmp_path):
 
 
 def entry(name, is_dir=False):
-    return {"name": name, "is_dir": is_dir, "is_link": False, "mode": "0755"}
+    times = {"mtime": 0, "mtime_nanoseconds": 0}
+    return {"name": name, "is_dir": is_dir, "is_link": False, "mode": "0755", "size": 0} | times
 
 
 def files(root):

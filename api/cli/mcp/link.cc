@@ -77,7 +77,9 @@ std::string McpLink::initialize() {
 void McpLink::take(protocol::Frame frame) {
   const auto type = static_cast<mcp::Frame>(frame.type);
   if (type == mcp::Frame::kStderr) {
-    std::fputs(base::printable(frame.payload, frame.payload.size()).c_str(), stderr);
+    // Halves of a control character could otherwise meet on the terminal.
+    const std::string text = mcp::string_at(mcp::json_string(stderr_.pass(frame.payload)), {});
+    std::fputs(base::printable(text, text.size()).c_str(), stderr);
   } else if (type == mcp::Frame::kNotice) {
     show_message(base::printable(frame.payload, frame.payload.size()));
   } else if (type == mcp::Frame::kDenial) {

@@ -11,6 +11,7 @@
 #include "api/cli/client.h"
 #include "api/cli/mcp/mirror.h"
 #include "api/cli/mcp/options.h"
+#include "api/http/events.h"
 #include "api/mcp/frames.h"
 
 namespace mayfly::api::cli {
@@ -44,6 +45,7 @@ class McpLink {
   std::mutex sending_;
   protocol::FrameReader frames_;
   std::set<std::string> denied_;
+  http::WholeCharacters stderr_;
 
   /// By sandbox. Only the worker uses them.
   std::map<std::string, std::vector<Mirror>> mirrors_;

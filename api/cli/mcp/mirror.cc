@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
+#include "agent/config/folders.h"
 #include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -70,31 +72,49 @@ void Mirror::take_back(SandboxFiles& guest) {
     return;
   }
   const Stamps copy = list_copy(guest);
-  for (const auto& [path, stamp] : copy) {
-    known_[path];
+  room_ = 2 * HostFolder::kMaxBytes;
+  // A file that was moved must be safe under its new name before the old one goes.
+  if (!pull_changes(guest, copy)) {
+    notes_.emplace_back("So nothing was deleted, for now.");
+    return;
   }
-  // What a folder holds goes before the folder does, and comes after it.
-  for (auto& [path, known] : known_ | std::views::reverse) {
-    if (stamp_in(copy, path).kind != known.guest.kind && known.guest.kind != Kind::kMissing) {
-      known.guest = {};
-      attempt("was not deleted", path, [&] {
-        const Stamp before = std::exchange(known.host, {});
-        if (before.kind == Kind::kMissing) {
-          return;
-        }
-        if (host_.stamp_of(path) != before || steers_git(path, before.kind)) {
-          base::fail(base::ErrorKind::kConflict, "the user has changed it, or git obeys it");
-        }
-        host_.remove(path, before.kind);
-      });
+  // What a folder holds goes before the folder does.
+  for (auto& entry : known_ | std::views::reverse) {
+    if (const Kind before = entry.second.guest.kind;
+        before != Kind::kMissing && stamp_in(copy, entry.first).kind != before) {
+      attempt("was not deleted", entry.first, [&] { remove(entry.first); });
     }
   }
-  std::uint64_t room = 2 * HostFolder::kMaxBytes;
-  for (const auto& [path, stamp] : copy) {
-    if (std::exchange(known_[path].guest, stamp) != stamp) {
-      attempt("was not saved", path, [&] { pull(guest, path, stamp, room); });
+  pull_changes(guest, copy);
+}
+
+/// But for those that have to wait for an entry of another kind to go. False if one failed.
+bool Mirror::pull_changes(SandboxFiles& guest, const Stamps& copy) {
+  bool is_whole = true;
+  std::set<std::string> waiting;
+  for (const auto& entry : copy) {
+    const std::string& path = entry.first;
+    const Stamp& before = known_[path].guest;
+    if ((before.kind != Kind::kMissing && before.kind != entry.second.kind) ||
+        waiting.contains(agent::Path(path).parent_path())) {
+      waiting.insert(path);
+    } else if (before != entry.second) {
+      attempt("was not saved", path, [&] { pull(guest, path, entry.second); });
+      is_whole &= before == entry.second;
     }
   }
+  return is_whole;
+}
+
+void Mirror::remove(const std::string& path) {
+  const Stamp before = std::exchange(known_[path], {}).host;
+  if (before.kind == Kind::kMissing) {
+    return;
+  }
+  if (host_.stamp_of(path) != before || steers_git(path, before.kind)) {
+    base::fail(base::ErrorKind::kConflict, "the user has changed it, or git obeys it");
+  }
+  host_.remove(path, before.kind);
 }
 
 std::string Mirror::take_notes() {
@@ -143,30 +163,35 @@ void Mirror::push(SandboxFiles& guest, const std::string& path, const Stamp& hos
   }
 }
 
-void Mirror::pull(SandboxFiles& guest, const std::string& path, const Stamp& copy,
-                  std::uint64_t& room) {
+/// What throws without noting the copy's stamp is tried again after the next call.
+void Mirror::pull(SandboxFiles& guest, const std::string& path, const Stamp& copy) {
+  Known& known = known_[path];
   if (copy.kind == Kind::kOther || steers_git(path, copy.kind)) {
+    known.guest = copy;
     base::fail(base::ErrorKind::kInvalid, "links, and git's hooks and settings, never are");
   }
-  Known& known = known_[path];
   if (copy.kind == Kind::kFolder) {
     host_.make_folder(path);
-    known.host = copy;
+    known = {copy, copy};
     return;
   }
-  const bool conflicts = host_.stamp_of(path) != known.host;
-  const std::string target = conflicts ? path + ".sandbox-" + base::random_hex(3) : path;
-  host_.write(target, copy.is_executable, [&](DraftFile& draft) {
+  const std::string ending = ".sandbox-" + base::random_hex(3);
+  bool conflicts = false;
+  host_.write(path, copy.is_executable, [&](DraftFile& draft) {
     guest.read(share_.path + "/" + path, [&](std::string_view bytes) {
-      if (bytes.size() > room) {
+      if (bytes.size() > room_) {
         base::fail(base::ErrorKind::kTooLarge, "the call has written too much");
       }
-      room -= bytes.size();
+      room_ -= bytes.size();
       draft.append(bytes);
     });
+    conflicts = host_.stamp_of(path) != known.host;
+    draft.add_to_name(conflicts ? ending : "");
   });
+  known.guest = copy;
   if (conflicts) {
-    base::fail(base::ErrorKind::kConflict, "the user has another there, so this one is {}", target);
+    base::fail(base::ErrorKind::kConflict, "the user has another there, so this one is {}{}", path,
+               ending);
   }
   known.host = host_.stamp_of(path);
 }

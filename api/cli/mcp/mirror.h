@@ -32,13 +32,17 @@ class Mirror {
 
   Stamps list_copy(SandboxFiles& guest) const;
   void push(SandboxFiles& guest, const std::string& path, const Stamp& host, const Stamp& copy);
-  void pull(SandboxFiles& guest, const std::string& path, const Stamp& copy, std::uint64_t& room);
+  void pull(SandboxFiles& guest, const std::string& path, const Stamp& copy);
+  bool pull_changes(SandboxFiles& guest, const Stamps& copy);
+  void remove(const std::string& path);
   void attempt(std::string_view what, const std::string& path, const std::function<void()>& step);
 
   mcp::Share share_;
   HostFolder host_;
   std::map<std::string, Known> known_;
   bool is_new_ = true;
+  /// How many more bytes this call may write back.
+  std::uint64_t room_ = 0;
   std::vector<std::string> notes_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "agent/base64.h"
 #include "api/cli/local_agent.h"
+#include "api/cli/mcp/host_folder.h"
 #include "api/cli/out_folder.h"
 #include "api/http/query.h"
 #include "api/mcp/json_text.h"
@@ -16,25 +17,36 @@ namespace {
 using mcp::string_at;
 using mcp::text_at;
 
-/// Our own tools' files keep their folders. Of anyone else's, only the last name is taken.
-std::string name_for(const std::string& uri, bool is_our_own) {
-  constexpr std::string_view kWorkspace = "file:///workspace/";
-  const bool keeps_folders = is_our_own && uri.starts_with(kWorkspace);
-  const std::string path = uri.substr(keeps_folders ? kWorkspace.size() : uri.rfind('/') + 1);
+agent::Path path_in(const std::string& uri) {
   try {
-    return http::parse_query("path=" + path).at(0).second;
+    return http::parse_query("path=" + uri).at(0).second;
   } catch (const base::Error&) {
-    return path;
+    return uri;
   }
 }
 
-std::string free_plot_name(const agent::Path& folder, const std::string& type) {
-  for (int number = 1;; ++number) {
-    std::string name = fmt::format("plot-{}.{}", number, type == "image/jpeg" ? "jpeg" : "png");
+/// A name in the folder itself that is neither taken nor hidden.
+std::string free_name(const agent::Path& folder, const agent::Path& like, bool always_number) {
+  const std::string stem = like.stem().string();
+  for (int number = always_number ? 1 : 0;; ++number) {
+    std::string name =
+        fmt::format("{}{}{}{}", stem.empty() || stem.starts_with('.') ? "_" : "", stem,
+                    number == 0 ? "" : fmt::format("-{}", number), like.extension().string());
     if (!exists(symlink_status(folder / name))) {
       return name;
     }
   }
+}
+
+/// Our own tools' files keep their folders, and replace older ones. Nobody else's do.
+std::string name_for(std::string_view item, const agent::Path& folder, bool is_our_own) {
+  if (string_at(item, {"type"}) == "image") {
+    return free_name(
+        folder, string_at(item, {"mimeType"}) == "image/jpeg" ? "plot.jpeg" : "plot.png", true);
+  }
+  const agent::Path path = path_in(string_at(item, {"resource", "uri"}));
+  return is_our_own ? path.lexically_relative("file:///workspace").string()
+                    : free_name(folder, path.filename(), false);
 }
 
 void download(const std::string& url, OutFolder& out) {
@@ -50,6 +62,9 @@ void download(const std::string& url, OutFolder& out) {
 std::string save_files(const std::string& result, const agent::Path& folder, bool is_our_own) {
   std::vector<std::string> saved;
   const auto save = [&](const std::string& name, const std::function<void(OutFolder&)>& fill) {
+    if (steers_git(name, Stamp::Kind::kFile)) {
+      return;
+    }
     OutFolder out(folder);
     out.start_file({name});
     fill(out);
@@ -68,9 +83,7 @@ std::string save_files(const std::string& result, const agent::Path& folder, boo
                            : agent::from_base64(string_at(resource, {"blob"}));
     if (bytes && (type == "image" || type == "resource") &&
         saved.size() < mcp::ToolResult::kMaxFiles) {
-      save(type == "image" ? free_plot_name(folder, string_at(item, {"mimeType"}))
-                           : name_for(string_at(resource, {"uri"}), is_our_own),
-           [&](OutFolder& out) { out.append(*bytes); });
+      save(name_for(item, folder, is_our_own), [&](OutFolder& out) { out.append(*bytes); });
     }
   }
   for (const std::string_view file :

@@ -2,6 +2,7 @@
 //
 // A signal simply ends the process. The agent then sees the connection close, and ends its VMs.
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <array>
@@ -52,6 +53,11 @@ class Bridge {
       show_message(error.what());
     }
     send(mcp::Frame::kEnd);
+    // Open requests are still answered, unless nobody is left to read that.
+    pollfd output{.fd = STDOUT_FILENO};
+    if (base::retry_interrupted([&] { return ::poll(&output, 1, -1); }) > 0) {
+      std::_Exit(0);
+    }
   }
 
   void take_line(std::optional<std::string_view> line) {

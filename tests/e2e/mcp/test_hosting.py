@@ -50,6 +50,16 @@ def test_under_call_nothing_is_kept_links_are_inlined_and_subscriptions_are_not_
         assert peer.ask("resources/subscribe", uri="test://a")["error"]["code"] == -32601
 
 
+def test_a_strangers_files_replace_nothing_in_out_and_a_call_needs_an_id(agent, tmp_path):
+    (tmp_path / "kept").write_text("mine")
+    with wrapped(agent, "--out", tmp_path).initialize() as peer:
+        peer.send(method="tools/call", params={"name": "count"})
+        assert peer.said("count") == 1
+        peer.call("plant")
+    saved = {each.name: each.read_text() for each in tmp_path.iterdir()}
+    assert saved == {"kept": "mine", "kept-1": "Hi", "_.bashrc": "Hi"}
+
+
 def test_the_servers_own_requests_progress_and_cancellations_pass_with_ids_remapped(agent):
     with wrapped(agent).initialize(sampling={}) as peer:
         number = peer.start("tools/call", name="test_sampling", arguments={"prompt": "hi"})
@@ -83,6 +93,7 @@ def test_a_shared_server_is_one_per_tenant_or_one_in_all_and_stays_the_operators
         last = [each for each in one.get("/v1/audit") if each["action"] == "mcp.call.end"][-1]
         assert (last["server"], last["tool"], last["outcome"]) == ("per-server", "count", "ok")
         for record in one.get("/v1/audit"):
+            assert "node" not in record.get("code", {}).get("start", "")
             if "sandbox" in record:
                 assert one.http.get(f"/v1/sandboxes/{record['sandbox']}").status_code == 404
 

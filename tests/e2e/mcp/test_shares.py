@@ -39,18 +39,21 @@ def test_changes_come_back_but_only_inside_the_folder(agent, folder, isolation):
     (folder / "kept").chmod(0o640)
     changes = """
         printf new >kept; rm -r sub; printf file >sub
-        mkdir -p made link .git/hooks; printf x >link/secret; printf x >.git/hooks/pre-commit
-        ln -s /etc made/link; mkfifo made/pipe; printf '#!' >made/tool; chmod 4755 made/tool
+        mkdir -p made .git/hooks; printf x >.git/hooks/pre-commit
+        ln -s /etc made/link; printf '#!' >made/tool; chmod 4755 made/tool
     """
     with tools_of(agent, "--isolation", isolation, "--share", f"{folder}:RW").initialize() as peer:
         notes = peer.shell(f"cd '{folder}'; {changes}")["content"][0]["text"]
-        assert peer.shell(f"cat '{folder}'/kept")["structuredContent"]["stdout"] == "new"
+        # Neither can be saved, so the file that was moved has to stay.
+        moved = peer.shell(f"cd '{folder}'; cat kept; mkfifo pipe; mkdir link; mv kept link/secret")
+        notes += moved["content"][0]["text"]
+        assert moved["structuredContent"]["stdout"] == "new"
     folders = dict.fromkeys([".git", ".git/hooks", "link", "made"])
     assert tree(folder) == folders | {"kept": "new", "sub": "file", "made/tool": "#!"}
     assert tree(folder.parent / "outside") == {"secret": "secret"}
     assert (folder / "kept").stat().st_mode & 0o7777 == 0o640
     assert (folder / "made/tool").stat().st_mode & 0o7100 == 0o100
-    for refused in ("link/secret", ".git/hooks/pre-commit", "made/link", "made/pipe"):
+    for refused in ("link/secret", ".git/hooks/pre-commit", "made/link", "pipe"):
         assert f"{refused} was not saved" in notes
 
 

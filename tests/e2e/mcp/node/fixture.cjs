@@ -76,6 +76,7 @@ const tools = {
   draw: () => said(draw()),
   look: () => said({ ...state, env: process.env, uid: process.getuid() }),
   link: () => content({ type: "resource_link", uri: `test://count/${++state.calls}`, name: "count" }),
+  plant: () => content(embedded("x:/.ssh%2Fkept"), embedded("x:/.bashrc")),
   write({ path }) {
     fs.writeFileSync(path, "written");
     return said("written");
@@ -170,7 +171,7 @@ async function take({ id, method, params, result, error }, write) {
   };
   if (!method) questions.get(id)(result ?? error);
   else if (method === "notifications/cancelled") state.cancelled.push(params.requestId);
-  else if (id === undefined) return;
+  else if (method.startsWith("notifications/")) return;
   else if (methods[method]) send({ id, result: await methods[method](params, peer) });
   else send({ id, error: { code: -32601, message: "no such method" } });
 }
