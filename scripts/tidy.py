@@ -34,7 +34,7 @@ def units_in(build: Path) -> dict[Path, Unit]:
     for record in output_of("ninja", "-C", build, "-t", "deps").strip().split("\n\n"):
         title, *paths = record.split("\n")
         inputs[title.split(": #deps")[0]] = tuple(build / path.strip() for path in paths)
-    units = {}
+    units: dict[Path, Unit] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source, command = Path(entry["file"]), entry["command"]
         if compiled := inputs.get(command.split(" -o ")[1].split()[0]):

@@ -64,7 +64,7 @@ Task<> ToolResult::add(agent::Event event) {
   } else if (auto* file = std::get_if<guest::File>(&event)) {
     co_await end_file();
     if (++file_count_ <= kMaxFiles) {
-      file_.emplace().path = std::move(file->path);
+      file_ = File{std::move(file->path)};
     }
   } else if (auto* data = std::get_if<guest::Data>(&event); data != nullptr && file_) {
     co_await add_data(std::move(data->bytes));

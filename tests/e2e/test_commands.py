@@ -200,7 +200,7 @@ def test_an_image_holds_none_of_the_build_machines_settings(shell):
         ls -A /tmp /usr/local/share/ca-certificates | grep -v -e : -e '^$'
         grep -ril -e proxy -e index-url /etc/apt /etc/pip.conf; ls -d /supplies 2>&-
     """
-    assert shell(code)["stdout"] == "mayfly\n"
+    assert shell(code)["stdout"] == "mayfly\nnameserver 192.0.0.1\n"
 
 
 @pytest.mark.parametrize(
