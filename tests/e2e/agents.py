@@ -29,11 +29,11 @@ def mayfly(*arguments, env, stdin=b"", cwd=None):
     return subprocess.run(command, env=env, input=stdin, cwd=cwd, capture_output=True)
 
 
-def wait_for(condition, what):
+def wait_for(condition, what, every=0.05):
     give_up = time.monotonic() + DEADLINE_SECONDS
     while not (result := condition()):
         assert time.monotonic() < give_up, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(every)
     return result
 
 

@@ -1,9 +1,9 @@
-import json
+import contextlib
+import fcntl
 
 import pytest
 
 from tests.e2e.agents import Agent
-from tests.e2e.mcp.wire import FIXTURE
 from tests.e2e.outside import BLOCKED_BY_OPERATOR, Outside, Resolver, Site, running
 
 CONFIG = f"""
@@ -13,19 +13,14 @@ egress-sent-mib = 5
 block = ["{BLOCKED_BY_OPERATOR}"]
 mcp-origin = "https://App.example.org/"
 
+[servers.named]
+command = ["cat"]
+
 [tenants]
 few.sandboxes = 1
 small.memory-mib = 1024
 tiny.stored-mib = 1
 slow.requests-per-second = 2
-"""
-for level in ("server", "tenant", "session"):
-    CONFIG += f"""
-[servers.per-{level}]
-command = {json.dumps(FIXTURE)}
-isolation = "{level}"
-env.OPERATORS = "own"
-timeout = 600
 """
 
 
@@ -48,15 +43,29 @@ def tls_site(outside):
 
 
 @pytest.fixture(scope="session")
-def agent(tmp_path_factory, outside):
-    """One agent for all tests, with both templates ready and a secret in its environment."""
-    folder = tmp_path_factory.mktemp("agent")
-    (folder / "config.toml").write_text(CONFIG)
-    flags = ["--config", folder / "config.toml", *outside.flags()]
-    with Agent(folder / "state", *flags, HOST_SECRET="hunter2") as shared:
-        for template in ("base", "code-interpreter"):
-            shared.run("", template=template)
-        yield shared
+def start_agent(tmp_path_factory, outside):
+    """Gives one that has both templates ready, and a secret in its environment."""
+
+    def start(config, stack):
+        folder = tmp_path_factory.mktemp("agent")
+        (folder / "config.toml").write_text(config)
+        flags = ["--config", folder / "config.toml", *outside.flags()]
+        # Otherwise each of pytest's workers would bake them.
+        with (tmp_path_factory.getbasetemp().parent / "baking.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            started = stack.enter_context(Agent(folder / "state", *flags, HOST_SECRET="hunter2"))
+            for template in ("base", "code-interpreter"):
+                started.run("", template=template)
+        return started
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def agent(start_agent):
+    """One for all of a worker's tests."""
+    with contextlib.ExitStack() as stack:
+        yield start_agent(CONFIG, stack)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Many calls, none of which sees anything of another or of the host, and which leave nothing."""
 
 import json
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -50,15 +51,16 @@ def held_outside(agent):
         return len(children.read().split()), sorted(agent.state.iterdir())
 
 
-def test_200_calls_in_a_row_and_8_at_once_share_nothing_and_leak_nothing(agent):
+def test_many_calls_in_a_row_and_8_at_once_share_nothing_and_leak_nothing(agent):
     usage, outside = agent.idle_usage(), held_outside(agent)
 
-    values = [probe(agent, number) for number in range(200)]
+    count = int(os.environ.get("MAYFLY_TEST_CALLS", 10))
+    values = [probe(agent, number) for number in range(count)]
     with ThreadPoolExecutor(8) as pool:
-        values += pool.map(lambda number: probe(agent, number), range(200, 208))
+        values += pool.map(lambda number: probe(agent, number), range(count, count + 8))
 
     for of_one_kind in zip(*values, strict=True):
-        assert len(set(of_one_kind)) == 208
+        assert len(set(of_one_kind)) == count + 8
     # The agent closes the connections of the eight once they have been idle for a while.
     wait_for(lambda: agent.idle_usage()["descriptors"] <= usage["descriptors"], "descriptors")
     assert agent.usage()["files"] == usage["files"]

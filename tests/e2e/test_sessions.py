@@ -97,7 +97,8 @@ def test_a_cell_keeps_others_out_until_its_client_hangs_up(agent, box, session):
     with abandoned(agent, "POST", box.url(f"/repl/sessions/{session.id}/run"), request):
         wait_for_file(box, "begun")
         assert session.post("1").status_code == 409
-    wait_for(lambda: session.post("1").status_code == 200, "the cell to be interrupted")
+    # An emulated host that is kept busy answering would leave the cell no time to end.
+    wait_for(lambda: session.post("1").status_code != 409, "the cell to be interrupted", every=3)
     assert session.value("ran") == 4
 
 

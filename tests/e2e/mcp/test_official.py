@@ -43,13 +43,13 @@ def installed(node_modules, tmp_path_factory):
 
 
 @pytest.fixture
-def both(agent, node_modules, installed):
+def both(host, node_modules, installed):
     """The server run directly, and wrapped."""
 
     def start(name, *flags, arguments=()):
-        direct = Stdio(["node", script_of(name, node_modules), *arguments], agent.env)
+        direct = Stdio(["node", script_of(name, node_modules), *arguments], host.env)
         command = ["node", script_of(name), *arguments]
-        return direct.initialize(), wrapped(agent, *installed, *flags, command=command).initialize()
+        return direct.initialize(), wrapped(host, *installed, *flags, command=command).initialize()
 
     return start
 
@@ -94,11 +94,11 @@ def test_filesystem_edits_the_shared_folder_and_nothing_else(both, tmp_path):
     assert outside.read_text() == "kept"
 
 
-def test_memory_lasts_as_long_as_its_isolation_says(agent, node_modules, installed, tmp_path):
+def test_memory_lasts_as_long_as_its_isolation_says(host, node_modules, installed, tmp_path):
     def start(isolation, key=None):
         flags = ["--isolation", isolation, "--writable", "/data", "-e", "MEMORY_FILE_PATH=/data/m"]
         command = ["node", script_of("memory")]
-        return wrapped(agent, *installed, *flags, command=command, key=key).initialize()
+        return wrapped(host, *installed, *flags, command=command, key=key).initialize()
 
     def known_after_learning(peer, name):
         peer.call(
@@ -106,7 +106,7 @@ def test_memory_lasts_as_long_as_its_isolation_says(agent, node_modules, install
         )
         return [each["name"] for each in peer.call("read_graph")["structuredContent"]["entities"]]
 
-    env = agent.env | {"MEMORY_FILE_PATH": str(tmp_path / "m")}
+    env = host.env | {"MEMORY_FILE_PATH": str(tmp_path / "m")}
     with (
         Stdio(["node", script_of("memory", node_modules)], env) as direct,
         start("session") as inside,
@@ -115,7 +115,7 @@ def test_memory_lasts_as_long_as_its_isolation_says(agent, node_modules, install
         assert known_after_learning(inside, "a") == ["a"]
     with start("call") as peer:
         assert known_after_learning(peer, "b") == []
-    with Tenant(agent, "remembering") as other:
+    with Tenant(host, "remembering") as other:
         for key, name, known in [
             (None, "c", ["c"]),
             (other.key, "d", ["d"]),
@@ -143,7 +143,7 @@ def conformance_of(url, key, node_modules, folder):
 
 
 def test_the_conformance_suite_gets_the_same_results_wrapped_as_direct(
-    agent, node_modules, tmp_path
+    host, node_modules, tmp_path
 ):
     with subprocess.Popen(
         ["node", NODE / "fixture.cjs", "--http"], stdout=subprocess.PIPE
@@ -153,8 +153,8 @@ def test_the_conformance_suite_gets_the_same_results_wrapped_as_direct(
             direct = conformance_of(url, "", node_modules, tmp_path / "direct")
         finally:
             server.terminate()
-    with Tenant(agent, "conforming") as tenant:
-        url = f"{agent.url}/mcp/per-session"
+    with Tenant(host, "conforming") as tenant:
+        url = f"{host.url}/mcp/per-session"
         with Http(tenant.http, "/mcp/per-session").initialize():
             inside = conformance_of(url, tenant.key, node_modules, tmp_path / "wrapped")
     assert inside == direct

@@ -162,7 +162,7 @@ def test_http_checks_the_key_its_scopes_and_the_origin(agent):
             .status_code
         )
 
-    for path in ("/mcp", "/mcp/per-tenant", "/v1/mcp/stream"):
+    for path in ("/mcp", "/mcp/named", "/v1/mcp/stream"):
         assert status(agent.http, path, Authorization="Bearer wrong") == 401
     assert [status(agent.http, Origin=each) for each in (agent.url, "https://app.example.org")] == [
         200,
@@ -178,7 +178,7 @@ def test_http_checks_the_key_its_scopes_and_the_origin(agent):
     with Tenant(agent, "narrow", ["run"]) as narrow, Tenant(agent, "narrow", ["admin"]) as none:
         paths = ["/mcp", "/mcp?isolation=session", "/mcp?allow=example.org"]
         assert [status(narrow.http, path) for path in paths] == [200, 403, 403]
-        assert [status(none.http, path) for path in ("/mcp", "/mcp/per-tenant")] == [403, 403]
+        assert [status(none.http, path) for path in ("/mcp", "/mcp/named")] == [403, 403]
 
 
 def test_a_modern_request_is_held_to_its_headers_and_its_revision(agent):
