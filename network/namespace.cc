@@ -104,7 +104,7 @@ void add_route(const Fd& kernel, std::uint8_t type, const char* address, std::ui
        .rtm_dst_len = bits,
        .rtm_table = RT_TABLE_LOCAL,
        .rtm_protocol = RTPROT_STATIC,
-       .rtm_scope = type == RTN_LOCAL ? RT_SCOPE_HOST : RT_SCOPE_LINK,
+       .rtm_scope = static_cast<std::uint8_t>(type == RTN_LOCAL ? RT_SCOPE_HOST : RT_SCOPE_LINK),
        .rtm_type = type},
       {{sizeof(Attribute), RTA_DST}, ::inet_addr(address)},
       {{sizeof(Attribute), RTA_OIF}, static_cast<std::uint32_t>(interface)},

@@ -57,7 +57,7 @@ bool ClippedOutput::is_longer_than(std::size_t characters) const {
 }
 
 std::string ClippedOutput::text_of(std::size_t characters) const {
-  const std::string kept = head_ + tail_;
+  std::string kept = head_ + tail_;
   if (!is_longer_than(characters)) {
     return kept;
   }

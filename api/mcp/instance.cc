@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
 
 #include "agent/sandboxes/commands.h"
 #include "api/mcp/json_text.h"
@@ -276,9 +277,9 @@ Instance::Pending* Instance::find_pending(std::string_view id) {
 
 /// Over stdio nothing says what a message belongs to. The newest request is the best guess.
 Outbox& Instance::way_to(const Seat& seat) {
-  for (auto each = pending_.rbegin(); each != pending_.rend(); ++each) {
-    if (each->second.seat == &seat) {
-      return *each->second.related;
+  for (const auto& [number, pending] : pending_ | std::views::reverse) {
+    if (pending.seat == &seat) {
+      return *pending.related;
     }
   }
   return seat.client->outbox();

@@ -38,7 +38,7 @@ Task<> Links::send(http::Exchange& exchange, std::string id) {
     base::fail(base::ErrorKind::kNotFound, "there is no such file. A link lasts for {} minutes",
                kLifetime.count());
   }
-  const std::shared_ptr<Link> link = *found;
+  const std::shared_ptr<const Link> link = *found;
   // A guest chose the bytes, and this is the API's origin.
   exchange.add_field("Content-Disposition", "attachment");
   std::uint64_t sent = 0;

@@ -103,14 +103,15 @@ Task<> ToolResult::add_result(protocol::guest::Result result) {
   for (const std::string extension : {"png", "jpeg"}) {
     const auto image = result.formats.find("image/" + extension);
     auto bytes = image == result.formats.end() ? std::nullopt : agent::from_base64(image->second);
-    if (bytes && ++file_count_ <= kMaxFiles) {
+    if (!bytes) {
+      continue;
+    }
+    if (++file_count_ <= kMaxFiles) {
       file_ = File{fmt::format("plot-{}.{}", ++plot_count_, extension), Form::kContent};
       co_await add_data(*std::move(bytes));
       co_await end_file();
     }
-    if (bytes) {
-      co_return;
-    }
+    co_return;
   }
   values_.append(result.formats["text/plain"] + "\n");
 }

@@ -30,6 +30,7 @@ def play_inside(scenarios, tmp_path):
 
 
 @pytest.mark.timeout(3600)
+@pytest.mark.long
 def test_vms_are_adopted_and_neither_a_full_disk_nor_random_kills_lose_anything(tmp_path):
     assert play_inside("adoption,full_disk,random_kills", tmp_path) == 0
 
@@ -74,6 +75,7 @@ def test_a_power_cut_loses_nothing_acknowledged_and_a_clean_stop_pauses_sandboxe
 
 
 @pytest.mark.timeout(3600)
+@pytest.mark.long
 def test_eight_clients_leave_memory_and_descriptors_flat(tmp_path):
     seconds = int(os.environ.get("MAYFLY_TEST_SOAK_SECONDS", 30))
     with Agent(tmp_path / "state", "--memory-mib", "20480", "--queue-seconds", "600") as agent:

@@ -11,6 +11,8 @@ import pytest
 from tests.e2e.mcp.wire import NODE, Http, Stdio, wrapped
 from tests.e2e.tenants import Tenant
 
+pytestmark = pytest.mark.long
+
 SERVERS = ["everything", "filesystem", "memory"]
 EXPECTED_FAILURES = json.loads((NODE / "expected_failures.json").read_text())
 
