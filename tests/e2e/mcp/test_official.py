@@ -157,8 +157,9 @@ def test_the_conformance_suite_gets_the_same_results_wrapped_as_direct(
             server.terminate()
     with Tenant(host, "conforming") as tenant:
         url = f"{host.url}/mcp/per-session"
-        with Http(tenant.http, "/mcp/per-session").initialize():
-            inside = conformance_of(url, tenant.key, node_modules, tmp_path / "wrapped")
+        # The suite's clients would not wait for the server's first start.
+        Http(tenant.http, "/mcp/per-session").initialize()
+        inside = conformance_of(url, tenant.key, node_modules, tmp_path / "wrapped")
     assert inside == direct
     assert len(inside) > 30
     assert {
