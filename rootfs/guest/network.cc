@@ -98,9 +98,19 @@ std::vector<inet_diag_sockid> outside_connections(const base::Fd& kernel, std::u
   return found;
 }
 
+/// A search walks the kernel's whole table even if it is empty.
+bool has_tcp_sockets(std::uint8_t family) {
+  const char* counts = family == AF_INET ? "/proc/net/sockstat" : "/proc/net/sockstat6";
+  const char* none = family == AF_INET ? "TCP: inuse 0" : "TCP6: inuse 0";
+  return !base::read_file(counts, base::kKiB).contains(none);
+}
+
 /// One that only waits to read would otherwise never learn that its other end is gone.
 void close_outside_connections() {
   for (const std::uint8_t family : {AF_INET, AF_INET6}) {
+    if (!has_tcp_sockets(family)) {
+      continue;
+    }
     const base::Fd kernel = make_socket(AF_NETLINK, NETLINK_SOCK_DIAG);
     for (const inet_diag_sockid& id : outside_connections(kernel, family)) {
       ask_about_sockets(kernel, SOCK_DESTROY, NLM_F_REQUEST,
