@@ -3,6 +3,7 @@
 #define APIC_BASE 0x1b
 #define APIC_EOI 0x80b
 #define APIC_SPURIOUS 0x80f
+#define HLT 0xf4
 
         .text
         .globl entry
@@ -10,7 +11,8 @@ entry:
         mov %rsi, %rdi
         call run
 
-// Every interrupt only ends a hlt.
+// Every interrupt only ends a hlt. A CPU holds interrupts back between `sti` and `hlt`, but QEMU's
+// emulated one forgets that across a VM exit. The hlt would then wait for what has come already.
         .globl on_interrupt
 on_interrupt:
         push %rax
@@ -20,7 +22,11 @@ on_interrupt:
         xor %eax, %eax
         xor %edx, %edx
         wrmsr
-        pop %rdx
+        mov 24(%rsp), %rax
+        cmpb $HLT, (%rax)
+        jne 1f
+        incq 24(%rsp)
+1:      pop %rdx
         pop %rcx
         pop %rax
         iretq
