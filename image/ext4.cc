@@ -1,7 +1,5 @@
 #include "image/ext4.h"
 
-#include <ext2fs/ext2fs.h>
-
 #include <algorithm>
 #include <cstring>
 #include <limits>
@@ -78,8 +76,8 @@ void Ext4::write_inode(const Inode& inode, const Spool& spool) {
   ext2_inode_large whole = without_contents(inode);
   ext2_inode& head = *EXT2_INODE(&whole);
   const std::string& in_memory = node.is(S_IFDIR) ? inode.listing : node.target;
-  check_ext4(::ext2fs_inode_size_set(system, &head,
-                                     static_cast<ext2_off64_t>(node.size + in_memory.size())));
+  const std::uint64_t size = node.size + in_memory.size();
+  check_ext4(::ext2fs_inode_size_set(system, &head, static_cast<ext2_off64_t>(size)));
   ::ext2fs_inode_alloc_stats2(system, inode.number, +1, node.is(S_IFDIR));
 
   if (node.is(S_IFLNK) && node.target.size() < kInlineTargetBytes) {

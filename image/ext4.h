@@ -1,6 +1,8 @@
 // Fills a fresh ext4 file system through libext2fs, which needs neither a mount nor root.
 #pragma once
 
+#include <ext2fs/ext2fs.h>
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -10,10 +12,6 @@
 
 #include "image/inodes.h"
 #include "image/spool.h"
-
-struct struct_ext2_filsys;
-struct ext2_extent_handle;
-struct ext2_inode;
 
 namespace mayfly::image {
 
