@@ -30,7 +30,8 @@ Services::Services(Config settings, Builder builder, Keeper keeper, Outside mach
                config.memory_bytes.value_or(host_memory_bytes() / 4 * 3), config.queue_limit,
                background),
       templates(std::move(builder), launcher, background),
-      kept_templates(store, files, std::move(keeper)) {}
+      kept_templates(store, files, std::move(keeper)),
+      own_templates(store, files, quotas) {}
 
 Task<> Services::require_network_for(const egress::Policy& policy) {
   if (!policy.allows_anything()) {

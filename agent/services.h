@@ -12,6 +12,7 @@
 #include "agent/state/store.h"
 #include "agent/storage/files.h"
 #include "agent/storage/kept_templates.h"
+#include "agent/templates/own_templates.h"
 #include "agent/templates/templates.h"
 #include "agent/tenants/quotas.h"
 
@@ -41,6 +42,7 @@ struct Services {
   Launcher launcher;
   Templates templates;
   KeptTemplates kept_templates;
+  OwnTemplates own_templates;
 };
 
 }  // namespace mayfly::agent

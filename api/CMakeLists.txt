@@ -5,16 +5,17 @@ mayfly_library(api
     cli/copy_out.cc cli/doctor.cc cli/draft_file.cc cli/exec.cc cli/ids.cc cli/keys.cc
     cli/last_act.cc cli/local_agent.cc cli/logs.cc cli/network.cc cli/out_folder.cc cli/run.cc
     cli/sandbox_files.cc cli/sandboxes.cc cli/serve.cc cli/status_line.cc cli/table.cc
-    cli/terminal.cc cli/tls_client.cc cli/uploads.cc
+    cli/templates.cc cli/terminal.cc cli/tls_client.cc cli/uploads.cc
     cli/mcp/bench.cc cli/mcp/host_folder.cc cli/mcp/inspect.cc cli/mcp/link.cc cli/mcp/mirror.cc
     cli/mcp/options.cc cli/mcp/saving.cc cli/mcp/stdio.cc
     http/agent_routes.cc http/audit_routes.cc http/clipped_output.cc http/command_routes.cc
     http/egress_routes.cc http/errors.cc http/events.cc http/exchange.cc http/fields.cc
-    http/file_routes.cc http/json_call.cc http/key_routes.cc http/metrics.cc http/parser.cc
+    http/file_routes.cc http/frame_source.cc
+    http/json_call.cc http/key_routes.cc http/metrics.cc http/parser.cc
     http/port_routes.cc http/query.cc http/request.cc http/routes.cc http/run_reply.cc
     http/run_request.cc http/run_routes.cc http/run_stream.cc http/sandbox_json.cc
-    http/sandbox_routes.cc http/server.cc http/snapshot_routes.cc http/terminal_route.cc
-    http/websocket.cc
+    http/sandbox_routes.cc http/server.cc http/snapshot_routes.cc http/template_routes.cc
+    http/terminal_route.cc http/websocket.cc
     http/preview/entrances.cc http/preview/heads.cc http/preview/relay.cc
     http/preview/reply_filter.cc
     mcp/client.cc mcp/endpoint.cc mcp/greeting.cc mcp/hosted_server.cc mcp/hub.cc mcp/instance.cc

@@ -179,6 +179,14 @@ std::vector<Value> Value::items() const {
   return items;
 }
 
+std::vector<std::string> Value::strings() const {
+  std::vector<std::string> strings;
+  for (const Value& item : items()) {
+    strings.push_back(item.string());
+  }
+  return strings;
+}
+
 bool Value::boolean() const {
   if (!json_->is_boolean()) {
     reject("must be true or false");

@@ -44,6 +44,7 @@ class Value {
 
   std::vector<std::pair<std::string, Value>> members() const;
   std::vector<Value> items() const;
+  std::vector<std::string> strings() const;
 
   bool boolean() const;
   double number() const;

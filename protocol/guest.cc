@@ -21,6 +21,7 @@ using std::chrono::nanoseconds;
 constexpr std::array<std::string_view, 3> kLanguages = {"python", "shell", "node"};
 constexpr std::array<std::string_view, 3> kLinks = {"same", "new", "none"};
 constexpr std::array<std::string_view, 3> kParkings = {"none", "park", "unpark"};
+constexpr std::array<std::string_view, 3> kWarmths = {"full", "where_possible", "none"};
 constexpr std::uint32_t kModeBits = 07777;
 
 template <typename T>
@@ -28,14 +29,6 @@ concept PlainBytes = requires(T message) { message.bytes; };
 
 template <typename T>
 concept OnlyAPath = std::same_as<T, Get> || std::same_as<T, Stat>;
-
-std::vector<std::string> strings_in(const Value& list) {
-  std::vector<std::string> strings;
-  for (const Value& item : list.items()) {
-    strings.push_back(item.string());
-  }
-  return strings;
-}
 
 std::map<std::string, std::string> map_in(const Value& object) {
   std::map<std::string, std::string> map;
@@ -97,9 +90,23 @@ void write(Json& map, const Dial& dial) { map["port"] = dial.port; }
 
 void read(const Value& map, Dial& dial) { dial.port = map["port"].integer<std::uint16_t>(1); }
 
-void write(Json& map, const Prepare& prepare) { map["preload"] = prepare.preload; }
+void write(Json& map, const Prepare& prepare) {
+  map["preload"] = prepare.preload;
+  map["env"] = prepare.profile.env;
+  map["user"] = prepare.profile.user;
+  map["folder"] = prepare.profile.folder;
+  map["warmth"] = kWarmths.at(std::to_underlying(prepare.warmth));
+}
 
-void read(const Value& map, Prepare& prepare) { prepare.preload = strings_in(map["preload"]); }
+void read(const Value& map, Prepare& prepare) {
+  prepare.preload = map["preload"].strings();
+  prepare.profile = {map_in(map["env"]), map["user"].string(), map["folder"].string()};
+  prepare.warmth = static_cast<Warmth>(index_in(kWarmths, map["warmth"]));
+}
+
+void write(Json& map, const Freeze& freeze) { map["sync"] = freeze.sync; }
+
+void read(const Value& map, Freeze& freeze) { freeze.sync = map["sync"].boolean(); }
 
 void write(Json& map, const File& file) {
   map["path"] = file.path;
@@ -122,7 +129,7 @@ void write(Json& map, const Run& run) {
 void read(const Value& map, Run& run) {
   run.language = static_cast<Language>(index_in(kLanguages, map["language"]));
   run.filename = map["filename"].string();
-  run.args = strings_in(map["args"]);
+  run.args = map["args"].strings();
   run.env = map_in(map["env"]);
   run.timeout = duration_in<milliseconds>(map["timeout_ms"]);
 }
@@ -159,7 +166,7 @@ void read(const Value& map, Failure& failure) {
 
 void write(Json& map, const Confine& confine) { map["writable"] = confine.writable; }
 
-void read(const Value& map, Confine& confine) { confine.writable = strings_in(map["writable"]); }
+void read(const Value& map, Confine& confine) { confine.writable = map["writable"].strings(); }
 
 void write(Json& map, const Resize& size) {
   map["rows"] = size.rows;

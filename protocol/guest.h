@@ -65,9 +65,29 @@ struct Wake {
   std::string certificate;
 };
 
+/// What a container image says about the programs that run in it.
+struct Profile {
+  std::map<std::string, std::string> env;
+  /// USER[:GROUP], each a name or a number. Empty for root.
+  std::string user;
+  /// Takes the place of /workspace, unless it is empty.
+  std::string folder;
+
+  bool operator==(const Profile&) const = default;
+};
+
+enum class Warmth : std::uint8_t {
+  kFull,
+  /// Does without the modules, and then without the warm interpreter, if the image cannot run them.
+  kWherePossible,
+  kNone,
+};
+
 /// Starts the warm interpreter with these modules imported, and settles the guest for a snapshot.
 struct Prepare {
   std::vector<std::string> preload;
+  Profile profile;
+  Warmth warmth = Warmth::kFull;
 };
 
 /// Starts a file, whose content is the Data that follows. To the guest, the path is absolute or
@@ -141,7 +161,10 @@ struct Ping {};
 
 /// Stops every process but mayfly-guest, for a save. The next Wake lets them go on. The time
 /// between counts against no timeout.
-struct Freeze {};
+struct Freeze {
+  /// Also writes all files out, so that the disk can be booted without the memory.
+  bool sync = false;
+};
 
 /// From now on code runs as an ordinary user, who can write only in these folders. They are made if
 /// need be, and given to that user. The files that the agent reads and writes follow the same

@@ -4,6 +4,7 @@
 
 #include "agent/sandboxes/audited_call.h"
 #include "agent/sandboxes/conversation.h"
+#include "agent/templates/origin.h"
 
 namespace mayfly::agent {
 namespace {
@@ -17,11 +18,20 @@ class OneShot {
       : services_(services), caller_(caller), call_(call), input_(input), output_(output) {}
 
   Task<> use_template() {
+    policy_ = services_.config.default_policy;
+    if (const OwnTemplate* own = find_own(services_, caller_.tenant, call_.template_name)) {
+      if (call_.cold_boot) {
+        base::fail(base::ErrorKind::kInvalid, "\"boot_mode\" is only for a built-in template");
+      }
+      model_ = own->model;
+      stack_ = own->stack;
+      details_["digest"] = stack_.digest;
+      co_return;
+    }
     const Progress progress = [&](std::string line) { return output_(Status{std::move(line)}); };
     template_ =
         co_await services_.templates.get(services_.templates.find(call_.template_name), progress);
     model_ = model_of(*template_);
-    policy_ = services_.config.default_policy;
     details_["digest"] = template_->digest;
   }
 
@@ -78,10 +88,15 @@ class OneShot {
       taps.push_back(std::move(network->tap));
     }
     base::Fd scratch = base::open_file(services_.config.state_dir, O_TMPFILE | O_RDWR);
-    if (template_) {
-      (call_.cold_boot ? boot : restore)(*vmm_, *template_, std::move(scratch), std::move(taps));
+    if (call_.cold_boot) {
+      protocol::control::Boot request = boot_request(*template_, std::move(scratch));
+      request.unplugged -= taps.size();
+      request.taps = std::move(taps);
+      vmm_->send(std::move(request));
     } else {
-      protocol::control::Restore request = stack_.restore_request(std::move(scratch));
+      protocol::control::Restore request = template_
+                                               ? restore_request(*template_, std::move(scratch))
+                                               : stack_.restore_request(std::move(scratch));
       request.taps = std::move(taps);
       vmm_->send(std::move(request));
     }

@@ -121,7 +121,14 @@ Task<> Sandbox::pause(const Caller& caller) { return in_turn(do_pause(caller)); 
 Task<Stack> Sandbox::capture() {
   const Use use(shared_from_this());
   Stack stack;
-  co_await in_turn(do_capture(stack));
+  co_await in_turn(do_capture(stack, false));
+  co_return stack;
+}
+
+Task<Stack> Sandbox::capture_disk(const Caller& caller) {
+  const Use use(shared_from_this());
+  Stack stack;
+  co_await in_turn(do_capture_disk(caller, stack));
   co_return stack;
 }
 
@@ -245,11 +252,17 @@ Task<> Sandbox::do_pause(const Caller& caller) {
   co_await vm->until_gone();
 }
 
-Task<> Sandbox::do_capture(Stack& stack) {
+Task<> Sandbox::do_capture_disk(const Caller& caller, Stack& stack) {
+  std::shared_ptr<Vm> vm;
+  co_await do_resume(caller, Clock::now(), vm);
+  co_await do_capture(stack, true);
+}
+
+Task<> Sandbox::do_capture(Stack& stack, bool sync) {
   require_alive();
   check_room_to_save();
   if (record_.status == kRunning) {
-    const auto failure = co_await failure_of(save());
+    const auto failure = co_await failure_of(save(sync));
     co_await thaw();
     pass_on(failure);
     require_alive();
@@ -371,8 +384,9 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
 }
 
 /// However it ends, thaw() is due unless the VM is ended.
-Task<> Sandbox::save() {
-  co_await ask_guest(*vm_, guest::Freeze());
+Task<> Sandbox::save(bool sync) {
+  guest::Message freeze = guest::Freeze{sync};
+  co_await ask_guest(*vm_, std::move(freeze));
   co_await vm_->save();
 }
 

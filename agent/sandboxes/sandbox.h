@@ -65,6 +65,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   /// What it holds now, for a snapshot or a fork. It goes on as it was.
   Task<Stack> capture();
+  /// The same, with a disk that is whole without the memory. Resumes it if need be.
+  Task<Stack> capture_disk(const Caller& caller);
 
   Task<> update(const Caller& caller, std::function<void(Lifecycle&)> change);
   Task<> set_policy(const Caller& caller, egress::Policy policy);
@@ -85,7 +87,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> do_recover(std::unique_ptr<Vmm> waiting);
   Task<> do_resume(const Caller& caller, Clock::time_point asked_at, std::shared_ptr<Vm>& vm);
   Task<> do_pause(const Caller& caller);
-  Task<> do_capture(Stack& stack);
+  Task<> do_capture(Stack& stack, bool sync);
+  Task<> do_capture_disk(const Caller& caller, Stack& stack);
   Task<> do_amend(const Caller& caller, std::string_view action, const Amendment& change);
   Task<> do_remove(const Caller& caller, std::string reason);
   Task<> do_expire();
@@ -93,7 +96,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> do_notice_crash();
   Task<> fail(std::string reason);
   Task<> launch(bool confine, Clock::time_point asked_at);
-  Task<> save();
+  Task<> save(bool sync = false);
   Task<> thaw(protocol::guest::Link link = protocol::guest::Link::kSame);
   Task<> store(SandboxRecord next);
 

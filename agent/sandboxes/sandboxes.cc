@@ -17,8 +17,6 @@ namespace {
 
 using base::ErrorKind;
 
-Task<> ignore(std::string) { co_return; }
-
 Task<> pause_for_stop(SandboxRef sandbox) {
   const Caller nobody{.tenant = sandbox->record().tenant};
   try {
@@ -117,7 +115,14 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
     record.heritage = std::move(snapshot.heritage);
     record.footing = Footing{.stack = std::move(snapshot.stack)};
   } else {
-    co_await take_template(caller, wanted, record, source);
+    if (!wanted.origin) {
+      wanted.origin =
+          co_await find_origin(services_, caller, wanted.template_name, wanted.memory_bytes);
+    }
+    source = wanted.origin->built_in;
+    record.heritage.model = std::move(wanted.origin->model);
+    record.heritage.policy = services_.config.default_policy;
+    record.footing = Footing{.stack = std::move(wanted.origin->stack)};
   }
 
   Heritage& heritage = record.heritage;
@@ -152,30 +157,6 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
     throw;
   }
   co_return sandbox;
-}
-
-Task<> Sandboxes::take_template(const Caller& caller, const NewSandbox& wanted,
-                                SandboxRecord& record, std::shared_ptr<const Template>& source) {
-  Definition definition = services_.templates.find(wanted.template_name);
-  if (wanted.memory_bytes && wanted.memory_bytes != definition.memory_bytes) {
-    require_operator(caller, "choose memory_mb, since each size has to be baked");
-    definition.memory_bytes = *wanted.memory_bytes;
-    if (definition.memory_bytes > services_.launcher.memory_budget()) {
-      base::fail(ErrorKind::kInvalid, "\"memory_mb\" is more than this host's {}",
-                 services_.launcher.memory_budget() / base::kMiB);
-    }
-  }
-  const Progress quietly = ignore;
-  source = co_await services_.templates.get(definition, quietly);
-  if (!exists(source->snapshot_folder) || !exists(source->image_file)) {
-    // The cache has been cleared since the template was opened.
-    services_.templates.discard(*source);
-    source = co_await services_.templates.get(definition, quietly);
-  }
-  Stack stack = co_await services_.kept_templates.get(*source);
-  record.heritage.model = model_of(*source);
-  record.heritage.policy = services_.config.default_policy;
-  record.footing = Footing{.stack = std::move(stack)};
 }
 
 Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& parent, Forks wanted) {

@@ -10,6 +10,7 @@
 #include "agent/sandboxes/reach.h"
 #include "agent/sandboxes/sandbox.h"
 #include "agent/sandboxes/snapshots.h"
+#include "agent/templates/origin.h"
 
 namespace mayfly::agent {
 
@@ -23,6 +24,8 @@ struct NewSandbox {
   std::optional<std::uint64_t> memory_bytes;
   /// Wins over the two above.
   std::optional<std::string> from_snapshot;
+  /// So does this.
+  std::optional<Origin> origin;
   Lifecycle lifecycle;
   Strings metadata;
   Strings env;
@@ -66,8 +69,6 @@ class Sandboxes {
   std::size_t count(SandboxStatus status) const;
 
  private:
-  Task<> take_template(const Caller& caller, const NewSandbox& wanted, SandboxRecord& record,
-                       std::shared_ptr<const Template>& source);
   SandboxRef make(SandboxRecord record, egress::Secrets secrets, Quotas::Share share);
   Task<> start(const Caller& caller, SandboxRef sandbox, bool confine);
   Task<> start_all(const Caller& caller, const std::vector<SandboxRef>& children);

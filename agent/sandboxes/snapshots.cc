@@ -12,7 +12,8 @@ namespace {
 /// Snapshots of a paused sandbox add no layer, so their records need a limit of their own.
 std::uint64_t weight_of(const Heritage& heritage) {
   constexpr std::uint64_t kRuleBytes = 320;
-  std::uint64_t bytes = 4 * base::kKiB + agent::weight_of(heritage.env) + heritage.names.weight() +
+  std::uint64_t bytes = 4 * base::kKiB + heritage.model.weight() + agent::weight_of(heritage.env) +
+                        heritage.names.weight() +
                         kRuleBytes * (heritage.policy.allow.size() + heritage.policy.block.size());
   for (const std::string& folder : heritage.writable.value_or(std::vector<std::string>())) {
     bytes += folder.size();

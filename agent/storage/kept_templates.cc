@@ -16,7 +16,9 @@ Model model_of(const Template& source) {
   return {.template_name = source.definition.name,
           .vcpus = source.definition.vcpus,
           .memory_bytes = source.definition.memory_bytes,
-          .disk_bytes = source.disk_bytes};
+          .disk_bytes = source.disk_bytes,
+          .preload = source.definition.preload,
+          .sources = {source.digest}};
 }
 
 KeptTemplates::KeptTemplates(Store& store, Files& files, Keeper keeper)

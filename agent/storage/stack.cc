@@ -59,6 +59,8 @@ Task<> merge_newest(std::vector<FileRef>& layers, LayerKind kind, std::uint64_t 
 
 }  // namespace
 
+std::uint64_t Model::weight() const { return 2 * base::to_json_text(to_json(*this)).size(); }
+
 std::uint64_t Stack::own_bytes() const {
   std::uint64_t bytes = state->bytes();
   for (const auto* layers : {&memory, &disk}) {
@@ -69,11 +71,14 @@ std::uint64_t Stack::own_bytes() const {
   return bytes;
 }
 
+control::Drive Stack::drive(base::Fd private_layer) const {
+  return {
+      .image = image->open(), .layers = open_all(disk), .private_layer = std::move(private_layer)};
+}
+
 control::Restore Stack::restore_request(base::Fd private_layer) const {
   control::Restore request{.state = state->open(), .memory_layers = open_all(memory)};
-  request.drives.push_back({.image = image->open(),
-                            .layers = open_all(disk),
-                            .private_layer = std::move(private_layer)});
+  request.drives.push_back(drive(std::move(private_layer)));
   return request;
 }
 
@@ -87,14 +92,26 @@ base::Json to_json(const Model& model) {
   return {{"template", model.template_name},
           {"vcpus", model.vcpus},
           {"memory_bytes", model.memory_bytes},
-          {"disk_bytes", model.disk_bytes}};
+          {"disk_bytes", model.disk_bytes},
+          {"env", model.profile.env},
+          {"user", model.profile.user},
+          {"folder", model.profile.folder},
+          {"preload", model.preload},
+          {"sources", model.sources}};
 }
 
 Model read_model(const base::Value& json) {
-  return {.template_name = json["template"].string(),
-          .vcpus = json["vcpus"].integer<std::uint32_t>(1),
-          .memory_bytes = json["memory_bytes"].integer<std::uint64_t>(1, 1024 * base::kGiB),
-          .disk_bytes = json["disk_bytes"].integer<std::uint64_t>(1, 65536 * base::kGiB)};
+  Model model{.template_name = json["template"].string(),
+              .vcpus = json["vcpus"].integer<std::uint32_t>(1),
+              .memory_bytes = json["memory_bytes"].integer<std::uint64_t>(1, 1024 * base::kGiB),
+              .disk_bytes = json["disk_bytes"].integer<std::uint64_t>(1, 65536 * base::kGiB),
+              .profile = {.user = json["user"].string(), .folder = json["folder"].string()},
+              .preload = json["preload"].strings(),
+              .sources = json["sources"].strings()};
+  for (const auto& [name, value] : json["env"].members()) {
+    model.profile.env[name] = value.string();
+  }
+  return model;
 }
 
 base::Json to_json(const Stack& stack) {

@@ -8,6 +8,7 @@
 #include "agent/storage/files.h"
 #include "base/json.h"
 #include "protocol/control.h"
+#include "protocol/guest.h"
 
 namespace mayfly::agent {
 
@@ -17,6 +18,15 @@ struct Model {
   std::uint32_t vcpus = 1;
   std::uint64_t memory_bytes = 0;
   std::uint64_t disk_bytes = 0;
+
+  // What a template that is made from such a VM starts with.
+  protocol::guest::Profile profile;
+  std::vector<std::string> preload;
+  /// The digests of the image and the templates that it came from, oldest first.
+  std::vector<std::string> sources;
+
+  /// Roughly what it takes in memory.
+  std::uint64_t weight() const;
 };
 
 struct Stack {
@@ -31,6 +41,7 @@ struct Stack {
   /// What it holds beyond its template.
   std::uint64_t own_bytes() const;
 
+  protocol::control::Drive drive(base::Fd private_layer) const;
   protocol::control::Restore restore_request(base::Fd private_layer) const;
   protocol::control::Restack restack_request() const;
 };

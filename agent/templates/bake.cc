@@ -27,9 +27,9 @@ void remove_abandoned_drafts(const Path& folder) {
   }
 }
 
-Task<> warm_up(Vmm& vmm, const Definition& definition) {
-  GuestChannel channel(vmm.connect(), Waking{definition.name});
-  channel.queue(guest::Prepare{.preload = definition.preload});
+Task<> warm_up(Vmm& vmm, const Baking& baking) {
+  GuestChannel channel(vmm.connect(), Waking{baking.name});
+  channel.queue(baking.prepare);
   co_await channel.flush();
   const auto answer = co_await channel.receive();
   if (!answer || !std::holds_alternative<guest::Done>(*answer)) {
@@ -40,24 +40,21 @@ Task<> warm_up(Vmm& vmm, const Definition& definition) {
   co_await channel.receive();
 }
 
-Task<> boot_and_save(Vmm& vmm, const Template& source, const Path& folder,
-                     const Progress& progress) {
-  const std::string& name = source.definition.name;
-  co_await progress(fmt::format("baking {}: booting", name));
-  boot(vmm, source, create(folder / kDiskFile), {});
+Task<> boot_and_save(Vmm& vmm, Baking& baking, const Progress& progress) {
+  co_await progress(fmt::format("baking {}: booting", baking.name));
+  vmm.send(std::move(baking.boot));
   co_await vmm.done();
   co_await until_booted(vmm);
 
-  co_await progress(fmt::format("baking {}: warming up Python", name));
-  co_await warm_up(vmm, source.definition);
+  co_await progress(fmt::format("baking {}: warming up Python", baking.name));
+  co_await warm_up(vmm, baking);
   // Whatever the guest has not finished by the save, every restored VM would do again.
   co_await sleep_for(500ms);
 
-  co_await progress(fmt::format("baking {}: saving the snapshot", name));
+  co_await progress(fmt::format("baking {}: saving the snapshot", baking.name));
   vmm.send(control::Pause());
   co_await vmm.done();
-  control::Save save{.state = create(folder / kStateFile),
-                     .memory_layer = create(folder / kMemoryFile)};
+  control::Save save{.state = create(baking.state), .memory_layer = create(baking.memory)};
   save.next_private_layers.push_back(base::make_memory_file("unused layer"));
   vmm.send(std::move(save));
   co_await vmm.done();
@@ -65,20 +62,29 @@ Task<> boot_and_save(Vmm& vmm, const Template& source, const Path& folder,
 
 }  // namespace
 
-Task<> bake(const Template& source, Launcher& launcher, const Progress& progress) {
-  const DraftFolder draft(
-      fmt::format("{}{}{}", source.snapshot_folder.string(), kDraftMark, base::random_hex(6)));
-  remove_abandoned_drafts(draft.path().parent_path());
-
+Task<> bake(Baking baking, Launcher& launcher, const Progress& progress) {
   const Launcher::Handle vmm =
-      co_await launcher.launch(source.definition.vcpus, source.definition.memory_bytes);
-  const bool saved = co_await within(
-      kBakeLimit, vmm->supervise(boot_and_save(*vmm, source, draft.path(), progress)));
+      co_await launcher.launch(baking.boot.vcpus, baking.boot.memory_bytes);
+  const bool saved =
+      co_await within(kBakeLimit, vmm->supervise(boot_and_save(*vmm, baking, progress)));
   if (!saved) {
     vmm->fail(fmt::format("was not ready to be saved after {} minutes", kBakeLimit.count()));
   }
   // A sealed file must have no writer.
   co_await vmm->kill();
+}
+
+Task<> bake(const Template& source, Launcher& launcher, const Progress& progress) {
+  const DraftFolder draft(
+      fmt::format("{}{}{}", source.snapshot_folder.string(), kDraftMark, base::random_hex(6)));
+  remove_abandoned_drafts(draft.path().parent_path());
+
+  Baking baking{.name = source.definition.name,
+                .boot = boot_request(source, create(draft.path() / kDiskFile)),
+                .prepare = {.preload = source.definition.preload},
+                .state = draft.path() / kStateFile,
+                .memory = draft.path() / kMemoryFile};
+  co_await bake(std::move(baking), launcher, progress);
 
   std::error_code error;
   rename(draft.path(), source.snapshot_folder, error);

@@ -4,12 +4,25 @@
 #include "agent/launcher/launcher.h"
 #include "agent/templates/recipes.h"
 #include "agent/templates/template.h"
+#include "protocol/guest.h"
 
 namespace mayfly::agent {
 
 inline constexpr const char* kStateFile = "state";
 inline constexpr const char* kMemoryFile = "memory";
 inline constexpr const char* kDiskFile = "disk";
+
+struct Baking {
+  std::string name;
+  protocol::control::Boot boot;
+  protocol::guest::Prepare prepare;
+  /// New files. The third is the private layer in `boot`.
+  Path state;
+  Path memory;
+};
+
+/// When it returns, the files are synced and no process has them open.
+Task<> bake(Baking baking, Launcher& launcher, const Progress& progress);
 
 /// Makes source.snapshot_folder, whole or not at all. If another agent gets there first, its stays.
 Task<> bake(const Template& source, Launcher& launcher, const Progress& progress);

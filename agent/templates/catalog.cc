@@ -12,13 +12,10 @@ namespace {
 
 Definition read_definition(const Path& file) {
   const auto json = base::Value::parse_json(base::read_file(file, base::kMiB), file.string());
-  Definition definition{.name = file.stem(),
-                        .vcpus = json["vcpus"].integer<std::uint32_t>(1),
-                        .memory_bytes = json["memory_mib"].integer<std::uint32_t>(1) * base::kMiB};
-  for (const base::Value& module : json["preload"].items()) {
-    definition.preload.push_back(module.string());
-  }
-  return definition;
+  return {.name = file.stem(),
+          .vcpus = json["vcpus"].integer<std::uint32_t>(1),
+          .memory_bytes = json["memory_mib"].integer<std::uint32_t>(1) * base::kMiB,
+          .preload = json["preload"].strings()};
 }
 
 }  // namespace

@@ -15,6 +15,9 @@ namespace mayfly::agent {
 /// Takes a line for a person who is waiting.
 using Progress = std::function<Task<>(std::string)>;
 
+/// The Progress for when nobody is.
+inline Task<> quietly(std::string) { co_return; }
+
 struct Recipe {
   std::string folder;
   std::string variant;  ///< Empty for a recipe that builds only one thing.

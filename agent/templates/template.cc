@@ -35,26 +35,25 @@ Task<> knock_until_answered(Vmm& vmm) {
 
 }  // namespace
 
-void restore(Vmm& vmm, const Template& source, base::Fd private_layer, std::vector<base::Fd> taps) {
-  control::Restore request{.state = reopen(source.state), .taps = std::move(taps)};
+control::Restore restore_request(const Template& source, base::Fd private_layer) {
+  control::Restore request{.state = reopen(source.state)};
   request.memory_layers.push_back(reopen(source.memory));
   request.drives.push_back(
       {.image = reopen(source.image), .private_layer = std::move(private_layer)});
   request.drives[0].layers.push_back(reopen(source.disk));
-  vmm.send(std::move(request));
+  return request;
 }
 
-void boot(Vmm& vmm, const Template& source, base::Fd private_layer, std::vector<base::Fd> taps) {
+control::Boot boot_request(const Template& source, base::Fd private_layer) {
   control::Boot request{.vcpus = source.definition.vcpus,
                         .memory_bytes = source.definition.memory_bytes,
                         .kernel = reopen(source.kernel),
                         .initrd = reopen(source.initrd),
                         .command_line = kKernelCommandLine,
-                        .taps = std::move(taps)};
-  request.unplugged = request.taps.empty() ? 1 : 0;
+                        .unplugged = 1};
   request.drives.push_back(
       {.image = reopen(source.image), .private_layer = std::move(private_layer)});
-  vmm.send(std::move(request));
+  return request;
 }
 
 Task<> until_booted(Vmm& vmm) {

@@ -28,9 +28,9 @@ struct Template {
   base::Fd disk;
 };
 
-/// Both send the VMM one request, and write to the guest's disk only in `private_layer`.
-void restore(Vmm& vmm, const Template& source, base::Fd private_layer, std::vector<base::Fd> taps);
-void boot(Vmm& vmm, const Template& source, base::Fd private_layer, std::vector<base::Fd> taps);
+/// With both, the guest's disk is written only in `private_layer`, and the network is unplugged.
+protocol::control::Restore restore_request(const Template& source, base::Fd private_layer);
+protocol::control::Boot boot_request(const Template& source, base::Fd private_layer);
 
 /// Waits until the mayfly-guest of a VM that was booted takes connections.
 Task<> until_booted(Vmm& vmm);

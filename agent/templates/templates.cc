@@ -27,6 +27,8 @@ std::string host_kernel() {
   return host.release;
 }
 
+Path initrd_file() { return share_folder() / "guest/initrd"; }
+
 bool is_whole(const Path& snapshot) {
   return exists(snapshot / kStateFile) && exists(snapshot / kMemoryFile) &&
          exists(snapshot / kDiskFile);
@@ -70,17 +72,26 @@ void Templates::discard(const Template& damaged) {
   }
 }
 
+bool Templates::has(const std::string& name) const {
+  return std::ranges::count(catalog_, base::fold(name), &Definition::name) > 0;
+}
+
 const Definition& Templates::find(const std::string& name) const {
-  const std::string folded = base::fold(name);
-  std::string known;
-  for (const Definition& definition : catalog_) {
-    if (definition.name == folded) {
-      return definition;
-    }
-    known += (known.empty() ? "" : ", ") + definition.name;
-  }
-  base::fail(base::ErrorKind::kNotFound, "there is no template \"{}\". The templates are: {}",
-             base::printable(name), known);
+  return catalog_.at(std::ranges::find(catalog_, base::fold(name), &Definition::name) -
+                     catalog_.begin());
+}
+
+Task<protocol::control::Boot> Templates::boot_request(std::uint32_t vcpus,
+                                                      std::uint64_t memory_bytes) {
+  const Progress progress = quietly;
+  const Path kernel = co_await builder_(guest_kernel_recipe(), progress);
+  protocol::control::Boot boot{.vcpus = vcpus,
+                               .memory_bytes = memory_bytes,
+                               .kernel = base::open_file(kernel / "vmlinux"),
+                               .initrd = base::open_file(initrd_file()),
+                               .command_line = kKernelCommandLine,
+                               .unplugged = 1};
+  co_return boot;
 }
 
 Task<> Templates::prepare(Definition definition, std::shared_ptr<Preparation> preparation) {
@@ -99,7 +110,7 @@ Task<> Templates::prepare(Definition definition, std::shared_ptr<Preparation> pr
 Task<Template> Templates::load(const Definition& definition, Progress progress) {
   const Path kernel = co_await builder_(guest_kernel_recipe(), progress);
   const Path image = co_await builder_(image_recipe(definition.name), progress);
-  const Path initrd = share_folder() / "guest/initrd";
+  const Path initrd = initrd_file();
 
   // The image's recipe holds the definition, so the image's id stands for that too.
   CacheKey key;

@@ -1,4 +1,5 @@
-// Hands out templates. Each is built and baked on first use, once however many calls are waiting.
+// Hands out the built-in templates. Each is built and baked on first use, once however many calls
+// are waiting.
 #pragma once
 
 #include <exception>
@@ -22,8 +23,12 @@ class Templates {
 
   const std::vector<Definition>& catalog() const { return catalog_; }
 
-  /// Throws kNotFound.
+  bool has(const std::string& name) const;
+  /// For a name that it has.
   const Definition& find(const std::string& name) const;
+
+  /// Boots a VM of this size, which has no disk yet.
+  Task<protocol::control::Boot> boot_request(std::uint32_t vcpus, std::uint64_t memory_bytes);
 
   /// The work goes on if the caller gives up.
   Task<std::shared_ptr<const Template>> get(Definition definition, Progress progress);

@@ -45,6 +45,20 @@ std::uint64_t read_seconds(std::string_view text, std::string_view flag) {
   return seconds;
 }
 
+std::uint64_t read_mebibytes(std::string_view text, std::string_view flag) {
+  static const std::map<std::string_view, double> kUnits = {
+      {"", 1}, {"m", 1}, {"mb", 1}, {"mib", 1}, {"g", 1 << 10}, {"gb", 1 << 10}, {"gib", 1 << 10}};
+  const std::string size = base::fold(text);
+  double count = 0;
+  const char* end = std::from_chars(size.data(), size.data() + size.size(), count).ptr;
+  const auto unit = kUnits.find(base::trim(end));
+  if (unit == kUnits.end() || !(count > 0 && count * unit->second <= UINT32_MAX)) {
+    base::fail(base::ErrorKind::kInvalid, "{} takes a size such as 512M or 2G, not \"{}\"", flag,
+               base::printable(text));
+  }
+  return static_cast<std::uint64_t>(std::ceil(count * unit->second));
+}
+
 double checked_timeout(double seconds) {
   if (!std::isfinite(seconds)) {
     base::fail(ErrorKind::kInvalid, "--timeout must be a number of seconds");

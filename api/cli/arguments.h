@@ -19,6 +19,9 @@ std::map<std::string, std::string> read_pairs(const std::vector<std::string>& en
 /// "90", "90s", "10m", "1h30m" or "7d".
 std::uint64_t read_seconds(std::string_view text, std::string_view flag);
 
+/// "512M", "1.5GiB" or "2g", in MiB and rounded up. A bare number is MiB.
+std::uint64_t read_mebibytes(std::string_view text, std::string_view flag);
+
 /// Refuses infinity and NaN, which JSON would carry as null.
 double checked_timeout(double seconds);
 

@@ -82,6 +82,21 @@ int act_on_each(const Collection& collection, const std::vector<std::string>& id
 int take_snapshot(const std::string& sandbox, Format format);
 int list_snapshots(const std::optional<std::string>& sandbox, Format format);
 
+struct TemplateOptions {
+  std::optional<std::string> image;
+  std::optional<std::string> from;
+  std::vector<std::string> steps;
+  std::vector<std::string> put;
+  ReachOptions reach;
+  std::optional<unsigned> cpus;
+  std::optional<std::string> memory;
+  std::optional<std::string> disk;
+};
+
+int build_template(const std::string& name, const TemplateOptions& options, Format format);
+int list_templates(Format format);
+int remove_templates(const std::vector<std::string>& names);
+
 int show_log(const std::string& sandbox, bool follow);
 
 struct ExecOptions {
@@ -92,6 +107,8 @@ struct ExecOptions {
   std::vector<std::string> env;
   std::optional<std::string> folder;
   std::optional<double> timeout_seconds;
+  /// What allows a host that the command was denied, unless that is `mayfly egress`.
+  std::optional<std::string> remedy;
 };
 
 int exec(const std::string& sandbox, const ExecOptions& options, Format format);

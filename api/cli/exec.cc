@@ -229,7 +229,8 @@ int attach(const std::string& sandbox, const std::optional<std::string>& line,
   if (format.json) {
     print_json(attachment.report(exit.json()));
   } else {
-    show_denials(http::read_denials(exit), fmt::format("mayfly egress {} --allow", short_id(id)));
+    show_denials(http::read_denials(exit),
+                 options.remedy.value_or(fmt::format("mayfly egress {} --allow", short_id(id))));
     if (exit["timed_out"].boolean()) {
       show_message("the command ran out of time. --timeout gives it more");
     }
@@ -251,7 +252,7 @@ int shell(const std::string& sandbox, ExecOptions options) {
   options.interactive = true;
   options.tty = ::isatty(STDIN_FILENO);
   // As with ssh, commands from a pipe or a file run without a terminal.
-  return attach(sandbox, options.tty ? std::nullopt : std::optional<std::string>("exec bash -l"),
+  return attach(sandbox, options.tty ? std::nullopt : std::optional<std::string>("exec \"$0\" -l"),
                 options, {});
 }
 

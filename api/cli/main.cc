@@ -45,6 +45,7 @@ struct Typed {
   PreviewOptions preview;
   McpOptions mcp;
   AuditOptions audit;
+  TemplateOptions build;
   ServeOptions serve;
   BenchOptions bench;
   std::optional<std::string> sandbox;
@@ -86,7 +87,8 @@ void add_run(Command& mayfly) {
       .text("FILE", options.file, "The script, or - to read it from stdin")
       .text("-c CODE", options.code, "The code itself")
       .text("--lang NAME", options.language, "python, shell or node (by the file's ending)")
-      .text("--template NAME", options.template_name, "code-interpreter (the default) or base")
+      .text("--template NAME", options.template_name,
+            "code-interpreter (the default), base or your own")
       .text("--from-snapshot ID", options.from_snapshot, "Start from a snapshot instead")
       .number("--timeout SECONDS", options.timeout_seconds, "Time limit (25)")
       .repeated("-e,--env NAME=VALUE", options.env, "Set a variable")
@@ -108,7 +110,7 @@ void add_create_and_list(Command& mayfly) {
   add_report(mayfly, "create", "Start a sandbox, and print its id",
              [] { return create(typed.create, typed.format); })
       .text("TEMPLATE,--template NAME", options.template_name,
-            "code-interpreter (the default) or base")
+            "code-interpreter (the default), base or your own")
       .text("--from-snapshot ID", options.from_snapshot, "Start from a snapshot instead")
       .text("--ttl TIME", options.ttl, std::string(kTtlHelp) + " (5m)")
       .text("--max-lifetime TIME", options.max_lifetime, "End after this long in any case (1d)")
@@ -286,7 +288,8 @@ void add_mcp(Command& mayfly) {
   add_mcp_flags(mcp, typed.mcp)
       .text("--isolation LEVEL", typed.mcp.isolation,
             "One VM for each call (the default), or session")
-      .text("--template NAME", typed.mcp.template_name, "code-interpreter (the default) or base")
+      .text("--template NAME", typed.mcp.template_name,
+            "code-interpreter (the default), base or your own")
       .examples({"mayfly mcp", "mayfly mcp --isolation session --share ~/data --out ~/results"});
   add_server_flags(
       mcp.command("wrap", "Run someone else's stdio server in a VM, and stand in for it",
@@ -328,6 +331,33 @@ void add_keys_and_audit(Command& mayfly) {
              [] { return verify_audit(typed.format); })
       .examples({"mayfly audit verify"},
                 "Exits with 1 on a fault. Without MAYFLY_API it reads the state folder itself.");
+}
+
+void add_templates(Command& mayfly) {
+  TemplateOptions& options = typed.build;
+  Command& templates = mayfly.command("template", "Build, list and delete templates")
+                           .examples({"mayfly template build tools --from base --put tools/"});
+  add_report(templates, "build", "Make a template from a container image or another template",
+             [] { return build_template(typed.id, typed.build, typed.format); })
+      .argument("NAME", typed.id, "It replaces any template of this name")
+      .text("--image REF", options.image, "An image's name, oci:DIR or docker-archive:FILE")
+      .text("--from TEMPLATE", options.from, "Start from this template instead")
+      .repeated("--put LOCAL[:GUEST]", options.put, "Copy a file or folder in, before the steps")
+      .repeated("--run LINE", options.steps, "A step for the shell, which runs as root in a VM")
+      .repeated("--allow RULE", options.reach.allow, kAllowHelp)
+      .repeated("--secret NAME@HOST", options.reach.secrets, kSecretHelp)
+      .count("--cpus N", options.cpus, UINT16_MAX, "Processors (1)")
+      .text("--memory SIZE", options.memory, "RAM, such as 2G (1G, or that of --from)")
+      .text("--disk SIZE", options.disk, "The disk of an --image (2G more than it holds)")
+      .examples({"mayfly template build go --image golang:1.25 --memory 2G",
+                 "mayfly template build app --from base --put app --run 'make -C app'"},
+                "--allow and --secret hold only for the steps.");
+  add_list(templates, "ls,list", "List templates", [] {
+    return list_templates(typed.format);
+  }).examples({"mayfly template ls"});
+  templates.command("rm,delete", "Delete templates", [] { return remove_templates(typed.ids); })
+      .arguments("NAME", typed.ids, "Sandboxes and snapshots that came from it go on")
+      .examples({"mayfly template rm go app"});
 }
 
 void add_agent(Command& mayfly) {
@@ -384,9 +414,9 @@ void add_agent(Command& mayfly) {
 int dispatch(std::span<char*> argv) {
   Command mayfly("mayfly", "One throwaway microVM for every tool call",
                  "mayfly " + std::string(base::version()));
-  for (const auto add :
-       {add_run, add_create_and_list, add_exec_and_shell, add_copy_and_logs, add_egress_and_preview,
-        add_lifecycle, add_snapshot_and_fork, add_mcp, add_keys_and_audit, add_agent}) {
+  for (const auto add : {add_run, add_create_and_list, add_exec_and_shell, add_copy_and_logs,
+                         add_egress_and_preview, add_lifecycle, add_snapshot_and_fork,
+                         add_templates, add_mcp, add_keys_and_audit, add_agent}) {
     add(mayfly);
   }
 

@@ -7,15 +7,6 @@
 #include "base/version.h"
 
 namespace mayfly::api::http {
-namespace {
-
-base::Json describe_template(const agent::Definition& definition) {
-  return {{"name", definition.name},
-          {"cpu", definition.vcpus},
-          {"memory_mb", definition.memory_bytes / base::kMiB}};
-}
-
-}  // namespace
 
 Task<> get_health(Request& request) {
   base::Json health = {{"version", base::version()}, {"accel", "kvm"}};
@@ -45,19 +36,6 @@ Task<> get_usage(Request& request) {
        {"layers", services.files.layer_count()},
        {"spare_networks", services.networks.spares()},
        {"making_networks", services.networks.is_busy()}});
-}
-
-Task<> get_templates(Request& request) {
-  base::Json list = base::Json::array();
-  for (const agent::Definition& definition : request.agent.services().templates.catalog()) {
-    list.push_back(describe_template(definition));
-  }
-  return request.reply(list);
-}
-
-Task<> get_template(Request& request) {
-  return request.reply(
-      describe_template(request.agent.services().templates.find(request.ids.at(0))));
 }
 
 }  // namespace mayfly::api::http

@@ -8,7 +8,5 @@ namespace mayfly::api::http {
 Task<> get_health(Request& request);
 Task<> get_description(Request& request);
 Task<> get_usage(Request& request);
-Task<> get_templates(Request& request);
-Task<> get_template(Request& request);
 
 }  // namespace mayfly::api::http

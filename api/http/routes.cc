@@ -14,6 +14,7 @@
 #include "api/http/run_routes.h"
 #include "api/http/sandbox_routes.h"
 #include "api/http/snapshot_routes.h"
+#include "api/http/template_routes.h"
 #include "api/http/terminal_route.h"
 #include "base/text.h"
 
@@ -78,6 +79,11 @@ constexpr std::array kRoutes = std::to_array<Route>({
 
     {"GET", "/v1/templates", kAnyKey, get_templates},
     {"GET", "/v1/templates/{name}", kAnyKey, get_template},
+    {"POST", "/v1/templates", kSandboxes, post_template},
+    {"DELETE", "/v1/templates/{name}", kSandboxes, delete_template},
+    {"POST", "/v1/builds", kSandboxes, post_build},
+    {"POST", "/v1/builds/image", kSandboxes, post_build_from_image},
+
     {"GET", "/v1/usage", kOperator, get_usage},
     {"GET", "/metrics", kOperator, get_metrics},
     {"GET", "/healthz", kAnyone, get_health},

@@ -2,6 +2,7 @@
 
 #include "agent/sandboxes/one_shot.h"
 #include "api/http/errors.h"
+#include "api/http/frame_source.h"
 #include "api/http/json_call.h"
 #include "api/http/run_reply.h"
 #include "api/http/run_request.h"
@@ -11,83 +12,45 @@ namespace mayfly::api::http {
 namespace {
 
 namespace guest = protocol::guest;
-using base::ErrorKind;
 
 constexpr std::chrono::seconds kHeartbeatInterval{2};
 
 class StreamInput : public agent::Input {
  public:
-  explicit StreamInput(Exchange& exchange) : exchange_(exchange) {}
-
-  /// The payload of the next frame, which must have this type.
-  Task<std::string> expect(FrameType type) {
-    co_await advance_in_time();
-    if (!is(type)) {
-      reject(fmt::format("a frame of type {}", static_cast<char>(type)));
-    }
-    co_return std::string(frame_->payload);
-  }
+  explicit StreamInput(FrameSource& frames) : frames_(frames) {}
 
   Task<std::optional<guest::Message>> next_file_part() override {
-    co_await advance_in_time();
+    // Until the code runs, no other time limit would free the VM.
+    co_await frames_.advance_in_time();
     std::optional<guest::Message> part;
-    if (is(FrameType::kFile)) {
-      part = file_in(frame_->payload);
+    if (frames_.is(FrameType::kFile)) {
+      part = file_in(frames_.payload());
       check_guest_path(std::get<guest::File>(*part).path);
       in_file_ = true;
-    } else if (is(FrameType::kData) && in_file_) {
-      part = guest::Data{std::string(frame_->payload)};
-    } else if (!is(FrameType::kGo)) {
-      reject("a file, or a frame of type G");
+    } else if (frames_.is(FrameType::kData) && in_file_) {
+      part = guest::Data{std::string(frames_.payload())};
+    } else if (!frames_.is(FrameType::kGo)) {
+      FrameSource::reject("a file, or a frame of type G");
     }
     co_return part;
   }
 
   Task<guest::Message> next_input() override {
     do {
-      co_await advance();
-      if (frame_ && !is(FrameType::kStdin)) {
-        reject("a frame of type I");
+      co_await frames_.advance();
+      if (!frames_.has_ended() && !frames_.is(FrameType::kStdin)) {
+        FrameSource::reject("a frame of type I");
       }
-    } while (frame_ && frame_->payload.empty());
+    } while (!frames_.has_ended() && frames_.payload().empty());
     guest::Message message = guest::StdinEnd();
-    if (frame_) {
-      message = guest::Stdin{std::string(frame_->payload)};
+    if (!frames_.has_ended()) {
+      message = guest::Stdin{std::string(frames_.payload())};
     }
     co_return message;
   }
 
  private:
-  Task<> advance() {
-    while (!(frame_ = frames_.next())) {
-      const std::string bytes = co_await exchange_.read_some();
-      if (bytes.empty()) {
-        if (!frames_.empty()) {
-          reject("the rest of a frame");
-        }
-        break;
-      }
-      frames_.feed(bytes);
-    }
-  }
-
-  /// Until the code runs, no other time limit would free the VM.
-  Task<> advance_in_time() {
-    const bool came = co_await agent::within(Exchange::kPatience, advance());
-    if (!came) {
-      reject(fmt::format("a frame within {} s", Exchange::kPatience.count()));
-    }
-  }
-
-  bool is(FrameType type) const { return frame_ && frame_->type == std::to_underlying(type); }
-
-  [[noreturn]] static void reject(std::string_view wanted) {
-    base::fail(ErrorKind::kInvalid, "the request's stream is malformed: expected {}", wanted);
-  }
-
-  Exchange& exchange_;
-  protocol::FrameReader frames_;
-  std::optional<protocol::Frame> frame_;
+  FrameSource& frames_;
   bool in_file_ = false;
 };
 
@@ -123,11 +86,12 @@ Task<> post_run(Request& request) {
 
 Task<> post_run_stream(Request& request) {
   Exchange& exchange = request.exchange;
-  StreamInput input(exchange);
-  const std::string json = co_await input.expect(FrameType::kRequest);
+  FrameSource frames(exchange);
+  StreamInput input(frames);
+  const std::string json = co_await frames.expect(FrameType::kRequest);
   agent::Call call = read_stream_call(base::Value::parse_json(json, "the request's JSON"),
                                       request.agent.config().limits);
-  call.code = co_await input.expect(FrameType::kCode);
+  call.code = co_await frames.expect(FrameType::kCode);
   request.hold(json.size() + call.code.size());
 
   const agent::Output output = [&](const agent::Event& event) {

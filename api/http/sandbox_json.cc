@@ -42,14 +42,6 @@ agent::Strings read_metadata(const Value& body) {
   return labels;
 }
 
-std::uint64_t read_memory(const Value& value) {
-  const auto mib = value.integer<std::uint64_t>(256, 65536);
-  if (mib % 128 != 0) {
-    value.reject("must be a multiple of 128");
-  }
-  return mib * base::kMiB;
-}
-
 const std::string& read_code(const Value& body, std::string_view key) {
   const std::string& code = body[key].string();
   if (code.size() > kMaxCodeBytes) {
@@ -84,6 +76,14 @@ agent::NewSandbox read_new_sandbox(const Value& body) {
   }
   read_lifecycle(body, wanted.lifecycle);
   return wanted;
+}
+
+std::uint64_t read_memory(const Value& value) {
+  const auto mib = value.integer<std::uint64_t>(256, 65536);
+  if (mib % 128 != 0) {
+    value.reject("must be a multiple of 128");
+  }
+  return mib * base::kMiB;
 }
 
 agent::Forks read_forks(const Value& body) {

@@ -9,6 +9,8 @@ namespace mayfly::api::http {
 
 agent::NewSandbox read_new_sandbox(const base::Value& body);
 std::vector<std::string> read_writable(const base::Value& list);
+/// From MiB to bytes.
+std::uint64_t read_memory(const base::Value& value);
 agent::Forks read_forks(const base::Value& body);
 
 /// Changes only what the body names.

@@ -65,7 +65,9 @@ Task<> follow(Request& request, std::shared_ptr<agent::Console> console) {
 Task<> post_sandbox(Request& request) {
   const base::Value body = co_await request.json();
   agent::NewSandbox wanted = read_new_sandbox(body);
-  const bool stands_in = wanted.template_name == kForeignDefault && !wanted.from_snapshot;
+  const bool stands_in = wanted.template_name == kForeignDefault && !wanted.from_snapshot &&
+                         request.agent.services().own_templates.find(
+                             request.caller.tenant, wanted.template_name) == nullptr;
   if (stands_in) {
     wanted.template_name = "base";
   }

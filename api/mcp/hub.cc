@@ -75,7 +75,8 @@ std::string Hub::remember(std::shared_ptr<Session> session, std::string place, c
   // Most clients leave without ending their session, and its VM must not keep the next one out.
   const bool has_vm = spec.isolation == Isolation::kSession;
   const agent::Services& services = agent_.services();
-  const std::uint64_t needed = services.templates.find(spec.template_name).memory_bytes;
+  const std::uint64_t needed = agent::memory_of(
+      services, spec.template_tenant(session->client().caller()), spec.template_name);
   if (has_vm &&
       services.launcher.memory_in_use() + 2 * needed > services.launcher.memory_budget()) {
     end_idlest(

@@ -81,6 +81,10 @@ Task<> show_status(std::shared_ptr<Client> client, std::shared_ptr<std::string> 
 
 /// So that the first call need not wait for all of it. If it fails, that call will say why.
 Task<> prepare_template(std::shared_ptr<Supplier> supplier, std::shared_ptr<std::string> status) {
+  if (!supplier->services().templates.has(supplier->spec().template_name)) {
+    *status = "running";
+    co_return;
+  }
   agent::Templates& templates = supplier->services().templates;
   const agent::Definition definition = templates.find(supplier->spec().template_name);
   const agent::Progress progress = std::bind_front(show_status, supplier->client(), status);
@@ -103,7 +107,7 @@ class OwnServer : public Server {
     const std::string claim = claimed_revision(request);
     std::string result;
     if (request.method == "tools/list") {
-      result = list_own_tools(supplier_->spec(), supplier_->services());
+      result = list_own_tools(*supplier_);
     } else if (request.method == "tools/call") {
       const std::string token(text_at(request.body, {"_meta", "progressToken"}));
       const std::string revision = claim.empty() ? revision_ : claim;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "agent/config/config.h"
+#include "agent/keys/keys.h"
 #include "agent/sandboxes/reach.h"
 #include "base/json.h"
 
@@ -45,6 +46,11 @@ struct Spec {
   bool refresh = false;
 
   bool is_shared() const { return isolation > Isolation::kSession; }
+
+  /// Whose template it means. No tenant may put its own under the operator's server and secrets.
+  std::string template_tenant(const agent::Caller& caller) const {
+    return name.empty() ? caller.tenant : agent::kOperatorTenant;
+  }
 };
 
 /// Throws kInvalid, naming the field.

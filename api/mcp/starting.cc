@@ -109,14 +109,21 @@ Task<Lease> set_up(SupplierRef supplier) {
   co_return sandbox;
 }
 
+/// A template that has been built again outdates what was made from it.
+std::string build_of(Supplier& supplier) {
+  const agent::OwnTemplate* own = supplier.own_template();
+  return own != nullptr ? own->stack.digest : "";
+}
+
 /// Nothing if there is nothing to set up.
 Task<std::optional<std::string>> setup_snapshot(SupplierRef supplier) {
   const Spec& spec = supplier->spec();
   if (setup_steps(spec).empty() && spec.files_digest.empty()) {
     co_return std::nullopt;
   }
-  std::string version = short_digest(base::Json::array(
-      {spec.template_name, setup_steps(spec), to_json(spec.setup_policy), spec.files_digest}));
+  std::string version =
+      short_digest(base::Json::array({spec.template_name, build_of(*supplier), setup_steps(spec),
+                                      to_json(spec.setup_policy), spec.files_digest}));
   Supplier::Make make = std::bind_front(set_up, supplier);
   co_return co_await supplier->snapshot_for(setup_purpose(spec), std::move(version),
                                             std::move(make));
@@ -173,7 +180,7 @@ Task<Lease> parked_server(SupplierRef supplier) {
   }
   std::string purpose =
       "mcp-server " + (spec.name.empty() ? fingerprint_of(spec) : short_digest(spec.name));
-  std::string version = short_digest(fingerprint_of(spec) + setup.value_or(""));
+  std::string version = short_digest(fingerprint_of(spec) + setup.value_or(build_of(*supplier)));
   std::string started =
       co_await supplier->snapshot_for(std::move(purpose), std::move(version), std::move(start));
   co_return co_await supplier->create(wanted_for_running(spec, std::move(started)));

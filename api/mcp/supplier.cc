@@ -38,13 +38,20 @@ Supplier::Supplier(Hub& hub, Spec spec, std::shared_ptr<Client> client)
       spec_(std::move(spec)),
       client_(std::move(client)),
       owner_(owner_for(spec_, client_->caller())) {
-  services().templates.find(spec_.template_name);
+  own_template();
+}
+
+const agent::OwnTemplate* Supplier::own_template() {
+  return agent::find_own(services(), spec_.template_tenant(owner_), spec_.template_name);
 }
 
 Task<Lease> Supplier::create(agent::NewSandbox wanted) {
   wanted.lifecycle = {.ttl = kOrphanTtl, .max_lifetime = agent::Lifecycle::kLongest};
   wanted.metadata["mcp"] = spec_.command.empty() ? "tools" : "server";
   wanted.hidden = !spec_.name.empty();
+  if (const agent::OwnTemplate* own = wanted.from_snapshot ? nullptr : own_template()) {
+    wanted.origin = agent::origin_of(*own);
+  }
   agent::SandboxRef sandbox = co_await hub_.agent().sandboxes().create(owner_, std::move(wanted));
   co_return lease(std::move(sandbox));
 }

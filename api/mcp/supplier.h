@@ -25,6 +25,9 @@ class Supplier : public std::enable_shared_from_this<Supplier> {
   /// As whom the sandboxes are made and used.
   const agent::Caller& owner() const { return owner_; }
 
+  /// Null if the spec names a built-in one. Good until the next co_await.
+  const agent::OwnTemplate* own_template();
+
   Task<Lease> create(agent::NewSandbox wanted);
 
   /// A fork of what `make` gave the first time, which lies paused for as long as this lasts.

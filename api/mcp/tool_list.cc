@@ -53,13 +53,30 @@ std::string tell_network(const Spec& spec, const agent::Config& config) {
   return text;
 }
 
-std::string tell_machine(const Spec& spec, const agent::Services& services) {
-  const agent::Definition& definition = services.templates.find(spec.template_name);
+std::string tell_template(const agent::Definition& definition) {
   const bool has_pandas = std::ranges::count(definition.preload, "pandas") > 0;
-  std::string text = fmt::format(
+  return fmt::format(
       "It runs as root in /workspace, in a Debian Linux VM with {} MiB of memory. Installed: "
-      "Python 3{}, pip, uv, Node.js, npm, bash, git and curl. {} {}",
-      definition.memory_bytes / base::kMiB, has_pandas ? " with numpy, pandas and matplotlib" : "",
+      "Python 3{}, pip, uv, Node.js, npm, bash, git and curl.",
+      definition.memory_bytes / base::kMiB, has_pandas ? " with numpy, pandas and matplotlib" : "");
+}
+
+/// The image's own words are left out, since a model would take them for ours.
+std::string tell_template(const agent::OwnTemplate& own) {
+  return fmt::format(
+      "It runs in a Linux VM with {} MiB of memory, made from the user's template {}. Check what "
+      "is installed before you rely on it.",
+      own.model.memory_bytes / base::kMiB, own.model.template_name);
+}
+
+std::string tell_machine(Supplier& supplier) {
+  const Spec& spec = supplier.spec();
+  const agent::Services& services = supplier.services();
+  const agent::OwnTemplate* own = supplier.own_template();
+  std::string text = fmt::format(
+      "{} {} {}",
+      own != nullptr ? tell_template(*own)
+                     : tell_template(services.templates.find(spec.template_name)),
       spec.isolation == Isolation::kCall
           ? "Every call gets a new VM: no variable, file, package or process carries over."
           : "All calls use one VM: files, packages, background processes and Python's variables "
@@ -108,9 +125,9 @@ void add_file_tools(Json& tools) {
 
 }  // namespace
 
-std::string list_own_tools(const Spec& spec, const agent::Services& services) {
-  const agent::Limits& limits = services.config.limits;
-  const std::string machine = tell_machine(spec, services);
+std::string list_own_tools(Supplier& supplier) {
+  const agent::Limits& limits = supplier.services().config.limits;
+  const std::string machine = tell_machine(supplier);
   const Json timeout =
       property("number", fmt::format("The default is {}, and the most {}.", limits.timeout.count(),
                                      limits.max_timeout.count()));
@@ -132,7 +149,7 @@ std::string list_own_tools(const Spec& spec, const agent::Services& services) {
   for (Json& each : tools) {
     each["outputSchema"] = Json::parse(kOutputSchema);
   }
-  if (spec.isolation == Isolation::kSession) {
+  if (supplier.spec().isolation == Isolation::kSession) {
     add_file_tools(tools);
   }
   return base::to_json_text({{"tools", tools}});

@@ -1,12 +1,11 @@
 // Tells a model what our own tools do, and what it will find in their VMs.
 #pragma once
 
-#include "agent/services.h"
-#include "api/mcp/spec.h"
+#include "api/mcp/supplier.h"
 
 namespace mayfly::api::mcp {
 
 /// The result of tools/list.
-std::string list_own_tools(const Spec& spec, const agent::Services& services);
+std::string list_own_tools(Supplier& supplier);
 
 }  // namespace mayfly::api::mcp

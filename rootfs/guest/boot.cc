@@ -83,6 +83,21 @@ void install_our_files(const base::Fd& initramfs) {
   fs::copy(source / "reseeders", kReseedersFolder);
 }
 
+/// What programs count on, and a bare image may lack.
+void furnish() {
+  std::error_code ignored;
+  for (const char* folder : {"/etc/ssl/certs", "/usr/local/share/ca-certificates", kWorkspace}) {
+    fs::create_directories(folder, ignored);
+  }
+  if (fs::create_directory("/tmp", ignored)) {
+    fs::permissions("/tmp", fs::perms::all | fs::perms::sticky_bit);
+  }
+  const base::Fd hosts(::open("/etc/hosts", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0644));
+  if (hosts && base::file_size(hosts, "/etc/hosts") == 0) {
+    base::write_all(hosts.get(), "127.0.0.1 localhost\n::1 localhost\n", "/etc/hosts");
+  }
+}
+
 }  // namespace
 
 void boot() {
@@ -100,8 +115,8 @@ void boot() {
   check(::setrlimit(RLIMIT_NOFILE, &kOpenFiles), "cannot raise the limit on open files");
   check(::setrlimit(RLIMIT_NPROC, &kProcesses), "cannot lift the limit on processes");
   install_our_files(initramfs);
+  furnish();
   set_up_network();
-  fs::create_directories(kWorkspace);
   fs::current_path(kWorkspace);
 }
 

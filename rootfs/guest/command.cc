@@ -31,6 +31,8 @@ constexpr std::size_t kMaxStringSize = 128 * base::kKiB;
 
 const Runtime& runtime_of(Language language) { return kRuntimes.at(std::to_underlying(language)); }
 
+const char* shell() { return find_program("bash") ? "bash" : "sh"; }
+
 void check_passable(std::string_view text, std::string_view what) {
   if (text.contains('\0')) {
     base::fail(ErrorKind::kInvalid, "{} cannot hold a NUL character", what);
@@ -44,7 +46,8 @@ void check_passable(std::string_view text, std::string_view what) {
 }  // namespace
 
 std::optional<std::string> find_program(const std::string& name) {
-  for (const auto folder : std::views::split(kSearchPath, ':')) {
+  const std::string folders = fmt::format("{}:{}", default_variables().at("PATH"), kSearchPath);
+  for (const auto folder : std::views::split(folders, ':')) {
     std::string path = fmt::format("{}/{}", std::string_view(folder.begin(), folder.end()), name);
     if (::access(path.c_str(), X_OK) == 0) {
       return path;
@@ -55,12 +58,7 @@ std::optional<std::string> find_program(const std::string& name) {
 
 std::vector<std::string> environment_with(const std::map<std::string, std::string>& extra) {
   std::map<std::string, std::string> variables = extra;
-  variables.emplace("HOME", "/root");
-  variables.emplace("LANG", "C.UTF-8");
-  variables.emplace("PATH", kSearchPath);
-  // Output has to stream, and to survive a timeout.
-  variables.emplace("PYTHONUNBUFFERED", "1");
-  variables.emplace("USER", "root");
+  variables.insert(default_variables().begin(), default_variables().end());
 
   std::vector<std::string> environment;
   for (const auto& [name, value] : variables) {
@@ -112,8 +110,9 @@ std::string source_path(const protocol::guest::Run& run) {
 }
 
 Command command_for(const protocol::guest::Run& run, const std::string& source_path) {
-  Command command{.arguments = {runtime_of(run.language).program, source_path},
-                  .environment = environment_with(run.env)};
+  const char* program =
+      run.language == Language::kShell ? shell() : runtime_of(run.language).program;
+  Command command{.arguments = {program, source_path}, .environment = environment_with(run.env)};
   for (const std::string& argument : run.args) {
     check_passable(command.arguments.emplace_back(argument), "an argument");
   }
@@ -127,7 +126,7 @@ Command command_for(protocol::guest::Exec exec) {
   if (exec.terminal) {
     exec.env.emplace("TERM", "xterm-256color");
   }
-  Command command{.arguments = {find_program("bash") ? "bash" : "sh"},
+  Command command{.arguments = {shell()},
                   .environment = environment_with(exec.env),
                   .folder = whole_path(exec.folder),
                   .terminal = exec.terminal};

@@ -8,6 +8,7 @@
 
 #include "protocol/guest.h"
 #include "rootfs/guest/boot.h"
+#include "rootfs/guest/defaults.h"
 
 namespace mayfly::rootfs {
 
@@ -18,21 +19,20 @@ struct Command {
   std::vector<std::string> arguments;
   /// Each is NAME=value.
   std::vector<std::string> environment;
-  std::string folder = kWorkspace;
+  std::string folder = workspace();
   std::optional<protocol::guest::Resize> terminal;
   bool has_channel = false;
   /// For what is too long to be an argument. It needs no room on any disk.
   std::string script;
 };
 
-/// The folders in which mayfly-guest looks for a program, whatever PATH the code is given.
 inline constexpr std::string_view kSearchPath =
     "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// The path of a program in kSearchPath.
+/// Looks in the image's PATH and then in kSearchPath, whatever PATH the code is given.
 std::optional<std::string> find_program(const std::string& name);
 
-/// The small fixed environment, with `extra` on top.
+/// The default variables, with `extra` on top.
 std::vector<std::string> environment_with(const std::map<std::string, std::string>& extra);
 
 /// Undoes what an editor added and the language would trip over: a byte order mark, or CRLF.

@@ -18,7 +18,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/units.h"
-#include "rootfs/guest/boot.h"
+#include "rootfs/guest/defaults.h"
 #include "rootfs/guest/path.h"
 
 namespace mayfly::rootfs {
@@ -31,9 +31,6 @@ using base::ErrorKind;
 constexpr uid_t kId = 1000;
 constexpr const char* kName = "user";
 
-/// The best first.
-constexpr std::array kHomes = {"/home/user", "/tmp", kWorkspace};
-
 constexpr std::size_t kMaxAccountFileSize = base::kMiB;
 
 bool is_within(std::string_view path, std::string_view folder) {
@@ -44,13 +41,13 @@ bool covers(const std::vector<std::string>& folders, std::string_view path) {
   return std::ranges::any_of(folders, [&](const auto& folder) { return is_within(path, folder); });
 }
 
-std::string choose_home(const std::vector<std::string>& writable) {
-  for (const char* home : kHomes) {
+std::string choose_home(const std::string& own, const std::vector<std::string>& writable) {
+  for (const std::string& home : {own, std::string("/tmp"), workspace()}) {
     if (covers(writable, home)) {
       return home;
     }
   }
-  return writable.empty() ? kHomes.front() : std::ranges::min(writable);
+  return writable.empty() ? own : std::ranges::min(writable);
 }
 
 [[noreturn]] void refuse(std::string_view folder, std::string_view reason) {
@@ -91,17 +88,17 @@ void check_reachable(const std::string& folder, const std::vector<std::string>& 
 }
 
 /// With all that it holds. What cannot be given stays as it is, and shows when it is written.
-void give_to_user(const std::string& folder) {
+void give_to(const Account& account, const std::string& folder) {
   const std::array<char*, 2> roots = {const_cast<char*>(folder.c_str()), nullptr};
   const std::unique_ptr<FTS, int (*)(FTS*)> walk(
       ::fts_open(roots.data(), FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, nullptr), ::fts_close);
-  if (!walk || ::chown(folder.c_str(), kId, kId) < 0) {
+  if (!walk || ::chown(folder.c_str(), account.user, account.group) < 0) {
     refuse(folder, base::describe_errno(errno));
   }
   while (const FTSENT* entry = ::fts_read(walk.get())) {
     // A file's other names may be outside. The user can still replace it under this one.
     if (entry->fts_info != FTS_F || entry->fts_statp->st_nlink == 1) {
-      std::ignore = ::lchown(entry->fts_path, kId, kId);
+      std::ignore = ::lchown(entry->fts_path, account.user, account.group);
     }
   }
 }
@@ -142,13 +139,27 @@ base::Fd make_namespace(std::vector<std::string> writable) {
 }
 
 /// Of the calling thread only, which libc's calls are not. `real` is also the saved id.
-bool take_ids(uid_t real) {
-  return ::syscall(SYS_setgroups, 0, nullptr) == 0 &&
-         ::syscall(SYS_setresgid, real, kId, real) == 0 &&
-         ::syscall(SYS_setresuid, real, kId, real) == 0;
+bool take_ids(const Account& effective, const Account& real) {
+  const std::vector<gid_t>& groups = effective.other_groups;
+  return ::syscall(SYS_setgroups, groups.size(), groups.data()) == 0 &&
+         ::syscall(SYS_setresgid, real.group, effective.group, real.group) == 0 &&
+         ::syscall(SYS_setresuid, real.user, effective.user, real.user) == 0;
 }
 
 }  // namespace
+
+void Confinement::run_as(const Account& account) {
+  if (account.user != 0) {
+    image_user_ = account;
+  }
+}
+
+const Account* Confinement::account() const {
+  if (in_force_) {
+    return &confined_user_;
+  }
+  return image_user_ ? &*image_user_ : nullptr;
+}
 
 void Confinement::impose(const std::vector<std::string>& writable) {
   const std::scoped_lock lock(imposing_);
@@ -164,12 +175,17 @@ void Confinement::impose(const std::vector<std::string>& writable) {
   for (const std::string& folder : folders) {
     check_reachable(folder, folders);
   }
-  const std::string home = choose_home(folders);
+  confined_user_ = image_user_.value_or(Account{kId, kId, {}, kName, "/home/user"});
+  const std::string home = choose_home(confined_user_.home, folders);
   std::ignore = make_folders(home);
-  std::ranges::for_each(folders, give_to_user);
-  add_account("/etc/passwd", fmt::format("{0}:x:{1}:{1}::{2}:/bin/bash\n", kName, kId, home));
-  add_account("/etc/group", fmt::format("{}:x:{}:\n", kName, kId));
-  variables_ = {{"HOME", home}, {"USER", kName}};
+  for (const std::string& folder : folders) {
+    give_to(confined_user_, folder);
+  }
+  if (!image_user_) {
+    add_account("/etc/passwd", fmt::format("{0}:x:{1}:{1}::{2}:/bin/bash\n", kName, kId, home));
+    add_account("/etc/group", fmt::format("{}:x:{}:\n", kName, kId));
+  }
+  variables_ = {{"HOME", home}, {"USER", confined_user_.name}};
   if (!folders.empty() && !covers(folders, "/tmp")) {
     variables_.emplace("TMPDIR", home);
   }
@@ -187,27 +203,33 @@ Confinement::Variables Confinement::with_user(Variables variables) const {
 }
 
 void Confinement::hand_over(const base::Fd& stream) const {
-  if (in_force_) {
-    check(::fchown(stream.get(), kId, -1), "cannot give a stream to the user");
+  if (const Account* user = account()) {
+    check(::fchown(stream.get(), user->user, -1), "cannot give a stream to the user");
   }
 }
 
 bool Confinement::enter() const {
-  return !in_force_ || (::setns(namespace_.get(), CLONE_NEWNS) == 0 && take_ids(kId) &&
-                        ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+  if (in_force_ && (::setns(namespace_.get(), CLONE_NEWNS) < 0 ||
+                    ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)) {
+    return false;
+  }
+  const Account* user = account();
+  return user == nullptr || take_ids(*user, *user);
 }
 
 void Confinement::as_user(const std::function<void()>& work) const {
-  if (!in_force_) {
+  const Account* user = account();
+  if (user == nullptr) {
     work();
     return;
   }
   const auto confined = [&] {
     // The real id stays root's, so that code can neither signal this thread nor trace it.
-    if (::unshare(CLONE_FS) < 0 || ::setns(namespace_.get(), CLONE_NEWNS) < 0 || !take_ids(0)) {
+    if (::unshare(CLONE_FS) < 0 || (in_force_ && ::setns(namespace_.get(), CLONE_NEWNS) < 0) ||
+        !take_ids(*user, Account())) {
       base::fail_errno("cannot become the sandbox's user");
     }
-    std::ignore = ::chdir(kWorkspace);
+    std::ignore = ::chdir(workspace().c_str());
     work();
   };
   std::async(std::launch::async, confined).get();

@@ -5,19 +5,24 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/fd.h"
+#include "rootfs/guest/account.h"
 
 namespace mayfly::rootfs {
 
-/// Until impose(), everything here leaves code as root.
+/// Until run_as() or impose(), everything here leaves code as root.
 class Confinement {
  public:
   using Variables = std::map<std::string, std::string>;
 
-  /// It lasts for good. The same folders may be given again.
+  /// The image's user. Only while the template is baked.
+  void run_as(const Account& account);
+
+  /// It lasts for good. The same folders may be given again. An image's own user is kept.
   void impose(const std::vector<std::string>& writable);
 
   bool in_force() const { return in_force_; }
@@ -35,10 +40,15 @@ class Confinement {
   void as_user(const std::function<void()>& work) const;
 
  private:
+  /// Null for root.
+  const Account* account() const;
+
   std::mutex imposing_;
   std::atomic<bool> in_force_ = false;
   std::vector<std::string> writable_;
   Variables variables_;
+  std::optional<Account> image_user_;
+  Account confined_user_;
   base::Fd namespace_;
 };
 

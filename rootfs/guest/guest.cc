@@ -1,5 +1,7 @@
 #include "rootfs/guest/guest.h"
 
+#include <unistd.h>
+
 #include <cstdio>
 
 #include "base/overloaded.h"
@@ -107,10 +109,10 @@ void Guest::operate(Connection& agent) {
   if (has_input) {
     agent.go_on_if_unheard();
   }
-  const auto before = wants_artifacts(request) ? std::optional<Survey>(kWorkspace) : std::nullopt;
+  const auto before = wants_artifacts(request) ? std::optional<Survey>(workspace()) : std::nullopt;
   carry_out(agent, std::move(request));
   if (before) {
-    const Survey after(kWorkspace);
+    const Survey after(workspace());
     system_.confinement.as_user([&] { send_artifacts(agent, after, *before); });
   }
   agent.send(wire::Done{});
@@ -124,7 +126,12 @@ void Guest::carry_out(Connection& agent, wire::Message request) {
   const base::Overloaded operations{
       [](wire::Ping&) {},
       [&](wire::Prepare& each) { prepare(each); },
-      [&](wire::Freeze&) { system_.cgroups.freeze(); },
+      [&](wire::Freeze& freeze) {
+        system_.cgroups.freeze();
+        if (freeze.sync) {
+          ::sync();
+        }
+      },
       [&](wire::Confine& each) { confine(each); },
       [&](wire::Exec& exec) {
         const Cancellations::Ticket ticket(cancellations_, exec.id);
@@ -150,17 +157,22 @@ void Guest::carry_out(Connection& agent, wire::Message request) {
 }
 
 void Guest::prepare(const wire::Prepare& request) {
-  warm_page_cache(system_);
-  pythons_.warm_up(request.preload);
+  const Account account = find_account(request.profile.user);
+  adopt_defaults(request.profile, account);
+  system_.confinement.run_as(account);
+  if (request.warmth != wire::Warmth::kNone) {
+    warm_page_cache(system_);
+    pythons_.warm_up(request.preload, request.warmth == wire::Warmth::kFull);
+  }
   system_.cgroups.keep_spare();
   settle();
 }
 
 void Guest::confine(const wire::Confine& request) {
-  const bool was_root = !system_.confinement.in_force();
+  const bool was_free = !system_.confinement.in_force();
   system_.confinement.impose(request.writable);
-  // Their cells would still run as root.
-  if (was_root) {
+  // Their cells would still write anywhere.
+  if (was_free) {
     sessions_.close_all();
   }
 }

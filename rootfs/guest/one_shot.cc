@@ -1,6 +1,6 @@
 #include "rootfs/guest/one_shot.h"
 
-#include "rootfs/guest/boot.h"
+#include "rootfs/guest/defaults.h"
 #include "rootfs/guest/relay.h"
 #include "rootfs/guest/workspace.h"
 
@@ -69,7 +69,7 @@ void run_one_shot(Connection& agent, wire::Message first, System& system, Python
   auto request = expect<wire::Run>(std::move(message));
   request.env = system.confinement.with_user(std::move(request.env));
   const Command command = save_source(request, std::move(source));
-  const Survey before(kWorkspace);
+  const Survey before(workspace());
 
   const std::unique_ptr<Process> process = request.language == wire::Language::kPython
                                                ? pythons.start(command, disk_may_have_changed)
@@ -78,7 +78,7 @@ void run_one_shot(Connection& agent, wire::Message first, System& system, Python
   Relay relay(agent, *process);
   const wire::Exit exit = see_through(relay, *process, request.timeout);
 
-  const Survey after(kWorkspace);
+  const Survey after(workspace());
   if (after.partial()) {
     relay.remark("some files in /workspace are left out: too many, or with too long a path");
   }

@@ -9,7 +9,7 @@
 #include <ranges>
 
 #include "base/error.h"
-#include "rootfs/guest/boot.h"
+#include "rootfs/guest/defaults.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -45,7 +45,7 @@ std::string whole_path(std::string_view path) {
     base::fail(ErrorKind::kInvalid, "a path cannot hold a NUL character");
   }
   std::string whole =
-      path.starts_with('/') ? std::string(path) : fmt::format("{}/{}", kWorkspace, path);
+      path.starts_with('/') ? std::string(path) : fmt::format("{}/{}", workspace(), path);
   while (whole.size() > 1 && whole.ends_with('/')) {
     whole.pop_back();
   }

@@ -43,25 +43,34 @@ std::optional<std::string> wait_until_ready(Process& python, CodeClock::Time dea
 
 }  // namespace
 
-void Pythons::warm_up(const std::vector<std::string>& preload) {
+void Pythons::warm_up(const std::vector<std::string>& preload, bool must) {
   if (!find_program("python3")) {
-    if (!preload.empty()) {
+    if (must && !preload.empty()) {
       base::fail(ErrorKind::kInvalid, "cannot preload modules: this template has no python3");
     }
     return;
   }
-  auto python = std::make_unique<Process>(warm_interpreter(preload), system_);
-  if (const auto complaint = wait_until_ready(*python, CodeClock::Time::max())) {
+  const auto complaint = start_warm(preload);
+  if (complaint && must) {
     base::fail(ErrorKind::kGuestFailed, "the warm interpreter did not start:\n{}", *complaint);
   }
-  const std::scoped_lock lock(mutex_);
-  warm_ = std::move(python);
+  is_plain_ = complaint && start_warm({});
+}
+
+std::optional<std::string> Pythons::start_warm(const std::vector<std::string>& preload) {
+  auto python = std::make_unique<Process>(warm_interpreter(preload), system_);
+  auto complaint = wait_until_ready(*python, CodeClock::Time::max());
+  if (!complaint) {
+    const std::scoped_lock lock(mutex_);
+    warm_ = std::move(python);
+  }
+  return complaint;
 }
 
 std::unique_ptr<Process> Pythons::start(const Command& python, bool disk_may_have_changed) {
   std::unique_ptr<Process> warm = take_warm();
   if (!warm || warm->exit_code()) {
-    return std::make_unique<Process>(new_interpreter(python), system_);
+    return std::make_unique<Process>(is_plain_ ? python : new_interpreter(python), system_);
   }
   base::write_all(warm->streams().channel.get(), job_for(python, disk_may_have_changed),
                   "to the warm interpreter");
@@ -69,6 +78,9 @@ std::unique_ptr<Process> Pythons::start(const Command& python, bool disk_may_hav
 }
 
 std::unique_ptr<Process> Pythons::start_session(const std::map<std::string, std::string>& env) {
+  if (is_plain_) {
+    base::fail(ErrorKind::kInvalid, "a session needs Python 3.10 or later in the template");
+  }
   std::unique_ptr<Process> python =
       start({{"python3"}, environment_with(system_.confinement.with_user(env))}, true);
   python->streams().input = {};
@@ -80,7 +92,7 @@ std::unique_ptr<Process> Pythons::start_session(const std::map<std::string, std:
 
 std::unique_ptr<Process> Pythons::take_warm() {
   const std::scoped_lock lock(mutex_);
-  // It is root.
+  // It can write anywhere.
   return system_.confinement.in_force() ? nullptr : std::move(warm_);
 }
 

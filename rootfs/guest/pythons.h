@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,9 @@ class Pythons {
   explicit Pythons(System& system) : system_(system) {}
 
   /// Returns once the warm one has imported the modules and waits for a job. An image that has no
-  /// Python, and asks for no module, gets none.
-  void warm_up(const std::vector<std::string>& preload);
+  /// Python, and asks for no module, gets none. Unless `must`, it settles for what the image can
+  /// do.
+  void warm_up(const std::vector<std::string>& preload, bool must);
 
   /// Does what `python` would. See job_for.
   std::unique_ptr<Process> start(const Command& python, bool disk_may_have_changed);
@@ -25,11 +27,15 @@ class Pythons {
   std::unique_ptr<Process> start_session(const std::map<std::string, std::string>& env);
 
  private:
+  /// Returns the interpreter's complaint if it does not start.
+  std::optional<std::string> start_warm(const std::vector<std::string>& preload);
   std::unique_ptr<Process> take_warm();
 
   System& system_;
   std::mutex mutex_;
   std::unique_ptr<Process> warm_;
+  /// The image's Python is too old for our modules, so scripts run without them.
+  bool is_plain_ = false;
 };
 
 }  // namespace mayfly::rootfs

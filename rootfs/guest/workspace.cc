@@ -11,8 +11,8 @@
 #include <memory>
 #include <tuple>
 
-#include "rootfs/guest/boot.h"
 #include "rootfs/guest/chunk.h"
+#include "rootfs/guest/defaults.h"
 #include "rootfs/guest/path.h"
 
 namespace mayfly::rootfs {
@@ -43,8 +43,8 @@ bool disk_is_full() {
 
 // If this fails, so does whatever needs the folder, and that says why.
 void return_to_workspace() {
-  ::mkdir(kWorkspace, 0755);
-  std::ignore = ::chdir(kWorkspace);
+  ::mkdir(workspace().c_str(), 0755);
+  std::ignore = ::chdir(workspace().c_str());
 }
 
 InputFile::InputFile(const protocol::guest::File& file, int flags) : path_(file.path) {
@@ -155,7 +155,7 @@ void send_artifact(Connection& agent, const std::string& folder, const std::stri
 
 void send_artifacts(Connection& agent, const Survey& after, const Survey& before) {
   for (const std::string& path : after.changed_since(before)) {
-    send_artifact(agent, kWorkspace, path);
+    send_artifact(agent, workspace(), path);
   }
 }
 

@@ -48,7 +48,7 @@ def become_main(arguments: list[str], path: str | None) -> dict[str, object]:
     """Returns the globals. A session has no path, and imports from its working folder."""
     sys.argv = arguments
     sys.orig_argv = [sys.orig_argv[0], *arguments]
-    if not sys.flags.safe_path:
+    if not getattr(sys.flags, "safe_path", False):  # An image may have Python 3.10.
         sys.path.insert(0, os.path.dirname(os.path.normpath(path)) if path else "")
     sys.setrecursionlimit(sys.getrecursionlimit() + OUR_DEPTH)
     main = sys.modules["__main__"] = new_main_module(path)

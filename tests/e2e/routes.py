@@ -9,10 +9,19 @@ from tests.e2e.agents import ROOT
 DESCRIPTION = json.loads((ROOT / "api/http/openapi.json").read_text())
 
 
+def _framed(fields, kind, content):
+    frames = {b"R": json.dumps(fields).encode(), kind: content, b"G": b""}
+    return b"".join(struct.pack("<Ic", len(data), kind) + data for kind, data in frames.items())
+
+
 def frames_of(fields, code):
     """The body of POST /v1/run/stream."""
-    frames = {b"R": json.dumps(fields).encode(), b"C": code.encode(), b"G": b""}
-    return b"".join(struct.pack("<Ic", len(data), kind) + data for kind, data in frames.items())
+    return _framed(fields, b"C", code.encode())
+
+
+def image_frames(fields, piece, offset=0):
+    """The body of POST /v1/builds/image."""
+    return _framed(fields, b"D", struct.pack("<Q", offset) + piece)
 
 
 CODE = {"template": "base", "language": "shell"}
@@ -40,6 +49,7 @@ SAMPLES = {
     "openPort": {"json": {"port": 8000}},
     "setEgress": {"json": {"block": ["changed.example.org"]}},
     "checkEgress": {"json": {"host": "example.org", "port": 443}},
+    "startBuild": {"json": {"from": "base"}},
     "promote": {"json": {"cleanup_siblings": True}},
 }
 # What the {id} after each of these words stands for.
@@ -58,7 +68,8 @@ class Route:
 
     def parameters(self, ids):
         """The values of its path's parameters, given an id of each kind."""
-        values = {"session": ids.get("session"), "name": "base", "port": 8000, "path": "page"}
+        values = {"session": ids.get("session"), "port": 8000, "path": "page"}
+        values["name"] = ids.get("template", "base")
         if "{id}" in self.path:
             values["id"] = ids[KINDS[self.path.split("/")[2]]]
         return {name: value for name, value in values.items() if f"{{{name}}}" in self.path}

@@ -17,7 +17,8 @@ from schemathesis.core import NOT_SET
 from schemathesis.specs.openapi import checks
 
 from tests.e2e.agents import DEADLINE_SECONDS, ROOT
-from tests.e2e.routes import DESCRIPTION, MADE_UP, ROUTES, frames_of
+from tests.e2e.images import empty_disk
+from tests.e2e.routes import DESCRIPTION, MADE_UP, ROUTES, frames_of, image_frames
 from tests.e2e.tenants import Tenant
 
 EXAMPLES = int(os.environ.get("MAYFLY_TEST_EXAMPLES", "16"))
@@ -29,7 +30,7 @@ CHECKS = [
 ]
 # These save a VM or end one, and so get fewer examples.
 COSTLY = {"createSnapshot", "fork", "forkTree", "pause", "hibernate"}
-COSTLY |= {"deleteSandbox", "deleteSnapshot", "deleteSession", "createSession"}
+COSTLY |= {"deleteSandbox", "deleteSnapshot", "deleteSession", "createSession", "startBuild"}
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def test_the_description_is_valid_and_served_and_has_the_servers_routes(agent, s
     assert without_names(table) == without_names(described)
 
 
-def test_every_routes_reply_is_as_described(agent, schema):
+def test_every_routes_reply_is_as_described(agent, schema, tmp_path):
     # The proxy route's reply is whatever a server in the guest makes it.
     ids, left = {}, {name: route for name, route in ROUTES.items() if name != "proxy"}
 
@@ -84,9 +85,13 @@ def test_every_routes_reply_is_as_described(agent, schema):
         call("createSandbox", json={"template": "base", "secrets": [token]})
         call("exec", json={"cmd": "getent hosts denied.example.org"})
         call("fork")
+        disk = image_frames({"disk_mb": 8, "memory_mb": 256}, empty_disk(tmp_path, "8M"))
+        empty = call("startBuildFromImage", content=disk).json()["id"]
+        call("createTemplate", json={"name": "empty", "sandbox_id": empty})
+        ids["template"] = "empty"
         ids["sandbox"] = call("forkTree", json={"count": 2}).json()["children"][0]["id"]
         deletions = ["deleteFile", "deleteSession", "deleteSnapshot", "revokeKey", "closePort"]
-        deletions.append("deleteSandbox")
+        deletions += ["deleteTemplate", "deleteSandbox"]
         for name in [name for name in left if name not in deletions] + deletions:
             call(name)
     assert not left
@@ -142,6 +147,7 @@ def tame_body(body, route, ids):
         "cmd": lambda text: f": {shlex.quote(text)}",
         "code": lambda text: f"#{text!a}",
         "template": lambda name: "base" if "code-interpreter" in name.lower() else name,
+        "from": lambda name: "base" if "code-interpreter" in name.lower() else name,
         "boot_mode": lambda mode: "snapshot" if mode == "cold" else mode,
         "from_snapshot": lambda name: ids["snapshot"] if name.startswith("snap-") else name,
     }
@@ -166,11 +172,11 @@ def tame_query(query, real_path):
 
 
 def generated_routes():
-    """Those that take any input, less the WebSocket."""
+    """Those that take any input, less the WebSocket and the disk image."""
     for route in ROUTES.values():
         operation = DESCRIPTION["paths"][route.path][route.method.lower()]
         takes_input = "{" in route.path or {"parameters", "requestBody"} & operation.keys()
-        if takes_input and route.name != "execTerminal":
+        if takes_input and route.name not in ("execTerminal", "startBuildFromImage"):
             yield route
 
 
@@ -183,7 +189,7 @@ def test_generated_requests_get_no_5xx_and_no_reply_outside_the_description(
     operation = schema[source.path][source.method]
     tenant = things.admin if route.scope == "admin" else things.user
     modes = [GenerationMode.POSITIVE]
-    if route.name != "getTemplate":
+    if route.name not in ("getTemplate", "deleteTemplate"):
         modes.append(GenerationMode.NEGATIVE)
 
     def send(case, ids):

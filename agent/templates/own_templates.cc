@@ -1,0 +1,66 @@
+#include "agent/templates/own_templates.h"
+
+#include <nlohmann/json.hpp>
+
+namespace mayfly::agent {
+namespace {
+
+constexpr const char* kOwnKind = "own-template";
+
+std::string record_id(const std::string& tenant, const std::string& name) {
+  return tenant + "/" + name;
+}
+
+}  // namespace
+
+OwnTemplates::OwnTemplates(Store& store, Files& files, Quotas& quotas)
+    : store_(store), quotas_(quotas) {
+  for (const base::Value& record : store_.load(kOwnKind)) {
+    const std::string tenant = record["tenant"].string();
+    const std::chrono::milliseconds created(record["created_ms"].integer<std::uint64_t>());
+    const Model model = read_model(record["model"]);
+    by_tenant_[tenant][model.template_name] = {
+        {tenant, base::WallTime(created), model, read_stack(record["stack"], files, tenant)},
+        quotas_.take_record_bytes(tenant, model.weight(), Quotas::Check::kNo)};
+  }
+}
+
+const OwnTemplate* OwnTemplates::find(const std::string& tenant, const std::string& name) const {
+  const auto own = by_tenant_.find(tenant);
+  return own != by_tenant_.end() && own->second.contains(name) ? &own->second.at(name).built
+                                                               : nullptr;
+}
+
+std::vector<const OwnTemplate*> OwnTemplates::list(const std::string& tenant) const {
+  std::vector<const OwnTemplate*> all;
+  if (const auto own = by_tenant_.find(tenant); own != by_tenant_.end()) {
+    for (const auto& [name, entry] : own->second) {
+      all.push_back(&entry.built);
+    }
+  }
+  return all;
+}
+
+Task<> OwnTemplates::put(OwnTemplate built) {
+  const Turns::Turn turn = co_await turns_.take();
+  Quotas::Share share = quotas_.take_record_bytes(built.tenant, built.model.weight());
+  const auto created = std::chrono::floor<std::chrono::milliseconds>(built.created_at);
+  const base::Json record = {{"tenant", built.tenant},
+                             {"created_ms", created.time_since_epoch().count()},
+                             {"model", to_json(built.model)},
+                             {"stack", to_json(built.stack)}};
+  Store::Change change{kOwnKind, record_id(built.tenant, built.model.template_name),
+                       base::to_json_text(record)};
+  co_await store_.commit(std::move(change));
+  Entry& entry = by_tenant_[built.tenant][built.model.template_name];
+  entry = {std::move(built), std::move(share)};
+}
+
+Task<> OwnTemplates::remove(std::string tenant, std::string name) {
+  const Turns::Turn turn = co_await turns_.take();
+  Store::Change change{kOwnKind, record_id(tenant, name)};
+  co_await store_.commit(std::move(change));
+  by_tenant_[tenant].erase(name);
+}
+
+}  // namespace mayfly::agent
