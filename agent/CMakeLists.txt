@@ -14,7 +14,7 @@ mayfly_library(agent
     emulated/network_chores.cc emulated/supervisor.cc emulated/tunnel.cc
     keys/admin_key.cc keys/keys.cc
     launcher/adoption.cc launcher/cgroups.cc launcher/console.cc launcher/launcher.cc
-    launcher/protections.cc launcher/vmm.cc
+    launcher/pool.cc launcher/protections.cc launcher/vmm.cc
     network/dial.cc network/networks.cc network/outside.cc network/proxy.cc network/resolver.cc
     previews/crowd.cc previews/names.cc previews/previews.cc
     sandboxes/audited_call.cc sandboxes/commands.cc sandboxes/conversation.cc sandboxes/errand.cc
@@ -24,8 +24,8 @@ mayfly_library(agent
     state/state_folder.cc state/store.cc state/usage.cc
     storage/files.cc storage/keep.cc storage/kept_templates.cc storage/stack.cc
     templates/bake.cc templates/builds.cc templates/cache_key.cc templates/catalog.cc
-    templates/origin.cc templates/own_templates.cc templates/recipes.cc templates/template.cc
-    templates/templates.cc
+    templates/origin.cc templates/own_templates.cc templates/recipes.cc templates/rehearsal.cc
+    templates/template.cc templates/templates.cc
     tenants/quotas.cc
     traffic/first_line.cc traffic/guest_side.cc traffic/hello.cc traffic/http_watch.cc
     traffic/inspector.cc traffic/link.cc traffic/message.cc traffic/request.cc

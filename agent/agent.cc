@@ -31,6 +31,7 @@ Task<> Agent::serve(Task<> front_doors, PreviewDoor preview_door) {
   services_.files.set_collecting(true);
   const base::ScopeExit keep_the_rest([this] { services_.files.set_collecting(false); });
   services_.background.start(warn_if_impossible(services_.networks));
+  services_.background.start(services_.launcher.pool().forget_cold_ones());
   sandboxes_.recover();
   // Previews end first, or a visitor would resume what has just been paused.
   Previews::Door door = std::bind_front(preview_door, std::ref(*this));

@@ -28,7 +28,7 @@ Services::Services(Config settings, Builder builder, Keeper keeper, Outside mach
       networks(background),
       launcher({.jailed = !config.dangerously_skip_jail},
                config.memory_bytes.value_or(host_memory_bytes() / 4 * 3), config.queue_limit,
-               background),
+               config.pool, background),
       templates(std::move(builder), launcher, background),
       kept_templates(store, files, std::move(keeper)),
       own_templates(store, files, quotas) {}

@@ -87,6 +87,10 @@ void write_at(const Fd& file, std::uint64_t offset, std::span<const std::byte> d
   }
 }
 
+void sync_file(const Fd& file, std::string_view what) {
+  check(::fsync(file.get()), "cannot sync {}", what);
+}
+
 void replace_file(const std::string& path, std::string_view content, mode_t mode) {
   const std::string draft = fmt::format("{}.{}", path, random_hex(6));
   const Fd file = open_file(draft, O_WRONLY | O_CREAT | O_EXCL, mode);

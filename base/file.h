@@ -28,6 +28,8 @@ void write_all(int fd, std::string_view data, std::string_view what);
 void write_at(const Fd& file, std::uint64_t offset, std::span<const std::byte> data,
               std::string_view what);
 
+void sync_file(const Fd& file, std::string_view what);
+
 /// Writes, syncs and renames, so that a crash leaves either the old file or the new one.
 void replace_file(const std::string& path, std::string_view content, mode_t mode = 0600);
 

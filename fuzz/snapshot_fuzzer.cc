@@ -11,6 +11,7 @@
 #include "snapshot/disk.h"
 #include "snapshot/memory.h"
 #include "snapshot/state.h"
+#include "snapshot/working_set.h"
 #include "vmm/saved_state.h"
 
 namespace mayfly::fuzz {
@@ -52,6 +53,7 @@ std::vector<base::Fd> make_layers(Input& input, LayerKind kind) {
     }
     files[number] = base::make_memory_file("layer");
     seal_layer(files[number], index, "the layer");
+    add_hints(files[number], base::bytes_in(input.bytes(64)), "the layer");
     damage(input, files[number]);
   }
   return files;
@@ -62,6 +64,11 @@ void fuzz_memory(Input& input) {
   const auto stack = read_layer_stack(files, LayerKind::kMemory, kSize, "memory");
   base::Mapping ram = base::Mapping::anonymous(kSize);
   load_memory_layers(ram, files, stack);
+  for (const base::Fd& file : files) {
+    for (const Run& run : read_working_set(file, 0, kSize).read) {
+      require(run.start < kSize && run.size <= kSize - run.start, "a hint lies in memory");
+    }
+  }
   for (const LayerIndex& layer : stack) {
     for (const Extent& extent : layer.extents) {
       // A mapping that reached past the end of its file would raise SIGBUS here.

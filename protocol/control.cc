@@ -39,7 +39,11 @@ class Encoder {
             {"state", attach(restore.state)},
             {"memory_layers", attach(restore.memory_layers)},
             {"drives", attach(restore.drives)},
-            {"taps", attach(restore.taps)}};
+            {"taps", attach(restore.taps)},
+            {"paging", std::to_underlying(restore.paging)},
+            {"track_writes", restore.track_writes},
+            {"taps_on_demand", restore.taps_on_demand},
+            {"paused", restore.paused}};
   }
 
   Json operator()(const Connect& connect) {
@@ -51,7 +55,8 @@ class Encoder {
             {"state", attach(save.state)},
             {"memory_layer", attach(save.memory_layer)},
             {"diff", save.diff},
-            {"next_private_layers", attach(save.next_private_layers)}};
+            {"next_private_layers", attach(save.next_private_layers)},
+            {"sync", save.sync}};
   }
 
   Json operator()(const Restack& restack) {
@@ -89,6 +94,8 @@ class Encoder {
   Json operator()(const Stopped& stopped) {
     return {{"type", "stopped"}, {"reason", stopped.reason}};
   }
+
+  Json operator()(const WantsTaps&) { return {{"type", "wants_taps"}}; }
 
   const std::vector<int>& descriptors() const { return descriptors_; }
 
@@ -191,7 +198,12 @@ Request decode_request(Packet& packet) {
     return Restore{.state = packet.take(fields["state"]),
                    .memory_layers = packet.take_all(fields["memory_layers"]),
                    .drives = packet.take_drives(),
-                   .taps = packet.take_all(fields["taps"])};
+                   .taps = packet.take_all(fields["taps"]),
+                   .paging = Paging{fields["paging"].integer<std::uint8_t>(
+                       0, std::to_underlying(Paging::kPageByPage))},
+                   .track_writes = fields["track_writes"].boolean(),
+                   .taps_on_demand = fields["taps_on_demand"].boolean(),
+                   .paused = fields["paused"].boolean()};
   }
   if (type == "connect") {
     return Connect{.port = fields["port"].integer<std::uint32_t>(),
@@ -201,7 +213,8 @@ Request decode_request(Packet& packet) {
     return Save{.state = packet.take(fields["state"]),
                 .memory_layer = packet.take(fields["memory_layer"]),
                 .diff = fields["diff"].boolean(),
-                .next_private_layers = packet.take_all(fields["next_private_layers"])};
+                .next_private_layers = packet.take_all(fields["next_private_layers"]),
+                .sync = fields["sync"].boolean()};
   }
   if (type == "restack") {
     Restack restack{.memory_layers = packet.take_all(fields["memory_layers"])};
@@ -247,6 +260,9 @@ Reply decode_reply(const Value& fields) {
   }
   if (type == "stopped") {
     return Stopped{.reason = fields["reason"].string()};
+  }
+  if (type == "wants_taps") {
+    return WantsTaps{};
   }
   fields["type"].reject("is not a reply that this release knows");
 }

@@ -2,7 +2,8 @@
 // socket, each with the version, and with its descriptors attached. No message holds a path.
 //
 // The VMM answers requests in order with Done or Failure, except Connect, which has no answer. It
-// sends Stopped unasked, and exits when the socket closes, unless it was told to Outlive it.
+// sends Stopped and WantsTaps unasked, and exits when the socket closes, unless it was told to
+// Outlive it.
 #pragma once
 
 #include <chrono>
@@ -43,6 +44,14 @@ struct Boot {
   std::uint32_t unplugged = 0;
 };
 
+/// Which of the working sets in the oldest memory layer is mapped before the guest runs.
+enum class Paging : std::uint8_t {
+  kForWake,
+  kForCall,
+  /// Neither, and no page is read from the files before the guest touches it.
+  kPageByPage,
+};
+
 /// Runs a snapshot. Drives and taps are matched with the saved devices by position. A network
 /// device that is given no tap is unplugged.
 struct Restore {
@@ -50,6 +59,13 @@ struct Restore {
   std::vector<base::Fd> memory_layers;  ///< Oldest first.
   std::vector<Drive> drives;
   std::vector<base::Fd> taps;
+  Paging paging = Paging::kForWake;
+  /// Without this, a Save cannot be a diff.
+  bool track_writes = true;
+  /// The guest's first frame then waits for a Replug, which WantsTaps asks for.
+  bool taps_on_demand = false;
+  /// The guest then runs only after a Resume.
+  bool paused = false;
 };
 
 /// Joins a stream socket to a vsock port of the guest. The sender may write at once. If the guest
@@ -62,7 +78,7 @@ struct Connect {
 struct Pause {};
 struct Resume {};
 
-/// Saves a paused VM into empty files, and syncs them. The VM stays paused.
+/// Saves a paused VM into empty files. The VM stays paused.
 struct Save {
   base::Fd state;
   base::Fd memory_layer;
@@ -70,6 +86,8 @@ struct Save {
   bool diff = false;
   /// Each drive's private layer is sealed where it is, and one of these takes its place.
   std::vector<base::Fd> next_private_layers;
+  /// Without this, the sender syncs the files, and need not keep the VM paused for that.
+  bool sync = true;
 };
 
 /// Asks for Done::counters. Among them, "saves" is how many Saves have succeeded.
@@ -89,7 +107,7 @@ struct Outlive {
   base::Fd listener;
 };
 
-/// Gives a paused VM's network devices these taps in place of the ones they have, as in Restore.
+/// Gives the VM's network devices these taps in place of the ones they have, as in Restore.
 struct Replug {
   std::vector<base::Fd> taps;
 };
@@ -119,7 +137,9 @@ struct Stopped {
   std::string reason;
 };
 
-using Reply = std::variant<Done, Failure, Stopped>;
+struct WantsTaps {};
+
+using Reply = std::variant<Done, Failure, Stopped, WantsTaps>;
 
 void send(const base::Fd& socket, const Request& request);
 void send(const base::Fd& socket, const Reply& reply);

@@ -7,4 +7,5 @@ mayfly_library(snapshot
     merge.cc
     page_set.cc
     state.cc
+    working_set.cc
   USES base -l:libxxhash.a)

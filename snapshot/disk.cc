@@ -167,9 +167,9 @@ void Disk::restack(std::vector<base::Fd> layers) {
   files_.layers = std::move(layers);
 }
 
-void Disk::sync_image() const {
-  if (!has_private_layer() && !read_only()) {
-    base::check(::fdatasync(files_.image.get()), "cannot sync the image of {}", name_);
+void Disk::sync() const {
+  if (has_private_layer() || !read_only()) {
+    base::sync_file(has_private_layer() ? files_.private_layer : files_.image, name_);
   }
 }
 

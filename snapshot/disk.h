@@ -51,7 +51,7 @@ class Disk {
   int write_target() const;
   void mark_written(std::uint64_t offset, std::uint64_t size);
 
-  /// Makes the private layer a sealed one where it is, syncs it, and returns its new id. No I/O may
+  /// Makes the private layer a sealed one where it is, and returns its new id. No I/O may
   /// be in flight. Follow it with continue_in() or unseal(). If it throws, the disk is as it was.
   LayerId seal();
   void continue_in(base::Fd next_private_layer) noexcept;
@@ -61,7 +61,7 @@ class Disk {
   void restack(std::vector<base::Fd> layers);
 
   /// Syncs an image that is written in place.
-  void sync_image() const;
+  void sync() const;
 
  private:
   static constexpr std::uint64_t kSectorsPerChunk = 4096;

@@ -112,7 +112,6 @@ void seal_layer(const base::Fd& file, const LayerIndex& index, std::string_view 
   try {
     base::write_at(file, data_end, extents, what);
     base::write_at(file, data_end + extents.size(), base::bytes_of(trailer), what);
-    base::check(::fsync(file.get()), "cannot sync {}", what);
   } catch (const base::Error&) {
     std::ignore = ::ftruncate(file.get(), static_cast<off_t>(old_size));
     throw;
@@ -141,6 +140,23 @@ LayerIndex read_layer_index(const base::Fd& file, std::string_view what) {
           .parent = trailer.parent,
           .size = trailer.size,
           .extents = std::move(extents)};
+}
+
+void add_hints(const base::Fd& file, std::span<const std::byte> hints, std::string_view what) {
+  const LayerIndex index = read_layer_index(file, what);
+  Trailer trailer = read_trailer(file, what);
+  trailer.hints_size = hints.size();
+  trailer.checksum = checksum_of(index.extents, trailer);
+  const std::uint64_t offset = trailer.extents_offset + trailer.extent_count * sizeof(Extent);
+  base::write_at(file, offset, hints, what);
+  base::write_at(file, offset + hints.size(), base::bytes_of(trailer), what);
+}
+
+std::vector<std::byte> read_hints(const base::Fd& file, std::size_t limit, std::string_view what) {
+  const Trailer trailer = read_trailer(file, what);
+  std::vector<std::byte> hints(trailer.hints_size <= limit ? trailer.hints_size : 0);
+  base::read_at(file, trailer.extents_offset + trailer.extent_count * sizeof(Extent), hints, what);
+  return hints;
 }
 
 std::vector<LayerIndex> read_layer_stack(std::span<const base::Fd> files, LayerKind kind,

@@ -45,12 +45,18 @@ struct LayerIndex {
   std::vector<Extent> extents;
 };
 
-/// Appends the index after all of the file's bytes and extents, and syncs. If it throws, the file
-/// is as long as it was. `what` names the file in errors.
+/// Appends the index after all of the file's bytes and extents. If it throws, the file is as long
+/// as it was. `what` names the file in errors. Syncing is left to the caller.
 void seal_layer(const base::Fd& file, const LayerIndex& index, std::string_view what);
 
 /// Throws kCorrupt unless the index is intact and every extent lies inside the file.
 LayerIndex read_layer_index(const base::Fd& file, std::string_view what);
+
+/// Only for a layer that nothing uses yet, and that has no hints.
+void add_hints(const base::Fd& file, std::span<const std::byte> hints, std::string_view what);
+
+/// No checksum covers them. Empty if there are over `limit` bytes.
+std::vector<std::byte> read_hints(const base::Fd& file, std::size_t limit, std::string_view what);
 
 /// The indexes of a stack, oldest first. Throws kCorrupt, naming "<what> layer N", unless every
 /// layer is of this kind and size and was written on top of the one before it.

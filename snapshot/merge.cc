@@ -81,6 +81,7 @@ void merge_layers(std::span<const base::Fd> files, std::span<const LayerIndex> s
     end += extent.size;
   }
   seal_layer(merged, index, kMergedLayer);
+  base::sync_file(merged, kMergedLayer);
 }
 
 }  // namespace mayfly::snapshot

@@ -1,7 +1,5 @@
 #include "snapshot/state.h"
 
-#include <unistd.h>
-
 #include <array>
 
 #include "base/bytes.h"
@@ -41,7 +39,6 @@ void write_state(const base::Fd& file, std::string_view document) {
                       .checksum = checksum(base::bytes_in(document))};
   base::write_at(file, 0, base::bytes_of(header), kState);
   base::write_at(file, sizeof(header), base::bytes_in(document), kState);
-  base::check(::fsync(file.get()), "cannot sync {}", kState);
 }
 
 std::string read_state(const base::Fd& file) {

@@ -150,7 +150,6 @@ void Board::resume() {
 Value Board::save() {
   Json drives = Json::array();
   for (auto& [id, disk, being_sealed] : drives_) {
-    disk.sync_image();
     const auto layer = disk.has_private_layer() ? disk.seal() : disk.newest_layer();
     being_sealed = disk.has_private_layer();
     drives.push_back(
@@ -231,6 +230,18 @@ void Board::replug(std::vector<base::Fd> taps) {
   taps.resize(networks_.size());
   for (std::size_t i = 0; i < networks_.size(); ++i) {
     networks_[i]->replace_tap(std::move(taps[i]));
+  }
+}
+
+void Board::await_taps(const std::function<void()>& ask) {
+  for (virtio::Net* network : networks_) {
+    network->await_tap(ask);
+  }
+}
+
+void Board::sync_drives() const {
+  for (const Drive& drive : drives_) {
+    drive.disk.sync();
   }
 }
 

@@ -57,6 +57,10 @@ class Board {
   /// By position. A network device that is given no tap is unplugged.
   void replug(std::vector<base::Fd> taps);
 
+  /// As Net::await_tap, for each network device.
+  void await_taps(const std::function<void()>& ask);
+  void sync_drives() const;
+
   std::size_t virtio_count() const { return slots_.size(); }
   std::size_t private_layer_count() const;
   devices::virtio::Vsock* vsock() const { return vsock_; }

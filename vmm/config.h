@@ -64,6 +64,8 @@ struct Backends {
 struct RestoreConfig {
   std::vector<base::Fd> memory_layers;  ///< Oldest first.
   bool track_writes = false;
+  /// Which of the oldest layer's is mapped ahead. With none, no page is even read ahead.
+  std::optional<std::size_t> working_set = 0;
   Backends backends;
 };
 
@@ -77,6 +79,7 @@ struct SaveConfig {
   std::vector<base::Fd> next_private_layers;
   /// Comes back as SavedState::note.
   std::string note;
+  bool sync = true;
 };
 
 }  // namespace mayfly::vmm

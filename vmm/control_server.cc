@@ -22,6 +22,11 @@ snapshot::Disk::Files files_of(control::Drive drive) {
           .read_only = drive.read_only};
 }
 
+std::optional<std::size_t> working_set_for(control::Paging paging) {
+  return paging == control::Paging::kPageByPage ? std::nullopt
+                                                : std::optional(std::to_underlying(paging));
+}
+
 bool is_readable(const base::Fd& socket) {
   pollfd state{.fd = socket.get(), .events = POLLIN};
   return ::poll(&state, 1, 0) > 0;
@@ -132,13 +137,17 @@ control::Done ControlServer::serve(control::Restore restore) {
   stopwatch.lap("read_state");
 
   RestoreConfig config{.memory_layers = std::move(restore.memory_layers),
-                       .track_writes = true,
+                       .track_writes = restore.track_writes,
+                       .working_set = working_set_for(restore.paging),
                        .backends = {.taps = std::move(restore.taps)}};
   for (control::Drive& drive : restore.drives) {
     config.backends.drives.push_back(files_of(std::move(drive)));
   }
   machine_ = std::make_unique<Machine>(host_, state, std::move(config), end_handler(), stopwatch);
-  return start(stopwatch);
+  if (restore.taps_on_demand) {
+    machine_->board().await_taps([this] { reply(control::WantsTaps()); });
+  }
+  return restore.paused ? Done{.phases = stopwatch.phases()} : start(stopwatch);
 }
 
 control::Done ControlServer::serve(control::Pause) {
@@ -156,7 +165,8 @@ control::Done ControlServer::serve(control::Save save) {
   machine().save({.state = std::move(save.state),
                   .memory_layer = std::move(save.memory_layer),
                   .diff = save.diff,
-                  .next_private_layers = std::move(save.next_private_layers)},
+                  .next_private_layers = std::move(save.next_private_layers),
+                  .sync = save.sync},
                  stopwatch);
   return {.phases = stopwatch.phases()};
 }
@@ -176,10 +186,7 @@ control::Done ControlServer::serve(control::Outlive outlive) {
 }
 
 control::Done ControlServer::serve(control::Replug replug) {
-  if (!machine().paused()) {
-    base::fail(ErrorKind::kConflict, "cannot change the taps of a running VM. Pause it first");
-  }
-  machine_->board().replug(std::move(replug.taps));
+  machine().board().replug(std::move(replug.taps));
   return {};
 }
 

@@ -1,5 +1,6 @@
 #include "vmm/kvm.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "base/bytes.h"
@@ -46,6 +47,23 @@ void add_kvm_counters(const base::Fd& file, devices::Counters& counters) {
       counters[fmt::format("kvm.{}", name)] += count;
     }
   }
+}
+
+bool map_for_guest(const base::Fd& vcpu, const base::GuestMemory& memory, snapshot::Run run) {
+  std::uint64_t offset = 0;
+  for (const auto& [start, size] : memory.regions()) {
+    const std::uint64_t first = std::max(run.start, offset);
+    const std::uint64_t end = std::clamp(run.end(), first, std::max(first, offset + size));
+    // KVM counts down what is left.
+    kvm_pre_fault_memory range{.gpa = start.value + first - offset, .size = end - first};
+    while (range.size > 0) {
+      if (::ioctl(vcpu.get(), KVM_PRE_FAULT_MEMORY, &range) < 0) {
+        return false;
+      }
+    }
+    offset += size;
+  }
+  return true;
 }
 
 Vm::Vm(const base::Fd& kvm, base::GuestMemory& memory, bool log_writes)

@@ -32,6 +32,9 @@ base::Fd open_kvm_counters(const base::Fd& vcpu);
 /// Adds what KVM has counted for a vCPU, such as "kvm.halt_exits". Before Linux 5.14, nothing.
 void add_kvm_counters(const base::Fd& file, devices::Counters& counters);
 
+/// Fills KVM's page tables for these pages. False if it cannot, as before Linux 6.11.
+bool map_for_guest(const base::Fd& vcpu, const base::GuestMemory& memory, snapshot::Run run);
+
 class Vm {
  public:
   /// `memory` must outlive the VM.

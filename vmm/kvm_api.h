@@ -10,4 +10,15 @@
 
 #include <linux/kvm.h>
 
+// From Linux 6.11.
+#ifndef KVM_PRE_FAULT_MEMORY
+struct kvm_pre_fault_memory {  // NOLINT(readability-identifier-naming)
+  __u64 gpa;
+  __u64 size;
+  __u64 flags;
+  __u64 padding[5];
+};
+#define KVM_PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct kvm_pre_fault_memory)
+#endif
+
 static_assert(sizeof(kvm_msrs) == 8 && sizeof(kvm_xsave) == 4096);

@@ -109,6 +109,10 @@ Machine::Machine(Host& host, const SavedState& state, RestoreConfig config, EndH
   x86::restore_kvm_state(vm_->fd(), vcpu_fds_, state.kvm);
   stopwatch.lap("load_cpus");
 
+  // This needs the vCPU's paging mode, and goes before any thread with which to share a TLB.
+  ram_.page_in(config.memory_layers.front(), config.working_set, vcpu_fds_.front());
+  stopwatch.lap("page_in");
+
   start_threads();
 }
 
@@ -206,6 +210,13 @@ void Machine::save(SaveConfig config, Stopwatch& stopwatch) {
                                      .devices = std::move(devices),
                                      .note = std::move(config.note)});
     stopwatch.lap("write_state");
+
+    if (config.sync) {
+      board_->sync_drives();
+      base::sync_file(config.memory_layer, "the memory layer");
+      base::sync_file(config.state, "the snapshot's state");
+      stopwatch.lap("sync");
+    }
   } catch (...) {
     board_->roll_back();
     throw;

@@ -37,7 +37,7 @@ class Machine {
   void pause();
   bool paused() const { return paused_; }
 
-  /// Needs a paused VM, and leaves it paused. Everything is synced when it returns.
+  /// Needs a paused VM, and leaves it paused.
   void save(SaveConfig config, Stopwatch& stopwatch);
 
   /// Needs a paused VM. The stacks must hold what its sealed layers do.

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "snapshot/memory.h"
+#include "snapshot/working_set.h"
 #include "vmm/config.h"
 #include "vmm/x86/layout.h"
 
@@ -69,6 +70,31 @@ void Ram::load(std::span<const base::Fd> layers, LayerId newest) {
   snapshot::load_memory_layers(memory_.mapping(), layers, loaded_);
   newest_layer_ = newest;
   layer_count_ = loaded_.size();
+}
+
+void Ram::page_in(const base::Fd& layer, std::optional<std::size_t> working_set,
+                  const base::Fd& vcpu) {
+  const auto ram = memory_.mapping().bytes();
+  if (!working_set) {
+    base::check(::madvise(ram.data(), ram.size(), MADV_RANDOM), "cannot turn read-ahead off");
+    return;
+  }
+  const auto [read, written] = snapshot::read_working_set(layer, *working_set, size());
+  // KVM maps a page for writing only if our copy of it has been made.
+  PageSet pages;
+  for (const snapshot::Run& run : written) {
+    ::madvise(&ram[run.start], run.size, MADV_POPULATE_WRITE);
+    pages.add(run);
+  }
+  for (const snapshot::Run& run : read) {
+    pages.add(run);
+  }
+  const std::vector<snapshot::Run> runs = pages.runs();
+  if (!std::ranges::all_of(runs, [&](auto run) { return map_for_guest(vcpu, memory_, run); })) {
+    for (const snapshot::Run& run : read) {
+      ::madvise(&ram[run.start], run.size, MADV_POPULATE_READ);
+    }
+  }
 }
 
 LayerId Ram::save(const Vm& vm, const base::Fd& file, bool diff) {

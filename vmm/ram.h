@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -23,6 +24,10 @@ class Ram {
 
   /// Fills new RAM from a stack of layers, whose newest has to be `newest`.
   void load(std::span<const base::Fd> layers, snapshot::LayerId newest);
+
+  /// Maps a working set of the oldest layer, for us and for KVM. A kernel that cannot is left to
+  /// take the faults.
+  void page_in(const base::Fd& layer, std::optional<std::size_t> working_set, const base::Fd& vcpu);
 
   /// Writes a layer while the VM is paused. Later diffs build on it only after commit().
   snapshot::LayerId save(const Vm& vm, const base::Fd& file, bool diff);

@@ -16,11 +16,12 @@ namespace {
 
 using base::ErrorKind;
 
-constexpr std::array<Setting, 30> kSettings = {{
+constexpr std::array<Setting, 31> kSettings = {{
     {"listen", "IP address and port of the API (127.0.0.1:7070); port 0 picks a free one"},
     {"state-dir", "Folder for the key, the log and sandboxes' disks (~/.local/state/mayfly)"},
     {"accel", "kvm, emulated, or auto: kvm where the hardware has it (auto)"},
     {"memory-mib", "RAM of all running VMs together; further calls wait (most of the host's)"},
+    {"pool", "VMs kept ready for calls, per template and hot snapshot; 0 for none (1)"},
     {"idle-timeout-seconds", "Stop after this long without a connection; 0 for never (0)"},
     {"timeout-seconds", "Time limit of a call that states none (25)"},
     {"max-timeout-seconds", "Longest time limit that a call may state (3600)"},
@@ -237,6 +238,8 @@ void apply_setting(Config& config, const std::string& key, std::string_view text
     config.limits.output_bytes = whole_number(key, text, 0, kMaxOutputBytes);
   } else if (key == "max-request-bytes") {
     config.limits.request_bytes = whole_number(key, text, base::kKiB, base::kGiB);
+  } else if (key == "pool") {
+    config.pool = whole_number(key, text, 0, 64);
   } else if (key == "queue-seconds") {
     config.queue_limit = seconds(whole_number(key, text, 0, 3600));
   } else if (key.starts_with("tenant-") && !key.contains('.')) {

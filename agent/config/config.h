@@ -59,6 +59,8 @@ struct Config {
   std::optional<std::chrono::seconds> idle_timeout;
   /// How long a VM may wait for room on a full host.
   std::chrono::seconds queue_limit{20};
+  /// How many VMs wait, restored, for each template and hot snapshot.
+  std::size_t pool = 1;
   Limits limits;
   Allowance allowance;
   /// For the tenants that differ.

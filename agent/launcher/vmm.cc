@@ -31,6 +31,11 @@ base::Fd reopen_console(pid_t vmm) {
   return is_pipe ? std::move(pipe) : base::make_pipe().reader;
 }
 
+bool is_answer(const control::Reply& reply) {
+  return std::holds_alternative<control::Done>(reply) ||
+         std::holds_alternative<control::Failure>(reply);
+}
+
 Task<> read_to_end(Console& console) {
   for (std::uint64_t position = 0; !console.is_closed();) {
     co_await console.read(position);
@@ -134,6 +139,12 @@ Task<control::Done> Vmm::done() {
   co_return std::get<control::Done>(std::move(answer));
 }
 
+Task<> Vmm::until_it_wants_taps() {
+  while (!wants_taps_) {
+    co_await changed_.wait();
+  }
+}
+
 void Vmm::fail(std::string_view what) const {
   const std::string excerpt = console_->excerpt();
   base::fail(base::ErrorKind::kGuestFailed, "the guest {}{}{}", what,
@@ -157,11 +168,14 @@ Task<> Vmm::read_replies() {
   while (true) {
     co_await until_readable(control_);
     reply = control::receive_reply(control_);
-    if (!reply || std::holds_alternative<control::Stopped>(*reply) || unanswered_ == 0) {
+    if (reply && std::holds_alternative<control::WantsTaps>(*reply) && !wants_taps_) {
+      wants_taps_ = true;
+    } else if (reply && is_answer(*reply) && unanswered_ > 0) {
+      --unanswered_;
+      answers_.push_back(*std::move(reply));
+    } else {
       break;
     }
-    --unanswered_;
-    answers_.push_back(*std::move(reply));
     changed_.notify();
   }
 

@@ -32,6 +32,7 @@ class Vmm {
   const std::shared_ptr<Console>& console() const { return console_; }
 
   Clock::time_point started_at() const { return started_at_; }
+  void restart_clock() { started_at_ = Clock::now(); }
 
   /// What the socket has no room for is sent during supervise().
   void send(protocol::control::Request request);
@@ -44,6 +45,9 @@ class Vmm {
 
   /// The answer to the oldest request that has one, or its failure. Only during supervise().
   Task<protocol::control::Done> done();
+
+  /// For a VM that was restored with taps_on_demand. Only during supervise().
+  Task<> until_it_wants_taps();
 
   /// Throws kGuestFailed: "the guest <what>", with the console's last lines.
   [[noreturn]] void fail(std::string_view what) const;
@@ -71,6 +75,7 @@ class Vmm {
   Stream console_pipe_;
   base::Process process_;
   bool adopted_ = false;
+  bool wants_taps_ = false;
   std::shared_ptr<Console> console_ = std::make_shared<Console>();
   std::deque<protocol::control::Reply> answers_;
   std::deque<protocol::control::Request> unsent_;

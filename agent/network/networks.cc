@@ -170,11 +170,16 @@ Task<std::optional<Network>> Networks::take() {
 
 Task<std::string> Networks::obstacle() {
   state_->forget_old_obstacle();
+  const bool possible = co_await are_possible();
+  co_return possible ? std::string() : state_->failure;
+}
+
+Task<bool> Networks::are_possible() {
   state_->start();
   while (!state_->has_made_one && !state_->is_impossible() && !state_->has_stopped) {
     co_await state_->changed.wait();
   }
-  co_return state_->is_impossible() ? state_->failure : std::string();
+  co_return !state_->is_impossible();
 }
 
 std::size_t Networks::spares() const { return state_->spares.size(); }

@@ -38,6 +38,9 @@ class Networks {
   /// Why this host cannot, and what to do; empty if it can.
   Task<std::string> obstacle();
 
+  /// Whether it could when it last tried.
+  Task<bool> are_possible();
+
   std::size_t spares() const;
   /// Whether spares are being made.
   bool is_busy() const;

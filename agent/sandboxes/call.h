@@ -23,6 +23,9 @@ struct Call {
   Reach reach;
   /// Boots the template's image instead of restoring its snapshot, for comparison.
   bool cold_boot = false;
+  /// Without this it takes no VM or process that was made ahead, for comparison too.
+  bool uses_pool = true;
+  bool wants_counters = false;
   bool wants_artifacts = true;
 };
 
@@ -37,6 +40,15 @@ struct Timings {
   std::chrono::nanoseconds artifacts{};
   /// The VMM's own account of its share of `start`.
   std::vector<protocol::control::Phase> phases;
+  /// Whether the VM had been restored before the call came.
+  bool pooled = false;
+
+  /// In all of the VMM's life.
+  struct Counters {
+    std::uint64_t page_faults = 0;
+    std::uint64_t vm_exits = 0;
+  };
+  std::optional<Counters> counters;
 };
 
 struct Status {

@@ -10,7 +10,10 @@ namespace mayfly::agent {
 namespace {
 
 using namespace std::chrono_literals;
+namespace control = protocol::control;
 namespace guest = protocol::guest;
+
+base::Fd scratch_in(const Path& folder) { return base::open_file(folder, O_TMPFILE | O_RDWR); }
 
 class OneShot {
  public:
@@ -60,20 +63,17 @@ class OneShot {
  private:
   Task<Outcome> run_in_new_vm() {
     const Quotas::Share memory = services_.quotas.take_memory(caller_.tenant, model_.memory_bytes);
-    vmm_ = co_await services_.launcher.launch(model_.vcpus, model_.memory_bytes);
-    std::optional<Network> network;
+    bool is_plugged = false;
     if (!call_.reach.unplugged) {
-      network = co_await services_.networks.take();
+      is_plugged = co_await services_.networks.are_possible();
     }
-    start_vm(network);
+    co_await start_vm();
 
     egress::Gateway gateway = make_gateway();
     const egress::Denials::Watch denials(gateway.denials());
-    Waking waking{id_, link_after_restore(network, stack_), gateway.certificate()};
-    Task<> serving = network ? gateway.serve(*std::move(network)) : until_cancelled();
+    Waking waking{id_, link_after_restore(is_plugged, stack_), gateway.certificate()};
     // The work is sent without waiting for the restore, so it is there when the guest wakes.
-    co_await vmm_->supervise(
-        first_of(both(converse(std::move(waking), gateway), note_start()), std::move(serving)));
+    co_await vmm_->supervise(first_of(converse(std::move(waking), gateway), attend(gateway)));
     outcome_.denied = denials.seen();
     timings_.queue = vmm_->started_at() - received_;
     timings_.run = code_ended_at_ - vmm_->started_at() - timings_.start;
@@ -82,24 +82,68 @@ class OneShot {
     co_return outcome_;
   }
 
-  void start_vm(std::optional<Network>& network) {
-    std::vector<base::Fd> taps;
-    if (network) {
-      taps.push_back(std::move(network->tap));
+  Standby kind() const {
+    const auto request = [source = template_, stack = stack_, folder = services_.config.state_dir] {
+      control::Restore restore = source ? restore_request(*source, scratch_in(folder))
+                                        : stack.restore_request(scratch_in(folder));
+      restore.track_writes = false;
+      restore.taps_on_demand = true;
+      return restore;
+    };
+    return {.digest = template_ ? template_->digest : stack_.digest,
+            .vcpus = model_.vcpus,
+            .memory_bytes = model_.memory_bytes,
+            .is_built_in = template_ != nullptr,
+            .request = request};
+  }
+
+  Task<> start_vm() {
+    Launcher& launcher = services_.launcher;
+    if (call_.uses_pool && !call_.cold_boot && (vmm_ = launcher.take_ready(kind()))) {
+      timings_.pooled = true;
+      if (!template_) {
+        vmm_->send(control::Resume());
+      }
+      co_return;
     }
-    base::Fd scratch = base::open_file(services_.config.state_dir, O_TMPFILE | O_RDWR);
+    Task<Launcher::Handle> launch = call_.uses_pool
+                                        ? launcher.launch(model_.vcpus, model_.memory_bytes)
+                                        : launcher.launch_new(model_.vcpus, model_.memory_bytes);
+    vmm_ = co_await std::move(launch);
     if (call_.cold_boot) {
-      protocol::control::Boot request = boot_request(*template_, std::move(scratch));
-      request.unplugged -= taps.size();
-      request.taps = std::move(taps);
-      vmm_->send(std::move(request));
+      vmm_->send(boot_request(*template_, scratch_in(services_.config.state_dir)));
     } else {
-      protocol::control::Restore request = template_
-                                               ? restore_request(*template_, std::move(scratch))
-                                               : stack_.restore_request(std::move(scratch));
-      request.taps = std::move(taps);
+      control::Restore request = kind().request();
+      if (call_.run.language == guest::Language::kPython) {
+        request.paging = control::Paging::kForCall;
+      }
       vmm_->send(std::move(request));
     }
+  }
+
+  /// Most code sends no packet, and is then spared the making and the ending of a network.
+  Task<> attend(egress::Gateway& gateway) {
+    co_await note_start();
+    if (!call_.cold_boot) {
+      co_await vmm_->until_it_wants_taps();
+    }
+    std::optional<Network> network;
+    if (!call_.reach.unplugged) {
+      network = co_await services_.networks.take();
+    }
+    control::Replug replug;
+    if (network) {
+      replug.taps.push_back(std::move(network->tap));
+    }
+    co_await ask(std::move(replug));
+    Task<> serving = network ? gateway.serve(*std::move(network)) : until_cancelled();
+    co_await std::move(serving);
+  }
+
+  Task<control::Done> ask(control::Request request) {
+    const Turns::Turn turn = co_await asking_.take();
+    vmm_->send(std::move(request));
+    co_return co_await vmm_->done();
   }
 
   egress::Gateway make_gateway() {
@@ -116,9 +160,14 @@ class OneShot {
 
   Task<> note_start() {
     try {
-      protocol::control::Done done = co_await vmm_->done();
+      const Turns::Turn turn = co_await asking_.take();
+      control::Done done = co_await vmm_->done();
+      if (!timings_.pooled) {
+        timings_.phases = std::move(done.phases);
+      } else if (!template_) {
+        co_await vmm_->done();
+      }
       timings_.start = Clock::now() - vmm_->started_at();
-      timings_.phases = std::move(done.phases);
     } catch (const base::Error& error) {
       if (!template_ || error.kind() != base::ErrorKind::kCorrupt) {
         throw;
@@ -149,6 +198,11 @@ class OneShot {
     outcome_ = conversation.outcome();
     code_ended_at_ = conversation.code_ended_at();
     co_await gateway.until_delivered();
+    if (call_.wants_counters) {
+      auto counters = (co_await ask(control::Measure())).counters;
+      timings_.counters = {counters["page_faults.minor"] + counters["page_faults.major"],
+                           counters["kvm.exits"]};
+    }
   }
 
   Services& services_;
@@ -168,6 +222,8 @@ class OneShot {
   Stack stack_;
 
   Launcher::Handle vmm_;
+  /// Answers come in the order of the requests.
+  Turns asking_;
   Timings timings_;
   Outcome outcome_;
   Clock::time_point code_ended_at_;

@@ -357,7 +357,7 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
       co_await services_.launcher.launch(model.vcpus, model.memory_bytes, asked_at);
   const Clock::time_point started_at = vmm->started_at();
   std::optional<Network> network = co_await take_network();
-  Waking waking{record_.id, link_after_restore(network, record_.footing->stack),
+  Waking waking{record_.id, link_after_restore(network.has_value(), record_.footing->stack),
                 gateway_.certificate()};
   const auto vm =
       make_vm(std::move(vmm), std::move(memory),

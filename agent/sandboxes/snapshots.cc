@@ -93,6 +93,7 @@ Task<> Snapshots::drop(const Caller& caller, Snapshot snapshot) {
   Store::Change change{Snapshot::kKind, snapshot.id};
   co_await services_.store.commit(std::move(change));
   shares_.erase(snapshot.id);
+  services_.launcher.pool().forget(snapshot.stack.digest);
   if (by_id_.erase(snapshot.id) > 0) {
     co_await services_.put_on_record(caller, "snapshot.delete", audit_details(snapshot));
   }

@@ -2,8 +2,10 @@
 
 #include <unistd.h>
 
+#include "agent/async/failure.h"
 #include "agent/launcher/adoption.h"
 #include "agent/templates/bake.h"
+#include "base/file.h"
 #include "base/scope_exit.h"
 
 namespace mayfly::agent {
@@ -13,7 +15,7 @@ using namespace std::chrono_literals;
 namespace control = protocol::control;
 using base::ErrorKind;
 
-/// A save writes and syncs up to all of memory and the disk.
+/// A save writes up to all of memory and the disk.
 constexpr auto kAnswerLimit = 10min;
 
 /// The kernel lets go of a file that io_uring held a little after it was closed.
@@ -30,10 +32,9 @@ Task<> until_set(const std::optional<base::Error>& ending, Signal& changed) {
 
 }  // namespace
 
-protocol::guest::Link link_after_restore(const std::optional<Network>& network,
-                                         const Stack& stack) {
+protocol::guest::Link link_after_restore(bool is_plugged, const Stack& stack) {
   using enum protocol::guest::Link;
-  if (!network) {
+  if (!is_plugged) {
     return kNone;
   }
   return stack.memory.size() > 1 ? kNew : kSame;
@@ -151,7 +152,8 @@ Task<> Vm::save() {
   const std::uint64_t number = footing().saves + 1;
   const std::array files = {file(number, kStateFile), file(number, kMemoryFile),
                             file(number + 1, kDiskFile)};
-  control::Save save{.state = files[0]->create(), .memory_layer = files[1]->create(), .diff = true};
+  control::Save save{
+      .state = files[0]->create(), .memory_layer = files[1]->create(), .diff = true, .sync = false};
   save.next_private_layers.push_back(files[2]->create());
 
   held_since_ = Clock::now();
@@ -184,6 +186,23 @@ Task<> Vm::resume() {
   co_await ask(control::Resume());
 }
 
+/// After a failure the kernel may have dropped the pages, and a second try would seem to work.
+Task<> Vm::sync_unrecorded() {
+  std::vector<base::Fd> files;
+  std::ranges::transform(unrecorded_, std::back_inserter(files), &StoredFile::open);
+  const auto job = [&] {
+    for (const base::Fd& each : files) {
+      base::sync_file(each, "the sandbox's saved files");
+    }
+  };
+  Worker worker;
+  const auto failure = co_await failure_of(worker.run(job));
+  if (failure) {
+    end(*failure);
+    pass_on(failure);
+  }
+}
+
 Task<> Vm::seal() {
   const auto give_up = Clock::now() + kSealLimit;
   for (const FileRef& each : unrecorded_) {
@@ -196,6 +215,7 @@ Task<> Vm::seal() {
     }
     each->measure();
   }
+  co_await sync_unrecorded();
   Stack& stack = parts_.footing.stack;
   stack.digest = digest_of_state(stack.state->open());
   co_await keep_shallow(stack, model(), parts_.files, parts_.tenant);

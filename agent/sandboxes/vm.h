@@ -29,7 +29,7 @@ struct Footing {
 };
 
 /// A template has no connections to lose, so its guests are spared the search for them.
-protocol::guest::Link link_after_restore(const std::optional<Network>& network, const Stack& stack);
+protocol::guest::Link link_after_restore(bool is_plugged, const Stack& stack);
 
 class Vm {
  public:
@@ -95,6 +95,7 @@ class Vm {
   FileRef file(std::uint64_t save, const char* part) const;
   void count_save();
   Task<> restack();
+  Task<> sync_unrecorded();
 
   Parts parts_;
   const bool plugged_;

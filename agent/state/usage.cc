@@ -9,7 +9,7 @@
 
 namespace mayfly::agent {
 
-Usage measure_usage(const Path& state_folder, std::uint64_t blank_vmms) {
+Usage measure_usage(const Path& state_folder, std::uint64_t idle_vmms) {
   namespace fs = std::filesystem;
   Usage usage;
   usage.descriptors = std::distance(fs::directory_iterator("/proc/self/fd"), {});
@@ -21,7 +21,7 @@ Usage measure_usage(const Path& state_folder, std::uint64_t blank_vmms) {
     std::ifstream("/proc/" + pid + "/comm") >> name;
     usage.vms += name == "mayfly-vmm" ? 1 : 0;
   }
-  usage.vms -= std::min(usage.vms, blank_vmms);
+  usage.vms -= std::min(usage.vms, idle_vmms);
 
   std::uint64_t mapped_pages = 0;
   std::uint64_t resident_pages = 0;

@@ -18,6 +18,6 @@ struct Usage {
 };
 
 /// Blank VMMs, which wait for a VM, are left out.
-Usage measure_usage(const Path& state_folder, std::uint64_t blank_vmms);
+Usage measure_usage(const Path& state_folder, std::uint64_t idle_vmms);
 
 }  // namespace mayfly::agent

@@ -1,6 +1,7 @@
 #include "agent/templates/bake.h"
 
 #include "agent/sandboxes/guest_channel.h"
+#include "agent/templates/rehearsal.h"
 #include "base/random.h"
 
 namespace mayfly::agent {
@@ -25,6 +26,22 @@ void remove_abandoned_drafts(const Path& folder) {
       remove_all(entry.path(), gone);
     }
   }
+}
+
+/// Without its private layer.
+control::Drive copy_of(const control::Drive& drive) {
+  control::Drive copy{.image = drive.image.duplicate()};
+  std::ranges::transform(drive.layers, std::back_inserter(copy.layers), &base::Fd::duplicate);
+  return copy;
+}
+
+control::Restore restore_baked(const Baking& baking, const control::Drive& below) {
+  control::Restore request{.state = base::open_file(baking.state)};
+  request.memory_layers.push_back(base::open_file(baking.memory));
+  control::Drive& drive = request.drives.emplace_back(copy_of(below));
+  drive.layers.push_back(base::open_file(baking.disk));
+  drive.private_layer = base::make_memory_file("scratch");
+  return request;
 }
 
 Task<> warm_up(Vmm& vmm, const Baking& baking) {
@@ -63,8 +80,10 @@ Task<> boot_and_save(Vmm& vmm, Baking& baking, const Progress& progress) {
 }  // namespace
 
 Task<> bake(Baking baking, Launcher& launcher, const Progress& progress) {
-  const Launcher::Handle vmm =
-      co_await launcher.launch(baking.boot.vcpus, baking.boot.memory_bytes);
+  control::Drive& drive = baking.boot.drives.at(0);
+  drive.private_layer = create(baking.disk);
+  const control::Drive below = copy_of(drive);
+  Launcher::Handle vmm = co_await launcher.launch(baking.boot.vcpus, baking.boot.memory_bytes);
   const bool saved =
       co_await within(kBakeLimit, vmm->supervise(boot_and_save(*vmm, baking, progress)));
   if (!saved) {
@@ -72,6 +91,13 @@ Task<> bake(Baking baking, Launcher& launcher, const Progress& progress) {
   }
   // A sealed file must have no writer.
   co_await vmm->kill();
+  vmm.reset();
+
+  co_await progress(fmt::format("baking {}: rehearsing", baking.name));
+  const Standby kind{.vcpus = baking.boot.vcpus,
+                     .memory_bytes = baking.boot.memory_bytes,
+                     .request = [&] { return restore_baked(baking, below); }};
+  co_await rehearse(kind, baking.memory, launcher);
 }
 
 Task<> bake(const Template& source, Launcher& launcher, const Progress& progress) {
@@ -80,8 +106,9 @@ Task<> bake(const Template& source, Launcher& launcher, const Progress& progress
   remove_abandoned_drafts(draft.path().parent_path());
 
   Baking baking{.name = source.definition.name,
-                .boot = boot_request(source, create(draft.path() / kDiskFile)),
+                .boot = boot_request(source, {}),
                 .prepare = {.preload = source.definition.preload},
+                .disk = draft.path() / kDiskFile,
                 .state = draft.path() / kStateFile,
                 .memory = draft.path() / kMemoryFile};
   co_await bake(std::move(baking), launcher, progress);

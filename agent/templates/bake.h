@@ -16,7 +16,8 @@ struct Baking {
   std::string name;
   protocol::control::Boot boot;
   protocol::guest::Prepare prepare;
-  /// New files. The third is the private layer in `boot`.
+  /// New files. The first becomes the private layer of the drive in `boot`.
+  Path disk;
   Path state;
   Path memory;
 };

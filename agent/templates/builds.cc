@@ -42,10 +42,11 @@ Task<> bake_anew(Services& services, const std::string& tenant, Origin& origin,
   baking.boot = co_await services.templates.boot_request(model.vcpus, model.memory_bytes);
 
   const FileRef disk = new_file(services, tenant, kDiskFile);
-  baking.boot.drives.push_back(stack.drive(disk->create()));
+  baking.boot.drives.push_back(stack.drive({}));
   stack.disk.push_back(disk);
   stack.state = new_file(services, tenant, kStateFile);
   stack.memory = {new_file(services, tenant, kMemoryFile)};
+  baking.disk = disk->path();
   baking.state = stack.state->path();
   baking.memory = stack.memory[0]->path();
   const Progress progress = quietly;
@@ -68,7 +69,10 @@ base::Json audit_details(const OwnTemplate& built) {
 
 Task<> publish(Services& services, const Caller& caller, const OwnTemplate& built,
                std::string sandbox_id) {
+  const OwnTemplate* old = services.own_templates.find(built.tenant, built.model.template_name);
+  const std::string replaced = old != nullptr ? old->stack.digest : "";
   co_await services.own_templates.put(built);
+  services.launcher.pool().forget(replaced);
   base::Json details = audit_details(built);
   details["sandbox"] = sandbox_id;
   co_await services.put_on_record(caller, "template.create", details);
@@ -76,6 +80,7 @@ Task<> publish(Services& services, const Caller& caller, const OwnTemplate& buil
 
 Task<> withdraw(Services& services, const Caller& caller, OwnTemplate built) {
   co_await services.own_templates.remove(built.tenant, built.model.template_name);
+  services.launcher.pool().forget(built.stack.digest);
   co_await services.put_on_record(caller, "template.delete", audit_details(built));
 }
 
@@ -104,7 +109,7 @@ Task<> Upload::write(std::uint64_t offset, std::string_view bytes) {
 }
 
 Task<Origin> Upload::finish(protocol::guest::Profile profile, std::vector<std::string> sources) {
-  const auto job = [&] { base::check(::fsync(file_.get()), "cannot sync the image"); };
+  const auto job = [&] { base::sync_file(file_, "the image"); };
   co_await worker_.run(job);
   file_ = {};
   image_->measure();

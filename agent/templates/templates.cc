@@ -67,6 +67,7 @@ void Templates::discard(const Template& damaged) {
   // Several calls may have met the same damage, and a later one must not remove the new snapshot.
   const auto found = preparations_.find(damaged.definition.id());
   if (found != preparations_.end() && found->second->ready.get() == &damaged) {
+    launcher_.pool().forget(damaged.digest);
     preparations_.erase(found);
     remove_all(damaged.snapshot_folder);
   }

@@ -26,7 +26,7 @@ Task<> get_description(Request& request) {
 Task<> get_usage(Request& request) {
   const agent::Services& services = request.agent.services();
   const agent::Usage usage =
-      agent::measure_usage(services.config.state_dir, services.launcher.blank_vmms());
+      agent::measure_usage(services.config.state_dir, services.launcher.idle_vmms());
   return request.reply(
       {{"vms", usage.vms},
        {"sandboxes", request.agent.sandboxes().count(agent::SandboxStatus::kRunning)},
@@ -34,6 +34,7 @@ Task<> get_usage(Request& request) {
        {"resident_bytes", usage.resident_bytes},
        {"files", usage.files},
        {"layers", services.files.layer_count()},
+       {"pooled_vms", request.agent.services().launcher.pool().size()},
        {"spare_networks", services.networks.spares()},
        {"making_networks", services.networks.is_busy()}});
 }

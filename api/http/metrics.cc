@@ -67,7 +67,7 @@ Task<> get_metrics(Request& request) {
   using enum agent::SandboxStatus;
   const agent::Services& services = request.agent.services();
   const agent::Launcher& launcher = services.launcher;
-  const agent::Usage usage = agent::measure_usage(services.config.state_dir, launcher.blank_vmms());
+  const agent::Usage usage = agent::measure_usage(services.config.state_dir, launcher.idle_vmms());
 
   std::string text = heading("mayfly_sandboxes", "gauge", "Sandboxes, by status.");
   for (const auto status : {kRunning, kPaused, kFailed}) {

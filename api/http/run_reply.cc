@@ -127,19 +127,26 @@ base::Json outcome_json(const agent::Outcome& outcome) {
     denied.push_back(destination);
     reasons[destination] = reason;
   }
-  return {{"exit_code", outcome.exit_code},
-          {"timed_out", outcome.timed_out},
-          {"truncated", outcome.truncated},
-          {"duration_ms", std::llround(to_ms(timings.run))},
-          {"egress_denied", denied},
-          {"egress_reasons", reasons},
-          {"timings",
-           {{"queue_ms", to_ms(timings.queue)},
-            {"start_ms", to_ms(timings.start)},
-            {"start_phases", phases},
-            {"run_ms", to_ms(timings.run)},
-            {"artifacts_ms", to_ms(timings.artifacts)},
-            {"total_ms", to_ms(timings.queue + timings.start + timings.run + timings.artifacts)}}}};
+  base::Json json = {
+      {"exit_code", outcome.exit_code},
+      {"timed_out", outcome.timed_out},
+      {"truncated", outcome.truncated},
+      {"duration_ms", std::llround(to_ms(timings.run))},
+      {"egress_denied", denied},
+      {"egress_reasons", reasons},
+      {"timings",
+       {{"queue_ms", to_ms(timings.queue)},
+        {"start_ms", to_ms(timings.start)},
+        {"start_phases", phases},
+        {"pooled", timings.pooled},
+        {"run_ms", to_ms(timings.run)},
+        {"artifacts_ms", to_ms(timings.artifacts)},
+        {"total_ms", to_ms(timings.queue + timings.start + timings.run + timings.artifacts)}}}};
+  if (timings.counters) {
+    json["timings"]["page_faults"] = timings.counters->page_faults;
+    json["timings"]["vm_exits"] = timings.counters->vm_exits;
+  }
+  return json;
 }
 
 std::vector<agent::egress::Denial> read_denials(const base::Value& json) {
@@ -160,7 +167,8 @@ agent::Outcome read_outcome(const base::Value& json) {
                          .timings = {.queue = from_ms(timings["queue_ms"]),
                                      .start = from_ms(timings["start_ms"]),
                                      .run = from_ms(timings["run_ms"]),
-                                     .artifacts = from_ms(timings["artifacts_ms"])}};
+                                     .artifacts = from_ms(timings["artifacts_ms"]),
+                                     .pooled = timings["pooled"].boolean()}};
   for (const base::Value& phase : timings["start_phases"].items()) {
     outcome.timings.phases.push_back({phase["name"].string(), from_ms(phase["ms"])});
   }

@@ -42,6 +42,8 @@ agent::Call read_call(const base::Value& body, const agent::Limits& limits) {
   if (const auto artifacts = body.find("artifacts")) {
     call.wants_artifacts = artifacts->boolean();
   }
+  call.uses_pool = body.find("pool").transform(&base::Value::boolean).value_or(true);
+  call.wants_counters = body.find("counters").transform(&base::Value::boolean).value_or(false);
   call.cold_boot = read_choice(body, "boot_mode", "snapshot", "cold");
   if (call.cold_boot && call.from_snapshot) {
     body["boot_mode"].reject("cannot be \"cold\" with from_snapshot");
@@ -61,7 +63,7 @@ agent::Call read_call(const base::Value& body, const agent::Limits& limits) {
 RunRequest read_run_request(const base::Value& body, const agent::Limits& limits) {
   body.allow_only({"code", "language", "template", "from_snapshot", "timeout_seconds", "env",
                    "stdin", "files", "max_output_bytes", "encoding", "filename", "args",
-                   "artifacts", "boot_mode", "egress", "secrets", "network"});
+                   "artifacts", "boot_mode", "egress", "secrets", "network", "pool", "counters"});
   RunRequest request{.call = read_call(body, limits),
                      .stdin_bytes = read_text(body, "stdin"),
                      .max_output_bytes = read_output_limit(body, limits),
@@ -82,7 +84,8 @@ RunRequest read_run_request(const base::Value& body, const agent::Limits& limits
 
 agent::Call read_stream_call(const base::Value& body, const agent::Limits& limits) {
   body.allow_only({"language", "template", "from_snapshot", "timeout_seconds", "env", "filename",
-                   "args", "artifacts", "boot_mode", "egress", "secrets", "network"});
+                   "args", "artifacts", "boot_mode", "egress", "secrets", "network", "pool",
+                   "counters"});
   return read_call(body, limits);
 }
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -56,6 +57,7 @@ void Net::replace_tap(base::Fd tap) {
   watch_.emplace(loop(), tap.get());
   tap_ = std::move(tap);
   tap_is_gone_ = false;
+  ask_for_tap_ = {};
   start();
   wake_soon();
 }
@@ -89,6 +91,13 @@ void Net::transmit() {
   while (!watch_->awaits(Watch::kWritable)) {
     auto frame = frames.pop();
     if (!frame) {
+      return;
+    }
+    if (ask_for_tap_) {
+      frames.put_back();
+      if (!std::exchange(has_asked_, true)) {
+        ask_for_tap_();
+      }
       return;
     }
     const std::size_t size = frame->reader().remaining();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 
 #include "base/fd.h"
@@ -23,6 +24,9 @@ class Net final : public Device {
   /// Carries on with another tap.
   void replace_tap(base::Fd tap);
 
+  /// Until replace_tap(), the guest's frames wait. The first has `ask` run, on the loop.
+  void await_tap(std::function<void()> ask) { ask_for_tap_ = std::move(ask); }
+
  private:
   std::uint64_t features() const override;
   std::vector<std::byte> config() const override;
@@ -42,6 +46,8 @@ class Net final : public Device {
   base::Fd tap_;
   std::optional<Watch> watch_;
   bool tap_is_gone_ = false;
+  std::function<void()> ask_for_tap_;
+  bool has_asked_ = false;
   std::optional<MacAddress> mac_;
   base::Mapping buffer_;
   /// The part of `buffer_` that waits for the guest to offer room.

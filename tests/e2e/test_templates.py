@@ -151,7 +151,9 @@ def test_a_step_reaches_only_what_the_build_allows_and_the_template_nothing(agen
     assert denied.returncode == 125
     assert f"--allow {API}".encode() in denied.stderr
     build(agent, "online", "--from", "app", "--run", step, "--allow", f"{API}:{site.port}")
-    reply = agent.run(f"cat /page; {step.replace('/page', '-', 1)}", template="online", language="sh")
+    reply = agent.run(
+        f"cat /page; {step.replace('/page', '-', 1)}", template="online", language="sh"
+    )
     assert (reply["stdout"], reply["egress_denied"]) == ("hello", [API])
     assert agent.cli("template", "rm", "online").returncode == 0
 
@@ -216,7 +218,9 @@ def test_bad_builds_are_refused_by_cause(agent, tmp_path):
 
         frames = image_frames(small | {"user": "absent"}, empty_disk(tmp_path, "8M"))
         sandbox = accepted(tenant.http.post("/v1/builds/image", content=frames))["id"]
-        status, message = refusal(tenant.http.post("/v1/templates", json={"name": "x", "sandbox_id": sandbox}))
+        status, message = refusal(
+            tenant.http.post("/v1/templates", json={"name": "x", "sandbox_id": sandbox})
+        )
         assert (status, 'the user "absent"' in message) == (400, True), message
 
     for flags, words in [

@@ -1,4 +1,4 @@
 mayfly_test(rootfs_test
   SOURCES
-    dial_test.cc files_test.cc guest_test.cc
+    account_test.cc dial_test.cc files_test.cc guest_test.cc
   USES guest)

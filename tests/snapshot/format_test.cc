@@ -11,6 +11,7 @@
 #include "base/units.h"
 #include "snapshot/memory.h"
 #include "snapshot/state.h"
+#include "snapshot/working_set.h"
 #include "tests/support/errors.h"
 
 namespace mayfly::snapshot {
@@ -67,6 +68,25 @@ Fd sealed(std::vector<Extent> extents, LayerKind kind = LayerKind::kMemory) {
   seal_layer(file, {.kind = kind, .id = LayerId{7}, .size = kMiB, .extents = std::move(extents)},
              "a layer");
   return file;
+}
+
+TEST(WorkingSet, ComesBackFromALayerThatIsOtherwiseUnchanged) {
+  const Fd file = sealed({{.start = kPageSize, .size = kPageSize}});
+  EXPECT_EQ(read_working_set(file, 0, kMiB), WorkingSet());
+  const WorkingSets sets = {{{.read = {{0, kPageSize}}},
+                             {.read = {{kPageSize, 2 * kPageSize}}, .written = {{0, kPageSize}}}}};
+  add_working_sets(file, sets);
+  EXPECT_EQ(read_working_set(file, 0, kMiB), sets[0]);
+  EXPECT_EQ(read_working_set(file, 1, kMiB), sets[1]);
+  EXPECT_THAT(read_layer_index(file, "it").extents, ElementsAre(Extent{kPageSize, kPageSize, 0}));
+}
+
+TEST(WorkingSet, IsIgnoredIfItLiesOutsideTheMemoryOrIsTooLarge) {
+  const Fd file = sealed({});
+  add_working_sets(file, {{{.written = {{kMiB - kPageSize, 2 * kPageSize}}},
+                           {.read = {{0, kMaxWorkingSet}, {0, kPageSize}}}}});
+  EXPECT_EQ(read_working_set(file, 0, kMiB), WorkingSet());
+  EXPECT_EQ(read_working_set(file, 1, 2 * kMaxWorkingSet), WorkingSet());
 }
 
 TEST(Layer, RefusesEveryChangedBitOfItsIndexAndEveryTruncation) {

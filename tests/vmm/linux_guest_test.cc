@@ -211,12 +211,9 @@ TEST(Linux, KeepsItsConnectionsThroughASaveIsPluggedInLaterAndEndsByAcpi) {
   control::Request replug = control::Replug{};
   auto& taps = std::get<control::Replug>(replug).taps;
   taps.push_back(link.tap());
-  EXPECT_THAT([&] { child.ask(replug); }, fails_with(base::ErrorKind::kConflict, "Pause it"));
-  child.ask(control::Pause{});
   child.ask(replug);
   taps.push_back(link.tap());
   EXPECT_THAT([&] { child.ask(replug); }, fails_with(base::ErrorKind::kInvalid, "is 1 in the VM"));
-  child.ask(control::Resume{});
   link.send('a', 8);
   link.expect_back('a', 8);
   const Fd reboot = child.connect(kReboot);

@@ -187,9 +187,10 @@ TEST(Restore, TellsTheGuestThatItWasPausedAsResumeDoes) {
 
 TEST(Restore, NamesItsPhases) {
   const auto named = [](const char* name) { return Field(&control::Phase::name, name); };
-  EXPECT_THAT(VmmProcess().ask(counting_snapshot().request()).phases,
-              ElementsAre(named("read_state"), named("map_memory"), named("create_vm"),
-                          named("create_devices"), named("load_cpus"), named("start")));
+  EXPECT_THAT(
+      VmmProcess().ask(counting_snapshot().request()).phases,
+      ElementsAre(named("read_state"), named("map_memory"), named("create_vm"),
+                  named("create_devices"), named("load_cpus"), named("page_in"), named("start")));
 }
 
 TEST(Restore, ForksDoNotSeeEachOthersWritesOrChangeTheSnapshot) {

@@ -142,6 +142,9 @@ void set_up(Policy& policy) {
                        KVM_SET_LAPIC, KVM_SET_MP_STATE, KVM_SET_MSRS, KVM_SET_REGS, KVM_SET_SREGS,
                        KVM_SET_TSC_KHZ, KVM_SET_VCPU_EVENTS, KVM_SET_XCRS, KVM_SET_XSAVE});
 
+  policy.allow_ioctls({KVM_PRE_FAULT_MEMORY});
+  policy.allow_values("madvise", 2, {MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_RANDOM});
+
   // A filter cannot see clone3's flags. Without it, glibc falls back on clone.
   policy.pretend_missing("clone3");
   policy.allow_values("clone", 0,

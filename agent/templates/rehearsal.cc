@@ -1,0 +1,144 @@
+#include "agent/templates/rehearsal.h"
+
+#include <sys/mman.h>
+
+#include "agent/async/failure.h"
+#include "agent/async/worker.h"
+#include "agent/log.h"
+#include "agent/sandboxes/guest_channel.h"
+#include "agent/sandboxes/records.h"
+#include "base/file.h"
+#include "base/mapping.h"
+#include "snapshot/layer.h"
+#include "snapshot/working_set.h"
+
+namespace mayfly::agent {
+namespace {
+
+using base::kPageSize;
+using snapshot::WorkingSet;
+using Script = std::vector<protocol::guest::Message>;
+
+constexpr std::chrono::seconds kRehearsalLimit{60};
+constexpr std::string_view kRehearsed = "the snapshot's memory";
+
+/// In the order of WorkingSets.
+std::array<Script, 2> scripts() {
+  namespace guest = protocol::guest;
+  return {Script{guest::Ping()}, Script{guest::Code{"print(1)"},
+                                        guest::Run{.timeout = kRehearsalLimit}, guest::StdinEnd()}};
+}
+
+Task<> play(Vmm& vmm, const Script& script) {
+  GuestChannel channel(vmm.connect(), Waking{new_id("sb")});
+  for (const protocol::guest::Message& message : script) {
+    channel.queue(message);
+  }
+  co_await channel.flush();
+  std::optional<protocol::guest::Message> answer;
+  do {
+    answer = co_await channel.receive();
+  } while (answer && !std::holds_alternative<protocol::guest::Done>(*answer));
+}
+
+/// Leaves a diff of what the guest wrote in `written`.
+Task<> play_and_save(Vmm& vmm, const Script& script, const base::Fd& written) {
+  namespace control = protocol::control;
+  co_await vmm.done();
+  // An image without Python refuses the call, after it has touched what any other would.
+  co_await failure_of(play(vmm, script));
+  vmm.send(control::Pause());
+  co_await vmm.done();
+  control::Save save{.state = base::make_memory_file("unused state"),
+                     .memory_layer = written.duplicate(),
+                     .diff = true};
+  save.next_private_layers.push_back(base::make_memory_file("unused layer"));
+  vmm.send(std::move(save));
+  co_await vmm.done();
+}
+
+/// The guest's pages for which the layer's data is in the page cache.
+snapshot::PageSet cached_pages(const base::Fd& layer) {
+  const auto file = base::Mapping::shared(layer, base::file_size(layer, kRehearsed), PROT_READ);
+  std::vector<unsigned char> cached(file.bytes().size() / kPageSize + 1);
+  base::check(::mincore(file.bytes().data(), file.bytes().size(), cached.data()),
+              "cannot list the cached pages");
+  snapshot::PageSet pages;
+  for (const snapshot::Extent& extent : snapshot::read_layer_index(layer, kRehearsed).extents) {
+    for (std::uint64_t at = 0; at < extent.size; at += kPageSize) {
+      if ((cached[(extent.file_offset + at) / kPageSize] & 1) != 0) {
+        pages.add({.start = extent.start + at, .size = kPageSize});
+      }
+    }
+  }
+  return pages;
+}
+
+std::uint64_t size_of(const std::vector<snapshot::Run>& runs) {
+  std::uint64_t bytes = 0;
+  for (const snapshot::Run& run : runs) {
+    bytes += run.size;
+  }
+  return bytes;
+}
+
+/// KVM logs writes alone. Reads show in the page cache, which was emptied before.
+Task<> observe(const Standby& kind, const Script& script, const base::Fd& layer, Launcher& launcher,
+               WorkingSet& set) {
+  const Launcher::Handle vmm = co_await launcher.launch(kind.vcpus, kind.memory_bytes);
+  ::posix_fadvise(layer.get(), 0, 0, POSIX_FADV_DONTNEED);
+  // A file system in memory cannot drop them, and then reads go unseen.
+  const bool shows_reads = size_of(cached_pages(layer).runs()) < base::kMiB;
+  protocol::control::Restore request = kind.request();
+  request.paging = protocol::control::Paging::kPageByPage;
+  vmm->send(std::move(request));
+  const base::Fd diff = base::make_memory_file("written pages");
+  const bool played =
+      co_await within(kRehearsalLimit, vmm->supervise(play_and_save(*vmm, script, diff)));
+  co_await vmm->kill();
+  if (!played) {
+    vmm->fail("took too long");
+  }
+
+  snapshot::PageSet written;
+  for (const snapshot::Extent& extent : snapshot::read_layer_index(diff, kRehearsed).extents) {
+    if (extent.end() <= kind.memory_bytes) {
+      written.add({extent.start, extent.size});
+    }
+  }
+  set.written = written.runs();
+  for (const snapshot::Run& run : (shows_reads ? cached_pages(layer) : written).runs()) {
+    std::ranges::copy(written.gaps_in(run), std::back_inserter(set.read));
+  }
+  if (size_of(set.read) + size_of(set.written) > snapshot::kMaxWorkingSet) {
+    set = {};
+  }
+}
+
+}  // namespace
+
+Task<> rehearse(const Standby& kind, const Path& memory, Launcher& launcher) {
+  const base::Fd layer = base::open_file(memory, O_RDWR);
+  ::posix_fadvise(layer.get(), 0, 0, POSIX_FADV_RANDOM);
+  const std::array<Script, 2> all = scripts();
+  snapshot::WorkingSets sets;
+  for (std::size_t i = 0; i < sets.size(); ++i) {
+    const auto failure = co_await failure_of(observe(kind, all.at(i), layer, launcher, sets.at(i)));
+    if (failure) {
+      log_warning(fmt::format("a template goes without a working set: {}", failure->what()));
+    }
+  }
+  const auto job = [&] {
+    snapshot::add_working_sets(layer, sets);
+    base::sync_file(layer, kRehearsed);
+    // The first calls should not pay for the emptied cache.
+    const base::Fd ordinary = base::open_file(memory);
+    for (std::string piece(base::kMiB, 0);
+         !base::read_some(ordinary.get(), piece, kRehearsed).empty();) {
+    }
+  };
+  Worker worker;
+  co_await worker.run(job);
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,62 @@
+#include "snapshot/working_set.h"
+
+#include <cstring>
+
+#include "snapshot/layer.h"
+
+namespace mayfly::snapshot {
+namespace {
+
+constexpr std::string_view kHintedLayer = "the memory layer";
+
+/// A reader passes over a hint whose set it does not know.
+struct Hint {
+  std::uint64_t first_page;
+  std::uint32_t pages;
+  std::uint16_t set;
+  std::uint16_t is_written;
+};
+
+static_assert(sizeof(Hint) == 16);
+
+constexpr std::size_t kMaxHints = std::tuple_size_v<WorkingSets> * kMaxWorkingSet / base::kPageSize;
+
+}  // namespace
+
+void add_working_sets(const base::Fd& layer, const WorkingSets& sets) {
+  std::vector<Hint> hints;
+  for (std::uint16_t set = 0; const auto& [read, written] : sets) {
+    for (const auto* runs : {&read, &written}) {
+      for (const Run& run : *runs) {
+        hints.push_back({run.start / base::kPageSize,
+                         static_cast<std::uint32_t>(run.size / base::kPageSize), set,
+                         runs == &written});
+      }
+    }
+    ++set;
+  }
+  add_hints(layer, std::as_bytes(std::span(hints)), kHintedLayer);
+}
+
+WorkingSet read_working_set(const base::Fd& layer, std::size_t which, std::uint64_t memory_bytes) {
+  const std::vector<std::byte> bytes = read_hints(layer, kMaxHints * sizeof(Hint), kHintedLayer);
+  const std::uint64_t memory_pages = memory_bytes / base::kPageSize;
+  WorkingSet set;
+  std::uint64_t total = 0;
+  for (std::size_t at = 0; at + sizeof(Hint) <= bytes.size(); at += sizeof(Hint)) {
+    Hint hint{};
+    std::memcpy(&hint, &bytes[at], sizeof(hint));
+    if (hint.set != which) {
+      continue;
+    }
+    const Run run{hint.first_page * base::kPageSize, hint.pages * base::kPageSize};
+    total += run.size;
+    if (hint.first_page >= memory_pages || run.end() > memory_bytes || total > kMaxWorkingSet) {
+      return {};
+    }
+    (hint.is_written != 0 ? set.written : set.read).push_back(run);
+  }
+  return set;
+}
+
+}  // namespace mayfly::snapshot

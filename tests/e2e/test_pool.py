@@ -1,0 +1,81 @@
+"""What is made ahead of a call changes nothing but its time."""
+
+import pytest
+
+from tests.e2e.agents import Agent, accepted, wait_for
+from tests.e2e.outside import API
+
+LOOK = """
+import os, random, socket, time
+print(os.listdir('/tmp'), socket.gethostname(), random.random(), os.urandom(8).hex(), time.time())
+open('/tmp/left', 'w')
+"""
+
+
+def pooled_run(agent, code, **fields):
+    """The pool is filled once the VM of the last call has gone."""
+
+    def attempt():
+        agent.idle_usage()
+        reply = agent.run(code, **fields)
+        return reply["timings"]["pooled"] and reply
+
+    return wait_for(attempt, "a call that the pool serves")
+
+
+def test_each_pooled_vm_serves_one_call_and_gets_its_own_name_randomness_and_time(agent):
+    first, second = (pooled_run(agent, LOOK, template="base")["stdout"].split() for _ in range(2))
+    assert first[0] == second[0] == "[]"
+    assert all(one != other for one, other in zip(first[1:], second[1:], strict=True))
+    assert float(first[-1]) < float(second[-1])
+
+
+def test_a_pooled_vm_gets_the_network_of_its_call(agent, site):
+    code = f"exec 3<>/dev/tcp/{API}/{site.port} && echo connected"
+    fields = {"template": "base", "language": "shell"}
+    allowed = pooled_run(agent, code, egress={"allow": [f"{API}:{site.port}"]}, **fields)
+    assert (allowed["stdout"], allowed["egress_denied"]) == ("connected\n", [])
+    denied = pooled_run(agent, code, **fields)
+    assert (denied["stdout"], denied["egress_denied"]) == ("", [API])
+
+
+def test_a_snapshot_is_pooled_once_it_is_hot_and_until_it_is_deleted(agent):
+    with agent.create() as box:
+        box.out("echo kept >note")
+        snapshot = box.call("POST", "/snapshots")["id"]
+    call = {"from_snapshot": snapshot, "language": "shell"}
+    assert not agent.run("", **call)["timings"]["pooled"]
+    assert pooled_run(agent, "cat note; rm note", **call)["stdout"] == "kept\n"
+    assert pooled_run(agent, "cat note", **call)["stdout"] == "kept\n"
+    before = agent.idle_usage()
+    accepted(agent.http.delete(f"/v1/snapshots/{snapshot}"))
+    assert agent.usage()["pooled_vms"] < before["pooled_vms"]
+    assert agent.usage()["layers"] < before["layers"]
+
+
+def test_a_call_can_pass_the_pool_over_and_count_its_exits(agent):
+    timings = agent.run("print(1)", template="base", pool=False, counters=True)["timings"]
+    assert not timings["pooled"]
+    assert "page_in" in [phase["name"] for phase in timings["start_phases"]]
+    assert min(timings["page_faults"], timings["vm_exits"]) > 0
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("agent")
+def test_the_pool_has_only_the_memory_that_nothing_else_wants(tmp_path):
+    flags = ["--pool", "3", "--memory-mib", "2048", "--queue-seconds", "0"]
+    with Agent(tmp_path / "state", *flags) as small:
+        small.run("", template="base")
+        assert small.idle_usage()["pooled_vms"] == 2
+        with small.create(), small.create():
+            assert small.idle_usage()["pooled_vms"] == 0
+        assert small.idle_usage()["pooled_vms"] == 2
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("agent")
+def test_with_no_pool_no_vm_waits(tmp_path):
+    with Agent(tmp_path / "state", "--pool", "0") as bare:
+        for _ in range(2):
+            assert not bare.run("", template="base")["timings"]["pooled"]
+            assert bare.idle_usage()["pooled_vms"] == 0
