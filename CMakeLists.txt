@@ -10,7 +10,7 @@ include(cmake/compiler.cmake)
 include(cmake/libraries.cmake)
 include(cmake/targets.cmake)
 
-foreach(folder base protocol snapshot devices vmm network image guest-kernel rootfs agent api)
+foreach(folder base protocol snapshot devices vmm network image guest-kernel rootfs agent api bench)
   add_subdirectory(${folder})
 endforeach()
 

@@ -1,7 +1,8 @@
 mayfly_library(api
   SOURCES
     cli/arguments.cc cli/audit.cc cli/bench.cc cli/bench_calls.cc cli/bench_made.cc
-    cli/bench_network.cc cli/bench_sandboxes.cc cli/client.cc cli/copy.cc cli/copy_in.cc
+    cli/bench_network.cc cli/bench_sandboxes.cc cli/bench_statistics.cc
+    cli/client.cc cli/copy.cc cli/copy_in.cc
     cli/copy_out.cc cli/doctor.cc cli/draft_file.cc cli/exec.cc cli/ids.cc cli/keys.cc
     cli/last_act.cc cli/local_agent.cc cli/logs.cc cli/network.cc cli/out_folder.cc cli/run.cc
     cli/sandbox_files.cc cli/sandboxes.cc cli/serve.cc cli/status_line.cc cli/table.cc

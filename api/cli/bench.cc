@@ -1,12 +1,14 @@
 #include "api/cli/bench.h"
 
+#include <unistd.h>
+
 #include <algorithm>
-#include <cmath>
 #include <functional>
 #include <thread>
 
 #include <nlohmann/json.hpp>
 
+#include "api/cli/bench_statistics.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
@@ -18,6 +20,8 @@ namespace mayfly::api::cli {
 namespace {
 
 constexpr unsigned kDefaultRuns = 30;
+constexpr unsigned kDefaultSeconds = 60;
+constexpr unsigned kDefaultSandboxes = 100;
 constexpr std::chrono::milliseconds kSettleStep{250};
 constexpr int kMaxSettleSteps = 8;
 
@@ -27,10 +31,14 @@ struct BenchPart {
 };
 
 void print_table(std::string_view title, const base::Json& rows) {
-  fmt::print("\n{:<38}{:>10}{:>10}{:>6}\n", title, "p50 ms", "p99 ms", "runs");
+  fmt::print("\n{:<38}{:>10}{:>10}{:>8}{:>6}\n", title, "p50 ms", "p99 ms", "spread", "runs");
   for (const base::Json& row : rows) {
-    fmt::print("  {:<36}{:>10.2f}{:>10.2f}{:>6}\n", row["name"].get<std::string>(),
-               row["p50_ms"].get<double>(), row["p99_ms"].get<double>(), row["runs"].get<int>());
+    fmt::print("  {:<36}{:>10.2f}{:>10.2f}{:>7.0f}%{:>6}{}\n", row["name"].get<std::string>(),
+               row["p50_ms"].get<double>(), row["p99_ms"].get<double>(),
+               100 * row["spread"].get<double>(), row["runs"].get<int>(),
+               row.contains("share")
+                   ? fmt::format("{:>5.0f}% of the time", 100 * row["share"].get<double>())
+                   : "");
   }
 }
 
@@ -50,9 +58,12 @@ void print_network(const base::Json& rows, const base::Json& gateway) {
 void print_report(const base::Json& report) {
   fmt::print("Host: {}\n", report["accel"] == "kvm" ? "hardware KVM" : "emulated");
   if (report.contains("restore")) {
-    print_table("Restore step, base", report["restore"]);
+    print_table("Restore step, base, pool off", report["restore"]);
     print_table("Request to result", report["first_result"]);
-    fmt::print("\nprint(1) is {:.1f} times faster than from a cold boot.\n",
+    fmt::print("\nWith the pool off, print(1) takes {} page faults and {} VM exits.\n",
+               report["counts"]["page_faults"].get<std::uint64_t>(),
+               report["counts"]["vm_exits"].get<std::uint64_t>());
+    fmt::print("It is {:.1f} times faster than from a cold boot.\n",
                report["times_faster"]["than_cold_boot"].get<double>());
     fmt::print("The pandas job is {:.1f} times faster than in a new python3.\n",
                report["times_faster"]["than_new_python"].get<double>());
@@ -79,19 +90,33 @@ void print_report(const base::Json& report) {
   }
 }
 
+[[noreturn]] void become_comparison(const BenchOptions& options) {
+  const agent::Path peer = std::filesystem::absolute(agent::expand_home(*options.firecracker));
+  base::check(::access(peer.c_str(), X_OK), "cannot run {}", base::printable(peer.string()));
+  const std::string job = base::to_json_text(
+      {{"firecracker", canonical(peer).string()},
+       {"state_dir", absolute(agent::make_config(local_settings()).state_dir).string()},
+       {"only", options.only.value_or("")},
+       {"runs", options.runs.value_or(kDefaultRuns)},
+       {"template", base::fold(options.template_name.value_or("base"))},
+       {"seconds", options.seconds.value_or(kDefaultSeconds)},
+       {"sandboxes", options.sandboxes.value_or(kDefaultSandboxes)},
+       {"json", options.json}});
+  const std::string program = agent::install_folder() / "bin/mayfly-bench";
+  ::execl(program.c_str(), program.c_str(), job.c_str(), nullptr);
+  base::fail_errno("cannot run {}", program);
+}
+
 }  // namespace
 
-double Series::percentile(double fraction) const {
-  std::vector<double> sorted = samples;
-  std::ranges::sort(sorted);
-  return sorted.at(static_cast<std::size_t>(std::ceil(fraction * sorted.size())) - 1);
-}
+double Series::percentile(double fraction) const { return cli::percentile(samples, fraction); }
 
 base::Json Series::summary() const {
   return {{"name", name},
           {"runs", samples.size()},
           {"p50_ms", percentile(0.5)},
-          {"p99_ms", percentile(0.99)}};
+          {"p99_ms", percentile(0.99)},
+          {"spread", spread(samples)}};
 }
 
 void let_agent_settle() {
@@ -105,6 +130,13 @@ void let_agent_settle() {
 }
 
 int bench(const BenchOptions& options) {
+  if (options.firecracker) {
+    become_comparison(options);
+  }
+  if (options.template_name || options.seconds || options.sandboxes) {
+    base::fail(base::ErrorKind::kInvalid,
+               "--template, --seconds and --sandboxes need --firecracker");
+  }
   const std::array parts = {
       BenchPart{"calls", bench_calls}, BenchPart{"sandboxes", bench_sandboxes},
       BenchPart{"network", bench_network}, BenchPart{"mcp", [&](unsigned runs, base::Json& to) {

@@ -17,7 +17,6 @@ struct Series {
   std::string name;
   std::vector<double> samples;
 
-  /// By nearest rank, so p99 of fewer than 100 samples is the slowest.
   double percentile(double fraction) const;
   base::Json summary() const;
 };

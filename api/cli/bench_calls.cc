@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <numeric>
 
 #include <nlohmann/json.hpp>
 
@@ -33,6 +34,7 @@ struct Job {
 enum JobIndex : std::uint8_t {
   kPrint,
   kPrintAtOnce,
+  kPrintPoolOff,
   kPrintDefault,
   kPrintCold,
   kPandas,
@@ -49,6 +51,9 @@ Jobs make_jobs() {
        .request = {{"code", "print(1)"}, {"template", "base"}},
        .output = "1\n",
        .follows_at_once = true},
+      {{"print(1), base, pool off"},
+       {{"code", "print(1)"}, {"template", "base"}, {"pool", false}},
+       "1\n"},
       {{"print(1), code-interpreter"}, {{"code", "print(1)"}}, "1\n"},
       {{"print(1), base from a cold boot"},
        {{"code", "print(1)"}, {"template", "base"}, {"boot_mode", "cold"}},
@@ -101,6 +106,18 @@ void record_restore(const agent::Timings& timings, std::vector<Series>& restore)
   }
 }
 
+double sum_of(const Series& series) {
+  return std::reduce(series.samples.begin(), series.samples.end());
+}
+
+/// Counting takes time, so it has a call of its own.
+base::Json count_events(base::Json request) {
+  request["counters"] = true;
+  const auto timings =
+      connect_to_agent().ask("POST", "/v1/run", base::to_json_text(request))["timings"];
+  return {{"page_faults", timings["page_faults"].json()}, {"vm_exits", timings["vm_exits"].json()}};
+}
+
 }  // namespace
 
 void bench_calls(unsigned runs, base::Json& report) {
@@ -123,7 +140,7 @@ void bench_calls(unsigned runs, base::Json& report) {
       }
       const Sample sample = measure(job);
       job.times.samples.push_back(sample.total.count());
-      if (&job == &jobs[kPrint]) {
+      if (&job == &jobs[kPrintPoolOff]) {
         record_restore(sample.timings, restore);
       }
     }
@@ -132,14 +149,16 @@ void bench_calls(unsigned runs, base::Json& report) {
   const auto ratio = [&](JobIndex slow, JobIndex fast) {
     return jobs[slow].times.percentile(0.5) / jobs[fast].times.percentile(0.5);
   };
-  report["times_faster"] = {{"than_cold_boot", ratio(kPrintCold, kPrint)},
+  report["times_faster"] = {{"than_cold_boot", ratio(kPrintCold, kPrintPoolOff)},
                             {"than_new_python", ratio(kPandasNew, kPandas)}};
   for (const Series& series : restore) {
     report["restore"].push_back(series.summary());
+    report["restore"].back()["share"] = sum_of(series) / sum_of(restore.front());
   }
   for (const Job& job : jobs) {
     report["first_result"].push_back(job.times.summary());
   }
+  report["counts"] = count_events(jobs[kPrintPoolOff].request);
 }
 
 }  // namespace mayfly::api::cli

@@ -185,11 +185,18 @@ int doctor(bool json);
 
 struct BenchOptions {
   std::optional<unsigned> runs;
-  /// "calls", "sandboxes", "network" or "mcp"; without it, all four.
+  /// "calls", "sandboxes", "network" or "mcp"; without it, all four. With a peer, a list of the
+  /// comparison's parts.
   std::optional<std::string> only;
   /// The server for the last. Without a command, a bare one.
   McpOptions server;
   bool json = false;
+
+  /// The peer to compare with. The rest is for that comparison.
+  std::optional<std::string> firecracker;
+  std::optional<std::string> template_name;
+  std::optional<unsigned> seconds;
+  std::optional<unsigned> sandboxes;
 };
 
 int bench(const BenchOptions& options);

@@ -403,10 +403,17 @@ void add_agent(Command& mayfly) {
                  return bench(typed.bench);
                })
       .count("--runs N", typed.bench.runs, 10000, "Rounds (30)")
-      .text("--only PART", typed.bench.only, "calls, sandboxes, network or mcp")
+      .text("--only PART", typed.bench.only,
+            "calls, sandboxes, network or mcp. With --firecracker, any of "
+            "tiny,calls,rate,memory,fork,boot,io")
+      .text("--firecracker PATH", typed.bench.firecracker, "Compare with this Firecracker instead")
+      .text("--template NAME", typed.bench.template_name, "The comparison's guest (base)")
+      .count("--seconds N", typed.bench.seconds, 3600, "How long its calls are sustained (60)")
+      .count("--sandboxes N", typed.bench.sandboxes, 1000, "How many it runs at once (100)")
       .repeated("--setup-allow RULE", typed.bench.server.setup_allow, "As for mayfly mcp wrap")
       .flag("--json", typed.bench.json, "Print JSON")
       .examples({"mayfly bench --only sandboxes --runs 100",
+                 "mayfly bench --firecracker ./firecracker --only tiny,calls --json",
                  "mayfly bench --only mcp -- npx -y @modelcontextprotocol/server-memory"});
   mayfly.command(agent::emulated::kInsideCommand, "", []() -> int { serve_in_emulated_host(); });
 }

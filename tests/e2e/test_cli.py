@@ -200,7 +200,9 @@ def test_bench_reports_each_of_its_parts_and_leaves_nothing(agent):
     report = json.loads(done.stdout)
     total, *phases = (row["p50_ms"] for row in report["restore"])
     assert total == pytest.approx(sum(phases), abs=0.1)
-    assert len(report["first_result"]) == 6
+    assert len(report["first_result"]) == 7
+    assert sum(row["share"] for row in report["restore"][1:]) == pytest.approx(1)
+    assert report["counts"]["vm_exits"] > 0
     assert report["times_faster"].keys() == {
         "than_cold_boot",
         "than_new_python",

@@ -1,0 +1,38 @@
+// mayfly-bench JOB: what `mayfly bench --firecracker` becomes. It is a program of its own because
+// it moves into a network namespace, and is the first process of an emulated host.
+
+#include <unistd.h>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "api/cli/status_line.h"
+#include "bench/hosts.h"
+#include "bench/report.h"
+
+int main(int count, char** arguments) {
+  using namespace mayfly;
+  constexpr int kFailed = 125;
+  try {
+    if (count != 2) {
+      api::cli::show_message("this program is a part of mayfly bench --firecracker PATH");
+      return kFailed;
+    }
+    if (::getpid() == 1 && arguments[1][0] != '{') {
+      bench::serve_in_emulated_host();
+    }
+    const auto job = base::Value::parse_json(arguments[1], "the job");
+    const base::Json report = bench::compare(job);
+    // A run takes long, so it gives both forms.
+    const bool json = job["json"].boolean();
+    fmt::print(json ? stderr : stdout, "{}", bench::report_text(report));
+    if (json) {
+      fmt::print("{}\n", base::to_json_text(report, 2));
+    }
+    const auto has_failed = [](const base::Json& part) { return part.contains("error"); };
+    return std::ranges::any_of(report["parts"], has_failed) ? kFailed : 0;
+  } catch (const std::exception& error) {
+    api::cli::show_message(error.what());
+    return kFailed;
+  }
+}
