@@ -19,7 +19,9 @@ constexpr std::string_view kShared = R"(
   "heritage": {"env": {"A": "b"}, "writable": ["/tmp"], "hidden": true,
     "egress": {"default": "deny", "allow": ["*.example.org:443"], "block": ["bad.example.org"]},
     "names": [{"name": "api.example.org", "address": "198.18.0.1"}],
-    "model": {"template": "base", "vcpus": 1, "memory_bytes": 1073741824, "disk_bytes": 4294967296}},
+    "model": {"template": "base", "vcpus": 1, "memory_bytes": 1073741824, "disk_bytes": 4294967296,
+      "env": {"PATH": "/bin"}, "user": "app", "folder": "/srv", "preload": ["json"],
+      "sources": ["sha256:0"]}},
   "stack": {"digest": "sha256:1", "state": "layers/r-1.state", "image": "templates/i.image",
     "memory": ["templates/t.memory", "layers/r-1.memory"],
     "disk": ["templates/t.disk", "layers/r-1.disk"]})";

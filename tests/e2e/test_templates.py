@@ -211,7 +211,7 @@ def test_bad_builds_are_refused_by_cause(agent, tmp_path):
             (upload(tenant.http, small, b"x", 8 << 20), 400, "beyond"),
             (upload(tenant.http, small, b"x", 2**64 - 1), 400, "beyond"),
             (upload(tiny.http, small, b"x" * (2 << 20)), 429, "has stored"),
-            (upload(tenant.http, small, b"no file system"), 503, "cannot mount /dev/vda"),
+            (upload(tenant.http, small, b"no file system"), 409, "cannot mount /dev/vda"),
         ]:
             assert (status, words in message) == (wanted, True), message
         assert tenant.get("/v1/sandboxes") == []
