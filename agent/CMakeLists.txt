@@ -24,8 +24,8 @@ mayfly_library(agent
     state/state_folder.cc state/store.cc state/usage.cc
     storage/files.cc storage/keep.cc storage/kept_templates.cc storage/stack.cc
     templates/bake.cc templates/builds.cc templates/cache_key.cc templates/catalog.cc
-    templates/origin.cc templates/own_templates.cc templates/recipes.cc templates/rehearsal.cc
-    templates/template.cc templates/templates.cc
+    templates/origin.cc templates/own_templates.cc templates/pruning.cc templates/recipes.cc
+    templates/rehearsal.cc templates/template.cc templates/templates.cc
     tenants/quotas.cc
     traffic/first_line.cc traffic/guest_side.cc traffic/hello.cc traffic/http_watch.cc
     traffic/inspector.cc traffic/link.cc traffic/message.cc traffic/request.cc

@@ -5,6 +5,7 @@ mayfly_library(api
     cli/client.cc cli/copy.cc cli/copy_in.cc
     cli/copy_out.cc cli/doctor.cc cli/draft_file.cc cli/exec.cc cli/ids.cc cli/keys.cc
     cli/last_act.cc cli/local_agent.cc cli/logs.cc cli/network.cc cli/out_folder.cc cli/run.cc
+    cli/export_kernel.cc cli/prune.cc
     cli/sandbox_files.cc cli/sandboxes.cc cli/serve.cc cli/status_line.cc cli/table.cc
     cli/templates.cc cli/terminal.cc cli/tls_client.cc cli/uploads.cc
     cli/mcp/bench.cc cli/mcp/host_folder.cc cli/mcp/inspect.cc cli/mcp/link.cc cli/mcp/mirror.cc

@@ -16,12 +16,14 @@ namespace {
 
 using base::ErrorKind;
 
-constexpr std::array<Setting, 31> kSettings = {{
+constexpr auto kSettings = std::to_array<Setting>({
     {"listen", "IP address and port of the API (127.0.0.1:7070); port 0 picks a free one"},
     {"state-dir", "Folder for the key, the log and sandboxes' disks (~/.local/state/mayfly)"},
     {"accel", "kvm, emulated, or auto: kvm where the hardware has it (auto)"},
     {"memory-mib", "RAM of all running VMs together; further calls wait (most of the host's)"},
     {"pool", "VMs kept ready for calls, per template and hot snapshot; 0 for none (1)"},
+    {"stored-mib", "Size of all snapshots, templates and paused sandboxes together (262144)"},
+    {"cache-mib", "Size at which unused kernels, images and bakes leave the cache (16384)"},
     {"idle-timeout-seconds", "Stop after this long without a connection; 0 for never (0)"},
     {"timeout-seconds", "Time limit of a call that states none (25)"},
     {"max-timeout-seconds", "Longest time limit that a call may state (3600)"},
@@ -48,7 +50,7 @@ constexpr std::array<Setting, 31> kSettings = {{
     {"preview-domain", "Domain of preview URLs (none: each preview has a loopback port)"},
     {"preview-all-ports", "true to serve previews of ports that were not opened (false)"},
     {"mcp-origin", "Origin that may send MCP requests, such as https://app.example.org", true},
-}};
+});
 
 constexpr std::uint64_t kMaxSeconds = 30 * 24 * 3600;
 
@@ -240,6 +242,10 @@ void apply_setting(Config& config, const std::string& key, std::string_view text
     config.limits.request_bytes = whole_number(key, text, base::kKiB, base::kGiB);
   } else if (key == "pool") {
     config.pool = whole_number(key, text, 0, 64);
+  } else if (key == "stored-mib") {
+    config.stored_bytes = whole_number(key, text, 0, 1U << 30) * base::kMiB;
+  } else if (key == "cache-mib") {
+    config.cache_bytes = whole_number(key, text, 0, 1U << 30) * base::kMiB;
   } else if (key == "queue-seconds") {
     config.queue_limit = seconds(whole_number(key, text, 0, 3600));
   } else if (key.starts_with("tenant-") && !key.contains('.')) {

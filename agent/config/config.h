@@ -61,6 +61,10 @@ struct Config {
   std::chrono::seconds queue_limit{20};
   /// How many VMs wait, restored, for each template and hot snapshot.
   std::size_t pool = 1;
+  /// Of all tenants' layers and the templates under them, in the state folder.
+  std::uint64_t stored_bytes = 256 * base::kGiB;
+  /// Of kernels, images and baked templates.
+  std::uint64_t cache_bytes = 16 * base::kGiB;
   Limits limits;
   Allowance allowance;
   /// For the tenants that differ.

@@ -119,6 +119,26 @@ void remove_abandoned_trees(const Path& parent) {
   }
 }
 
+/// A limit is also noted in an attribute, which outlasts its controller.
+std::string note_of(const char* limit) { return fmt::format("user.mayfly.{}", limit); }
+
+/// No process can be started in a cgroup that hands controllers down. So the service takes them
+/// away from the VMMs that outlive an agent, and the next agent gives them their limits back.
+void restore_limits(const Path& tree, const std::string& controllers) {
+  try_write(tree / "cgroup.subtree_control", each_with('+', controllers));
+  std::error_code ignored;
+  for (const Path& vm : std::filesystem::directory_iterator(tree, ignored)) {
+    for (const char* limit : {"cpu.max", "memory.max", "pids.max"}) {
+      std::array<char, 64> value;
+      const ssize_t size =
+          ::getxattr(vm.c_str(), note_of(limit).c_str(), value.data(), value.size());
+      if (size > 0) {
+        try_write(vm / limit, std::string_view(value.data(), size));
+      }
+    }
+  }
+}
+
 /// Another agent may take a new tree for abandoned in the moment before it is locked.
 std::pair<Path, base::Fd> make_locked_tree(const Path& parent) {
   while (true) {
@@ -148,6 +168,9 @@ void Cgroup::set(const char* name, std::string_view value) {
   const base::Fd file(::open((path_ / name).c_str(), O_WRONLY | O_CLOEXEC));
   if (file ? ::write(file.get(), value.data(), value.size()) < 0 : errno != ENOENT) {
     base::fail_errno("cannot set {} of {}", name, path_.string());
+  }
+  if (std::string_view(name).ends_with(".max")) {
+    ::setxattr(path_.c_str(), note_of(name).c_str(), value.data(), value.size(), 0);
   }
 }
 
@@ -191,6 +214,11 @@ CgroupTree::CgroupTree() {
       make_cgroup(path_ / "agent");
       write_text(path_ / "agent/cgroup.procs", "0");
       write_text(parent / "cgroup.subtree_control", each_with('+', controllers_));
+      for (const Path& tree : std::filesystem::directory_iterator(parent)) {
+        if (tree.filename().string().starts_with(kTreePrefix)) {
+          restore_limits(tree, controllers_);
+        }
+      }
     }
     write_text(path_ / "cgroup.subtree_control", each_with('+', controllers_));
     give_back(take());

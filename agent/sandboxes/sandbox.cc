@@ -421,7 +421,8 @@ void Sandbox::require_alive() const {
 }
 
 void Sandbox::check_room_to_save() const {
-  services_.quotas.check_stored(record_.tenant, services_.files.bytes_of(record_.tenant));
+  services_.quotas.check_stored(record_.tenant, services_.files.bytes_of(record_.tenant),
+                                services_.files.total_bytes());
 }
 
 Task<std::optional<Network>> Sandbox::take_network() {

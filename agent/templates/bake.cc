@@ -12,17 +12,13 @@ namespace control = protocol::control;
 namespace guest = protocol::guest;
 
 constexpr auto kBakeLimit = 20min;
-constexpr std::string_view kDraftMark = ".draft-";
 
 base::Fd create(const Path& file) { return base::open_file(file, O_RDWR | O_CREAT | O_EXCL); }
 
-/// Locks do not reach across emulated hosts, so only its age shows that a draft was abandoned.
 void remove_abandoned_drafts(const Path& folder) {
-  const auto too_old = std::filesystem::file_time_type::clock::now() - 2 * kBakeLimit;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     std::error_code gone;
-    if (entry.path().filename().string().contains(kDraftMark) &&
-        entry.last_write_time(gone) < too_old) {
+    if (entry.path().filename().string().contains(kDraftMark) && is_abandoned_bake(entry.path())) {
       remove_all(entry.path(), gone);
     }
   }
@@ -78,6 +74,13 @@ Task<> boot_and_save(Vmm& vmm, Baking& baking, const Progress& progress) {
 }
 
 }  // namespace
+
+/// Locks do not reach across emulated hosts, so only its age shows that a draft was abandoned.
+bool is_abandoned_bake(const Path& draft) {
+  std::error_code gone;
+  return last_write_time(draft, gone) <
+         std::filesystem::file_time_type::clock::now() - 2 * kBakeLimit;
+}
 
 Task<> bake(Baking baking, Launcher& launcher, const Progress& progress) {
   control::Drive& drive = baking.boot.drives.at(0);

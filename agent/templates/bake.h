@@ -12,6 +12,11 @@ inline constexpr const char* kStateFile = "state";
 inline constexpr const char* kMemoryFile = "memory";
 inline constexpr const char* kDiskFile = "disk";
 
+/// In the name of a folder that is being baked into.
+inline constexpr std::string_view kDraftMark = ".draft-";
+
+bool is_abandoned_bake(const Path& draft);
+
 struct Baking {
   std::string name;
   protocol::control::Boot boot;

@@ -28,7 +28,8 @@ FileRef new_file(Services& services, const std::string& tenant, std::string_view
 }
 
 void check_room(Services& services, const std::string& tenant) {
-  services.quotas.check_stored(tenant, services.files.bytes_of(tenant));
+  services.quotas.check_stored(tenant, services.files.bytes_of(tenant),
+                               services.files.total_bytes());
 }
 
 /// Boots the disk of `stack`, and puts what it saves in place of the state and the memory.

@@ -6,6 +6,7 @@
 
 #include "agent/async/stream.h"
 #include "agent/templates/cache_key.h"
+#include "agent/templates/pruning.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/random.h"
@@ -18,6 +19,10 @@ using namespace std::chrono_literals;
 
 std::string label_of(const Recipe& recipe) {
   return recipe.variant.empty() ? recipe.folder : "image-" + recipe.variant;
+}
+
+Path prebuilt_folder(const Recipe& recipe) {
+  return install_folder() / "lib/mayfly" / label_of(recipe);
 }
 
 /// A running recipe. One that is abandoned gets time to undo its mounts before it is killed.
@@ -102,27 +107,41 @@ Recipe image_recipe(std::string template_name) {
   return {.folder = "templates", .variant = std::move(template_name)};
 }
 
+bool is_prebuilt(const Recipe& recipe) { return exists(prebuilt_folder(recipe) / "id"); }
+
 Path output_of(const Recipe& recipe) {
-  return cache_folder() /
-         CacheKey().add_folder(share_folder() / recipe.folder).name(label_of(recipe));
+  CacheKey key;
+  key.add_folder(share_folder() / recipe.folder);
+  // An upgrade may bring a kernel from newer sources with the same recipe.
+  if (is_prebuilt(recipe)) {
+    key.add_file(prebuilt_folder(recipe) / "id");
+  }
+  return cache_folder() / key.name(label_of(recipe));
 }
 
 Task<Path> build(Recipe recipe, Progress progress) {
   const Path output = output_of(recipe);
+  // An image is built in a user namespace, whose users have to be able to reach it.
+  create_directories(cache_folder());
+  join_cache_users();
+  mark_used(output);
   if (exists(output / "id")) {
     co_return output;
   }
-  // An image is built in a user namespace, whose users have to be able to reach it.
-  create_directories(cache_folder());
   const Path stem = cache_folder() / label_of(recipe);
   const base::Fd lock = base::open_file(stem.string() + ".lock", O_RDONLY | O_CREAT);
   co_await take_lock(lock, recipe, progress);
 
   if (!exists(output / "id")) {
     const DraftFolder draft(stem.string() + ".draft");
-    co_await run_recipe(recipe, draft.path(), lock, progress);
+    if (is_prebuilt(recipe)) {
+      // The emulated host sees the cache, and nothing of the installation's lib folder.
+      copy(prebuilt_folder(recipe), draft.path());
+    } else {
+      co_await run_recipe(recipe, draft.path(), lock, progress);
+      base::replace_file(draft.path() / "id", base::random_hex(16), 0644);
+    }
     sync_files(draft.path());
-    base::replace_file(draft.path() / "id", base::random_hex(16), 0644);
     remove_all(output);
     rename(draft.path(), output);
   }

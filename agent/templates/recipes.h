@@ -27,6 +27,9 @@ Recipe guest_kernel_recipe();
 Recipe emulated_host_recipe();
 Recipe image_recipe(std::string template_name);
 
+/// Whether the recipe's output was installed with the programs, so that `build` only copies it.
+bool is_prebuilt(const Recipe& recipe);
+
 /// Where the output is once it has been built. Its file `id` differs from one build to the next.
 Path output_of(const Recipe& recipe);
 

@@ -7,6 +7,7 @@
 #include "agent/storage/stack.h"
 #include "agent/templates/bake.h"
 #include "agent/templates/cache_key.h"
+#include "agent/templates/pruning.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -118,6 +119,7 @@ Task<Template> Templates::load(const Definition& definition, Progress progress) 
   key.add_file(kernel / "id").add_file(image / "id").add_file(initrd).add_file(launcher_.program());
   key.add(kKernelCommandLine).add(cpu_identity()).add(host_kernel());
   const Path snapshot = snapshots_folder() / key.name(definition.id());
+  mark_used(snapshot);
 
   Template loaded{.definition = definition,
                   .kernel = base::open_file(kernel / "vmlinux"),

@@ -58,11 +58,18 @@ Quotas::Share Quotas::take_record_bytes(const std::string& tenant, std::uint64_t
   return take(used_[tenant].record_bytes, bytes);
 }
 
-void Quotas::check_stored(const std::string& tenant, std::uint64_t bytes) const {
+void Quotas::check_stored(const std::string& tenant, std::uint64_t bytes,
+                          std::uint64_t host_bytes) const {
   if (const std::uint64_t most = config_.allowance_of(tenant).stored_bytes; bytes >= most) {
     base::fail(kOverLimit,
                "the tenant {} has stored {} MiB, and may store {}. Delete a snapshot or a sandbox",
                tenant, bytes / kMiB, most / kMiB);
+  }
+  if (host_bytes >= config_.stored_bytes) {
+    base::fail(kOverLimit,
+               "this host has stored all the {} MiB that its setting stored-mib allows. Delete a "
+               "snapshot, a template or a sandbox",
+               config_.stored_bytes / kMiB);
   }
 }
 

@@ -36,7 +36,8 @@ class Quotas {
   Share take_record_bytes(const std::string& tenant, std::uint64_t bytes,
                           Check check = Check::kYes);
 
-  void check_stored(const std::string& tenant, std::uint64_t bytes) const;
+  /// `host_bytes` is what all tenants have stored together, which has a limit of its own.
+  void check_stored(const std::string& tenant, std::uint64_t bytes, std::uint64_t host_bytes) const;
 
   /// A second's worth of requests may come at once.
   void admit_request(const std::string& tenant, Clock::time_point now = Clock::now());

@@ -182,6 +182,10 @@ int serve(const ServeOptions& options);
 [[noreturn]] void serve_in_emulated_host();
 
 int doctor(bool json);
+int prune(Format format);
+
+/// For an installation: builds the guest's kernel if need be, and copies it into `folder`.
+int export_kernel(const std::string& folder);
 
 struct BenchOptions {
   std::optional<unsigned> runs;

@@ -60,7 +60,10 @@ Finding check_accel() {
 }
 
 Finding check_programs() {
-  std::vector<std::string> needed = {"make", "gcc", "flex", "bison", "bc", "mmdebstrap", "mke2fs"};
+  std::vector<std::string> needed = {"mmdebstrap", "mke2fs"};
+  if (!agent::is_prebuilt(agent::guest_kernel_recipe())) {
+    needed.insert(needed.end(), {"make", "gcc", "flex", "bison", "bc"});
+  }
   if (is_emulated()) {
     needed.insert(needed.end(), {"qemu-system-x86_64", "busybox", "cpio", "modinfo", "apt-get"});
   }
@@ -72,7 +75,8 @@ Finding check_programs() {
     missing += base::find_program(name) ? "" : " " + name;
   }
   if (!missing.empty()) {
-    base::fail(ErrorKind::kNotFound, "missing:{}. scripts/setup installs them", missing);
+    base::fail(ErrorKind::kNotFound, "missing:{}. In a checkout, scripts/setup installs them",
+               missing);
   }
   return {"all installed"};
 }
@@ -88,6 +92,9 @@ Finding check_folder(const Path& folder) {
 }
 
 Finding check_built(const agent::Recipe& recipe) {
+  if (agent::is_prebuilt(recipe)) {
+    return {"installed"};
+  }
   return {exists(agent::output_of(recipe)) ? "built" : "will be built on first use"};
 }
 

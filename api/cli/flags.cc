@@ -30,6 +30,31 @@ class UsageWithRest : public CLI::Formatter {
   std::string rest_;
 };
 
+/// The command that these words lead to, if a command or a flag of its own may follow them.
+const CLI::App* command_after(const CLI::App* app, std::span<char*> words) {
+  bool wants_value = false;
+  std::size_t arguments = 0;
+  for (const std::string word : words) {
+    if (std::exchange(wants_value, false)) {
+      continue;
+    }
+    const auto named =
+        app->get_subcommands([&](const CLI::App* each) { return each->check_name(word); });
+    if (word.starts_with('-')) {
+      const CLI::Option* flag = app->get_option_no_throw(word);
+      wants_value = flag != nullptr && flag->get_items_expected_max() > 0;
+    } else if (!named.empty()) {
+      app = named.front();
+    } else {
+      ++arguments;
+    }
+    if (word == "--" || (app->get_prefix_command() && arguments > 1)) {
+      return nullptr;
+    }
+  }
+  return wants_value ? nullptr : app;
+}
+
 }  // namespace
 
 Command::Command(const std::string& name, const std::string& help, const std::string& version)
@@ -113,6 +138,33 @@ Command& Command::examples(const std::vector<std::string>& lines, const std::str
   }
   app_->footer(footer);
   return *this;
+}
+
+void Command::complete(std::span<char*> words) const {
+  const CLI::App* app =
+      words.empty() ? nullptr : command_after(app_, words.first(words.size() - 1));
+  if (app == nullptr) {
+    return;
+  }
+  const std::string_view start = words.back();
+  const auto offer = [&](const std::string& word, const auto* described) {
+    if (word.starts_with(start) && !described->get_group().empty()) {
+      fmt::print("{}\t{}\n", word, described->get_description());
+    }
+  };
+  for (const CLI::App* command : app->get_subcommands({})) {
+    offer(command->get_name(), command);
+  }
+  if (start.starts_with('-')) {
+    for (const CLI::Option* flag : app->get_options()) {
+      for (const std::string& name : flag->get_lnames()) {
+        offer("--" + name, flag);
+      }
+      for (const std::string& name : flag->get_snames()) {
+        offer("-" + name, flag);
+      }
+    }
+  }
 }
 
 int Command::run(std::span<char*> argv) {

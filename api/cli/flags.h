@@ -50,6 +50,9 @@ class Command {
   /// Ends the help.
   Command& examples(const std::vector<std::string>& lines, const std::string& note = "");
 
+  /// Prints a line "WORD<tab>HELP" for each command or flag that the last of `words` could become.
+  void complete(std::span<char*> words) const;
+
   /// Parses, and runs the command that was named.
   int run(std::span<char*> argv);
 

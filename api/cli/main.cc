@@ -396,6 +396,11 @@ void add_agent(Command& mayfly) {
   add_report(mayfly, "doctor", "Check this machine", [] {
     return doctor(typed.format.json);
   }).examples({"mayfly doctor"});
+  add_report(mayfly, "prune", "Remove what the cache no longer needs", [] {
+    return prune(typed.format);
+  }).examples({"mayfly prune"}, "It is safe while agents run. Sandboxes and snapshots stay.");
+  mayfly.command("export-kernel", "", [] { return export_kernel(typed.to); })
+      .argument("DIR", typed.to, "Where it goes");
   mayfly
       .command("bench", "Time calls, sandboxes, the gateway and an MCP server",
                [] {
@@ -428,6 +433,10 @@ int dispatch(std::span<char*> argv) {
   }
 
   const std::string_view name = argv.size() > 1 ? argv[1] : "";
+  if (name == "complete-words") {
+    mayfly.complete(argv.subspan(2));
+    return 0;
+  }
   const auto dashes = name == "run" || name == "exec" || name == "mcp" || name == "bench"
                           ? std::ranges::find(argv, std::string_view("--"))
                           : argv.end();

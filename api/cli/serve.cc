@@ -10,6 +10,7 @@
 #include "agent/keys/admin_key.h"
 #include "agent/log.h"
 #include "agent/state/state_folder.h"
+#include "agent/templates/pruning.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/mcp/options.h"
@@ -77,7 +78,9 @@ class Server {
                                    config_.listen));
     }
     const bool direct = agent::choose_accel(config_.accel) == agent::Accel::kKvm;
-    return agent::first_of(obey_signals(), direct ? run_directly() : run_emulated());
+    return agent::first_of(
+        agent::first_of(obey_signals(), agent::keep_cache_within(config_.cache_bytes)),
+        direct ? run_directly() : run_emulated());
   }
 
  private:

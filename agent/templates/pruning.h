@@ -1,0 +1,50 @@
+// Keeps the cache small, without taking anything from the agents and builds that share it.
+//
+// Locks do not reach into an emulated host, but a folder's time does. So each user of the cache
+// says when it began and marks the entries that it uses, and what has been marked since the oldest
+// of the living users began stays.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "agent/async/task.h"
+#include "agent/config/folders.h"
+
+namespace mayfly::agent {
+
+/// Counts this process among the cache's users, from the first call until it ends.
+void join_cache_users();
+
+/// Call it before looking whether the entry exists.
+void mark_used(const Path& entry);
+
+/// Why an entry may go, in the order in which entries do.
+enum class Staleness : std::uint8_t {
+  kAbandoned,  ///< A draft that nobody works on.
+  kOutdated,   ///< From another release, or a bake that a later one has replaced.
+  kUnused,     ///< The latest bake of its kind, which goes only to meet the limit.
+};
+
+struct Pruned {
+  struct Entry {
+    /// Relative to the cache.
+    std::string name;
+    Staleness staleness;
+    std::uint64_t bytes = 0;
+  };
+  std::vector<Entry> removed;
+  /// More than the limit, if that much is needed.
+  std::uint64_t bytes_left = 0;
+};
+
+enum class Pruning : std::uint8_t { kToLimit, kAllStale };
+
+/// Removes the least recently used first. This release's kernels and images always stay.
+Pruned prune_cache(std::uint64_t limit_bytes, Pruning extent);
+
+/// Prunes to the limit now and every few minutes, until it is cancelled.
+Task<> keep_cache_within(std::uint64_t limit_bytes);
+
+}  // namespace mayfly::agent

@@ -1,0 +1,56 @@
+// mayfly prune: gives back the space that nothing needs any more.
+
+#include <array>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/templates/pruning.h"
+#include "api/cli/commands.h"
+#include "api/cli/local_agent.h"
+#include "api/cli/table.h"
+#include "base/error.h"
+
+namespace mayfly::api::cli {
+namespace {
+
+constexpr std::array<const char*, 3> kStalenessNames = {"abandoned", "outdated", "unused"};
+
+/// Prints what it did unless JSON is wanted, and returns the same as JSON.
+base::Json prune_local_cache(Format format) {
+  const std::uint64_t limit = agent::make_config(local_settings()).cache_bytes;
+  const agent::Pruned pruned = agent::prune_cache(limit, agent::Pruning::kAllStale);
+
+  base::Json removed = base::Json::array();
+  Table table({"REMOVED", "WHY", "SIZE"});
+  std::uint64_t freed = 0;
+  for (const auto& [name, staleness, bytes] : pruned.removed) {
+    const char* why = kStalenessNames.at(std::to_underlying(staleness));
+    removed.push_back({{"name", name}, {"reason", why}, {"bytes", bytes}});
+    table.add({name, why, size_text(bytes)});
+    freed += bytes;
+  }
+  if (!format.json) {
+    print(removed.empty() ? "" : table.take_text());
+    print_line(fmt::format("Freed {}. {} holds {}, and its limit is {}.{}", size_text(freed),
+                           agent::cache_folder().string(), size_text(pruned.bytes_left),
+                           size_text(limit),
+                           pruned.bytes_left > limit ? " All of that is needed." : ""));
+  }
+  return {{"removed", removed},
+          {"freed_bytes", freed},
+          {"bytes", pruned.bytes_left},
+          {"limit_bytes", limit}};
+}
+
+}  // namespace
+
+int prune(Format format) {
+  base::Json report;
+  report["cache"] = prune_local_cache(format);
+  if (format.json) {
+    print_json(report);
+  }
+  return 0;
+}
+
+}  // namespace mayfly::api::cli
