@@ -1,11 +1,13 @@
 #include "bench/hosts.h"
 
+#include <cpuid.h>
 #include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <array>
 #include <set>
 #include <thread>
 
@@ -16,6 +18,7 @@
 #include "agent/emulated/machine.h"
 #include "agent/templates/recipes.h"
 #include "api/cli/status_line.h"
+#include "base/bytes.h"
 #include "base/file.h"
 #include "base/namespaces.h"
 #include "base/text.h"
@@ -71,7 +74,17 @@ Path built(const agent::Recipe& recipe) {
   return output;
 }
 
-base::Json run_part(const Part& part, const Options& options, const char* host) {
+const char* kind_of_host() {
+  constexpr unsigned kHypervisorName = 0x4000'0000;
+  std::array<unsigned, 4> leaf{};
+  __cpuid(kHypervisorName, leaf[0], leaf[1], leaf[2], leaf[3]);
+  if (base::as_text(base::bytes_of(leaf)).ends_with("TCGTCGTCGTCG")) {
+    return "emulated";
+  }
+  return agent::kvm_obstacle() ? "software KVM" : "hardware KVM";
+}
+
+base::Json run_part(const Part& part, const Options& options) {
   api::cli::show_message(fmt::format("{}: {}", part.name, part.title));
   const auto began = Clock::now();
   Results results;
@@ -87,7 +100,7 @@ base::Json run_part(const Part& part, const Options& options, const char* host) 
   json.update(results.json());
   json.update({{"name", part.name},
                {"title", part.title},
-               {"host", host},
+               {"host", kind_of_host()},
                {"kernel", system.release},
                {"seconds", milliseconds(Clock::now() - began) / 1000}});
   return json;
@@ -225,8 +238,7 @@ base::Json compare(const base::Value& job) {
     api::cli::show_message("the jailer is left out: it has to be beside the peer, and needs root");
   }
   for (const Part& part : parts) {
-    report["parts"].push_back(
-        run_part(part, options, has_hardware ? "hardware KVM" : "software KVM"));
+    report["parts"].push_back(run_part(part, options));
     pause_until({});
   }
   if (!there.empty()) {
@@ -249,7 +261,7 @@ void serve_in_emulated_host() {
     const Options options = options_in(job, job["firecracker"].string());
     Wire outside(std::move(link));
     for (const Part& part : parts_named(job["only"].string())) {
-      outside.write(base::to_json_text(run_part(part, options, "emulated")) + "\n");
+      outside.write(base::to_json_text(run_part(part, options)) + "\n");
     }
   });
 }

@@ -89,6 +89,9 @@ void fill(const Fleet& fleet, unsigned count, Results& results) {
     fleet.run(index, kPrintJob);
   }
   note_fall(kPrintJob);
+  // The last creates have only the CPU that this leaves.
+  results.add(fleet.name + ", while all are idle", {busy_percent(std::chrono::seconds(5))},
+              "% CPU");
   show_progress(fmt::format("{}: {} in each", fleet.name, kPandasJob.name));
   for (unsigned index = 0; index < count; ++index) {
     fleet.run(index, kPandasJob);

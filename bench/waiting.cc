@@ -78,15 +78,18 @@ void pause_until(Clock::time_point time) {
   poll_both(-1, -1, std::max(time - Clock::now(), Clock::duration()));
 }
 
+double busy_percent(Clock::duration window) {
+  const std::uint64_t before = busy_ticks();
+  pause_until(Clock::now() + window);
+  return 1000 * static_cast<double>(busy_ticks() - before) / milliseconds(window);
+}
+
 Clock::time_point await_quiet() {
-  constexpr auto kWindow = 150ms;
-  constexpr std::uint64_t kMostTicks = 2;
+  constexpr double kMostPercent = 15;
   const auto give_up = Clock::now() + 5s;
   while (true) {
     const auto since = Clock::now();
-    const std::uint64_t before = busy_ticks();
-    pause_until(since + kWindow);
-    if (busy_ticks() - before <= kMostTicks || since > give_up) {
+    if (busy_percent(150ms) <= kMostPercent || since > give_up) {
       return since;
     }
   }

@@ -23,6 +23,9 @@ bool await_readable(const base::Fd& fd, const base::Fd& other = {},
 /// With a time that has passed, it only throws if there was an interruption.
 void pause_until(Clock::time_point time);
 
+/// Watches the host for that long. One CPU that is always busy is 100.
+double busy_percent(Clock::duration window);
+
 /// Waits, for a few seconds at most, until the host's CPUs have nothing to do. Returns since when.
 Clock::time_point await_quiet();
 
