@@ -13,6 +13,7 @@ include(cmake/targets.cmake)
 foreach(folder base protocol snapshot devices vmm network image guest-kernel rootfs agent api bench)
   add_subdirectory(${folder})
 endforeach()
+include(cmake/install.cmake)
 
 if(MAYFLY_TESTS)
   enable_testing()

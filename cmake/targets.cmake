@@ -48,6 +48,7 @@ function(mayfly_program name)
     target_link_options(${name} PRIVATE -static-pie)
   endif()
   add_dependencies(programs ${name})
+  install(TARGETS ${name} DESTINATION bin)
 endfunction()
 
 # mayfly_share(FOLDER file...)
