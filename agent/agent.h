@@ -13,13 +13,19 @@ namespace mayfly::agent {
 
 class Agent;
 
+namespace fleet {
+class Roaming;
+}
+
 /// Serves one connection to a preview's own loopback port.
 using PreviewDoor = Task<> (*)(Agent&, PreviewName, base::Fd);
 
 class Agent {
  public:
   /// config.accel is only reported: the agent always runs on the /dev/kvm that it finds.
-  Agent(Config config, std::string admin_key, Builder builder, Keeper keeper, Outside outside);
+  Agent(Config config, std::string admin_key, Builder builder, Keeper keeper, Outside outside,
+        std::optional<FleetConfig> fleet = std::nullopt);
+  ~Agent();
 
   const Config& config() const { return services_.config; }
   Services& services() { return services_; }
@@ -28,6 +34,8 @@ class Agent {
   Snapshots& snapshots() { return snapshots_; }
   Sandboxes& sandboxes() { return sandboxes_; }
   Previews& previews() { return previews_; }
+  /// Null on one host.
+  fleet::Roaming* roaming() { return roaming_.get(); }
 
   /// Takes up what the last agent left, runs the front doors, and then pauses every sandbox and
   /// ends all else that is under way.
@@ -41,6 +49,7 @@ class Agent {
   Snapshots snapshots_;
   Sandboxes sandboxes_;
   Previews previews_;
+  std::unique_ptr<fleet::Roaming> roaming_;
 };
 
 }  // namespace mayfly::agent

@@ -1,6 +1,7 @@
 #include "agent/services.h"
 
 #include "agent/config/host.h"
+#include "agent/fleet/fleet.h"
 #include "agent/log.h"
 
 namespace mayfly::agent {
@@ -14,10 +15,19 @@ Task<> flush_or_warn(AuditLog& audit) {
   }
 }
 
+/// No tenant's policy may open the way to etcd.
+Config guarding(Config config, const std::optional<FleetConfig>& fleet) {
+  for (const ServerUrl& member : fleet ? fleet->etcd : std::vector<ServerUrl>()) {
+    config.host_rules.block.push_back(egress::Rule::parse(member.server.text()));
+  }
+  return config;
+}
+
 }  // namespace
 
-Services::Services(Config settings, Builder builder, Keeper keeper, Outside machine)
-    : config(std::move(settings)),
+Services::Services(Config settings, Builder builder, Keeper keeper, Outside machine,
+                   std::optional<FleetConfig> fleet_config)
+    : config(guarding(std::move(settings), fleet_config)),
       outside(std::move(machine)),
       store(config.state_dir / "mayfly.db"),
       files(config.state_dir),
@@ -31,7 +41,28 @@ Services::Services(Config settings, Builder builder, Keeper keeper, Outside mach
                config.pool, background),
       templates(std::move(builder), launcher, background),
       kept_templates(store, files, std::move(keeper)),
-      own_templates(store, files, quotas) {}
+      own_templates(store, files, quotas),
+      fleet(fleet_config ? std::make_unique<fleet::Fleet>(*fleet_config, *this) : nullptr) {}
+
+Services::~Services() = default;
+
+Task<> Services::catch_up() const {
+  if (fleet) {
+    co_await fleet->registry().catch_up();
+  }
+}
+
+Task<> Services::bring(const Stack& stack) const {
+  if (fleet) {
+    co_await fleet->bring(stack);
+  }
+}
+
+void Services::distrust(const Stack& stack) const {
+  if (fleet) {
+    fleet->layers().distrust(stack.files());
+  }
+}
 
 Task<> Services::require_network_for(const egress::Policy& policy) {
   if (!policy.allows_anything()) {

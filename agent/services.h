@@ -4,6 +4,7 @@
 #include "agent/async/task_group.h"
 #include "agent/audit/audit_log.h"
 #include "agent/config/config.h"
+#include "agent/config/fleet_config.h"
 #include "agent/egress/authority.h"
 #include "agent/egress/vault.h"
 #include "agent/launcher/launcher.h"
@@ -18,9 +19,24 @@
 
 namespace mayfly::agent {
 
+namespace fleet {
+class Fleet;
+}
+
 /// Each uses only those above it.
 struct Services {
-  Services(Config settings, Builder builder, Keeper keeper, Outside machine);
+  Services(Config settings, Builder builder, Keeper keeper, Outside machine,
+           std::optional<FleetConfig> fleet_config);
+  ~Services();
+
+  // On one host, these three do nothing.
+
+  /// Learns what other hosts have done. Throws kBusy if it cannot.
+  Task<> catch_up() const;
+  /// Fetches the files that this host lacks.
+  Task<> bring(const Stack& stack) const;
+  /// Has them fetched again, since a VMM has refused them.
+  void distrust(const Stack& stack) const;
 
   /// Makes the record at once, even for a caller that has been cancelled, and waits until it is on
   /// the disk. What it tells of has happened, so a failure is only logged.
@@ -43,6 +59,8 @@ struct Services {
   Templates templates;
   KeptTemplates kept_templates;
   OwnTemplates own_templates;
+  /// Null on one host.
+  std::unique_ptr<fleet::Fleet> fleet;
 };
 
 }  // namespace mayfly::agent

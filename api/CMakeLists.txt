@@ -3,7 +3,7 @@ mayfly_library(api
     cli/arguments.cc cli/audit.cc cli/bench.cc cli/bench_calls.cc cli/bench_made.cc
     cli/bench_network.cc cli/bench_sandboxes.cc cli/bench_statistics.cc
     cli/client.cc cli/copy.cc cli/copy_in.cc
-    cli/copy_out.cc cli/doctor.cc cli/draft_file.cc cli/exec.cc cli/ids.cc cli/keys.cc
+    cli/copy_out.cc cli/doctor.cc cli/draft_file.cc cli/exec.cc cli/hosts.cc cli/ids.cc cli/keys.cc
     cli/last_act.cc cli/local_agent.cc cli/logs.cc cli/network.cc cli/out_folder.cc cli/run.cc
     cli/export_kernel.cc cli/prune.cc
     cli/sandbox_files.cc cli/sandboxes.cc cli/serve.cc cli/status_line.cc cli/table.cc
@@ -12,8 +12,8 @@ mayfly_library(api
     cli/mcp/options.cc cli/mcp/saving.cc cli/mcp/stdio.cc
     http/agent_routes.cc http/audit_routes.cc http/clipped_output.cc http/command_routes.cc
     http/egress_routes.cc http/errors.cc http/events.cc http/exchange.cc http/fields.cc
-    http/file_routes.cc http/frame_source.cc
-    http/json_call.cc http/key_routes.cc http/metrics.cc http/parser.cc
+    http/file_routes.cc http/forward.cc http/frame_source.cc http/host_routes.cc http/routing.cc
+    http/json_call.cc http/key_routes.cc http/metrics.cc
     http/port_routes.cc http/query.cc http/request.cc http/routes.cc http/run_reply.cc
     http/run_request.cc http/run_routes.cc http/run_stream.cc http/sandbox_json.cc
     http/sandbox_routes.cc http/server.cc http/snapshot_routes.cc http/template_routes.cc

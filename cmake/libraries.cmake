@@ -18,6 +18,7 @@ pkg_check_modules(nftables REQUIRED IMPORTED_TARGET libnftables)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(uring REQUIRED liburing)
 pkg_check_modules(xxhash REQUIRED libxxhash)
+pkg_check_modules(zstd REQUIRED libzstd)
 
 if(MAYFLY_TESTS)
   find_package(GTest REQUIRED)

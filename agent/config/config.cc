@@ -50,6 +50,14 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"preview-domain", "Domain of preview URLs (none: each preview has a loopback port)"},
     {"preview-all-ports", "true to serve previews of ports that were not opened (false)"},
     {"mcp-origin", "Origin that may send MCP requests, such as https://app.example.org", true},
+    {"etcd", "URL of an etcd member; makes this agent one of a fleet", true},
+    {"s3", "URL of the fleet's bucket, such as https://s3.example.org/mayfly"},
+    {"s3-region", "Region that its requests are signed for (us-east-1)"},
+    {"advertise", "URL at which the other agents reach this one (that of --listen)"},
+    {"host-name", "This host's name in the fleet (the machine's)"},
+    {"host-lease-seconds", "How long a silent host takes to count as gone (10)"},
+    {"fleet-ca-file", "PEM file with the CAs that vouch for etcd, S3 and peers (the host's)"},
+    {"etcd-certificate", "PEM file with a client certificate and its key, for etcd"},
 });
 
 constexpr std::uint64_t kMaxSeconds = 30 * 24 * 3600;

@@ -52,6 +52,13 @@ bool run_cipher(bool encrypt, std::string_view key, std::string_view nonce, std:
 
 Vault::Vault(const Path& state_folder) : key_file_(state_folder / "secrets.key") {}
 
+Vault Vault::with_key(std::string key) {
+  Vault vault{Path()};
+  vault.key_file_ = "MAYFLY_FLEET_KEY";
+  vault.key_ = std::move(key);
+  return vault;
+}
+
 const std::string& Vault::key() {
   if (key_.empty()) {
     const auto key = from_base64(base::read_file(key_file_, base::kMiB));

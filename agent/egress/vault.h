@@ -12,6 +12,8 @@ namespace mayfly::agent::egress {
 class Vault {
  public:
   explicit Vault(const Path& state_folder);
+  /// Under 32 bytes that come from elsewhere.
+  static Vault with_key(std::string key);
 
   /// Printable text that carries its version, and opens only for the same `owner`.
   std::string seal(const Secrets& secrets, std::string_view owner);

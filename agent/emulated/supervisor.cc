@@ -61,6 +61,15 @@ Machine describe_machine(Settings settings, const std::string& key, Path host, c
   if (const Path trusted = trusted_file(config); !trusted.empty()) {
     base::replace_file(installed / kTrustedCopy, base::read_file(trusted, kMaxTrustedBytes));
     settings["egress-ca-file"] = Path(kInstallFolder) / kTrustedCopy;
+    settings.try_emplace("fleet-ca-file", trusted_file({}));
+  }
+  for (const std::string name : {"fleet-ca-file", "etcd-certificate"}) {
+    const Path file = settings.contains(name) ? expand_home(base::trim(settings[name])) : Path();
+    settings.erase(name);
+    if (!file.empty() && settings.contains("etcd")) {
+      base::replace_file(installed / name, base::read_file(file, kMaxTrustedBytes));
+      settings[name] = Path(kInstallFolder) / name;
+    }
   }
   copy(share_folder(), installed / "share/mayfly", std::filesystem::copy_options::recursive);
   make_private_folder(snapshots_folder());
@@ -168,7 +177,7 @@ void serve_inside(Task<> (*serve)(Agent&, Listen)) {
         [&](Path cached, Path kept) {
           return request_keep(tunnel.dial(), std::move(cached), std::move(kept));
         },
-        outside_through(tunnel));
+        outside_through(tunnel), read_fleet_config(settings));
     run_loop(serve(agent, [&](Service service) {
       front_door = std::move(service);
       return tunnel.run();

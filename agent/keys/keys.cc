@@ -41,6 +41,14 @@ Store::Change record_of(const Key& key, const std::string& hash) {
 
 }  // namespace
 
+Caller the_operator() {
+  using enum Scope;
+  return {.tenant = kOperatorTenant,
+          .key_id = "admin",
+          .scopes = {kRun, kSandboxes, kEgress, kAdmin},
+          .is_operator = true};
+}
+
 void require(const Caller& caller, Scope scope) {
   if (!caller.scopes.contains(scope)) {
     base::fail(ErrorKind::kForbidden, "this key lacks the \"{}\" scope. Use one that has it",
@@ -92,24 +100,32 @@ std::vector<std::string> names_of(const std::set<Scope>& scopes) {
 Keys::Keys(Store& store, std::string admin_key) : store_(store), admin_key_(std::move(admin_key)) {
   try {
     for (const base::Value& record : store_.load(kKind)) {
-      Key key{.id = record["id"].string(),
-              .tenant = tenant_named(record["tenant"].string()),
-              .scopes = read_scopes(record["scopes"]),
-              .created_at = record["created_at"].string()};
-      by_hash_[record["sha256"].string()] = {std::move(key), next_rank_++};
+      load(record);
     }
   } catch (const base::Error& error) {
     base::fail(ErrorKind::kCorrupt, "cannot load the stored keys: {}", error.what());
   }
 }
 
+void Keys::load(const base::Value& record) {
+  Key key{.id = record["id"].string(),
+          .tenant = tenant_named(record["tenant"].string()),
+          .scopes = read_scopes(record["scopes"]),
+          .created_at = record["created_at"].string()};
+  by_hash_[record["sha256"].string()] = {std::move(key), next_rank_++};
+}
+
+void Keys::follow(const std::string& id, const base::Value* record) {
+  if (record != nullptr) {
+    load(*record);
+  } else {
+    std::erase_if(by_hash_, [&](const auto& each) { return each.second.key.id == id; });
+  }
+}
+
 Caller Keys::authenticate(std::string_view key) const {
-  using enum Scope;
   if (is_same_key(key, admin_key_)) {
-    return {.tenant = kOperatorTenant,
-            .key_id = "admin",
-            .scopes = {kRun, kSandboxes, kEgress, kAdmin},
-            .is_operator = true};
+    return the_operator();
   }
   // The time that this takes can tell only of hashes, which lead back to no key.
   const auto found = by_hash_.find(sha256(key));
@@ -161,10 +177,10 @@ Task<NewKey> Keys::create(const Caller& caller, std::string tenant, std::set<Sco
 }
 
 std::vector<Key> Keys::list(const Caller& caller) const {
-  std::map<std::uint64_t, const Key*> ranked;
+  std::map<std::pair<std::string, std::uint64_t>, const Key*> ranked;
   for (const auto& [hash, entry] : by_hash_) {
     if (may_see(caller, entry.key)) {
-      ranked[entry.rank] = &entry.key;
+      ranked[{entry.key.created_at, entry.rank}] = &entry.key;
     }
   }
   std::vector<Key> keys;
@@ -183,15 +199,11 @@ Task<Key> Keys::revoke(const Caller& caller, std::string id) {
     no_such_key();
   }
   const std::string hash = found->first;
+  const Key key = found->second.key;
   const Store::Change removal{kKind, id, std::nullopt};
   co_await store_.commit(removal);
-
-  // Another request may have revoked it meanwhile.
-  auto removed = by_hash_.extract(hash);
-  if (!removed) {
-    no_such_key();
-  }
-  co_return std::move(removed.mapped().key);
+  by_hash_.erase(hash);
+  co_return key;
 }
 
 }  // namespace mayfly::agent

@@ -14,6 +14,8 @@ namespace mayfly::agent {
 
 inline constexpr const char* kOperatorTenant = "default";
 
+Caller the_operator();
+
 /// Throws kForbidden, naming the scope.
 void require(const Caller& caller, Scope scope);
 
@@ -60,7 +62,12 @@ class Keys {
   /// Throws kNotFound for a key that is not in the caller's list.
   Task<Key> revoke(const Caller& caller, std::string id);
 
+  /// Takes on a change that any host of the fleet has made. `record` is null for a removal.
+  void follow(const std::string& id, const base::Value* record);
+
  private:
+  void load(const base::Value& record);
+
   struct Entry {
     Key key;
     std::uint64_t rank = 0;

@@ -5,6 +5,7 @@
 #include "agent/sandboxes/audited_call.h"
 #include "agent/sandboxes/conversation.h"
 #include "agent/templates/origin.h"
+#include "base/text.h"
 
 namespace mayfly::agent {
 namespace {
@@ -99,6 +100,9 @@ class OneShot {
 
   Task<> start_vm() {
     Launcher& launcher = services_.launcher;
+    if (!template_) {
+      co_await services_.bring(stack_);
+    }
     if (call_.uses_pool && !call_.cold_boot && (vmm_ = launcher.take_ready(kind()))) {
       timings_.pooled = true;
       if (!template_) {
@@ -169,7 +173,11 @@ class OneShot {
       }
       timings_.start = Clock::now() - vmm_->started_at();
     } catch (const base::Error& error) {
-      if (!template_ || error.kind() != base::ErrorKind::kCorrupt) {
+      if (error.kind() != base::ErrorKind::kCorrupt) {
+        throw;
+      }
+      if (!template_) {
+        services_.distrust(stack_);
         throw;
       }
       services_.templates.discard(*template_);
@@ -235,6 +243,13 @@ Task<> run_once(Services& services, const Snapshots& snapshots, const Caller& ca
                 Input& input, Output output) {
   call.reach.check(caller);
   call.reach.add_variables(call.run.env);
+  // A call on what this host knows of does not wait for etcd, or need it.
+  const std::string name = base::fold(call.template_name);
+  if (call.from_snapshot ? !snapshots.has(*call.from_snapshot)
+                         : !services.templates.has(name) &&
+                               services.own_templates.find(caller.tenant, name) == nullptr) {
+    co_await services.catch_up();
+  }
   OneShot shot(services, caller, call, input, output);
   if (call.from_snapshot) {
     shot.use(snapshots.find(caller, *call.from_snapshot));

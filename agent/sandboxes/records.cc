@@ -83,7 +83,7 @@ std::string new_id(std::string_view prefix) {
 
 std::string_view name_of(SandboxStatus status) { return kStatuses.at(std::to_underlying(status)); }
 
-Store::Change to_change(const SandboxRecord& record) {
+Json to_json(const SandboxRecord& record) {
   Json json = {{"id", record.id},
                {"tenant", record.tenant},
                {"status", name_of(record.status)},
@@ -111,10 +111,14 @@ Store::Change to_change(const SandboxRecord& record) {
     json["run"] = record.footing->run;
     json["saves"] = record.footing->saves;
   }
-  return {SandboxRecord::kKind, record.id, base::to_json_text(json)};
+  return json;
 }
 
-SandboxRecord read_sandbox_record(const Value& json, Files& files) {
+Store::Change to_change(const SandboxRecord& record) {
+  return {SandboxRecord::kKind, record.id, base::to_json_text(to_json(record))};
+}
+
+SandboxRecord read_sandbox_record(const Value& json, Files& files, Whose whose) {
   SandboxRecord record{.id = json["id"].string(),
                        .tenant = json["tenant"].string(),
                        .status = read_status(json["status"]),
@@ -136,7 +140,8 @@ SandboxRecord read_sandbox_record(const Value& json, Files& files) {
   for (const Value& port : json["ports"].items()) {
     record.ports[port["guest"].integer<std::uint16_t>(1)] = port["host"].integer<std::uint16_t>();
   }
-  if (record.status != SandboxStatus::kFailed) {
+  if (record.status == SandboxStatus::kPaused ||
+      (record.status == SandboxStatus::kRunning && whose == Whose::kOurs)) {
     record.footing = {.stack = read_stack(json["stack"], files, record.tenant),
                       .run = json["run"].string(),
                       .saves = json["saves"].integer<std::uint64_t>()};

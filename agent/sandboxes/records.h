@@ -97,11 +97,16 @@ struct Snapshot {
   Stack stack;
 };
 
+base::Json to_json(const SandboxRecord& record);
 Store::Change to_change(const SandboxRecord& record);
 Store::Change to_change(const Snapshot& snapshot);
 
+/// Of another host's sandbox, the files are known only while it is paused.
+enum class Whose : std::uint8_t { kOurs, kAnotherHosts };
+
 /// Both claim the files that the record names.
-SandboxRecord read_sandbox_record(const base::Value& json, Files& files);
+SandboxRecord read_sandbox_record(const base::Value& json, Files& files,
+                                  Whose whose = Whose::kOurs);
 Snapshot read_snapshot(const base::Value& json, Files& files);
 
 }  // namespace mayfly::agent

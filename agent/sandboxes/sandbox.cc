@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
+#include "agent/fleet/fleet.h"
 #include "agent/keys/keys.h"
 #include "agent/launcher/adoption.h"
 #include "agent/log.h"
@@ -63,9 +64,14 @@ Sandbox::Sandbox(Services& services, SandboxRecord record, egress::Secrets secre
                 .secrets = std::move(secrets),
                 .sent_bytes = record_.sent_bytes}) {}
 
-SandboxStatus Sandbox::status() const { return vm_ && vm_->ending() ? kFailed : record_.status; }
+SandboxStatus Sandbox::status() const {
+  return (vm_ && vm_->ending()) || is_stranded() ? kFailed : record_.status;
+}
 
 std::string Sandbox::error() const {
+  if (is_stranded()) {
+    return fmt::format("its host, {}, has stopped answering", host().name);
+  }
   return vm_ && vm_->ending() ? vm_->ending()->what() : record_.error;
 }
 
@@ -223,12 +229,17 @@ Task<> Sandbox::do_resume(const Caller& caller, Clock::time_point asked_at,
 
 Task<> Sandbox::do_pause(const Caller& caller) {
   require_alive();
+  // A stopping agent has no other way to keep it.
+  const bool is_for_client = !caller.key_id.empty();
   if (record_.status == kPaused) {
+    if (is_for_client) {
+      co_await publish();
+    }
     co_return;
   }
-  // A stopping agent has no other way to keep it.
-  if (!caller.key_id.empty()) {
+  if (is_for_client) {
     check_room_to_save();
+    require_fleet();
   }
   auto failure = co_await failure_of(save());
   if (!failure) {
@@ -250,6 +261,9 @@ Task<> Sandbox::do_pause(const Caller& caller) {
   vm->end({ErrorKind::kConflict, "the sandbox was paused"});
   co_await services_.put_on_record(caller, "sandbox.pause", audit_details());
   co_await vm->until_gone();
+  if (is_for_client) {
+    co_await publish();
+  }
 }
 
 Task<> Sandbox::do_capture_disk(const Caller& caller, Stack& stack) {
@@ -280,20 +294,32 @@ Task<> Sandbox::do_capture(Stack& stack, bool sync) {
 
 Task<> Sandbox::do_amend(const Caller& caller, std::string_view action, const Amendment& change) {
   require_alive();
+  require_fleet();
   SandboxRecord next = record_;
   base::Json details = audit_details();
   change(next, details);
   co_await store(std::move(next));
   gateway_.set_policy(record_.heritage.policy);
   co_await services_.put_on_record(caller, action, details);
+  co_await publish();
 }
 
 Task<> Sandbox::do_remove(const Caller& caller, std::string reason) {
   if (record_.status == kDeleted) {
     require_alive();
   }
-  Store::Change change{SandboxRecord::kKind, record_.id};
-  co_await services_.store.commit(std::move(change));
+  // A time limit holds even while etcd is out of reach. The record is then withdrawn later.
+  if (services_.fleet && (is_elsewhere() || !caller.key_id.empty())) {
+    co_await services_.fleet->withdraw(record_.id, host().id);
+  }
+  co_await drop(caller, "sandbox.delete", std::move(reason));
+}
+
+Task<> Sandbox::drop(const Caller& caller, std::string_view action, std::string reason) {
+  if (!is_elsewhere()) {
+    Store::Change change{SandboxRecord::kKind, record_.id};
+    co_await services_.store.commit(std::move(change));
+  }
   record_.status = kDeleted;
   record_.footing.reset();
   share_.reset();
@@ -305,7 +331,7 @@ Task<> Sandbox::do_remove(const Caller& caller, std::string reason) {
   on_deleted_(*this);
   base::Json details = audit_details();
   details["reason"] = reason;
-  co_await services_.put_on_record(caller, "sandbox.delete", details);
+  co_await services_.put_on_record(caller, action, details);
 }
 
 Task<> Sandbox::do_expire() {
@@ -341,6 +367,7 @@ Task<> Sandbox::fail(std::string reason) {
   next.footing.reset();
   // The old record names a VM that has gone, which the next agent would take for a failure too.
   record_ = next;
+  is_published_ = false;
   vm_.reset();
   const auto failure = co_await failure_of(store(std::move(next)));
   if (failure) {
@@ -353,6 +380,9 @@ Task<> Sandbox::fail(std::string reason) {
 Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
   const Model& model = record_.heritage.model;
   Quotas::Share memory = services_.quotas.take_memory(record_.tenant, model.memory_bytes);
+  if (services_.fleet) {
+    co_await claim();
+  }
   Launcher::Handle vmm =
       co_await services_.launcher.launch(model.vcpus, model.memory_bytes, asked_at);
   const Clock::time_point started_at = vmm->started_at();
@@ -378,6 +408,13 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
   }
   if (failure) {
     vm->end(*failure);
+    // The fleet may be told that it is paused only once nothing of it runs.
+    if (services_.fleet) {
+      co_await vm->until_gone();
+    }
+    if (failure->kind() == ErrorKind::kCorrupt) {
+      services_.distrust(record_.footing->stack);
+    }
     pass_on(failure);
   }
   vm_ = vm;
@@ -408,6 +445,7 @@ Task<> Sandbox::store(SandboxRecord next) {
   co_await services_.store.commit(to_change(next));
   next.used_at = record_.used_at;
   record_ = std::move(next);
+  is_published_ = false;
   reschedule();
 }
 
@@ -417,6 +455,9 @@ void Sandbox::require_alive() const {
   }
   if (status() == kFailed) {
     base::fail(ErrorKind::kConflict, "the sandbox {} has failed: {}", record_.id, error());
+  }
+  if (is_elsewhere()) {
+    base::fail(ErrorKind::kBusy, "the sandbox {} is changing hosts. Try again", record_.id);
   }
 }
 

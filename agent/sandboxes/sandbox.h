@@ -14,6 +14,12 @@
 
 namespace mayfly::agent {
 
+/// Of a fleet.
+struct HostName {
+  std::string id;
+  std::string name;
+};
+
 class Sandbox : public std::enable_shared_from_this<Sandbox> {
  public:
   static constexpr std::size_t kMaxUses = 256;
@@ -76,6 +82,18 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   using Amendment = std::function<void(SandboxRecord& record, base::Json& details)>;
   Task<> amend(const Caller& caller, std::string action, Amendment change);
 
+  // In a fleet.
+
+  /// Makes it a stand-in for another host's, which can only be described and removed.
+  void place_on(HostName host) { elsewhere_ = std::move(host); }
+  bool is_elsewhere() const { return elsewhere_.has_value(); }
+  HostName host() const;
+
+  /// Whether the fleet's record says what this host's does.
+  bool is_published() const { return is_published_; }
+  /// Brings the fleet's record up to date. If that is gone, or another host's, drops the sandbox.
+  Task<> settle_with_fleet();
+
   Task<> until_deleted();
   Task<> remove(const Caller& caller, std::string reason);
 
@@ -91,6 +109,10 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> do_capture_disk(const Caller& caller, Stack& stack);
   Task<> do_amend(const Caller& caller, std::string_view action, const Amendment& change);
   Task<> do_remove(const Caller& caller, std::string reason);
+  Task<> do_settle();
+  Task<> drop(const Caller& caller, std::string_view action, std::string reason);
+  Task<> claim();
+  Task<> publish();
   Task<> do_expire();
   Task<> do_store_gateway();
   Task<> do_notice_crash();
@@ -100,7 +122,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> thaw(protocol::guest::Link link = protocol::guest::Link::kSame);
   Task<> store(SandboxRecord next);
 
+  bool is_stranded() const;
   void require_alive() const;
+  void require_fleet() const;
   void check_room_to_save() const;
   std::shared_ptr<Vm> make_vm(Launcher::Handle vmm, Quotas::Share memory, Footing footing,
                               std::optional<Network> network);
@@ -125,6 +149,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   std::size_t uses_ = 0;
   Deadline expiry_;
   Signal deleted_;
+  std::optional<HostName> elsewhere_;
+  bool is_published_ = false;
 };
 
 }  // namespace mayfly::agent

@@ -10,6 +10,7 @@
 #include "agent/keys/keys.h"
 #include "agent/launcher/adoption.h"
 #include "agent/log.h"
+#include "base/scope_exit.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
@@ -80,10 +81,9 @@ void Sandboxes::recover() {
       ::unlink(socket.c_str());
     }
   }
-  services_.background.start(recovering_.during(sweep_once_recovered()));
+  services_.background.start(recovering_.during(recovering_.until_empty()));
 }
 
-/// Until then, files that an adopted VM saved may not have been claimed.
 Task<> Sandboxes::sweep_once_recovered() {
   co_await recovering_.until_empty();
   services_.files.sweep();
@@ -238,15 +238,37 @@ SandboxRef Sandboxes::make(SandboxRecord record, egress::Secrets secrets, Quotas
 }
 
 Task<> Sandboxes::start(const Caller& caller, SandboxRef sandbox, bool confine) {
+  starting_.insert(sandbox->record().id);
+  const base::ScopeExit started([&] { starting_.erase(sandbox->record().id); });
   co_await sandbox->start(caller, confine);
   if (sandbox->status() != SandboxStatus::kDeleted) {
     by_id_[sandbox->record().id] = sandbox;
   }
 }
 
+void Sandboxes::note_elsewhere(SandboxRecord record, egress::Secrets secrets, HostName host) {
+  Quotas::Share share = services_.quotas.take_sandbox(record.tenant, Quotas::Check::kNo);
+  const std::string id = record.id;
+  elsewhere_[id] = std::make_shared<Sandbox>(services_, std::move(record), std::move(secrets),
+                                             std::move(share), [](const Sandbox&) {});
+  elsewhere_[id]->place_on(std::move(host));
+}
+
+Task<SandboxRef> Sandboxes::move_in(SandboxRecord record, egress::Secrets secrets) {
+  record.secrets = secrets.empty() ? "" : services_.vault.seal(secrets, record.id);
+  co_await services_.files.sync();
+  co_await services_.store.commit(to_change(record));
+  Quotas::Share share = services_.quotas.take_sandbox(record.tenant, Quotas::Check::kNo);
+  const SandboxRef sandbox = make(std::move(record), std::move(secrets), std::move(share));
+  by_id_[sandbox->record().id] = sandbox;
+  co_await sandbox->recover(nullptr);
+  co_return sandbox;
+}
+
 SandboxRef Sandboxes::find(const Caller& caller, const std::string& id) const {
-  const auto found = by_id_.find(id);
-  if (found == by_id_.end() || !is_visible_to(caller, found->second->record())) {
+  const auto& home = elsewhere_.contains(id) ? elsewhere_ : by_id_;
+  const auto found = home.find(id);
+  if (found == home.end() || !is_visible_to(caller, found->second->record())) {
     base::fail(ErrorKind::kNotFound, "there is no sandbox \"{}\". It may have expired",
                base::printable(id));
   }
@@ -260,7 +282,9 @@ SandboxRef Sandboxes::find_for_anyone(const std::string& id) const {
 
 std::vector<SandboxRef> Sandboxes::list(const Caller& caller) const {
   std::vector<SandboxRef> own;
-  for (const auto& [id, sandbox] : by_id_) {
+  std::map<std::string, SandboxRef> everywhere = elsewhere_;
+  everywhere.insert(by_id_.begin(), by_id_.end());
+  for (const auto& [id, sandbox] : everywhere) {
     if (is_visible_to(caller, sandbox->record())) {
       own.push_back(sandbox);
     }

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,8 @@ class Sandboxes {
 
   /// Adopts the VMs that still run, and ends those that no record names. Call it first.
   void recover();
+  /// Removes the files that nothing names. Until then, some that a VM saved may not be claimed.
+  Task<> sweep_once_recovered();
   /// Call it last.
   Task<> pause_all();
 
@@ -68,15 +71,30 @@ class Sandboxes {
   /// Of all tenants.
   std::size_t count(SandboxStatus status) const;
 
+  // In a fleet. find() and list() also give the stand-ins for other hosts' sandboxes.
+
+  void note_elsewhere(SandboxRecord record, egress::Secrets secrets, HostName host);
+  void forget_elsewhere(const std::string& id) { elsewhere_.erase(id); }
+  const std::map<std::string, SandboxRef>& elsewhere() const { return elsewhere_; }
+
+  /// Even if it is still starting.
+  bool is_here(const std::string& id) const {
+    return by_id_.contains(id) || starting_.contains(id);
+  }
+
+  /// Stores a paused sandbox whose files are here.
+  Task<SandboxRef> move_in(SandboxRecord record, egress::Secrets secrets);
+
  private:
   SandboxRef make(SandboxRecord record, egress::Secrets secrets, Quotas::Share share);
   Task<> start(const Caller& caller, SandboxRef sandbox, bool confine);
   Task<> start_all(const Caller& caller, const std::vector<SandboxRef>& children);
-  Task<> sweep_once_recovered();
 
   Services& services_;
   Snapshots& snapshots_;
   std::map<std::string, SandboxRef> by_id_;
+  std::map<std::string, SandboxRef> elsewhere_;
+  std::set<std::string> starting_;
   TaskGroup recovering_;
 };
 

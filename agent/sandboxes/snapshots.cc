@@ -36,10 +36,18 @@ bool is_visible_to(const Caller& caller, const Snapshot& snapshot) {
 
 Snapshots::Snapshots(Services& services) : services_(services) {
   for (const base::Value& record : services_.store.load(Snapshot::kKind)) {
-    const Snapshot& snapshot = by_id_[record["id"].string()] =
-        read_snapshot(record, services_.files);
-    shares_[snapshot.id] = services_.quotas.take_record_bytes(
-        snapshot.tenant, weight_of(snapshot.heritage), Quotas::Check::kNo);
+    follow(record["id"].string(), &record);
+  }
+}
+
+void Snapshots::follow(const std::string& id, const base::Value* record) {
+  if (record != nullptr) {
+    const Snapshot& snapshot = by_id_[id] = read_snapshot(*record, services_.files);
+    shares_[id] = services_.quotas.take_record_bytes(snapshot.tenant, weight_of(snapshot.heritage),
+                                                     Quotas::Check::kNo);
+  } else if (const auto gone = by_id_.extract(id)) {
+    shares_.erase(id);
+    services_.launcher.pool().forget(gone.mapped().stack.digest);
   }
 }
 
@@ -92,11 +100,8 @@ Task<> Snapshots::remove(const Caller& caller, const std::string& id) {
 Task<> Snapshots::drop(const Caller& caller, Snapshot snapshot) {
   Store::Change change{Snapshot::kKind, snapshot.id};
   co_await services_.store.commit(std::move(change));
-  shares_.erase(snapshot.id);
-  services_.launcher.pool().forget(snapshot.stack.digest);
-  if (by_id_.erase(snapshot.id) > 0) {
-    co_await services_.put_on_record(caller, "snapshot.delete", audit_details(snapshot));
-  }
+  follow(snapshot.id, nullptr);
+  co_await services_.put_on_record(caller, "snapshot.delete", audit_details(snapshot));
 }
 
 }  // namespace mayfly::agent

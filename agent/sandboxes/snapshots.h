@@ -24,6 +24,11 @@ class Snapshots {
 
   Task<> remove(const Caller& caller, const std::string& id);
 
+  bool has(const std::string& id) const { return by_id_.contains(id); }
+
+  /// Takes on a change that any host of the fleet has made. `record` is null for a removal.
+  void follow(const std::string& id, const base::Value* record);
+
  private:
   Task<> add(const Caller& caller, const Snapshot& snapshot, Quotas::Share share);
   Task<> drop(const Caller& caller, Snapshot snapshot);

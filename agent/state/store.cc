@@ -69,15 +69,29 @@ Store::Store(Path file) : file_(std::move(file)), database_(nullptr, ::sqlite3_c
 
 std::vector<base::Value> Store::load(const std::string& kind) const {
   std::vector<base::Value> records;
+  for (auto& [id, record] : load_by_id(kind)) {
+    records.push_back(std::move(record));
+  }
+  return records;
+}
+
+std::vector<std::pair<std::string, base::Value>> Store::load_by_id(const std::string& kind) const {
+  std::vector<std::pair<std::string, base::Value>> records;
   Statement query(*this, "SELECT id, json FROM records WHERE kind = ? ORDER BY rowid", {kind});
   while (query.step()) {
     const std::string what = fmt::format("the {} {} in {}", kind, query.text(0), file_.string());
-    records.push_back(base::Value::parse_json(query.text(1), what));
+    records.emplace_back(query.text(0), base::Value::parse_json(query.text(1), what));
   }
   return records;
 }
 
 Task<> Store::commit(Change change) {
+  const auto keeper = diverted_.find(change.kind);
+  return keeper != diverted_.end() ? keeper->second(std::move(change))
+                                   : commit_here(std::move(change));
+}
+
+Task<> Store::commit_here(Change change) {
   const auto job = [&] { write(change); };
   co_await worker_.run(job);
 }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -34,8 +36,15 @@ class Store {
   /// In the order they were first written. Blocks.
   std::vector<base::Value> load(const std::string& kind) const;
 
+  std::vector<std::pair<std::string, base::Value>> load_by_id(const std::string& kind) const;
+
   /// Returns once the change would survive a power cut. A removal works on a full disk too.
   Task<> commit(Change change);
+
+  /// From now on, commit() has `keeper` store the changes of this kind instead.
+  using Keeper = std::function<Task<>(Change)>;
+  void divert(const std::string& kind, Keeper keeper) { diverted_[kind] = std::move(keeper); }
+  Task<> commit_here(Change change);
 
  private:
   class Statement;
@@ -50,6 +59,7 @@ class Store {
   /// Space that is given up when there is none for the record of a removal.
   base::Fd reserve_;
   bool has_reserve_ = false;
+  std::map<std::string, Keeper> diverted_;
   Worker worker_;
 };
 

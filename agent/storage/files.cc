@@ -55,8 +55,9 @@ base::Fd StoredFile::create() const {
 
 void StoredFile::measure() {
   struct stat status{};
-  ::stat(path().c_str(), &status);
-  const std::uint64_t now = status.st_blocks * kBlockSize;
+  const bool is_elsewhere = ::stat(path().c_str(), &status) < 0 && files_.size_elsewhere_;
+  const std::uint64_t now =
+      is_elsewhere ? files_.size_elsewhere_(name_) : status.st_blocks * kBlockSize;
   files_.bytes_by_tenant_[tenant_] += now - std::exchange(bytes_, now);
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -59,6 +60,11 @@ class Files {
   /// Off at first, so that neither a start that fails nor a stop removes anything.
   void set_collecting(bool collecting) { collecting_ = collecting; }
 
+  /// How to find the size of a file that only other hosts have, which counts against its tenant
+  /// too.
+  using Sizer = std::function<std::uint64_t(const std::string& name)>;
+  void ask_about_missing(Sizer sizer) { size_elsewhere_ = std::move(sizer); }
+
   /// Removes every file that is not claimed.
   void sweep();
 
@@ -81,6 +87,7 @@ class Files {
   base::Fd layers_;
   bool has_leases_ = false;
   bool collecting_ = false;
+  Sizer size_elsewhere_;
   std::map<std::string, std::weak_ptr<StoredFile>> claimed_;
   std::map<std::string, std::uint64_t> bytes_by_tenant_;
   Worker syncer_;

@@ -61,6 +61,13 @@ Task<> merge_newest(std::vector<FileRef>& layers, LayerKind kind, std::uint64_t 
 
 std::uint64_t Model::weight() const { return 2 * base::to_json_text(to_json(*this)).size(); }
 
+std::vector<FileRef> Stack::files() const {
+  std::vector<FileRef> all = {state, image};
+  all.insert(all.end(), memory.begin(), memory.end());
+  all.insert(all.end(), disk.begin(), disk.end());
+  return all;
+}
+
 std::uint64_t Stack::own_bytes() const {
   std::uint64_t bytes = state->bytes();
   for (const auto* layers : {&memory, &disk}) {

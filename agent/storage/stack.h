@@ -38,6 +38,8 @@ struct Stack {
   std::vector<FileRef> memory;
   std::vector<FileRef> disk;
 
+  std::vector<FileRef> files() const;
+
   /// What it holds beyond its template.
   std::uint64_t own_bytes() const;
 

@@ -139,6 +139,9 @@ Task<Origin> begin_build(Services& services, const Caller& caller, Origin origin
                                size.vcpus.value_or(model.vcpus) == model.vcpus &&
                                size.memory_bytes.value_or(model.memory_bytes) == model.memory_bytes;
   if (!can_be_restored) {
+    if (origin.stack.state) {
+      co_await services.bring(origin.stack);
+    }
     model.vcpus = size.vcpus.value_or(model.vcpus);
     model.memory_bytes = size.memory_bytes.value_or(model.memory_bytes);
     protocol::guest::Prepare prepare{.profile = model.profile,

@@ -3,26 +3,32 @@
 #include <nlohmann/json.hpp>
 
 namespace mayfly::agent {
-namespace {
 
-constexpr const char* kOwnKind = "own-template";
-
-std::string record_id(const std::string& tenant, const std::string& name) {
+std::string OwnTemplates::record_id(const std::string& tenant, const std::string& name) {
   return tenant + "/" + name;
 }
 
-}  // namespace
-
 OwnTemplates::OwnTemplates(Store& store, Files& files, Quotas& quotas)
-    : store_(store), quotas_(quotas) {
-  for (const base::Value& record : store_.load(kOwnKind)) {
-    const std::string tenant = record["tenant"].string();
-    const std::chrono::milliseconds created(record["created_ms"].integer<std::uint64_t>());
-    const Model model = read_model(record["model"]);
-    by_tenant_[tenant][model.template_name] = {
-        {tenant, base::WallTime(created), model, read_stack(record["stack"], files, tenant)},
-        quotas_.take_record_bytes(tenant, model.weight(), Quotas::Check::kNo)};
+    : store_(store), files_(files), quotas_(quotas) {
+  for (const auto& [id, record] : store_.load_by_id(kKind)) {
+    follow(id, &record);
   }
+}
+
+std::string OwnTemplates::follow(const std::string& id, const base::Value* record) {
+  const std::string tenant = id.substr(0, id.find('/'));
+  const std::string name = id.substr(id.find('/') + 1);
+  // Its files stay claimed until the new record has claimed those that it shares.
+  const auto old = by_tenant_[tenant].extract(name);
+  if (record != nullptr) {
+    const std::chrono::milliseconds created((*record)["created_ms"].integer<std::uint64_t>());
+    const Model model = read_model((*record)["model"]);
+    Entry entry{
+        {tenant, base::WallTime(created), model, read_stack((*record)["stack"], files_, tenant)},
+        quotas_.take_record_bytes(tenant, model.weight(), Quotas::Check::kNo)};
+    by_tenant_[tenant].emplace(name, std::move(entry));
+  }
+  return old ? old.mapped().built.stack.digest : "";
 }
 
 const OwnTemplate* OwnTemplates::find(const std::string& tenant, const std::string& name) const {
@@ -49,7 +55,7 @@ Task<> OwnTemplates::put(OwnTemplate built) {
                              {"created_ms", created.time_since_epoch().count()},
                              {"model", to_json(built.model)},
                              {"stack", to_json(built.stack)}};
-  Store::Change change{kOwnKind, record_id(built.tenant, built.model.template_name),
+  Store::Change change{kKind, record_id(built.tenant, built.model.template_name),
                        base::to_json_text(record)};
   co_await store_.commit(std::move(change));
   Entry& entry = by_tenant_[built.tenant][built.model.template_name];
@@ -58,7 +64,7 @@ Task<> OwnTemplates::put(OwnTemplate built) {
 
 Task<> OwnTemplates::remove(std::string tenant, std::string name) {
   const Turns::Turn turn = co_await turns_.take();
-  Store::Change change{kOwnKind, record_id(tenant, name)};
+  Store::Change change{kKind, record_id(tenant, name)};
   co_await store_.commit(std::move(change));
   by_tenant_[tenant].erase(name);
 }

@@ -21,6 +21,9 @@ struct OwnTemplate {
 
 class OwnTemplates {
  public:
+  static constexpr const char* kKind = "own-template";
+  static std::string record_id(const std::string& tenant, const std::string& name);
+
   OwnTemplates(Store& store, Files& files, Quotas& quotas);
 
   // What these two return is good until the next co_await.
@@ -34,6 +37,10 @@ class OwnTemplates {
   Task<> put(OwnTemplate built);
   Task<> remove(std::string tenant, std::string name);
 
+  /// Takes on a change that any host of the fleet has made. `record` is null for a removal. Returns
+  /// the digest of what had the name, if anything did.
+  std::string follow(const std::string& id, const base::Value* record);
+
  private:
   struct Entry {
     OwnTemplate built;
@@ -41,6 +48,7 @@ class OwnTemplates {
   };
 
   Store& store_;
+  Files& files_;
   Quotas& quotas_;
   std::map<std::string, std::map<std::string, Entry>> by_tenant_;
   Turns turns_;

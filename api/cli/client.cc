@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <array>
 
-#include "api/http/chunks.h"
 #include "api/http/errors.h"
+#include "api/http/parser.h"
 #include "base/text.h"
 #include "protocol/frame.h"
 

@@ -139,6 +139,9 @@ int create_key(const std::optional<std::string>& tenant, const std::vector<std::
                Format format);
 int list_keys(Format format);
 
+int list_hosts(Format format);
+int drain(const std::string& host, bool undo, Format format);
+
 struct AuditOptions {
   std::optional<std::string> sandbox;
   std::optional<std::string> tenant;

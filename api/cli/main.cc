@@ -52,6 +52,7 @@ struct Typed {
   std::string from;
   std::string to;
   bool follow = false;
+  bool undo = false;
   std::optional<std::string> tenant;
   std::vector<std::string> scopes;
   std::map<std::string, std::optional<std::string>> settings;
@@ -360,6 +361,18 @@ void add_templates(Command& mayfly) {
       .examples({"mayfly template rm go app"});
 }
 
+void add_hosts(Command& mayfly) {
+  add_report(mayfly, "hosts", "List the hosts of a fleet", [] {
+    return list_hosts(typed.format);
+  }).examples({"mayfly hosts"});
+  add_report(mayfly, "drain", "Move a host's persistent sandboxes to the others",
+             [] { return drain(typed.id, typed.undo, typed.format); })
+      .argument("HOST", typed.id, "Its name")
+      .flag("--undo", typed.undo, "Let it take sandboxes again")
+      .examples({"mayfly drain node-2", "mayfly drain node-2 --undo"},
+                "The host takes no new sandbox until --undo, or until its agent restarts.");
+}
+
 void add_agent(Command& mayfly) {
   const auto act = [] {
     for (const auto& [key, value] : typed.settings) {
@@ -428,7 +441,7 @@ int dispatch(std::span<char*> argv) {
                  "mayfly " + std::string(base::version()));
   for (const auto add : {add_run, add_create_and_list, add_exec_and_shell, add_copy_and_logs,
                          add_egress_and_preview, add_lifecycle, add_snapshot_and_fork,
-                         add_templates, add_mcp, add_keys_and_audit, add_agent}) {
+                         add_templates, add_mcp, add_keys_and_audit, add_hosts, add_agent}) {
     add(mayfly);
   }
 

@@ -5,6 +5,7 @@
 
 #include "agent/agent.h"
 #include "agent/async/listener.h"
+#include "agent/config/fleet_config.h"
 #include "agent/config/host.h"
 #include "agent/emulated/supervisor.h"
 #include "agent/keys/admin_key.h"
@@ -68,7 +69,10 @@ class Server {
         reporter_(reporter),
         state_(config_.state_dir),
         listener_(config_.listen, tls_for(config_)),
-        key_(agent::admin_key(state_.path())) {}
+        key_(agent::admin_key(state_.path())) {
+    agent::add_fleet_defaults(settings_, listener_.url());
+    agent::read_fleet_config(settings_);
+  }
 
   Task<> run() {
     if (listener_.is_exposed()) {
@@ -86,7 +90,8 @@ class Server {
  private:
   Task<> run_directly() {
     config_.accel = agent::Accel::kKvm;
-    agent::Agent agent(config_, key_, agent::build, agent::keep_file, agent::this_machine(config_));
+    agent::Agent agent(config_, key_, agent::build, agent::keep_file, agent::this_machine(config_),
+                       agent::read_fleet_config(settings_));
     const agent::Listen listening = std::bind_front(&Server::listen, this);
     co_await http::serve(agent, listening);
   }

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/fleet/fleet.h"
 #include "agent/state/usage.h"
 #include "base/file.h"
 #include "base/version.h"
@@ -35,6 +36,7 @@ Task<> get_usage(Request& request) {
        {"files", usage.files},
        {"layers", services.files.layer_count()},
        {"pooled_vms", request.agent.services().launcher.pool().size()},
+       {"fetched_bytes", services.fleet ? services.fleet->layers().fetched_bytes() : 0},
        {"spare_networks", services.networks.spares()},
        {"making_networks", services.networks.is_busy()}});
 }

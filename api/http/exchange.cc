@@ -1,6 +1,6 @@
 #include "api/http/exchange.h"
 
-#include "api/http/chunks.h"
+#include "api/http/parser.h"
 #include "base/error.h"
 #include "base/text.h"
 

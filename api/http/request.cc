@@ -45,19 +45,28 @@ std::optional<std::uint64_t> Request::number(std::string_view name, std::uint64_
   });
 }
 
-void Request::authenticate() {
+std::string_view Request::key() const {
   constexpr std::size_t kSchemeSize = std::string_view("bearer ").size();
   const std::string_view value = exchange.head().field("authorization");
   const bool is_bearer =
       value.size() > kSchemeSize && base::fold(value.substr(0, kSchemeSize)) == "bearer";
-  caller = agent.keys().authenticate(is_bearer ? base::trim(value.substr(kSchemeSize)) : "");
+  return is_bearer ? base::trim(value.substr(kSchemeSize)) : "";
+}
+
+void Request::authenticate() {
+  if (!caller.is_operator) {
+    caller = agent.keys().authenticate(key());
+  }
   agent.services().quotas.admit_request(caller.tenant);
 }
 
 Task<base::Value> Request::json() {
   const std::string body = co_await text();
-  co_return base::Value::parse_json(body.empty() ? "{}" : std::string_view(body),
-                                    "the request's JSON");
+  co_return parse(body);
+}
+
+base::Value Request::parse(std::string_view body) {
+  return base::Value::parse_json(body.empty() ? "{}" : body, "the request's JSON");
 }
 
 Task<std::string> Request::text() {

@@ -25,7 +25,13 @@ struct Request {
   /// What stood for each {...} of the route's path.
   std::vector<std::string> ids;
 
-  /// Finds the caller by the key, and counts a request of its tenant's.
+  /// Whether another agent of the fleet has passed it on.
+  bool is_forwarded = false;
+
+  /// Empty if it has none.
+  std::string_view key() const;
+  /// Finds the caller by the key, unless a peer has named the operator, and counts a request of its
+  /// tenant's.
   void authenticate();
 
   /// The decoded parameters, in order. Throws kInvalid for one that is malformed.
@@ -40,6 +46,7 @@ struct Request {
   Task<std::string> text();
   /// An empty body counts as {}.
   Task<base::Value> json();
+  static base::Value parse(std::string_view body);
   /// For a request that has none: refuses any by name.
   Task<> no_fields();
 

@@ -7,6 +7,7 @@
 #include "api/http/command_routes.h"
 #include "api/http/egress_routes.h"
 #include "api/http/file_routes.h"
+#include "api/http/host_routes.h"
 #include "api/http/key_routes.h"
 #include "api/http/metrics.h"
 #include "api/http/port_routes.h"
@@ -83,6 +84,12 @@ constexpr std::array kRoutes = std::to_array<Route>({
     {"DELETE", "/v1/templates/{name}", kSandboxes, delete_template},
     {"POST", "/v1/builds", kSandboxes, post_build},
     {"POST", "/v1/builds/image", kSandboxes, post_build_from_image},
+
+    {"GET", "/v1/hosts", kOperator, get_hosts},
+    {"POST", "/v1/hosts/{name}/drain", kOperator, post_drain},
+    {"DELETE", "/v1/hosts/{name}/drain", kOperator, delete_drain},
+    {"POST", "/v1/hosts/{name}/sandboxes", kOperator, post_move},
+    {"POST", "/v1/layers/collect", kOperator, post_collect},
 
     {"GET", "/v1/usage", kOperator, get_usage},
     {"GET", "/metrics", kOperator, get_metrics},

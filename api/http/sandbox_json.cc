@@ -158,6 +158,7 @@ Json describe(const agent::Sandbox& sandbox) {
                {"created_at", base::time_text(record.created_at)},
                {"from_snapshot", text_or_null(record.from_snapshot)},
                {"writable", writable ? Json(*writable) : Json()},
+               {"host", text_or_null(sandbox.host().name)},
                {"network", !record.unplugged},
                {"secrets", agent::egress::describe(sandbox.secrets())},
                {"error", text_or_null(deleted ? "it has been deleted" : sandbox.error())}};

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/http/events.h"
+#include "api/http/routing.h"
 #include "api/http/sandbox_json.h"
 #include "base/text.h"
 
@@ -63,8 +64,12 @@ Task<> follow(Request& request, std::shared_ptr<agent::Console> console) {
 }  // namespace
 
 Task<> post_sandbox(Request& request) {
-  const base::Value body = co_await request.json();
-  agent::NewSandbox wanted = read_new_sandbox(body);
+  std::string text = co_await request.text();
+  agent::NewSandbox wanted = read_new_sandbox(Request::parse(text));
+  const bool is_placed = co_await place_sandbox(request, wanted, std::move(text));
+  if (is_placed) {
+    co_return;
+  }
   const bool stands_in = wanted.template_name == kForeignDefault && !wanted.from_snapshot &&
                          request.agent.services().own_templates.find(
                              request.caller.tenant, wanted.template_name) == nullptr;

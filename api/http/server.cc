@@ -10,6 +10,7 @@
 #include "api/http/metrics.h"
 #include "api/http/preview/entrances.h"
 #include "api/http/routes.h"
+#include "api/http/routing.h"
 #include "api/mcp/hub.h"
 #include "api/mcp/routes.h"
 #include "base/text.h"
@@ -46,16 +47,36 @@ void admit(Request& request, Access access) {
   }
 }
 
-Task<> dispatch(Request& request, const Route* route) {
+bool needs_key(const Head& head, const Route* route) {
+  return route != nullptr ? route->access != Access(Who::kAnyone) : head.path.starts_with("/v1/");
+}
+
+void check_route(Request& request, const Route* route) {
   const Head& head = request.exchange.head();
-  if (route != nullptr ? route->access != Access(Who::kAnyone) : head.path.starts_with("/v1/")) {
+  if (needs_key(head, route)) {
     admit(request, route != nullptr ? route->access : Who::kAnyKey);
   }
   if (route == nullptr) {
     base::fail(ErrorKind::kNotFound, "there is no route {} {}", base::printable(head.method),
                base::printable(head.path));
   }
-  return route->handler(request);
+}
+
+Task<> dispatch_in_fleet(Request& request, const Route* route) {
+  co_await receive_in_fleet(request, needs_key(request.exchange.head(), route));
+  check_route(request, route);
+  const bool is_answered = co_await route_in_fleet(request, route->path);
+  if (!is_answered) {
+    co_await route->handler(request);
+  }
+}
+
+Task<> enter_in_fleet(Request& request, agent::PreviewName name) {
+  co_await receive_in_fleet(request, false);
+  const bool is_answered = co_await route_preview(request, name.sandbox_id);
+  if (!is_answered) {
+    co_await preview::enter_by_host(request, std::move(name));
+  }
 }
 
 /// Sets `route` to what answers the request.
@@ -67,14 +88,19 @@ Task<> route_request(Request& request, const Door& door, const Route*& route) {
     base::fail(ErrorKind::kInvalid, "the request has more than one Host");
   }
   const auto named = agent::preview_named(head.field("host"));
+  const bool in_fleet = request.agent.roaming() != nullptr;
   if (door || named) {
     route = &kPreviews;
     return door ? preview::enter_by_loopback(request, *door)
-                : preview::enter_by_host(request, *named);
+                : (in_fleet ? enter_in_fleet : preview::enter_by_host)(request, *named);
   }
   route = find_route(api_routes(), head, request.ids);
   route = route != nullptr ? route : find_route(mcp::routes(), head, request.ids);
-  return dispatch(request, route);
+  if (in_fleet) {
+    return dispatch_in_fleet(request, route);
+  }
+  check_route(request, route);
+  return route->handler(request);
 }
 
 Task<> reply_with(const base::Error& error, Exchange& exchange) {

@@ -7,6 +7,7 @@
 #include "agent/templates/builds.h"
 #include "api/http/fields.h"
 #include "api/http/frame_source.h"
+#include "api/http/routing.h"
 #include "api/http/sandbox_json.h"
 #include "base/text.h"
 
@@ -119,11 +120,16 @@ Task<> get_template(Request& request) {
 }
 
 Task<> post_template(Request& request) {
-  const base::Value body = co_await request.json();
+  std::string text = co_await request.text();
+  const base::Value body = Request::parse(text);
   body.allow_only({"name", "sandbox_id"});
-  std::string name = base::fold(body["name"].string());
-  const agent::SandboxRef sandbox =
-      request.agent.sandboxes().find(request.caller, base::fold(body["sandbox_id"].string()));
+  const std::string name = base::fold(body["name"].string());
+  const std::string id = base::fold(body["sandbox_id"].string());
+  const bool is_answered = co_await route_to_sandbox(request, id, std::move(text));
+  if (is_answered) {
+    co_return;
+  }
+  const agent::SandboxRef sandbox = request.agent.sandboxes().find(request.caller, id);
   agent::OwnTemplate built;
   co_await request.unless_hung_up(agent::into(
       built, agent::finish_build(request.agent.services(), request.caller, *sandbox, name)));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "agent/fleet/fleet.h"
 #include "api/mcp/hosted_server.h"
 #include "api/mcp/own_server.h"
 #include "base/random.h"
@@ -24,12 +25,17 @@ Task<> remove_sandbox(agent::SandboxRef sandbox, agent::Caller owner) {
   }
 }
 
+/// By this, the other agents of a fleet know where a session or a link is.
+std::string id_prefix(agent::Agent& agent) {
+  return agent.services().fleet ? agent.services().fleet->id() + "-" : "";
+}
+
 }  // namespace
 
 Hub::Hub(agent::Agent& agent)
     : agent_(agent),
       named_(read_named_specs(agent.config())),
-      links_(agent.config().state_dir),
+      links_(agent.config().state_dir, id_prefix(agent)),
       pins_(agent.services()) {}
 
 Task<> Hub::during(Task<> front_doors) { return removals_.during(serve(std::move(front_doors))); }
@@ -82,7 +88,7 @@ std::string Hub::remember(std::shared_ptr<Session> session, std::string place, c
     end_idlest(
         [&](const auto& kept) { return is_its(kept) && kept.idle_limit == kIdleLimitWithVm; });
   }
-  std::string id = base::random_hex(16);
+  std::string id = id_prefix(agent_) + base::random_hex(16);
   sessions_[id] = {.thing = std::move(session),
                    .idle_limit = has_vm ? kIdleLimitWithVm : kIdleLimit,
                    .place = std::move(place)};

@@ -13,9 +13,9 @@ constexpr std::string_view kLinkedFile = "a linked file";
 }  // namespace
 
 std::weak_ptr<Links::Link> Links::add(const std::string& tenant) {
-  links_.push_back(
-      std::make_shared<Link>(Link{base::random_hex(16), tenant, agent::Clock::now() + kLifetime,
-                                  base::open_file(folder_, O_TMPFILE | O_RDWR)}));
+  links_.push_back(std::make_shared<Link>(Link{id_prefix_ + base::random_hex(16), tenant,
+                                               agent::Clock::now() + kLifetime,
+                                               base::open_file(folder_, O_TMPFILE | O_RDWR)}));
   make_room(tenant);
   return links_.back();
 }

@@ -27,7 +27,8 @@ class Links {
     std::uint64_t size = 0;
   };
 
-  explicit Links(agent::Path folder) : folder_(std::move(folder)) {}
+  Links(agent::Path folder, std::string id_prefix)
+      : folder_(std::move(folder)), id_prefix_(std::move(id_prefix)) {}
 
   /// It expires with its link, as it does if it grows past the limit.
   std::weak_ptr<Link> add(const std::string& tenant);
@@ -42,6 +43,7 @@ class Links {
   void make_room(const std::string& tenant);
 
   agent::Path folder_;
+  std::string id_prefix_;
   /// Oldest first.
   std::list<std::shared_ptr<Link>> links_;
   agent::Worker disk_;

@@ -1,7 +1,7 @@
 #include <rapidcheck.h>
 
 #include "agent/base64.h"
-#include "api/http/chunks.h"
+#include "api/http/parser.h"
 #include "api/http/preview/relay.h"
 #include "api/http/preview/reply_filter.h"
 #include "tests/support/errors.h"

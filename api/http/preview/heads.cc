@@ -80,7 +80,7 @@ bool is_kept_from_guest(std::string name, const Way& way) {
   std::ranges::replace(name, '_', '-');
   const bool is_for_the_api = !way.prefix.empty() && (name == "authorization" || name == "cookie");
   return is_for_the_api || is_among(kOwnFields, name) || name.starts_with("x-forwarded-") ||
-         name == "forwarded" || name == "x-real-ip" || name == "host";
+         name == "forwarded" || name == "x-real-ip" || name == "host" || name == "mayfly-peer";
 }
 
 /// The server takes itself for localhost, where the client would not find it.

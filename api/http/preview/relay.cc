@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "api/http/chunks.h"
+#include "api/http/parser.h"
 #include "api/http/preview/reply_filter.h"
 
 namespace mayfly::api::http::preview {
@@ -29,20 +29,6 @@ class ToGuest {
   Stream& guest_;
   bool reads_ = true;
 };
-
-Task<> pass_request(Exchange& exchange, std::string head, ToGuest& guest) {
-  co_await guest.send(head);
-  const bool in_chunks = exchange.head().is_chunked;
-  for (bool more = true; more;) {
-    std::string piece = co_await exchange.read_some();
-    more = !piece.empty();
-    if (in_chunks) {
-      piece = more ? chunk_of(piece) : std::string(kLastChunk);
-    }
-    co_await guest.send(piece);
-  }
-  co_await exchange.until_hang_up();
-}
 
 Task<> pass_reply(agent::RawChannel& guest, ReplyFilter& filter, Exchange& exchange) {
   for (std::string_view bytes = guest.first_bytes; !filter.is_done(); bytes = {}) {
@@ -87,10 +73,25 @@ Task<> pass_frames_out(Stream& guest, Stream& client) {
 
 }  // namespace
 
+Task<> pass_request(Exchange& exchange, std::string head, Stream& server) {
+  ToGuest guest(server);
+  co_await guest.send(head);
+  const bool in_chunks = exchange.head().is_chunked;
+  for (bool more = true; more;) {
+    std::string piece = co_await exchange.read_some();
+    more = !piece.empty();
+    if (in_chunks) {
+      piece = more ? chunk_of(piece) : std::string(kLastChunk);
+    }
+    co_await guest.send(piece);
+  }
+  co_await exchange.until_hang_up();
+}
+
 Task<> relay(Exchange& exchange, const Way& way, std::string head, agent::RawChannel& guest) {
   ToGuest to_guest(guest.stream);
   ReplyFilter filter(exchange.head(), way);
-  co_await agent::first_of(pass_request(exchange, std::move(head), to_guest),
+  co_await agent::first_of(pass_request(exchange, std::move(head), guest.stream),
                            pass_reply(guest, filter, exchange));
   if (filter.status() == 101) {
     Stream client(exchange.upgrade());

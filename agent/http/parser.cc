@@ -1,14 +1,14 @@
-#include "api/http/parser.h"
+#include "agent/http/parser.h"
 
 #include <utility>
 
 #include <boost/beast/http/basic_parser.hpp>
 
-#include "api/http/chunks.h"
+#include "agent/http/chunks.h"
 #include "base/error.h"
 #include "base/text.h"
 
-namespace mayfly::api::http {
+namespace mayfly::agent {
 
 namespace beast = boost::beast;
 
@@ -164,4 +164,4 @@ bool Parser::is_done() const { return engine_->done; }
 const Head& Parser::head() const { return engine_->head; }
 std::string Parser::take_body() { return std::exchange(engine_->body, {}); }
 
-}  // namespace mayfly::api::http
+}  // namespace mayfly::agent

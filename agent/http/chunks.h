@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-namespace mayfly::api::http {
+namespace mayfly::agent {
 
 inline constexpr std::string_view kLastChunk = "0\r\n\r\n";
 
@@ -15,4 +15,4 @@ inline std::string chunk_of(std::string_view bytes) {
   return fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
 }
 
-}  // namespace mayfly::api::http
+}  // namespace mayfly::agent

@@ -1,0 +1,166 @@
+#include "agent/config/fleet_config.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+#include <climits>
+#include <ranges>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace mayfly::agent {
+namespace {
+
+using Texts = std::map<std::string, std::string>;
+
+constexpr std::size_t kShortestFleetKey = 32;
+constexpr std::string_view kPlainCharacters =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+
+std::string text_of(const Texts& settings, const std::string& key) {
+  return settings.contains(key) ? std::string(base::trim(settings.at(key))) : "";
+}
+
+std::string required(const Texts& settings, const std::string& key) {
+  std::string text = text_of(settings, key);
+  if (text.empty()) {
+    base::fail(base::ErrorKind::kInvalid, "with etcd, {} must be set too", key);
+  }
+  return text;
+}
+
+/// It will stand in a header or a path.
+std::string plain_word(std::string word, std::string_view key) {
+  if (word.size() > HOST_NAME_MAX || word.find_first_not_of(kPlainCharacters) != word.npos) {
+    base::fail(base::ErrorKind::kInvalid,
+               "{} must be up to {} letters, digits, dots, hyphens and underscores", key,
+               HOST_NAME_MAX);
+  }
+  return word;
+}
+
+std::optional<std::uint16_t> positive_number(std::string_view text) {
+  std::uint16_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() && number > 0 ? std::optional(number)
+                                                                 : std::nullopt;
+}
+
+S3Credentials read_credentials(const Texts& settings) {
+  S3Credentials credentials{.access_key = required(settings, "AWS_ACCESS_KEY_ID"),
+                            .secret_key = required(settings, "AWS_SECRET_ACCESS_KEY"),
+                            .session_token = text_of(settings, "AWS_SESSION_TOKEN")};
+  if ((credentials.access_key + credentials.session_token).find_first_of(" \t\r\n") !=
+      std::string::npos) {
+    base::fail(base::ErrorKind::kInvalid, "AWS_ACCESS_KEY_ID and AWS_SESSION_TOKEN hold no space");
+  }
+  if (settings.contains("s3-region")) {
+    credentials.region = plain_word(base::fold(settings.at("s3-region")), "s3-region");
+  }
+  return credentials;
+}
+
+}  // namespace
+
+ServerUrl ServerUrl::parse(std::string_view text, std::string_view what) {
+  text = base::trim(text);
+  const std::size_t scheme_end = std::min(text.find("://"), text.size());
+  const std::string scheme = base::fold(text.substr(0, scheme_end));
+  const std::string_view rest = text.substr(std::min(scheme_end + 3, text.size()));
+  std::string_view host = rest.substr(0, rest.find('/'));
+  ServerUrl url{.is_https = scheme == "https", .path = std::string(rest.substr(host.size()))};
+  url.path.erase(url.path.find_last_not_of('/') + 1);
+
+  std::optional<std::uint16_t> port = url.is_https ? 443 : 80;
+  if (const std::size_t colon = host.rfind(':'); colon != host.npos && !host.ends_with(']')) {
+    port = positive_number(host.substr(colon + 1));
+    host = host.substr(0, colon);
+  }
+  if (host.starts_with('[') && host.ends_with(']')) {
+    host = host.substr(1, host.size() - 2);
+  }
+  const auto name = egress::canonical_host(host);
+  if ((scheme != "http" && !url.is_https) || !port || !name ||
+      url.path.find_first_not_of(fmt::format("{}/", kPlainCharacters)) != std::string::npos) {
+    // The text is not repeated, since it may hold a password.
+    base::fail(base::ErrorKind::kInvalid,
+               "{} must be a URL such as https://host.example.org:2379, with no user or query",
+               what);
+  }
+  url.server = {*name, *port};
+  return url;
+}
+
+std::string ServerUrl::authority() const {
+  const std::string host = server.host.contains(':') ? "[" + server.host + "]" : server.host;
+  return server.port == (is_https ? 443 : 80) ? host : fmt::format("{}:{}", host, server.port);
+}
+
+std::string ServerUrl::text() const {
+  return fmt::format("{}://{}{}", is_https ? "https" : "http", authority(), path);
+}
+
+void add_fleet_defaults(Texts& settings, const std::string& own_url) {
+  if (text_of(settings, "etcd").empty()) {
+    return;
+  }
+  for (const char* name :
+       {"MAYFLY_FLEET_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}) {
+    if (const auto value = environment(name)) {
+      settings[name] = *value;
+    }
+  }
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  ::gethostname(name.data(), HOST_NAME_MAX);
+  settings.try_emplace("host-name", name.data());
+  // One that listens on every address cannot tell at which of them its peers would find it.
+  const std::string listen = text_of(settings, "listen");
+  if (!listen.starts_with("0.0.0.0:") && !listen.starts_with("[::]:")) {
+    settings.try_emplace("advertise", own_url);
+  }
+}
+
+std::optional<FleetConfig> read_fleet_config(const Texts& settings) {
+  FleetConfig fleet;
+  const std::string endpoints = text_of(settings, "etcd");
+  for (const auto line : std::views::split(endpoints, '\n')) {
+    if (const auto url = base::trim({line.begin(), line.end()}); !url.empty()) {
+      fleet.etcd.push_back(ServerUrl::parse(url, "etcd"));
+    }
+  }
+  if (fleet.etcd.empty()) {
+    if (settings.contains("s3")) {
+      base::fail(base::ErrorKind::kInvalid, "with s3, etcd must be set too");
+    }
+    return std::nullopt;
+  }
+  fleet.s3 = ServerUrl::parse(required(settings, "s3"), "s3");
+  if (fleet.s3.path.empty()) {
+    base::fail(base::ErrorKind::kInvalid, "s3 must end in a bucket, as in {}/mayfly",
+               fleet.s3.text());
+  }
+  fleet.credentials = read_credentials(settings);
+  fleet.advertise = ServerUrl::parse(required(settings, "advertise"), "advertise");
+  fleet.host_name = plain_word(base::fold(required(settings, "host-name")), "host-name");
+  fleet.key = required(settings, "MAYFLY_FLEET_KEY");
+  if (fleet.key.size() < kShortestFleetKey) {
+    base::fail(base::ErrorKind::kInvalid, "MAYFLY_FLEET_KEY must have at least {} characters",
+               kShortestFleetKey);
+  }
+  for (const auto& [key, file] : {std::pair("fleet-ca-file", &fleet.ca_file),
+                                  {"etcd-certificate", &fleet.etcd_certificate}}) {
+    *file = settings.contains(key) ? absolute(expand_home(text_of(settings, key))) : Path();
+  }
+  if (settings.contains("host-lease-seconds")) {
+    const auto seconds = positive_number(text_of(settings, "host-lease-seconds")).value_or(0);
+    if (seconds < 2) {
+      base::fail(base::ErrorKind::kInvalid, "host-lease-seconds must be from 2 to 65535");
+    }
+    fleet.lease = std::chrono::seconds(seconds);
+  }
+  return fleet;
+}
+
+}  // namespace mayfly::agent

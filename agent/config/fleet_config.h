@@ -1,0 +1,60 @@
+// The settings that make an agent one of a fleet.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/config/folders.h"
+#include "agent/egress/address.h"
+
+namespace mayfly::agent {
+
+struct ServerUrl {
+  bool is_https = false;
+  egress::Destination server;
+  /// Empty, or with a slash at its start and none at its end. It needs no escapes.
+  std::string path;
+
+  /// Throws kInvalid, naming `what`.
+  static ServerUrl parse(std::string_view text, std::string_view what);
+
+  /// As a Host header has it.
+  std::string authority() const;
+  std::string text() const;
+};
+
+struct S3Credentials {
+  std::string region = "us-east-1";
+  std::string access_key;
+  std::string secret_key;
+  /// Empty unless the key is a temporary one.
+  std::string session_token;
+};
+
+struct FleetConfig {
+  std::vector<ServerUrl> etcd;
+  /// Its path is the bucket, and perhaps a folder in that.
+  ServerUrl s3;
+  S3Credentials credentials;
+  ServerUrl advertise;
+  std::string host_name;
+  /// What the agents prove themselves with.
+  std::string key;
+  /// Both are PEM, and optional.
+  Path ca_file;
+  Path etcd_certificate;
+  /// How long after its last sign of life a host counts as gone.
+  std::chrono::seconds lease{10};
+};
+
+/// Adds what comes from the environment and the machine, if `settings` name a fleet.
+void add_fleet_defaults(std::map<std::string, std::string>& settings, const std::string& own_url);
+
+/// Nothing if the settings name no fleet. Throws kInvalid, naming the key.
+std::optional<FleetConfig> read_fleet_config(const std::map<std::string, std::string>& settings);
+
+}  // namespace mayfly::agent

@@ -1,0 +1,84 @@
+// etcd, through its JSON gateway. Every failure is kBusy, unless a request is too large.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/http/client.h"
+#include "base/json.h"
+
+namespace mayfly::agent::fleet {
+
+/// Counts etcd's transactions. Zero stands for a key that does not exist.
+using Revision = std::uint64_t;
+using Lease = std::uint64_t;
+
+struct KeyValue {
+  std::string key;
+  /// Nothing for a key that has been deleted.
+  std::optional<std::string> value;
+  Revision created = 0;
+  Revision changed = 0;
+};
+
+struct Transaction {
+  struct Condition {
+    std::string key;
+    Revision revision = 0;
+    /// Whether that is when the key was made, rather than when it last changed.
+    bool is_creation = false;
+  };
+  struct Write {
+    std::string key;
+    /// Nothing deletes the key.
+    std::optional<std::string> value;
+    Lease lease = 0;
+  };
+
+  std::vector<Condition> conditions;
+  std::vector<Write> writes;
+};
+
+class Etcd {
+ public:
+  Etcd(std::vector<ServerUrl> members, HttpClient& client)
+      : members_(std::move(members)), client_(client) {}
+
+  struct Outcome {
+    bool succeeded = false;
+    Revision revision = 0;
+  };
+  /// If this throws, the transaction may still have happened.
+  Task<Outcome> commit(const Transaction& transaction);
+
+  Task<Revision> last_change_of(std::string key);
+
+  struct Listing {
+    std::vector<KeyValue> entries;
+    Revision revision = 0;
+  };
+  /// All pages are of one revision.
+  Task<Listing> list(std::string prefix);
+
+  /// Hands over what changes after `revision`, in whole transactions. It ends only by throwing.
+  Task<> watch(std::string prefix, Revision revision,
+               std::function<void(std::vector<KeyValue>)> take);
+
+  Task<Lease> grant(std::chrono::seconds lifetime);
+  /// Throws if it has expired.
+  Task<> renew(Lease lease);
+  Task<> revoke(Lease lease);
+
+ private:
+  Task<base::Fd> dial();
+  Task<base::Value> call(const char* route, std::string body);
+
+  std::vector<ServerUrl> members_;
+  std::size_t current_ = 0;
+  HttpClient& client_;
+};
+
+}  // namespace mayfly::agent::fleet

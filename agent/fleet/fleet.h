@@ -1,0 +1,110 @@
+// This agent as one of a fleet: its membership, and the records that all hosts share.
+#pragma once
+
+#include <list>
+#include <optional>
+#include <string>
+
+#include "agent/fleet/layer_store.h"
+#include "agent/fleet/members.h"
+#include "agent/sandboxes/records.h"
+#include "agent/services.h"
+
+namespace mayfly::agent::fleet {
+
+/// Carries the proof that a request comes from a peer.
+inline constexpr const char* kPeerField = "mayfly-peer";
+
+class Fleet {
+ public:
+  /// From then on, the store's records of keys, snapshots and templates are the fleet's.
+  Fleet(FleetConfig config, Services& services);
+
+  const std::string& id() const { return id_; }
+  const std::string& name() const { return config_.host_name; }
+  Registry& registry() { return registry_; }
+  LayerStore& layers() { return layers_; }
+  egress::Vault& vault() { return vault_; }
+
+  /// Keeps this host in the fleet, through any outage, until it is cancelled.
+  Task<> take_part();
+  /// Spares the others the wait for this host's lease to run out.
+  Task<> leave();
+
+  /// Whether all that this host had before it first joined is in the fleet.
+  bool has_moved_in() const { return has_moved_in_; }
+  Task<> move_in(std::function<Task<>()> publish_sandboxes);
+
+  // The hosts that hold a lease.
+  Member self() const;
+  std::vector<Member> members() const;
+  /// By id or by name.
+  std::optional<Member> member(const std::string& which) const;
+  Task<> set_draining(bool draining);
+
+  /// For the VM of this snapshot, template or paused sandbox.
+  Needs needs_of(const std::string& kind, const std::string& id) const;
+
+  /// Fetches the files that this host lacks.
+  Task<> bring(Stack stack);
+
+  /// Gives the fleet a sandbox's record, as this host's. With a paused one go its files. Throws
+  /// kBusy if it is another host's, or has been deleted and is not `is_new`.
+  Task<> publish(SandboxRecord record, egress::Secrets secrets, bool is_new = false);
+  /// The id of its host. Empty if the fleet has no such sandbox.
+  std::string owner_of(const std::string& sandbox) const;
+  /// Makes a paused sandbox this host's, unless its record has changed since `seen`.
+  Task<bool> take_over(std::string sandbox, Revision seen);
+  /// Removes its record, if that still names `owner`.
+  Task<> withdraw(std::string sandbox, std::string owner);
+
+  /// Returns how many layers it removed from the store.
+  Task<std::size_t> collect(std::chrono::seconds grace);
+
+  Task<base::Fd> dial(const Member& peer) { return client_.dial(peer.url); }
+
+  /// The header line with which `peer` takes this request for one of ours.
+  std::string vouch(const Member& peer, std::string_view method, std::string_view target,
+                    bool is_operator) const;
+  /// Whether the request is the operator's. Throws kUnauthorized unless a peer vouched for it.
+  bool check_voucher(std::string_view voucher, std::string_view method,
+                     std::string_view target) const;
+
+ private:
+  Task<> hold_session();
+  void check_fleet() const;
+  Task<> found_fleet();
+  Task<> join();
+  Task<> keep_lease();
+  Task<> announce();
+  Task<> remember();
+  Task<> share(Store::Change change);
+  Task<> put(std::string kind, std::string id, std::string json, std::function<void()> check);
+  void note_held(const std::vector<std::string>& names);
+
+  const FleetConfig config_;
+  Services& services_;
+  HttpClient client_;
+  HttpClient etcd_client_;
+  Etcd etcd_;
+  Registry registry_;
+  S3 s3_;
+  LayerStore layers_;
+  egress::Vault vault_;
+
+  std::string id_;
+  /// That of the fleet which this state folder joined. Empty before that.
+  std::string fleet_id_;
+  bool has_moved_in_ = false;
+  const std::string cpu_;
+  /// Tells this agent from another that runs on a copy of its state folder.
+  const std::string instance_;
+  Lease lease_ = 0;
+  bool has_joined_ = false;
+  bool is_draining_ = false;
+  std::list<std::string> held_;
+  std::string announced_;
+  Turns announcing_;
+};
+
+}  // namespace mayfly::agent::fleet

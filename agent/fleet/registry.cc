@@ -1,0 +1,198 @@
+#include "agent/fleet/registry.h"
+
+#include "agent/digest.h"
+#include "agent/keys/admin_key.h"
+#include "agent/log.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace mayfly::agent::fleet {
+namespace {
+
+constexpr std::string_view kRoot = "/mayfly/";
+
+/// Every transaction writes it, so its revision is what a copy has to reach. etcd's own also counts
+/// the writes of its other users, which no watch of ours would report.
+constexpr const char* kClockKey = "/mayfly/clock";
+
+constexpr std::size_t kSignatureSize = 64;
+constexpr std::chrono::seconds kWatchLimit{10};
+
+std::string key_of(const std::string& kind, const std::string& id) {
+  return fmt::format("{}{}/{}", kRoot, kind, id);
+}
+
+std::pair<std::string, std::string> kind_and_id_of(const std::string& key) {
+  const std::string rest = key.substr(std::min(kRoot.size(), key.size()));
+  const std::size_t slash = std::min(rest.find('/'), rest.size());
+  return {rest.substr(0, slash), rest.substr(std::min(slash + 1, rest.size()))};
+}
+
+}  // namespace
+
+const Registry::Records& Registry::all(const std::string& kind) const {
+  static const Records kNone;
+  const auto found = records_.find(kind);
+  return found == records_.end() ? kNone : found->second;
+}
+
+const Record* Registry::find(const std::string& kind, const std::string& id) const {
+  const Records& records = all(kind);
+  const auto found = records.find(id);
+  return found == records.end() ? nullptr : &found->second;
+}
+
+bool Registry::is_taken(const std::string& kind, const std::string& id) const {
+  return find(kind, id) != nullptr || foreign_.contains(key_of(kind, id));
+}
+
+std::string Registry::signature(std::string_view key, std::string_view json) const {
+  return to_hex(hmac(key_, fmt::format("record\n{}\n{}", key, json)));
+}
+
+void Registry::take(const KeyValue& entry) {
+  const auto [kind, id] = kind_and_id_of(entry.key);
+  records_[kind].erase(id);
+  foreign_.erase(entry.key);
+  if (!entry.value || entry.key == kClockKey) {
+    return;
+  }
+  const std::string_view value = *entry.value;
+  const std::string_view json = value.substr(std::min(kSignatureSize + 1, value.size()));
+  if (!is_same_key(value.substr(0, kSignatureSize), signature(entry.key, json))) {
+    foreign_[entry.key] = entry.changed;
+    return;
+  }
+  records_[kind].emplace(
+      id, Record{base::Value::parse_json(json, "a record in etcd"), entry.created, entry.changed});
+}
+
+void Registry::tell(const std::string& kind, const std::string& id) const {
+  const Record* record = find(kind, id);
+  try {
+    if (followers_.contains(kind)) {
+      followers_.at(kind)(id, record != nullptr ? &record->json : nullptr);
+    }
+  } catch (const base::Error& error) {
+    log_warning(
+        fmt::format("cannot use the fleet's {} {}: {}", kind, base::printable(id), error.what()));
+  }
+}
+
+Task<> Registry::load(std::function<void()> check) {
+  const Etcd::Listing listing = co_await etcd_.list(std::string(kRoot));
+  auto before = std::exchange(records_, {});
+  foreign_.clear();
+  try {
+    for (const KeyValue& entry : listing.entries) {
+      take(entry);
+    }
+    check();
+  } catch (...) {
+    records_ = std::move(before);
+    throw;
+  }
+  if (!foreign_.empty()) {
+    log_warning(fmt::format("etcd holds records that this fleet did not sign, such as {}",
+                            base::printable(foreign_.begin()->first)));
+  }
+  revision_ = listing.revision;
+  trouble_.clear();
+  for (const auto& [kind, follower] : followers_) {
+    Records& gone = before[kind];
+    for (const auto& [id, record] : all(kind)) {
+      const auto old = gone.extract(id);
+      if (!old || old.mapped().changed != record.changed) {
+        tell(kind, id);
+      }
+    }
+    for (const auto& [id, record] : gone) {
+      tell(kind, id);
+    }
+  }
+}
+
+Task<> Registry::keep_up() {
+  return etcd_.watch(std::string(kRoot), revision_, [this](const std::vector<KeyValue>& changes) {
+    for (const KeyValue& change : changes) {
+      take(change);
+      revision_ = std::max(revision_, change.changed);
+    }
+    for (const KeyValue& change : changes) {
+      std::apply(std::bind_front(&Registry::tell, this), kind_and_id_of(change.key));
+    }
+    changed_.notify();
+  });
+}
+
+void Registry::note_trouble(std::string reason) {
+  trouble_ = std::move(reason);
+  changed_.notify();
+}
+
+void Registry::require_connected() const {
+  if (!is_connected()) {
+    base::fail(base::ErrorKind::kBusy, "this needs etcd, and {}. Try again", trouble_);
+  }
+}
+
+Task<> Registry::reach(Revision revision) {
+  const Clock::time_point give_up = Clock::now() + kWatchLimit;
+  while (revision_ < revision) {
+    require_connected();
+    if (Clock::now() >= give_up) {
+      base::fail(base::ErrorKind::kBusy, "etcd is slow to report its changes. Try again");
+    }
+    co_await within(give_up - Clock::now(), changed_.wait());
+  }
+}
+
+Task<> Registry::catch_up() {
+  const std::uint64_t earlier = asked_;
+  const Turns::Turn turn = co_await asking_.take();
+  require_connected();
+  if (answered_ <= earlier) {
+    const std::uint64_t number = ++asked_;
+    const Revision latest = co_await etcd_.last_change_of(kClockKey);
+    co_await reach(latest);
+    answered_ = number;
+  }
+}
+
+Task<bool> Registry::commit(Change change) {
+  require_connected();
+  change.transaction_.writes.push_back({kClockKey, ""});
+  const Etcd::Outcome outcome = co_await etcd_.commit(change.transaction_);
+  Task<> wait = outcome.succeeded ? reach(outcome.revision) : catch_up();
+  co_await std::move(wait);
+  co_return outcome.succeeded;
+}
+
+Registry::Change& Registry::Change::if_unchanged(const std::string& kind, const std::string& id) {
+  const Record* record = registry_.find(kind, id);
+  const auto foreign = registry_.foreign_.find(key_of(kind, id));
+  const Revision other = foreign == registry_.foreign_.end() ? 0 : foreign->second;
+  transaction_.conditions.push_back(
+      {key_of(kind, id), record != nullptr ? record->changed : other});
+  return *this;
+}
+
+Registry::Change& Registry::Change::if_kept(const std::string& kind, const std::string& id) {
+  transaction_.conditions.push_back({key_of(kind, id), registry_.all(kind).at(id).created, true});
+  return *this;
+}
+
+Registry::Change& Registry::Change::put(const std::string& kind, const std::string& id,
+                                        std::string_view json, Lease lease) {
+  const std::string key = key_of(kind, id);
+  transaction_.writes.push_back(
+      {key, fmt::format("{} {}", registry_.signature(key, json), json), lease});
+  return *this;
+}
+
+Registry::Change& Registry::Change::erase(const std::string& kind, const std::string& id) {
+  transaction_.writes.push_back({key_of(kind, id)});
+  return *this;
+}
+
+}  // namespace mayfly::agent::fleet

@@ -1,0 +1,99 @@
+// This host's copy of all that the fleet keeps in etcd: JSON records, by kind and id.
+//
+// Reads come from the copy, which a watch keeps up to date. Writes name the revisions that they
+// rely on, so one that was decided on a stale copy fails. Every record is signed with the fleet's
+// key, and one that is not is as good as missing.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "agent/fleet/etcd.h"
+
+namespace mayfly::agent::fleet {
+
+struct Record {
+  base::Value json;
+  Revision created = 0;
+  Revision changed = 0;
+};
+
+class Registry {
+ public:
+  using Records = std::map<std::string, Record>;
+  /// The record is null if it has gone.
+  using Follower = std::function<void(const std::string& id, const base::Value* record)>;
+
+  Registry(Etcd& etcd, std::string fleet_key) : etcd_(etcd), key_(std::move(fleet_key)) {}
+
+  // What these two return is good until the next co_await.
+  const Record* find(const std::string& kind, const std::string& id) const;
+  const Records& all(const std::string& kind) const;
+
+  /// What a follower throws is logged.
+  void follow(const std::string& kind, Follower follower) {
+    followers_[kind] = std::move(follower);
+  }
+
+  /// Whether etcd holds something under that name, whoever signed it.
+  bool is_taken(const std::string& kind, const std::string& id) const;
+
+  /// Copies all of it anew. `check` sees the copy before any follower does, and may throw.
+  Task<> load(std::function<void()> check);
+  /// After load(). It ends only by throwing.
+  Task<> keep_up();
+  void note_trouble(std::string reason);
+
+  bool is_connected() const { return trouble_.empty(); }
+  /// Throws kBusy, with the reason, unless it is.
+  void require_connected() const;
+
+  /// Returns once the copy has every change that any host had made before the call.
+  Task<> catch_up();
+
+  class Change {
+   public:
+    explicit Change(const Registry& registry) : registry_(registry) {}
+
+    /// Only if the record is still as the copy has it, or still missing.
+    Change& if_unchanged(const std::string& kind, const std::string& id);
+    /// Only if it has not been removed since, whatever else has happened to it.
+    Change& if_kept(const std::string& kind, const std::string& id);
+    Change& put(const std::string& kind, const std::string& id, std::string_view json,
+                Lease lease = 0);
+    Change& erase(const std::string& kind, const std::string& id);
+
+   private:
+    friend class Registry;
+    const Registry& registry_;
+    Transaction transaction_;
+  };
+
+  /// Whether its conditions held. Either way, the copy has caught up when it returns.
+  Task<bool> commit(Change change);
+
+ private:
+  std::string signature(std::string_view key, std::string_view json) const;
+  void take(const KeyValue& entry);
+  void tell(const std::string& kind, const std::string& id) const;
+  Task<> reach(Revision revision);
+
+  Etcd& etcd_;
+  std::string key_;
+  std::map<std::string, Records> records_;
+  /// When each key that the fleet did not sign last changed.
+  std::map<std::string, Revision> foreign_;
+  std::map<std::string, Follower> followers_;
+  Revision revision_ = 0;
+  std::string trouble_ = "this host has yet to join the fleet";
+  Signal changed_;
+
+  /// Callers who wait at the same time share one request.
+  Turns asking_;
+  std::uint64_t asked_ = 0;
+  std::uint64_t answered_ = 0;
+};
+
+}  // namespace mayfly::agent::fleet

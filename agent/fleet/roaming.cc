@@ -1,0 +1,231 @@
+#include "agent/fleet/roaming.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/async/failure.h"
+#include "agent/log.h"
+#include "base/scope_exit.h"
+#include "base/text.h"
+
+namespace mayfly::agent::fleet {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kTidyInterval = 10min;
+/// A template's files are large, and the next snapshot would upload them again.
+constexpr auto kLayerGrace = 24h;
+/// For a peer to fetch a sandbox's files.
+constexpr auto kMoveLimit = 1h;
+
+}  // namespace
+
+Roaming::Roaming(Services& services, Keys& keys, Snapshots& snapshots, Sandboxes& sandboxes)
+    : services_(services), fleet_(*services.fleet), sandboxes_(sandboxes) {
+  Registry& registry = fleet_.registry();
+  registry.follow("key", std::bind_front(&Keys::follow, &keys));
+  registry.follow(Snapshot::kKind, std::bind_front(&Snapshots::follow, &snapshots));
+  registry.follow(SandboxRecord::kKind, std::bind_front(&Roaming::follow, this));
+  registry.follow(OwnTemplates::kKind, [this](const std::string& id, const base::Value* record) {
+    services_.launcher.pool().forget(services_.own_templates.follow(id, record));
+  });
+}
+
+SandboxRecord Roaming::read(const base::Value& json, egress::Secrets& secrets) {
+  SandboxRecord record = read_sandbox_record(json, services_.files, Whose::kAnotherHosts);
+  if (!record.secrets.empty()) {
+    secrets = fleet_.vault().open(record.secrets, record.id);
+  }
+  return record;
+}
+
+void Roaming::follow(const std::string& id, const base::Value* record) {
+  memory_elsewhere_.erase(id);
+  if (record == nullptr || (*record)["host"].string() == fleet_.id()) {
+    sandboxes_.forget_elsewhere(id);
+    return;
+  }
+  egress::Secrets secrets;
+  SandboxRecord theirs = read(*record, secrets);
+  if (theirs.status == SandboxStatus::kRunning) {
+    memory_elsewhere_[id] = services_.quotas.take_memory(
+        theirs.tenant, theirs.heritage.model.memory_bytes, Quotas::Check::kNo);
+  }
+  sandboxes_.note_elsewhere(std::move(theirs), std::move(secrets),
+                            {(*record)["host"].string(), (*record)["host_name"].string()});
+}
+
+Task<> Roaming::run() {
+  return both(fleet_.take_part(), both(keep_in_step(), tidy_now_and_then()));
+}
+
+Task<> Roaming::keep_in_step() {
+  for (bool is_swept = false;;) {
+    co_await sleep_for(500ms);
+    if (is_stopping_ || !fleet_.registry().is_connected()) {
+      continue;
+    }
+    if (!fleet_.has_moved_in()) {
+      const std::function<Task<>()> publish = [this] { return publish_first_time(); };
+      co_await settle("", fleet_.move_in(publish));
+    } else {
+      settle_all();
+      // Only now is every file claimed that a record names.
+      if (!std::exchange(is_swept, true)) {
+        services_.background.start(sandboxes_.sweep_once_recovered());
+      }
+    }
+  }
+}
+
+Task<> Roaming::publish_first_time() {
+  const std::map<std::string, SandboxRef> all = sandboxes_.all();
+  for (const auto& [id, sandbox] : all) {
+    co_await sandbox->settle_with_fleet();
+  }
+}
+
+void Roaming::settle_all() {
+  for (const auto& [id, sandbox] : sandboxes_.all()) {
+    if ((!sandbox->is_published() || fleet_.owner_of(id) != fleet_.id()) &&
+        busy_.insert(id).second) {
+      services_.background.start(settle(id, sandbox->settle_with_fleet()));
+    }
+  }
+  // These ended, or never started, while etcd was out of reach.
+  for (const auto& [id, record] : fleet_.registry().all(SandboxRecord::kKind)) {
+    if (record.json["host"].string() == fleet_.id() && !sandboxes_.is_here(id) &&
+        busy_.insert(id).second) {
+      services_.background.start(settle(id, fleet_.withdraw(id, fleet_.id())));
+    }
+  }
+}
+
+/// What fails is tried again, after a while.
+Task<> Roaming::settle(std::string id, Task<> work) {
+  Failure failure;
+  {
+    const base::ScopeExit free([&] {
+      busy_.erase(id);
+      freed_.notify();
+    });
+    failure = co_await failure_of(std::move(work));
+    if (failure) {
+      co_await sleep_for(2s);
+    }
+  }
+  if (failure && std::exchange(last_failure_, failure->what()) != failure->what()) {
+    log_warning(fmt::format("the fleet's records are behind this host: {}", failure->what()));
+  }
+}
+
+Task<> Roaming::tidy_now_and_then() {
+  while (true) {
+    co_await sleep_for(kTidyInterval);
+    try {
+      // A host that has gone cannot end its own.
+      const std::map<std::string, SandboxRef> others = sandboxes_.elsewhere();
+      for (const auto& [id, sandbox] : others) {
+        const SandboxRecord& record = sandbox->record();
+        if (!fleet_.member(sandbox->host().id) && !record.lifecycle.persistent &&
+            record.created_at + record.lifecycle.max_lifetime <= base::wall_time()) {
+          const Caller nobody{.tenant = record.tenant};
+          co_await sandbox->remove(nobody, "it reached max_lifetime_seconds");
+        }
+      }
+      co_await fleet_.collect(kLayerGrace);
+    } catch (const base::Error& error) {
+      log_warning(fmt::format("cannot tidy the fleet's records: {}", error.what()));
+    }
+  }
+}
+
+Task<bool> Roaming::take_over(std::string id) {
+  while (!busy_.insert(id).second) {
+    co_await freed_.wait();
+  }
+  const base::ScopeExit free([&] {
+    busy_.erase(id);
+    freed_.notify();
+  });
+  bool is_taken = fleet_.owner_of(id) == fleet_.id();
+  if (!is_taken) {
+    co_await uninterrupted(do_take_over(id, is_taken));
+  }
+  co_return is_taken;
+}
+
+/// This host stores its record first. If it then fails to become the owner, or cannot tell, it has
+/// a paused sandbox that it will not start, and drops that once the registry says so.
+Task<> Roaming::do_take_over(std::string id, bool& is_taken) {
+  if (sandboxes_.all().contains(id)) {
+    const SandboxRef stale = sandboxes_.all().at(id);
+    co_await stale->settle_with_fleet();
+  }
+  const Record* found = fleet_.registry().find(SandboxRecord::kKind, id);
+  if (found == nullptr || sandboxes_.is_here(id)) {
+    co_return;
+  }
+  const Revision seen = found->changed;
+  egress::Secrets secrets;
+  SandboxRecord record = read(found->json, secrets);
+  if (record.status != SandboxStatus::kPaused) {
+    co_return;
+  }
+  co_await fleet_.bring(record.footing->stack);
+  record.used_at = base::wall_time();
+  const SandboxRef sandbox = co_await sandboxes_.move_in(std::move(record), std::move(secrets));
+  is_taken = co_await fleet_.take_over(id, seen);
+  if (is_taken) {
+    const Caller nobody{.tenant = sandbox->record().tenant};
+    co_await services_.put_on_record(nobody, "sandbox.arrive", sandbox->audit_details());
+  }
+}
+
+Task<Roaming::Drained> Roaming::drain(Caller caller) {
+  co_await fleet_.set_draining(true);
+  Drained drained;
+  const std::map<std::string, SandboxRef> all = sandboxes_.all();
+  for (const auto& [id, sandbox] : all) {
+    if (sandbox->record().lifecycle.persistent && sandbox->status() != SandboxStatus::kFailed &&
+        fleet_.owner_of(id) == fleet_.id()) {
+      caller.tenant = sandbox->record().tenant;
+      try {
+        const std::string host = co_await move_away(caller, sandbox);
+        drained.moved[id] = host;
+      } catch (const base::Error& error) {
+        drained.failures[id] = error.what();
+      }
+    }
+  }
+  co_return drained;
+}
+
+/// If this fails after the pause, any use resumes the sandbox here.
+Task<std::string> Roaming::move_away(Caller caller, SandboxRef sandbox) {
+  const std::string id = sandbox->record().id;
+  if (!choose(fleet_.members(), {}, fleet_.id())) {
+    base::fail(base::ErrorKind::kConflict, "no other host can take it");
+  }
+  const bool was_running = sandbox->status() == SandboxStatus::kRunning;
+  co_await sandbox->pause(caller);
+  const Member peer =
+      choose(fleet_.members(), fleet_.needs_of(SandboxRecord::kKind, id), fleet_.id())
+          .value_or(fleet_.self());
+  HttpRequest request{"POST", fmt::format("/v1/hosts/{}/sandboxes", peer.id), "",
+                      base::to_json_text({{"sandbox_id", id}, {"resume", was_running}})};
+  request.fields = fleet_.vouch(peer, request.method, request.target, true);
+  base::Fd socket = co_await fleet_.dial(peer);
+  const HttpReply reply =
+      co_await HttpClient::ask(std::move(socket), peer.url, request, kMoveLimit);
+  if (reply.status != 204) {
+    const auto answer = base::Value::parse_json(reply.body, "a peer's reply");
+    base::fail(base::ErrorKind::kBusy, "{} did not take it: {}", peer.name,
+               base::printable(answer["error"].string(), 1000));
+  }
+  co_await fleet_.registry().catch_up();
+  co_await sandbox->settle_with_fleet();
+  co_return peer.name;
+}
+
+}  // namespace mayfly::agent::fleet

@@ -1,0 +1,58 @@
+// The agent's own requests: to etcd, to S3 and to its peers. Each has a connection of its own.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "agent/async/task_group.h"
+#include "agent/async/tls_stream.h"
+#include "agent/config/fleet_config.h"
+#include "agent/http/parser.h"
+#include "agent/network/outside.h"
+
+namespace mayfly::agent {
+
+struct HttpRequest {
+  std::string method;
+  std::string target;
+  /// Whole lines. Host, Connection and Content-Length are added.
+  std::string fields;
+  std::string body;
+};
+
+struct HttpReply {
+  int status = 0;
+  std::string body;
+};
+
+/// A server that cannot be reached, or that breaks off, is kBusy.
+class HttpClient {
+ public:
+  static constexpr std::size_t kMaxReply = 256 * base::kMiB;
+
+  /// Both files are PEM, and optional. The second holds a client's certificate and its key.
+  HttpClient(const Outside& outside, TaskGroup& background, const Path& trusted,
+             const Path& certificate = {});
+
+  /// For https, the socket stands for a connection whose server has been verified.
+  Task<base::Fd> dial(ServerUrl url);
+
+  /// Hands over the reply's body as it comes, with its status, until that ends.
+  using Taker = std::function<void(int status, std::string_view piece)>;
+  static Task<> converse(base::Fd socket, const ServerUrl& url, const HttpRequest& request,
+                         const Taker& take);
+
+  /// `socket` is from dial().
+  static Task<HttpReply> ask(base::Fd socket, const ServerUrl& url, const HttpRequest& request,
+                             Clock::duration limit);
+
+ private:
+  Task<> dial_unlimited(const ServerUrl& url, base::Fd& socket);
+  Task<base::Fd> secure(base::Fd socket, const ServerUrl& url);
+
+  const Outside& outside_;
+  TaskGroup& background_;
+  TlsContext context_;
+};
+
+}  // namespace mayfly::agent

@@ -1,0 +1,76 @@
+// The part of a sandbox's state machine that only a fleet uses. agent/fleet/roaming.h has the
+// rules.
+
+#include <nlohmann/json.hpp>
+
+#include "agent/fleet/fleet.h"
+#include "agent/sandboxes/sandbox.h"
+
+namespace mayfly::agent {
+
+HostName Sandbox::host() const {
+  if (elsewhere_ || !services_.fleet) {
+    return elsewhere_.value_or(HostName());
+  }
+  return {services_.fleet->id(), services_.fleet->name()};
+}
+
+bool Sandbox::is_stranded() const {
+  return elsewhere_ && record_.status == SandboxStatus::kRunning &&
+         !services_.fleet->member(elsewhere_->id);
+}
+
+void Sandbox::require_fleet() const {
+  if (services_.fleet) {
+    services_.fleet->registry().require_connected();
+  }
+}
+
+Task<> Sandbox::settle_with_fleet() { return in_turn(do_settle()); }
+
+Task<> Sandbox::do_settle() {
+  fleet::Fleet& fleet = *services_.fleet;
+  if (record_.status == SandboxStatus::kDeleted) {
+    co_return;
+  }
+  // A transaction whose answer was lost may yet show.
+  if (fleet.owner_of(record_.id) != fleet.id()) {
+    co_await fleet.registry().catch_up();
+  }
+  const std::string owner = fleet.owner_of(record_.id);
+  if (owner == fleet.id() || (owner.empty() && !fleet.has_moved_in())) {
+    co_await publish();
+    co_return;
+  }
+  const Caller caller = nobody();
+  const std::string reason =
+      owner.empty() ? "it was deleted through another host" : "it has moved to another host";
+  co_await drop(caller, "sandbox.leave", reason);
+}
+
+Task<> Sandbox::claim() {
+  require_fleet();
+  co_await services_.bring(record_.footing->stack);
+  SandboxRecord running = record_;
+  running.status = SandboxStatus::kRunning;
+  is_published_ = false;
+  const bool is_new =
+      record_.status == SandboxStatus::kStarting || !services_.fleet->has_moved_in();
+  co_await services_.fleet->publish(std::move(running), secrets(), is_new);
+}
+
+Task<> Sandbox::publish() {
+  if (!services_.fleet || is_published_) {
+    co_return;
+  }
+  try {
+    co_await services_.fleet->publish(record_, secrets(), !services_.fleet->has_moved_in());
+  } catch (const base::Error& error) {
+    base::fail(error.kind(),
+               "the sandbox is {} on this host, but the others cannot be told yet: {}",
+               name_of(record_.status), error.what());
+  }
+  is_published_ = true;
+}
+
+}  // namespace mayfly::agent
