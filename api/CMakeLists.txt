@@ -1,6 +1,6 @@
 mayfly_library(api
   SOURCES
-    cli/arguments.cc cli/audit.cc cli/bench.cc cli/bench_calls.cc cli/bench_made.cc
+    cli/arguments.cc cli/audit.cc cli/bench.cc cli/bench_calls.cc cli/bench_fleet.cc cli/bench_made.cc
     cli/bench_network.cc cli/bench_sandboxes.cc cli/bench_statistics.cc
     cli/client.cc cli/copy.cc cli/copy_in.cc
     cli/copy_out.cc cli/doctor.cc cli/draft_file.cc cli/exec.cc cli/hosts.cc cli/ids.cc cli/keys.cc

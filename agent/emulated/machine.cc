@@ -130,8 +130,9 @@ std::vector<std::string> qemu_arguments(const Machine& machine, const Path& prog
   add("-accel", "tcg");
   // With a second CPU, QEMU's nested paging races, and guests soon triple-fault or hang.
   add("-smp", "1");
-  // A fifth level would lengthen every walk of the page tables, which QEMU makes in software.
-  add("-cpu", "max,la57=off");
+  // A fifth level would lengthen every walk of the page tables, which QEMU makes in software. And
+  // told that `rep movsb` is fast, programs would copy with it, which QEMU does a byte at a time.
+  add("-cpu", "max,la57=off,erms=off,fsrm=off");
   add("-m", fmt::format("{}M", machine.memory_bytes / base::kMiB));
   add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny");
   add("-display", "none");

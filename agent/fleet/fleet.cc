@@ -180,9 +180,6 @@ Task<> Fleet::leave() {
 }
 
 Task<> Fleet::move_in(std::function<Task<>()> publish_sandboxes) {
-  if (!has_joined_) {
-    base::fail(base::ErrorKind::kBusy, "this host has yet to join the fleet");
-  }
   for (const std::string kind : kSharedKinds) {
     const auto records = services_.store.load_by_id(kind);
     for (const auto& [id, record] : records) {

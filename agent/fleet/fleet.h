@@ -31,6 +31,8 @@ class Fleet {
   /// Spares the others the wait for this host's lease to run out.
   Task<> leave();
 
+  /// Whether it holds a lease.
+  bool has_joined() const { return has_joined_; }
   /// Whether all that this host had before it first joined is in the fleet.
   bool has_moved_in() const { return has_moved_in_; }
   Task<> move_in(std::function<Task<>()> publish_sandboxes);

@@ -62,7 +62,7 @@ Task<> Roaming::run() {
 Task<> Roaming::keep_in_step() {
   for (bool is_swept = false;;) {
     co_await sleep_for(500ms);
-    if (is_stopping_ || !fleet_.registry().is_connected()) {
+    if (is_stopping_ || !fleet_.has_joined()) {
       continue;
     }
     if (!fleet_.has_moved_in()) {

@@ -83,6 +83,14 @@ void print_report(const base::Json& report) {
   if (report.contains("network")) {
     print_network(report["network"], report["gateway"]);
   }
+  if (report.contains("fleet")) {
+    print_table("Forks in a fleet", report["fleet"]);
+    fmt::print(
+        "\nA first fork moves up to {:.2f} of the snapshot's own size (target: at most 1).\n",
+        report["moved_over_snapshot_size"].get<double>());
+    fmt::print("A second takes {:.2f} times as long as a local one (target: at most 1.25).\n",
+               report["times_as_long"]["second_fork_as_local"].get<double>());
+  }
   if (report.contains("mcp")) {
     print_table("A wrapped MCP server's first answer", report["mcp"]);
     fmt::print("\nIt comes {:.1f} times sooner from the snapshot (target: at least 5).\n",
@@ -133,24 +141,26 @@ int bench(const BenchOptions& options) {
   if (options.firecracker) {
     become_comparison(options);
   }
-  if (options.template_name || options.seconds || options.sandboxes) {
+  const std::string only = base::fold(options.only.value_or(""));
+  if ((options.template_name && only != "fleet") || options.seconds || options.sandboxes) {
     base::fail(base::ErrorKind::kInvalid,
                "--template, --seconds and --sandboxes need --firecracker");
   }
   const std::array parts = {
       BenchPart{"calls", bench_calls}, BenchPart{"sandboxes", bench_sandboxes},
-      BenchPart{"network", bench_network}, BenchPart{"mcp", [&](unsigned runs, base::Json& to) {
-                                                       bench_mcp(runs, options.server, to);
-                                                     }}};
-  const std::string only = base::fold(options.only.value_or(""));
+      BenchPart{"network", bench_network},
+      BenchPart{"mcp", [&](unsigned runs, base::Json& to) { bench_mcp(runs, options.server, to); }},
+      BenchPart{"fleet", [&](unsigned runs, base::Json& to) {
+                  bench_fleet(runs, options.template_name.value_or("base"), to);
+                }}};
   if (options.only && std::ranges::find(parts, only, &BenchPart::name) == parts.end()) {
     base::fail(base::ErrorKind::kInvalid,
-               "--only takes calls, sandboxes, network or mcp, not \"{}\"",
+               "--only takes calls, sandboxes, network, mcp or fleet, not \"{}\"",
                base::printable(*options.only));
   }
   base::Json report = {{"accel", connect_to_agent().ask("GET", "/healthz")["accel"].string()}};
   for (const auto& [name, measure] : parts) {
-    if (!options.only || only == name) {
+    if (options.only ? only == name : name != "fleet") {
       measure(options.runs.value_or(kDefaultRuns), report);
     }
   }

@@ -28,6 +28,7 @@ void bench_calls(unsigned runs, base::Json& report);
 void bench_sandboxes(unsigned runs, base::Json& report);
 /// The agent has to be on this machine, where the server runs.
 void bench_network(unsigned runs, base::Json& report);
+void bench_fleet(unsigned runs, const std::string& template_name, base::Json& report);
 void bench_mcp(unsigned runs, McpOptions server, base::Json& report);
 
 }  // namespace mayfly::api::cli

@@ -38,11 +38,13 @@ PostponedSignals::~PostponedSignals() {
   }
 }
 
-base::Value post(const std::string& path, const std::string& body) {
+base::Value post(const std::string& path, const std::string& body, const std::string& host) {
   if (postponed_signal != 0) {
     base::fail(base::ErrorKind::kSystem, "interrupted");
   }
-  return connect_to_agent().ask("POST", path, body);
+  Client client = connect_to_agent();
+  client.ask_for_host(host);
+  return client.ask("POST", path, body);
 }
 
 Made::~Made() {
@@ -69,7 +71,7 @@ std::string Made::exec(const std::string& command) const {
 }
 
 std::string sandbox_request(base::Json fields) {
-  fields["template"] = "base";
+  fields.emplace("template", "base");
   fields["ttl_seconds"] = kTtlSeconds;
   fields["metadata"]["made_by"] = "mayfly bench";
   return base::to_json_text(fields);

@@ -16,8 +16,8 @@ class PostponedSignals {
   ~PostponedSignals();
 };
 
-/// Throws once a signal is waiting.
-base::Value post(const std::string& path, const std::string& body);
+/// Throws once a signal is waiting. `host` is for a fleet.
+base::Value post(const std::string& path, const std::string& body, const std::string& host = {});
 
 /// A sandbox or a snapshot, which is deleted with this object.
 class Made {
@@ -36,7 +36,7 @@ class Made {
   std::string id_;
 };
 
-/// For a sandbox of the base template, with these fields too.
+/// For a sandbox with these fields, by default of the base template.
 std::string sandbox_request(base::Json fields);
 
 }  // namespace mayfly::api::cli

@@ -186,8 +186,9 @@ Client::Upgrade Client::upgrade(std::string_view path) && {
 }
 
 std::string Client::head_of(std::string_view method, std::string_view path) const {
-  return fmt::format("{} {}{} HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\n", method,
-                     url_.prefix, path, url_.authority, key_);
+  return fmt::format("{} {}{} HTTP/1.1\r\nHost: {}\r\nAuthorization: Bearer {}\r\n{}", method,
+                     url_.prefix, path, url_.authority, key_,
+                     host_.empty() ? "" : "Mayfly-Host: " + host_ + "\r\n");
 }
 
 bool Client::send(std::string_view bytes) {

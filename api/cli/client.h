@@ -34,6 +34,9 @@ class Client {
   static std::optional<Client> connect(std::string_view url, std::string key, Trust trust,
                                        std::string& why_not);
 
+  /// Has that host of a fleet answer from now on. Empty for any.
+  void ask_for_host(std::string_view name) { host_ = url_encoded(name); }
+
   /// Returns the reply's body, or throws the agent's error.
   std::string request(std::string_view method, std::string_view path, std::string_view json = {});
 
@@ -77,6 +80,7 @@ class Client {
   Url url_;
   std::string key_;
   Trust trust_;
+  std::string host_;
   base::Fd socket_;
   std::unique_ptr<http::Parser> reply_;
 };

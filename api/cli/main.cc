@@ -422,7 +422,7 @@ void add_agent(Command& mayfly) {
                })
       .count("--runs N", typed.bench.runs, 10000, "Rounds (30)")
       .text("--only PART", typed.bench.only,
-            "calls, sandboxes, network or mcp. With --firecracker, any of "
+            "calls, sandboxes, network, mcp or fleet. With --firecracker, any of "
             "tiny,calls,rate,memory,fork,boot,io")
       .text("--firecracker PATH", typed.bench.firecracker, "Compare with this Firecracker instead")
       .text("--template NAME", typed.bench.template_name, "The comparison's guest (base)")

@@ -30,6 +30,7 @@ Task<> get_hosts(Request& request) {
   for (const agent::fleet::Member& member : members) {
     list.push_back({{"id", member.id},
                     {"name", member.name},
+                    {"self", member.id == fleet.id()},
                     {"url", member.url.text()},
                     {"cpu", member.cpu},
                     {"memory_mb", member.memory_bytes / base::kMiB},

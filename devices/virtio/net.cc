@@ -82,8 +82,9 @@ void Net::start() {
 
 void Net::serve() {
   // In this order, a reply that the host's stack makes at once shares the interrupt.
+  const std::uint64_t sent_before = sent_.frames;
   transmit();
-  receive();
+  receive(sent_.frames != sent_before || !watch_->awaits(Watch::kReadable));
 }
 
 void Net::transmit() {
@@ -121,15 +122,15 @@ void Net::transmit() {
   }
 }
 
-void Net::receive() {
+void Net::receive(bool tap_may_hold_more) {
   // While a frame waits for room, the rest wait in the tap, which drops what it cannot hold.
-  while ((!frame_.empty() || read_frame()) && deliver_frame()) {
+  while ((!frame_.empty() || (tap_may_hold_more && read_frame())) && deliver_frame()) {
     frame_ = {};
   }
 }
 
 bool Net::read_frame() {
-  if (tap_is_gone_ || watch_->awaits(Watch::kReadable) || !queue(kReceiveQueue).spend()) {
+  if (tap_is_gone_ || !queue(kReceiveQueue).spend()) {
     return false;
   }
   const ssize_t size = ::read(tap_.get(), buffer_.bytes().data(), kMaxFrameSize);

@@ -38,7 +38,7 @@ class Net final : public Device {
   Counters counters() const override;
 
   void transmit();
-  void receive();
+  void receive(bool tap_may_hold_more);
   bool read_frame();
   bool guest_accepts(const NetHeader& header) const;
   bool deliver_frame();

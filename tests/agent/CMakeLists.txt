@@ -3,6 +3,7 @@ mayfly_test(agent_test
     audit_test.cc
     config_test.cc
     conversation_test.cc
+    fleet_test.cc
     keys_test.cc
     network_chores_test.cc
     previews_test.cc

@@ -90,4 +90,5 @@ def _routes():
                 yield Route(operation["operationId"], method.upper(), path, scope)
 
 
+IN_A_FLEET = ("listHosts", "drainHost", "undrainHost", "moveSandbox", "collectLayers")
 ROUTES = {route.name: route for route in _routes()}

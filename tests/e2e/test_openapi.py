@@ -18,7 +18,7 @@ from schemathesis.specs.openapi import checks
 
 from tests.e2e.agents import DEADLINE_SECONDS, ROOT
 from tests.e2e.images import empty_disk
-from tests.e2e.routes import DESCRIPTION, MADE_UP, ROUTES, frames_of, image_frames
+from tests.e2e.routes import DESCRIPTION, IN_A_FLEET, MADE_UP, ROUTES, frames_of, image_frames
 from tests.e2e.tenants import Tenant
 
 EXAMPLES = int(os.environ.get("MAYFLY_TEST_EXAMPLES", "16"))
@@ -62,6 +62,8 @@ def test_the_description_is_valid_and_served_and_has_the_servers_routes(agent, s
 def test_every_routes_reply_is_as_described(agent, schema, tmp_path):
     # The proxy route's reply is whatever a server in the guest makes it.
     ids, left = {}, {name: route for name, route in ROUTES.items() if name != "proxy"}
+    for name in IN_A_FLEET:
+        assert left.pop(name).send(agent.http, ids).status_code == 409
 
     def call(name, http=None, **changes):
         route = ROUTES[name]
@@ -172,11 +174,11 @@ def tame_query(query, real_path):
 
 
 def generated_routes():
-    """Those that take any input, less the WebSocket and the disk image."""
+    """Those that take any input, less the WebSocket, the disk image and a fleet's."""
     for route in ROUTES.values():
         operation = DESCRIPTION["paths"][route.path][route.method.lower()]
         takes_input = "{" in route.path or {"parameters", "requestBody"} & operation.keys()
-        if takes_input and route.name not in ("execTerminal", "startBuildFromImage"):
+        if takes_input and route.name not in ("execTerminal", "startBuildFromImage", *IN_A_FLEET):
             yield route
 
 
