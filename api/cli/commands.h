@@ -185,7 +185,7 @@ int serve(const ServeOptions& options);
 [[noreturn]] void serve_in_emulated_host();
 
 int doctor(bool json);
-int prune(Format format);
+int prune(bool with_fleet, Format format);
 
 /// For an installation: builds the guest's kernel if need be, and copies it into `folder`.
 int export_kernel(const std::string& folder);

@@ -53,6 +53,7 @@ struct Typed {
   std::string to;
   bool follow = false;
   bool undo = false;
+  bool with_fleet = false;
   std::optional<std::string> tenant;
   std::vector<std::string> scopes;
   std::map<std::string, std::optional<std::string>> settings;
@@ -409,9 +410,10 @@ void add_agent(Command& mayfly) {
   add_report(mayfly, "doctor", "Check this machine", [] {
     return doctor(typed.format.json);
   }).examples({"mayfly doctor"});
-  add_report(mayfly, "prune", "Remove what the cache no longer needs", [] {
-    return prune(typed.format);
-  }).examples({"mayfly prune"}, "It is safe while agents run. Sandboxes and snapshots stay.");
+  add_report(mayfly, "prune", "Remove what the cache no longer needs",
+             [] { return prune(typed.with_fleet, typed.format); })
+      .flag("--fleet", typed.with_fleet, "Also the files in S3 that no record names")
+      .examples({"mayfly prune"}, "It is safe while agents run. Sandboxes and snapshots stay.");
   mayfly.command("export-kernel", "", [] { return export_kernel(typed.to); })
       .argument("DIR", typed.to, "Where it goes");
   mayfly

@@ -44,9 +44,17 @@ base::Json prune_local_cache(Format format) {
 
 }  // namespace
 
-int prune(Format format) {
+int prune(bool with_fleet, Format format) {
   base::Json report;
   report["cache"] = prune_local_cache(format);
+  if (with_fleet) {
+    const base::Value store = connect_to_agent().ask("POST", "/v1/layers/collect");
+    report["fleet"] = store.json();
+    if (!format.json) {
+      print_line(
+          fmt::format("Removed {} files from the fleet's store.", store["removed"].number()));
+    }
+  }
   if (format.json) {
     print_json(report);
   }

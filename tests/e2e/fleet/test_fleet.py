@@ -251,9 +251,11 @@ def test_a_damaged_layer_is_refused_and_fetched_again(fleet):
     accepted(fleet.one.http.delete(f"/v1/snapshots/{snapshot}"))
 
 
-def test_collecting_removes_only_what_nothing_names_even_beside_an_upload(fleet):
+def test_collecting_removes_only_what_nothing_names_even_beside_an_upload(fleet, tmp_path):
     def collect():
-        return accepted(fleet.two.http.post("/v1/layers/collect"))["removed"]
+        # Another cache, so that the one which the tests share stays as it is.
+        done = fleet.two.cli("prune", "--fleet", "--json", variables={"XDG_CACHE_HOME": tmp_path})
+        return json.loads(done.stdout)["fleet"]["removed"]
 
     collect()
     settled = fleet.bucket.count()
