@@ -42,7 +42,11 @@ Services::Services(Config settings, Builder builder, Keeper keeper, Outside mach
       templates(std::move(builder), launcher, background),
       kept_templates(store, files, std::move(keeper)),
       own_templates(store, files, quotas),
-      fleet(fleet_config ? std::make_unique<fleet::Fleet>(*fleet_config, *this) : nullptr) {}
+      fleet(fleet_config ? std::make_unique<fleet::Fleet>(*fleet_config, *this) : nullptr) {
+  if (!fleet) {
+    fleet::require_no_fleet(store);
+  }
+}
 
 Services::~Services() = default;
 

@@ -40,6 +40,13 @@ std::string voucher_code(const std::string& key, const std::string& host, std::s
 
 }  // namespace
 
+void require_no_fleet(const Store& store) {
+  if (!store.load(kFleetKind).empty()) {
+    base::fail(base::ErrorKind::kConflict,
+               "this state folder belongs to a fleet. Set etcd and s3, or use another folder");
+  }
+}
+
 Fleet::Fleet(FleetConfig config, Services& services)
     : config_(std::move(config)),
       services_(services),
@@ -88,6 +95,7 @@ Task<> Fleet::take_part() {
 Task<> Fleet::hold_session() {
   const std::function<void()> check = [this] { check_fleet(); };
   co_await registry_.load(check);
+  ++joins_;
   co_await both(registry_.keep_up(), keep_lease());
 }
 
@@ -150,6 +158,7 @@ Task<> Fleet::keep_lease() {
       due = Clock::now() + std::chrono::milliseconds(config_.lease) / 4;
       co_await etcd_.renew(lease_);
     }
+    registry_.require_connected();
     co_await announce();
   }
 }
@@ -183,13 +192,17 @@ Task<> Fleet::move_in(std::function<Task<>()> publish_sandboxes) {
   for (const std::string kind : kSharedKinds) {
     const auto records = services_.store.load_by_id(kind);
     for (const auto& [id, record] : records) {
-      Store::Change change{kind, id, base::to_json_text(record.json())};
+      const Store::Change removal{kind, id};
+      const std::function<void()> check = [&] {
+        if (deleted_early_.contains({removal.kind, removal.id})) {
+          base::fail(base::ErrorKind::kBusy, "a {} was deleted while it was uploaded", kind);
+        }
+      };
       // The fleet may have a template of that name, which then wins.
       if (registry_.find(kind, id) == nullptr) {
-        co_await share(change);
+        co_await put(kind, id, with_cpu(record.json()), check);
       }
-      change.json.reset();
-      co_await services_.store.commit_here(change);
+      co_await services_.store.commit_here(removal);
     }
   }
   co_await publish_sandboxes();
@@ -264,6 +277,11 @@ Task<> Fleet::bring(Stack stack) {
 
 /// `check` says whether the record that the copy has may be replaced, by throwing if not.
 Task<> Fleet::put(std::string kind, std::string id, std::string json, std::function<void()> check) {
+  if (json.size() > kMaxRecordBytes) {
+    base::fail(base::ErrorKind::kTooLarge,
+               "in a fleet, the record of a {} holds up to {} KiB. Use less env or metadata", kind,
+               kMaxRecordBytes / base::kKiB);
+  }
   const auto record = base::Value::parse_json(json, "a record");
   const std::vector<std::string> files = files_named_in(record);
   for (int tries = 0; tries < kCommitTries; ++tries) {
@@ -284,17 +302,26 @@ Task<> Fleet::put(std::string kind, std::string id, std::string json, std::funct
   base::fail(base::ErrorKind::kBusy, "other hosts keep changing that {}. Try again", kind);
 }
 
+std::string Fleet::with_cpu(base::Json record) const {
+  record["cpu"] = cpu_;
+  return base::to_json_text(record);
+}
+
 Task<> Fleet::share(Store::Change change) {
   if (!change.json) {
+    if (!has_moved_in_) {
+      registry_.require_connected();
+      deleted_early_.emplace(change.kind, change.id);
+      co_await services_.store.commit_here(change);
+    }
     Registry::Change removal(registry_);
     removal.erase(change.kind, change.id);
     co_await registry_.commit(removal);
     co_return;
   }
-  base::Json record = base::Value::parse_json(*change.json, "a record").json();
-  record["cpu"] = cpu_;
+  const auto record = base::Value::parse_json(*change.json, "a record");
   const std::function<void()> anyway = [] {};
-  co_await put(change.kind, change.id, base::to_json_text(record), anyway);
+  co_await put(change.kind, change.id, with_cpu(record.json()), anyway);
 }
 
 std::string Fleet::owner_of(const std::string& sandbox) const {
@@ -305,13 +332,18 @@ std::string Fleet::owner_of(const std::string& sandbox) const {
 Task<> Fleet::publish(SandboxRecord record, egress::Secrets secrets, bool is_new) {
   record.secrets = secrets.empty() ? "" : vault_.seal(secrets, record.id);
   record.console.clear();
+  const std::string saved_as = record.footing ? record.footing->stack.state->name() : "";
   if (record.status != SandboxStatus::kPaused) {
     record.footing.reset();
   }
   base::Json json = to_json(record);
   json["host"] = id_;
   json["host_name"] = config_.host_name;
-  json["cpu"] = cpu_;
+  // One that has moved here and has not run yet was saved on another's.
+  const Record* old = registry_.find(SandboxRecord::kKind, record.id);
+  const bool is_same_save = old != nullptr && old->json["saved_as"].string() == saved_as;
+  json["cpu"] = is_same_save ? old->json["cpu"].string() : cpu_;
+  json["saved_as"] = saved_as;
   const std::function<void()> check = [&] {
     const std::string owner = owner_of(record.id);
     if (owner != id_ && !(is_new && owner.empty())) {

@@ -15,8 +15,14 @@ namespace mayfly::agent::fleet {
 /// Carries the proof that a request comes from a peer.
 inline constexpr const char* kPeerField = "mayfly-peer";
 
+/// Throws kConflict if the store is that of a fleet's host. Alone, it could start what has moved.
+void require_no_fleet(const Store& store);
+
 class Fleet {
  public:
+  /// etcd keeps every version of a record until it is compacted.
+  static constexpr std::size_t kMaxRecordBytes = 256 * base::kKiB;
+
   /// From then on, the store's records of keys, snapshots and templates are the fleet's.
   Fleet(FleetConfig config, Services& services);
 
@@ -33,6 +39,8 @@ class Fleet {
 
   /// Whether it holds a lease.
   bool has_joined() const { return has_joined_; }
+  /// Counts its tries at that, from one.
+  std::uint64_t joins() const { return joins_; }
   /// Whether all that this host had before it first joined is in the fleet.
   bool has_moved_in() const { return has_moved_in_; }
   Task<> move_in(std::function<Task<>()> publish_sandboxes);
@@ -81,6 +89,7 @@ class Fleet {
   Task<> announce();
   Task<> remember();
   Task<> share(Store::Change change);
+  std::string with_cpu(base::Json record) const;
   Task<> put(std::string kind, std::string id, std::string json, std::function<void()> check);
   void note_held(const std::vector<std::string>& names);
 
@@ -103,6 +112,9 @@ class Fleet {
   const std::string instance_;
   Lease lease_ = 0;
   bool has_joined_ = false;
+  std::uint64_t joins_ = 1;
+  /// What was deleted while this host was moving in, by kind and id.
+  std::set<std::pair<std::string, std::string>> deleted_early_;
   bool is_draining_ = false;
   std::list<std::string> held_;
   std::string announced_;

@@ -139,10 +139,10 @@ void Registry::require_connected() const {
 Task<> Registry::reach(Revision revision) {
   const Clock::time_point give_up = Clock::now() + kWatchLimit;
   while (revision_ < revision) {
-    require_connected();
     if (Clock::now() >= give_up) {
-      base::fail(base::ErrorKind::kBusy, "etcd is slow to report its changes. Try again");
+      note_trouble("its watch has fallen silent");
     }
+    require_connected();
     co_await within(give_up - Clock::now(), changed_.wait());
   }
 }

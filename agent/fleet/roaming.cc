@@ -92,13 +92,26 @@ void Roaming::settle_all() {
       services_.background.start(settle(id, sandbox->settle_with_fleet()));
     }
   }
-  // These ended, or never started, while etcd was out of reach.
   for (const auto& [id, record] : fleet_.registry().all(SandboxRecord::kKind)) {
     if (record.json["host"].string() == fleet_.id() && !sandboxes_.is_here(id) &&
         busy_.insert(id).second) {
-      services_.background.start(settle(id, fleet_.withdraw(id, fleet_.id())));
+      services_.background.start(settle(id, reclaim(id)));
     }
   }
+}
+
+/// The record names this host, which has no such sandbox. A paused one is whole in the store, and
+/// if it had expired it will do so again. Any other ended, or never started, while etcd was out of
+/// reach.
+Task<> Roaming::reclaim(std::string id) {
+  const Record* record = fleet_.registry().find(SandboxRecord::kKind, id);
+  if (record == nullptr || fleet_.owner_of(id) != fleet_.id() || sandboxes_.is_here(id)) {
+    co_return;
+  }
+  bool is_taken = false;
+  Task<> work =
+      record->json.find("stack") ? do_take_over(id, is_taken) : fleet_.withdraw(id, fleet_.id());
+  co_await uninterrupted(std::move(work));
 }
 
 /// What fails is tried again, after a while.
@@ -172,8 +185,10 @@ Task<> Roaming::do_take_over(std::string id, bool& is_taken) {
   if (record.status != SandboxStatus::kPaused) {
     co_return;
   }
+  if (fleet_.owner_of(id) != fleet_.id()) {
+    record.used_at = base::wall_time();
+  }
   co_await fleet_.bring(record.footing->stack);
-  record.used_at = base::wall_time();
   const SandboxRef sandbox = co_await sandboxes_.move_in(std::move(record), std::move(secrets));
   is_taken = co_await fleet_.take_over(id, seen);
   if (is_taken) {
@@ -204,8 +219,9 @@ Task<Roaming::Drained> Roaming::drain(Caller caller) {
 /// If this fails after the pause, any use resumes the sandbox here.
 Task<std::string> Roaming::move_away(Caller caller, SandboxRef sandbox) {
   const std::string id = sandbox->record().id;
-  if (!choose(fleet_.members(), {}, fleet_.id())) {
-    base::fail(base::ErrorKind::kConflict, "no other host can take it");
+  const Needs needs = fleet_.needs_of(SandboxRecord::kKind, id);
+  if (choose(fleet_.members(), needs, fleet_.id()).value_or(Member()).cpu != needs.cpu) {
+    base::fail(base::ErrorKind::kConflict, "no other host has its kind of CPU");
   }
   const bool was_running = sandbox->status() == SandboxStatus::kRunning;
   co_await sandbox->pause(caller);

@@ -46,6 +46,7 @@ class Roaming {
   Task<> settle(std::string id, Task<> work);
   Task<> tidy_now_and_then();
   Task<> do_take_over(std::string id, bool& is_taken);
+  Task<> reclaim(std::string id);
   Task<std::string> move_away(Caller caller, SandboxRef sandbox);
 
   Services& services_;

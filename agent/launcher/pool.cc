@@ -5,7 +5,7 @@
 namespace mayfly::agent {
 namespace {
 
-const std::string& digest_on(const Pool::Shelf& shelf) { return shelf.kind.digest; }
+const std::string& name_on(const Pool::Shelf& shelf) { return shelf.kind.name; }
 
 }  // namespace
 
@@ -29,10 +29,10 @@ std::unique_ptr<Vmm> Pool::take(Standby kind) {
   if (depth_ == 0) {
     return nullptr;
   }
-  const auto known = std::ranges::find(shelves_, kind.digest, digest_on);
+  const auto known = std::ranges::find(shelves_, kind.name, name_on);
   if (known == shelves_.end()) {
     if (shelves_.size() == kMaxKinds) {
-      forget(std::string(digest_on(shelves_.back())));
+      forget(std::string(name_on(shelves_.back())));
     }
     const bool is_hot = kind.is_built_in;
     shelves_.push_front({.kind = std::move(kind), .used_at = Clock::now(), .is_hot = is_hot});
@@ -69,8 +69,8 @@ void Pool::shrink_to(std::uint64_t room) {
   }
 }
 
-void Pool::forget(const std::string& digest) {
-  const auto shelf = std::ranges::find(shelves_, digest, digest_on);
+void Pool::forget(const std::string& name) {
+  const auto shelf = std::ranges::find(shelves_, name, name_on);
   if (shelf != shelves_.end()) {
     for (std::unique_ptr<Vmm>& vmm : shelf->vmms) {
       retire_(std::move(vmm));
@@ -88,7 +88,7 @@ Task<> Pool::forget_cold_ones() {
     } else if (const auto left = coldest->used_at + kHotFor - Clock::now(); left.count() > 0) {
       co_await sleep_for(left);
     } else {
-      forget(std::string(digest_on(*coldest)));
+      forget(std::string(name_on(*coldest)));
     }
   }
 }

@@ -14,7 +14,8 @@ namespace mayfly::agent {
 
 /// A kind of VM.
 struct Standby {
-  std::string digest;
+  /// A built-in template's digest, or else the name of a state file, which no VMM can choose.
+  std::string name;
   std::uint32_t vcpus = 1;
   std::uint64_t memory_bytes = 0;
   /// Only a built-in template is trusted to run while it waits, and is kept however rarely it is
@@ -53,7 +54,7 @@ class Pool {
   /// Retires VMs, first those whose kind was used longest ago, until the rest fit.
   void shrink_to(std::uint64_t room);
 
-  void forget(const std::string& digest);
+  void forget(const std::string& name);
 
   /// Must run for as long as the pool is in use.
   Task<> forget_cold_ones();

@@ -91,7 +91,7 @@ class OneShot {
       restore.taps_on_demand = true;
       return restore;
     };
-    return {.digest = template_ ? template_->digest : stack_.digest,
+    return {.name = template_ ? template_->digest : stack_.state->name(),
             .vcpus = model_.vcpus,
             .memory_bytes = model_.memory_bytes,
             .is_built_in = template_ != nullptr,

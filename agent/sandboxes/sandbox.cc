@@ -309,8 +309,11 @@ Task<> Sandbox::do_remove(const Caller& caller, std::string reason) {
     require_alive();
   }
   // A time limit holds even while etcd is out of reach. The record is then withdrawn later.
-  if (services_.fleet && (is_elsewhere() || !caller.key_id.empty())) {
-    co_await services_.fleet->withdraw(record_.id, host().id);
+  if (services_.fleet) {
+    const auto failure = co_await failure_of(services_.fleet->withdraw(record_.id, host().id));
+    if (is_elsewhere() || !caller.key_id.empty()) {
+      pass_on(failure);
+    }
   }
   co_await drop(caller, "sandbox.delete", std::move(reason));
 }
@@ -347,7 +350,10 @@ Task<> Sandbox::do_expire() {
 
 Task<> Sandbox::do_store_gateway() {
   if (status() == kRunning) {
+    // Other hosts need this only with a pause.
+    const std::uint64_t published_in = published_in_;
     co_await store(record_);
+    published_in_ = published_in;
   }
 }
 
@@ -367,7 +373,7 @@ Task<> Sandbox::fail(std::string reason) {
   next.footing.reset();
   // The old record names a VM that has gone, which the next agent would take for a failure too.
   record_ = next;
-  is_published_ = false;
+  published_in_ = 0;
   vm_.reset();
   const auto failure = co_await failure_of(store(std::move(next)));
   if (failure) {
@@ -445,7 +451,7 @@ Task<> Sandbox::store(SandboxRecord next) {
   co_await services_.store.commit(to_change(next));
   next.used_at = record_.used_at;
   record_ = std::move(next);
-  is_published_ = false;
+  published_in_ = 0;
   reschedule();
 }
 

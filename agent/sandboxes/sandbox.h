@@ -90,7 +90,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   HostName host() const;
 
   /// Whether the fleet's record says what this host's does.
-  bool is_published() const { return is_published_; }
+  bool is_published() const;
   /// Brings the fleet's record up to date. If that is gone, or another host's, drops the sandbox.
   Task<> settle_with_fleet();
 
@@ -150,7 +150,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Deadline expiry_;
   Signal deleted_;
   std::optional<HostName> elsewhere_;
-  bool is_published_ = false;
+  /// Which time that this host joined, since etcd may have been restored before the next. Zero if
+  /// not.
+  std::uint64_t published_in_ = 0;
 };
 
 }  // namespace mayfly::agent

@@ -20,6 +20,8 @@ bool Sandbox::is_stranded() const {
          !services_.fleet->member(elsewhere_->id);
 }
 
+bool Sandbox::is_published() const { return published_in_ == services_.fleet->joins(); }
+
 void Sandbox::require_fleet() const {
   if (services_.fleet) {
     services_.fleet->registry().require_connected();
@@ -53,16 +55,17 @@ Task<> Sandbox::claim() {
   co_await services_.bring(record_.footing->stack);
   SandboxRecord running = record_;
   running.status = SandboxStatus::kRunning;
-  is_published_ = false;
+  published_in_ = 0;
   const bool is_new =
       record_.status == SandboxStatus::kStarting || !services_.fleet->has_moved_in();
   co_await services_.fleet->publish(std::move(running), secrets(), is_new);
 }
 
 Task<> Sandbox::publish() {
-  if (!services_.fleet || is_published_) {
+  if (!services_.fleet || is_published()) {
     co_return;
   }
+  const std::uint64_t joins = services_.fleet->joins();
   try {
     co_await services_.fleet->publish(record_, secrets(), !services_.fleet->has_moved_in());
   } catch (const base::Error& error) {
@@ -70,7 +73,7 @@ Task<> Sandbox::publish() {
                "the sandbox is {} on this host, but the others cannot be told yet: {}",
                name_of(record_.status), error.what());
   }
-  is_published_ = true;
+  published_in_ = joins;
 }
 
 }  // namespace mayfly::agent

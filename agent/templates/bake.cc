@@ -1,8 +1,11 @@
 #include "agent/templates/bake.h"
 
+#include <unistd.h>
+
 #include "agent/sandboxes/guest_channel.h"
 #include "agent/templates/rehearsal.h"
 #include "base/random.h"
+#include "base/scope_exit.h"
 
 namespace mayfly::agent {
 namespace {
@@ -31,12 +34,13 @@ control::Drive copy_of(const control::Drive& drive) {
   return copy;
 }
 
-control::Restore restore_baked(const Baking& baking, const control::Drive& below) {
+control::Restore restore_baked(const Baking& baking, const control::Drive& below,
+                               const Path& scratch) {
   control::Restore request{.state = base::open_file(baking.state)};
   request.memory_layers.push_back(base::open_file(baking.memory));
   control::Drive& drive = request.drives.emplace_back(copy_of(below));
   drive.layers.push_back(base::open_file(baking.disk));
-  drive.private_layer = base::make_memory_file("scratch");
+  drive.private_layer = base::open_file(scratch, O_RDWR | O_CREAT | O_TRUNC);
   return request;
 }
 
@@ -97,9 +101,11 @@ Task<> bake(Baking baking, Launcher& launcher, const Progress& progress) {
   vmm.reset();
 
   co_await progress(fmt::format("baking {}: rehearsing", baking.name));
+  const Path scratch = baking.disk.string() + ".scratch";
+  const base::ScopeExit tidy([&] { ::unlink(scratch.c_str()); });
   const Standby kind{.vcpus = baking.boot.vcpus,
                      .memory_bytes = baking.boot.memory_bytes,
-                     .request = [&] { return restore_baked(baking, below); }};
+                     .request = [&] { return restore_baked(baking, below, scratch); }};
   co_await rehearse(kind, baking.memory, launcher);
 }
 

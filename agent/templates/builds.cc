@@ -62,6 +62,17 @@ Task<> bake_anew(Services& services, const std::string& tenant, Origin& origin,
   origin.built_in.reset();
 }
 
+/// A named server runs with the operator's secrets, and for every tenant.
+void check_may_change(const Services& services, const Caller& caller, const std::string& name) {
+  const auto servers = base::Value::parse_json(services.config.servers, "the named servers");
+  for (const auto& [server, spec] : servers.members()) {
+    const auto used = spec.find("template");
+    if (caller.tenant == kOperatorTenant && used && base::fold(used->string()) == name) {
+      require_operator(caller, "change a template that a named MCP server uses");
+    }
+  }
+}
+
 base::Json audit_details(const OwnTemplate& built) {
   return {{"template", built.model.template_name},
           {"digest", built.stack.digest},
@@ -71,7 +82,7 @@ base::Json audit_details(const OwnTemplate& built) {
 Task<> publish(Services& services, const Caller& caller, const OwnTemplate& built,
                std::string sandbox_id) {
   const OwnTemplate* old = services.own_templates.find(built.tenant, built.model.template_name);
-  const std::string replaced = old != nullptr ? old->stack.digest : "";
+  const std::string replaced = old != nullptr ? old->stack.state->name() : "";
   co_await services.own_templates.put(built);
   services.launcher.pool().forget(replaced);
   base::Json details = audit_details(built);
@@ -81,7 +92,7 @@ Task<> publish(Services& services, const Caller& caller, const OwnTemplate& buil
 
 Task<> withdraw(Services& services, const Caller& caller, OwnTemplate built) {
   co_await services.own_templates.remove(built.tenant, built.model.template_name);
-  services.launcher.pool().forget(built.stack.digest);
+  services.launcher.pool().forget(built.stack.state->name());
   co_await services.put_on_record(caller, "template.delete", audit_details(built));
 }
 
@@ -170,6 +181,7 @@ void check_template_name(const Services& services, const std::string& name) {
 Task<OwnTemplate> finish_build(Services& services, const Caller& caller, Sandbox& sandbox,
                                std::string name) {
   check_template_name(services, name);
+  check_may_change(services, caller, name);
   Origin origin{.model = sandbox.record().heritage.model};
   origin.model.template_name = std::move(name);
   origin.stack = co_await sandbox.capture_disk(caller);
@@ -188,6 +200,7 @@ Task<> remove_template(Services& services, const Caller& caller, std::string nam
   if (own == nullptr) {
     base::fail(ErrorKind::kConflict, "the template {} is built in, and cannot be deleted", name);
   }
+  check_may_change(services, caller, own->model.template_name);
   return uninterrupted(withdraw(services, caller, *own));
 }
 

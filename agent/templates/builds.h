@@ -44,7 +44,7 @@ Task<Origin> begin_build(Services& services, const Caller& caller, Origin origin
 /// Throws kInvalid unless a tenant's template can have this name.
 void check_template_name(const Services& services, const std::string& name);
 
-/// The sandbox goes on as it was. If this throws, so does any template that had the name.
+/// The sandbox runs on. If this throws, any template that had the name stays.
 Task<OwnTemplate> finish_build(Services& services, const Caller& caller, Sandbox& sandbox,
                                std::string name);
 

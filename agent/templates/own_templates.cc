@@ -28,7 +28,7 @@ std::string OwnTemplates::follow(const std::string& id, const base::Value* recor
         quotas_.take_record_bytes(tenant, model.weight(), Quotas::Check::kNo)};
     by_tenant_[tenant].emplace(name, std::move(entry));
   }
-  return old ? old.mapped().built.stack.digest : "";
+  return old ? old.mapped().built.stack.state->name() : "";
 }
 
 const OwnTemplate* OwnTemplates::find(const std::string& tenant, const std::string& name) const {

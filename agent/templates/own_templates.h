@@ -38,7 +38,7 @@ class OwnTemplates {
   Task<> remove(std::string tenant, std::string name);
 
   /// Takes on a change that any host of the fleet has made. `record` is null for a removal. Returns
-  /// the digest of what had the name, if anything did.
+  /// the name of the state file of what it replaces, if anything.
   std::string follow(const std::string& id, const base::Value* record);
 
  private:

@@ -16,6 +16,10 @@ mcp-origin = "https://App.example.org/"
 [servers.named]
 command = ["cat"]
 
+[servers.imaged]
+command = ["cat"]
+template = "operators"
+
 [tenants]
 few.sandboxes = 1
 small.memory-mib = 1024

@@ -126,6 +126,13 @@ def test_a_template_is_its_tenants_alone(agent):
             assert response.status_code == 404, response.request
 
 
+def test_only_the_operator_can_make_the_template_of_a_named_server(agent, box):
+    colleague = Tenant(agent, "default")
+    made = colleague.http.post("/v1/templates", json={"name": "Operators", "sandbox_id": box.id})
+    colleague.revoke()
+    assert (made.status_code, "named MCP server" in made.text) == (403, True)
+
+
 @pytest.mark.usefixtures("pushed")
 def test_mcp_runs_its_tools_in_the_template(agent):
     call = {"name": "run_shell", "arguments": {"command": "greet", "timeout_seconds": 300}}

@@ -55,26 +55,6 @@ void add_field(std::string& out, std::string_view name, std::string_view value) 
   out.append(name).append(": ").append(value).append("\r\n");
 }
 
-bool holds_key(std::string_view name, std::string_view value, const IsKey& is_key) {
-  // Keys that the agent made are found wherever they stand.
-  for (std::size_t at = 0; (at = value.find(kKeyPrefix, at)) != value.npos; ++at) {
-    const std::string_view word = value.substr(at, kKeyPrefix.size() + kKeyDigits);
-    if (word.find_first_not_of("0123456789abcdef", kKeyPrefix.size()) == word.npos &&
-        is_key(word)) {
-      return true;
-    }
-  }
-  // The operator's may be any word.
-  if (name != "authorization" && name != "x-api-key") {
-    return false;
-  }
-  const std::string_view word = value.substr(value.find_last_of(" \t") + 1);
-  const std::string basic = agent::from_base64(word).value_or("");
-  const std::size_t colon = basic.find(':');
-  return is_key(word) || (colon != basic.npos &&
-                          (is_key(basic.substr(0, colon)) || is_key(basic.substr(colon + 1))));
-}
-
 bool is_kept_from_guest(std::string name, const Way& way) {
   // Servers in the manner of CGI cannot tell the two apart.
   std::ranges::replace(name, '_', '-');
@@ -125,6 +105,26 @@ bool has_plain_coding(const Head& head) {
 }
 
 /// No other upgrade is passed on: in HTTP/2, later requests would reach the guest unread.
+bool holds_key(std::string_view name, std::string_view value, const IsKey& is_key) {
+  // Keys that the agent made are found wherever they stand.
+  for (std::size_t at = 0; (at = value.find(kKeyPrefix, at)) != value.npos; ++at) {
+    const std::string_view word = value.substr(at, kKeyPrefix.size() + kKeyDigits);
+    if (word.find_first_not_of("0123456789abcdef", kKeyPrefix.size()) == word.npos &&
+        is_key(word)) {
+      return true;
+    }
+  }
+  // The operator's may be any word.
+  if (name != "authorization" && name != "x-api-key") {
+    return false;
+  }
+  const std::string_view word = value.substr(value.find_last_of(" \t") + 1);
+  const std::string basic = agent::from_base64(word).value_or("");
+  const std::size_t colon = basic.find(':');
+  return is_key(word) || (colon != basic.npos &&
+                          (is_key(basic.substr(0, colon)) || is_key(basic.substr(colon + 1))));
+}
+
 bool asks_for_websocket(const Head& request) {
   return request.method == "GET" && !request.is_http_1_0 && !request.is_chunked &&
          request.content_length == 0 && items_of(request, "connection").contains("upgrade") &&

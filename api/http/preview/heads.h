@@ -24,6 +24,9 @@ struct Way {
 
 using IsKey = std::function<bool(std::string_view)>;
 
+/// `name` is in lower case.
+bool holds_key(std::string_view name, std::string_view value, const IsKey& is_key);
+
 bool asks_for_websocket(const Head& request);
 
 /// Whole, with its blank line. Throws kInvalid for a request that cannot be passed on.

@@ -118,9 +118,11 @@ def assert_unavailable(response, cause):
 
 
 @contextlib.contextmanager
-def cut_off(fleet, host):
-    with host.etcd.cut():
-        wait_for(lambda: names_seen_by(host) is None, "it to notice")
+def cut_off(fleet, *hosts):
+    with contextlib.ExitStack() as stack:
+        for host in hosts:
+            stack.enter_context(host.etcd.cut())
+            wait_for(lambda host=host: names_seen_by(host) is None, "it to notice")
         yield
     for each in (fleet.one, fleet.two):
         wait_for(lambda each=each: names_seen_by(each) == ["one", "two"], "it to join again")
@@ -317,6 +319,25 @@ def test_a_host_that_is_cut_off_never_runs_what_another_does(fleet):
         assert Box(one, paused.info).out(COUNT) == "2\n"
         assert running_box.out("echo back") == "back\n"
         wait_for(lambda: one.usage()["vms"] == 1, "the deleted sandbox to end")
+
+
+def test_records_that_etcd_has_lost_ground_on_are_set_right(fleet):
+    """As after a restore from a backup, in which both were paused on host one."""
+    one, two = fleet.one, fleet.two
+    with create(one, on=one) as stayed, create(one, on=one) as moved:
+        backup = {}
+        for box, host in [(stayed, "one"), (moved, "two")]:
+            box.out("echo kept >note")
+            box.call("POST", "/pause")
+            backup[f"/mayfly/sandbox/{box.id}"] = read_etcd(fleet.etcd, f"sandbox/{box.id}")
+            box.call("POST", "/resume", headers={"Mayfly-Host": host})
+        with cut_off(fleet, one, two):
+            for key, value in backup.items():
+                ask_etcd(fleet.etcd, "put", key=key, value=value)
+        wait_for(lambda: Box(two, stayed.info).call("GET")["status"] == "running", "its record")
+        wait_for(lambda: moved.request("POST", "/resume").is_success, "host one to take it back")
+        assert moved.out("cat note") == "kept\n"
+        wait_for(lambda: two.usage()["vms"] == 0, "host two to let go")
 
 
 def test_draining_moves_the_persistent_sandboxes_and_takes_no_new_one(fleet):
