@@ -1,5 +1,8 @@
 #include "bench/guest.h"
 
+#include <algorithm>
+#include <ctime>
+
 #include "agent/templates/recipes.h"
 #include "base/random.h"
 #include "base/text.h"
@@ -62,6 +65,21 @@ void Talk::finish(std::string_view output) {
   if (!message || printed != output) {
     base::fail(base::ErrorKind::kGuestFailed, "the guest {}: \"{}\"",
                message ? "gave a wrong result" : "hung up", base::printable(printed, base::kKiB));
+  }
+}
+
+void knock_until_answered(const std::function<bool()>& knock) {
+  using namespace std::chrono_literals;
+  // One VMM refuses at once where another lets the caller wait, and would lose more CPU to the
+  // knocking. So each pause is many times what the knock has cost.
+  constexpr int kPauseFactor = 50;
+  const auto give_up = Clock::now() + 5min;
+  for (std::clock_t before = std::clock(); !knock(); before = std::clock()) {
+    if (Clock::now() > give_up) {
+      base::fail(base::ErrorKind::kGuestFailed, "the guest did not boot");
+    }
+    const std::chrono::microseconds cost(std::clock() - before);
+    pause_until(Clock::now() + std::clamp<Clock::duration>(kPauseFactor * cost, 1ms, 100ms));
   }
 }
 

@@ -41,16 +41,12 @@ class Talk {
   protocol::FrameReader frames_;
 };
 
-/// A guest does not say when it listens, so this has to ask, a hundredth of the time so far apart.
+/// A guest does not say when it listens, so this repeats `knock` until that is true.
+void knock_until_answered(const std::function<bool()>& knock);
+
 template <typename Vmm>
 void await_boot(Vmm& vmm) {
-  const auto began = Clock::now();
-  while (!Talk(vmm, false, {wire::Ping()}).next()) {
-    if (Clock::now() - began > std::chrono::minutes(5)) {
-      base::fail(base::ErrorKind::kGuestFailed, "the guest did not boot");
-    }
-    pause_until(Clock::now() + std::chrono::milliseconds(1) + (Clock::now() - began) / 100);
-  }
+  knock_until_answered([&] { return Talk(vmm, false, {wire::Ping()}).next().has_value(); });
 }
 
 /// Runs a command under the shell.
