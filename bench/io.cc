@@ -88,6 +88,15 @@ double mib_per_second(const Wire& server, char letter) {
   return 1000 * kTransferMib / milliseconds(Clock::now() - began);
 }
 
+Sample transfer_once(const ApiVmm& vm, const Wire& server, char letter) {
+  const NamedValues before = counts_of(vm.id());
+  Sample sample{mib_per_second(server, letter), {}, counts_of(vm.id())};
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    sample.counts.at(i).second -= before[i].second;
+  }
+  return sample;
+}
+
 /// A booted guest that runs kServer.
 struct Side {
   Side(std::string side, const Path& vmm, const Guest& guest)
@@ -152,7 +161,7 @@ void measure_io(const Options& options, Results& results) {
       const Wire& server = (transfer.over_tcp ? side.tcp : side.vsock).value();
       if (side.name != kAsyncPeer || uses_disk(transfer)) {
         contenders.push_back({fmt::format("{}, {}", transfer.name, side.name),
-                              [&] { return Sample{mib_per_second(server, transfer.letter)}; }});
+                              [&] { return transfer_once(side.vm, server, transfer.letter); }});
       }
     }
   }
