@@ -1,5 +1,6 @@
 #include "agent/config/config.h"
 
+#include "agent/config/fleet_config.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "tests/support/errors.h"
@@ -28,9 +29,30 @@ TEST(Config, ReadsAFileAsPeopleSaveIt) {
 }
 
 TEST(Config, GivesEverySettingAMeaning) {
+  const Settings fleet = {{"etcd", "http://127.0.0.1:1"},
+                          {"s3", "http://127.0.0.1:2/bucket"},
+                          {"s3-region", "here"},
+                          {"advertise", "http://127.0.0.1:3"},
+                          {"host-name", "one"},
+                          {"host-lease-seconds", "5"},
+                          {"fleet-ca-file", "/ca.pem"},
+                          {"etcd-certificate", "/ours.pem"},
+                          {"AWS_ACCESS_KEY_ID", "id"},
+                          {"AWS_SECRET_ACCESS_KEY", "secret"},
+                          {"MAYFLY_FLEET_KEY", std::string(32, 'k')}};
+  EXPECT_EQ(read_fleet_config(fleet).value().ca_file, "/ca.pem");
+  EXPECT_EQ(read_fleet_config(fleet).value().etcd_certificate, "/ours.pem");
   for (const Setting& setting : all_settings()) {
     const std::string key = setting.key;
-    if (key != "listen" && key != "state-dir" && key != "egress-ca-file") {
+    if (key == "listen" || key == "state-dir" || key.ends_with("-ca-file") ||
+        key == "etcd-certificate") {
+      continue;
+    }
+    if (fleet.contains(key)) {
+      Settings wrong = fleet;
+      wrong[key] = "a b";
+      EXPECT_THAT([&] { read_fleet_config(wrong); }, fails_with(ErrorKind::kInvalid, key));
+    } else {
       EXPECT_THAT([&] { make_config({{key, "-1"}}); }, fails_with(ErrorKind::kInvalid, key));
     }
   }
