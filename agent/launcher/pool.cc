@@ -1,6 +1,7 @@
 #include "agent/launcher/pool.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace mayfly::agent {
 namespace {
@@ -62,9 +63,9 @@ Pool::Shelf* Pool::next_to_fill(std::uint64_t room) {
 }
 
 void Pool::shrink_to(std::uint64_t room) {
-  for (auto shelf = shelves_.rbegin(); shelf != shelves_.rend(); ++shelf) {
-    for (; !shelf->vmms.empty() && memory_bytes() > room; shelf->vmms.pop_back()) {
-      retire_(std::move(shelf->vmms.back()));
+  for (Shelf& shelf : std::views::reverse(shelves_)) {
+    for (; !shelf.vmms.empty() && memory_bytes() > room; shelf.vmms.pop_back()) {
+      retire_(std::move(shelf.vmms.back()));
     }
   }
 }
