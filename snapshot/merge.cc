@@ -1,6 +1,7 @@
 #include "snapshot/merge.h"
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "base/file.h"
@@ -70,7 +71,7 @@ void merge_layers(std::span<const base::Fd> files, std::span<const LayerIndex> s
     for (std::uint64_t done = 0; done < extent.size; done += kBufferSize) {
       const auto bytes = std::span(buffer).first(std::min(kBufferSize, extent.size - done));
       base::read_at(*file, extent.file_offset + done, bytes, kMergedLayer);
-      if (!std::ranges::equal(bytes, std::span(zeros).first(bytes.size()))) {
+      if (std::memcmp(bytes.data(), zeros.data(), bytes.size()) != 0) {
         base::write_at(merged, end + done, bytes, kMergedLayer);
       }
     }

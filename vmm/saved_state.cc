@@ -57,7 +57,7 @@ void decode(const Value& value, T& object) {
     value.reject("is too long");
   }
   object = {};
-  std::ranges::copy(bytes, base::writable_bytes_of(object).begin());
+  std::copy_n(bytes.data(), bytes.size(), base::writable_bytes_of(object).data());
 }
 
 template <base::Plain T>
@@ -67,7 +67,7 @@ void decode(const Value& value, std::vector<T>& list) {
     value.reject("ends in the middle of an entry");
   }
   list.resize(bytes.size() / sizeof(T));
-  std::ranges::copy(bytes, std::as_writable_bytes(std::span(list)).begin());
+  std::copy_n(bytes.data(), bytes.size(), std::as_writable_bytes(std::span(list)).data());
 }
 
 x86::KvmState decode_kvm_state(const Value& document) {

@@ -16,8 +16,8 @@ using Kind = DiskIo::Operation::Kind;
 constexpr std::uint32_t kMaxSegments = kMaxQueueSize - 2;
 constexpr std::uint32_t kMaxSegmentBytes = Block::kMaxRequestBytes / kMaxQueueSize;
 
-/// An operation is a unit of the queue's budget, so its size is bounded too.
-constexpr std::uint64_t kMaxOperationBytes = 256 * base::kKiB;
+/// An operation is a unit of the queue's budget, so its size is bounded too. Linux's requests fit.
+constexpr std::uint64_t kMaxOperationBytes = 1280 * base::kKiB;
 
 }  // namespace
 

@@ -122,6 +122,34 @@ TEST_F(NetTest, HoldsAFrameUntilThereAreBuffersForAllOfIt) {
   EXPECT_EQ(received, frame(pattern(2500), {.buffer_count = 3}));
 }
 
+TEST_F(NetTest, DeliversARunOfLargeFramesWhereverTheBuffersAreCut) {
+  for (const unsigned buffer_size : {1536U, 4096U, 100'000U}) {
+    start(~feature(kNetGuestTso6));
+    driver.submit(kRx, {}, {30'000});
+    send(frame(pattern(20'000)));
+    EXPECT_TRUE(driver.await(kRx) == frame(pattern(20'000), {.buffer_count = 1}));
+
+    // The header of the next lies across two chains.
+    driver.submit(kRx, {}, {2, 3});
+    for (unsigned i = 0; i < 4 + 250'000 / buffer_size; ++i) {
+      driver.submit(kRx, {}, {buffer_size});
+    }
+    send(frame(pattern(30'000), {.segmentation = NetHeader::kTcp6}));
+    for (unsigned lead = 5; const unsigned size : {65'000U, 40'948U, 60U, 20'000U}) {
+      const std::size_t rest = sizeof(NetHeader) + size - lead;
+      const std::uint16_t count =
+          (std::exchange(lead, 0) > 0 ? 1 : 0) + (rest - 1) / buffer_size + 1;
+      send(frame(pattern(size, size)));
+      std::string received;
+      for (unsigned i = 0; i < count; ++i) {
+        received += driver.await(kRx);
+      }
+      EXPECT_TRUE(received == frame(pattern(size, size), {.buffer_count = count})) << size;
+    }
+    EXPECT_EQ(driver.counter("rx_dropped"), 1U);
+  }
+}
+
 TEST_F(NetTest, DropsAFrameThatCanNeverFit) {
   for (const std::uint64_t features : {tests::kAllFeatures, ~feature(kNetMergedBuffers)}) {
     start(features, 4);

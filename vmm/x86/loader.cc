@@ -192,7 +192,8 @@ void place(GuestMemory& memory, GuestAddress start, Contents bytes, std::string_
   if (!target) {
     fail(ErrorKind::kInvalid, "memory is too small for {}", what);
   }
-  std::ranges::copy(bytes, target->begin());
+  // GCC 12's ranges::copy would go a byte at a time.
+  std::copy_n(bytes.data(), bytes.size(), target->data());
 }
 
 }  // namespace mayfly::vmm::x86
