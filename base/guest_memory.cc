@@ -52,8 +52,12 @@ std::optional<std::span<std::byte>> GuestMemory::writable_slice(GuestAddress sta
   }
   for (std::size_t page = *offset / kPageSize; size > 0 && page * kPageSize < *offset + size;
        ++page) {
-    std::atomic_ref(written_words()[page / kPagesPerWord])
-        .fetch_or(std::uint64_t{1} << (page % kPagesPerWord), std::memory_order_relaxed);
+    const std::atomic_ref word(written_words()[page / kPagesPerWord]);
+    const std::uint64_t bit = std::uint64_t{1} << (page % kPagesPerWord);
+    // Buffers are used again and again, and a locked write costs far more than a read.
+    if ((word.load(std::memory_order_relaxed) & bit) == 0) {
+      word.fetch_or(bit, std::memory_order_relaxed);
+    }
   }
   return mapping_.bytes().subspan(*offset, size);
 }

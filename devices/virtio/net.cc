@@ -23,6 +23,8 @@ constexpr std::size_t kTransmitQueue = 1;
 /// A 64 KiB packet and its headers, in whole pages.
 constexpr std::size_t kMaxFrameSize = 68 * base::kKiB;
 constexpr std::size_t kLargeFrameSize = 16 * base::kKiB;
+/// The most that Linux needs for a frame, since it offers no buffer under 1,536 bytes.
+constexpr std::size_t kUsualChains = kMaxFrameSize / 1536 + 1;
 
 base::Fd prepare(base::Fd tap) {
   // Without one, reads and writes fail as they do on a tap that is gone.
@@ -143,8 +145,11 @@ void Net::receive(bool tap_may_hold_more) {
 bool Net::receive_in_place() {
   Queue& queue_of_room = queue(kReceiveQueue);
   NetHeader header;
-  std::vector<iovec> buffers = {{&header, sizeof(header)}};
+  std::vector<iovec> buffers;
   std::vector<Chain> chains;
+  buffers.reserve(kUsualChains + 1);
+  chains.reserve(kUsualChains);
+  buffers.push_back({&header, sizeof(header)});
   std::size_t room = 0;
   while (room < kMaxFrameSize && buffers.size() < IOV_MAX - kMaxQueueSize &&
          (chains.empty() || negotiated(kNetMergedBuffers))) {
