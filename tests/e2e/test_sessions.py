@@ -92,7 +92,9 @@ def test_a_timeout_interrupts_the_cell_and_keeps_the_session(session, code):
 
 
 def test_a_cell_keeps_others_out_until_its_client_hangs_up(agent, box, session):
-    code = "import time\ntry: print(1, file=open('begun', 'w')); time.sleep(600)\nfinally: ran = 4"
+    # On a busy emulated host, printing a traceback could take all the time that the cell is given.
+    code = "import time\ntry: print(1, file=open('begun', 'w')); time.sleep(600)\n"
+    code += "except KeyboardInterrupt: ran = 4"
     request = json.dumps({"code": code, "timeout_ms": 600_000}).encode()
     with abandoned(agent, "POST", box.url(f"/repl/sessions/{session.id}/run"), request):
         wait_for_file(box, "begun")
