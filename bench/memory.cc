@@ -1,12 +1,15 @@
 // The part on what sandboxes cost the host while they run. The sides cannot take turns here, since
 // each would be charged for the other's idle VMs.
 
+#include <sys/mman.h>
+
 #include <deque>
 #include <fstream>
 #include <list>
 
 #include <nlohmann/json.hpp>
 
+#include "base/mapping.h"
 #include "bench/guest.h"
 #include "bench/own_agent.h"
 #include "bench/parts.h"
@@ -55,12 +58,22 @@ double available_mib() {
   return kibibytes / 1024;
 }
 
+/// A host that is itself a VM gets each page from its own host at first use. That would fall on the
+/// last creates of whichever side goes first.
+void use_memory_once(unsigned sandboxes) {
+  constexpr double kMibEach = 32;
+  const auto mib = static_cast<std::size_t>(std::min(sandboxes * kMibEach, available_mib() / 2));
+  const auto memory = base::Mapping::anonymous(mib * base::kMiB);
+  ::madvise(memory.bytes().data(), memory.bytes().size(), MADV_POPULATE_WRITE);
+}
+
 void fill(const Fleet& fleet, unsigned count, Results& results) {
   // This one brings into the page cache what all will share.
   fleet.create();
   fleet.open_session();
   fleet.run(0, kPandasJob);
   fleet.clear();
+  use_memory_once(count);
   fleet.settle();
 
   const double before = available_mib();
