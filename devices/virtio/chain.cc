@@ -30,8 +30,8 @@ void Cursor::skip(std::size_t size) {
   }
 }
 
-Few<Cursor::Buffer> Cursor::next(std::size_t limit) const {
-  Few<Buffer> buffers;
+std::vector<Cursor::Buffer> Cursor::next(std::size_t limit) const {
+  std::vector<Buffer> buffers;
   for (std::size_t i = first_; i < buffers_.size() && limit > 0; ++i) {
     buffers.push_back({buffers_[i].start, std::min(limit, buffers_[i].size)});
     limit -= buffers.back().size;
@@ -39,8 +39,8 @@ Few<Cursor::Buffer> Cursor::next(std::size_t limit) const {
   return buffers;
 }
 
-Few<std::span<const std::byte>> Reader::peek(std::size_t limit) const {
-  Few<std::span<const std::byte>> spans;
+std::vector<std::span<const std::byte>> Reader::peek(std::size_t limit) const {
+  std::vector<std::span<const std::byte>> spans;
   for (const auto& [start, size] : next(limit)) {
     spans.push_back(*memory().slice(start, size));
   }
@@ -59,15 +59,15 @@ bool Reader::read(std::span<std::byte> bytes) {
   return true;
 }
 
-Few<std::span<std::byte>> Writer::peek(std::size_t limit) const {
-  Few<std::span<std::byte>> spans;
+std::vector<std::span<std::byte>> Writer::peek(std::size_t limit) const {
+  std::vector<std::span<std::byte>> spans;
   for (const auto& [start, size] : next(limit)) {
     spans.push_back(*memory().writable_slice(start, size));
   }
   return spans;
 }
 
-Few<std::span<std::byte>> Writer::take(std::size_t limit) {
+std::vector<std::span<std::byte>> Writer::take(std::size_t limit) {
   auto spans = peek(limit);
   skip(limit);
   return spans;

@@ -9,16 +9,10 @@
 #include <span>
 #include <vector>
 
-#include <boost/container/small_vector.hpp>
-
 #include "base/bytes.h"
 #include "base/guest_memory.h"
 
 namespace mayfly::devices::virtio {
-
-/// Most chains have a buffer or two, and one large frame takes dozens of chains.
-template <typename T>
-using Few = boost::container::small_vector<T, 2>;
 
 /// A position in a run of guest buffers. Where the driver cut them means nothing.
 class Cursor {
@@ -40,12 +34,12 @@ class Cursor {
     std::size_t size = 0;
   };
 
-  Few<Buffer> next(std::size_t limit) const;
+  std::vector<Buffer> next(std::size_t limit) const;
   base::GuestMemory& memory() const { return *memory_; }
 
  private:
   base::GuestMemory* memory_;
-  Few<Buffer> buffers_;
+  std::vector<Buffer> buffers_;
   std::size_t first_ = 0;
   std::size_t remaining_ = 0;
   std::size_t consumed_ = 0;
@@ -57,7 +51,7 @@ class Reader : public Cursor {
 
   /// Up to `limit` bytes, in place. The guest can still change them: pass them on, never parse
   /// them.
-  Few<std::span<const std::byte>> peek(std::size_t limit) const;
+  std::vector<std::span<const std::byte>> peek(std::size_t limit) const;
 
   /// Fills `bytes`, or reads nothing if too few remain.
   [[nodiscard]] bool read(std::span<std::byte> bytes);
@@ -74,8 +68,8 @@ class Writer : public Cursor {
   using Cursor::Cursor;
 
   /// Up to `limit` bytes, to be filled in place. Their pages count as written.
-  Few<std::span<std::byte>> peek(std::size_t limit) const;
-  Few<std::span<std::byte>> take(std::size_t limit);
+  std::vector<std::span<std::byte>> peek(std::size_t limit) const;
+  std::vector<std::span<std::byte>> take(std::size_t limit);
 
   /// Writes as much as fits, and returns how much that was.
   std::size_t write(std::span<const std::byte> bytes);
@@ -99,7 +93,7 @@ class Chain {
 };
 
 template <typename Byte>
-std::vector<iovec> to_iovecs(const Few<std::span<Byte>>& buffers) {
+std::vector<iovec> to_iovecs(const std::vector<std::span<Byte>>& buffers) {
   std::vector<iovec> iovecs;
   iovecs.reserve(buffers.size());
   for (const std::span<Byte> buffer : buffers) {

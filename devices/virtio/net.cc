@@ -4,10 +4,8 @@
 #include <linux/virtio_ids.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
-#include <climits>
 #include <cstring>
 #include <utility>
 
@@ -22,9 +20,6 @@ constexpr std::size_t kTransmitQueue = 1;
 
 /// A 64 KiB packet and its headers, in whole pages.
 constexpr std::size_t kMaxFrameSize = 68 * base::kKiB;
-constexpr std::size_t kLargeFrameSize = 16 * base::kKiB;
-/// The most that Linux needs for a frame, since it offers no buffer under 1,536 bytes.
-constexpr std::size_t kUsualChains = kMaxFrameSize / 1536 + 1;
 
 base::Fd prepare(base::Fd tap) {
   // Without one, reads and writes fail as they do on a tap that is gone.
@@ -81,7 +76,7 @@ void Net::start() {
     offloads = TUN_F_CSUM | (negotiated(kNetGuestTso4) ? TUN_F_TSO4 : 0) |
                (negotiated(kNetGuestTso6) ? TUN_F_TSO6 : 0);
   }
-  // A failure is harmless, because admit() looks at every frame.
+  // A failure is harmless, because guest_accepts() looks at every frame.
   ::ioctl(tap_.get(), TUNSETOFFLOAD, offloads);
 }
 
@@ -129,111 +124,40 @@ void Net::transmit() {
 
 void Net::receive(bool tap_may_hold_more) {
   // While a frame waits for room, the rest wait in the tap, which drops what it cannot hold.
-  while (!frame_.empty() || tap_may_hold_more) {
-    if (frame_.empty() && last_was_large_) {
-      tap_may_hold_more = receive_in_place();
-    } else if ((!frame_.empty() || read_frame()) && deliver_frame()) {
-      frame_ = {};
-    } else {
-      return;
-    }
+  while ((!frame_.empty() || (tap_may_hold_more && read_frame())) && deliver_frame()) {
+    frame_ = {};
   }
-}
-
-/// Spares a copy, but takes room for the largest frame first, which a small one does not repay.
-/// Returns whether the tap may hold more.
-bool Net::receive_in_place() {
-  Queue& queue_of_room = queue(kReceiveQueue);
-  NetHeader header;
-  std::vector<iovec> buffers;
-  std::vector<Chain> chains;
-  buffers.reserve(kUsualChains + 1);
-  chains.reserve(kUsualChains);
-  buffers.push_back({&header, sizeof(header)});
-  std::size_t room = 0;
-  while (room < kMaxFrameSize && buffers.size() < IOV_MAX - kMaxQueueSize &&
-         (chains.empty() || negotiated(kNetMergedBuffers))) {
-    auto chain = queue_of_room.pop();
-    if (!chain) {
-      break;
-    }
-    Writer writer = chains.emplace_back(std::move(*chain)).writer();
-    const std::size_t size = std::min(writer.remaining(), kMaxFrameSize - room);
-    writer.skip(sizeof(header) - std::min(room, sizeof(header)));
-    for (const std::span<std::byte> buffer : writer.peek(size - writer.consumed())) {
-      buffers.push_back({buffer.data(), buffer.size()});
-    }
-    room += size;
-  }
-  if (room < kMaxFrameSize) {
-    queue_of_room.put_back(chains.size());
-    last_was_large_ = false;
-    return true;
-  }
-
-  const std::size_t size = read_tap(buffers);
-  std::size_t used = 0;
-  if (size > 0 && admit(header, size)) {
-    for (room = 0; room < size; ++used) {
-      room += chains[used].writer().remaining();
-    }
-    header.buffer_count = static_cast<std::uint16_t>(used);
-    std::span<const std::byte> unwritten = base::bytes_of(header);
-    std::size_t payload = size - sizeof(header);
-    for (Chain& chain : std::span(chains).first(used)) {
-      unwritten = unwritten.subspan(chain.writer().write(unwritten));
-      const std::size_t filled = std::min(payload, chain.writer().remaining());
-      chain.writer().skip(filled);
-      payload -= filled;
-      queue_of_room.complete(std::move(chain));
-    }
-    ++received_.frames;
-    received_.bytes += size - sizeof(header);
-  }
-  queue_of_room.put_back(chains.size() - used);
-  return size > 0;
 }
 
 bool Net::read_frame() {
-  const iovec whole{buffer_.bytes().data(), kMaxFrameSize};
-  frame_ = buffer_.bytes().first(queue(kReceiveQueue).spend() ? read_tap({&whole, 1}) : 0);
-  return !frame_.empty();
-}
-
-/// Returns the frame's size, or 0 if there is none.
-std::size_t Net::read_tap(std::span<const iovec> buffers) {
-  const ssize_t size =
-      tap_is_gone_ ? 0 : ::readv(tap_.get(), buffers.data(), static_cast<int>(buffers.size()));
-  if (size > 0) {
-    last_was_large_ = std::cmp_greater(size, kLargeFrameSize);
-    return size;
+  if (tap_is_gone_ || !queue(kReceiveQueue).spend()) {
+    return false;
   }
-  if (size < 0 && errno == EAGAIN) {
+  const ssize_t size = ::read(tap_.get(), buffer_.bytes().data(), kMaxFrameSize);
+  if (size > 0) {
+    frame_ = buffer_.bytes().first(size);
+  } else if (size < 0 && errno == EAGAIN) {
     watch_->when(Watch::kReadable, waker());
   } else {
     tap_is_gone_ = true;
   }
-  return 0;
+  return size > 0;
 }
 
 /// The tap may still hold frames from before its offloads were set.
-bool Net::admit(NetHeader& header, std::size_t frame_size) {
-  const bool is_accepted =
-      frame_size > sizeof(header) &&
-      ((header.flags & NetHeader::kNeedsChecksum) == 0 || negotiated(kNetGuestChecksum)) &&
-      (header.segmentation == NetHeader::kNone ||
-       (header.segmentation == NetHeader::kTcp4 && negotiated(kNetGuestTso4)) ||
-       (header.segmentation == NetHeader::kTcp6 && negotiated(kNetGuestTso6)));
-  header.flags = negotiated(kNetGuestChecksum) ? header.flags : 0;
-  received_.dropped += is_accepted ? 0 : 1;
-  return is_accepted;
+bool Net::guest_accepts(const NetHeader& header) const {
+  return ((header.flags & NetHeader::kNeedsChecksum) == 0 || negotiated(kNetGuestChecksum)) &&
+         (header.segmentation == NetHeader::kNone ||
+          (header.segmentation == NetHeader::kTcp4 && negotiated(kNetGuestTso4)) ||
+          (header.segmentation == NetHeader::kTcp6 && negotiated(kNetGuestTso6)));
 }
 
 /// Returns false if the frame has to wait.
 bool Net::deliver_frame() {
   NetHeader header;
   std::memcpy(&header, frame_.data(), std::min(frame_.size(), sizeof(header)));
-  if (!admit(header, frame_.size())) {
+  if (frame_.size() <= sizeof(header) || !guest_accepts(header)) {
+    ++received_.dropped;
     return true;
   }
 
@@ -251,6 +175,7 @@ bool Net::deliver_frame() {
     chains.push_back(std::move(*chain));
   }
 
+  header.flags = negotiated(kNetGuestChecksum) ? header.flags : 0;
   header.buffer_count = static_cast<std::uint16_t>(chains.size());
   std::memcpy(frame_.data(), &header, sizeof(header));
   std::span<const std::byte> rest = frame_;

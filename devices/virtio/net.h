@@ -39,10 +39,8 @@ class Net final : public Device {
 
   void transmit();
   void receive(bool tap_may_hold_more);
-  bool receive_in_place();
   bool read_frame();
-  std::size_t read_tap(std::span<const iovec> buffers);
-  bool admit(NetHeader& header, std::size_t frame_size);
+  bool guest_accepts(const NetHeader& header) const;
   bool deliver_frame();
 
   base::Fd tap_;
@@ -54,7 +52,6 @@ class Net final : public Device {
   base::Mapping buffer_;
   /// The part of `buffer_` that waits for the guest to offer room.
   std::span<std::byte> frame_;
-  bool last_was_large_ = false;
 
   struct Traffic {
     std::uint64_t frames = 0;
