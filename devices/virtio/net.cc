@@ -81,10 +81,9 @@ void Net::start() {
 }
 
 void Net::serve() {
-  // In this order, a reply that the host's stack makes at once shares the interrupt.
-  const std::uint64_t sent_before = sent_.frames;
+  // Looking at the tap after every frame sent would interrupt the guest for each acknowledgement.
   transmit();
-  receive(sent_.frames != sent_before || !watch_->awaits(Watch::kReadable));
+  receive(!watch_->awaits(Watch::kReadable));
 }
 
 void Net::transmit() {
