@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <limits>
 #include <optional>
 #include <set>
 
@@ -43,9 +44,9 @@ struct flock range_of_seconds(short type, std::time_t first, std::time_t count) 
   return {.l_type = type, .l_whence = SEEK_SET, .l_start = first, .l_len = count};
 }
 
-/// What was used at this time or later may be needed.
+/// What was used at this time or later may be needed. Without users, nothing is.
 std::time_t needed_since(const base::Fd& users) {
-  std::time_t oldest = std::time(nullptr);
+  std::time_t oldest = std::numeric_limits<std::time_t>::max();
   while (oldest > 0) {
     struct flock earlier = range_of_seconds(F_WRLCK, 0, oldest);
     base::check(::fcntl(users.get(), F_OFD_GETLK, &earlier), "cannot see who uses the cache");

@@ -84,6 +84,17 @@ def test_the_latest_bakes_go_only_as_far_as_the_limit_asks(cache):
     assert cache.prune() == [(names[2], "unused")]
 
 
+def test_what_was_used_a_moment_ago_stays_only_while_its_user_lives(cache):
+    name = hashed("snapshots/base-1024", "0")
+    entry = cache.add(name, 0)
+    cache.limit(0)
+    with (cache.folder / "users.lock").open("w+") as users:
+        fcntl.lockf(users, fcntl.LOCK_SH, 1, int(entry.stat().st_mtime))
+        assert cache.prune() == []
+    age(entry, 0)
+    assert cache.prune() == [(name, "unused")]
+
+
 def test_work_under_way_and_what_is_not_mayflys_stay_whatever_the_limit(cache, tmp_path):
     cache.add("guest-kernel.draft", 9)
     cache.add(hashed("snapshots/base-1024", "0") + ".draft-0a1b2c", 0.1)
