@@ -23,7 +23,7 @@ mayfly_library(agent
     sandboxes/audited_call.cc sandboxes/commands.cc sandboxes/conversation.cc sandboxes/errand.cc
     sandboxes/guest_channel.cc sandboxes/guest_files.cc sandboxes/one_shot.cc sandboxes/reach.cc
     sandboxes/records.cc sandboxes/reply_checker.cc sandboxes/sandbox.cc sandboxes/sandboxes.cc
-    sandboxes/sandbox_in_fleet.cc sandboxes/snapshots.cc sandboxes/vm.cc
+    sandboxes/sandbox_in_fleet.cc sandboxes/sandbox_lifetime.cc sandboxes/snapshots.cc sandboxes/vm.cc
     state/state_folder.cc state/store.cc state/usage.cc
     storage/files.cc storage/keep.cc storage/kept_templates.cc storage/stack.cc
     templates/bake.cc templates/builds.cc templates/cache_key.cc templates/catalog.cc

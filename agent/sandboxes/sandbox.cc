@@ -20,9 +20,8 @@ namespace guest = protocol::guest;
 using base::ErrorKind;
 using enum SandboxStatus;
 
-/// How long to leave an expired sandbox whose record could not be removed, and a gateway that has
-/// just been stored.
-constexpr auto kRetryInterval = 5s;
+/// How long to leave a gateway that has just been stored.
+constexpr auto kGatewayStoringInterval = 5s;
 
 Task<> bring_up(Vm& vm, Waking waking, guest::Message first) {
   co_await vm.restore();
@@ -30,22 +29,6 @@ Task<> bring_up(Vm& vm, Waking waking, guest::Message first) {
 }
 
 }  // namespace
-
-Sandbox::Use::Use(std::shared_ptr<Sandbox> sandbox) : sandbox_(std::move(sandbox)) {
-  if (sandbox_->uses_ >= kMaxUses) {
-    base::fail(ErrorKind::kOverLimit, "the sandbox already serves {} requests. Try again",
-               kMaxUses);
-  }
-  ++sandbox_->uses_;
-  sandbox_->note_use();
-}
-
-Sandbox::Use::~Use() {
-  if (sandbox_) {
-    --sandbox_->uses_;
-    sandbox_->note_use();
-  }
-}
 
 Sandbox::Sandbox(Services& services, SandboxRecord record, egress::Secrets secrets,
                  Quotas::Share share, std::function<void(const Sandbox&)> on_deleted)
@@ -73,11 +56,6 @@ std::string Sandbox::error() const {
     return fmt::format("its host, {}, has stopped answering", host().name);
   }
   return vm_ && vm_->ending() ? vm_->ending()->what() : record_.error;
-}
-
-std::chrono::seconds Sandbox::idle_time() const {
-  const auto idle = std::chrono::floor<std::chrono::seconds>(base::wall_time() - record_.used_at);
-  return uses_ > 0 ? 0s : std::max(idle, 0s);
 }
 
 std::shared_ptr<Console> Sandbox::console() const {
@@ -136,20 +114,6 @@ Task<Stack> Sandbox::capture_disk(const Caller& caller) {
   Stack stack;
   co_await in_turn(do_capture_disk(caller, stack));
   co_return stack;
-}
-
-Task<> Sandbox::update(const Caller& caller, std::function<void(Lifecycle&)> change) {
-  return amend(
-      caller, "sandbox.update", [change = std::move(change)](SandboxRecord& next, base::Json&) {
-        change(next.lifecycle);
-        if (!next.lifecycle.persistent &&
-            next.created_at + next.lifecycle.max_lifetime <= base::wall_time()) {
-          base::fail(
-              ErrorKind::kConflict,
-              "that would end the sandbox at once: it is older than a max_lifetime_seconds of {}",
-              next.lifecycle.max_lifetime.count());
-        }
-      });
 }
 
 Task<> Sandbox::set_policy(const Caller& caller, egress::Policy policy) {
@@ -337,17 +301,6 @@ Task<> Sandbox::drop(const Caller& caller, std::string_view action, std::string 
   co_await services_.put_on_record(caller, action, details);
 }
 
-Task<> Sandbox::do_expire() {
-  const auto end = end_of_life();
-  if (record_.status != kDeleted && end && *end <= base::wall_time()) {
-    const bool too_old = *end == record_.created_at + record_.lifecycle.max_lifetime;
-    const Caller caller = nobody();
-    co_await do_remove(caller,
-                       too_old ? "it reached max_lifetime_seconds" : "it was idle for ttl_seconds");
-  }
-  reschedule();
-}
-
 Task<> Sandbox::do_store_gateway() {
   if (status() == kRunning) {
     // Other hosts need this only with a pause.
@@ -511,46 +464,8 @@ Task<> Sandbox::keep_gateway_stored() {
   while (true) {
     co_await gateway_.until_changed();
     const auto failure = co_await failure_of(in_turn(do_store_gateway()));
-    co_await sleep_for(kRetryInterval);
+    co_await sleep_for(kGatewayStoringInterval);
     if (failure) {
-      log_warning(failure->what());
-    }
-  }
-}
-
-// Its time limits.
-
-std::optional<base::WallTime> Sandbox::end_of_life() const {
-  const auto& [ttl, max_lifetime, persistent] = record_.lifecycle;
-  const base::WallTime latest = record_.created_at + max_lifetime;
-  if (persistent) {
-    return std::nullopt;
-  }
-  return uses_ > 0 ? latest : std::min(latest, record_.used_at + ttl);
-}
-
-void Sandbox::note_use() {
-  record_.used_at = base::wall_time();
-  reschedule();
-}
-
-void Sandbox::reschedule() {
-  if (record_.status == kDeleted) {
-    expiry_.set({});
-  } else if (const auto end = end_of_life()) {
-    expiry_.set(*end - base::wall_time());
-  } else {
-    expiry_.clear();
-  }
-}
-
-Task<> Sandbox::await_end_of_life() {
-  reschedule();
-  while (record_.status != kDeleted) {
-    co_await expiry_.passed();
-    const auto failure = co_await failure_of(in_turn(do_expire()));
-    if (failure) {
-      co_await sleep_for(kRetryInterval);
       log_warning(failure->what());
     }
   }
