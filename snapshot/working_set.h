@@ -23,8 +23,12 @@ struct WorkingSet {
   bool operator==(const WorkingSet&) const = default;
 };
 
-/// For waking the guest, and for that together with a call to its warm interpreter.
-using WorkingSets = std::array<WorkingSet, 2>;
+/// For waking the guest, for that together with a call to its warm interpreter, and kThawSet.
+using WorkingSets = std::array<WorkingSet, 3>;
+
+/// What a guest that has run and been saved again needs as well: it thaws its processes, and looks
+/// for connections that lead nowhere now.
+inline constexpr std::size_t kThawSet = 2;
 
 void add_working_sets(const base::Fd& layer, const WorkingSets& sets);
 

@@ -64,7 +64,8 @@ struct Backends {
 struct RestoreConfig {
   std::vector<base::Fd> memory_layers;  ///< Oldest first.
   bool track_writes = false;
-  /// Which of the oldest layer's is mapped ahead. With none, no page is even read ahead.
+  /// Which of the oldest layer's is mapped ahead, with snapshot::kThawSet if others lie on that
+  /// layer. With none, no page is even read ahead.
   std::optional<std::size_t> working_set = 0;
   Backends backends;
 };

@@ -79,19 +79,25 @@ void Ram::page_in(const base::Fd& layer, std::optional<std::size_t> working_set,
     base::check(::madvise(ram.data(), ram.size(), MADV_RANDOM), "cannot turn read-ahead off");
     return;
   }
-  const auto [read, written] = snapshot::read_working_set(layer, *working_set, size());
-  // KVM maps a page for writing only if our copy of it has been made.
   PageSet pages;
-  for (const snapshot::Run& run : written) {
-    ::madvise(&ram[run.start], run.size, MADV_POPULATE_WRITE);
-    pages.add(run);
+  PageSet written;
+  const auto add_set = [&](std::size_t which) {
+    const snapshot::WorkingSet set = snapshot::read_working_set(layer, which, size());
+    std::ranges::for_each(set.read, [&](auto run) { pages.add(run); });
+    std::ranges::for_each(set.written, [&](auto run) { written.add(run); });
+  };
+  add_set(*working_set);
+  if (loaded_.size() > 1) {
+    add_set(snapshot::kThawSet);
   }
-  for (const snapshot::Run& run : read) {
+  // KVM maps a page for writing only if our copy of it has been made.
+  for (const snapshot::Run& run : written.runs()) {
+    ::madvise(&ram[run.start], run.size, MADV_POPULATE_WRITE);
     pages.add(run);
   }
   const std::vector<snapshot::Run> runs = pages.runs();
   if (!std::ranges::all_of(runs, [&](auto run) { return map_for_guest(vcpu, memory_, run); })) {
-    for (const snapshot::Run& run : read) {
+    for (const snapshot::Run& run : runs) {
       ::madvise(&ram[run.start], run.size, MADV_POPULATE_READ);
     }
   }

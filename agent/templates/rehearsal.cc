@@ -17,21 +17,32 @@ namespace {
 
 using base::kPageSize;
 using snapshot::WorkingSet;
-using Script = std::vector<protocol::guest::Message>;
+
+/// One connection, which begins by waking the guest.
+struct Scene {
+  std::vector<protocol::guest::Message> messages;
+  protocol::guest::Link link = protocol::guest::Link::kSame;
+};
+
+using Script = std::vector<Scene>;
 
 constexpr std::chrono::seconds kRehearsalLimit{60};
 constexpr std::string_view kRehearsed = "the snapshot's memory";
 
 /// In the order of WorkingSets.
-std::array<Script, 2> scripts() {
+std::array<Script, std::tuple_size_v<snapshot::WorkingSets>> scripts() {
   namespace guest = protocol::guest;
-  return {Script{guest::Ping()}, Script{guest::Code{"print(1)"},
-                                        guest::Run{.timeout = kRehearsalLimit}, guest::StdinEnd()}};
+  const Scene wake{{guest::Ping()}};
+  const Scene call{
+      {guest::Code{"print(1)"}, guest::Run{.timeout = kRehearsalLimit}, guest::StdinEnd()}};
+  const Scene freeze{{guest::Freeze()}};
+  const Scene thaw{{guest::Ping()}, guest::Link::kNew};
+  return {Script{wake}, Script{call}, Script{freeze, thaw}};
 }
 
-Task<> play(Vmm& vmm, const Script& script) {
-  GuestChannel channel(vmm.connect(), Waking{new_id("sb")});
-  for (const protocol::guest::Message& message : script) {
+Task<> play(Vmm& vmm, const Scene& scene) {
+  GuestChannel channel(vmm.connect(), Waking{new_id("sb"), scene.link});
+  for (const protocol::guest::Message& message : scene.messages) {
     channel.queue(message);
   }
   co_await channel.flush();
@@ -45,8 +56,10 @@ Task<> play(Vmm& vmm, const Script& script) {
 Task<> play_and_save(Vmm& vmm, const Script& script, const base::Fd& written) {
   namespace control = protocol::control;
   co_await vmm.done();
-  // An image without Python refuses the call, after it has touched what any other would.
-  co_await failure_of(play(vmm, script));
+  for (const Scene& scene : script) {
+    // An image without Python refuses the call, after it has touched what any other would.
+    co_await failure_of(play(vmm, scene));
+  }
   vmm.send(control::Pause());
   co_await vmm.done();
   control::Save save{.state = base::make_memory_file("unused state"),
@@ -120,7 +133,7 @@ Task<> observe(const Standby& kind, const Script& script, const base::Fd& layer,
 Task<> rehearse(const Standby& kind, const Path& memory, Launcher& launcher) {
   const base::Fd layer = base::open_file(memory, O_RDWR);
   ::posix_fadvise(layer.get(), 0, 0, POSIX_FADV_RANDOM);
-  const std::array<Script, 2> all = scripts();
+  const auto all = scripts();
   snapshot::WorkingSets sets;
   for (std::size_t i = 0; i < sets.size(); ++i) {
     const auto failure = co_await failure_of(observe(kind, all.at(i), layer, launcher, sets.at(i)));

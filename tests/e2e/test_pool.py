@@ -1,9 +1,13 @@
 """What is made ahead of a call changes nothing but its time."""
 
+import os
+import struct
+
 import pytest
 
 from tests.e2e.agents import Agent, accepted, wait_for
 from tests.e2e.outside import API
+from tests.support.cache import CACHE
 
 LOOK = """
 import os, random, socket, time
@@ -58,6 +62,26 @@ def test_a_call_can_pass_the_pool_over_and_count_its_exits(agent):
     assert not timings["pooled"]
     assert "page_in" in [phase["name"] for phase in timings["start_phases"]]
     assert min(timings["page_faults"], timings["vm_exits"]) > 0
+
+
+def pages_written_in_rehearsals(layer):
+    """For each working set, by the format in docs/snapshots.md."""
+    with layer.open("rb") as file:
+        file.seek(-72, os.SEEK_END)
+        extents_at, extents, hint_bytes = struct.unpack_from("<3Q", file.read(), 32)
+        file.seek(extents_at + 24 * extents)
+        hints = struct.iter_unpack("<QIHH", file.read(hint_bytes))
+    pages = [0, 0, 0]
+    for _, count, which, is_written in hints:
+        pages[which] += count * is_written
+    return pages
+
+
+def test_a_template_is_rehearsed_for_waking_for_a_call_and_for_a_fork(agent):
+    agent.run("", template="base")
+    bakes = (each for each in CACHE.parent.glob("snapshots/base-1024-*") if not each.suffix)
+    wake, call, thaw = pages_written_in_rehearsals(max(bakes, key=os.path.getmtime) / "memory")
+    assert 0 < wake < min(call, thaw)
 
 
 @pytest.mark.long

@@ -74,10 +74,12 @@ TEST(WorkingSet, ComesBackFromALayerThatIsOtherwiseUnchanged) {
   const Fd file = sealed({{.start = kPageSize, .size = kPageSize}});
   EXPECT_EQ(read_working_set(file, 0, kMiB), WorkingSet());
   const WorkingSets sets = {{{.read = {{0, kPageSize}}},
-                             {.read = {{kPageSize, 2 * kPageSize}}, .written = {{0, kPageSize}}}}};
+                             {.read = {{kPageSize, 2 * kPageSize}}, .written = {{0, kPageSize}}},
+                             {.written = {{3 * kPageSize, kPageSize}}}}};
   add_working_sets(file, sets);
   EXPECT_EQ(read_working_set(file, 0, kMiB), sets[0]);
   EXPECT_EQ(read_working_set(file, 1, kMiB), sets[1]);
+  EXPECT_EQ(read_working_set(file, kThawSet, kMiB), sets[kThawSet]);
   EXPECT_THAT(read_layer_index(file, "it").extents, ElementsAre(Extent{kPageSize, kPageSize, 0}));
 }
 
