@@ -6,6 +6,7 @@ mayfly_library(devices
     virtio/block.cc
     virtio/chain.cc
     virtio/entropy.cc
+    virtio/frame_room.cc
     virtio/mmio.cc
     virtio/net.cc
     virtio/queue.cc

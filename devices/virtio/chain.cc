@@ -17,21 +17,22 @@ bool Cursor::append(base::GuestAddress start, std::uint32_t size) {
   return true;
 }
 
-void Cursor::skip(std::size_t size) {
+std::size_t Cursor::skip(std::size_t size) {
   size = std::min(size, remaining_);
   remaining_ -= size;
   consumed_ += size;
-  while (size > 0) {
+  for (std::size_t left = size; left > 0;) {
     Buffer& buffer = buffers_[first_];
-    const std::size_t step = std::min(size, buffer.size);
+    const std::size_t step = std::min(left, buffer.size);
     buffer = {buffer.start + step, buffer.size - step};
     first_ += buffer.size == 0 ? 1 : 0;
-    size -= step;
+    left -= step;
   }
+  return size;
 }
 
-std::vector<Cursor::Buffer> Cursor::next(std::size_t limit) const {
-  std::vector<Buffer> buffers;
+Few<Cursor::Buffer> Cursor::next(std::size_t limit) const {
+  Few<Buffer> buffers;
   for (std::size_t i = first_; i < buffers_.size() && limit > 0; ++i) {
     buffers.push_back({buffers_[i].start, std::min(limit, buffers_[i].size)});
     limit -= buffers.back().size;
@@ -39,8 +40,8 @@ std::vector<Cursor::Buffer> Cursor::next(std::size_t limit) const {
   return buffers;
 }
 
-std::vector<std::span<const std::byte>> Reader::peek(std::size_t limit) const {
-  std::vector<std::span<const std::byte>> spans;
+Few<std::span<const std::byte>> Reader::peek(std::size_t limit) const {
+  Few<std::span<const std::byte>> spans;
   for (const auto& [start, size] : next(limit)) {
     spans.push_back(*memory().slice(start, size));
   }
@@ -59,15 +60,15 @@ bool Reader::read(std::span<std::byte> bytes) {
   return true;
 }
 
-std::vector<std::span<std::byte>> Writer::peek(std::size_t limit) const {
-  std::vector<std::span<std::byte>> spans;
+Few<std::span<std::byte>> Writer::peek(std::size_t limit) const {
+  Few<std::span<std::byte>> spans;
   for (const auto& [start, size] : next(limit)) {
     spans.push_back(*memory().writable_slice(start, size));
   }
   return spans;
 }
 
-std::vector<std::span<std::byte>> Writer::take(std::size_t limit) {
+Few<std::span<std::byte>> Writer::take(std::size_t limit) {
   auto spans = peek(limit);
   skip(limit);
   return spans;
@@ -75,9 +76,10 @@ std::vector<std::span<std::byte>> Writer::take(std::size_t limit) {
 
 std::size_t Writer::write(std::span<const std::byte> bytes) {
   std::size_t written = 0;
-  for (const std::span<std::byte> part : take(bytes.size())) {
-    std::memcpy(part.data(), bytes.data() + written, part.size());
-    written += part.size();
+  while (written < bytes.size() && remaining() > 0) {
+    const std::size_t size = std::min(bytes.size() - written, current().size);
+    std::memcpy(memory().writable_slice(current().start, size)->data(), &bytes[written], size);
+    written += skip(size);
   }
   return written;
 }

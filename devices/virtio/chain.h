@@ -9,10 +9,16 @@
 #include <span>
 #include <vector>
 
+#include <boost/container/small_vector.hpp>
+
 #include "base/bytes.h"
 #include "base/guest_memory.h"
 
 namespace mayfly::devices::virtio {
+
+/// Most chains have one or two buffers, and a large frame takes dozens of chains.
+template <typename T>
+using Few = boost::container::small_vector<T, 2>;
 
 /// A position in a run of guest buffers. Where the driver cut them means nothing.
 class Cursor {
@@ -25,8 +31,8 @@ class Cursor {
   std::size_t remaining() const { return remaining_; }
   std::size_t consumed() const { return consumed_; }
 
-  /// Moves on by `size` bytes, or to the end.
-  void skip(std::size_t size);
+  /// Moves on by `size` bytes, or to the end, and returns how far that was.
+  std::size_t skip(std::size_t size);
 
  protected:
   struct Buffer {
@@ -34,12 +40,13 @@ class Cursor {
     std::size_t size = 0;
   };
 
-  std::vector<Buffer> next(std::size_t limit) const;
+  const Buffer& current() const { return buffers_[first_]; }
+  Few<Buffer> next(std::size_t limit) const;
   base::GuestMemory& memory() const { return *memory_; }
 
  private:
   base::GuestMemory* memory_;
-  std::vector<Buffer> buffers_;
+  Few<Buffer> buffers_;
   std::size_t first_ = 0;
   std::size_t remaining_ = 0;
   std::size_t consumed_ = 0;
@@ -51,7 +58,7 @@ class Reader : public Cursor {
 
   /// Up to `limit` bytes, in place. The guest can still change them: pass them on, never parse
   /// them.
-  std::vector<std::span<const std::byte>> peek(std::size_t limit) const;
+  Few<std::span<const std::byte>> peek(std::size_t limit) const;
 
   /// Fills `bytes`, or reads nothing if too few remain.
   [[nodiscard]] bool read(std::span<std::byte> bytes);
@@ -68,8 +75,8 @@ class Writer : public Cursor {
   using Cursor::Cursor;
 
   /// Up to `limit` bytes, to be filled in place. Their pages count as written.
-  std::vector<std::span<std::byte>> peek(std::size_t limit) const;
-  std::vector<std::span<std::byte>> take(std::size_t limit);
+  Few<std::span<std::byte>> peek(std::size_t limit) const;
+  Few<std::span<std::byte>> take(std::size_t limit);
 
   /// Writes as much as fits, and returns how much that was.
   std::size_t write(std::span<const std::byte> bytes);
@@ -93,7 +100,7 @@ class Chain {
 };
 
 template <typename Byte>
-std::vector<iovec> to_iovecs(const std::vector<std::span<Byte>>& buffers) {
+std::vector<iovec> to_iovecs(const Few<std::span<Byte>>& buffers) {
   std::vector<iovec> iovecs;
   iovecs.reserve(buffers.size());
   for (const std::span<Byte> buffer : buffers) {

@@ -21,6 +21,9 @@ constexpr std::size_t kTransmitQueue = 1;
 /// A 64 KiB packet and its headers, in whole pages.
 constexpr std::size_t kMaxFrameSize = 68 * base::kKiB;
 
+/// After a frame this large, room is taken for another like it, which then needs no second copy.
+constexpr std::size_t kBulkFrameSize = 16 * base::kKiB;
+
 base::Fd prepare(base::Fd tap) {
   // Without one, reads and writes fail as they do on a tap that is gone.
   if (!tap) {
@@ -86,6 +89,11 @@ void Net::serve() {
   receive(!watch_->awaits(Watch::kReadable));
 }
 
+void Net::reset() {
+  frame_ = {};
+  room_ = {};
+}
+
 void Net::transmit() {
   Queue& frames = queue(kTransmitQueue);
   while (!watch_->awaits(Watch::kWritable)) {
@@ -132,7 +140,7 @@ bool Net::read_frame() {
   if (tap_is_gone_ || !queue(kReceiveQueue).spend()) {
     return false;
   }
-  const ssize_t size = ::read(tap_.get(), buffer_.bytes().data(), kMaxFrameSize);
+  const ssize_t size = room_.read_frame(tap_.get(), buffer_.bytes());
   if (size > 0) {
     frame_ = buffer_.bytes().first(size);
   } else if (size < 0 && errno == EAGAIN) {
@@ -162,25 +170,16 @@ bool Net::deliver_frame() {
 
   Queue& buffers = queue(kReceiveQueue);
   const std::size_t most_chains = negotiated(kNetMergedBuffers) ? buffers.size() : 1;
-  std::vector<Chain> chains;
-  for (std::size_t room = 0; room < frame_.size(); room += chains.back().writer().remaining()) {
-    const bool never_fits = chains.size() == most_chains;
-    auto chain = never_fits ? std::nullopt : buffers.pop();
-    if (!chain) {
-      buffers.put_back(chains.size());
-      received_.dropped += never_fits ? 1 : 0;
-      return never_fits;
-    }
-    chains.push_back(std::move(*chain));
+  if (!room_.gather(buffers, frame_.size(), most_chains)) {
+    const bool never_fits = room_.chain_count() == most_chains;
+    received_.dropped += never_fits ? 1 : 0;
+    return never_fits;
   }
 
   header.flags = negotiated(kNetGuestChecksum) ? header.flags : 0;
-  header.buffer_count = static_cast<std::uint16_t>(chains.size());
-  std::memcpy(frame_.data(), &header, sizeof(header));
-  std::span<const std::byte> rest = frame_;
-  for (Chain& chain : chains) {
-    rest = rest.subspan(chain.writer().write(rest));
-    buffers.complete(std::move(chain));
+  room_.deliver(buffers, header, frame_);
+  if (frame_.size() >= kBulkFrameSize) {
+    room_.gather(buffers, frame_.size(), most_chains);
   }
   ++received_.frames;
   received_.bytes += frame_.size() - sizeof(header);

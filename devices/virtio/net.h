@@ -8,6 +8,7 @@
 #include "base/fd.h"
 #include "base/mapping.h"
 #include "devices/virtio/device.h"
+#include "devices/virtio/frame_room.h"
 #include "devices/virtio/net_header.h"
 
 namespace mayfly::devices::virtio {
@@ -32,7 +33,7 @@ class Net final : public Device {
   std::vector<std::byte> config() const override;
   void start() override;
   void serve() override;
-  void reset() override { frame_ = {}; }
+  void reset() override;
   State save() const override;
   void restore(const base::Value& state) override;
   Counters counters() const override;
@@ -52,6 +53,7 @@ class Net final : public Device {
   base::Mapping buffer_;
   /// The part of `buffer_` that waits for the guest to offer room.
   std::span<std::byte> frame_;
+  FrameRoom room_;
 
   struct Traffic {
     std::uint64_t frames = 0;

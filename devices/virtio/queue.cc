@@ -58,6 +58,7 @@ Queue::Queue(base::GuestMemory& memory, const QueueLayout& layout, std::uint64_t
       layout_(layout),
       event_index_((features >> VIRTIO_RING_F_EVENT_IDX & 1) != 0),
       indirect_((features >> VIRTIO_RING_F_INDIRECT_DESC & 1) != 0),
+      offered_(position),
       next_available_(position),
       next_used_(position),
       published_(position),
@@ -67,15 +68,17 @@ std::optional<Chain> Queue::pop() {
   if (!usable()) {
     return std::nullopt;
   }
-  std::uint16_t offered = load(layout_.available + kIndexOffset);
-  if (offered == next_available_) {
-    offered = ask_for_notification(offered);
+  if (offered_ == next_available_) {
+    offered_ = load(layout_.available + kIndexOffset);
   }
-  if (offered == next_available_ || !spend()) {
+  if (offered_ == next_available_) {
+    offered_ = ask_for_notification(offered_);
+  }
+  if (offered_ == next_available_ || !spend()) {
     return std::nullopt;
   }
   std::optional<Chain> chain;
-  if (static_cast<std::uint16_t>(offered - next_available_) <= layout_.size) {
+  if (static_cast<std::uint16_t>(offered_ - next_available_) <= layout_.size) {
     chain = copy_chain(load(available_entry(layout_, next_available_++ % layout_.size)));
   }
   broken_ = !chain;

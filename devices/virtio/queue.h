@@ -35,8 +35,8 @@ class Queue {
   /// empty, in which case the driver is asked to notify when that changes.
   std::optional<Chain> pop();
 
-  /// Undoes the last `count` pops, none of which was completed.
-  void put_back(std::size_t count = 1) { next_available_ -= count; }
+  /// Undoes the last pop, whose chain was not completed.
+  void put_back() { --next_available_; }
 
   /// Gives a chain back, with as many bytes as its writer moved over. The driver sees it at the
   /// next publish(), together with the others.
@@ -73,6 +73,8 @@ class Queue {
   QueueLayout layout_;
   bool event_index_ = false;
   bool indirect_ = false;
+  /// The driver's index when it was last read, which is only once its chains have been taken.
+  std::uint16_t offered_ = 0;
   std::uint16_t next_available_ = 0;
   std::uint16_t next_used_ = 0;
   std::uint16_t published_ = 0;

@@ -150,6 +150,43 @@ TEST_F(NetTest, DeliversARunOfLargeFramesWhereverTheBuffersAreCut) {
   }
 }
 
+TEST_F(NetTest, ReadsIntoMoreBuffersThanOneSystemCallTakes) {
+  start();
+  driver.submit(kRx, {}, {20'012});
+  for (int i = 0; i < 10; ++i) {
+    driver.submit(kRx, {}, std::vector<std::uint32_t>(200, 10), true);
+  }
+  send(frame(pattern(20'000)));
+  driver.await(kRx);
+  send(frame(pattern(19'000, 1)));
+  std::string received;
+  for (int i = 0; i < 10; ++i) {
+    received += driver.await(kRx);
+  }
+  EXPECT_TRUE(received == frame(pattern(19'000, 1), {.buffer_count = 10}));
+}
+
+TEST_F(NetTest, RoomTakenAheadOutlivesASnapshotButNotAReset) {
+  const auto receive_large = [&](unsigned seed) {
+    send(frame(pattern(20'000, seed)));
+    EXPECT_TRUE(driver.await(kRx) == frame(pattern(20'000, seed), {.buffer_count = 1})) << seed;
+  };
+  start();
+  for (int i = 0; i < 3; ++i) {
+    driver.submit(kRx, {}, {30'000});
+  }
+  receive_large(1);
+
+  const std::string state = driver.save();
+  driver.plug<Net>(new_tap());
+  driver.restore(state);
+  receive_large(2);
+
+  driver.start();
+  driver.submit(kRx, {}, {30'000});
+  receive_large(3);
+}
+
 TEST_F(NetTest, DropsAFrameThatCanNeverFit) {
   for (const std::uint64_t features : {tests::kAllFeatures, ~feature(kNetMergedBuffers)}) {
     start(features, 4);
