@@ -32,6 +32,8 @@ PACKAGES = (
     "python-is-python3",
     "python3",
     "python3-venv",
+    "tzdata",
+    "tzdata-legacy",  # Names such as US/Pacific.
     "unzip",
     "xz-utils",
 )
