@@ -19,6 +19,16 @@ function(mayfly_group_by_folder target)
   endforeach()
 endfunction()
 
+# mayfly_sources(VARIABLE [EXCEPT file...])
+#
+# Every C++ file beneath the current folder.
+function(mayfly_sources variable)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "EXCEPT")
+  file(GLOB_RECURSE found RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cc)
+  list(REMOVE_ITEM found ${arg_EXCEPT})
+  set(${variable} ${found} PARENT_SCOPE)
+endfunction()
+
 # mayfly_library(NAME SOURCES file... [USES target...])
 #
 # The library of the current folder. Its include path holds one link, to that folder, so a header

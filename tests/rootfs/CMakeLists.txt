@@ -1,4 +1,2 @@
-mayfly_test(rootfs_test
-  SOURCES
-    account_test.cc dial_test.cc files_test.cc guest_test.cc
-  USES guest)
+mayfly_sources(sources)
+mayfly_test(rootfs_test SOURCES ${sources} USES guest)

@@ -1,6 +1,2 @@
-mayfly_test(traffic_test
-  SOURCES
-    inspector_test.cc
-    passage_test.cc
-    secrets_test.cc
-  USES agent)
+mayfly_sources(sources)
+mayfly_test(traffic_test SOURCES ${sources} USES agent)
