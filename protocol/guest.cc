@@ -27,9 +27,6 @@ constexpr std::uint32_t kModeBits = 07777;
 template <typename T>
 concept PlainBytes = requires(T message) { message.bytes; };
 
-template <typename T>
-concept OnlyAPath = std::same_as<T, Get> || std::same_as<T, Stat>;
-
 std::map<std::string, std::string> map_in(const Value& object) {
   std::map<std::string, std::string> map;
   for (const auto& [key, value] : object.members()) {
@@ -280,15 +277,19 @@ void read(const Value& map, Remove& remove) {
   remove.as_root = map["as_root"].boolean();
 }
 
-template <OnlyAPath T>
-void write(Json& map, const T& request) {
-  map["path"] = request.path;
+void write(Json& map, const Get& get) {
+  map["path"] = get.path;
+  map["offset"] = get.offset;
 }
 
-template <OnlyAPath T>
-void read(const Value& map, T& request) {
-  request.path = map["path"].string();
+void read(const Value& map, Get& get) {
+  get.path = map["path"].string();
+  get.offset = map["offset"].integer<std::uint64_t>();
 }
+
+void write(Json& map, const Stat& stat) { map["path"] = stat.path; }
+
+void read(const Value& map, Stat& stat) { stat.path = map["path"].string(); }
 
 void write(Json& map, const Entry& entry) {
   map["name"] = entry.name;
@@ -298,6 +299,9 @@ void write(Json& map, const Entry& entry) {
   map["mode"] = entry.mode;
   map["modified"] = entry.modified;
   map["nanoseconds"] = entry.nanoseconds;
+  if (entry.skipped > 0) {
+    map["skipped"] = entry.skipped;
+  }
 }
 
 void read(const Value& map, Entry& entry) {
@@ -308,6 +312,9 @@ void read(const Value& map, Entry& entry) {
   entry.mode = map["mode"].integer<std::uint32_t>(0, kModeBits);
   entry.modified = map["modified"].integer<std::uint64_t>();
   entry.nanoseconds = map["nanoseconds"].integer<std::uint32_t>(0, std::nano::den - 1);
+  if (const auto skipped = map.find("skipped")) {
+    entry.skipped = skipped->integer<std::uint64_t>();
+  }
 }
 
 template <typename T>

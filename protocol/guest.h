@@ -247,6 +247,8 @@ struct Put {
 /// Only a regular file can be read.
 struct Get {
   std::string path;
+  /// Where the content is to start. The Entry says how much of that the guest has skipped.
+  std::uint64_t offset = 0;
 };
 
 struct Stat {
@@ -278,6 +280,8 @@ struct Entry {
   std::uint64_t modified = 0;
   /// Past that second.
   std::uint32_t nanoseconds = 0;
+  /// In the answer to a Get: the bytes before the content, which `size` does not count.
+  std::uint64_t skipped = 0;
 };
 
 /// Connects to a TCP port of the guest's own. The agent sends no more until Done has come.

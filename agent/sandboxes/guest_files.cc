@@ -34,17 +34,48 @@ Task<> fetch_entry(Errand& errand, guest::Message request, Entry& entry) {
   co_await receive_entry(errand, entry);
 }
 
+/// Empty at the end.
+Task<std::string> receive_content(Errand& errand) {
+  guest::Message message = co_await errand.receive();
+  if (std::holds_alternative<guest::Done>(message)) {
+    co_return "";
+  }
+  std::string bytes = Errand::expect<guest::Data>(std::move(message)).bytes;
+  if (bytes.empty()) {
+    broken("it sent content that is empty");
+  }
+  co_return bytes;
+}
+
+Task<> fetch_part(Errand& errand, const guest::Get& get, std::size_t length, std::uint64_t limit,
+                  FilePart& part) {
+  Entry entry;
+  guest::Message request = get;
+  co_await fetch_entry(errand, std::move(request), entry);
+  // The guest of an older template knows no offsets, and sends the file from its start.
+  std::uint64_t unwanted = get.offset - std::min(get.offset, entry.skipped);
+  if (entry.skipped > get.offset || std::min(unwanted, entry.size) > limit) {
+    broken("it sent another part of a file than was asked for");
+  }
+  part.file_size = entry.skipped + entry.size;
+  while (unwanted < entry.size && part.bytes.size() < length) {
+    const std::string bytes = co_await receive_content(errand);
+    if (bytes.empty()) {
+      break;
+    }
+    const std::size_t dropped = std::min<std::uint64_t>(unwanted, bytes.size());
+    unwanted -= dropped;
+    part.bytes.append(bytes, dropped, length - part.bytes.size());
+  }
+}
+
 Task<> fetch_content(Errand& errand, guest::Message get, std::uint64_t limit, const Sink& content) {
   Entry entry;
   co_await fetch_entry(errand, std::move(get), entry);
   for (std::uint64_t size = 0; std::max(size, entry.size) <= limit;) {
-    guest::Message message = co_await errand.receive();
-    if (std::holds_alternative<guest::Done>(message)) {
-      co_return;
-    }
-    std::string bytes = Errand::expect<guest::Data>(std::move(message)).bytes;
+    std::string bytes = co_await receive_content(errand);
     if (bytes.empty()) {
-      broken("it sent content that is empty");
+      co_return;
     }
     size += bytes.size();
     co_await content(std::move(bytes));
@@ -89,6 +120,16 @@ Task<> read_guest_file(Vm& vm, std::string path, Sink content) {
   guest::Message request = guest::Get{std::move(path)};
   const std::uint64_t limit = vm.model().disk_bytes + vm.model().memory_bytes;
   co_await errand.carry_out(fetch_content(errand, std::move(request), limit, content));
+}
+
+Task<FilePart> read_guest_file_part(Vm& vm, std::string path, std::uint64_t offset,
+                                    std::size_t length) {
+  Errand errand(vm);
+  const guest::Get request{std::move(path), offset};
+  const std::uint64_t limit = vm.model().disk_bytes + vm.model().memory_bytes;
+  FilePart part;
+  co_await errand.carry_out(fetch_part(errand, request, length, limit, part));
+  co_return part;
 }
 
 Task<Entry> describe_guest_file(Vm& vm, std::string path) {

@@ -22,6 +22,15 @@ Task<Entry> write_guest_file(Vm& vm, protocol::guest::Put put, Source content);
 /// No piece is empty.
 Task<> read_guest_file(Vm& vm, std::string path, Sink content);
 
+struct FilePart {
+  std::string bytes;
+  std::uint64_t file_size = 0;
+};
+
+/// Up to `length` bytes from `offset` on.
+Task<FilePart> read_guest_file_part(Vm& vm, std::string path, std::uint64_t offset,
+                                    std::size_t length);
+
 Task<Entry> describe_guest_file(Vm& vm, std::string path);
 Task<std::vector<Entry>> list_guest_folder(Vm& vm, protocol::guest::List list);
 Task<> remove_guest_file(Vm& vm, protocol::guest::Remove remove);

@@ -27,6 +27,18 @@ class Client {
   Outbox& outbox() { return outbox_; }
   void leave();
 
+  /// By this, a session of our own tools finds its sandbox again after the agent has restarted.
+  struct Identity {
+    std::string secret;
+    bool has_called_before = false;
+  };
+  const Identity& identity() const { return identity_; }
+  void identify(Identity identity) { identity_ = std::move(identity); }
+
+  /// Whether it has ended its session itself, as opposed to being cut off or idle.
+  bool is_done() const { return is_done_; }
+  void mark_done() { is_done_ = true; }
+
   // For a person: these go to the command's stderr, or else to the agent's log.
   void show_stderr(std::string_view bytes) { show(Frame::kStderr, bytes); }
   void show_notice(std::string_view line) { show(Frame::kNotice, line); }
@@ -45,6 +57,8 @@ class Client {
   agent::Caller caller_;
   std::string agent_url_;
   bool is_command_;
+  Identity identity_;
+  bool is_done_ = false;
   Outbox outbox_;
   agent::Pace log_pace_{std::chrono::seconds(20)};
 

@@ -9,6 +9,7 @@
 #include "api/mcp/hub.h"
 #include "api/mcp/json_text.h"
 #include "api/mcp/routes.h"
+#include "api/mcp/session_sandbox.h"
 #include "base/text.h"
 
 namespace mayfly::api::mcp {
@@ -180,6 +181,15 @@ class Endpoint {
 
   std::shared_ptr<Session> find_session() {
     std::shared_ptr<Session> session = hub_.recall(session_id_, place_);
+    // The session was idle, or the agent has restarted.
+    if (!session && kept_sandbox(hub_, request_.caller, place_ + " " + session_id_)) {
+      session = open_session();
+      hub_.remember(session, place_, spec_, session_id_);
+      session->client().identify({place_ + " " + session_id_, true});
+      const std::string revision = json_string(head_.field("mcp-protocol-version"));
+      session->hear(
+          notification_of("initialize", with_text_at("{}", {"protocolVersion"}, revision)));
+    }
     if (!session) {
       base::fail(ErrorKind::kNotFound, "that MCP session has ended. Start with initialize");
     }

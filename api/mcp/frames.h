@@ -12,10 +12,12 @@ namespace mayfly::api::mcp {
 
 inline constexpr std::string_view kStreamPath = "/v1/mcp/stream";
 
-///   request: kSpec (kMessage | kChore | kEnd)*
+///   request: kSpec kIdentity? (kMessage | kChore | kEnd)*
 ///   reply:   (kMessage | kChore | kStderr | kNotice | kDenial | kHeartbeat)*
 enum class Frame : std::uint8_t {
   kSpec = 'R',
+  /// {secret, has_called_before}. The secret is the same over each connection of one command.
+  kIdentity = 'I',
   kMessage = 'M',
   /// To the command: {number, job, sandbox}. Back, unless the number is 0: {number, notes, error}.
   kChore = 'C',

@@ -69,7 +69,8 @@ std::shared_ptr<Session> Hub::open(Spec spec, std::shared_ptr<Client> client) {
                                                           : make_own_server(std::move(supplier)));
 }
 
-std::string Hub::remember(std::shared_ptr<Session> session, std::string place, const Spec& spec) {
+std::string Hub::remember(std::shared_ptr<Session> session, std::string place, const Spec& spec,
+                          std::string id) {
   const std::string& tenant = session->client().caller().tenant;
   const auto is_its = [&](const auto& kept) {
     return kept.thing->client().caller().tenant == tenant;
@@ -88,7 +89,10 @@ std::string Hub::remember(std::shared_ptr<Session> session, std::string place, c
     end_idlest(
         [&](const auto& kept) { return is_its(kept) && kept.idle_limit == kIdleLimitWithVm; });
   }
-  std::string id = id_prefix(agent_) + base::random_hex(16);
+  if (id.empty()) {
+    id = id_prefix(agent_) + base::random_hex(16);
+  }
+  session->client().identify({place + " " + id});
   sessions_[id] = {.thing = std::move(session),
                    .idle_limit = has_vm ? kIdleLimitWithVm : kIdleLimit,
                    .place = std::move(place)};

@@ -37,8 +37,10 @@ class Hub {
   /// Throws kForbidden if the client's key lacks a scope that the spec needs.
   std::shared_ptr<Session> open(Spec spec, std::shared_ptr<Client> client);
 
-  /// `place` is the key and the path that the session belongs to. Returns its id.
-  std::string remember(std::shared_ptr<Session> session, std::string place, const Spec& spec);
+  /// `place` is the key and the path that the session belongs to. Returns its id, which is a new
+  /// one unless `id` is given.
+  std::string remember(std::shared_ptr<Session> session, std::string place, const Spec& spec,
+                       std::string id = {});
   /// Null if there is none.
   std::shared_ptr<Session> recall(const std::string& id, const std::string& place);
   void end(const std::string& id);

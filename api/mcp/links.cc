@@ -1,7 +1,11 @@
 #include "api/mcp/links.h"
 
-#include <algorithm>
+#include <unistd.h>
 
+#include <algorithm>
+#include <charconv>
+
+#include "api/cli/client.h"
 #include "base/file.h"
 #include "base/random.h"
 
@@ -10,62 +14,82 @@ namespace {
 
 constexpr std::string_view kLinkedFile = "a linked file";
 
+/// Reads START-END.
+bool read_range(std::string_view text, std::uint64_t& start, std::uint64_t& end) {
+  const char* last = text.data() + text.size();
+  const auto first = std::from_chars(text.data(), last, start);
+  if (first.ec != std::errc() || first.ptr == last || *first.ptr != '-') {
+    return false;
+  }
+  const auto second = std::from_chars(first.ptr + 1, last, end);
+  return second.ec == std::errc() && second.ptr == last && start <= end;
+}
+
 }  // namespace
 
-std::weak_ptr<Links::Link> Links::add(const std::string& tenant) {
-  links_.push_back(std::make_shared<Link>(Link{id_prefix_ + base::random_hex(16), tenant,
-                                               agent::Clock::now() + kLifetime,
-                                               base::open_file(folder_, O_TMPFILE | O_RDWR)}));
+std::string Links::Bundle::path_from(std::uint64_t start, std::string_view name) const {
+  return fmt::format("{}/{}/{}-{}/{}", kLinksPath, id, start, size, cli::url_encoded(name));
+}
+
+void Links::Bundle::truncate(std::uint64_t new_size) {
+  size = new_size;
+  base::check(::ftruncate(file.get(), static_cast<off_t>(size)), "cannot shorten {}", kLinkedFile);
+  ::lseek(file.get(), 0, SEEK_END);
+}
+
+std::shared_ptr<Links::Bundle> Links::add(const std::string& tenant) {
+  bundles_.push_back(std::make_shared<Bundle>(
+      Bundle{id_prefix_ + base::random_hex(16), tenant, agent::Clock::now() + kLifetime,
+             base::open_file(folder_, O_TMPFILE | O_RDWR)}));
   make_room(tenant);
-  return links_.back();
+  return bundles_.back();
 }
 
-Task<> Links::append(std::weak_ptr<Link> weak, std::string bytes) {
-  if (const std::shared_ptr<Link> link = weak.lock()) {
-    const std::function<void()> write = [&] {
-      base::write_all(link->file.get(), bytes, kLinkedFile);
-    };
-    co_await disk_.run(write);
-    link->size += bytes.size();
-    make_room(link->tenant);
-  }
+Task<> Links::append(std::shared_ptr<Bundle> bundle, std::string bytes) {
+  const std::function<void()> write = [&] {
+    base::write_all(bundle->file.get(), bytes, kLinkedFile);
+  };
+  co_await disk_.run(write);
+  bundle->size += bytes.size();
+  make_room(bundle->tenant);
 }
 
-Task<> Links::send(http::Exchange& exchange, std::string id) {
+Task<> Links::send(http::Exchange& exchange, std::string id, std::string range) {
   drop_expired();
-  const auto found = std::ranges::find(links_, id, &Link::id);
-  if (found == links_.end()) {
+  const auto found = std::ranges::find(bundles_, id, &Bundle::id);
+  std::uint64_t next = 0;
+  std::uint64_t end = 0;
+  if (found == bundles_.end() || !read_range(range, next, end) || end > (*found)->size) {
     base::fail(base::ErrorKind::kNotFound, "there is no such file. A link lasts for {} minutes",
                kLifetime.count());
   }
-  const std::shared_ptr<const Link> link = *found;
+  const std::shared_ptr<const Bundle> bundle = *found;
   // A guest chose the bytes, and this is the API's origin.
   exchange.add_field("Content-Disposition", "attachment");
-  std::uint64_t sent = 0;
   do {
-    std::string piece(std::min<std::uint64_t>(link->size - sent, base::kMiB), '\0');
+    std::string piece(std::min<std::uint64_t>(end - next, base::kMiB), '\0');
     const std::function<void()> read = [&] {
-      base::read_at(link->file, sent, std::as_writable_bytes(std::span(piece)), kLinkedFile);
+      base::read_at(bundle->file, next, std::as_writable_bytes(std::span(piece)), kLinkedFile);
     };
     co_await disk_.run(read);
-    sent += piece.size();
-    co_await exchange.reply_piece("application/octet-stream", std::move(piece), sent == link->size);
-  } while (sent < link->size);
+    next += piece.size();
+    co_await exchange.reply_piece("application/octet-stream", std::move(piece), next == end);
+  } while (next < end);
 }
 
 void Links::drop_expired() {
-  while (!links_.empty() && links_.front()->end <= agent::Clock::now()) {
-    links_.pop_front();
+  while (!bundles_.empty() && bundles_.front()->end <= agent::Clock::now()) {
+    bundles_.pop_front();
   }
 }
 
 void Links::make_room(const std::string& tenant) {
   std::size_t count = 0;
   std::uint64_t bytes = 0;
-  for (auto link = links_.end(); link != links_.begin();) {
-    if ((*--link)->tenant == tenant) {
-      bytes += (*link)->size;
-      link = ++count > kMaxLinks || bytes > kMaxBytes ? links_.erase(link) : link;
+  for (auto bundle = bundles_.end(); bundle != bundles_.begin();) {
+    if ((*--bundle)->tenant == tenant) {
+      bytes += (*bundle)->size;
+      bundle = ++count > kMaxBundles || bytes > kMaxBytes ? bundles_.erase(bundle) : bundle;
     }
   }
 }

@@ -1,4 +1,6 @@
-// Files that were too large for a result, kept for a while at addresses that cannot be guessed.
+// The files of results, kept for a while at addresses that cannot be guessed.
+//
+// All files of one result lie end to end in one nameless file, and a link names a range of it.
 #pragma once
 
 #include <list>
@@ -12,30 +14,35 @@ namespace mayfly::api::mcp {
 
 using agent::Task;
 
+inline constexpr std::string_view kLinksPath = "/mcp-files";
+
 class Links {
  public:
   static constexpr std::chrono::minutes kLifetime{60};
   /// Of one tenant. Its oldest make way for new ones.
   static constexpr std::uint64_t kMaxBytes = base::kGiB;
-  static constexpr std::size_t kMaxLinks = 256;
+  static constexpr std::size_t kMaxBundles = 256;
 
-  struct Link {
+  struct Bundle {
     std::string id;
     std::string tenant;
     agent::Clock::time_point end;
     base::Fd file;
     std::uint64_t size = 0;
+
+    /// The path of a link to the bytes from `start` to the present end.
+    std::string path_from(std::uint64_t start, std::string_view name) const;
+    void truncate(std::uint64_t new_size);
   };
 
   Links(agent::Path folder, std::string id_prefix)
       : folder_(std::move(folder)), id_prefix_(std::move(id_prefix)) {}
 
-  /// It expires with its link, as it does if it grows past the limit.
-  std::weak_ptr<Link> add(const std::string& tenant);
-  Task<> append(std::weak_ptr<Link> weak, std::string bytes);
+  std::shared_ptr<Bundle> add(const std::string& tenant);
+  Task<> append(std::shared_ptr<Bundle> bundle, std::string bytes);
 
   /// Replies with the file. Throws kNotFound.
-  Task<> send(http::Exchange& exchange, std::string id);
+  Task<> send(http::Exchange& exchange, std::string id, std::string range);
 
   void drop_expired();
 
@@ -45,7 +52,7 @@ class Links {
   agent::Path folder_;
   std::string id_prefix_;
   /// Oldest first.
-  std::list<std::shared_ptr<Link>> links_;
+  std::list<std::shared_ptr<Bundle>> bundles_;
   agent::Worker disk_;
 };
 

@@ -8,6 +8,7 @@
 #include "api/http/json_call.h"
 #include "api/mcp/greeting.h"
 #include "api/mcp/json_text.h"
+#include "api/mcp/session_sandbox.h"
 #include "api/mcp/tool_list.h"
 #include "api/mcp/workbench.h"
 #include "base/text.h"
@@ -30,6 +31,12 @@ std::string read_path(const base::Value& value) {
     value.reject("must be a path");
   }
   return value.string();
+}
+
+std::optional<std::uint64_t> read_count(const base::Value& arguments, std::string_view name,
+                                        std::uint64_t least) {
+  return arguments.find(name).transform(
+      [&](const base::Value& value) { return value.integer(least); });
 }
 
 http::RunRequest read_run(std::string_view tool, const base::Value& arguments, const Spec& spec,
@@ -140,17 +147,22 @@ class OwnServer : public Server {
                      fmt::format("there is no tool \"{}\"", base::printable(tool)));
     }
     const std::string_view given = text_at(params, {"arguments"});
+    // Whichever tool is called first has to say it, even if that fails.
+    const std::string note =
+        forget_ended_vm() ? "The last VM has ended, so this is a new one, without its files.\n"
+                          : "";
     try {
       const auto held = supplier_->services().quotas.take_request_bytes(
-          supplier_->owner().tenant, params.size() + ToolResult::kMaxInlineBytes);
+          supplier_->owner().tenant, params.size() + ToolResult::kHeldBytes);
       const auto arguments =
           base::Value::parse_json(given.empty() || given == "null" ? "{}" : given, "\"arguments\"");
       ToolResult result(supplier_->hub().links(), *supplier_->client(), revision);
+      result.add_note(note);
       Task<std::string> work =
-          runs ? run(tool, arguments, result) : use_files(tool, arguments, result);
+          runs ? run(tool, arguments, result) : use_files(tool, arguments, note, result);
       co_return co_await std::move(work);
     } catch (const base::Error& error) {
-      co_return text_result(error.what(), true);
+      co_return text_result(note + error.what(), true);
     }
   }
 
@@ -159,7 +171,7 @@ class OwnServer : public Server {
     const Spec& spec = supplier_->spec();
     http::RunRequest request = read_run(tool, arguments, spec, agent.config().limits);
     if (is_session() || !spec.shares.empty()) {
-      const std::shared_ptr<Workbench> bench = co_await workbench(result);
+      const std::shared_ptr<Workbench> bench = co_await workbench();
       co_await bench->run(request, result);
     } else {
       http::JsonInput input("", request.files);
@@ -171,35 +183,52 @@ class OwnServer : public Server {
   }
 
   Task<std::string> use_files(std::string_view tool, const base::Value& arguments,
-                              ToolResult& result) {
+                              const std::string& note, ToolResult& result) {
     std::string content;
+    std::uint64_t offset = 0;
+    std::uint64_t length = kMaxResultBytes;
     if (tool == "write_file") {
       arguments.allow_only({"path", "content", "encoding"});
       const base::Value value = arguments["content"];
       content = http::wants_base64(arguments) ? read_base64(value) : value.string();
+    } else if (tool == "read_file") {
+      arguments.allow_only({"path", "offset", "length"});
+      offset = read_count(arguments, "offset", 0).value_or(0);
+      length = std::min(length, read_count(arguments, "length", 1).value_or(length));
     } else {
       arguments.allow_only({"path"});
     }
     const bool is_default = tool == "list_files" && !arguments.find("path");
     const std::string path = is_default ? "." : read_path(arguments["path"]);
-    const std::shared_ptr<Workbench> bench = co_await workbench(result);
+    const std::shared_ptr<Workbench> bench = co_await workbench();
     if (tool == "read_file") {
-      co_await bench->read_file(path, result);
-      co_return co_await result.finish_read();
+      co_return co_await bench->read_file(path, offset, length, result);
     }
     Task<std::string> work =
         tool == "write_file" ? bench->write_file(path, content) : bench->list_files(path);
     const std::string text = co_await std::move(work);
-    co_return text_result(text, false);
+    co_return text_result(note + text, false);
   }
 
-  Task<std::shared_ptr<Workbench>> workbench(ToolResult& result) {
+  /// Whether the session had a VM that is gone.
+  bool forget_ended_vm() {
+    const Client::Identity& identity = supplier_->client()->identity();
+    if (!std::exchange(has_been_called_, true) && is_session() && identity.has_called_before) {
+      const agent::SandboxRef kept =
+          kept_sandbox(supplier_->hub(), supplier_->owner(), identity.secret);
+      return !kept || kept->status() == agent::SandboxStatus::kFailed;
+    }
+    const auto known = workbench_.peek();
+    if (known && known->has_ended()) {
+      workbench_.forget();
+      return true;
+    }
+    return false;
+  }
+
+  Task<std::shared_ptr<Workbench>> workbench() {
     if (!is_session()) {
       return Workbench::open(supplier_);
-    }
-    if (const auto known = workbench_.peek(); known && known->has_ended()) {
-      workbench_.forget();
-      result.add_note("The last VM has ended, so this is a new one, without its files.\n");
     }
     return workbench_.get(supplier_->hub().background(),
                           std::bind_front(Workbench::open, supplier_));
@@ -209,6 +238,7 @@ class OwnServer : public Server {
   std::shared_ptr<std::string> status_ = std::make_shared<std::string>("running");
   std::string revision_{kHandshakeRevisions.front()};
   Lazy<Workbench> workbench_;
+  bool has_been_called_ = false;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace mayfly::api::mcp {
 namespace {
 
 Task<> get_link(http::Request& request) {
-  return request.hub->links().send(request.exchange, request.ids.at(0));
+  return request.hub->links().send(request.exchange, request.ids.at(0), request.ids.at(1));
 }
 
 // Which scope is needed depends on what is served.
@@ -17,7 +17,7 @@ constexpr std::array kMcpRoutes = std::to_array<http::Route>({
     {"ANY", "/mcp", http::Who::kAnyKey, serve_endpoint},
     {"ANY", "/mcp/{name}", http::Who::kAnyKey, serve_endpoint},
     {"POST", kStreamPath, http::Who::kAnyKey, serve_stream},
-    {"GET", "/mcp-files/{id}/{path}", http::Who::kAnyone, get_link},
+    {"GET", "/mcp-files/{id}/{range}/{name}", http::Who::kAnyone, get_link},
 });
 
 }  // namespace

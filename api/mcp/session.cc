@@ -44,6 +44,7 @@ void Session::hear(Message message) {
 }
 
 void Session::end() {
+  client_->mark_done();
   client_->leave();
   for (const auto& [id, open] : requests_) {
     if (const Cancel cancel = open.lock()) {

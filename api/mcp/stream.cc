@@ -3,6 +3,7 @@
 #include "api/http/run_stream.h"
 #include "api/mcp/hub.h"
 #include "api/mcp/routes.h"
+#include "base/random.h"
 #include "base/scope_exit.h"
 
 namespace mayfly::api::mcp {
@@ -27,7 +28,16 @@ class CommandStream {
     request_.hold(frame_->payload.size());
     session_ = request_.hub->open(read_spec(json, request_.agent.config().limits), client_);
     const base::ScopeExit leave([this] { client_->leave(); });
-    co_await agent::first_of(requests_.during(agent::first_of(read(), close_when_done())), write());
+    client_->identify({base::random_hex(16)});
+    // The agent's stop cancels this, which is neither a return nor one of our errors.
+    try {
+      co_await agent::first_of(requests_.during(agent::first_of(read(), close_when_done())),
+                               write());
+    } catch (const base::Error&) {
+      client_->mark_done();
+      throw;
+    }
+    client_->mark_done();
   }
 
  private:
@@ -49,6 +59,10 @@ class CommandStream {
       co_await advance();
       if (is(Frame::kMessage)) {
         take_message(frame_->payload);
+      } else if (is(Frame::kIdentity)) {
+        const auto json = base::Value::parse_json(frame_->payload, "the identity");
+        client_->identify({request_.caller.key_id + " stream " + json["secret"].string(),
+                           json["has_called_before"].boolean()});
       } else if (is(Frame::kChore)) {
         client_->end_chore(base::Value::parse_json(frame_->payload, "a chore's report"));
       } else if (is(Frame::kEnd) || !frame_) {

@@ -14,20 +14,6 @@ using base::Json;
 
 constexpr std::size_t kMaxRulesTold = 40;
 
-constexpr std::string_view kOutputSchema = R"({
-  "type": "object",
-  "required": ["stdout", "stderr", "exit_code"],
-  "properties": {
-    "stdout": {"type": "string"},
-    "stderr": {"type": "string"},
-    "exit_code": {"type": "integer"},
-    "timed_out": {"type": "boolean"},
-    "truncated": {"type": "boolean"},
-    "egress_denied": {"type": "array", "items": {"type": "string"}},
-    "files": {"type": "array", "items": {"type": "object"}}
-  }
-})";
-
 std::string tell_rules(const std::vector<agent::egress::Rule>& rules) {
   std::vector<std::string> texts;
   for (std::size_t i = 0; i < std::min(rules.size(), kMaxRulesTold); ++i) {
@@ -88,8 +74,9 @@ std::string tell_machine(Supplier& supplier) {
                                           : " to read; changes to it are dropped");
   }
   return text + fmt::format(
-                    " Files made or changed in /workspace are returned. Of each output stream "
-                    "you get {} characters, from its start and its end.",
+                    " Files made or changed in /workspace are named and linked, and images are "
+                    "shown. Of each output stream you get up to {} characters, from its start and "
+                    "its end.",
                     ToolResult::kMaxCharacters);
 }
 
@@ -108,18 +95,43 @@ Json tool(std::string_view name, std::string_view description, const Json& prope
             {"additionalProperties", false}}}};
 }
 
+Json annotations(std::string_view title, bool is_read_only, bool is_destructive, bool is_idempotent,
+                 bool is_open_world) {
+  return {{"title", title},
+          {"readOnlyHint", is_read_only},
+          {"destructiveHint", is_destructive},
+          {"idempotentHint", is_idempotent},
+          {"openWorldHint", is_open_world}};
+}
+
+/// Code can destroy only what outlasts its VM.
+Json annotations_for_code(std::string_view title, const Spec& spec, const agent::Config& config) {
+  const bool has_network = spec.reach.policy.value_or(config.default_policy).allows_anything();
+  const bool has_effects = has_network || spec.isolation != Isolation::kCall ||
+                           std::ranges::any_of(spec.shares, &Share::is_writable);
+  return annotations(title, false, has_effects, !has_effects, has_network);
+}
+
 void add_file_tools(Json& tools) {
   const Json path = property("string", "Absolute, or relative to /workspace.");
-  Json read = tool("read_file", "Read a file in the VM.", {{"path", path}}, {"path"});
+  const Json range = {{"path", path},
+                      {"offset", property("integer", "The byte to start at. The default is 0.")},
+                      {"length", property("integer", "The most bytes to return.")}};
+  Json read = tool("read_file",
+                   "Read a file in the VM. Long text comes in parts of about 40 KB, each of which "
+                   "gives the offset of the next. An image is shown, and any other file is linked.",
+                   range, {"path"});
+  read["annotations"] = annotations("Read a file", true, false, true, false);
   Json list =
       tool("list_files", "List a folder in the VM, by default /workspace.", {{"path", path}}, {});
-  read["annotations"]["readOnlyHint"] = list["annotations"]["readOnlyHint"] = true;
+  list["annotations"] = annotations("List files", true, false, true, false);
   Json content = {{"path", path}, {"content", property("string", "All that it is to hold.")}};
   content["encoding"] = property("string", "Of the content. The default is utf-8.");
   content["encoding"]["enum"] = Json::array({"utf-8", "base64"});
   tools.push_back(read);
   tools.push_back(tool("write_file", "Write a file in the VM, and make its parent folders.",
                        content, {"path", "content"}));
+  tools.back()["annotations"] = annotations("Write a file", false, true, true, false);
   tools.push_back(list);
 }
 
@@ -146,9 +158,10 @@ std::string list_own_tools(Supplier& supplier) {
                            machine,
                        code, {"code"}));
   tools.push_back(tool("run_shell", "Run a shell command. " + machine, shell, {"command"}));
-  for (Json& each : tools) {
-    each["outputSchema"] = Json::parse(kOutputSchema);
-  }
+  // An "outputSchema" would oblige results with images to have "structuredContent" too.
+  const agent::Config& config = supplier.services().config;
+  tools[0]["annotations"] = annotations_for_code("Run code", supplier.spec(), config);
+  tools[1]["annotations"] = annotations_for_code("Run a shell command", supplier.spec(), config);
   if (supplier.spec().isolation == Isolation::kSession) {
     add_file_tools(tools);
   }

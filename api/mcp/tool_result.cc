@@ -1,9 +1,13 @@
 #include "api/mcp/tool_result.h"
 
+#include <algorithm>
+#include <functional>
+#include <span>
+
 #include <nlohmann/json.hpp>
 
 #include "agent/base64.h"
-#include "api/cli/client.h"
+#include "api/http/events.h"
 #include "api/http/run_reply.h"
 #include "api/mcp/json_text.h"
 #include "base/text.h"
@@ -11,33 +15,29 @@
 namespace mayfly::api::mcp {
 namespace {
 
-std::string text_item(std::string_view text) {
-  return base::to_json_text({{"type", "text"}, {"text", text}});
+constexpr std::size_t kWhole = 100;
+
+base::Json text_item(std::string_view text) { return {{"type", "text"}, {"text", text}}; }
+
+std::string plain_result(const std::vector<std::string_view>& texts, bool is_error) {
+  base::Json result = {{"content", base::Json::array()}, {"isError", is_error}};
+  for (const std::string_view text : texts) {
+    result["content"].push_back(text_item(text));
+  }
+  return base::to_json_text(result);
 }
 
-std::string uri_of(const std::string& path) {
-  std::string uri = "file://";
-  for (const agent::Path& name : (agent::Path("/workspace") / path).relative_path()) {
-    uri += "/" + cli::url_encoded(name.string());
+/// `render` is given the percentage of its material that it may use.
+std::string fitted(const std::function<std::string(std::size_t)>& render) {
+  for (std::size_t percent = kWhole;; percent = percent * 9 / 10) {
+    if (std::string json = render(percent); escaped_size(json) <= kMaxResultBytes || percent == 0) {
+      return json;
+    }
   }
-  return uri;
 }
 
-std::string inline_item(const std::string& path, const std::string& bytes, bool as_content) {
-  const std::string_view type = http::mime_type_of(path);
-  const bool is_text = !bytes.contains('\0') && is_utf8(bytes);
-  if (as_content && (type == "image/png" || type == "image/jpeg")) {
-    return base::to_json_text(
-        {{"type", "image"}, {"mimeType", type}, {"data", agent::to_base64(bytes)}});
-  }
-  if (as_content && is_text) {
-    return text_item(bytes);
-  }
-  const base::Json resource = {
-      {"uri", uri_of(path)},
-      {"mimeType", type},
-      {is_text ? "text" : "blob", is_text ? bytes : agent::to_base64(bytes)}};
-  return base::to_json_text({{"type", "resource"}, {"resource", resource}});
+std::size_t characters_at(std::size_t percent) {
+  return ToolResult::kMaxCharacters * percent / kWhole;
 }
 
 void add_section(std::string& text, std::string_view title, std::string_view body) {
@@ -47,10 +47,58 @@ void add_section(std::string& text, std::string_view title, std::string_view bod
   }
 }
 
+/// Up to the last whole line if that loses little, and otherwise to the last whole character.
+std::string_view cut_cleanly(std::string_view text) {
+  if (const std::size_t end = text.rfind('\n'); end != text.npos && end > text.size() / 2) {
+    return text.substr(0, end + 1);
+  }
+  const std::size_t whole = http::WholeCharacters().pass(text).size();
+  return whole > 0 ? text.substr(0, whole) : text;
+}
+
 }  // namespace
 
+std::size_t escaped_size(std::string_view json) {
+  std::size_t size = 0;
+  for (const unsigned char byte : json) {
+    // A separator may gain a space, and a character beyond the first plane takes two escapes.
+    size += byte >= 0xf0                   ? 12
+            : byte >= 0xc0 || byte == 0x7f ? 6
+            : byte >= 0x80                 ? 0
+            : byte == ',' || byte == ':'   ? 2
+                                           : 1;
+  }
+  return size;
+}
+
 std::string text_result(std::string_view text, bool is_error) {
-  return fmt::format(R"({{"content":[{}],"isError":{}}})", text_item(text), is_error);
+  http::ClippedOutput clipped(8 * ToolResult::kMaxCharacters);
+  clipped.append(text);
+  return fitted([&](std::size_t percent) {
+    return plain_result({clipped.text_of(2 * characters_at(percent))}, is_error);
+  });
+}
+
+std::string file_part_result(std::string_view part, std::uint64_t offset, std::uint64_t file_size) {
+  return fitted([&](std::size_t percent) {
+    std::string_view shown = part.substr(0, part.size() * percent / kWhole);
+    // A range that the model chose is cut only where it would split a character.
+    if (shown.size() < part.size()) {
+      shown = cut_cleanly(shown);
+    } else if (const std::size_t whole = http::WholeCharacters().pass(shown).size();
+               whole > 0 && offset + shown.size() < file_size) {
+      shown = shown.substr(0, whole);
+    }
+    const std::uint64_t end = offset + shown.size();
+    std::string note = is_utf8(shown) ? "" : "[bytes that are not UTF-8 show as U+FFFD]\n";
+    if (end < file_size) {
+      note += fmt::format("[bytes {} to {} of {}; read on with offset {}]\n", offset, end,
+                          file_size, end);
+    } else if (shown.empty()) {
+      return plain_result({fmt::format("[the file has {} bytes]\n", file_size)}, false);
+    }
+    return note.empty() ? plain_result({shown}, false) : plain_result({shown, note}, false);
+  });
 }
 
 Task<> ToolResult::add(agent::Event event) {
@@ -62,135 +110,128 @@ Task<> ToolResult::add(agent::Event event) {
   } else if (auto* result = std::get_if<guest::Result>(&event)) {
     co_await add_result(std::move(*result));
   } else if (auto* file = std::get_if<guest::File>(&event)) {
-    co_await end_file();
-    if (++file_count_ <= kMaxFiles) {
-      file_ = File{std::move(file->path)};
-    }
-  } else if (auto* data = std::get_if<guest::Data>(&event); data != nullptr && file_) {
-    co_await add_data(std::move(data->bytes));
+    co_await files_.start_file(std::move(file->path), false);
+  } else if (auto* data = std::get_if<guest::Data>(&event)) {
+    co_await files_.append(std::move(data->bytes));
   } else if (auto* outcome = std::get_if<agent::Outcome>(&event)) {
     outcome_ = std::move(*outcome);
   }
-}
-
-Task<std::string> ToolResult::finish_run() {
-  co_await end_file();
-  const bool truncated = outcome_.truncated || file_count_ > kMaxFiles ||
-                         stdout_.is_longer_than(kMaxCharacters) ||
-                         stderr_.is_longer_than(kMaxCharacters);
-  const base::Json structured = {{"stdout", stdout_.text_of(kMaxCharacters)},
-                                 {"stderr", stderr_.text_of(kMaxCharacters)},
-                                 {"exit_code", outcome_.exit_code},
-                                 {"timed_out", outcome_.timed_out},
-                                 {"truncated", truncated},
-                                 {"egress_denied", http::outcome_json(outcome_)["egress_denied"]}};
-  items_.insert(items_.begin(), text_item(summary()));
-  co_return fmt::format(R"({{"content":{},"structuredContent":{},"isError":{}}})", array_of(items_),
-                        with_text_at(base::to_json_text(structured), {"files"}, array_of(entries_)),
-                        outcome_.exit_code != 0);
-}
-
-Task<std::string> ToolResult::finish_read() {
-  file_->form = Form::kContent;
-  co_await end_file();
-  if (!file_lines_.empty()) {
-    items_.insert(items_.begin(), text_item(file_lines_));
-  }
-  co_return fmt::format(R"({{"content":{},"isError":false}})", array_of(items_));
 }
 
 Task<> ToolResult::add_result(protocol::guest::Result result) {
   for (const std::string extension : {"png", "jpeg"}) {
     const auto image = result.formats.find("image/" + extension);
     auto bytes = image == result.formats.end() ? std::nullopt : agent::from_base64(image->second);
-    if (!bytes) {
-      continue;
+    if (bytes) {
+      co_await files_.start_file(fmt::format("plot-{}.{}", ++plot_count_, extension), true);
+      co_await files_.append(*std::move(bytes));
+      co_return;
     }
-    if (++file_count_ <= kMaxFiles) {
-      file_ = File{fmt::format("plot-{}.{}", ++plot_count_, extension), Form::kContent};
-      co_await add_data(*std::move(bytes));
-      co_await end_file();
-    }
-    co_return;
   }
   values_.append(result.formats["text/plain"] + "\n");
 }
 
-Task<> ToolResult::add_data(std::string bytes) {
-  file_->size += bytes.size();
-  file_->held += bytes;
-  if (file_->link || inline_bytes_ + file_->size > kMaxInlineBytes) {
-    co_await move_to_link();
-  }
-}
-
-Task<> ToolResult::move_to_link() {
-  if (!file_->link) {
-    file_->link = links_.add(client_.caller().tenant);
-  }
-  std::string bytes = std::exchange(file_->held, "");
-  co_await links_.append(*file_->link, std::move(bytes));
-}
-
-Task<> ToolResult::end_file() {
-  if (!file_) {
-    co_return;
-  }
-  std::string item = inline_item(file_->path, file_->held, file_->form == Form::kContent);
-  if (!file_->link && inline_bytes_ + item.size() > kMaxInlineBytes) {
-    co_await move_to_link();
-  }
-  const File file = *std::exchange(file_, std::nullopt);
-  const std::string line = fmt::format("{} ({} bytes)", base::printable(file.path), file.size);
-  base::Json entry = {{"path", file.path}, {"size", file.size}};
-  if (!file.link) {
-    inline_bytes_ += item.size();
-    items_.push_back(std::move(item));
-    if (file.form == Form::kContent) {
-      co_return;
-    }
-    file_lines_ += line + "\n";
-  } else if (const auto link = file.link->lock()) {
-    const std::string url =
-        fmt::format("{}{}/{}/{}", client_.agent_url(), kLinksPath, link->id,
-                    cli::url_encoded(agent::Path(file.path).filename().string()));
-    entry["url"] = url;
-    file_lines_ += fmt::format("{}, for {} minutes at {}\n", line, Links::kLifetime.count(), url);
-    if (has_link_items_) {
-      items_.push_back(base::to_json_text({{"type", "resource_link"},
-                                           {"uri", url},
-                                           {"name", file.path},
-                                           {"mimeType", http::mime_type_of(file.path)},
-                                           {"size", file.size}}));
-    }
-  } else {
-    file_lines_ += line + " is too large to return\n";
-    co_return;
-  }
-  entries_.push_back(base::to_json_text(entry));
-}
-
-std::string ToolResult::summary() const {
-  std::string text = stdout_.text_of(kMaxCharacters);
-  add_section(text, "", values_.text_of(kMaxCharacters));
-  add_section(text, "[stderr]\n", stderr_.text_of(kMaxCharacters));
+Task<std::string> ToolResult::finish_run() {
   if (outcome_.timed_out) {
-    add_section(text, "", "[the time ran out; timeout_seconds gives more]\n");
-  } else if (outcome_.exit_code != 0) {
-    add_section(text, "", fmt::format("[exit code {}]\n", outcome_.exit_code));
+    add_note("The time ran out. timeout_seconds gives more.\n");
   }
   for (const auto& [destination, reason] : outcome_.denied) {
-    add_section(text, "",
-                fmt::format("[the network denied {}; only the user can allow it]\n", destination));
+    add_note(fmt::format("The network denied {}. Only the user can allow it.\n", destination));
   }
-  add_section(text, "[files]\n", file_lines_);
-  if (file_count_ > kMaxFiles) {
-    add_section(text, "",
-                fmt::format("[{} more files were left out; pack them into an archive]\n",
-                            file_count_ - kMaxFiles));
+  return finish(true);
+}
+
+Task<std::string> ToolResult::finish_read() { return finish(false); }
+
+Task<std::string> ToolResult::finish(bool is_run) {
+  co_await files_.finish();
+  add_note(files_.notes());
+  const std::string result =
+      fitted([&](std::size_t percent) { return without_images(percent, is_run); });
+  const auto others = items_of(text_at(result, {"content"}));
+  std::vector<std::string> items(others.begin(), others.end());
+  for (auto place = items.begin(); const std::string& image : files_.images()) {
+    const base::Json item = {
+        {"type", "image"}, {"mimeType", image_type_of(image)}, {"data", agent::to_base64(image)}};
+    place = items.insert(place + 1, base::to_json_text(item));
   }
-  add_section(text, "[note]\n", notes_);
+  co_return with_text_at(result, {"content"}, array_of(items));
+}
+
+std::string ToolResult::without_images(std::size_t percent, bool is_run) const {
+  base::Json result = {{"content", base::Json::array({text_item(text(percent))})},
+                       {"isError", outcome_.exit_code != 0}};
+  for (const auto& file : std::span(files_.files()).first(files_shown(percent))) {
+    if (has_link_items_ && !file.is_plot) {
+      result["content"].push_back({{"type", "resource_link"},
+                                   {"uri", file.url},
+                                   {"name", file.path},
+                                   {"mimeType", http::mime_type_of(file.path)},
+                                   {"size", file.size}});
+    }
+  }
+  if (is_run && files_.images().empty()) {
+    result["structuredContent"] = structured(percent);
+  }
+  base::Json& outcome = result["_meta"][std::string(kOutcomeKey)];
+  outcome = {{"exit_code", outcome_.exit_code}, {"timed_out", outcome_.timed_out}};
+  if (!files_.list_url().empty()) {
+    outcome["files_url"] = files_.list_url();
+  }
+  return base::to_json_text(result);
+}
+
+std::string ToolResult::text(std::size_t percent) const {
+  const std::size_t characters = characters_at(percent);
+  std::string text = stdout_.text_of(characters);
+  add_section(text, "", values_.text_of(characters));
+  add_section(text, "[stderr]\n", stderr_.text_of(characters));
+  if (outcome_.exit_code != 0 && !outcome_.timed_out) {
+    add_section(text, "", fmt::format("[exit code {}]\n", outcome_.exit_code));
+  }
+  std::string lines;
+  for (const auto& file : std::span(files_.files()).first(files_shown(percent))) {
+    lines += fmt::format("{} ({} bytes) {}\n", base::printable(file.path), file.size, file.url);
+  }
+  if (const std::size_t more = files_.files().size() - files_shown(percent); more > 0) {
+    lines += fmt::format("and {} more. All are listed at {}\n", more, files_.list_url());
+  }
+  add_section(text, fmt::format("[files, for {} minutes]\n", Links::kLifetime.count()), lines);
+  add_section(text, "[notes]\n", notes_.text_of(characters));
   return text.empty() ? "[no output]" : text;
+}
+
+base::Json ToolResult::structured(std::size_t percent) const {
+  const std::size_t characters = characters_at(percent);
+  const std::size_t more_files = files_.files().size() - files_shown(percent);
+  base::Json json = {
+      {"stdout", stdout_.text_of(characters)},
+      {"stderr", stderr_.text_of(characters)},
+      {"exit_code", outcome_.exit_code},
+      {"timed_out", outcome_.timed_out},
+      {"truncated", outcome_.truncated || more_files > 0 || stdout_.is_longer_than(characters) ||
+                        stderr_.is_longer_than(characters) || values_.is_longer_than(characters)},
+      {"egress_denied", http::outcome_json(outcome_)["egress_denied"]},
+      {"files", base::Json::array()}};
+  if (std::string value = values_.text_of(characters); !value.empty()) {
+    value.pop_back();
+    json["value"] = value;
+  }
+  if (const std::string notes = notes_.text_of(characters); !notes.empty()) {
+    json["notes"] = notes;
+  }
+  for (const auto& file : std::span(files_.files()).first(files_shown(percent))) {
+    json["files"].push_back({{"path", file.path}, {"size", file.size}, {"url", file.url}});
+  }
+  if (more_files > 0) {
+    json["more_files"] = more_files;
+    json["files_url"] = files_.list_url();
+  }
+  return json;
+}
+
+std::size_t ToolResult::files_shown(std::size_t percent) const {
+  return std::min(files_.files().size(), kMaxNamedFiles * percent / kWhole);
 }
 
 }  // namespace mayfly::api::mcp

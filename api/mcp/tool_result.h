@@ -1,77 +1,74 @@
-// Gathers a call's events into a result that a model can read and a client can carry.
+// Gathers a call's events into a result that fits in a model's context.
+//
+// Some clients show the model only "content". Others show only "structuredContent" when there is
+// one, and drop the images. So each part says everything, and a result with images has only the
+// first.
 #pragma once
 
-#include <optional>
 #include <string>
-#include <vector>
 
 #include "agent/sandboxes/call.h"
 #include "api/http/clipped_output.h"
-#include "api/mcp/client.h"
-#include "api/mcp/links.h"
+#include "api/mcp/result_files.h"
 
 namespace mayfly::api::mcp {
 
-inline constexpr std::string_view kLinksPath = "/mcp-files";
+/// Of a result without its images. The rest of 48 KB is for the envelope and for `--out`.
+inline constexpr std::size_t kMaxResultBytes = 44'000;
 
-/// A result that is only text.
+/// In a result's "_meta": {exit_code, timed_out, files_url}, for programs.
+inline constexpr std::string_view kOutcomeKey = "mayfly/outcome";
+
+/// What JSON takes once a client has written all but ASCII as escapes, as Python does.
+std::size_t escaped_size(std::string_view json);
+
+/// A result that is only text, of which the middle is cut if need be.
 std::string text_result(std::string_view text, bool is_error);
+
+/// A result that shows as much of `part` as fits, and says how to read on. The part was read from
+/// `offset` of a file.
+std::string file_part_result(std::string_view part, std::uint64_t offset, std::uint64_t file_size);
 
 class ToolResult {
  public:
+  /// The most that is shown of each stream. It is less if the result would be too large.
   static constexpr std::size_t kMaxCharacters = 8000;
-  /// Of images and files together, as JSON. The others become links.
-  static constexpr std::size_t kMaxInlineBytes = base::kMiB;
-  static constexpr std::size_t kMaxFiles = 100;
+  static constexpr std::size_t kMaxNamedFiles = 50;
+  /// Roughly what one takes in memory.
+  static constexpr std::size_t kHeldBytes = 2 * base::kMiB;
 
   /// Revisions before 2025-06-18 have no links, so there only the text names them.
   ToolResult(Links& links, const Client& client, std::string_view revision)
-      : links_(links), client_(client), has_link_items_(revision >= "2025-06-18") {}
+      : files_(links, client), has_link_items_(revision >= "2025-06-18") {}
 
   Task<> add(agent::Event event);
-  void add_note(std::string_view lines) { notes_ += lines; }
+  void add_note(std::string_view lines) { notes_.append(lines); }
 
   /// Once the Outcome has been added.
   Task<std::string> finish_run();
 
-  /// Once one file has been added. It is shown as text or as an image if it can be.
+  /// Once one file has been added, which is shown if it is an image.
   Task<std::string> finish_read();
 
  private:
-  enum class Form : std::uint8_t { kResource, kContent };
-
-  struct File {
-    std::string path;
-    Form form = Form::kResource;
-    std::uint64_t size = 0;
-    std::string held;
-    std::optional<std::weak_ptr<Links::Link>> link;
-  };
-
   Task<> add_result(protocol::guest::Result result);
-  Task<> add_data(std::string bytes);
-  Task<> move_to_link();
-  Task<> end_file();
-  std::string summary() const;
+  Task<std::string> finish(bool is_run);
 
-  Links& links_;
-  const Client& client_;
+  /// Each shows `percent` of the most characters and files.
+  std::string without_images(std::size_t percent, bool is_run) const;
+  std::string text(std::size_t percent) const;
+  base::Json structured(std::size_t percent) const;
+  std::size_t files_shown(std::size_t percent) const;
+
+  ResultFiles files_;
   bool has_link_items_;
 
   http::ClippedOutput stdout_{4 * kMaxCharacters};
   http::ClippedOutput stderr_{4 * kMaxCharacters};
   http::ClippedOutput values_{4 * kMaxCharacters};
+  http::ClippedOutput notes_{4 * kMaxCharacters};
   agent::Outcome outcome_;
-  std::string notes_;
-
-  std::optional<File> file_;
-  std::size_t file_count_ = 0;
   std::size_t plot_count_ = 0;
-  /// Content items and the entries of "files", as JSON.
-  std::vector<std::string> items_;
-  std::vector<std::string> entries_;
-  std::string file_lines_;
-  std::size_t inline_bytes_ = 0;
 };
 
 }  // namespace mayfly::api::mcp

@@ -5,6 +5,7 @@
 #include "agent/sandboxes/commands.h"
 #include "agent/sandboxes/guest_files.h"
 #include "api/http/json_call.h"
+#include "api/mcp/session_sandbox.h"
 #include "base/text.h"
 
 namespace mayfly::api::mcp {
@@ -13,6 +14,8 @@ namespace {
 /// A cancelled cell takes up to this long to end in the guest.
 constexpr std::chrono::seconds kInterruptLimit{5};
 constexpr std::chrono::milliseconds kBusyInterval{100};
+/// Holds the id of a session's interpreter, for the next agent.
+constexpr const char* kInterpreterLabel = "mcp_interpreter";
 
 Task<Lease> new_furnished_sandbox(std::shared_ptr<Supplier> supplier) {
   const Spec& spec = supplier->spec();
@@ -33,11 +36,20 @@ Task<std::string> next_chunk(std::string_view& bytes) {
 
 Task<std::shared_ptr<Workbench>> Workbench::open(std::shared_ptr<Supplier> supplier) {
   const Supplier::Make make = std::bind_front(new_furnished_sandbox, supplier);
-  Task<Lease> making =
-      supplier->spec().isolation == Isolation::kCall ? supplier->copy_of_original(make) : make();
+  Task<Lease> making = supplier->spec().isolation == Isolation::kCall
+                           ? supplier->copy_of_original(make)
+                           : lease_session_sandbox(supplier);
   Lease sandbox = co_await std::move(making);
   agent::Sandbox::Use use = co_await sandbox->use(supplier->owner());
   co_return std::make_shared<Workbench>(supplier, std::move(sandbox), std::move(use));
+}
+
+Workbench::Workbench(std::shared_ptr<Supplier> supplier, Lease sandbox, agent::Sandbox::Use use)
+    : supplier_(std::move(supplier)), sandbox_(std::move(sandbox)), use_(std::move(use)) {
+  const agent::Strings& labels = sandbox_->record().metadata;
+  if (const auto found = labels.find(kInterpreterLabel); found != labels.end()) {
+    interpreter_ = found->second;
+  }
 }
 
 bool Workbench::has_ended() const {
@@ -67,14 +79,21 @@ Task<> Workbench::run(const http::RunRequest& request, ToolResult& result) {
   result.add_note(co_await supplier_->take_back(*sandbox_));
 }
 
-Task<> Workbench::read_file(std::string path, ToolResult& result) {
+Task<std::string> Workbench::read_file(std::string path, std::uint64_t offset, std::size_t length,
+                                       ToolResult& result) {
   const agent::Sandbox::Use use = co_await reach("file.read", path);
+  const agent::FilePart part =
+      co_await agent::read_guest_file_part(*use.vm(), path, offset, length);
+  if (!part.bytes.contains('\0') && (offset > 0 || image_type_of(part.bytes).empty())) {
+    co_return file_part_result(part.bytes, offset, part.file_size);
+  }
   agent::Event start = protocol::guest::File{path};
   co_await result.add(std::move(start));
   const agent::Sink sink = [&](std::string bytes) {
     return result.add(protocol::guest::Data{std::move(bytes)});
   };
   co_await agent::read_guest_file(*use.vm(), path, sink);
+  co_return co_await result.finish_read();
 }
 
 Task<std::string> Workbench::write_file(std::string path, std::string_view content) {
@@ -99,8 +118,7 @@ Task<std::string> Workbench::list_files(std::string path) {
 Task<> Workbench::run_python(const agent::Call& call, ToolResult& result) {
   const agent::Turns::Turn turn = co_await cells_.take();
   if (interpreter_.empty()) {
-    interpreter_ = co_await agent::open_session(supplier_->services(), supplier_->owner(),
-                                                *sandbox_, agent::Strings());
+    co_await open_interpreter();
   }
   const protocol::guest::Cell cell{.session = interpreter_,
                                    .code = call.code,
@@ -129,6 +147,19 @@ Task<> Workbench::run_python(const agent::Call& call, ToolResult& result) {
     }
     co_await agent::sleep_for(kBusyInterval);
   }
+}
+
+Task<> Workbench::open_interpreter() {
+  interpreter_ = co_await agent::open_session(supplier_->services(), supplier_->owner(), *sandbox_,
+                                              agent::Strings());
+  if (supplier_->spec().isolation == Isolation::kCall) {
+    co_return;
+  }
+  const agent::Sandbox::Amendment label = [id = interpreter_](agent::SandboxRecord& record,
+                                                              base::Json&) {
+    record.metadata[kInterpreterLabel] = id;
+  };
+  co_await sandbox_->amend(supplier_->owner(), "sandbox.update", label);
 }
 
 Task<> Workbench::put(std::string path, std::string_view content) {

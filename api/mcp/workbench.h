@@ -13,13 +13,15 @@ class Workbench {
  public:
   static Task<std::shared_ptr<Workbench>> open(std::shared_ptr<Supplier> supplier);
 
-  Workbench(std::shared_ptr<Supplier> supplier, Lease sandbox, agent::Sandbox::Use use)
-      : supplier_(std::move(supplier)), sandbox_(std::move(sandbox)), use_(std::move(use)) {}
+  Workbench(std::shared_ptr<Supplier> supplier, Lease sandbox, agent::Sandbox::Use use);
 
   bool has_ended() const;
 
   Task<> run(const http::RunRequest& request, ToolResult& result);
-  Task<> read_file(std::string path, ToolResult& result);
+
+  /// Returns the result: a part of a text, or else the whole file as an image or a link.
+  Task<std::string> read_file(std::string path, std::uint64_t offset, std::size_t length,
+                              ToolResult& result);
 
   /// Both return what to tell the model.
   Task<std::string> write_file(std::string path, std::string_view content);
@@ -27,6 +29,7 @@ class Workbench {
 
  private:
   Task<> run_python(const agent::Call& call, ToolResult& result);
+  Task<> open_interpreter();
   Task<> put(std::string path, std::string_view content);
   Task<agent::Sandbox::Use> reach(std::string_view action, const std::string& path);
 

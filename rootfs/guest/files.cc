@@ -154,9 +154,16 @@ void serve_file(Connection& agent, const wire::Get& request) {
   struct stat status{};
   const base::Fd file = open_regular(path, status);
   wire::Entry entry = entry_from(name_of(path), status, entry_of(path).is_link);
+  const bool is_unsized = entry.size == 0;
+  entry.skipped = std::min(request.offset, entry.size);
+  entry.size -= entry.skipped;
+  if (entry.skipped > 0) {
+    base::check(::lseek(file.get(), static_cast<off_t>(entry.skipped), SEEK_SET), "cannot read {}",
+                path);
+  }
 
   const std::size_t wanted =
-      entry.size == 0 ? kMaxUnsizedFile + 1 : std::min(entry.size, protocol::kChunkSize);
+      is_unsized ? kMaxUnsizedFile + 1 : std::min(entry.size, protocol::kChunkSize);
   const std::string start = read_up_to(wanted, file, path);
   if (start.size() > kMaxUnsizedFile) {
     base::fail(ErrorKind::kTooLarge, "cannot read {}: it gives no size, and holds over {} MiB",

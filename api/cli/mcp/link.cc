@@ -17,8 +17,25 @@
 namespace mayfly::api::cli {
 
 McpLink::McpLink(McpPlan plan) : plan_(std::move(plan)), client_(connect_to_agent()) {
+  start_stream(plan_.spec, false);
+}
+
+void McpLink::reconnect(bool has_called_before) {
+  Client client = connect_to_agent();
+  const std::scoped_lock lock(sending_);
+  client_ = std::move(client);
+  frames_ = {};
+  ++stream_;
+  // Each of these was asked for once.
+  const std::string spec = mcp::with_text_at(plan_.spec, {"accept_changes"}, "");
+  start_stream(mcp::with_text_at(spec, {"refresh"}, ""), has_called_before);
+}
+
+void McpLink::start_stream(const std::string& spec, bool has_called_before) {
   client_.start_stream("POST", mcp::kStreamPath, http::kFramesType);
-  send(mcp::Frame::kSpec, plan_.spec);
+  send(mcp::Frame::kSpec, spec);
+  send(mcp::Frame::kIdentity,
+       base::to_json_text({{"secret", secret_}, {"has_called_before", has_called_before}}));
 }
 
 void McpLink::send(mcp::Frame type, std::string_view payload) {
@@ -38,6 +55,7 @@ std::optional<std::string> McpLink::next_message() {
     if (piece.empty()) {
       return std::nullopt;
     }
+    was_accepted_ = true;
     frames_.feed(piece);
   }
 }
@@ -90,18 +108,19 @@ void McpLink::take(protocol::Frame frame) {
     }
   } else if (type == mcp::Frame::kChore) {
     chores_.post(std::bind_front(&McpLink::do_chore, this,
-                                 base::Value::parse_json(frame.payload, "a chore")));
+                                 base::Value::parse_json(frame.payload, "a chore"), stream_));
   }
 }
 
-void McpLink::do_chore(const base::Value& chore) {
+void McpLink::do_chore(const base::Value& chore, std::uint64_t stream) {
   base::Json report = {{"number", chore.json().value("number", base::Json())}};
   try {
     report["notes"] = carry_out(chore["job"].string(), chore["sandbox"].string());
   } catch (const std::exception& error) {
     report["error"] = error.what();
   }
-  if (report["number"] != 0) {
+  const std::scoped_lock lock(sending_);
+  if (report["number"] != 0 && stream == stream_) {
     send(mcp::Frame::kChore, base::to_json_text(report));
   }
 }

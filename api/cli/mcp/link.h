@@ -13,12 +13,19 @@
 #include "api/cli/mcp/options.h"
 #include "api/http/events.h"
 #include "api/mcp/frames.h"
+#include "base/random.h"
 
 namespace mayfly::api::cli {
 
 class McpLink {
  public:
   explicit McpLink(McpPlan plan);
+
+  /// Starts a new stream for the same session, once the last one has ended.
+  void reconnect(bool has_called_before);
+
+  /// Whether the agent has accepted the session, over any stream.
+  bool was_accepted() const { return was_accepted_; }
 
   /// Any thread may call this.
   void send(mcp::Frame type, std::string_view payload = {});
@@ -36,13 +43,18 @@ class McpLink {
   const std::set<std::string>& denied() const { return denied_; }
 
  private:
+  void start_stream(const std::string& spec, bool has_called_before);
   void take(protocol::Frame frame);
-  void do_chore(const base::Value& chore);
+  void do_chore(const base::Value& chore, std::uint64_t stream);
   std::string carry_out(const std::string& job, const std::string& sandbox);
 
   McpPlan plan_;
   Client client_;
-  std::mutex sending_;
+  std::string secret_ = base::random_hex(16);
+  bool was_accepted_ = false;
+  std::recursive_mutex sending_;
+  /// Counts them, since each has its own numbers for chores.
+  std::uint64_t stream_ = 0;
   protocol::FrameReader frames_;
   std::set<std::string> denied_;
   http::WholeCharacters stderr_;

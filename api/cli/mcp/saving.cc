@@ -81,8 +81,7 @@ std::string save_files(const std::string& result, const agent::Path& folder, boo
                        : text_at(resource, {"blob"}).empty()
                            ? string_at(resource, {"text"})
                            : agent::from_base64(string_at(resource, {"blob"}));
-    if (bytes && (type == "image" || type == "resource") &&
-        saved.size() < mcp::ToolResult::kMaxFiles) {
+    if (bytes && (type == "image" || type == "resource") && saved.size() < 100) {
       save(name_for(item, folder, is_our_own), [&](OutFolder& out) { out.append(*bytes); });
     }
   }

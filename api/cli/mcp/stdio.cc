@@ -1,15 +1,18 @@
 // mayfly mcp and mayfly mcp wrap: MCP's stdio transport, carried to the agent.
 //
 // A signal simply ends the process. The agent then sees the connection close, and ends its VMs.
+// If it is the agent that goes away, the client's next request makes a new connection.
 
 #include <poll.h>
 #include <unistd.h>
 
 #include <array>
+#include <condition_variable>
 #include <future>
 #include <thread>
 
 #include "api/cli/mcp/link.h"
+#include "api/cli/mcp/replay.h"
 #include "api/cli/mcp/saving.h"
 #include "api/cli/out_folder.h"
 #include "api/cli/status_line.h"
@@ -33,12 +36,47 @@ class Bridge {
     std::thread(&Bridge::read_stdin, this).detach();
     link_.emplace(std::move(plan));
     connected_.set_value();
-    while (auto message = link_->next_message()) {
-      print_message(out_ ? with_files_saved(*message) : *std::move(message));
+    while (true) {
+      const base::Error cause = relay_to_stdout();
+      std::unique_lock lock(state_);
+      is_cut_off_ = true;
+      for (const std::string& id : replay_.take_open_requests()) {
+        print_message(mcp::error_of(id, cause).text());
+      }
+      changed_.wait(lock, [&] { return !is_cut_off_ || has_input_ended_; });
+      if (is_cut_off_) {
+        return;
+      }
     }
   }
 
  private:
+  /// Returns why the stream has ended.
+  base::Error relay_to_stdout() {
+    while (true) {
+      std::optional<std::string> text;
+      try {
+        text = link_->next_message();
+      } catch (const base::Error& error) {
+        if (!link_->was_accepted()) {
+          throw;
+        }
+        show_message(error.what());
+        return {error.kind(), fmt::format("{}. The request may have taken effect", error.what())};
+      }
+      if (!text) {
+        return {base::ErrorKind::kSystem, "the agent ended the session before it had answered"};
+      }
+      const mcp::Message message = mcp::parse_message(*text);
+      std::unique_lock lock(state_);
+      const bool is_the_clients = replay_.note_received(message);
+      lock.unlock();
+      if (is_the_clients) {
+        print_message(out_ ? with_files_saved(message) : *std::move(text));
+      }
+    }
+  }
+
   void read_stdin() {
     mcp::Lines lines;
     const mcp::Lines::Take take = std::bind_front(&Bridge::take_line, this);
@@ -52,7 +90,12 @@ class Bridge {
     } catch (const base::Error& error) {
       show_message(error.what());
     }
-    send(mcp::Frame::kEnd);
+    is_connected_.wait();
+    link_->send(mcp::Frame::kEnd);
+    std::unique_lock lock(state_);
+    has_input_ended_ = true;
+    changed_.notify_one();
+    lock.unlock();
     // Open requests are still answered, unless nobody is left to read that.
     pollfd output{.fd = STDOUT_FILENO};
     if (base::retry_interrupted([&] { return ::poll(&output, 1, -1); }) > 0) {
@@ -73,32 +116,46 @@ class Bridge {
       if (const auto greeting = is_our_own_ && is_request ? greet(message) : std::nullopt) {
         print_message(greeting->text());
         if (message.method == "initialize") {
-          send(mcp::Frame::kMessage, mcp::notification_of(message.method, message.body).text());
+          const mcp::Message handshake = mcp::notification_of(message.method, message.body);
+          send(handshake, handshake.text());
         }
         return;
       }
-      send(mcp::Frame::kMessage, *line);
-    } catch (const mcp::RpcError& error) {
-      print_message(error_of(message.id, error).text());
+      send(message, *line);
+    } catch (const std::exception& error) {
+      print_message(mcp::error_of(message.id, error).text());
     }
   }
 
-  void send(mcp::Frame type, std::string_view payload = {}) {
+  /// Only a request reconnects, or an agent that was stopped would be started again at once.
+  void send(const mcp::Message& message, std::string_view text) {
     is_connected_.wait();
-    link_->send(type, payload);
+    std::vector<mcp::Message> replayed;
+    std::unique_lock lock(state_);
+    if (is_cut_off_ && message.kind == mcp::Message::Kind::kRequest) {
+      link_->reconnect(replay_.has_called_a_tool());
+      replayed = replay_.messages();
+      is_cut_off_ = false;
+      changed_.notify_one();
+    }
+    replay_.note_sent(message);
+    // The agent may take no more until what it has sent is read.
+    lock.unlock();
+    for (const mcp::Message& each : replayed) {
+      link_->send(mcp::Frame::kMessage, each.text());
+    }
+    link_->send(mcp::Frame::kMessage, text);
   }
 
-  std::string with_files_saved(const std::string& text) const {
+  std::string with_files_saved(mcp::Message message) const {
     try {
-      mcp::Message message = mcp::parse_message(text);
       if (message.kind == mcp::Message::Kind::kResult) {
         message.body = save_files(message.body, *out_, is_our_own_);
       }
-      return message.text();
     } catch (const std::exception& error) {
       show_message(error.what());
-      return text;
     }
+    return message.text();
   }
 
   void print_message(const std::string& text) {
@@ -112,6 +169,13 @@ class Bridge {
   std::promise<void> connected_;
   std::future<void> is_connected_ = connected_.get_future();
   std::mutex printing_;
+
+  /// Guards what follows.
+  std::mutex state_;
+  std::condition_variable changed_;
+  Replay replay_;
+  bool is_cut_off_ = false;
+  bool has_input_ended_ = false;
 };
 
 }  // namespace

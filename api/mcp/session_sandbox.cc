@@ -1,0 +1,67 @@
+#include "api/mcp/session_sandbox.h"
+
+#include "agent/digest.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+/// Holds the hash of the session's identity.
+constexpr const char* kSessionLabel = "mcp_session";
+
+Task<> pause_if_running(agent::SandboxRef sandbox, agent::Caller owner) {
+  if (sandbox->status() == agent::SandboxStatus::kRunning) {
+    co_await sandbox->pause(owner);
+  }
+}
+
+Task<agent::SandboxRef> create_session_sandbox(Supplier& supplier) {
+  const Spec& spec = supplier.spec();
+  agent::NewSandbox wanted{
+      .template_name = spec.template_name, .env = spec.env, .reach = spec.reach};
+  wanted.metadata["mcp"] = "tools";
+  wanted.metadata[kSessionLabel] = agent::sha256(supplier.client()->identity().secret);
+  if (const agent::OwnTemplate* own = supplier.own_template()) {
+    wanted.origin = agent::origin_of(*own);
+  }
+  return supplier.hub().agent().sandboxes().create(supplier.owner(), std::move(wanted));
+}
+
+}  // namespace
+
+agent::SandboxRef kept_sandbox(Hub& hub, const agent::Caller& caller, std::string_view secret) {
+  const std::string label = agent::sha256(secret);
+  for (const auto& [id, sandbox] : hub.agent().sandboxes().all()) {
+    const agent::SandboxRecord& record = sandbox->record();
+    const auto found = record.metadata.find(kSessionLabel);
+    // A fork inherits its parent's labels.
+    if (found != record.metadata.end() && found->second == label &&
+        record.tenant == caller.tenant && !record.metadata.contains(agent::kParentLabel)) {
+      return sandbox;
+    }
+  }
+  return nullptr;
+}
+
+Task<Lease> lease_session_sandbox(std::shared_ptr<Supplier> supplier) {
+  Hub& hub = supplier->hub();
+  const agent::Caller& owner = supplier->owner();
+  const std::shared_ptr<Client>& client = supplier->client();
+  agent::SandboxRef sandbox = kept_sandbox(hub, owner, client->identity().secret);
+  if (sandbox && sandbox->status() == agent::SandboxStatus::kFailed) {
+    co_await sandbox->remove(owner, "it had failed, and its MCP client needed another");
+    sandbox.reset();
+  }
+  if (!sandbox) {
+    sandbox = co_await create_session_sandbox(*supplier);
+  }
+  Lease lease(sandbox.get(), [&hub, owner, client, sandbox](agent::Sandbox*) mutable {
+    if (client->is_done()) {
+      hub.remove_later(std::move(sandbox), owner);
+    } else {
+      hub.background().start(pause_if_running(std::move(sandbox), owner));
+    }
+  });
+  co_return lease;
+}
+
+}  // namespace mayfly::api::mcp

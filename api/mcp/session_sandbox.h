@@ -1,0 +1,18 @@
+// The sandbox of a session of our own tools, which outlasts idle time and a restart of the agent.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "api/mcp/supplier.h"
+
+namespace mayfly::api::mcp {
+
+/// Null if no session with that identity has left one.
+agent::SandboxRef kept_sandbox(Hub& hub, const agent::Caller& caller, std::string_view secret);
+
+/// The one that the client's session has left, or else a new one. When the lease ends, the sandbox
+/// is deleted if the client has ended its session, and paused otherwise.
+Task<Lease> lease_session_sandbox(std::shared_ptr<Supplier> supplier);
+
+}  // namespace mayfly::api::mcp
