@@ -12,6 +12,7 @@
 #include "api/http/routes.h"
 #include "api/http/routing.h"
 #include "api/mcp/hub.h"
+#include "api/mcp/origin.h"
 #include "api/mcp/routes.h"
 #include "base/text.h"
 
@@ -96,6 +97,9 @@ Task<> route_request(Request& request, const Door& door, const Route*& route) {
   }
   route = find_route(api_routes(), head, request.ids);
   route = route != nullptr ? route : find_route(mcp::routes(), head, request.ids);
+  if (head.path.starts_with("/mcp")) {
+    mcp::add_cors_fields(request);
+  }
   if (in_fleet) {
     return dispatch_in_fleet(request, route);
   }

@@ -1,13 +1,12 @@
 // MCP's Streamable HTTP transport, in both eras.
 
-#include <algorithm>
-
 #include <nlohmann/json.hpp>
 
 #include "agent/base64.h"
 #include "api/http/events.h"
 #include "api/mcp/hub.h"
 #include "api/mcp/json_text.h"
+#include "api/mcp/origin.h"
 #include "api/mcp/routes.h"
 #include "api/mcp/session_sandbox.h"
 #include "base/text.h"
@@ -16,20 +15,6 @@ namespace mayfly::api::mcp {
 namespace {
 
 using base::ErrorKind;
-
-/// A page on a name that has been rebound to us is of the same origin too, so that is not enough.
-void check_origin(const http::Request& request) {
-  const std::string origin = base::fold(request.exchange.head().field("origin"));
-  const std::string name = origin.substr(0, origin.rfind(':'));
-  const bool is_ours =
-      origin == agent_url_of(request) &&
-      (name.ends_with("//localhost") || name.ends_with("//127.0.0.1") || name.ends_with("//[::1]"));
-  if (!origin.empty() && !is_ours &&
-      std::ranges::count(request.agent.config().mcp_origins, origin) == 0) {
-    base::fail(ErrorKind::kForbidden, "the Origin {} is not in the agent's mcp-origin list",
-               base::printable(origin));
-  }
-}
 
 Spec spec_for(const http::Request& request) {
   if (!request.ids.empty() && !request.ids.front().empty()) {

@@ -20,6 +20,8 @@ using InstanceRef = std::shared_ptr<Instance>;
 constexpr std::size_t kMaxSubscriptions = 1024;
 constexpr std::size_t kMaxInlinedLinks = 32;
 constexpr std::size_t kMaxReplayedBytes = 64 * base::kKiB;
+/// Since the modern revision, tasks are an extension.
+constexpr std::string_view kTasksExtension = "io.modelcontextprotocol/tasks";
 
 std::string shared_handshake() {
   return base::to_json_text({{"protocolVersion", kHandshakeRevisions.front()},
@@ -46,6 +48,7 @@ bool is_offered(std::string_view method, Isolation isolation) {
 std::string without_what_is_not_offered(std::string greeting, Isolation isolation) {
   if (isolation != Isolation::kSession) {
     greeting = with_text_at(greeting, {"capabilities", "tasks"}, "");
+    greeting = with_text_at(greeting, {"capabilities", "extensions", kTasksExtension}, "");
   }
   if (isolation == Isolation::kCall) {
     greeting = with_text_at(greeting, {"capabilities", "resources", "subscribe"}, "");
@@ -54,6 +57,26 @@ std::string without_what_is_not_offered(std::string greeting, Isolation isolatio
     }
   }
   return greeting;
+}
+
+/// Whether the response tells the client that a task is over.
+bool ends_a_task(const Message& request, const Message& response) {
+  if (request.method != "tasks/get" && request.method != "tasks/cancel") {
+    return request.method == "tasks/result";
+  }
+  const std::string status = string_at(response.body, {"status"});
+  return status == "completed" || status == "failed" || status == "cancelled";
+}
+
+/// Adds a text for the model to a tool's result. Anything else stays as it is.
+std::string with_notes(std::string result, const std::string& notes) {
+  const auto content = items_of(notes.empty() ? "" : text_at(result, {"content"}));
+  if (content.empty()) {
+    return result;
+  }
+  std::vector<std::string> items(content.begin(), content.end());
+  items.push_back(with_text_at(R"({"type":"text"})", {"text"}, json_string(notes)));
+  return with_text_at(result, {"content"}, array_of(items));
 }
 
 /// What a link leads to may be gone with the call's VM. One that cannot be read stays a link.
@@ -102,23 +125,15 @@ class HostedServer : public Server {
     const InstanceRef server = co_await find_server();
     if (claim.empty() && !handshake_.empty()) {
       Message greeting = co_await replay_handshake(*server, related);
-      if (request.method == "initialize" || greeting.kind == Message::Kind::kError) {
+      if (greeting.kind == Message::Kind::kError) {
+        co_return greeting;
+      }
+      if (request.method == "initialize") {
+        co_await guard.check_greeting(greeting.body);
         co_return fit_for_client(std::move(greeting), request);
       }
     }
-    if (request.method == "tools/call") {
-      co_return co_await call_tool(*server, std::move(request), guard, related);
-    }
-    if (request.method.starts_with("resources/") || request.method == "prompts/get") {
-      co_await supplier_->bring_in(server->sandbox());
-    }
-    Message response = co_await server->ask(request, *seat_, related);
-    if (response.kind == Message::Kind::kResult && request.method == "tools/list") {
-      response.body = co_await guard.check_list(std::move(response.body));
-    } else if (request.method == "server/discover") {
-      response.body = without_what_is_not_offered(std::move(response.body), spec_.isolation);
-    }
-    co_return response;
+    co_return co_await serve(*server, std::move(request), guard, related);
   }
 
   void hear(Message message) override {
@@ -162,6 +177,10 @@ class HostedServer : public Server {
         request.body = with_text_at(request.body, {"task"}, "");
       }
     }
+    if (!claim.empty() && spec_.isolation != Isolation::kSession) {
+      request.body = with_text_at(request.body,
+                                  {"_meta", kCapabilitiesKey, "extensions", kTasksExtension}, "");
+    }
     const bool is_per_call = spec_.isolation == Isolation::kCall;
     if (is_per_call && method == "logging/setLevel") {
       log_level_ = request.body;
@@ -192,7 +211,7 @@ class HostedServer : public Server {
   Task<> begin(ToolGuard& guard) {
     const agent::Turns::Turn turn = co_await beginners_.take();
     if (!has_begun_ && spec_.accept_changes) {
-      co_await guard.forget_pins();
+      co_await guard.reset_pins();
     }
     if (!has_begun_ && spec_.refresh) {
       co_await discard_setup(supplier_);
@@ -204,6 +223,7 @@ class HostedServer : public Server {
   Task<InstanceRef> find_server() {
     if (const InstanceRef known = room_->peek(); known && known->has_ended()) {
       seat_->client->show_notice("starting the server again");
+      seat_->forget_checks();
       room_->forget();
     }
     Task<InstanceRef> finding = spec_.isolation == Isolation::kCall
@@ -224,18 +244,63 @@ class HostedServer : public Server {
   }
 
   Message fit_for_client(Message greeting, const Message& request) const {
-    if (greeting.kind == Message::Kind::kResult) {
-      greeting.body = without_what_is_not_offered(std::move(greeting.body), spec_.isolation);
-      // An older client would hang up on a revision that it does not know.
-      const std::string_view asked = negotiated_revision(request.body);
-      if (spec_.is_shared() && asked < string_at(greeting.body, {"protocolVersion"})) {
-        greeting.body = with_text_at(greeting.body, {"protocolVersion"}, json_string(asked));
-      }
+    greeting.body = without_what_is_not_offered(std::move(greeting.body), spec_.isolation);
+    // An older client would hang up on a revision that it does not know.
+    const std::string_view asked = negotiated_revision(request.body);
+    if (spec_.is_shared() && asked < string_at(greeting.body, {"protocolVersion"})) {
+      greeting.body = with_text_at(greeting.body, {"protocolVersion"}, json_string(asked));
     }
     return greeting;
   }
 
-  Task<Message> call_tool(Instance& server, Message request, ToolGuard& guard, Outbox& related) {
+  /// For requests of our own, on behalf of the client's.
+  AskServer asker_for(Instance& server, const Message& request, Outbox& related) const {
+    // Under the modern revision, they need the client's claims too.
+    std::string meta = claimed_revision(request).empty()
+                           ? ""
+                           : with_text_at(text_at(request.body, {"_meta"}), {"progressToken"}, "");
+    return [&server, &related, seat = seat_, meta = std::move(meta)](std::string method,
+                                                                     const std::string& params) {
+      return server.ask(request_of(std::move(method), with_text_at(params, {"_meta"}, meta)), *seat,
+                        related);
+    };
+  }
+
+  Task<Message> serve(Instance& server, Message request, ToolGuard& guard, Outbox& related) {
+    const AskServer ask = asker_for(server, request, related);
+    const std::string& method = request.method;
+    if (method == "tools/call") {
+      co_return co_await call_tool(server, std::move(request), guard, ask, related);
+    }
+    if (method == "prompts/get") {
+      std::string name = string_at(request.body, {"name"});
+      co_await guard.check_use("prompts", std::move(name), ask);
+    }
+    if (method.starts_with("resources/") || method == "prompts/get") {
+      co_await supplier_->bring_in(server.sandbox());
+    }
+    Message response = co_await server.ask(request, *seat_, related);
+    if (ends_a_task(request, response)) {
+      // The call returned before its work was done.
+      const std::string notes = co_await supplier_->take_back(server.sandbox());
+      response.body = with_notes(std::move(response.body), notes);
+    }
+    if (response.kind != Message::Kind::kResult) {
+      co_return response;
+    }
+    if (method == "tools/list" || method == "prompts/list") {
+      std::string list = method.substr(0, method.find('/'));
+      response.body =
+          co_await guard.check_list(std::move(list), request.body, std::move(response.body), ask);
+    } else if (method == "server/discover") {
+      co_await guard.check_greeting(response.body);
+      response.body = without_what_is_not_offered(std::move(response.body), spec_.isolation);
+    }
+    co_return response;
+  }
+
+  Task<Message> call_tool(Instance& server, Message request, ToolGuard& guard, const AskServer& ask,
+                          Outbox& related) {
     const std::string tool = string_at(request.body, {"name"});
     base::Json details = server.sandbox().audit_details();
     details["server"] = label_of(spec_);
@@ -247,16 +312,7 @@ class HostedServer : public Server {
     const base::ScopeExit record(
         [&] { audit.record(seat_->client->caller(), "mcp.call.end", details); });
 
-    // Under the modern revision, our own requests need the client's claims too.
-    const std::string meta =
-        claimed_revision(request).empty()
-            ? ""
-            : with_text_at(text_at(request.body, {"_meta"}), {"progressToken"}, "");
-    const AskServer ask = [&](std::string method, const std::string& params) {
-      return server.ask(request_of(std::move(method), with_text_at(params, {"_meta"}, meta)),
-                        *seat_, related);
-    };
-    co_await guard.check_call(tool, ask);
+    co_await guard.check_use("tools", tool, ask);
     std::string notes = co_await supplier_->bring_in(server.sandbox());
     Message response = co_await server.ask(std::move(request), *seat_, related);
     notes += co_await supplier_->take_back(server.sandbox());
@@ -264,16 +320,13 @@ class HostedServer : public Server {
     const bool is_error =
         response.kind == Message::Kind::kError || text_at(response.body, {"isError"}) == "true";
     details["outcome"] = is_error ? "error" : "ok";
-    if (const auto content = items_of(text_at(response.body, {"content"})); !content.empty()) {
-      std::vector<std::string> items(content.begin(), content.end());
-      if (spec_.isolation == Isolation::kCall) {
-        items = co_await with_links_inlined(response.body, ask);
+    if (spec_.isolation == Isolation::kCall) {
+      const std::vector<std::string> items = co_await with_links_inlined(response.body, ask);
+      if (!items.empty()) {
+        response.body = with_text_at(response.body, {"content"}, array_of(items));
       }
-      if (!notes.empty()) {
-        items.push_back(with_text_at(R"({"type":"text"})", {"text"}, json_string(notes)));
-      }
-      response.body = with_text_at(response.body, {"content"}, array_of(items));
     }
+    response.body = with_notes(std::move(response.body), notes);
     co_return response;
   }
 

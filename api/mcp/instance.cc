@@ -15,7 +15,11 @@ namespace mayfly::api::mcp {
 namespace {
 
 constexpr std::uint64_t kMaxLinesPerSecond = 1000;
+constexpr std::uint64_t kReportsPerSecond = 20;
 constexpr std::size_t kMaxQuestions = 256;
+constexpr std::size_t kMaxTaskTokens = 1024;
+constexpr std::size_t kMaxTaskTokenBytes = 1024;
+constexpr std::string_view kRelatedTaskKey = "io.modelcontextprotocol/related-task";
 constexpr std::string_view kSubscriptionKey = "io.modelcontextprotocol/subscriptionId";
 
 /// The modern revision names a subscription by the id of the request that opened it.
@@ -23,6 +27,36 @@ void restore_subscription(Message& message, const std::string& id) {
   if (!text_at(message.body, {"_meta", kSubscriptionKey}).empty()) {
     message.body = with_text_at(message.body, {"_meta", kSubscriptionKey}, id);
   }
+}
+
+/// Of one of our ids or tokens. Zero for anything else.
+std::uint64_t number_in(std::string_view id) {
+  std::uint64_t number = 0;
+  std::from_chars(id.begin(), id.end(), number);
+  return number;
+}
+
+std::string related_task(const Message& message) {
+  return string_at(message.body, {"_meta", kRelatedTaskKey, "taskId"});
+}
+
+/// The specification has these wait for as long as a subscription or a task lasts.
+bool may_wait_for_ever(std::string_view method) {
+  return method == "subscriptions/listen" || method == "tasks/result";
+}
+
+/// Bytes that are not UTF-8 become U+FFFD, as in the official TypeScript client.
+Message parse_output(std::string_view line) {
+  try {
+    return parse_message(line);
+  } catch (const RpcError&) {
+    if (is_utf8(line)) {
+      throw;
+    }
+  }
+  Message message = parse_message(string_at(json_string(line), {}));
+  message.was_repaired = true;
+  return message;
 }
 
 }  // namespace
@@ -71,6 +105,8 @@ Task<Message> Instance::ask(Message request, const Seat& seat, Outbox& related) 
   pending.seat = &seat;
   pending.related = &related;
   pending.id = std::exchange(request.id, std::to_string(number));
+  pending.method = request.method;
+  pending.task = request.method == "tasks/result" ? string_at(request.body, {"taskId"}) : "";
   pending.token = text_at(request.body, {"_meta", "progressToken"});
   if (!pending.token.empty()) {
     request.body = with_text_at(request.body, {"_meta", "progressToken"}, request.id);
@@ -90,7 +126,7 @@ Task<Message> Instance::ask(Message request, const Seat& seat, Outbox& related) 
     pending.silence.set(timeout_);
     co_await pending.silence.passed();
     if (!pending.response && pending.failure.empty() && !awaits_an_answer(seat) &&
-        request.method != "subscriptions/listen") {
+        !may_wait_for_ever(request.method)) {
       pending.failure = explain(fmt::format("did not answer in {:g} s. --timeout gives it longer",
                                             std::chrono::duration<double>(timeout_).count()));
     }
@@ -148,34 +184,57 @@ void Instance::take_line(std::optional<std::string_view> line) {
   if (ending_) {
     return;
   }
+  if (!line) {
+    take_unreadable(envelope_in(lines_.outline()),
+                    fmt::format("sent a message of over {} MiB", kMaxMessageBytes / base::kMiB));
+    return;
+  }
+  // Many servers log there. Such a line costs no more than one on stderr, so it is no flood.
+  if (!line->contains("\"jsonrpc\"")) {
+    report_fault(fmt::format("printed this on stdout, which is only for JSON-RPC: {}",
+                             base::printable(*line)));
+    return;
+  }
   Message message;
-  std::string fault =
-      line ? "" : fmt::format("sent a message of over {} MiB", kMaxMessageBytes / base::kMiB);
   try {
-    message = line ? parse_message(*line) : message;
+    message = parse_output(*line);
   } catch (const RpcError& error) {
-    fault = fmt::format("printed \"{}\" on stdout, which is only for JSON-RPC ({})",
-                        base::printable(*line), base::printable(error.what()));
+    take_unreadable(envelope_in(*line),
+                    fmt::format("sent a message that cannot be read ({}): {}",
+                                base::printable(error.what()), base::printable(*line)));
+    return;
+  }
+  if (message.was_repaired) {
+    report_fault("sent text that is not Unicode, which became U+FFFD");
   }
   const bool is_response = message.kind > Message::Kind::kNotification;
   if (Pending* pending = find_pending(message.id); is_response && pending && !pending->response) {
-    pending->response = std::move(message);
-    pending->silence.set({});
+    const std::uint64_t number = number_in(message.id);
+    take_response(number, std::move(message));
     return;
   }
   if (!keeps_pace()) {
     return;
   }
-  if (!fault.empty()) {
-    show_notice(fault);
-    // Under `server`, one tenant's request must not fail the others'. It times out instead.
-    if (isolation_ != Isolation::kServer) {
-      fail_requests(fault);
-    }
-  } else if (message.kind == Message::Kind::kRequest) {
+  if (message.kind == Message::Kind::kRequest) {
     take_request(std::move(message));
   } else if (!is_response) {
     take_notification(std::move(message));
+  } else if (message.id.empty()) {
+    report_fault("sent an error for no request: " + base::printable(message.body));
+  }
+}
+
+/// Only the request that the message belongs to fails, if there is one.
+void Instance::take_unreadable(const std::optional<Message>& envelope, std::string_view fault) {
+  if (!keeps_pace()) {
+    return;
+  }
+  report_fault(fault);
+  if (envelope && envelope->kind == Message::Kind::kRequest) {
+    tell(error_of(envelope->id, RpcError(Code::kInvalidRequest, "the request cannot be read")));
+  } else if (Pending* pending = envelope ? find_pending(envelope->id) : nullptr) {
+    fail_request(*pending, fault);
   }
 }
 
@@ -185,6 +244,24 @@ bool Instance::keeps_pace() {
     end(fmt::format("was ended for flooding: over {} lines a second", kMaxLinesPerSecond));
   }
   return !ending_;
+}
+
+void Instance::take_response(std::uint64_t number, Message response) {
+  Pending& pending = pending_.at(number);
+  if (!pending.task.empty()) {
+    std::erase_if(task_tokens_,
+                  [&](const auto& entry) { return entry.second.task == pending.task; });
+  } else if (!pending.token.empty() && isolation_ == Isolation::kSession) {
+    TaskToken kept{string_at(response.body, {"task", "taskId"}), pending.token};
+    if (!kept.task.empty() && kept.task.size() + kept.token.size() <= kMaxTaskTokenBytes) {
+      task_tokens_[number] = std::move(kept);
+    }
+    if (task_tokens_.size() > kMaxTaskTokens) {
+      task_tokens_.erase(task_tokens_.begin());
+    }
+  }
+  pending.response = std::move(response);
+  pending.silence.set({});
 }
 
 void Instance::take_request(Message request) {
@@ -201,7 +278,7 @@ void Instance::take_request(Message request) {
   Seat& seat = *all.front();
   std::erase_if(seat.questions, [](const auto& entry) { return entry.second.asker.expired(); });
   const std::string id = std::exchange(request.id, std::to_string(++seat.last_question));
-  if (seat.questions.size() < kMaxQuestions && way_to(seat).offer(request)) {
+  if (seat.questions.size() < kMaxQuestions && way_to(seat, related_task(request)).offer(request)) {
     seat.questions[request.id] = {weak_from_this(), id};
   } else {
     tell(error_of(id, RpcError(Code::kInternalError, "the client has too much to answer")));
@@ -209,20 +286,47 @@ void Instance::take_request(Message request) {
 }
 
 void Instance::take_notification(Message notification) {
-  if (notification.method == "notifications/progress") {
-    Pending* pending = find_pending(text_at(notification.body, {"progressToken"}));
-    if (pending != nullptr && !pending->token.empty() && !pending->response &&
-        pending->failure.empty()) {
-      notification.body = with_text_at(notification.body, {"progressToken"}, pending->token);
-      pending->related->offer(notification);
-      pending->silence.set(timeout_);
+  const std::string& method = notification.method;
+  // Under `call`, every fork would say the same, and each call would have to list the tools again.
+  if (isolation_ != Isolation::kCall && (method == "notifications/tools/list_changed" ||
+                                         method == "notifications/prompts/list_changed")) {
+    for (const auto& seat : seats()) {
+      seat->forget_checks();
     }
-  } else if (Pending* pending =
-                 find_pending(text_at(notification.body, {"_meta", kSubscriptionKey}))) {
+  }
+  const std::string_view subscription = text_at(notification.body, {"_meta", kSubscriptionKey});
+  const std::string_view cancelled =
+      method == "notifications/cancelled" ? text_at(notification.body, {"requestId"}) : "";
+  if (method == "notifications/progress") {
+    take_progress(std::move(notification));
+  } else if (Pending* listen = find_pending(cancelled);
+             listen != nullptr && listen->method == "subscriptions/listen" && !listen->response) {
+    // The server has ended a subscription, and this comes in place of a response.
+    const std::uint64_t number = number_in(cancelled);
+    notification.body = with_text_at(notification.body, {"requestId"}, listen->id);
+    take_response(number, std::move(notification));
+  } else if (subscription.empty()) {
+    spread(std::move(notification));
+  } else if (Pending* pending = find_pending(subscription)) {
     restore_subscription(notification, pending->id);
     pending->related->offer(notification);
-  } else {
-    spread(std::move(notification));
+  }
+}
+
+void Instance::take_progress(Message notification) {
+  const std::string token(text_at(notification.body, {"progressToken"}));
+  if (const auto kept = task_tokens_.find(number_in(token)); kept != task_tokens_.end()) {
+    notification.body = with_text_at(notification.body, {"progressToken"}, kept->second.token);
+    // Tasks are offered only where the server has one client.
+    for (const auto& seat : seats()) {
+      way_to(*seat, kept->second.task).offer(notification);
+    }
+  } else if (Pending* pending = find_pending(token);
+             pending != nullptr && !pending->token.empty() && !pending->response &&
+             pending->failure.empty()) {
+    notification.body = with_text_at(notification.body, {"progressToken"}, pending->token);
+    pending->related->offer(notification);
+    pending->silence.set(timeout_);
   }
 }
 
@@ -248,10 +352,7 @@ void Instance::spread(Message notification) {
       }
     }
     if (is_for_it) {
-      if (method == "notifications/tools/list_changed") {
-        seat->checked_tools.clear();
-      }
-      way_to(*seat).offer(notification);
+      way_to(*seat, related_task(notification)).offer(notification);
     }
   }
 }
@@ -269,16 +370,20 @@ std::vector<std::shared_ptr<Seat>> Instance::seats() const {
 }
 
 Instance::Pending* Instance::find_pending(std::string_view id) {
-  std::uint64_t number = 0;
-  std::from_chars(id.begin(), id.end(), number);
-  const auto found = pending_.find(number);
+  const auto found = pending_.find(number_in(id));
   return found == pending_.end() ? nullptr : &found->second;
 }
 
-/// Over stdio nothing says what a message belongs to. The newest request is the best guess.
-Outbox& Instance::way_to(const Seat& seat) {
+/// Over stdio only a task says what a message belongs to. Otherwise the newest request is the best
+/// guess, but for tasks/get, whose client has asked for a poll and not for a stream.
+Outbox& Instance::way_to(const Seat& seat, std::string_view task) {
+  for (const auto& [number, pending] : pending_) {
+    if (pending.seat == &seat && !task.empty() && pending.task == task) {
+      return *pending.related;
+    }
+  }
   for (const auto& [number, pending] : pending_ | std::views::reverse) {
-    if (pending.seat == &seat) {
+    if (pending.seat == &seat && pending.method != "tasks/get") {
       return *pending.related;
     }
   }
@@ -305,10 +410,14 @@ std::string Instance::explain(std::string_view what) const {
              : words_.explain(what, denials_.seen());
 }
 
-void Instance::fail_requests(std::string_view what) {
-  for (auto& [number, pending] : pending_) {
-    pending.failure = explain(what);
-    pending.silence.set({});
+void Instance::fail_request(Pending& pending, std::string_view what) const {
+  pending.failure = explain(what);
+  pending.silence.set({});
+}
+
+void Instance::report_fault(std::string_view what) {
+  if (report_pace_.admit(kReportsPerSecond)) {
+    show_notice(what);
   }
 }
 
@@ -322,7 +431,9 @@ void Instance::end(std::string_view what) {
   if (!ending_) {
     ending_ = explain(what);
     show_notice(what);
-    fail_requests(what);
+    for (auto& [number, pending] : pending_) {
+      fail_request(pending, what);
+    }
     stop_.set({});
   }
 }

@@ -26,8 +26,16 @@ struct Seat {
   std::uint64_t last_question = 0;
   /// The URIs of resources, where clients share the server.
   std::set<std::string> subscriptions;
-  /// The tools that have matched their pins since the server last said that its tools had changed.
-  std::set<std::string> checked_tools;
+  /// The tools and prompts that have matched their pins since the lists last changed, and those
+  /// that the user has been told are withheld.
+  std::set<std::string> checked;
+  std::set<std::string> withheld;
+  std::uint64_t list_changes = 0;
+
+  void forget_checks() {
+    checked.clear();
+    ++list_changes;
+  }
 };
 
 class Instance : public std::enable_shared_from_this<Instance>, private agent::Input {
@@ -60,9 +68,18 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
     /// As the client knows them.
     std::string id;
     std::string token;
+    std::string method;
+    /// The one that a tasks/result waits for.
+    std::string task;
     agent::Deadline silence;
     std::optional<Message> response;
     std::string failure;
+  };
+
+  /// A request's progress token stays valid for as long as the task that the request became.
+  struct TaskToken {
+    std::string task;
+    std::string token;
   };
 
   static Task<> live(std::shared_ptr<Instance> self, agent::Services& services, agent::Caller owner,
@@ -72,19 +89,23 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
 
   void take_event(const agent::Event& event);
   void take_line(std::optional<std::string_view> line);
+  void take_unreadable(const std::optional<Message>& envelope, std::string_view fault);
   bool keeps_pace();
+  void take_response(std::uint64_t number, Message response);
   void take_request(Message request);
   void take_notification(Message notification);
+  void take_progress(Message notification);
   void spread(Message notification);
 
   std::vector<std::shared_ptr<Seat>> seats() const;
   Pending* find_pending(std::string_view id);
-  Outbox& way_to(const Seat& seat);
+  Outbox& way_to(const Seat& seat, std::string_view task);
   bool awaits_an_answer(const Seat& seat) const;
   void show_denials();
   void show_notice(std::string_view what);
+  void report_fault(std::string_view what);
   std::string explain(std::string_view what) const;
-  void fail_requests(std::string_view what);
+  void fail_request(Pending& pending, std::string_view what) const;
   void end(std::string_view what);
 
   Lease sandbox_;
@@ -95,6 +116,8 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
 
   std::vector<std::weak_ptr<Seat>> seats_;
   std::map<std::uint64_t, Pending> pending_;
+  /// By the token that the server was given.
+  std::map<std::uint64_t, TaskToken> task_tokens_;
   std::uint64_t last_id_ = 0;
   std::optional<Message> greeting_;
   agent::Turns greeters_;
@@ -102,6 +125,7 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
   Outbox input_;
   Lines lines_;
   agent::Pace pace_{std::chrono::seconds(5)};
+  agent::Pace report_pace_{std::chrono::seconds(10)};
   LastWords words_;
   std::optional<std::string> ending_;
   agent::Deadline stop_;

@@ -1,5 +1,6 @@
 #include "api/mcp/json_text.h"
 
+#include <charconv>
 #include <span>
 
 #include <fmt/format.h>
@@ -10,6 +11,23 @@
 
 namespace mayfly::api::mcp {
 namespace {
+
+constexpr std::size_t kMaxOutlineBytes = 4096;
+constexpr std::string_view kReplacementEscape = "\\ufffd";
+
+enum class Surrogate : std::uint8_t { kNone, kHigh, kLow };
+
+/// What the escape at the start of the text stands for.
+Surrogate surrogate_at(std::string_view text) {
+  unsigned unit = 0;
+  if (text.starts_with("\\u") && text.size() >= kReplacementEscape.size()) {
+    std::from_chars(text.data() + 2, text.data() + kReplacementEscape.size(), unit, 16);
+  }
+  if (unit < 0xd800 || unit > 0xdfff) {
+    return Surrogate::kNone;
+  }
+  return unit < 0xdc00 ? Surrogate::kHigh : Surrogate::kLow;
+}
 
 /// Where the string that opens at `at` closes.
 std::size_t closing_quote(std::string_view json, std::size_t at) {
@@ -103,5 +121,41 @@ std::string array_of(const std::vector<std::string>& items) {
 std::string json_string(std::string_view text) { return base::to_json_text(text); }
 
 bool is_utf8(std::string_view text) { return decoded(json_string(text)) == text; }
+
+std::optional<std::string> without_lone_surrogates(std::string_view json) {
+  constexpr std::size_t kSize = kReplacementEscape.size();
+  std::optional<std::string> repaired;
+  for (std::size_t at = json.find('\\'); at < json.size(); at = json.find('\\', at + 2)) {
+    const Surrogate half = surrogate_at(json.substr(at));
+    if (half == Surrogate::kHigh && surrogate_at(json.substr(at + kSize)) == Surrogate::kLow) {
+      at += kSize;
+    } else if (half != Surrogate::kNone) {
+      if (!repaired) {
+        repaired.emplace(json);
+      }
+      repaired->replace(at, kSize, kReplacementEscape);
+    }
+  }
+  return repaired;
+}
+
+void Outline::feed(std::string_view bytes) {
+  for (const char each : bytes) {
+    const bool was_at_the_top = depth_ <= 1;
+    if (is_in_string_) {
+      is_in_string_ = is_escaped_ || each != '"';
+      is_escaped_ = !is_escaped_ && each == '\\';
+    } else if (each == '"') {
+      is_in_string_ = true;
+    } else if (each == '{' || each == '[') {
+      ++depth_;
+    } else if (each == '}' || each == ']') {
+      --depth_;
+    }
+    if ((was_at_the_top || depth_ <= 1) && text_.size() < kMaxOutlineBytes) {
+      text_ += each;
+    }
+  }
+}
 
 }  // namespace mayfly::api::mcp

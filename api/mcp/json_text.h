@@ -1,9 +1,11 @@
 // Takes JSON apart as text, so that what passes through keeps its order and its numbers.
 //
-// Whatever is given here has been parsed before, or is empty.
+// Unless a comment says otherwise, whatever is given here has been parsed before, or is empty.
 #pragma once
 
+#include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,5 +30,23 @@ std::string array_of(const std::vector<std::string>& items);
 std::string json_string(std::string_view text);
 
 bool is_utf8(std::string_view text);
+
+/// Takes any text. Returns it with U+FFFD in place of each escape for half a surrogate pair, or
+/// nothing if it has none. JavaScript and Python write those, and stricter parsers refuse them.
+std::optional<std::string> without_lone_surrogates(std::string_view json);
+
+/// Takes any text of any size, and keeps the start of its top level: {"a":[1],"b":2} gives
+/// {"a":[],"b":2}. That can be parsed even where what was inside cannot.
+class Outline {
+ public:
+  void feed(std::string_view bytes);
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+  std::int64_t depth_ = 0;
+  bool is_in_string_ = false;
+  bool is_escaped_ = false;
+};
 
 }  // namespace mayfly::api::mcp

@@ -1,132 +1,206 @@
 #include "api/mcp/pins.h"
 
-#include <climits>
+#include <ranges>
 
-#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "agent/digest.h"
 #include "agent/sandboxes/records.h"
-#include "base/text.h"
+#include "api/mcp/definitions.h"
+#include "base/error.h"
 
 namespace mayfly::api::mcp {
 namespace {
 
 constexpr const char* kPinsKind = "mcp-pins";
-constexpr std::size_t kMaxDifferences = 20;
-constexpr std::size_t kMaxQuotedBytes = 2000;
+/// A record of version 1 has no "version", and "tools" in place of "lists" and "earlier".
+constexpr std::uint64_t kPinsVersion = 2;
 
-/// In ASCII, since text can hide among invisible characters.
-std::string quoted_in_ascii(const base::Json& json) {
-  return base::printable(json.dump(-1, ' ', true), kMaxQuotedBytes);
+using PinnedLists = std::map<std::string, agent::Strings>;
+
+std::string record_id(const Pins::Key& key) {
+  return agent::sha256(key.tenant + "\n" + key.server + "\n" + key.client_kind);
 }
 
-/// nlohmann's own diff has no limit, and takes quadratic time over some pairs.
-void add_differences(const base::Json& before, const base::Json& after, const std::string& place,
-                     std::vector<std::string>& lines) {
-  if (lines.size() >= kMaxDifferences) {
-    return;
+agent::Strings read_pins(const base::Value& object) {
+  agent::Strings pins;
+  for (const auto& [name, definition] : object.members()) {
+    pins[name] = definition.string();
   }
-  if (!before.is_object() || !after.is_object()) {
-    if (before != after) {
-      lines.push_back(fmt::format("  - {0}: {1}\n  + {0}: {2}\n", quoted_in_ascii(place),
-                                  quoted_in_ascii(before), quoted_in_ascii(after)));
+  return pins;
+}
+
+PinnedLists read_lists(const base::Value& object) {
+  PinnedLists lists;
+  for (const auto& [name, pins] : object.members()) {
+    lists[name] = read_pins(pins);
+  }
+  return lists;
+}
+
+std::uint64_t weight_of_lists(const PinnedLists& lists) {
+  std::uint64_t bytes = 0;
+  for (const agent::Strings& pins : lists | std::views::values) {
+    bytes += agent::weight_of(pins);
+  }
+  return bytes;
+}
+
+/// Null if there is none.
+const std::string* find_pin(const PinnedLists& lists, const std::string& list,
+                            const std::string& name) {
+  const auto pins = lists.find(list);
+  return pins != lists.end() && pins->second.contains(name) ? &pins->second.at(name) : nullptr;
+}
+
+std::string change_from(const std::string& pin, const std::string& definition) {
+  return pin == definition ? "" : difference_between(pin, definition);
+}
+
+/// What no other kind of client has been given counts as all new fields.
+Comparison compare_with_others(const std::vector<const agent::Strings*>& others,
+                               const std::string& name, const std::string& definition) {
+  std::set<std::string_view> theirs;
+  for (const agent::Strings* pins : others) {
+    if (const auto pin = pins->find(name); pin != pins->end()) {
+      theirs.insert(pin->second);
     }
-    return;
   }
-  static const base::Json kAbsent;
-  const auto descend = [&](const std::string& name, const base::Json& old, const base::Json& now) {
-    add_differences(old, now, (place + "/" + name.substr(0, NAME_MAX)).substr(0, NAME_MAX), lines);
-  };
-  for (const auto& old : before.items()) {
-    descend(old.key(), old.value(), after.contains(old.key()) ? after[old.key()] : kAbsent);
-  }
-  for (const auto& now : after.items()) {
-    if (!before.contains(now.key())) {
-      // A name is text for the model too, whatever its value.
-      descend(now.key(), now.value().is_null() ? "absent" : kAbsent, now.value());
-    }
-  }
+  return theirs.empty() ? Comparison{.has_new_fields = true}
+                        : compare_across_clients(theirs, definition);
 }
 
 }  // namespace
 
-std::string difference_between(std::string_view before, std::string_view after) {
-  std::vector<std::string> lines;
-  add_differences(base::Json::parse(before), base::Json::parse(after), "", lines);
-  return fmt::format("{}", fmt::join(lines, ""));
-}
-
-Pins::Pins(agent::Services& services) : services_(services) {
-  for (const base::Value& record : services_.store.load(kPinsKind)) {
+Pins::Pins(agent::Store& store, agent::Quotas& quotas) : store_(store), quotas_(quotas) {
+  for (const base::Value& record : store_.load(kPinsKind)) {
+    const auto version = record.find("version");
+    if (version && version->integer<std::uint64_t>() > kPinsVersion) {
+      base::fail(base::ErrorKind::kCorrupt,
+                 "the pins of MCP servers were stored by a newer release of mayfly. Use that one");
+    }
     Set& set = sets_[record["id"].string()];
     set.key = {record["tenant"].string(), record["server"].string(),
                record["capabilities"].string()};
-    for (const auto& [name, definition] : record["tools"].members()) {
-      set.tools[name] = definition.string();
+    if (version) {
+      set.lists = read_lists(record["lists"]);
+      set.earlier = read_lists(record["earlier"]);
+    } else {
+      set.lists["tools"] = read_pins(record["tools"]);
     }
-    set.share = services_.quotas.take_record_bytes(set.key.tenant, agent::weight_of(set.tools),
-                                                   agent::Quotas::Check::kNo);
+    set.share = quotas_.take_record_bytes(set.key.tenant,
+                                          weight_of_lists(set.lists) + weight_of_lists(set.earlier),
+                                          agent::Quotas::Check::kNo);
   }
 }
 
-Task<Pins::Findings> Pins::check(Key key, const Tools& tools) {
+bool Pins::has_seen(const Key& key, const std::string& list) const {
+  const auto set = sets_.find(record_id(key));
+  return set != sets_.end() && set->second.lists.contains(list);
+}
+
+Task<Pins::Findings> Pins::check(Key key, const Offer& offer) {
   const agent::Turns::Turn turn = co_await turns_.take();
-  const std::string id = agent::sha256(key.tenant + "\n" + key.server + "\n" + key.capabilities);
-  const auto known = sets_.find(id);
-  Set next{std::move(key), known == sets_.end() ? agent::Strings() : known->second.tools};
+  const std::string id = record_id(key);
+  const Set none;
+  const Set& own = sets_.contains(id) ? sets_.at(id) : none;
+  const bool is_first = !own.lists.contains(offer.list);
+  const auto others = lists_of_others(key, offer.list);
+
   Findings findings;
-  for (const auto& [name, definition] : tools) {
-    const auto [pin, is_new] = next.tools.emplace(name, definition);
-    if (is_new) {
-      findings.added.push_back(name);
-    } else if (pin->second != definition) {
-      if (std::string lines = difference_between(pin->second, definition); !lines.empty()) {
-        findings.changed[name] = std::move(lines);
+  Lists fresh;
+  for (const auto& [name, definition] : offer.definitions) {
+    const std::string* pin = find_pin(own.lists, offer.list, name);
+    // A list may have a name twice.
+    pin = pin != nullptr ? pin : find_pin(fresh, offer.list, name);
+    const std::string* earlier = find_pin(own.earlier, offer.list, name);
+    std::string change;
+    if (pin != nullptr) {
+      change = change_from(*pin, definition);
+    } else if (earlier != nullptr && change_from(*earlier, definition).empty()) {
+      fresh[offer.list][name] = definition;
+    } else {
+      Comparison comparison = compare_with_others(others, name, definition);
+      if (!offer.accepts_new && !comparison.contradictions.empty()) {
+        change = std::move(comparison.contradictions);
+      } else if (!offer.accepts_new && !is_first) {
+        findings.withheld.insert(name);
+      } else {
+        fresh[offer.list][name] = definition;
+        if (comparison.has_new_fields && !(is_first && others.empty())) {
+          findings.added.insert(name);
+        }
       }
     }
+    if (!change.empty() && (!offer.chosen || offer.chosen->contains(name))) {
+      findings.changed[name] = std::move(change);
+    }
   }
-  if (!findings.changed.empty() || findings.added.empty()) {
+  if (!findings.changed.empty()) {
     findings.added.clear();
-    co_return findings;
+  } else if (is_first || !fresh.empty()) {
+    Set next{std::move(key), own.lists, own.earlier};
+    for (const std::string& name : fresh[offer.list] | std::views::keys) {
+      next.earlier[offer.list].erase(name);
+    }
+    next.lists[offer.list].merge(fresh[offer.list]);
+    co_await agent::uninterrupted(keep(id, std::move(next), agent::Quotas::Check::kYes));
   }
-  if (known == sets_.end()) {
-    findings.added.clear();
-  }
-  co_await agent::uninterrupted(keep(id, std::move(next)));
   co_return findings;
 }
 
-Task<> Pins::forget(Key key) {
+Task<> Pins::reset(Key key) {
   const agent::Turns::Turn turn = co_await turns_.take();
   for (auto next = sets_.begin(); next != sets_.end();) {
     const auto& [id, set] = *next++;
-    if (set.key.tenant == key.tenant && set.key.server == key.server) {
+    if (set.key.tenant != key.tenant || set.key.server != key.server) {
+      continue;
+    }
+    // A kind of client that has not come since the last reset is forgotten.
+    if (set.lists.empty()) {
       co_await agent::uninterrupted(remove(id));
+    } else {
+      Set unpinned{.key = set.key, .earlier = set.lists};
+      co_await agent::uninterrupted(keep(id, std::move(unpinned), agent::Quotas::Check::kNo));
     }
   }
 }
 
-Task<> Pins::keep(std::string id, Set set) {
-  const std::uint64_t bytes = agent::weight_of(set.tools);
+std::vector<const agent::Strings*> Pins::lists_of_others(const Key& key,
+                                                         const std::string& list) const {
+  std::vector<const agent::Strings*> lists;
+  for (const Set& set : sets_ | std::views::values) {
+    if (set.key.tenant == key.tenant && set.key.server == key.server &&
+        set.key.client_kind != key.client_kind && set.lists.contains(list)) {
+      lists.push_back(&set.lists.at(list));
+    }
+  }
+  return lists;
+}
+
+Task<> Pins::keep(std::string id, Set set, agent::Quotas::Check check) {
+  const std::uint64_t bytes = weight_of_lists(set.lists);
   if (bytes > kMaxBytesInSet) {
-    base::fail(base::ErrorKind::kTooLarge, "the server's tool definitions are over {} MiB",
+    base::fail(base::ErrorKind::kTooLarge, "the server's definitions are over {} MiB",
                kMaxBytesInSet / base::kMiB);
   }
-  set.share = services_.quotas.take_record_bytes(set.key.tenant, bytes);
-  const base::Json record = {{"id", id},
+  set.share =
+      quotas_.take_record_bytes(set.key.tenant, bytes + weight_of_lists(set.earlier), check);
+  const base::Json record = {{"version", kPinsVersion},
+                             {"id", id},
                              {"tenant", set.key.tenant},
                              {"server", set.key.server},
-                             {"capabilities", set.key.capabilities},
-                             {"tools", set.tools}};
+                             {"capabilities", set.key.client_kind},
+                             {"lists", set.lists},
+                             {"earlier", set.earlier}};
   agent::Store::Change change{kPinsKind, id, base::to_json_text(record)};
-  co_await services_.store.commit(std::move(change));
+  co_await store_.commit(std::move(change));
   sets_[id] = std::move(set);
 }
 
 Task<> Pins::remove(std::string id) {
   agent::Store::Change change{kPinsKind, id};
-  co_await services_.store.commit(std::move(change));
+  co_await store_.commit(std::move(change));
   sets_.erase(id);
 }
 

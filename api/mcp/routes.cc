@@ -3,6 +3,7 @@
 #include <array>
 
 #include "api/mcp/hub.h"
+#include "api/mcp/origin.h"
 #include "base/text.h"
 
 namespace mayfly::api::mcp {
@@ -14,6 +15,9 @@ Task<> get_link(http::Request& request) {
 
 // Which scope is needed depends on what is served.
 constexpr std::array kMcpRoutes = std::to_array<http::Route>({
+    {"OPTIONS", "/mcp", http::Who::kAnyone, serve_preflight},
+    {"OPTIONS", "/mcp/{name}", http::Who::kAnyone, serve_preflight},
+    {"OPTIONS", "/mcp-files/{id}/{path}", http::Who::kAnyone, serve_preflight},
     {"ANY", "/mcp", http::Who::kAnyKey, serve_endpoint},
     {"ANY", "/mcp/{name}", http::Who::kAnyKey, serve_endpoint},
     {"POST", kStreamPath, http::Who::kAnyKey, serve_stream},

@@ -18,8 +18,18 @@ base::Value parse_document(std::string_view text) {
   try {
     return base::Value::parse_json(text, "the message");
   } catch (const base::Error& error) {
-    throw RpcError(Code::kParseError, error.what());
+    RpcError refusal(Code::kParseError, error.what());
+    // Without its id, the sender would wait for an answer until it timed out.
+    if (const auto envelope = envelope_in(text);
+        envelope && envelope->kind == Message::Kind::kRequest) {
+      refusal.id = envelope->id;
+    }
+    throw RpcError(refusal);
   }
+}
+
+bool is_id(const base::Json& json) {
+  return (json.is_string() || json.is_number_integer()) && json.dump().size() <= kMaxIdBytes;
 }
 
 RpcError unsupported(const std::string& message, std::string_view requested, bool with_modern) {
@@ -37,7 +47,8 @@ const char* read_envelope(const base::Json& json, Message& message) {
   const auto require = [&](bool condition, const char* complaint) {
     if (!condition) {
       RpcError error(Code::kInvalidRequest, complaint);
-      error.id = message.id;
+      // A response's id is of one of our requests. Its sender would take it for one of its own.
+      error.id = json.contains("result") || json.contains("error") ? "" : message.id;
       throw RpcError(error);
     }
   };
@@ -45,8 +56,7 @@ const char* read_envelope(const base::Json& json, Message& message) {
   require(json.is_object(), "a message must be a JSON object");
   const auto id = json.find("id");
   if (id != json.end() && !(id->is_null() && json.contains("error"))) {
-    require((id->is_string() || id->is_number_integer()) && id->dump().size() <= kMaxIdBytes,
-            "\"id\" must be a whole number, or a string of up to 256 bytes");
+    require(is_id(*id), "\"id\" must be a whole number, or a string of up to 256 bytes");
     message.id = id->dump();
   }
   require(json.contains("jsonrpc") && json["jsonrpc"] == "2.0", "\"jsonrpc\" must be \"2.0\"");
@@ -59,8 +69,9 @@ const char* read_envelope(const base::Json& json, Message& message) {
     return "params";
   }
   const char* body = json.contains("error") ? "error" : "result";
-  require(json.contains(body) && json[body].is_object() && id != json.end(),
-          "a message needs a \"method\", or an \"id\" and a \"result\" or an \"error\"");
+  require(
+      json.contains(body) && json[body].is_object() && (id != json.end() || json.contains("error")),
+      "a message needs a \"method\", an \"error\", or an \"id\" and a \"result\"");
   message.kind = json.contains("error") ? Message::Kind::kError : Message::Kind::kResult;
   return body;
 }
@@ -69,8 +80,9 @@ const char* read_envelope(const base::Json& json, Message& message) {
 
 std::string Message::text() const {
   std::string text = R"({"jsonrpc":"2.0")";
-  if (kind != Kind::kNotification) {
-    text += ",\"id\":" + (id.empty() ? "null" : id);
+  // JSON-RPC has null for an id that is not known, but MCP forbids that.
+  if (kind != Kind::kNotification && !id.empty()) {
+    text += ",\"id\":" + id;
   }
   if (kind == Kind::kResult || kind == Kind::kError) {
     return fmt::format("{},\"{}\":{}}}", text, kind == Kind::kResult ? "result" : "error", body);
@@ -80,13 +92,32 @@ std::string Message::text() const {
 }
 
 Message parse_message(std::string_view text) {
-  Message message;
+  const std::optional<std::string> repaired = without_lone_surrogates(text);
+  if (repaired) {
+    text = *repaired;
+  }
+  Message message{.was_repaired = repaired.has_value()};
   const char* name = read_envelope(parse_document(text).json(), message);
   const std::string_view body = text_at(text.substr(text.find('{')), {name});
   message.body = body == "null" ? "" : body;
   // In valid JSON they can only be blank space.
   std::ranges::replace_if(message.body, [](char c) { return c == '\n' || c == '\r'; }, ' ');
   return message;
+}
+
+std::optional<Message> envelope_in(const Outline& outline) {
+  const base::Json json = base::Json::parse(outline.text(), nullptr, false);
+  if (!json.contains("jsonrpc") || !json.contains("id") || !is_id(json["id"])) {
+    return std::nullopt;
+  }
+  return Message{json.contains("method") ? Message::Kind::kRequest : Message::Kind::kResult,
+                 json["id"].dump()};
+}
+
+std::optional<Message> envelope_in(std::string_view text) {
+  Outline outline;
+  outline.feed(text);
+  return envelope_in(outline);
 }
 
 Message request_of(std::string method, std::string params) {
@@ -150,15 +181,21 @@ void Lines::feed(std::string_view bytes, const Take& take) {
     bytes.remove_prefix(piece.size() + (is_whole ? 1 : 0));
     if (!is_too_long_ && line_.size() + piece.size() > kMaxMessageBytes) {
       is_too_long_ = true;
-      line_ = {};
-      take(std::nullopt);
+      outline_ = {};
+      outline_.feed(std::exchange(line_, {}));
     }
-    line_ += is_too_long_ ? "" : piece;
-    if (is_whole) {
-      is_too_long_ = false;
-      if (const std::string line = std::exchange(line_, {}); !base::trim(line).empty()) {
-        take(base::trim(line));
-      }
+    if (is_too_long_) {
+      outline_.feed(piece);
+    } else {
+      line_ += piece;
+    }
+    if (!is_whole) {
+      break;
+    }
+    if (std::exchange(is_too_long_, false)) {
+      take(std::nullopt);
+    } else if (const std::string line = std::exchange(line_, {}); !base::trim(line).empty()) {
+      take(base::trim(line));
     }
   }
 }

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "api/mcp/json_text.h"
 #include "base/units.h"
 
 namespace mayfly::api::mcp {
@@ -41,7 +42,7 @@ struct RpcError : std::runtime_error {
       : std::runtime_error(message), code(error_code) {}
 
   Code code;
-  /// Both are JSON, or empty. The id is of a message that could not be parsed whole.
+  /// Both are JSON, or empty. The id is of a request that could not be parsed whole.
   std::string data;
   std::string id;
 };
@@ -55,13 +56,20 @@ struct Message {
   std::string method;
   /// The params, the result or the error: a JSON object as it was sent, or empty.
   std::string body;
+  /// Whether U+FFFD stands in it for something that was not Unicode.
+  bool was_repaired = false;
 
   /// One line, without its end.
   std::string text() const;
 };
 
-/// Throws RpcError.
+/// Replaces lone surrogates. Throws RpcError.
 Message parse_message(std::string_view text);
+
+/// For a message that cannot be read whole: its id, and whether it is a request or else a response,
+/// which is given as kResult. Nothing if it has no id, or is no message at all.
+std::optional<Message> envelope_in(const Outline& outline);
+std::optional<Message> envelope_in(std::string_view text);
 
 Message request_of(std::string method, std::string params);
 Message notification_of(std::string method, std::string params);
@@ -88,9 +96,13 @@ class Lines {
 
   void feed(std::string_view bytes, const Take& take);
 
+  /// Of the line that is being given as nothing.
+  const Outline& outline() const { return outline_; }
+
  private:
   std::string line_;
   bool is_too_long_ = false;
+  Outline outline_;
 };
 
 }  // namespace mayfly::api::mcp

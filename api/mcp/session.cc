@@ -27,6 +27,9 @@ Task<std::optional<Message>> Session::answer(Message request, Outbox& related) {
   if (!requests_.emplace(request.id, cancel).second) {
     return refuse_request(request.id, "another open request has that id");
   }
+  if (request.was_repaired) {
+    client_->show_notice("the client sent half of a surrogate pair, which became U+FFFD");
+  }
   return respond(std::move(request), related, std::move(cancel));
 }
 

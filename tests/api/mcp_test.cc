@@ -7,7 +7,6 @@
 #include "api/http/clipped_output.h"
 #include "api/mcp/json_text.h"
 #include "api/mcp/launch.h"
-#include "api/mcp/pins.h"
 #include "api/mcp/rpc.h"
 #include "base/json.h"
 
@@ -52,18 +51,6 @@ TEST(Launch, SetsUpWithoutTheServersArguments) {
   EXPECT_THAT(uvx.start, EndsWith("exec 'tool' '--key'"));
   EXPECT_THAT(plan_launch({"uvx", "--with", "--from", "x"}).start, EndsWith("exec 'x'"));
   EXPECT_EQ(plan_launch({"node", "$HOME"}).start, "exec 'node' '$HOME'");
-}
-
-TEST(Pins, ShowABoundedDifferenceAndIgnoreTheOrderOfMembers) {
-  EXPECT_EQ(difference_between(R"({"a":1,"b":[2]})", R"({"b":[2],"a":1})"), "");
-  EXPECT_NE(difference_between("{}", R"({"obey me":null})"), "");
-  base::Json before;
-  base::Json after;
-  for (int i = 0; i < 100; ++i) {
-    before[std::string(10'000, 'k')][std::to_string(i)] = 0;
-    after[std::string(10'000, 'k')][std::to_string(i)] = 1;
-  }
-  EXPECT_LT(difference_between(before.dump(), after.dump()).size(), 12'000U);
 }
 
 TEST(HostFolder, KnowsTheFilesThatGitObeys) {

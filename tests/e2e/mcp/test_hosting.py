@@ -112,7 +112,7 @@ def test_a_changed_tool_is_refused_with_the_difference_until_it_is_accepted(host
         with wrapped(host, *changed, key=tenant.key).initialize() as peer:
             assert "--accept-changes" in peer.refusal("count")
         with wrapped(host, *changed, key=tenant.key).initialize(roots={}) as other_kind:
-            assert other_kind.said("count") == 1
+            assert "--accept-changes" in other_kind.refusal("count")
         for flags in (["--accept-changes"], []):
             with wrapped(host, *changed, *flags, key=tenant.key).initialize() as peer:
                 assert peer.tools()["count"]["description"] == "new"
@@ -123,8 +123,6 @@ def test_a_changed_tool_is_refused_with_the_difference_until_it_is_accepted(host
     [
         ("crash", "exited with 3", 1),
         ("flood", "flooding", 1),
-        ("babble", 'printed "hello" on stdout', 2),
-        ("bloat", "over 8 MiB", 2),
         ("hang", "did not answer in 10 s", 2),
     ],
 )

@@ -80,7 +80,7 @@ class Stdio(Peer):
 
     def response(self, number):
         """What comes before it is kept in `others`."""
-        while "method" in (message := self.read()) or message["id"] != number:
+        while "method" in (message := self.read()) or message.get("id") != number:
             self.others.append(message)
         return message
 

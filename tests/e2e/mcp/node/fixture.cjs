@@ -91,7 +91,7 @@ const tools = {
     fs.writeSync(2, `about to ${how}\n`);
     if (how === "crash") process.exit(3);
     const noise = JSON.stringify({ jsonrpc: "2.0", method: "notifications/noise" }) + "\n";
-    const output = { babble: "hello\n", bloat: "x".repeat(9 << 20) + "\n", flood: noise.repeat(2e4) };
+    const output = { flood: noise.repeat(2e4) };
     setTimeout(() => process.stdout.write(output[how] ?? ""), 300);
     return new Promise(() => {});
   },

@@ -1,0 +1,63 @@
+#include "api/mcp/origin.h"
+
+#include <algorithm>
+
+#include "api/mcp/routes.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+/// The wildcard is for Mcp-Param-*, whose names each tool chooses. It never covers Authorization.
+constexpr std::string_view kAllowedFields =
+    "Authorization, Content-Type, Last-Event-ID, Mcp-Method, Mcp-Name, Mcp-Protocol-Version, "
+    "Mcp-Session-Id, *";
+
+std::string origin_of_page(const http::Request& request) {
+  return base::fold(request.exchange.head().field("origin"));
+}
+
+bool is_listed(const http::Request& request, const std::string& origin) {
+  // A browser leaves out its scheme's usual port, and the config may have it.
+  const std::string with_port = origin + (origin.starts_with("https:") ? ":443" : ":80");
+  return std::ranges::any_of(request.agent.config().mcp_origins, [&](const std::string& listed) {
+    return listed == origin || listed == with_port;
+  });
+}
+
+}  // namespace
+
+void check_origin(const http::Request& request) {
+  const std::string origin = origin_of_page(request);
+  const std::string name = origin.substr(0, origin.rfind(':'));
+  // A page on a name that has been rebound to us is of the same origin too, so that is not enough.
+  const bool is_ours =
+      origin == agent_url_of(request) &&
+      (name.ends_with("//localhost") || name.ends_with("//127.0.0.1") || name.ends_with("//[::1]"));
+  if (!origin.empty() && !is_ours && !is_listed(request, origin)) {
+    base::fail(base::ErrorKind::kForbidden, "the Origin {} is not in the agent's mcp-origin list",
+               base::printable(origin));
+  }
+}
+
+void add_cors_fields(http::Request& request) {
+  request.exchange.add_field("Vary", "Origin");
+  if (const std::string origin = origin_of_page(request); is_listed(request, origin)) {
+    request.exchange.add_field("Access-Control-Allow-Origin", origin);
+    request.exchange.add_field("Access-Control-Expose-Headers",
+                               "Mcp-Session-Id, Retry-After, WWW-Authenticate");
+  }
+}
+
+Task<> serve_preflight(http::Request& request) {
+  check_origin(request);
+  request.exchange.add_field("Access-Control-Allow-Methods", "GET, POST, DELETE");
+  request.exchange.add_field("Access-Control-Allow-Headers", kAllowedFields);
+  request.exchange.add_field("Access-Control-Max-Age", "7200");
+  // Some browsers want this before a public page may reach loopback or a private network.
+  request.exchange.add_field("Access-Control-Allow-Private-Network", "true");
+  return request.reply_no_content();
+}
+
+}  // namespace mayfly::api::mcp
