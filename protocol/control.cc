@@ -18,6 +18,7 @@ using base::Json;
 using base::Value;
 
 constexpr std::size_t kMaxFailureSize = 4 * base::kKiB;
+constexpr std::uint32_t kMaxPatienceSeconds = 24 * 3600;
 
 /// Turns a message into a map, in which a descriptor is its position among those attached.
 class Encoder {
@@ -66,7 +67,11 @@ class Encoder {
   }
 
   Json operator()(const Outlive& outlive) {
-    return {{"type", "outlive"}, {"listener", attach(outlive.listener)}};
+    return {{"type", "outlive"},
+            {"listener", attach(outlive.listener)},
+            {"patience_seconds", outlive.patience.count()},
+            {"final_save", (*this)(outlive.final_save)},
+            {"receipt", attach(outlive.receipt)}};
   }
 
   Json operator()(const Replug& replug) {
@@ -151,6 +156,14 @@ struct Packet {
     return taken;
   }
 
+  Save take_save(const Value& save) {
+    return {.state = take(save["state"]),
+            .memory_layer = take(save["memory_layer"]),
+            .diff = save["diff"].boolean(),
+            .next_private_layers = take_all(save["next_private_layers"]),
+            .sync = save["sync"].boolean()};
+  }
+
   std::vector<Drive> take_drives() {
     std::vector<Drive> drives;
     for (const Value& drive : fields["drives"].items()) {
@@ -210,11 +223,7 @@ Request decode_request(Packet& packet) {
                    .stream = packet.take(fields["stream"])};
   }
   if (type == "save") {
-    return Save{.state = packet.take(fields["state"]),
-                .memory_layer = packet.take(fields["memory_layer"]),
-                .diff = fields["diff"].boolean(),
-                .next_private_layers = packet.take_all(fields["next_private_layers"]),
-                .sync = fields["sync"].boolean()};
+    return packet.take_save(fields);
   }
   if (type == "restack") {
     Restack restack{.memory_layers = packet.take_all(fields["memory_layers"])};
@@ -224,7 +233,11 @@ Request decode_request(Packet& packet) {
     return restack;
   }
   if (type == "outlive") {
-    return Outlive{.listener = packet.take(fields["listener"])};
+    return Outlive{.listener = packet.take(fields["listener"]),
+                   .patience = std::chrono::seconds(
+                       fields["patience_seconds"].integer<std::uint32_t>(1, kMaxPatienceSeconds)),
+                   .final_save = packet.take_save(fields["final_save"]),
+                   .receipt = packet.take(fields["receipt"])};
   }
   if (type == "replug") {
     return Replug{.taps = packet.take_all(fields["taps"])};

@@ -102,9 +102,14 @@ struct Restack {
 };
 
 /// From now on, when the socket closes the VM is paused, and the next connection to `listener`
-/// takes the socket's place.
+/// takes the socket's place. If none comes within `patience`, the VMM makes `final_save`, writes
+/// its count of saves to `receipt` as 8 little-endian bytes, and exits. If that fails, it empties
+/// the files and waits again.
 struct Outlive {
   base::Fd listener;
+  std::chrono::seconds patience{};
+  Save final_save;
+  base::Fd receipt;
 };
 
 /// Gives the VM's network devices these taps in place of the ones they have, as in Restore.

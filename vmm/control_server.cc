@@ -1,12 +1,16 @@
 #include "vmm/control_server.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include <type_traits>
 #include <utility>
 
+#include "base/bytes.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "protocol/link.h"
 
 namespace mayfly::vmm {
@@ -27,9 +31,19 @@ std::optional<std::size_t> working_set_for(control::Paging paging) {
                                                 : std::optional(std::to_underlying(paging));
 }
 
-bool is_readable(const base::Fd& socket) {
+bool is_readable(const base::Fd& socket, std::chrono::milliseconds within = {}) {
   pollfd state{.fd = socket.get(), .events = POLLIN};
-  return ::poll(&state, 1, 0) > 0;
+  return base::retry_interrupted(
+             [&] { return ::poll(&state, 1, static_cast<int>(within.count())); }) > 0;
+}
+
+base::Fd duplicate(const base::Fd& file) {
+  return base::Fd(base::check(::fcntl(file.get(), F_DUPFD_CLOEXEC, 0), "cannot copy a descriptor"));
+}
+
+void write_receipt(const base::Fd& receipt, std::uint64_t saves) {
+  base::write_at(receipt, 0, base::bytes_of(saves), "the receipt");
+  base::sync_file(receipt, "the receipt");
 }
 
 void check_socket(const base::Fd& socket) {
@@ -52,10 +66,10 @@ void ControlServer::await_request() {
   watch_->when(devices::Watch::kReadable, [this] {
     if (!is_readable(socket_) || serve_request()) {
       await_request();
-    } else if (listener_) {
+    } else if (outlive_) {
       // No limit is enforced while there is no agent.
       machine_->pause();
-      watch_.emplace(host_.loop, listener_.get());
+      watch_.reset();
       socket_ = {};
       await_next_agent();
     } else {
@@ -64,16 +78,41 @@ void ControlServer::await_request() {
   });
 }
 
+/// The VM is paused, so the loop has nothing else to do meanwhile.
 void ControlServer::await_next_agent() {
-  watch_->when(devices::Watch::kReadable, [this] {
-    socket_ = base::Fd(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (socket_) {
-      watch_.emplace(host_.loop, socket_.get());
-      await_request();
-    } else {
-      await_next_agent();
+  while (!socket_) {
+    if (is_readable(outlive_->listener, outlive_->patience)) {
+      socket_ = base::Fd(::accept4(outlive_->listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    } else if (make_final_save()) {
+      host_.loop.stop();
+      return;
     }
-  });
+  }
+  watch_.emplace(host_.loop, socket_.get());
+  await_request();
+}
+
+bool ControlServer::make_final_save() {
+  const control::Save& files = outlive_->final_save;
+  try {
+    control::Save save{.state = duplicate(files.state),
+                       .memory_layer = duplicate(files.memory_layer),
+                       .diff = files.diff};
+    for (const base::Fd& layer : files.next_private_layers) {
+      save.next_private_layers.push_back(duplicate(layer));
+    }
+    // Once the save is made, the VM could not make it again. So the receipt's block is taken first.
+    write_receipt(outlive_->receipt, 0);
+    serve(std::move(save));
+  } catch (const base::Error&) {
+    // As on a full disk. Only this process holds the guest's work, so it has to stay.
+    for (const base::Fd* file : {&files.state, &files.memory_layer}) {
+      base::check(::ftruncate(file->get(), 0), "cannot empty the files of a save that failed");
+    }
+    return false;
+  }
+  write_receipt(outlive_->receipt, machine_->counters().at("saves"));
+  return true;
 }
 
 bool ControlServer::serve_request() {
@@ -181,7 +220,7 @@ control::Done ControlServer::serve(control::Restack restack) {
 control::Done ControlServer::serve(control::Outlive outlive) {
   machine();
   base::check(::prctl(PR_SET_PDEATHSIG, 0), "cannot untie the VMM from its parent");
-  listener_ = std::move(outlive.listener);
+  outlive_ = std::move(outlive);
   return {};
 }
 

@@ -23,6 +23,7 @@ class ControlServer {
 
   void await_request();
   void await_next_agent();
+  bool make_final_save();
   /// Both are false if the agent has gone.
   bool serve_request();
   bool reply(const protocol::control::Reply& reply);
@@ -45,8 +46,8 @@ class ControlServer {
 
   Host& host_;
   base::Fd socket_;
-  base::Fd listener_;
-  /// On the socket, or on the listener while there is none.
+  std::optional<protocol::control::Outlive> outlive_;
+  /// On the socket, while there is one.
   std::optional<devices::Watch> watch_;
   std::unique_ptr<Machine> machine_;
 };

@@ -90,6 +90,10 @@ Task<> until_idle(std::optional<Clock::duration> timeout) {
 
 }  // namespace
 
+void note_activity() { activity().changed.notify(); }
+
+Task<> until_activity() { return activity().changed.wait(); }
+
 Listener::Listener(const std::string& address, std::optional<Tls> tls) : tls_(std::move(tls)) {
   Endpoint endpoint = parse_address(address);
   socket_ = base::Fd(base::check(

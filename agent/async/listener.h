@@ -15,6 +15,11 @@ namespace mayfly::agent {
 /// Takes connections from clients and gives each to the Service, until it is time to stop.
 using Listen = std::function<Task<>(Service)>;
 
+/// Restarts the idle time of this process's listeners, as a connection does.
+void note_activity();
+/// Ends at the next of either.
+Task<> until_activity();
+
 class Listener {
  public:
   /// Further clients wait in the kernel's queue.

@@ -8,7 +8,6 @@
 #include <boost/asio/deferred.hpp>
 #include <boost/asio/experimental/parallel_group.hpp>
 #include <boost/asio/redirect_error.hpp>
-#include <boost/asio/signal_set.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
 namespace mayfly::agent {
@@ -92,14 +91,6 @@ Task<> sleep_for(Clock::duration duration) {
 }
 
 Task<> until_cancelled() { return sleep_for(Clock::duration::max()); }
-
-Task<> until_interrupted() {
-  // Asio 1.81 cannot cancel one wait on a signal_set, so the task waits on a timer instead.
-  const auto arrived = std::make_shared<Deadline>();
-  asio::signal_set signals(loop(), SIGINT, SIGTERM);
-  signals.async_wait([arrived](const boost::system::error_code&, int) { arrived->set({}); });
-  co_await arrived->passed();
-}
 
 Task<> Signal::wait() { return wait_for(timer_); }
 

@@ -48,9 +48,6 @@ Task<> into(T& result, Task<T> task) {
 Task<> sleep_for(Clock::duration duration);
 Task<> until_cancelled();
 
-/// Ends at SIGINT or SIGTERM.
-Task<> until_interrupted();
-
 /// Wakes tasks that wait for a condition: `while (!ready) co_await changed.wait();`
 class Signal {
  public:

@@ -24,7 +24,9 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"pool", "VMs kept ready for calls, per template and hot snapshot; 0 for none (1)"},
     {"stored-mib", "Size of all snapshots, templates and paused sandboxes together (262144)"},
     {"cache-mib", "Size at which unused kernels, images and bakes leave the cache (16384)"},
-    {"idle-timeout-seconds", "Stop after this long without a connection; 0 for never (0)"},
+    {"idle-timeout-seconds",
+     "Stop after this long with no connection or busy sandbox; 0 for never (0)"},
+    {"idle-pause-seconds", "Pause a sandbox that states no ttl once it is idle this long (300)"},
     {"timeout-seconds", "Time limit of a call that states none (25)"},
     {"max-timeout-seconds", "Longest time limit that a call may state (3600)"},
     {"max-output-bytes", "How much of each output stream a JSON reply keeps (1048576)"},
@@ -240,6 +242,8 @@ void apply_setting(Config& config, const std::string& key, std::string_view text
     if (const auto count = whole_number(key, text, 0, kMaxSeconds)) {
       config.idle_timeout = seconds(count);
     }
+  } else if (key == "idle-pause-seconds") {
+    config.idle_pause = seconds(whole_number(key, text, 1, 24 * 3600));
   } else if (key == "timeout-seconds") {
     config.limits.timeout = seconds(whole_number(key, text, 1, kMaxSeconds));
   } else if (key == "max-timeout-seconds") {

@@ -57,6 +57,9 @@ struct Config {
   std::optional<std::uint64_t> memory_bytes;
   /// Without it, the agent runs until it is stopped.
   std::optional<std::chrono::seconds> idle_timeout;
+  /// After which an idle sandbox with no ttl is paused, and a VM that has lost its agent saves
+  /// itself.
+  std::chrono::seconds idle_pause{300};
   /// How long a VM may wait for room on a full host.
   std::chrono::seconds queue_limit{20};
   /// How many VMs wait, restored, for each template and hot snapshot.

@@ -12,7 +12,7 @@
 namespace mayfly::agent::egress {
 namespace {
 
-/// After it come the nonce, the encrypted CBOR and the tag, together in base64.
+/// After it come the nonce, the encrypted bytes and the tag, together in base64.
 constexpr std::string_view kSealVersion = "v1:";
 constexpr std::size_t kVaultKeyBytes = 32;
 constexpr std::size_t kNonceBytes = 12;
@@ -74,15 +74,22 @@ const std::string& Vault::key() {
 }
 
 std::string Vault::seal(const Secrets& secrets, std::string_view owner) {
-  if (key_.empty() && !exists(key_file_)) {
-    base::replace_file(key_file_, to_base64(random_bytes(kVaultKeyBytes)) + "\n");
-  }
   base::Json list = describe(secrets);
   for (std::size_t i = 0; i < secrets.size(); ++i) {
     list[i]["value"] = secrets[i].value;
   }
+  return seal_text(base::to_cbor(list), owner);
+}
+
+Secrets Vault::open(std::string_view sealed, std::string_view owner) {
+  return read_secrets(base::Value::parse_cbor(open_text(sealed, owner), "the stored secrets"));
+}
+
+std::string Vault::seal_text(std::string text, std::string_view owner) {
+  if (key_.empty() && !exists(key_file_)) {
+    base::replace_file(key_file_, to_base64(random_bytes(kVaultKeyBytes)) + "\n");
+  }
   const std::string nonce = random_bytes(kNonceBytes);
-  std::string text = base::to_cbor(list);
   std::string tag(kTagBytes, '\0');
   if (!run_cipher(true, key(), nonce, owner, text, tag)) {
     base::fail(base::ErrorKind::kSystem, "cannot encrypt the secrets: OpenSSL refused AES-256-GCM");
@@ -90,7 +97,7 @@ std::string Vault::seal(const Secrets& secrets, std::string_view owner) {
   return std::string(kSealVersion) + to_base64(nonce + text + tag);
 }
 
-Secrets Vault::open(std::string_view sealed, std::string_view owner) {
+std::string Vault::open_text(std::string_view sealed, std::string_view owner) {
   const auto bytes = sealed.starts_with(kSealVersion)
                          ? from_base64(sealed.substr(kSealVersion.size()))
                          : std::nullopt;
@@ -110,7 +117,7 @@ Secrets Vault::open(std::string_view sealed, std::string_view owner) {
                "the stored secrets of {} are damaged, or were not sealed with the key in {}", owner,
                key_file_.string());
   }
-  return read_secrets(base::Value::parse_cbor(text, "the stored secrets"));
+  return text;
 }
 
 }  // namespace mayfly::agent::egress

@@ -1,4 +1,5 @@
-// Encrypts secrets for the store, under a key in the state folder that is made at first use.
+// Encrypts secrets and variables for the store, under a key in the state folder that is made at
+// first use.
 #pragma once
 
 #include <string>
@@ -20,6 +21,10 @@ class Vault {
 
   /// Throws kCorrupt.
   Secrets open(std::string_view sealed, std::string_view owner);
+
+  /// The same two, for any bytes but none.
+  std::string seal_text(std::string text, std::string_view owner);
+  std::string open_text(std::string_view sealed, std::string_view owner);
 
  private:
   const std::string& key();

@@ -16,6 +16,8 @@ enum class Chore : std::uint8_t {
   kLookUp,
   kConnect,
   kListen,
+  /// Has no answer.
+  kNoteActivity,
   kProgress,
   kDone,
   kFailed,

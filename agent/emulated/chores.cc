@@ -46,6 +46,10 @@ Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, T
   }
   const auto type = static_cast<Chore>(request->type);
   const std::string text(request->payload);
+  if (type == Chore::kNoteActivity) {
+    note_activity();
+    co_return;
+  }
   if (type != Chore::kBuild && type != Chore::kKeep) {
     co_await serve_network_chore(stream, type, text, outside, tunnel);
     co_return;
@@ -74,6 +78,18 @@ Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, T
 Task<Path> request_build(Stream stream, Recipe recipe, Progress progress) {
   const std::string output = co_await ask(stream, Chore::kBuild, name_of(recipe), progress);
   co_return cache_folder() / output;
+}
+
+Task<> pass_activity_on(Tunnel& tunnel) {
+  while (true) {
+    co_await until_activity();
+    try {
+      Stream stream = tunnel.dial();
+      co_await send_frame(stream, Chore::kNoteActivity, "");
+    } catch (const base::Error&) {
+      // The tunnel is full of a busy guest's connections. The next measurement tries again.
+    }
+  }
 }
 
 Task<> request_keep(Stream stream, Path cached, Path kept) {

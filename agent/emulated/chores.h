@@ -18,4 +18,7 @@ Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, T
 Task<Path> request_build(Stream stream, Recipe recipe, Progress progress);
 Task<> request_keep(Stream stream, Path cached, Path kept);
 
+/// Until it is cancelled. The listeners, whose idle time a busy guest restarts, are outside.
+Task<> pass_activity_on(Tunnel& tunnel);
+
 }  // namespace mayfly::agent::emulated

@@ -1,6 +1,10 @@
 #include "agent/emulated/supervisor.h"
 
+#include <fcntl.h>
 #include <unistd.h>
+
+#include <array>
+#include <bit>
 
 #include <nlohmann/json.hpp>
 #include <openssl/x509.h>
@@ -11,6 +15,7 @@
 #include "agent/emulated/machine.h"
 #include "agent/emulated/network_chores.h"
 #include "agent/emulated/tunnel.h"
+#include "base/bytes.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -43,7 +48,8 @@ Path trusted_file(const Config& config) {
   return exists(file) ? file : Path();
 }
 
-Machine describe_machine(Settings settings, const std::string& key, Path host, const Path& root) {
+/// Changes `settings` to those of the agent inside.
+Machine describe_machine(Settings& settings, Path host, const Path& root) {
   const Config config = make_config(settings);
   const std::uint64_t memory =
       config.memory_bytes.value_or(std::min(kMaxDefaultMemory, host_memory_bytes() / 2));
@@ -63,14 +69,6 @@ Machine describe_machine(Settings settings, const std::string& key, Path host, c
     settings["egress-ca-file"] = Path(kInstallFolder) / kTrustedCopy;
     settings.try_emplace("fleet-ca-file", trusted_file({}));
   }
-  for (const std::string name : {"fleet-ca-file", "etcd-certificate"}) {
-    const Path file = settings.contains(name) ? expand_home(base::trim(settings[name])) : Path();
-    settings.erase(name);
-    if (!file.empty() && settings.contains("etcd")) {
-      base::replace_file(installed / name, base::read_file(file, kMaxTrustedBytes));
-      settings[name] = Path(kInstallFolder) / name;
-    }
-  }
   copy(share_folder(), installed / "share/mayfly", std::filesystem::copy_options::recursive);
   make_private_folder(snapshots_folder());
   std::vector<Share> shares = {{cache_folder(), cache_folder()},
@@ -82,15 +80,56 @@ Machine describe_machine(Settings settings, const std::string& key, Path host, c
     shares.push_back({config.state_dir / outside, Path(kDiskFolder) / inside, true});
   }
 
-  // The cache keeps its path inside, so that a message about a file there is true out here.
-  const base::Json job = {
-      {"settings", settings}, {"key", key}, {"cache_home", cache_folder().parent_path().string()}};
   return {.host = std::move(host),
           .root = root,
-          .job = base::to_cbor(job),
           .shares = std::move(shares),
           .disk = config.state_dir / "emulated-host.disk",
           .memory_bytes = memory + kOwnMemory};
+}
+
+/// It holds keys and secrets, so it goes over the link and lies in no file out here.
+std::string describe_job(Settings settings, const std::string& key) {
+  base::Json files = base::Json::object();
+  for (const std::string name : {"fleet-ca-file", "etcd-certificate"}) {
+    const Path file = settings.contains(name) ? expand_home(base::trim(settings[name])) : Path();
+    settings.erase(name);
+    if (!file.empty() && settings.contains("etcd")) {
+      settings[name] = Path(kInstallFolder) / name;
+      files[settings[name]] = base::read_file(file, kMaxTrustedBytes);
+    }
+  }
+  // The cache keeps its path inside, so that a message about a file there is true out here.
+  return base::to_cbor({{"settings", settings},
+                        {"files", files},
+                        {"key", key},
+                        {"cache_home", cache_folder().parent_path().string()}});
+}
+
+/// A machine that does not take it is noticed when it fails to connect.
+Task<> send_job(const base::Fd& link, const std::string& job) {
+  const std::uint64_t size = job.size();
+  const std::string bytes = std::string(base::as_text(base::bytes_of(size))) + job;
+  Stream stream(
+      base::Fd(base::check(::fcntl(link.get(), F_DUPFD_CLOEXEC, 0), "cannot use the link")));
+  co_await stream.write_within(kBootLimit, bytes);
+}
+
+/// Reads no further, since what follows is the tunnel's.
+base::Value receive_job(const base::Fd& link) {
+  const auto fill = [&](std::span<char> rest) {
+    while (!rest.empty()) {
+      const std::size_t count = base::read_some(link.get(), rest, "the link").size();
+      if (count == 0) {
+        base::fail(base::ErrorKind::kSystem, "the link closed before the job had come");
+      }
+      rest = rest.subspan(count);
+    }
+  };
+  std::array<char, sizeof(std::uint64_t)> size{};
+  fill(size);
+  std::string job(std::bit_cast<std::uint64_t>(size), '\0');
+  fill(job);
+  return base::Value::parse_cbor(job, "the job");
 }
 
 /// The inner agent logs to the console, so this is how its log joins ours.
@@ -120,7 +159,9 @@ Task<> listen_when_ready(Tunnel& tunnel, const Listen& listen, bool& finished) {
 
 Task<> until_gone(base::Process& qemu) { co_await exit_status(qemu); }
 
-Task<> use_machine(Running& running, const Config& config, const Listen& listen, bool& finished) {
+Task<> use_machine(Running& running, const std::string& job, const Config& config,
+                   const Listen& listen, bool& finished) {
+  co_await send_job(running.link, job);
   {
     const Outside outside = this_machine(config);
     Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside, [&](base::Fd socket) {
@@ -143,13 +184,15 @@ Task<> supervise(const Settings& settings, const std::string& key, Progress prog
   const Config config = make_config(settings);
   const DraftFolder root(config.state_dir / "emulated-host.root");
   base::Pipe console = base::make_pipe();
-  Running running =
-      start(describe_machine(settings, key, std::move(host), root.path()), console.writer.get());
+  Settings inside = settings;
+  const Machine machine = describe_machine(inside, std::move(host), root.path());
+  const std::string job = describe_job(std::move(inside), key);
+  Running running = start(machine, console.writer.get());
   console.writer = {};
 
   std::string tail;
   bool finished = false;
-  co_await both(use_machine(running, config, listen, finished),
+  co_await both(use_machine(running, job, config, listen, finished),
                 copy_console(Stream(std::move(console.reader)), tail));
   if (!finished) {
     base::fail(base::ErrorKind::kSystem, "the emulated host stopped. Its last lines:\n{}",
@@ -158,8 +201,11 @@ Task<> supervise(const Settings& settings, const std::string& key, Progress prog
 }
 
 void serve_inside(Task<> (*serve)(Agent&, Listen)) {
-  enter([&](const std::string& bytes, base::Fd link) {
-    const auto job = base::Value::parse_cbor(bytes, "the job");
+  enter([&](const std::string&, base::Fd link) {
+    const base::Value job = receive_job(link);
+    for (const auto& [path, content] : job["files"].members()) {
+      base::replace_file(path, content.string());
+    }
     ::setenv("XDG_CACHE_HOME", job["cache_home"].string().c_str(), 1);
     Settings settings;
     for (const auto& [key, value] : job["settings"].members()) {
@@ -180,7 +226,7 @@ void serve_inside(Task<> (*serve)(Agent&, Listen)) {
         outside_through(tunnel), read_fleet_config(settings));
     run_loop(serve(agent, [&](Service service) {
       front_door = std::move(service);
-      return tunnel.run();
+      return first_of(tunnel.run(), pass_activity_on(tunnel));
     }));
   });
 }

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/failure.h"
 #include "agent/config/host.h"
 #include "agent/digest.h"
 #include "agent/keys/admin_key.h"
@@ -178,9 +179,30 @@ Task<> Fleet::announce() {
   }
 }
 
+/// The sandboxes that were running have been paused on this host's disk. If another host resumed
+/// one from an older save, that work would be lost.
+Task<> Fleet::withdraw_old_saves() {
+  std::vector<Registry::Change> changes;
+  for (const auto& [id, record] : registry_.all(SandboxRecord::kKind)) {
+    if (owner_of(id) == id_ && record.json.find("last_save") &&
+        record.json["status"].string() == name_of(SandboxStatus::kRunning)) {
+      base::Json json = record.json.json();
+      json.erase("last_save");
+      json.erase("stack");
+      changes.emplace_back(registry_)
+          .if_unchanged(SandboxRecord::kKind, id)
+          .put(SandboxRecord::kKind, id, base::to_json_text(json));
+    }
+  }
+  for (const Registry::Change& change : changes) {
+    co_await registry_.commit(change);
+  }
+}
+
 Task<> Fleet::leave() {
   try {
     if (has_joined_) {
+      co_await within(10s, withdraw_old_saves());
       co_await within(2s, etcd_.revoke(lease_));
     }
   } catch (const base::Error&) {
@@ -290,7 +312,10 @@ Task<> Fleet::put(std::string kind, std::string id, std::string json, std::funct
     check();
     Registry::Change change(registry_);
     change.if_unchanged(kind, id).put(kind, id, json);
-    bool is_stored = layers_.rely_on(change, files);
+    // No collection can have missed files that the record names already.
+    const Record* old = registry_.find(kind, id);
+    bool is_stored =
+        (old != nullptr && files_named_in(old->json) == files) || layers_.rely_on(change, files);
     if (is_stored) {
       is_stored = co_await registry_.commit(change);
     }
@@ -332,18 +357,27 @@ std::string Fleet::owner_of(const std::string& sandbox) const {
 Task<> Fleet::publish(SandboxRecord record, egress::Secrets secrets, bool is_new) {
   record.secrets = secrets.empty() ? "" : vault_.seal(secrets, record.id);
   record.console.clear();
-  const std::string saved_as = record.footing ? record.footing->stack.state->name() : "";
-  if (record.status != SandboxStatus::kPaused) {
+  const bool names_save = record.status == SandboxStatus::kPaused ||
+                          (record.last_save && layers_.has_all(record.footing->stack.files()));
+  if (!names_save) {
     record.footing.reset();
+    record.last_save.reset();
   }
+  const std::string saved_as = names_save ? record.footing->stack.state->name() : "";
   base::Json json = to_json(record);
   json["host"] = id_;
   json["host_name"] = config_.host_name;
-  // One that has moved here and has not run yet was saved on another's.
+  json["host_url"] = config_.advertise.text();
+  json["saved_as"] = saved_as;
+  // One that has moved here and has not been saved since was saved on another's.
   const Record* old = registry_.find(SandboxRecord::kKind, record.id);
   const bool is_same_save = old != nullptr && old->json["saved_as"].string() == saved_as;
   json["cpu"] = is_same_save ? old->json["cpu"].string() : cpu_;
-  json["saved_as"] = saved_as;
+  if (!names_save && old != nullptr && old->json.find("last_save")) {
+    for (const char* member : {"stack", "run", "saves", "last_save", "saved_as", "cpu"}) {
+      json[member] = old->json[member].json();
+    }
+  }
   const std::function<void()> check = [&] {
     const std::string owner = owner_of(record.id);
     if (owner != id_ && !(is_new && owner.empty())) {
@@ -361,6 +395,7 @@ Task<bool> Fleet::take_over(std::string sandbox, Revision seen) {
   base::Json json = record->json.json();
   json["host"] = id_;
   json["host_name"] = config_.host_name;
+  json["host_url"] = config_.advertise.text();
   Registry::Change change(registry_);
   change.if_unchanged(SandboxRecord::kKind, sandbox)
       .put(SandboxRecord::kKind, sandbox, base::to_json_text(json));
@@ -377,6 +412,17 @@ Task<> Fleet::withdraw(std::string sandbox, std::string owner) {
   if (!owner_of(sandbox).empty()) {
     base::fail(base::ErrorKind::kBusy, "the sandbox has just moved to another host. Try again");
   }
+}
+
+Task<bool> Fleet::does_host_answer(std::string sandbox) {
+  const Record* record = registry_.find(SandboxRecord::kKind, sandbox);
+  if (record == nullptr) {
+    co_return false;
+  }
+  const Member host{.url = ServerUrl::parse(record->json["host_url"].string(), "a host's URL")};
+  base::Fd socket;
+  const Failure failure = co_await failure_of(into(socket, dial(host)));
+  co_return !failure;
 }
 
 Task<std::size_t> Fleet::collect(std::chrono::seconds grace) {

@@ -58,15 +58,18 @@ class Fleet {
   /// Fetches the files that this host lacks.
   Task<> bring(Stack stack);
 
-  /// Gives the fleet a sandbox's record, as this host's. With a paused one go its files. Throws
-  /// kBusy if it is another host's, or has been deleted and is not `is_new`.
+  /// Gives the fleet a sandbox's record, as this host's. With a paused one go its files. Any other
+  /// names the newest of its saves that has been uploaded. Throws kBusy if it is another host's, or
+  /// has been deleted and is not `is_new`.
   Task<> publish(SandboxRecord record, egress::Secrets secrets, bool is_new = false);
   /// The id of its host. Empty if the fleet has no such sandbox.
   std::string owner_of(const std::string& sandbox) const;
-  /// Makes a paused sandbox this host's, unless its record has changed since `seen`.
+  /// Makes a sandbox this host's, unless its record has changed since `seen`.
   Task<bool> take_over(std::string sandbox, Revision seen);
   /// Removes its record, if that still names `owner`.
   Task<> withdraw(std::string sandbox, std::string owner);
+  /// Whether the host that a sandbox's record names takes a connection, lease or no lease.
+  Task<bool> does_host_answer(std::string sandbox);
 
   /// Returns how many layers it removed from the store.
   Task<std::size_t> collect(std::chrono::seconds grace);
@@ -85,6 +88,7 @@ class Fleet {
   void check_fleet() const;
   Task<> found_fleet();
   Task<> join();
+  Task<> withdraw_old_saves();
   Task<> keep_lease();
   Task<> announce();
   Task<> remember();

@@ -59,6 +59,12 @@ Task<> LayerStore::alone_with(FileRef file, Work work) {
   co_await (this->*work)(file);
 }
 
+bool LayerStore::has_all(const std::vector<FileRef>& files) const {
+  return std::ranges::all_of(files, [this](const FileRef& file) {
+    return registry_.find(kLayerKind, file->name()) != nullptr;
+  });
+}
+
 Task<> LayerStore::provide(std::vector<std::string> names) {
   for (const std::string& name : names) {
     if (registry_.find(kLayerKind, name) == nullptr) {

@@ -26,6 +26,8 @@ class LayerStore {
   LayerStore(Registry& registry, S3& s3, Files& files)
       : registry_(registry), s3_(s3), files_(files) {}
 
+  bool has_all(const std::vector<FileRef>& files) const;
+
   /// Uploads those that the store lacks.
   Task<> provide(std::vector<std::string> names);
 

@@ -3,6 +3,7 @@
 #include "agent/digest.h"
 #include "agent/keys/admin_key.h"
 #include "agent/log.h"
+#include "agent/state/sealed_env.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -29,6 +30,9 @@ std::pair<std::string, std::string> kind_and_id_of(const std::string& key) {
 }
 
 }  // namespace
+
+Registry::Registry(Etcd& etcd, std::string fleet_key)
+    : etcd_(etcd), key_(std::move(fleet_key)), vault_(egress::Vault::with_key(hmac(key_, "env"))) {}
 
 const Registry::Records& Registry::all(const std::string& kind) const {
   static const Records kNone;
@@ -63,8 +67,9 @@ void Registry::take(const KeyValue& entry) {
     foreign_[entry.key] = entry.changed;
     return;
   }
-  records_[kind].emplace(
-      id, Record{base::Value::parse_json(json, "a record in etcd"), entry.created, entry.changed});
+  const auto stored = base::Value::parse_json(json, "a record in etcd");
+  records_[kind].emplace(id, Record{open_env(stored, vault_, entry.key), entry.created,
+                                    entry.changed, has_clear_env(stored)});
 }
 
 void Registry::tell(const std::string& kind, const std::string& id) const {
@@ -168,6 +173,21 @@ Task<bool> Registry::commit(Change change) {
   co_return outcome.succeeded;
 }
 
+Task<> Registry::seal_clear_env() {
+  std::vector<Change> changes;
+  for (const auto& [kind, records] : records_) {
+    for (const auto& [id, record] : records) {
+      if (record.has_clear_env) {
+        changes.emplace_back(*this).if_unchanged(kind, id).put(
+            kind, id, base::to_json_text(record.json.json()));
+      }
+    }
+  }
+  for (const Change& change : changes) {
+    co_await commit(change);
+  }
+}
+
 Registry::Change& Registry::Change::if_unchanged(const std::string& kind, const std::string& id) {
   const Record* record = registry_.find(kind, id);
   const auto foreign = registry_.foreign_.find(key_of(kind, id));
@@ -185,8 +205,9 @@ Registry::Change& Registry::Change::if_kept(const std::string& kind, const std::
 Registry::Change& Registry::Change::put(const std::string& kind, const std::string& id,
                                         std::string_view json, Lease lease) {
   const std::string key = key_of(kind, id);
+  const std::string sealed = seal_env(json, registry_.vault_, key);
   transaction_.writes.push_back(
-      {key, fmt::format("{} {}", registry_.signature(key, json), json), lease});
+      {key, fmt::format("{} {}", registry_.signature(key, sealed), sealed), lease});
   return *this;
 }
 

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "agent/egress/vault.h"
 #include "agent/fleet/etcd.h"
 
 namespace mayfly::agent::fleet {
@@ -18,6 +19,8 @@ struct Record {
   base::Value json;
   Revision created = 0;
   Revision changed = 0;
+  /// In etcd. The copy has every record's variables open.
+  bool has_clear_env = false;
 };
 
 class Registry {
@@ -26,7 +29,7 @@ class Registry {
   /// The record is null if it has gone.
   using Follower = std::function<void(const std::string& id, const base::Value* record)>;
 
-  Registry(Etcd& etcd, std::string fleet_key) : etcd_(etcd), key_(std::move(fleet_key)) {}
+  Registry(Etcd& etcd, std::string fleet_key);
 
   // What these two return is good until the next co_await.
   const Record* find(const std::string& kind, const std::string& id) const;
@@ -74,6 +77,9 @@ class Registry {
   /// Whether its conditions held. Either way, the copy has caught up when it returns.
   Task<bool> commit(Change change);
 
+  /// Rewrites the records whose variables an earlier release stored in the clear.
+  Task<> seal_clear_env();
+
  private:
   std::string signature(std::string_view key, std::string_view json) const;
   void take(const KeyValue& entry);
@@ -82,6 +88,7 @@ class Registry {
 
   Etcd& etcd_;
   std::string key_;
+  mutable egress::Vault vault_;
   std::map<std::string, Records> records_;
   /// When each key that the fleet did not sign last changed.
   std::map<std::string, Revision> foreign_;

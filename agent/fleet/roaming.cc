@@ -60,6 +60,7 @@ Task<> Roaming::run() {
 }
 
 Task<> Roaming::keep_in_step() {
+  std::uint64_t sealed_in = 0;
   for (bool is_swept = false;;) {
     co_await sleep_for(500ms);
     if (is_stopping_ || !fleet_.has_joined()) {
@@ -73,6 +74,9 @@ Task<> Roaming::keep_in_step() {
       // Only now is every file claimed that a record names.
       if (!std::exchange(is_swept, true)) {
         services_.background.start(sandboxes_.sweep_once_recovered());
+      }
+      if (std::exchange(sealed_in, fleet_.joins()) != fleet_.joins()) {
+        services_.background.start(fleet_.registry().seal_clear_env());
       }
     }
   }
@@ -109,8 +113,9 @@ Task<> Roaming::reclaim(std::string id) {
     co_return;
   }
   bool is_taken = false;
+  const bool is_paused = record->json["status"].string() == name_of(SandboxStatus::kPaused);
   Task<> work =
-      record->json.find("stack") ? do_take_over(id, is_taken) : fleet_.withdraw(id, fleet_.id());
+      is_paused ? do_take_over(id, Taking::kPaused, is_taken) : fleet_.withdraw(id, fleet_.id());
   co_await uninterrupted(std::move(work));
 }
 
@@ -136,16 +141,11 @@ Task<> Roaming::tidy_now_and_then() {
   while (true) {
     co_await sleep_for(kTidyInterval);
     try {
-      // A host that has gone cannot end its own.
       const std::map<std::string, SandboxRef> others = sandboxes_.elsewhere();
       for (const auto& [id, sandbox] : others) {
-        const SandboxRecord& record = sandbox->record();
-        if (!fleet_.member(sandbox->host().id) && !record.lifecycle.persistent &&
-            record.created_at + record.lifecycle.max_lifetime <= base::wall_time()) {
-          const Caller nobody{.tenant = record.tenant};
-          co_await sandbox->remove(nobody, "it reached max_lifetime_seconds");
-        }
+        co_await sandbox->expire_without_host();
       }
+      co_await fleet_.registry().seal_clear_env();
       co_await fleet_.collect(kLayerGrace);
     } catch (const base::Error& error) {
       log_warning(fmt::format("cannot tidy the fleet's records: {}", error.what()));
@@ -153,7 +153,20 @@ Task<> Roaming::tidy_now_and_then() {
   }
 }
 
-Task<bool> Roaming::take_over(std::string id) {
+Task<bool> Roaming::take_over(std::string id) { return take_over(std::move(id), Taking::kPaused); }
+
+Task<bool> Roaming::rescue(std::string id) {
+  const bool is_alive = co_await fleet_.does_host_answer(id);
+  if (is_alive) {
+    base::fail(base::ErrorKind::kConflict,
+               "the host of {} is cut off from etcd but still takes connections, so the sandbox "
+               "may be running there",
+               id);
+  }
+  co_return co_await take_over(id, Taking::kAlsoStranded);
+}
+
+Task<bool> Roaming::take_over(std::string id, Taking taking) {
   while (!busy_.insert(id).second) {
     co_await freed_.wait();
   }
@@ -163,14 +176,14 @@ Task<bool> Roaming::take_over(std::string id) {
   });
   bool is_taken = fleet_.owner_of(id) == fleet_.id();
   if (!is_taken) {
-    co_await uninterrupted(do_take_over(id, is_taken));
+    co_await uninterrupted(do_take_over(id, taking, is_taken));
   }
   co_return is_taken;
 }
 
 /// This host stores its record first. If it then fails to become the owner, or cannot tell, it has
 /// a paused sandbox that it will not start, and drops that once the registry says so.
-Task<> Roaming::do_take_over(std::string id, bool& is_taken) {
+Task<> Roaming::do_take_over(std::string id, Taking taking, bool& is_taken) {
   if (sandboxes_.all().contains(id)) {
     const SandboxRef stale = sandboxes_.all().at(id);
     co_await stale->settle_with_fleet();
@@ -183,7 +196,13 @@ Task<> Roaming::do_take_over(std::string id, bool& is_taken) {
   egress::Secrets secrets;
   SandboxRecord record = read(found->json, secrets);
   if (record.status != SandboxStatus::kPaused) {
-    co_return;
+    if (taking == Taking::kPaused || !record.last_save || fleet_.member(fleet_.owner_of(id))) {
+      co_return;
+    }
+    if (std::exchange(record.status, SandboxStatus::kFailed) == SandboxStatus::kRunning) {
+      record.error =
+          fmt::format("its host, {}, stopped answering", found->json["host_name"].string());
+    }
   }
   if (fleet_.owner_of(id) != fleet_.id()) {
     record.used_at = base::wall_time();

@@ -3,6 +3,9 @@
 // A record names one host, and is marked as running before a VM is started for it. Only a record
 // that is marked as paused can change hosts, and its VM had ended before that was written. Each of
 // these is one transaction. So no timeout, partition or crash can make a sandbox run twice.
+//
+// Only a client can: by resuming a sandbox whose host has no lease and takes no connection. If that
+// host is alive after all, it drops its copy when it is back, and can publish nothing before.
 #pragma once
 
 #include <map>
@@ -29,6 +32,10 @@ class Roaming {
   /// was quicker.
   Task<bool> take_over(std::string id);
 
+  /// Makes the sandbox of a host that has gone a failed one of this host's, at the last save that
+  /// was uploaded. Throws kConflict if that host still takes connections.
+  Task<bool> rescue(std::string id);
+
   struct Drained {
     /// By sandbox: the name of its new host, or why it has none.
     std::map<std::string, std::string> moved;
@@ -45,7 +52,10 @@ class Roaming {
   void settle_all();
   Task<> settle(std::string id, Task<> work);
   Task<> tidy_now_and_then();
-  Task<> do_take_over(std::string id, bool& is_taken);
+  /// What a take-over accepts.
+  enum class Taking : std::uint8_t { kPaused, kAlsoStranded };
+  Task<bool> take_over(std::string id, Taking taking);
+  Task<> do_take_over(std::string id, Taking taking, bool& is_taken);
   Task<> reclaim(std::string id);
   Task<std::string> move_away(Caller caller, SandboxRef sandbox);
 

@@ -44,7 +44,7 @@ Store::Change record_of(const Key& key, const std::string& hash) {
 Caller the_operator() {
   using enum Scope;
   return {.tenant = kOperatorTenant,
-          .key_id = "admin",
+          .key_id = kOperatorKeyId,
           .scopes = {kRun, kSandboxes, kEgress, kAdmin},
           .is_operator = true};
 }

@@ -1,17 +1,23 @@
 #include "agent/sandboxes/records.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <array>
 
 #include <nlohmann/json.hpp>
 
 #include "base/random.h"
+#include "base/units.h"
 
 namespace mayfly::agent {
 namespace {
 
 using base::Json;
 using base::Value;
+
+/// Of a sandbox's record. Version 1 does not say that it is.
+constexpr std::uint32_t kSandboxVersion = 2;
 
 constexpr std::array<std::string_view, 5> kStatuses = {"starting", "running", "paused", "failed",
                                                        "deleted"};
@@ -66,6 +72,36 @@ SandboxStatus read_status(const Value& json) {
   json.reject("is not a status");
 }
 
+LastSave read_last_save(const Value& json) {
+  return {.at = read_time(json["at_ms"]),
+          .needs_confining = json["needs_confining"].boolean(),
+          .is_unfrozen = json["is_unfrozen"].boolean()};
+}
+
+void migrate_from_version_1(SandboxRecord& record) {
+  // It does not say whether these were stated or were its defaults. Only the latter loses no work.
+  constexpr std::chrono::seconds kDefaultTtl{300};
+  constexpr std::chrono::seconds kDefaultMaxLifetime{86400};
+  if (record.lifecycle.ttl == kDefaultTtl) {
+    record.lifecycle.ttl.reset();
+  }
+  if (record.lifecycle.max_lifetime == kDefaultMaxLifetime) {
+    record.lifecycle.max_lifetime = Lifecycle::kLongest;
+  }
+  if (!record.footing) {
+    return;
+  }
+  // Nor does it say whether the snapshot that a sandbox began as has the `writable` list.
+  const Stack& stack = record.footing->stack;
+  const bool may_need_confining = record.heritage.writable && stack.digest == record.digest;
+  if (stack.memory.size() > 1 && !may_need_confining) {
+    struct stat state{};
+    const bool is_here = ::stat(stack.state->path().c_str(), &state) == 0;
+    record.last_save = {.at = is_here ? base::WallTime(std::chrono::seconds(state.st_mtime))
+                                      : record.used_at};
+  }
+}
+
 }  // namespace
 
 std::uint64_t weight_of(const Strings& strings) {
@@ -77,6 +113,17 @@ std::uint64_t weight_of(const Strings& strings) {
   return bytes;
 }
 
+std::uint64_t weight_of(const Heritage& heritage) {
+  constexpr std::uint64_t kRuleBytes = 320;
+  std::uint64_t bytes = 4 * base::kKiB + heritage.model.weight() + weight_of(heritage.env) +
+                        heritage.names.weight() +
+                        kRuleBytes * (heritage.policy.allow.size() + heritage.policy.block.size());
+  for (const std::string& folder : heritage.writable.value_or(std::vector<std::string>())) {
+    bytes += folder.size();
+  }
+  return bytes;
+}
+
 std::string new_id(std::string_view prefix) {
   return fmt::format("{}-{}", prefix, base::random_hex(16));
 }
@@ -84,13 +131,15 @@ std::string new_id(std::string_view prefix) {
 std::string_view name_of(SandboxStatus status) { return kStatuses.at(std::to_underlying(status)); }
 
 Json to_json(const SandboxRecord& record) {
-  Json json = {{"id", record.id},
+  const auto& ttl = record.lifecycle.ttl;
+  Json json = {{"version", kSandboxVersion},
+               {"id", record.id},
                {"tenant", record.tenant},
                {"status", name_of(record.status)},
                {"created_at_ms", record.created_at.time_since_epoch().count()},
                {"used_at_ms", record.used_at.time_since_epoch().count()},
                {"boot_ms", record.boot_ms},
-               {"ttl_seconds", record.lifecycle.ttl.count()},
+               {"ttl_seconds", ttl ? Json(ttl->count()) : Json()},
                {"max_lifetime_seconds", record.lifecycle.max_lifetime.count()},
                {"persistent", record.lifecycle.persistent},
                {"metadata", record.metadata},
@@ -111,6 +160,11 @@ Json to_json(const SandboxRecord& record) {
     json["run"] = record.footing->run;
     json["saves"] = record.footing->saves;
   }
+  if (const auto& save = record.last_save) {
+    json["last_save"] = {{"at_ms", save->at.time_since_epoch().count()},
+                         {"needs_confining", save->needs_confining},
+                         {"is_unfrozen", save->is_unfrozen}};
+  }
   return json;
 }
 
@@ -125,7 +179,7 @@ SandboxRecord read_sandbox_record(const Value& json, Files& files, Whose whose) 
                        .created_at = read_time(json["created_at_ms"]),
                        .used_at = read_time(json["used_at_ms"]),
                        .boot_ms = json["boot_ms"].integer<std::uint64_t>(),
-                       .lifecycle = {.ttl = read_seconds(json["ttl_seconds"]),
+                       .lifecycle = {.ttl = json.find("ttl_seconds").transform(read_seconds),
                                      .max_lifetime = read_seconds(json["max_lifetime_seconds"]),
                                      .persistent = json["persistent"].boolean()},
                        .metadata = read_strings(json["metadata"]),
@@ -135,16 +189,22 @@ SandboxRecord read_sandbox_record(const Value& json, Files& files, Whose whose) 
                        .sent_bytes = json["sent_bytes"].integer<std::uint64_t>(),
                        .from_snapshot = json["from_snapshot"].string(),
                        .digest = json["digest"].string(),
+                       .last_save = json.find("last_save").transform(read_last_save),
                        .error = json["error"].string(),
                        .console = json["console"].string()};
   for (const Value& port : json["ports"].items()) {
     record.ports[port["guest"].integer<std::uint16_t>(1)] = port["host"].integer<std::uint16_t>();
   }
-  if (record.status == SandboxStatus::kPaused ||
+  if (record.last_save || record.status == SandboxStatus::kPaused ||
       (record.status == SandboxStatus::kRunning && whose == Whose::kOurs)) {
     record.footing = {.stack = read_stack(json["stack"], files, record.tenant),
                       .run = json["run"].string(),
                       .saves = json["saves"].integer<std::uint64_t>()};
+  }
+  if (const auto version = json.find("version"); !version) {
+    migrate_from_version_1(record);
+  } else if (version->integer<std::uint32_t>() > kSandboxVersion) {
+    base::fail(base::ErrorKind::kCorrupt, "the record of {} is from a newer release", record.id);
   }
   return record;
 }

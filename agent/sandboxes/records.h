@@ -11,6 +11,7 @@
 #include "agent/egress/policy.h"
 #include "agent/egress/stand_ins.h"
 #include "agent/keys/caller.h"
+#include "agent/sandboxes/lifecycle.h"
 #include "agent/sandboxes/vm.h"
 #include "agent/state/store.h"
 #include "base/time.h"
@@ -39,16 +40,19 @@ struct Heritage {
   bool is_hidden_from(const Caller& caller) const { return hidden && !caller.is_operator; }
 };
 
-struct Lifecycle {
-  static constexpr std::chrono::seconds kLongest{10 * 365 * 24 * 3600};
-
-  std::chrono::seconds ttl{300};
-  std::chrono::seconds max_lifetime{24 * 3600};
-  bool persistent = false;
+/// The state that a sandbox goes on from when it is resumed. One that began as a snapshot or a fork
+/// has one from the start, and one that began as a template has none until it is saved.
+struct LastSave {
+  base::WallTime at;
+  /// It is that of a snapshot which lacks the sandbox's `writable` list.
+  bool needs_confining = false;
+  /// Its VMM made it alone, and so without freezing the guest's processes.
+  bool is_unfrozen = false;
 };
 
 ///   kStarting ──► kRunning ◄──► kPaused
-///                     └──► kFailed         and from any of them to kDeleted
+///                    ▲
+///                    └──► kFailed         and from any of them to kDeleted
 ///
 /// The first and the last are never stored, and no client sees them.
 enum class SandboxStatus : std::uint8_t { kStarting, kRunning, kPaused, kFailed, kDeleted };
@@ -77,8 +81,9 @@ struct SandboxRecord {
   /// Where it came from: a snapshot's id, if it had one, and the digest of what was restored.
   std::string from_snapshot;
   std::string digest;
-  /// A failed sandbox has none.
+  /// A failed sandbox has one only with a last save, whose files it then names.
   std::optional<Footing> footing;
+  std::optional<LastSave> last_save;
   std::string error;
   /// Stored when the VM ends.
   std::string console;
@@ -97,11 +102,14 @@ struct Snapshot {
   Stack stack;
 };
 
+/// Roughly what a record with this takes in memory.
+std::uint64_t weight_of(const Heritage& heritage);
+
 base::Json to_json(const SandboxRecord& record);
 Store::Change to_change(const SandboxRecord& record);
 Store::Change to_change(const Snapshot& snapshot);
 
-/// Of another host's sandbox, the files are known only while it is paused.
+/// Of another host's sandbox, the files are known only if they are in the fleet's store.
 enum class Whose : std::uint8_t { kOurs, kAnotherHosts };
 
 /// Both claim the files that the record names.

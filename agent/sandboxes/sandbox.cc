@@ -45,7 +45,11 @@ Sandbox::Sandbox(Services& services, SandboxRecord record, egress::Secrets secre
                 .policy = record_.heritage.policy,
                 .names = record_.heritage.names,
                 .secrets = std::move(secrets),
-                .sent_bytes = record_.sent_bytes}) {}
+                .sent_bytes = record_.sent_bytes}) {
+  if (!share_) {
+    charge_tenant();
+  }
+}
 
 SandboxStatus Sandbox::status() const {
   return (vm_ && vm_->ending()) || is_stranded() ? kFailed : record_.status;
@@ -90,10 +94,6 @@ Task<> Sandbox::start(const Caller& caller, bool confine) {
   return in_turn(do_start(caller, confine));
 }
 
-Task<> Sandbox::recover(std::unique_ptr<Vmm> waiting) {
-  return in_turn(do_recover(std::move(waiting)));
-}
-
 Task<Sandbox::Use> Sandbox::use(const Caller& caller) {
   Use use(shared_from_this());
   co_await in_turn(do_resume(caller, Clock::now(), use.vm_));
@@ -101,6 +101,8 @@ Task<Sandbox::Use> Sandbox::use(const Caller& caller) {
 }
 
 Task<> Sandbox::pause(const Caller& caller) { return in_turn(do_pause(caller)); }
+
+Task<> Sandbox::pause_for_stop() { return in_turn(do_pause_for_stop()); }
 
 Task<Stack> Sandbox::capture() {
   const Use use(shared_from_this());
@@ -154,33 +156,6 @@ Task<> Sandbox::do_start(const Caller& caller, bool confine) {
   co_await services_.put_on_record(caller, "sandbox.create", details);
 }
 
-Task<> Sandbox::do_recover(std::unique_ptr<Vmm> waiting) {
-  if (waiting) {
-    const std::uint64_t bytes = record_.heritage.model.memory_bytes;
-    std::optional<Network> network;
-    const auto unplugged = co_await failure_of(into(network, take_network()));
-    if (unplugged) {
-      log_warning(fmt::format("{} goes on unplugged: {}", record_.id, unplugged->what()));
-    }
-    vm_ = make_vm(services_.launcher.adopt(std::move(waiting), bytes),
-                  services_.quotas.take_memory(record_.tenant, bytes, Quotas::Check::kNo),
-                  *record_.footing, std::move(network));
-    // When it was last used is not stored with every command.
-    note_use();
-    const auto failure = co_await failure_of(vm_->rejoin());
-    if (failure) {
-      vm_->end(
-          {ErrorKind::kGuestFailed, fmt::format("it could not be adopted: {}", failure->what())});
-    }
-    const guest::Link link = vm_->is_plugged() ? guest::Link::kNew : guest::Link::kNone;
-    co_await thaw(link);
-  } else if (record_.status == kRunning) {
-    note_use();
-    co_await fail("its VM ended while no agent was running");
-  }
-  services_.background.start(look_after(shared_from_this()));
-}
-
 Task<> Sandbox::do_resume(const Caller& caller, Clock::time_point asked_at,
                           std::shared_ptr<Vm>& vm) {
   require_alive();
@@ -193,18 +168,23 @@ Task<> Sandbox::do_resume(const Caller& caller, Clock::time_point asked_at,
 
 Task<> Sandbox::do_pause(const Caller& caller) {
   require_alive();
-  // A stopping agent has no other way to keep it.
-  const bool is_for_client = !caller.key_id.empty();
-  if (record_.status == kPaused) {
-    if (is_for_client) {
-      co_await publish();
-    }
-    co_return;
-  }
-  if (is_for_client) {
+  if (record_.status == kRunning) {
     check_room_to_save();
     require_fleet();
+    co_await save_and_end(caller, "a client asked for that");
   }
+  co_await publish();
+}
+
+Task<> Sandbox::do_pause_for_stop() {
+  require_alive();
+  if (record_.status == kRunning) {
+    const Caller caller = nobody();
+    co_await save_and_end(caller, "the agent stopped");
+  }
+}
+
+Task<> Sandbox::save_and_end(const Caller& caller, std::string reason) {
   auto failure = co_await failure_of(save());
   if (!failure) {
     failure = co_await failure_of(vm_->seal());
@@ -214,6 +194,7 @@ Task<> Sandbox::do_pause(const Caller& caller) {
     next.used_at = uses_ > 0 ? base::wall_time() : next.used_at;
     next.status = kPaused;
     next.footing = vm_->footing();
+    next.last_save = LastSave{.at = vm_->saved_at()};
     next.console = vm_->console()->tail();
     failure = co_await failure_of(store(std::move(next)));
   }
@@ -223,11 +204,11 @@ Task<> Sandbox::do_pause(const Caller& caller) {
   }
   const std::shared_ptr<Vm> vm = std::move(vm_);
   vm->end({ErrorKind::kConflict, "the sandbox was paused"});
-  co_await services_.put_on_record(caller, "sandbox.pause", audit_details());
+  charge_tenant();
+  base::Json details = audit_details();
+  details["reason"] = reason;
+  co_await services_.put_on_record(caller, "sandbox.pause", details);
   co_await vm->until_gone();
-  if (is_for_client) {
-    co_await publish();
-  }
 }
 
 Task<> Sandbox::do_capture_disk(const Caller& caller, Stack& stack) {
@@ -239,6 +220,12 @@ Task<> Sandbox::do_capture_disk(const Caller& caller, Stack& stack) {
 Task<> Sandbox::do_capture(Stack& stack, bool sync) {
   require_alive();
   check_room_to_save();
+  // In its forks, processes would run before they are reseeded.
+  if (record_.status == kPaused && record_.last_save && record_.last_save->is_unfrozen) {
+    const Caller caller = nobody();
+    std::shared_ptr<Vm> vm;
+    co_await do_resume(caller, Clock::now(), vm);
+  }
   if (record_.status == kRunning) {
     const auto failure = co_await failure_of(save(sync));
     co_await thaw();
@@ -247,6 +234,7 @@ Task<> Sandbox::do_capture(Stack& stack, bool sync) {
     co_await vm_->seal();
     SandboxRecord next = record_;
     next.footing = vm_->footing();
+    next.last_save = LastSave{.at = vm_->saved_at()};
     co_await store(std::move(next));
     vm_->note_recorded();
   } else {
@@ -310,34 +298,13 @@ Task<> Sandbox::do_store_gateway() {
   }
 }
 
-Task<> Sandbox::do_notice_crash() {
-  if (vm_ && vm_->ending()) {
-    co_await fail(vm_->ending()->what());
-  }
-}
-
 // Their steps.
-
-Task<> Sandbox::fail(std::string reason) {
-  SandboxRecord next = record_;
-  next.status = kFailed;
-  next.error = std::move(reason);
-  next.console = console()->tail();
-  next.footing.reset();
-  // The old record names a VM that has gone, which the next agent would take for a failure too.
-  record_ = next;
-  published_in_ = 0;
-  vm_.reset();
-  const auto failure = co_await failure_of(store(std::move(next)));
-  if (failure) {
-    log_warning(failure->what());
-  }
-  co_await services_.put_on_record(nobody(), "sandbox.fail", audit_details());
-}
 
 /// Until the record says that it runs, it stays as it was, whatever happens to the new VM.
 Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
   const Model& model = record_.heritage.model;
+  Quotas::Share place = record_.status == kStarting ? std::move(share_)
+                                                    : services_.quotas.take_sandbox(record_.tenant);
   Quotas::Share memory = services_.quotas.take_memory(record_.tenant, model.memory_bytes);
   if (services_.fleet) {
     co_await claim();
@@ -361,6 +328,7 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
     note_use();
     SandboxRecord next = record_;
     next.status = kRunning;
+    next.error.clear();
     next.footing = vm->footing();
     next.boot_ms = std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - started_at).count();
     failure = co_await failure_of(store(std::move(next)));
@@ -377,6 +345,7 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
     pass_on(failure);
   }
   vm_ = vm;
+  share_ = std::move(place);
 }
 
 /// However it ends, thaw() is due unless the VM is ended.
@@ -412,12 +381,29 @@ void Sandbox::require_alive() const {
   if (status() == kDeleted) {
     base::fail(ErrorKind::kNotFound, "the sandbox {} has been deleted", record_.id);
   }
+  if (status() == kFailed && record_.last_save) {
+    base::fail(ErrorKind::kConflict,
+               "the sandbox {} has failed, and a resume takes it back to its last save, of {}. The "
+               "cause: {}",
+               record_.id, base::time_text(record_.last_save->at), error());
+  }
   if (status() == kFailed) {
     base::fail(ErrorKind::kConflict, "the sandbox {} has failed: {}", record_.id, error());
   }
   if (is_elsewhere()) {
     base::fail(ErrorKind::kBusy, "the sandbox {} is changing hosts. Try again", record_.id);
   }
+}
+
+void Sandbox::charge_tenant() {
+  Quotas& quotas = services_.quotas;
+  if (record_.status == kRunning) {
+    share_ = quotas.take_sandbox(record_.tenant, Quotas::Check::kNo);
+    return;
+  }
+  const std::uint64_t bytes = weight_of(record_.heritage) + weight_of(record_.metadata) +
+                              record_.secrets.size() + record_.console.size();
+  share_ = quotas.take_record_bytes(record_.tenant, bytes, Quotas::Check::kNo);
 }
 
 void Sandbox::check_room_to_save() const {
@@ -443,6 +429,7 @@ std::shared_ptr<Vm> Sandbox::make_vm(Launcher::Handle vmm, Quotas::Share memory,
                                            .model = record_.heritage.model,
                                            .footing = std::move(footing),
                                            .socket = socket,
+                                           .patience = services_.config.idle_pause,
                                            .gateway = gateway_,
                                            .network = std::move(network)});
   services_.background.start(watch(shared_from_this(), vm));
@@ -456,7 +443,7 @@ Task<> Sandbox::watch(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm) {
 }
 
 Task<> Sandbox::look_after(std::shared_ptr<Sandbox> self) {
-  co_await first_of(self->await_end_of_life(), self->keep_gateway_stored());
+  co_await first_of(self->keep_time(), self->keep_gateway_stored());
 }
 
 /// For the next agent, should this one be killed.

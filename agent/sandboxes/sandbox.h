@@ -41,7 +41,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     std::shared_ptr<Vm> vm_;
   };
 
-  /// `on_deleted` runs once it is no longer in the store.
+  /// `share` is for a new one, which has been admitted with it. `on_deleted` runs once it is no
+  /// longer in the store.
   Sandbox(Services& services, SandboxRecord record, egress::Secrets secrets, Quotas::Share share,
           std::function<void(const Sandbox&)> on_deleted);
 
@@ -64,10 +65,16 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> start(const Caller& caller, bool confine);
   Task<> recover(std::unique_ptr<Vmm> waiting);
 
-  /// Resumes it if need be.
+  /// Resumes it if it is paused.
   Task<Use> use(const Caller& caller);
 
+  /// Also takes a failed one back to its last save, and then returns why it had failed. Nothing
+  /// else does that, since the caller has to know that work has been undone.
+  Task<std::optional<std::string>> resume(const Caller& caller);
+
   Task<> pause(const Caller& caller);
+  /// Whatever its tenant's allowance, since a stopping agent has no other way to keep it.
+  Task<> pause_for_stop();
 
   /// What it holds now, for a snapshot or a fork. It goes on as it was.
   Task<Stack> capture();
@@ -93,6 +100,10 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   bool is_published() const;
   /// Brings the fleet's record up to date. If that is gone, or another host's, drops the sandbox.
   Task<> settle_with_fleet();
+  /// The same, for when the files of its last save have been uploaded.
+  Task<> publish_save();
+  /// For a stand-in, now and then. A host that has gone cannot end its own sandboxes.
+  Task<> expire_without_host();
 
   Task<> until_deleted();
   Task<> remove(const Caller& caller, std::string reason);
@@ -104,7 +115,11 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> do_start(const Caller& caller, bool confine);
   Task<> do_recover(std::unique_ptr<Vmm> waiting);
   Task<> do_resume(const Caller& caller, Clock::time_point asked_at, std::shared_ptr<Vm>& vm);
+  Task<> do_revive(const Caller& caller, Clock::time_point asked_at,
+                   std::optional<std::string>& failure);
   Task<> do_pause(const Caller& caller);
+  Task<> do_pause_for_stop();
+  Task<> save_and_end(const Caller& caller, std::string reason);
   Task<> do_capture(Stack& stack, bool sync);
   Task<> do_capture_disk(const Caller& caller, Stack& stack);
   Task<> do_amend(const Caller& caller, std::string_view action, const Amendment& change);
@@ -113,9 +128,13 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> drop(const Caller& caller, std::string_view action, std::string reason);
   Task<> claim();
   Task<> publish();
-  Task<> do_expire();
+  Task<> do_keep_time();
+  Task<> measure_guest();
+  Task<> pause_unasked(std::string reason);
   Task<> do_store_gateway();
   Task<> do_notice_crash();
+  Task<> adopt(std::unique_ptr<Vmm> waiting);
+  Task<> take_up_final_save();
   Task<> fail(std::string reason);
   Task<> launch(bool confine, Clock::time_point asked_at);
   Task<> save(bool sync = false);
@@ -130,17 +149,20 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
                               std::optional<Network> network);
   Task<std::optional<Network>> take_network();
   Caller nobody() const { return {.tenant = record_.tenant}; }
-  std::optional<base::WallTime> end_of_life() const;
+  SandboxTimes times() const;
+  std::optional<base::WallTime> next_measurement() const;
+  void charge_tenant();
   void note_use();
   void reschedule();
 
   static Task<> watch(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm);
   static Task<> look_after(std::shared_ptr<Sandbox> self);
-  Task<> await_end_of_life();
+  Task<> keep_time();
   Task<> keep_gateway_stored();
 
   Services& services_;
   SandboxRecord record_;
+  /// One of its tenant's sandboxes while it runs, and otherwise the bytes of its record.
   Quotas::Share share_;
   std::function<void(const Sandbox&)> on_deleted_;
   egress::Gateway gateway_;
@@ -148,6 +170,11 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Turns turns_;
   std::size_t uses_ = 0;
   Deadline expiry_;
+  GuestActivity activity_;
+  base::WallTime busy_at_;
+  /// After a pause that failed.
+  base::WallTime no_pause_before_;
+  std::optional<base::WallTime> host_missed_since_;
   Signal deleted_;
   std::optional<HostName> elsewhere_;
   /// Which time that this host joined, since etcd may have been restored before the next. Zero if

@@ -30,6 +30,25 @@ void Sandbox::require_fleet() const {
 
 Task<> Sandbox::settle_with_fleet() { return in_turn(do_settle()); }
 
+Task<> Sandbox::publish_save() {
+  published_in_ = 0;
+  return settle_with_fleet();
+}
+
+Task<> Sandbox::expire_without_host() {
+  if (services_.fleet->member(host().id)) {
+    host_missed_since_.reset();
+    co_return;
+  }
+  host_missed_since_ = host_missed_since_.value_or(base::wall_time());
+  const auto due =
+      deletion_without_host(record_.lifecycle, record_.created_at, *host_missed_since_);
+  if (due && due->at <= base::wall_time()) {
+    const Caller caller = nobody();
+    co_await remove(caller, due->reason);
+  }
+}
+
 Task<> Sandbox::do_settle() {
   fleet::Fleet& fleet = *services_.fleet;
   if (record_.status == SandboxStatus::kDeleted) {
@@ -55,6 +74,10 @@ Task<> Sandbox::claim() {
   co_await services_.bring(record_.footing->stack);
   SandboxRecord running = record_;
   running.status = SandboxStatus::kRunning;
+  // Naming a new one's files can wait until it has started.
+  if (record_.status == SandboxStatus::kStarting) {
+    running.last_save.reset();
+  }
   published_in_ = 0;
   const bool is_new =
       record_.status == SandboxStatus::kStarting || !services_.fleet->has_moved_in();

@@ -1,8 +1,10 @@
-// The part of a sandbox's state machine that counts its uses and ends it when its time is up.
+// The part of a sandbox's state machine that counts its uses, and pauses or ends it when its time
+// is up. lifecycle.h has the rules.
 
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
+#include "agent/async/listener.h"
 #include "agent/log.h"
 #include "agent/sandboxes/sandbox.h"
 
@@ -15,6 +17,8 @@ using enum SandboxStatus;
 
 /// How long to leave an expired sandbox whose record could not be removed.
 constexpr auto kExpiryRetryInterval = 5s;
+
+constexpr int kMeasurementsPerLimit = 5;
 
 }  // namespace
 
@@ -53,13 +57,22 @@ Task<> Sandbox::update(const Caller& caller, std::function<void(Lifecycle&)> cha
       });
 }
 
-std::optional<base::WallTime> Sandbox::end_of_life() const {
-  const auto& [ttl, max_lifetime, persistent] = record_.lifecycle;
-  const base::WallTime latest = record_.created_at + max_lifetime;
-  if (persistent) {
+SandboxTimes Sandbox::times() const {
+  return {record_.created_at, record_.used_at, busy_at_, uses_ > 0};
+}
+
+/// Every guest is measured, since one that is busy also keeps an idle agent from stopping.
+std::optional<base::WallTime> Sandbox::next_measurement() const {
+  if (record_.status != kRunning || uses_ > 0) {
     return std::nullopt;
   }
-  return uses_ > 0 ? latest : std::min(latest, record_.used_at + ttl);
+  const Config& config = services_.config;
+  const std::chrono::milliseconds limit =
+      std::min(config.idle_pause, config.idle_timeout.value_or(config.idle_pause));
+  const base::WallTime latest = std::max(record_.used_at, activity_.measured_at);
+  const base::WallTime next = latest + limit / kMeasurementsPerLimit;
+  const auto pause = pause_of(record_.lifecycle, times(), config.idle_pause);
+  return pause && pause->at > latest ? std::min(next, pause->at) : next;
 }
 
 void Sandbox::note_use() {
@@ -68,20 +81,24 @@ void Sandbox::note_use() {
 }
 
 void Sandbox::reschedule() {
+  std::optional<base::WallTime> next = next_measurement();
+  if (const auto deletion = deletion_of(record_.lifecycle, times())) {
+    next = std::min(deletion->at, next.value_or(deletion->at));
+  }
   if (record_.status == kDeleted) {
     expiry_.set({});
-  } else if (const auto end = end_of_life()) {
-    expiry_.set(*end - base::wall_time());
+  } else if (next) {
+    expiry_.set(*next - base::wall_time());
   } else {
     expiry_.clear();
   }
 }
 
-Task<> Sandbox::await_end_of_life() {
+Task<> Sandbox::keep_time() {
   reschedule();
   while (record_.status != kDeleted) {
     co_await expiry_.passed();
-    const auto failure = co_await failure_of(in_turn(do_expire()));
+    const auto failure = co_await failure_of(in_turn(do_keep_time()));
     if (failure) {
       co_await sleep_for(kExpiryRetryInterval);
       log_warning(failure->what());
@@ -89,15 +106,45 @@ Task<> Sandbox::await_end_of_life() {
   }
 }
 
-Task<> Sandbox::do_expire() {
-  const auto end = end_of_life();
-  if (record_.status != kDeleted && end && *end <= base::wall_time()) {
-    const bool too_old = *end == record_.created_at + record_.lifecycle.max_lifetime;
+Task<> Sandbox::do_keep_time() {
+  const auto deletion = deletion_of(record_.lifecycle, times());
+  const auto measurement = next_measurement();
+  if (record_.status != kDeleted && deletion && deletion->at <= base::wall_time()) {
     const Caller caller = nobody();
-    co_await do_remove(caller,
-                       too_old ? "it reached max_lifetime_seconds" : "it was idle for ttl_seconds");
+    co_await do_remove(caller, deletion->reason);
+  } else if (measurement && *measurement <= base::wall_time()) {
+    co_await measure_guest();
+    const auto pause = pause_of(record_.lifecycle, times(), services_.config.idle_pause);
+    if (pause && std::max(pause->at, no_pause_before_) <= base::wall_time()) {
+      co_await pause_unasked(pause->reason);
+    }
   }
   reschedule();
+}
+
+/// The first measurement after a request is only a baseline. So what a request leaves to be done,
+/// such as writing its files back, does not count as work.
+Task<> Sandbox::measure_guest() {
+  const GuestActivity before = activity_;
+  activity_ = co_await vm_->activity();
+  if (before.measured_at > record_.used_at && was_busy(before, activity_)) {
+    busy_at_ = activity_.measured_at;
+    note_activity();
+  }
+}
+
+/// One that cannot be paused runs on, within its tenant's allowance.
+Task<> Sandbox::pause_unasked(std::string reason) {
+  const Caller caller = nobody();
+  try {
+    check_room_to_save();
+    // It could not be resumed while etcd is out of reach.
+    require_fleet();
+    co_await save_and_end(caller, std::move(reason));
+  } catch (const base::Error& error) {
+    no_pause_before_ = base::wall_time() + services_.config.idle_pause;
+    log_warning(fmt::format("cannot pause the idle {}: {}", record_.id, error.what()));
+  }
 }
 
 }  // namespace mayfly::agent

@@ -19,9 +19,8 @@ namespace {
 using base::ErrorKind;
 
 Task<> pause_for_stop(SandboxRef sandbox) {
-  const Caller nobody{.tenant = sandbox->record().tenant};
   try {
-    co_await sandbox->pause(nobody);
+    co_await sandbox->pause_for_stop();
   } catch (const base::Error& error) {
     log_warning(fmt::format("cannot pause {}: {}", sandbox->record().id, error.what()));
   }
@@ -44,10 +43,6 @@ egress::Secrets open_secrets(const SandboxRecord& record, egress::Vault& vault) 
   }
 }
 
-bool is_visible_to(const Caller& caller, const SandboxRecord& record) {
-  return record.tenant == caller.tenant && !record.heritage.is_hidden_from(caller);
-}
-
 SandboxRecord new_record(const Caller& caller, Lifecycle lifecycle, Strings metadata) {
   return {.id = new_id("sb"),
           .tenant = caller.tenant,
@@ -61,9 +56,8 @@ Sandboxes::Sandboxes(Services& services, Snapshots& snapshots)
     : services_(services), snapshots_(snapshots) {
   for (const base::Value& json : services_.store.load(SandboxRecord::kKind)) {
     SandboxRecord record = read_sandbox_record(json, services_.files);
-    Quotas::Share share = services_.quotas.take_sandbox(record.tenant, Quotas::Check::kNo);
     egress::Secrets secrets = open_secrets(record, services_.vault);
-    by_id_[json["id"].string()] = make(std::move(record), std::move(secrets), std::move(share));
+    by_id_[json["id"].string()] = make(std::move(record), std::move(secrets));
   }
 }
 
@@ -106,7 +100,7 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
   Reach& reach = wanted.reach;
   reach.check(caller);
   reach.add_variables(wanted.env);
-  Quotas::Share share = services_.quotas.take_sandbox(caller.tenant);
+  Quotas::Share share = admit(caller.tenant);
   SandboxRecord record = new_record(caller, wanted.lifecycle, std::move(wanted.metadata));
   std::shared_ptr<const Template> source;
   if (wanted.from_snapshot) {
@@ -114,6 +108,7 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
     record.from_snapshot = snapshot.id;
     record.heritage = std::move(snapshot.heritage);
     record.footing = Footing{.stack = std::move(snapshot.stack)};
+    record.last_save = LastSave{.at = snapshot.created_at};
   } else {
     if (!wanted.origin) {
       wanted.origin =
@@ -133,6 +128,9 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
   const bool confine = wanted.writable && !heritage.writable;
   if (confine) {
     heritage.writable = std::move(wanted.writable);
+  }
+  if (record.last_save) {
+    record.last_save->needs_confining = confine;
   }
   wanted.env.merge(heritage.env);
   heritage.env = std::move(wanted.env);
@@ -173,12 +171,12 @@ Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& par
   services_.quotas.take_memory(caller.tenant, memory).reset();
   std::vector<Quotas::Share> shares;
   while (shares.size() < wanted.count) {
-    shares.push_back(services_.quotas.take_sandbox(caller.tenant));
+    shares.push_back(admit(caller.tenant));
   }
   const Stack stack = co_await parent.capture();
 
   Lifecycle lifecycle = parent.record().lifecycle;
-  lifecycle.ttl = wanted.ttl.value_or(lifecycle.ttl);
+  lifecycle.ttl = wanted.ttl ? wanted.ttl : lifecycle.ttl;
   lifecycle.persistent = false;
   Strings metadata = std::move(wanted.metadata);
   metadata.insert(parent.record().metadata.begin(), parent.record().metadata.end());
@@ -195,6 +193,7 @@ Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& par
     SandboxRecord record = new_record(caller, lifecycle, metadata);
     record.heritage = parent.record().heritage;
     record.footing = Footing{.stack = stack};
+    record.last_save = parent.record().last_save;
     record.unplugged = parent.record().unplugged;
     children.push_back(make(std::move(record), parent.secrets(), std::move(share)));
   }
@@ -226,6 +225,12 @@ Task<> Sandboxes::start_all(const Caller& caller, const std::vector<SandboxRef>&
   pass_on(failure);
 }
 
+/// Sandboxes that are not running have no count of their own, so their records have to fit.
+Quotas::Share Sandboxes::admit(const std::string& tenant) {
+  services_.quotas.take_record_bytes(tenant, 0).reset();
+  return services_.quotas.take_sandbox(tenant);
+}
+
 SandboxRef Sandboxes::make(SandboxRecord record, egress::Secrets secrets, Quotas::Share share) {
   if (record.status == SandboxStatus::kStarting) {
     record.created_at = base::wall_time();
@@ -247,10 +252,9 @@ Task<> Sandboxes::start(const Caller& caller, SandboxRef sandbox, bool confine) 
 }
 
 void Sandboxes::note_elsewhere(SandboxRecord record, egress::Secrets secrets, HostName host) {
-  Quotas::Share share = services_.quotas.take_sandbox(record.tenant, Quotas::Check::kNo);
   const std::string id = record.id;
   elsewhere_[id] = std::make_shared<Sandbox>(services_, std::move(record), std::move(secrets),
-                                             std::move(share), [](const Sandbox&) {});
+                                             Quotas::Share(), [](const Sandbox&) {});
   elsewhere_[id]->place_on(std::move(host));
 }
 
@@ -258,8 +262,7 @@ Task<SandboxRef> Sandboxes::move_in(SandboxRecord record, egress::Secrets secret
   record.secrets = secrets.empty() ? "" : services_.vault.seal(secrets, record.id);
   co_await services_.files.sync();
   co_await services_.store.commit(to_change(record));
-  Quotas::Share share = services_.quotas.take_sandbox(record.tenant, Quotas::Check::kNo);
-  const SandboxRef sandbox = make(std::move(record), std::move(secrets), std::move(share));
+  const SandboxRef sandbox = make(std::move(record), std::move(secrets));
   by_id_[sandbox->record().id] = sandbox;
   co_await sandbox->recover(nullptr);
   co_return sandbox;
@@ -268,7 +271,8 @@ Task<SandboxRef> Sandboxes::move_in(SandboxRecord record, egress::Secrets secret
 SandboxRef Sandboxes::find(const Caller& caller, const std::string& id) const {
   const auto& home = elsewhere_.contains(id) ? elsewhere_ : by_id_;
   const auto found = home.find(id);
-  if (found == home.end() || !is_visible_to(caller, found->second->record())) {
+  if (found == home.end() || !caller.reaches(found->second->record().tenant) ||
+      found->second->record().heritage.is_hidden_from(caller)) {
     base::fail(ErrorKind::kNotFound, "there is no sandbox \"{}\". It may have expired",
                base::printable(id));
   }
@@ -280,12 +284,14 @@ SandboxRef Sandboxes::find_for_anyone(const std::string& id) const {
   return found == by_id_.end() || found->second->record().heritage.hidden ? nullptr : found->second;
 }
 
-std::vector<SandboxRef> Sandboxes::list(const Caller& caller) const {
+std::vector<SandboxRef> Sandboxes::list(const Caller& caller,
+                                        const std::optional<std::string>& tenant) const {
   std::vector<SandboxRef> own;
   std::map<std::string, SandboxRef> everywhere = elsewhere_;
   everywhere.insert(by_id_.begin(), by_id_.end());
   for (const auto& [id, sandbox] : everywhere) {
-    if (is_visible_to(caller, sandbox->record())) {
+    const SandboxRecord& record = sandbox->record();
+    if (caller.lists(record.tenant, tenant) && !record.heritage.is_hidden_from(caller)) {
       own.push_back(sandbox);
     }
   }

@@ -1,4 +1,4 @@
-// Every tenant's sandboxes. To a caller, those of other tenants do not exist.
+// Every tenant's sandboxes. To all but the operator, those of other tenants do not exist.
 #pragma once
 
 #include <map>
@@ -65,8 +65,9 @@ class Sandboxes {
   SandboxRef find_for_anyone(const std::string& id) const;
   const std::map<std::string, SandboxRef>& all() const { return by_id_; }
 
-  /// Oldest first.
-  std::vector<SandboxRef> list(const Caller& caller) const;
+  /// Oldest first. See Caller::lists() for `tenant`.
+  std::vector<SandboxRef> list(const Caller& caller,
+                               const std::optional<std::string>& tenant = {}) const;
 
   /// Of all tenants.
   std::size_t count(SandboxStatus status) const;
@@ -82,11 +83,12 @@ class Sandboxes {
     return by_id_.contains(id) || starting_.contains(id);
   }
 
-  /// Stores a paused sandbox whose files are here.
+  /// Stores a paused or failed sandbox whose files are here.
   Task<SandboxRef> move_in(SandboxRecord record, egress::Secrets secrets);
 
  private:
-  SandboxRef make(SandboxRecord record, egress::Secrets secrets, Quotas::Share share);
+  SandboxRef make(SandboxRecord record, egress::Secrets secrets, Quotas::Share share = {});
+  Quotas::Share admit(const std::string& tenant);
   Task<> start(const Caller& caller, SandboxRef sandbox, bool confine);
   Task<> start_all(const Caller& caller, const std::vector<SandboxRef>& children);
 

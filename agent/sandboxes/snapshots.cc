@@ -4,32 +4,17 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/failure.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
 namespace {
-
-/// Snapshots of a paused sandbox add no layer, so their records need a limit of their own.
-std::uint64_t weight_of(const Heritage& heritage) {
-  constexpr std::uint64_t kRuleBytes = 320;
-  std::uint64_t bytes = 4 * base::kKiB + heritage.model.weight() + agent::weight_of(heritage.env) +
-                        heritage.names.weight() +
-                        kRuleBytes * (heritage.policy.allow.size() + heritage.policy.block.size());
-  for (const std::string& folder : heritage.writable.value_or(std::vector<std::string>())) {
-    bytes += folder.size();
-  }
-  return bytes;
-}
 
 base::Json audit_details(const Snapshot& snapshot) {
   return {{"sandbox", snapshot.sandbox_id},
           {"snapshot", snapshot.id},
           {"template", snapshot.heritage.model.template_name},
           {"digest", snapshot.stack.digest}};
-}
-
-bool is_visible_to(const Caller& caller, const Snapshot& snapshot) {
-  return snapshot.tenant == caller.tenant && !snapshot.heritage.is_hidden_from(caller);
 }
 
 }  // namespace
@@ -52,6 +37,7 @@ void Snapshots::follow(const std::string& id, const base::Value* record) {
 }
 
 Task<Snapshot> Snapshots::take(const Caller& caller, Sandbox& sandbox, std::string purpose) {
+  // Snapshots of a paused sandbox add no layer, so their records need a limit of their own.
   Quotas::Share share =
       services_.quotas.take_record_bytes(caller.tenant, weight_of(sandbox.record().heritage));
   Stack stack = co_await sandbox.capture();
@@ -63,6 +49,10 @@ Task<Snapshot> Snapshots::take(const Caller& caller, Sandbox& sandbox, std::stri
                           .heritage = sandbox.record().heritage,
                           .stack = std::move(stack)};
   co_await uninterrupted(add(caller, snapshot, std::move(share)));
+  if (services_.fleet) {
+    // Its files are uploaded, so the sandbox's record can name them. A failure is retried later.
+    co_await failure_of(sandbox.publish_save());
+  }
   co_return snapshot;
 }
 
@@ -75,16 +65,18 @@ Task<> Snapshots::add(const Caller& caller, const Snapshot& snapshot, Quotas::Sh
 
 Snapshot Snapshots::find(const Caller& caller, const std::string& id) const {
   const auto found = by_id_.find(id);
-  if (found == by_id_.end() || !is_visible_to(caller, found->second)) {
+  if (found == by_id_.end() || !caller.reaches(found->second.tenant) ||
+      found->second.heritage.is_hidden_from(caller)) {
     base::fail(base::ErrorKind::kNotFound, "there is no snapshot \"{}\"", base::printable(id));
   }
   return found->second;
 }
 
-std::vector<const Snapshot*> Snapshots::list(const Caller& caller) const {
+std::vector<const Snapshot*> Snapshots::list(const Caller& caller,
+                                             const std::optional<std::string>& tenant) const {
   std::vector<const Snapshot*> own;
   for (const auto& [id, snapshot] : by_id_) {
-    if (is_visible_to(caller, snapshot)) {
+    if (caller.lists(snapshot.tenant, tenant) && !snapshot.heritage.is_hidden_from(caller)) {
       own.push_back(&snapshot);
     }
   }

@@ -1,7 +1,8 @@
-// Every tenant's snapshots. To a caller, those of other tenants do not exist.
+// Every tenant's snapshots. To all but the operator, those of other tenants do not exist.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,8 +19,9 @@ class Snapshots {
   /// Throws kNotFound. The copy keeps the files, even if the snapshot is then deleted.
   Snapshot find(const Caller& caller, const std::string& id) const;
 
-  /// Oldest first, and good until the next co_await.
-  std::vector<const Snapshot*> list(const Caller& caller) const;
+  /// Oldest first, and good until the next co_await. See Caller::lists() for `tenant`.
+  std::vector<const Snapshot*> list(const Caller& caller,
+                                    const std::optional<std::string>& tenant = {}) const;
   std::size_t size() const { return by_id_.size(); }
 
   Task<> remove(const Caller& caller, const std::string& id);

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <ctime>
+
 #include "agent/async/failure.h"
 #include "agent/launcher/adoption.h"
 #include "agent/templates/bake.h"
@@ -20,9 +22,6 @@ constexpr auto kAnswerLimit = 10min;
 
 /// The kernel lets go of a file that io_uring held a little after it was closed.
 constexpr auto kSealLimit = 10s;
-
-/// More than could be missing from the record of a VMM that tells the truth.
-constexpr std::uint64_t kMaxUnrecordedSaves = 32;
 
 Task<> until_set(const std::optional<base::Error>& ending, Signal& changed) {
   while (!ending) {
@@ -43,7 +42,8 @@ protocol::guest::Link link_after_restore(bool is_plugged, const Stack& stack) {
 Vm::Vm(Parts parts)
     : parts_(std::move(parts)),
       plugged_(parts_.network.has_value()),
-      private_layer_(file(footing().saves + 1, kDiskFile)) {
+      private_layer_(file(footing().saves + 1, kDiskFile)),
+      final_save_(parts_.files, parts_.tenant, footing().run) {
   if (plugged_) {
     taps_.push_back(std::move(parts_.network->tap));
   }
@@ -110,28 +110,35 @@ Task<> Vm::blame_guest(std::string what) {
 
 Task<control::Done> Vm::ask(control::Request request) {
   parts_.vmm->send(std::move(request));
-  control::Done answer;
-  const bool answered = co_await within(kAnswerLimit, during(into(answer, parts_.vmm->done())));
+  co_return co_await answer();
+}
+
+Task<control::Done> Vm::answer() {
+  control::Done done;
+  const bool answered = co_await within(kAnswerLimit, during(into(done, parts_.vmm->done())));
   if (!answered) {
     end({ErrorKind::kGuestFailed, "mayfly-vmm stopped answering"});
     throw base::Error(*ending_);
   }
-  co_return answer;
+  co_return done;
 }
 
 FileRef Vm::file(std::uint64_t save, const char* part) const {
-  return parts_.files.claim(fmt::format("{}/{}-{}.{}", kLayersFolder, footing().run, save, part),
-                            parts_.tenant);
+  return file_of_run(parts_.files, parts_.tenant, footing().run, save, part);
 }
 
 Task<> Vm::restore() {
   // The socket comes first, so that live() cannot have ended without removing it.
-  control::Request outlive = control::Outlive{listen_for_next_agent(parts_.socket)};
+  control::Outlive outlive{.listener = listen_for_next_agent(parts_.socket),
+                           .patience = parts_.patience};
   control::Restore files = footing().stack.restore_request(private_layer_->create());
   files.taps = std::move(taps_);
-  control::Request restore = std::move(files);
-  co_await ask(std::move(restore));
-  co_await ask(std::move(outlive));
+  parts_.vmm->send(std::move(files));
+  // While the VMM is at work, so that it costs the caller no time.
+  final_save_.create_files(outlive);
+  co_await answer();
+  control::Request request = std::move(outlive);
+  co_await ask(std::move(request));
 }
 
 Task<> Vm::rejoin() {
@@ -157,6 +164,7 @@ Task<> Vm::save() {
   save.next_private_layers.push_back(files[2]->create());
 
   held_since_ = Clock::now();
+  saved_at_ = base::wall_time();
   co_await ask(control::Pause());
   control::Request request = std::move(save);
   co_await ask(std::move(request));
@@ -184,6 +192,25 @@ Task<> Vm::resume() {
     held_since_.reset();
   });
   co_await ask(control::Resume());
+}
+
+Task<GuestActivity> Vm::activity() {
+  const control::Done measured = co_await ask(control::Measure());
+  GuestActivity activity{.measured_at = base::wall_time()};
+  for (const auto& [name, count] : measured.counters) {
+    if (name.ends_with(".bytes_read") || name.ends_with(".bytes_written")) {
+      activity.disk_bytes += count;
+    } else if (name.ends_with(".rx_frames") || name.ends_with(".tx_frames")) {
+      activity.network_frames += count;
+    }
+  }
+  clockid_t clock{};
+  timespec used{};
+  if (::clock_getcpuclockid(parts_.vmm->pid(), &clock) != 0 || ::clock_gettime(clock, &used) < 0) {
+    base::fail(ErrorKind::kSystem, "cannot read the CPU time of mayfly-vmm");
+  }
+  activity.cpu_time = std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
+  co_return activity;
 }
 
 /// After a failure the kernel may have dropped the pages, and a second try would seem to work.

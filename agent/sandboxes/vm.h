@@ -12,7 +12,9 @@
 
 #include "agent/egress/gateway.h"
 #include "agent/launcher/launcher.h"
+#include "agent/sandboxes/final_save.h"
 #include "agent/sandboxes/guest_time.h"
+#include "agent/sandboxes/lifecycle.h"
 #include "agent/storage/stack.h"
 #include "agent/tenants/quotas.h"
 #include "protocol/guest.h"
@@ -42,6 +44,8 @@ class Vm {
     Footing footing;
     /// Where the next agent finds it.
     Path socket;
+    /// How long it waits for that agent, before it makes its final save and ends.
+    std::chrono::seconds patience;
     egress::Gateway& gateway;
     /// Without it, the VM is unplugged.
     std::optional<Network> network;
@@ -54,6 +58,8 @@ class Vm {
   Task<> live();
 
   const Footing& footing() const { return parts_.footing; }
+  /// Of the last save() of this agent's.
+  base::WallTime saved_at() const { return saved_at_; }
   const Model& model() const { return parts_.model; }
   const std::shared_ptr<Console>& console() const { return parts_.vmm->console(); }
 
@@ -84,12 +90,14 @@ class Vm {
   /// Stops the vCPUs and adds a layer to the stack. However it ends, resume() is due.
   Task<> save();
   Task<> resume();
+  Task<GuestActivity> activity();
   /// Makes what was saved fit for a record to refer to.
   Task<> seal();
   void note_recorded() { unrecorded_.clear(); }
 
  private:
   Task<protocol::control::Done> ask(protocol::control::Request request);
+  Task<protocol::control::Done> answer();
   Task<> until_ended();
   Task<> serve_network();
   FileRef file(std::uint64_t save, const char* part) const;
@@ -102,6 +110,8 @@ class Vm {
   /// Until the VMM has it.
   std::vector<base::Fd> taps_;
   FileRef private_layer_;
+  FinalSave final_save_;
+  base::WallTime saved_at_;
   /// The next agent would need these, even if they have been merged away.
   std::vector<FileRef> unrecorded_;
   std::optional<base::Error> ending_;

@@ -3,10 +3,18 @@
 #include <sqlite3.h>
 #include <unistd.h>
 
+#include "agent/state/sealed_env.h"
 #include "base/error.h"
 #include "base/units.h"
 
 namespace mayfly::agent {
+namespace {
+
+std::string owner_of_env(std::string_view kind, std::string_view id) {
+  return fmt::format("the {} {}", kind, id);
+}
+
+}  // namespace
 
 class Store::Statement {
  public:
@@ -38,8 +46,9 @@ class Store::Statement {
   std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> statement_{nullptr, ::sqlite3_finalize};
 };
 
-Store::Store(Path file) : file_(std::move(file)), database_(nullptr, ::sqlite3_close) {
-  // Records hold sandboxes' variables, and SQLite would let everyone read a file that it made.
+Store::Store(Path file)
+    : file_(std::move(file)), vault_(file_.parent_path()), database_(nullptr, ::sqlite3_close) {
+  // SQLite would let everyone read a file that it made.
   base::open_file(file_, O_RDWR | O_CREAT);
   sqlite3* opened = nullptr;
   const int code = ::sqlite3_open_v2(file_.c_str(), &opened, SQLITE_OPEN_READWRITE, nullptr);
@@ -60,11 +69,36 @@ Store::Store(Path file) : file_(std::move(file)), database_(nullptr, ::sqlite3_c
   if (version == 0) {
     execute(R"(BEGIN;
                CREATE TABLE records (kind TEXT, id TEXT, json TEXT NOT NULL, UNIQUE (kind, id));
-               PRAGMA user_version = 1;
+               PRAGMA user_version = 2;
                COMMIT)");
+  } else if (version == 1) {
+    seal_version_1();
   }
   reserve_ = base::open_file(file_.string() + "-reserve", O_RDWR | O_CREAT);
   fill_reserve();
+}
+
+/// Version 1 held variables in the clear. Older copies of them lie in free pages and in the
+/// write-ahead log, so the file is written anew. The version changes last, so that the next start
+/// repeats what a crash cut short.
+void Store::seal_version_1() {
+  std::vector<Change> changes;
+  for (Statement rows(*this, "SELECT kind, id, json FROM records"); rows.step();) {
+    std::string sealed = seal_env(rows.text(2), vault_, owner_of_env(rows.text(0), rows.text(1)));
+    if (sealed != rows.text(2)) {
+      changes.push_back({std::string(rows.text(0)), std::string(rows.text(1)), std::move(sealed)});
+    }
+  }
+  execute("BEGIN");
+  for (const auto& [kind, id, json] : changes) {
+    Statement(*this, "UPDATE records SET json = ? WHERE kind = ? AND id = ?", {*json, kind, id})
+        .step();
+  }
+  execute(R"(COMMIT;
+             PRAGMA temp_store = MEMORY;
+             VACUUM;
+             PRAGMA wal_checkpoint(TRUNCATE);
+             PRAGMA user_version = 2)");
 }
 
 std::vector<base::Value> Store::load(const std::string& kind) const {
@@ -80,7 +114,8 @@ std::vector<std::pair<std::string, base::Value>> Store::load_by_id(const std::st
   Statement query(*this, "SELECT id, json FROM records WHERE kind = ? ORDER BY rowid", {kind});
   while (query.step()) {
     const std::string what = fmt::format("the {} {} in {}", kind, query.text(0), file_.string());
-    records.emplace_back(query.text(0), base::Value::parse_json(query.text(1), what));
+    records.emplace_back(query.text(0), open_env(base::Value::parse_json(query.text(1), what),
+                                                 vault_, owner_of_env(kind, query.text(0))));
   }
   return records;
 }
@@ -92,6 +127,9 @@ Task<> Store::commit(Change change) {
 }
 
 Task<> Store::commit_here(Change change) {
+  if (change.json) {
+    change.json = seal_env(*change.json, vault_, owner_of_env(change.kind, change.id));
+  }
   const auto job = [&] { write(change); };
   co_await worker_.run(job);
 }

@@ -1,4 +1,5 @@
-// The records that outlast the agent, in SQLite. They are read once, at the start.
+// The records that outlast the agent, in SQLite. They are read once, at the start. Their
+// environment variables are sealed on the way in and opened on the way out.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,7 @@
 
 #include "agent/async/worker.h"
 #include "agent/config/folders.h"
+#include "agent/egress/vault.h"
 #include "base/fd.h"
 #include "base/json.h"
 
@@ -20,7 +22,7 @@ namespace mayfly::agent {
 
 class Store {
  public:
-  static constexpr int kVersion = 1;
+  static constexpr int kVersion = 2;
 
   struct Change {
     /// Such as "sandbox" or "key".
@@ -30,7 +32,8 @@ class Store {
     std::optional<std::string> json;
   };
 
-  /// Makes the file if it is missing. Throws kCorrupt if it is damaged, or from a newer release.
+  /// Makes the file if it is missing, and migrates an older one. Throws kCorrupt if it is damaged,
+  /// or from a newer release. The vault's key lies beside it.
   explicit Store(Path file);
 
   /// In the order they were first written. Blocks.
@@ -50,11 +53,14 @@ class Store {
   class Statement;
 
   void execute(const char* sql) const;
+  void seal_version_1();
   void write(const Change& change);
   void fill_reserve();
   int check(int code) const;
 
   Path file_;
+  /// Reads its key at first use.
+  mutable egress::Vault vault_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_;
   /// Space that is given up when there is none for the record of a removal.
   base::Fd reserve_;

@@ -47,6 +47,14 @@ std::vector<const OwnTemplate*> OwnTemplates::list(const std::string& tenant) co
   return all;
 }
 
+std::vector<std::string> OwnTemplates::tenants() const {
+  std::vector<std::string> names;
+  for (const auto& [tenant, own] : by_tenant_) {
+    names.push_back(tenant);
+  }
+  return names;
+}
+
 Task<> OwnTemplates::put(OwnTemplate built) {
   const Turns::Turn turn = co_await turns_.take();
   Quotas::Share share = quotas_.take_record_bytes(built.tenant, built.model.weight());

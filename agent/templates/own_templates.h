@@ -33,6 +33,9 @@ class OwnTemplates {
   /// In order of name.
   std::vector<const OwnTemplate*> list(const std::string& tenant) const;
 
+  /// Those that have, or have had, a template.
+  std::vector<std::string> tenants() const;
+
   /// Takes the place of any with its name.
   Task<> put(OwnTemplate built);
   Task<> remove(std::string tenant, std::string name);

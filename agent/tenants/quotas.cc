@@ -22,8 +22,9 @@ Quotas::Share take(std::uint64_t& used, std::uint64_t amount) {
 Quotas::Share Quotas::take_sandbox(const std::string& tenant, Check check) {
   const std::uint64_t most = config_.allowance_of(tenant).sandboxes;
   if (check == Check::kYes && used_[tenant].sandboxes >= most) {
-    base::fail(kOverLimit, "the tenant {} may have no more than {} sandboxes. Delete one", tenant,
-               most);
+    base::fail(kOverLimit,
+               "the tenant {} may have no more than {} running sandboxes. Pause or delete one",
+               tenant, most);
   }
   return take(used_[tenant].sandboxes, 1);
 }
@@ -52,7 +53,8 @@ Quotas::Share Quotas::take_record_bytes(const std::string& tenant, std::uint64_t
                                         Check check) {
   if (check == Check::kYes && used_[tenant].record_bytes + bytes > kMaxRecordBytes) {
     base::fail(kOverLimit,
-               "the records of the tenant {}'s snapshots would take over {} MiB. Delete one",
+               "the records of the tenant {}'s snapshots and paused sandboxes would take over {} "
+               "MiB. Delete one",
                tenant, kMaxRecordBytes / kMiB);
   }
   return take(used_[tenant].record_bytes, bytes);

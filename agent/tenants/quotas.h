@@ -26,13 +26,15 @@ class Quotas {
 
   explicit Quotas(const Config& config) : config_(config) {}
 
+  /// For one that is running.
   Share take_sandbox(const std::string& tenant, Check check = Check::kYes);
   Share take_memory(const std::string& tenant, std::uint64_t bytes, Check check = Check::kYes);
 
   /// For what requests and their replies hold in memory while they wait and run.
   Share take_request_bytes(const std::string& tenant, std::uint64_t bytes);
 
-  /// For the records of snapshots, which are held in memory too.
+  /// For the records of snapshots and of sandboxes that are not running, which are held in memory
+  /// too.
   Share take_record_bytes(const std::string& tenant, std::uint64_t bytes,
                           Check check = Check::kYes);
 

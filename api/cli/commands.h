@@ -67,6 +67,7 @@ struct ForkOptions {
 int fork(const std::string& id, const ForkOptions& options, Format format);
 
 struct ListOptions {
+  std::optional<std::string> tenant;
   std::optional<std::string> status;
   std::vector<std::string> labels;
   /// The same two, as Docker spells them.
@@ -80,7 +81,8 @@ int act_on_each(const Collection& collection, const std::vector<std::string>& id
                 std::optional<std::string_view> action, Format format);
 
 int take_snapshot(const std::string& sandbox, Format format);
-int list_snapshots(const std::optional<std::string>& sandbox, Format format);
+int list_snapshots(const std::optional<std::string>& sandbox,
+                   const std::optional<std::string>& tenant, Format format);
 
 struct TemplateOptions {
   std::optional<std::string> image;
@@ -94,8 +96,9 @@ struct TemplateOptions {
 };
 
 int build_template(const std::string& name, const TemplateOptions& options, Format format);
-int list_templates(Format format);
-int remove_templates(const std::vector<std::string>& names);
+int list_templates(const std::optional<std::string>& tenant, Format format);
+int remove_templates(const std::vector<std::string>& names,
+                     const std::optional<std::string>& tenant);
 
 int show_log(const std::string& sandbox, bool follow);
 

@@ -10,6 +10,31 @@ namespace {
 constexpr std::size_t kDigits = 32;
 constexpr std::size_t kShownDigits = 12;
 
+void add_matches(const base::Value& list, std::string_view wanted,
+                 std::vector<std::string>& found) {
+  for (const base::Value& each : list.items()) {
+    if (abbreviates(wanted, each["id"].string())) {
+      found.push_back(each["id"].string());
+    }
+  }
+}
+
+/// None, for any key but the operator's.
+std::vector<std::string> find_in_every_tenant(Client& client, std::string_view wanted,
+                                              std::initializer_list<Collection> among) {
+  std::vector<std::string> found;
+  try {
+    for (const Collection& collection : among) {
+      add_matches(client.ask("GET", for_tenant(collection.path, "*")), wanted, found);
+    }
+  } catch (const base::Error& error) {
+    if (error.kind() != base::ErrorKind::kForbidden) {
+      throw;
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 bool Collection::is_id(std::string_view text) const {
@@ -40,13 +65,12 @@ std::string find_id(Client& client, std::string_view text,
   std::string nouns;
   std::string lists;
   for (const Collection& collection : among) {
-    for (const base::Value& each : client.ask("GET", collection.path).items()) {
-      if (abbreviates(wanted, each["id"].string())) {
-        found.push_back(each["id"].string());
-      }
-    }
+    add_matches(client.ask("GET", collection.path), wanted, found);
     nouns += fmt::format("{}{}", nouns.empty() ? "" : " or ", collection.noun);
     lists += fmt::format("{}{}", lists.empty() ? "" : " and ", collection.listed_by);
+  }
+  if (found.empty()) {
+    found = find_in_every_tenant(client, wanted, among);
   }
   if (found.empty()) {
     base::fail(base::ErrorKind::kNotFound, "there is no {} \"{}\". See {}", nouns,
@@ -58,6 +82,14 @@ std::string find_id(Client& client, std::string_view text,
                base::printable(found[1]));
   }
   return found.front();
+}
+
+std::string for_tenant(std::string_view path, const std::optional<std::string>& tenant) {
+  std::string target(path);
+  if (tenant) {
+    add_parameter(target, "tenant", *tenant);
+  }
+  return target;
 }
 
 std::string short_id(std::string_view id) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,5 +35,8 @@ std::string find_id(Client& client, std::string_view text, std::initializer_list
 
 /// As tables show it.
 std::string short_id(std::string_view id);
+
+/// The path, with a --tenant as its query.
+std::string for_tenant(std::string_view path, const std::optional<std::string>& tenant);
 
 }  // namespace mayfly::api::cli

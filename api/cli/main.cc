@@ -19,7 +19,8 @@ namespace {
 
 constexpr const char* kIdHelp = "A sandbox's id, or the start of it";
 constexpr const char* kIdsHelp = "Their ids, or the start of each";
-constexpr const char* kTtlHelp = "End after this long without use, such as 90, 10m or 2h";
+constexpr const char* kTtlHelp = "Delete it after this long without use, such as 90, 10m or 2h";
+constexpr const char* kListedTenantHelp = "This tenant's, or with '*' all, for the admin key";
 constexpr const char* kAllowHelp =
     "Let it connect to a name, *.NAME, address or range, at :PORT (80 and 443)";
 constexpr const char* kSecretHelp =
@@ -114,9 +115,9 @@ void add_create_and_list(Command& mayfly) {
       .text("TEMPLATE,--template NAME", options.template_name,
             "code-interpreter (the default), base or your own")
       .text("--from-snapshot ID", options.from_snapshot, "Start from a snapshot instead")
-      .text("--ttl TIME", options.ttl, std::string(kTtlHelp) + " (5m)")
-      .text("--max-lifetime TIME", options.max_lifetime, "End after this long in any case (1d)")
-      .flag("--persistent", options.persistent, "Have neither limit")
+      .text("--ttl TIME", options.ttl, kTtlHelp)
+      .text("--max-lifetime TIME", options.max_lifetime, "Delete it after this long in any case")
+      .flag("--persistent", options.persistent, "Neither pause nor delete it unless asked")
       .repeated("-l,--label,--metadata NAME=VALUE", options.labels, "Set a label")
       .repeated("-e,--env NAME=VALUE", options.env, "Set a variable for every command")
       .repeated("--writable DIR", options.writable,
@@ -124,12 +125,15 @@ void add_create_and_list(Command& mayfly) {
       .repeated("--allow RULE", options.reach.allow, kAllowHelp)
       .repeated("--secret NAME@HOST", options.reach.secrets, kSecretHelp)
       .count("--memory-mb N", options.memory_mb, UINT32_MAX, "RAM, in MiB (the template's)")
-      .examples({"id=$(mayfly create base --ttl 1h --label user=17)",
-                 "mayfly create --allow '*.example.org' --secret GIT_TOKEN@git.example.org",
-                 "mayfly create --from-snapshot snap-91c2 --writable /workspace"});
+      .examples(
+          {"id=$(mayfly create base --ttl 1h --label user=17)",
+           "mayfly create --allow '*.example.org' --secret GIT_TOKEN@git.example.org",
+           "mayfly create --from-snapshot snap-91c2 --writable /workspace"},
+          "Without --ttl, an idle sandbox is paused, and kept for 7 days after its last use.");
 
   add_list(mayfly, "ls,ps", "List sandboxes",
            [] { return list_sandboxes(typed.list, typed.format); })
+      .text("--tenant NAME", typed.list.tenant, kListedTenantHelp)
       .text("--status STATUS", typed.list.status, "Only running, paused or failed ones")
       .repeated("-l,--label,--metadata NAME=VALUE", typed.list.labels, "Only those with this label")
       .repeated("-f,--filter FILTER", typed.list.filters, "status=STATUS or label=NAME=VALUE")
@@ -213,8 +217,10 @@ void add_lifecycle(Command& mayfly) {
       .examples({"mayfly kill 3f9a 77b0", "mayfly kill $(mayfly ls -q)"});
   add_for_each(mayfly, "pause", "Save sandboxes to files, and free their RAM", kSandboxes, "pause")
       .examples({"mayfly pause 3f9a 77b0"}, "Any use resumes a sandbox.");
-  add_for_each(mayfly, "resume,unpause", "Start paused sandboxes again", kSandboxes, "resume")
-      .examples({"mayfly resume $(mayfly ls -q --status paused)"});
+  add_for_each(mayfly, "resume,unpause", "Start paused or failed sandboxes again", kSandboxes,
+               "resume")
+      .examples({"mayfly resume $(mayfly ls -q --status paused)"},
+                "A failed sandbox goes back to its last save.");
 }
 
 void add_snapshot_and_fork(Command& mayfly) {
@@ -229,7 +235,8 @@ void add_snapshot_and_fork(Command& mayfly) {
           .text("ID", typed.sandbox, kIdHelp)
           .examples({"snap=$(mayfly snapshot 3f9a)", "mayfly run --from-snapshot $snap job.py"});
   add_list(snapshot, "ls", "List snapshots",
-           [] { return list_snapshots(typed.sandbox, typed.format); })
+           [] { return list_snapshots(typed.sandbox, typed.tenant, typed.format); })
+      .text("--tenant NAME", typed.tenant, kListedTenantHelp)
       .text("--sandbox ID", typed.sandbox, "Only those of this sandbox")
       .examples({"mayfly snapshot ls --sandbox 3f9a"});
   add_for_each(snapshot, "rm", "Delete snapshots", kSnapshots)
@@ -354,10 +361,14 @@ void add_templates(Command& mayfly) {
       .examples({"mayfly template build go --image golang:1.25 --memory 2G",
                  "mayfly template build app --from base --put app --run 'make -C app'"},
                 "--allow and --secret hold only for the steps.");
-  add_list(templates, "ls,list", "List templates", [] {
-    return list_templates(typed.format);
-  }).examples({"mayfly template ls"});
-  templates.command("rm,delete", "Delete templates", [] { return remove_templates(typed.ids); })
+  add_list(templates, "ls,list", "List templates",
+           [] { return list_templates(typed.tenant, typed.format); })
+      .text("--tenant NAME", typed.tenant, kListedTenantHelp)
+      .examples({"mayfly template ls"});
+  templates
+      .command("rm,delete", "Delete templates",
+               [] { return remove_templates(typed.ids, typed.tenant); })
+      .text("--tenant NAME", typed.tenant, "Whose they are, for the admin key")
       .arguments("NAME", typed.ids, "Sandboxes and snapshots that came from it go on")
       .examples({"mayfly template rm go app"});
 }

@@ -19,6 +19,7 @@ namespace mayfly::api::cli {
 namespace {
 
 constexpr std::chrono::seconds kQuietWait{3};
+constexpr std::size_t kMaxNoteBytes = 4096;
 
 base::Json new_sandbox(const std::optional<std::string>& ttl,
                        const std::vector<std::string>& labels) {
@@ -61,6 +62,12 @@ base::Json fork_snapshot(Client& client, const base::Json& request, unsigned cou
   return children;
 }
 
+void show_note(const base::Value& sandbox, Format format) {
+  if (const auto note = sandbox.find("note"); note && !format.json) {
+    show_message(base::printable(note->string(), kMaxNoteBytes));
+  }
+}
+
 void print_new(const base::Value& object, Format format) {
   format.json ? print_json(object.json()) : print_line(object["id"].string());
 }
@@ -80,9 +87,14 @@ Row sandbox_row(const base::Value& sandbox) {
 }
 
 Row snapshot_row(const base::Value& snapshot) {
-  return {short_id(snapshot["id"].string()), short_id(snapshot["sandbox_id"].string()),
-          snapshot["template"].string(), age_text(snapshot["created_at"].string()),
-          size_text(snapshot["size_bytes"].integer<std::uint64_t>())};
+  // What follows the name is for mayfly to compare.
+  const std::string purpose = text_in(snapshot, "purpose");
+  return {short_id(snapshot["id"].string()),
+          short_id(snapshot["sandbox_id"].string()),
+          snapshot["template"].string(),
+          age_text(snapshot["created_at"].string()),
+          size_text(snapshot["size_bytes"].integer<std::uint64_t>()),
+          purpose.substr(0, purpose.rfind(" ["))};
 }
 
 }  // namespace
@@ -109,9 +121,7 @@ int create(const CreateOptions& options, Format format) {
     request["from_snapshot"] = find_id(client, *options.from_snapshot, {kSnapshots});
   }
   const base::Value sandbox = post_sandbox(client, request);
-  if (const auto note = sandbox.find("note"); note && !format.json) {
-    show_message(base::printable(note->string()));
-  }
+  show_note(sandbox, format);
   print_new(sandbox, format);
   return 0;
 }
@@ -154,7 +164,7 @@ int list_sandboxes(const ListOptions& options, Format format) {
                  base::printable(filter));
     }
   }
-  std::string path(kSandboxes.path);
+  std::string path = for_tenant(kSandboxes.path, options.tenant);
   if (status) {
     add_parameter(path, "status", base::fold(*status));
   }
@@ -162,7 +172,8 @@ int list_sandboxes(const ListOptions& options, Format format) {
     add_parameter(path, "metadata." + name, value);
   }
   print_list(connect_to_agent().ask("GET", path), format,
-             {"ID", "TEMPLATE", "STATUS", "CREATED", "TTL", "LABELS"}, sandbox_row);
+             {"ID", "TEMPLATE", "STATUS", "CREATED", "TTL", "LABELS"}, sandbox_row,
+             options.tenant.has_value());
   return 0;
 }
 
@@ -175,7 +186,9 @@ int act_on_each(const Collection& collection, const std::vector<std::string>& id
       const std::string id = find_id(client, given, {collection});
       const std::string path = collection.path_of(id);
       if (action) {
-        done.push_back(client.ask("POST", fmt::format("{}/{}", path, *action)).json());
+        const base::Value reply = client.ask("POST", fmt::format("{}/{}", path, *action));
+        show_note(reply, format);
+        done.push_back(reply.json());
       } else {
         client.request("DELETE", path);
         done.push_back(base::Json::object({{"id", id}}));
@@ -200,8 +213,9 @@ int take_snapshot(const std::string& sandbox, Format format) {
   return 0;
 }
 
-int list_snapshots(const std::optional<std::string>& sandbox, Format format) {
-  base::Value list = connect_to_agent().ask("GET", kSnapshots.path);
+int list_snapshots(const std::optional<std::string>& sandbox,
+                   const std::optional<std::string>& tenant, Format format) {
+  base::Value list = connect_to_agent().ask("GET", for_tenant(kSnapshots.path, tenant));
   if (sandbox) {
     // The agent filters only by a whole id, and the sandbox may be gone, so none can be found.
     base::Json own = base::Json::array();
@@ -212,7 +226,8 @@ int list_snapshots(const std::optional<std::string>& sandbox, Format format) {
     }
     list = base::Value::parse_json(base::to_json_text(own), "the agent's reply");
   }
-  print_list(list, format, {"ID", "SANDBOX", "TEMPLATE", "CREATED", "SIZE"}, snapshot_row);
+  print_list(list, format, {"ID", "SANDBOX", "TEMPLATE", "CREATED", "SIZE", "PURPOSE"},
+             snapshot_row, tenant.has_value());
   return 0;
 }
 

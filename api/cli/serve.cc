@@ -5,6 +5,7 @@
 
 #include "agent/agent.h"
 #include "agent/async/listener.h"
+#include "agent/async/stop_signals.h"
 #include "agent/config/fleet_config.h"
 #include "agent/config/host.h"
 #include "agent/emulated/supervisor.h"
@@ -116,12 +117,13 @@ class Server {
     agent::log_info("stopping");
   }
 
-  /// The first signal asks for an orderly stop. Another, or one during the start, ends it all.
+  /// A signal asks for an orderly stop, and during the start it ends it all.
   Task<> obey_signals() {
-    co_await agent::until_interrupted();
+    agent::StopSignals signals;
+    co_await signals.until_asked();
     if (listening_) {
       stop_.set({});
-      co_await agent::until_interrupted();
+      co_await signals.until_insisted();
     }
   }
 

@@ -57,14 +57,21 @@ std::string Table::take_text() {
 }
 
 void print_list(const base::Value& list, Format format, const Row& titles,
-                Row (*row_of)(const base::Value&)) {
+                Row (*row_of)(const base::Value&), bool with_tenant) {
   if (format.json) {
     print_json(list.json());
     return;
   }
-  Table table(titles);
+  const auto widened = [&](Row row, const std::string& tenant) {
+    if (with_tenant) {
+      row.push_back(tenant);
+    }
+    return row;
+  };
+  Table table(widened(titles, "TENANT"));
   for (const base::Value& item : list.items()) {
-    format.quiet ? print_line(item["id"].string()) : table.add(row_of(item));
+    format.quiet ? print_line(item["id"].string())
+                 : table.add(widened(row_of(item), text_in(item, "tenant")));
   }
   if (!format.quiet) {
     print(table.take_text());

@@ -32,9 +32,9 @@ class Table {
   std::vector<std::size_t> widths_;
 };
 
-/// A list from the API, whose items have ids.
+/// A list from the API, whose items have ids. Its table may end with a column for the tenant.
 void print_list(const base::Value& list, Format format, const Row& titles,
-                Row (*row_of)(const base::Value&));
+                Row (*row_of)(const base::Value&), bool with_tenant = false);
 
 /// A member that is a string, or empty if it is missing.
 std::string text_in(const base::Value& object, std::string_view key);

@@ -172,10 +172,11 @@ int build_template(const std::string& name, const TemplateOptions& options, Form
   return 0;
 }
 
-int list_templates(Format format) {
-  const base::Value list = connect_to_agent().ask("GET", kTemplatesPath);
+int list_templates(const std::optional<std::string>& tenant, Format format) {
+  const base::Value list = connect_to_agent().ask("GET", for_tenant(kTemplatesPath, tenant));
   if (!format.quiet || format.json) {
-    print_list(list, format, {"NAME", "CPUS", "MEMORY", "CREATED", "DIGEST"}, template_row);
+    print_list(list, format, {"NAME", "CPUS", "MEMORY", "CREATED", "DIGEST"}, template_row,
+               tenant.has_value());
     return 0;
   }
   for (const base::Value& each : list.items()) {
@@ -184,12 +185,14 @@ int list_templates(Format format) {
   return 0;
 }
 
-int remove_templates(const std::vector<std::string>& names) {
+int remove_templates(const std::vector<std::string>& names,
+                     const std::optional<std::string>& tenant) {
   Client client = connect_to_agent();
   int status = 0;
   for (const std::string& name : names) {
     try {
-      client.request("DELETE", fmt::format("{}/{}", kTemplatesPath, url_encoded(base::fold(name))));
+      const std::string path = fmt::format("{}/{}", kTemplatesPath, url_encoded(base::fold(name)));
+      client.request("DELETE", for_tenant(path, tenant));
     } catch (const base::Error& error) {
       show_message(error.what());
       status = kOwnFailure;

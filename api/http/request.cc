@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include <nlohmann/json.hpp>
+
 #include "api/http/query.h"
 #include "base/text.h"
 
@@ -103,7 +105,43 @@ Task<> Request::unless_hung_up(Task<> work) {
   return agent::first_of(std::move(work), exchange.until_hang_up());
 }
 
-agent::SandboxRef Request::sandbox() const { return agent.sandboxes().find(caller, ids.at(0)); }
+agent::SandboxRef Request::sandbox(std::optional<std::string> id) {
+  agent::SandboxRef found = agent.sandboxes().find(caller, id ? *id : ids.at(0));
+  if (const agent::SandboxRecord& record = found->record(); record.tenant != caller.tenant) {
+    act_for(record.tenant, {{"sandbox", record.id}});
+  }
+  return found;
+}
+
+agent::Snapshot Request::snapshot(const std::string& id) {
+  agent::Snapshot found = agent.snapshots().find(caller, id);
+  act_for(found.tenant, {{"sandbox", found.sandbox_id}, {"snapshot", found.id}});
+  return found;
+}
+
+void Request::act_for(const std::string& tenant, base::Json details) {
+  if (tenant == caller.tenant) {
+    return;
+  }
+  agent::require_operator(caller, "act for another tenant");
+  details["method"] = exchange.head().method;
+  details["path"] = exchange.head().path;
+  details["target_tenant"] = tenant;
+  if (tenant != agent::kEveryTenant) {
+    caller.tenant = tenant;
+  }
+  agent.audit().record(caller, "operator.access", details);
+}
+
+std::optional<std::string> Request::listed_tenant() {
+  std::optional<std::string> tenant = query("tenant");
+  if (tenant) {
+    tenant = base::trim(*tenant) == agent::kEveryTenant ? agent::kEveryTenant
+                                                        : agent::tenant_named(*tenant);
+    act_for(*tenant, base::Json::object());
+  }
+  return tenant;
+}
 
 Task<> Request::reply(const base::Json& body, int status) {
   return exchange.reply_json(status, base::to_json_text(body));

@@ -53,8 +53,16 @@ struct Request {
   /// Runs `work`, which is cancelled if the client leaves. For after the body has been read.
   Task<> unless_hung_up(Task<> work);
 
-  /// The one that the path names. Throws kNotFound.
-  agent::SandboxRef sandbox() const;
+  /// By default the one that the path names. These two throw kNotFound, and act_for() its tenant.
+  agent::SandboxRef sandbox(std::optional<std::string> id = {});
+  agent::Snapshot snapshot(const std::string& id);
+
+  /// If the tenant is not the caller's, only the operator may go on. The request is then audited,
+  /// and from here on it is that tenant's: so is whatever it makes.
+  void act_for(const std::string& tenant, base::Json details);
+
+  /// What ?tenant= asks a list for, after the same check and record.
+  std::optional<std::string> listed_tenant();
 
   Task<> reply(const base::Json& body, int status = 200);
   Task<> reply_no_content();

@@ -45,17 +45,22 @@ Task<agent::SandboxRef> stand_in_for(Request& request, const std::string& id) {
   co_return sandboxes.elsewhere().contains(id) ? sandboxes.elsewhere().at(id) : nullptr;
 }
 
-/// To its host. If that has gone, a paused sandbox finds another.
-Task<bool> follow_sandbox(Request& request, agent::SandboxRef stand_in, Body body) {
+/// To its host. If that has gone, a paused sandbox finds another. So does any that has a save, for
+/// a request that `resumes` it.
+Task<bool> follow_sandbox(Request& request, agent::SandboxRef stand_in, Body body,
+                          bool resumes = false) {
   Fleet& fleet = fleet_of(request);
   const std::string id = stand_in->record().id;
   std::optional<Member> host = fleet.member(stand_in->host().id);
-  if (!host && stand_in->status() == agent::SandboxStatus::kPaused) {
+  const bool is_paused = stand_in->status() == agent::SandboxStatus::kPaused;
+  if (!host && (is_paused || (resumes && stand_in->record().last_save))) {
     if (!request.is_forwarded) {
       host = choose(fleet.members(), fleet.needs_of(agent::SandboxRecord::kKind, id), fleet.id());
     }
     if (!host || host->id == fleet.id()) {
-      co_await request.agent.roaming()->take_over(id);
+      agent::fleet::Roaming& roaming = *request.agent.roaming();
+      Task<bool> taking = is_paused ? roaming.take_over(id) : roaming.rescue(id);
+      co_await std::move(taking);
       host = fleet.member(fleet.owner_of(id));
     }
   }
@@ -65,8 +70,10 @@ Task<bool> follow_sandbox(Request& request, agent::SandboxRef stand_in, Body bod
 Task<bool> route_by_sandbox(Request& request, std::string_view route) {
   const std::string id = request.ids.at(0);
   agent::SandboxRef stand_in = co_await stand_in_for(request, id);
-  const bool is_paused = request.sandbox()->status() == agent::SandboxStatus::kPaused;
-  if (is_paused && (route.ends_with("/resume") || route.ends_with("/wake"))) {
+  const bool is_paused =
+      request.agent.sandboxes().find(request.caller, id)->status() == agent::SandboxStatus::kPaused;
+  const bool resumes = route.ends_with("/resume") || route.ends_with("/wake");
+  if (is_paused && resumes) {
     if (const std::optional<Member> wanted = host_asked_for(request)) {
       if (wanted->id != fleet_of(request).id()) {
         co_return co_await send_to(request, wanted);
@@ -79,7 +86,7 @@ Task<bool> route_by_sandbox(Request& request, std::string_view route) {
   if (!stand_in || (route.ends_with("{id}") && !fleet_of(request).member(stand_in->host().id))) {
     co_return false;
   }
-  co_return co_await follow_sandbox(request, std::move(stand_in), std::nullopt);
+  co_return co_await follow_sandbox(request, std::move(stand_in), std::nullopt, resumes);
 }
 
 /// The ids of sessions and links start with their host's.

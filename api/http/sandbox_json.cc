@@ -109,7 +109,9 @@ std::vector<std::string> read_writable(const Value& list) {
 }
 
 void read_lifecycle(const Value& body, agent::Lifecycle& lifecycle) {
-  lifecycle.ttl = read_span(body, "ttl_seconds").value_or(lifecycle.ttl);
+  if (const auto ttl = read_span(body, "ttl_seconds")) {
+    lifecycle.ttl = ttl;
+  }
   lifecycle.max_lifetime = read_span(body, "max_lifetime_seconds").value_or(lifecycle.max_lifetime);
   if (const auto persistent = body.find("persistent")) {
     lifecycle.persistent = persistent->boolean();
@@ -147,33 +149,38 @@ Json describe(const agent::Sandbox& sandbox) {
   const auto& writable = record.heritage.writable;
   // Another request may have deleted it while this one was being answered.
   const bool deleted = sandbox.status() == agent::SandboxStatus::kDeleted;
-  Json json = {{"id", record.id},
-               {"template", model.template_name},
-               {"status", name_of(deleted ? agent::SandboxStatus::kFailed : sandbox.status())},
-               {"cpu", model.vcpus},
-               {"memory_mb", model.memory_bytes / base::kMiB},
-               {"metadata", record.metadata},
-               {"boot_ms", record.boot_ms},
-               {"boot_mode", "snapshot"},
-               {"created_at", base::time_text(record.created_at)},
-               {"from_snapshot", text_or_null(record.from_snapshot)},
-               {"writable", writable ? Json(*writable) : Json()},
-               {"host", text_or_null(sandbox.host().name)},
-               {"network", !record.unplugged},
-               {"secrets", agent::egress::describe(sandbox.secrets())},
-               {"error", text_or_null(deleted ? "it has been deleted" : sandbox.error())}};
+  Json json = {
+      {"id", record.id},
+      {"tenant", record.tenant},
+      {"template", model.template_name},
+      {"status", name_of(deleted ? agent::SandboxStatus::kFailed : sandbox.status())},
+      {"cpu", model.vcpus},
+      {"memory_mb", model.memory_bytes / base::kMiB},
+      {"metadata", record.metadata},
+      {"boot_ms", record.boot_ms},
+      {"boot_mode", "snapshot"},
+      {"created_at", base::time_text(record.created_at)},
+      {"saved_at", record.last_save ? Json(base::time_text(record.last_save->at)) : Json()},
+      {"from_snapshot", text_or_null(record.from_snapshot)},
+      {"writable", writable ? Json(*writable) : Json()},
+      {"host", text_or_null(sandbox.host().name)},
+      {"network", !record.unplugged},
+      {"secrets", agent::egress::describe(sandbox.secrets())},
+      {"error", text_or_null(deleted ? "it has been deleted" : sandbox.error())}};
   json.update(describe(record.lifecycle));
   return json;
 }
 
 Json describe(const agent::Lifecycle& lifecycle) {
-  return {{"ttl_seconds", lifecycle.ttl.count()},
+  return {{"ttl_seconds", lifecycle.ttl.value_or(agent::Lifecycle::kKeptFor).count()},
           {"max_lifetime_seconds", lifecycle.max_lifetime.count()},
-          {"persistent", lifecycle.persistent}};
+          {"persistent", lifecycle.persistent},
+          {"pauses_when_idle", lifecycle.pauses_when_idle()}};
 }
 
 Json describe(const agent::Snapshot& snapshot) {
   return {{"id", snapshot.id},
+          {"tenant", snapshot.tenant},
           {"sandbox_id", snapshot.sandbox_id},
           {"template", snapshot.heritage.model.template_name},
           {"size_bytes", snapshot.stack.own_bytes()},

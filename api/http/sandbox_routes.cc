@@ -28,7 +28,7 @@ bool passes(const agent::Sandbox& sandbox, const std::string& name, const std::s
 
 void check_filter(const std::string& name, const std::string& value) {
   if (name != "status" && !name.starts_with(kLabelPrefix)) {
-    base::fail(ErrorKind::kInvalid, "\"{}\" is not a filter. Use status or metadata.KEY",
+    base::fail(ErrorKind::kInvalid, "\"{}\" is not a filter. Use status, tenant or metadata.KEY",
                base::printable(name));
   }
   if (name == "status" &&
@@ -70,6 +70,9 @@ Task<> post_sandbox(Request& request) {
   if (is_placed) {
     co_return;
   }
+  if (wanted.from_snapshot) {
+    request.snapshot(*wanted.from_snapshot);
+  }
   const bool stands_in = wanted.template_name == kForeignDefault && !wanted.from_snapshot &&
                          request.agent.services().own_templates.find(
                              request.caller.tenant, wanted.template_name) == nullptr;
@@ -87,8 +90,12 @@ Task<> post_sandbox(Request& request) {
 }
 
 Task<> get_sandboxes(Request& request) {
-  std::vector<agent::SandboxRef> found = request.agent.sandboxes().list(request.caller);
+  const auto tenant = request.listed_tenant();
+  std::vector<agent::SandboxRef> found = request.agent.sandboxes().list(request.caller, tenant);
   for (const auto& filter : request.query()) {
+    if (filter.first == "tenant") {
+      continue;
+    }
     check_filter(filter.first, filter.second);
     std::erase_if(found, [&](const agent::SandboxRef& each) {
       return !passes(*each, filter.first, filter.second);
@@ -119,8 +126,15 @@ Task<> post_pause(Request& request) {
 Task<> post_resume(Request& request) {
   const agent::SandboxRef sandbox = request.sandbox();
   co_await request.no_fields();
-  co_await sandbox->use(request.caller);
-  co_await request.reply(describe(*sandbox));
+  const std::optional<std::string> failure = co_await sandbox->resume(request.caller);
+  base::Json json = describe(*sandbox);
+  if (failure) {
+    json["note"] = fmt::format(
+        "the sandbox is back at its last save, of {}, and what it did since is lost. It had "
+        "failed: {}",
+        base::time_text(sandbox->record().last_save->at), *failure);
+  }
+  co_await request.reply(json);
 }
 
 Task<> get_lifecycle(Request& request) { return reply_lifecycle(request, *request.sandbox()); }

@@ -39,8 +39,9 @@ Task<> post_snapshot(Request& request) {
 
 Task<> get_snapshots(Request& request) {
   const auto sandbox_id = request.query("sandbox_id").transform(base::fold);
+  const auto tenant = request.listed_tenant();
   base::Json list = base::Json::array();
-  for (const agent::Snapshot* snapshot : request.agent.snapshots().list(request.caller)) {
+  for (const agent::Snapshot* snapshot : request.agent.snapshots().list(request.caller, tenant)) {
     if (!sandbox_id || snapshot->sandbox_id == *sandbox_id) {
       list.push_back(describe(*snapshot));
     }
@@ -49,11 +50,12 @@ Task<> get_snapshots(Request& request) {
 }
 
 Task<> get_snapshot(Request& request) {
-  return request.reply(describe(request.agent.snapshots().find(request.caller, request.ids.at(0))));
+  return request.reply(describe(request.snapshot(request.ids.at(0))));
 }
 
 Task<> delete_snapshot(Request& request) {
-  co_await request.agent.snapshots().remove(request.caller, request.ids.at(0));
+  const std::string id = request.snapshot(request.ids.at(0)).id;
+  co_await request.agent.snapshots().remove(request.caller, id);
   co_await request.reply_no_content();
 }
 

@@ -29,6 +29,7 @@ base::Json describe_template(const agent::Definition& definition) {
 base::Json describe_template(const agent::OwnTemplate& own) {
   const agent::Model& model = own.model;
   return {{"name", model.template_name},
+          {"tenant", own.tenant},
           {"cpu", model.vcpus},
           {"memory_mb", model.memory_bytes / base::kMiB},
           {"built_in", false},
@@ -38,6 +39,13 @@ base::Json describe_template(const agent::OwnTemplate& own) {
           {"sources", model.sources},
           {"user", model.profile.user},
           {"workdir", model.profile.folder}};
+}
+
+/// A template has no id, so the operator names its tenant.
+void act_for_named_tenant(Request& request) {
+  if (const auto tenant = request.query("tenant")) {
+    request.act_for(agent::tenant_named(*tenant), {{"template", request.ids.at(0)}});
+  }
 }
 
 struct BuildRequest {
@@ -105,13 +113,19 @@ Task<> get_templates(Request& request) {
   for (const agent::Definition& definition : services.templates.catalog()) {
     list.push_back(describe_template(definition));
   }
-  for (const agent::OwnTemplate* own : services.own_templates.list(request.caller.tenant)) {
-    list.push_back(describe_template(*own));
+  const auto wanted = request.listed_tenant();
+  for (const std::string& tenant : services.own_templates.tenants()) {
+    if (request.caller.lists(tenant, wanted)) {
+      for (const agent::OwnTemplate* own : services.own_templates.list(tenant)) {
+        list.push_back(describe_template(*own));
+      }
+    }
   }
   return request.reply(list);
 }
 
 Task<> get_template(Request& request) {
+  act_for_named_tenant(request);
   const agent::Services& services = request.agent.services();
   const std::string& name = request.ids.at(0);
   const agent::OwnTemplate* own = agent::find_own(services, request.caller.tenant, name);
@@ -129,7 +143,7 @@ Task<> post_template(Request& request) {
   if (is_answered) {
     co_return;
   }
-  const agent::SandboxRef sandbox = request.agent.sandboxes().find(request.caller, id);
+  const agent::SandboxRef sandbox = request.sandbox(id);
   agent::OwnTemplate built;
   co_await request.unless_hung_up(agent::into(
       built, agent::finish_build(request.agent.services(), request.caller, *sandbox, name)));
@@ -137,6 +151,7 @@ Task<> post_template(Request& request) {
 }
 
 Task<> delete_template(Request& request) {
+  act_for_named_tenant(request);
   co_await agent::remove_template(request.agent.services(), request.caller, request.ids.at(0));
   co_await request.reply_no_content();
 }

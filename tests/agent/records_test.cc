@@ -41,16 +41,60 @@ base::Value record_with(std::string_view own) {
 
 class Records : public testing::Test {
  protected:
+  base::Json rewritten(const base::Json& sandbox) {
+    return to_json(
+        read_sandbox_record(base::Value::parse_json(sandbox.dump(), "the record"), files));
+  }
+
   const DraftFolder state{std::filesystem::temp_directory_path() / base::random_hex(8)};
   Files files{state.path()};
 };
 
 TEST_F(Records, OfVersion1AreReadWhole) {
   const base::Value sandbox = record_with(kOfSandbox);
-  EXPECT_EQ(base::Json::parse(*to_change(read_sandbox_record(sandbox, files)).json),
-            sandbox.json());
+  base::Json migrated = sandbox.json();
+  migrated.update(
+      {{"version", 2},
+       {"ttl_seconds", nullptr},
+       {"max_lifetime_seconds", Lifecycle::kLongest.count()},
+       {"last_save",
+        {{"at_ms", 1798000001000}, {"needs_confining", false}, {"is_unfrozen", false}}}});
+  EXPECT_EQ(rewritten(sandbox.json()), migrated);
+  EXPECT_EQ(rewritten(migrated), migrated);
   const base::Value snapshot = record_with(kOfSnapshot);
   EXPECT_EQ(base::Json::parse(*to_change(read_snapshot(snapshot, files)).json), snapshot.json());
+}
+
+TEST_F(Records, KeepTheLimitsThatCanOnlyHaveBeenStated) {
+  const base::Json old = record_with(kOfSandbox).json();
+  for (const base::Json& stated :
+       {base::Json{{"ttl_seconds", 301}, {"max_lifetime_seconds", 600}},
+        base::Json{{"ttl_seconds", 300}, {"max_lifetime_seconds", 86400}, {"version", 2}}}) {
+    base::Json record = old;
+    record.update(stated);
+    EXPECT_EQ(rewritten(record)["ttl_seconds"], stated["ttl_seconds"]);
+    EXPECT_EQ(rewritten(record)["max_lifetime_seconds"], stated["max_lifetime_seconds"]);
+  }
+}
+
+TEST_F(Records, OfVersion1HaveNoSaveThatMayLackTheirConfinement) {
+  base::Json record = record_with(kOfSandbox).json();
+  record["status"] = "running";
+  EXPECT_TRUE(rewritten(record).contains("last_save"));
+  record["digest"] = record["stack"]["digest"];
+  EXPECT_FALSE(rewritten(record).contains("last_save"));
+}
+
+TEST_F(Records, OfAFailedSandboxKeepTheFilesOfItsLastSave) {
+  base::Json record = rewritten(record_with(kOfSandbox).json());
+  record["status"] = "failed";
+  EXPECT_EQ(rewritten(record), record);
+}
+
+TEST_F(Records, FromANewerReleaseAreRefused) {
+  base::Json record = record_with(kOfSandbox).json();
+  record["version"] = 3;
+  EXPECT_THAT([&] { rewritten(record); }, fails_with(ErrorKind::kCorrupt, "newer release"));
 }
 
 TEST_F(Records, ShareTheirFilesWhichGoWithTheLast) {

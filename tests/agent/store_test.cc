@@ -1,5 +1,9 @@
 #include "agent/state/store.h"
 
+#include <sqlite3.h>
+
+#include <nlohmann/json.hpp>
+
 #include "base/file.h"
 #include "base/units.h"
 #include "tests/agent/full_disk.h"
@@ -43,6 +47,73 @@ TEST_F(Stores, KeepEachKindInTheOrderOfFirstWriting) {
   EXPECT_THAT(after_restart("sandbox"), ElementsAre("other"));
   using enum std::filesystem::perms;
   EXPECT_EQ(status(file).permissions(), owner_read | owner_write);
+}
+
+/// With its variables in each of the places where records have them.
+std::string record_with_env(std::string_view value) {
+  const base::Json env = {{"TOKEN", value}};
+  return base::to_json_text({{"env", env},
+                             {"model", {{"env", env}}},
+                             {"heritage", {{"env", env}, {"model", {{"env", env}}}}},
+                             {"metadata", {{"env", "a label"}}}});
+}
+
+bool any_file_holds(const Path& folder, std::string_view text) {
+  return std::ranges::any_of(std::filesystem::directory_iterator(folder), [&](const Path& each) {
+    return base::read_file(each, 64 * base::kMiB).contains(text);
+  });
+}
+
+TEST_F(Stores, HoldNoVariableInTheClear) {
+  commit({{"sandbox", "a", record_with_env("hunter2")}});
+  EXPECT_TRUE(any_file_holds(folder.path(), "a label"));
+  EXPECT_FALSE(any_file_holds(folder.path(), "hunter2"));
+  store.emplace(file);
+  EXPECT_EQ(base::to_json_text(store->load("sandbox").at(0).json()), record_with_env("hunter2"));
+}
+
+TEST_F(Stores, KeepARecordWhoseVariablesHaveLostTheirKey) {
+  commit({{"sandbox", "a", record_with_env("hunter2")}});
+  remove(folder.path() / "secrets.key");
+  store.emplace(file);
+  const base::Value record = store->load("sandbox").at(0);
+  EXPECT_TRUE(record["heritage"]["env"].members().empty());
+  EXPECT_EQ(record["metadata"]["env"].string(), "a label");
+}
+
+TEST_F(Stores, OfVersion1LoseEveryClearCopyOfTheirVariables) {
+  store.reset();
+  remove(file);
+  // As an agent that was killed leaves it: with deleted records in free pages and in the log.
+  sqlite3* old = nullptr;
+  ASSERT_EQ(::sqlite3_open(file.c_str(), &old), SQLITE_OK);
+  ::sqlite3_db_config(old, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
+  const std::string padding(64 * base::kKiB, ' ');
+  const std::string sql = fmt::format(
+      R"(PRAGMA journal_mode = WAL; PRAGMA secure_delete = OFF; PRAGMA user_version = 1;
+         CREATE TABLE records (kind TEXT, id TEXT, json TEXT NOT NULL, UNIQUE (kind, id));
+         INSERT INTO records VALUES ('sandbox', 'z', '{}'), ('sandbox', 'gone', '{}'),
+                                    ('sandbox', 'a', '"plain"');
+         DELETE FROM records WHERE id = 'gone';
+         PRAGMA wal_checkpoint(TRUNCATE);
+         INSERT INTO records VALUES ('sandbox', 'logged', '{}');
+         DELETE FROM records WHERE id = 'logged')",
+      record_with_env("hunter2-kept"), record_with_env("hunter2-freed" + padding),
+      record_with_env("hunter2-logged"));
+  ASSERT_EQ(::sqlite3_exec(old, sql.c_str(), nullptr, nullptr, nullptr), SQLITE_OK);
+  ::sqlite3_close(old);
+  for (const char* value : {"hunter2-kept", "hunter2-freed", "hunter2-logged"}) {
+    ASSERT_TRUE(any_file_holds(folder.path(), value)) << value;
+  }
+
+  for (int start = 0; start < 2; ++start) {
+    store.emplace(file);
+    EXPECT_FALSE(any_file_holds(folder.path(), "hunter2"));
+    const std::vector<base::Value> records = store->load("sandbox");
+    ASSERT_EQ(records.size(), 2U);
+    EXPECT_EQ(base::to_json_text(records[0].json()), record_with_env("hunter2-kept"));
+    EXPECT_EQ(records[1].string(), "plain");
+  }
 }
 
 TEST_F(Stores, MakeNoChangeOfACommitThatFails) {

@@ -19,14 +19,16 @@ import mayfly
 from mayfly import AsyncSandbox, Client, Sandbox
 
 SANDBOX = {
-    **dict.fromkeys(["from_snapshot", "writable", "error"]),
+    **dict.fromkeys(["from_snapshot", "writable", "error", "saved_at"]),
     **dict.fromkeys(["cpu", "memory_mb", "boot_ms", "ttl_seconds", "max_lifetime_seconds"], 1),
     "id": "sb-1",
     "template": "base",
     "status": "running",
     "boot_mode": "snapshot",
     "metadata": {},
+    "tenant": "default",
     "persistent": False,
+    "pauses_when_idle": True,
     "network": True,
     "secrets": [],
     "created_at": "2026-01-02T03:04:05.678Z",

@@ -45,9 +45,9 @@ def vmms():
 class Agent:
     key = "test-key"
 
-    def start(self):
+    def start(self, *flags):
         command = [MAYFLY, "serve", "--accel", "kvm", "--listen", "127.0.0.1:0"]
-        command += ["--state-dir", STATE, "--memory-mib", "16384"]
+        command += ["--state-dir", STATE, "--memory-mib", "16384", *flags]
         env = os.environ | {"MAYFLY_API_KEY": self.key, "XDG_CACHE_HOME": CACHE_HOME}
         with LOG.open("w") as file:
             self.process = subprocess.Popen(command, env=env, stderr=file)
@@ -121,6 +121,36 @@ def adoption(agent):
     assert agent.call("GET", lost)["status"] == "failed"
     for box in (kept, lost):
         agent.call("DELETE", box)
+
+
+def abandonment(agent):
+    """With no agent, a VMM saves its guest and ends. It waits for room if it has to."""
+    agent.process.terminate()
+    assert agent.process.wait() == 0
+    agent.start("--idle-pause-seconds", "1")
+    box = agent.create()
+    agent.out(box, "echo first >note")
+    agent.call("POST", box + "/pause")
+    agent.out(box, "echo second >>note; sync; echo third >/dev/shm/note; sleep 6000 & echo $! >pid")
+    disk = os.statvfs(STATE)
+    tight = (disk.f_blocks - disk.f_bfree) * disk.f_frsize + (64 << 10)
+    subprocess.run(["mount", "-o", f"remount,size={tight}", STATE], check=True)
+    agent.kill()
+    (receipt,) = (STATE / "layers").glob("*.receipt")
+    wait_for(lambda: receipt.stat().st_size, "a first try")
+    time.sleep(2)
+    assert len(vmms()) == 1
+    subprocess.run(["mount", "-o", "remount,size=4g", STATE], check=True)
+    wait_for(lambda: not vmms(), "the VMM to end")
+
+    agent.start()
+    wait_for(lambda: agent.call("GET", box)["status"] != "running", "the agent to find the save")
+    assert agent.call("GET", box)["status"] == "paused", agent.call("GET", box)
+    (child,) = agent.call("POST", box + "/fork")["children"]
+    for each in (box, "/sandboxes/" + child["id"]):
+        report = "echo 3 >/proc/sys/vm/drop_caches; cat note /dev/shm/note /proc/$(cat pid)/comm"
+        assert agent.out(each, report) == "first\nsecond\nthird\nsleep\n"
+        agent.call("DELETE", each)
 
 
 def fill_disk():

@@ -35,6 +35,11 @@ def test_vms_are_adopted_and_neither_a_full_disk_nor_random_kills_lose_anything(
     assert play_inside("adoption,full_disk,random_kills", tmp_path) == 0
 
 
+@pytest.mark.long
+def test_a_vmm_whose_agent_stays_away_saves_its_guest_and_ends(tmp_path):
+    assert play_inside("abandonment", tmp_path) == 0
+
+
 def test_a_power_cut_loses_nothing_acknowledged_and_a_clean_stop_pauses_sandboxes(tmp_path):
     """The emulated host dies with the process that we started, and its page cache with it."""
 

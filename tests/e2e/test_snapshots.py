@@ -98,7 +98,8 @@ def test_a_sandbox_can_be_saved_more_often_than_a_stack_has_room_for(agent):
         for number in range(70):
             box.out(f"echo {number} >>/dev/shm/log; echo {number} >{number}; sync {number}")
             delete(agent, box.call("POST", "/snapshots"))
-        assert agent.usage()["layers"] <= before + 2 * 16
+        # Three more lie empty, for a VMM that loses its agent.
+        assert agent.usage()["layers"] <= before + 2 * 16 + 3
         expected = "".join(f"{number}\n" for number in range(70)) * 2
         report = "echo 3 >/proc/sys/vm/drop_caches; cat /dev/shm/log {0..69}"
         with box.fork() as child:

@@ -148,16 +148,18 @@ def test_every_route_needs_a_key_with_the_scope_that_is_described(agent, first):
         assert refusal(sized) == (403, "forbidden")
 
 
-def test_a_tenant_has_no_more_sandboxes_than_it_is_allowed(agent, second):
+def test_a_tenant_runs_no_more_sandboxes_than_it_is_allowed(agent, second):
     with Tenant(agent, "few") as few:
         ids = {"sandbox": few.create()}
         assert_over_limit(ROUTES["createSandbox"].send(few.http, ids))
         assert_over_limit(ROUTES["fork"].send(few.http, ids))
         assert ROUTES["pause"].send(few.http, ids).is_success
-        assert_over_limit(ROUTES["createSandbox"].send(few.http, ids))
+        other = few.create()
+        for name in ("createSandbox", "resume", "exec"):
+            assert_over_limit(ROUTES[name].send(few.http, ids))
         assert second.create()
-        few.clear()
-        assert few.create()
+        few.delete(f"/v1/sandboxes/{other}")
+        assert ROUTES["resume"].send(few.http, ids).is_success
 
 
 def test_a_tenants_running_vms_take_no_more_memory_than_it_is_allowed(agent, second):

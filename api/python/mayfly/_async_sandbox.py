@@ -77,10 +77,11 @@ class AsyncSandbox(SandboxHandle):
         *,
         status: Status | None = None,
         metadata: Mapping[str, str] | None = None,
+        tenant: str | None = None,
         client: AsyncClient | None = None,
     ) -> builtins.list[Self]:
         client = client or AsyncClient(keep_alive=False)
-        found = await client._send(calls.list_sandboxes(status, metadata))
+        found = await client._send(calls.list_sandboxes(status, metadata, tenant))
         return [cls(client, info) for info in found]
 
     async def exec(self, cmd: Command, **options: Unpack[ExecOptions]) -> ExecResult:
@@ -258,10 +259,14 @@ class AsyncSnapshot(SnapshotHandle):
 
     @classmethod
     async def list(
-        cls, *, sandbox_id: str | None = None, client: AsyncClient | None = None
+        cls,
+        *,
+        sandbox_id: str | None = None,
+        tenant: str | None = None,
+        client: AsyncClient | None = None,
     ) -> builtins.list[Self]:
         client = client or AsyncClient(keep_alive=False)
-        found = await client._send(calls.list_snapshots(sandbox_id))
+        found = await client._send(calls.list_snapshots(sandbox_id, tenant))
         return [cls(client, info) for info in found]
 
     async def fork(self, **options: Unpack[RestoreOptions]) -> AsyncSandbox:

@@ -77,9 +77,10 @@ def create(template: str | None, options: CreateOptions) -> Call[SandboxInfo]:
 
 
 def list_sandboxes(
-    status: Status | None, metadata: Mapping[str, str] | None
+    status: Status | None, metadata: Mapping[str, str] | None, tenant: str | None
 ) -> Call[list[SandboxInfo]]:
-    query = {"status": status} | {f"metadata.{k}": v for k, v in (metadata or {}).items()}
+    labels = {f"metadata.{k}": v for k, v in (metadata or {}).items()}
+    query = {"status": status, "tenant": tenant, **labels}
     return Call("GET", "/sandboxes", _json(_each(replies.sandbox)), query=query)
 
 
@@ -204,8 +205,9 @@ def take_snapshot(sandbox: str) -> Call[SnapshotInfo]:
     return Call("POST", _under(sandbox, "snapshots"), _json(replies.snapshot))
 
 
-def list_snapshots(sandbox: str | None) -> Call[list[SnapshotInfo]]:
-    return Call("GET", "/snapshots", _json(_each(replies.snapshot)), query={"sandbox_id": sandbox})
+def list_snapshots(sandbox: str | None, tenant: str | None) -> Call[list[SnapshotInfo]]:
+    query = {"sandbox_id": sandbox, "tenant": tenant}
+    return Call("GET", "/snapshots", _json(_each(replies.snapshot)), query=query)
 
 
 def get_snapshot(snapshot: str) -> Call[SnapshotInfo]:

@@ -180,6 +180,12 @@ class SandboxInfo:
     network: bool
     secrets: list[SecretInfo]
     error: str | None
+    tenant: str
+    pauses_when_idle: bool
+    # The time of its last save, to which resume() takes it back if it fails.
+    saved_at: datetime | None
+    # What the agent had to say about the last request, such as that a resume has undone work.
+    note: str | None
 
 
 @dataclass(frozen=True)
@@ -190,6 +196,7 @@ class SnapshotInfo:
     size_bytes: int
     created_at: datetime
     digest: str
+    tenant: str
 
 
 @dataclass(frozen=True)
@@ -198,6 +205,7 @@ class Lifecycle:
     max_lifetime_seconds: int
     persistent: bool
     idle_seconds: float
+    pauses_when_idle: bool
 
 
 @dataclass(frozen=True)

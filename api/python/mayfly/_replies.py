@@ -65,7 +65,14 @@ def record(kind: type[T], reply: Any, **converted: Any) -> T:
 
 def sandbox(reply: Any) -> SandboxInfo:
     secrets = [record(SecretInfo, each) for each in reply["secrets"]]
-    return record(SandboxInfo, reply, created_at=_time(reply["created_at"]), secrets=secrets)
+    return record(
+        SandboxInfo,
+        reply,
+        created_at=_time(reply["created_at"]),
+        saved_at=reply["saved_at"] and _time(reply["saved_at"]),
+        secrets=secrets,
+        note=reply.get("note"),
+    )
 
 
 def snapshot(reply: Any) -> SnapshotInfo:

@@ -77,11 +77,12 @@ class Sandbox(SandboxHandle):
         *,
         status: Status | None = None,
         metadata: Mapping[str, str] | None = None,
+        tenant: str | None = None,
         client: Client | None = None,
     ) -> builtins.list[Self]:
         """Those with this status and all of this metadata, oldest first."""
         client = client or Client(keep_alive=False)
-        found = client._send(calls.list_sandboxes(status, metadata))
+        found = client._send(calls.list_sandboxes(status, metadata, tenant))
         return [cls(client, info) for info in found]
 
     def exec(self, cmd: Command, **options: Unpack[ExecOptions]) -> ExecResult:
@@ -139,6 +140,7 @@ class Sandbox(SandboxHandle):
         self.info = self._client._send(calls.pause(self.id))
 
     def resume(self) -> None:
+        """A failed sandbox goes back to `info.saved_at`, and `info.note` then says so."""
         self.info = self._client._send(calls.resume(self.id))
 
     def lifecycle(self) -> Lifecycle:
@@ -278,11 +280,15 @@ class Snapshot(SnapshotHandle):
 
     @classmethod
     def list(
-        cls, *, sandbox_id: str | None = None, client: Client | None = None
+        cls,
+        *,
+        sandbox_id: str | None = None,
+        tenant: str | None = None,
+        client: Client | None = None,
     ) -> builtins.list[Self]:
         """Oldest first."""
         client = client or Client(keep_alive=False)
-        found = client._send(calls.list_snapshots(sandbox_id))
+        found = client._send(calls.list_snapshots(sandbox_id, tenant))
         return [cls(client, info) for info in found]
 
     def fork(self, **options: Unpack[RestoreOptions]) -> Sandbox:

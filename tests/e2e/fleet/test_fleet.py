@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import hmac
 import json
 import os
 import ssl
@@ -229,15 +230,32 @@ def test_neither_a_made_up_voucher_nor_an_unsigned_record_opens_anything(fleet):
 
 def test_a_paused_sandbox_resumes_on_the_other_host_with_its_secrets(fleet):
     secret = {"name": "TOKEN", "value": "never in the clear", "hosts": ["example.org"]}
-    with create(fleet.one, on=fleet.one, secrets=[secret]) as box:
+    with create(fleet.one, on=fleet.one, secrets=[secret], env={"KEPT": secret["value"]}) as box:
         box.out(COUNTER)
         for count, host in enumerate(["two", "one"], 1):
             box.call("POST", "/pause")
             assert secret["value"] not in read_etcd(fleet.etcd, f"sandbox/{box.id}")
             resumed = box.call("POST", "/resume", headers={"Mayfly-Host": host})
             assert (resumed["host"], resumed["secrets"]) == (host, box.info["secrets"])
-            assert box.out(COUNT) == f"{count}\n"
+            assert box.out(f"{COUNT}; echo $KEPT") == f"{count}\n{secret['value']}\n"
         assert fleet.two.idle_usage()["vms"] == 0
+
+
+def test_variables_that_an_earlier_release_left_in_etcd_are_sealed(fleet):
+    with create(fleet.one, on=fleet.one) as parent:
+        snapshot = parent.call("POST", "/snapshots")["id"]
+    key = f"/mayfly/snapshot/{snapshot}"
+    record = json.loads(read_etcd(fleet.etcd, f"snapshot/{snapshot}")[65:])
+    record["heritage"]["env"] = {"OLD": "in the clear"}
+    text = json.dumps(record)
+    signed = f"record\n{key}\n{text}".encode()
+    signature = hmac.new(SECRETS["MAYFLY_FLEET_KEY"].encode(), signed, "sha256").hexdigest()
+    with cut_off(fleet, fleet.two):
+        ask_etcd(fleet.etcd, "put", key=key, value=f"{signature} {text}")
+    wait_for(lambda: "in the clear" not in read_etcd(fleet.etcd, f"snapshot/{snapshot}"), "a seal")
+    call = {"from_snapshot": snapshot, "language": "shell"}
+    assert fleet.one.run("echo $OLD", **call)["stdout"] == "in the clear\n"
+    accepted(fleet.one.http.delete(f"/v1/snapshots/{snapshot}"))
 
 
 def test_a_damaged_layer_is_refused_and_fetched_again(fleet):
@@ -305,6 +323,8 @@ def test_with_etcd_down_calls_work_and_the_rest_says_so(fleet):
 def test_a_host_that_is_cut_off_never_runs_what_another_does(fleet):
     one, two = fleet.one, fleet.two
     running_box, doomed, paused = (create(two, on=one) for _ in range(3))
+    running_box.call("POST", "/pause")
+    running_box.call("POST", "/resume")
     paused.out(COUNTER)
     paused.call("POST", "/pause")
     with cut_off(fleet, one):
@@ -312,7 +332,8 @@ def test_a_host_that_is_cut_off_never_runs_what_another_does(fleet):
         assert paused.out(COUNT) == "1\n"
         assert_unavailable(Box(one, paused.info).request("POST", "/resume"), "etcd")
         assert running_box.call("GET")["status"] == "failed"
-        assert running_box.request("POST", "/resume").status_code == 409
+        refused = running_box.request("POST", "/resume")
+        assert (refused.status_code, "still takes connections" in refused.text) == (409, True)
         doomed.call("DELETE")
         assert (one.usage()["vms"], two.idle_usage()["vms"]) == (2, 1)
     with running_box, paused:
@@ -372,6 +393,9 @@ def test_a_dead_hosts_running_sandboxes_fail_and_the_rest_goes_on(fleet):
     with create(two, on=one) as lost, create(two, on=one) as paused:
         lost.out(COUNTER)
         snapshot = lost.call("POST", "/snapshots")["id"]
+        # A fork's save stays on the host, so the snapshot remains the last that others can get.
+        assert lost.out(COUNT) == "1\n"
+        lost.fork().call("DELETE")
         paused.out("echo safe >note")
         paused.call("POST", "/pause")
         one.process.kill()
@@ -382,6 +406,10 @@ def test_a_dead_hosts_running_sandboxes_fail_and_the_rest_goes_on(fleet):
         assert paused.out("cat note") == "safe\n"
         with two.create(from_snapshot=snapshot) as child:
             assert child.out(COUNT) == "1\n"
+        assert lost.request("POST", "/exec", json={"cmd": "true"}).status_code == 409
+        resumed = lost.call("POST", "/resume")
+        assert (resumed["host"], told["saved_at"] in resumed["note"]) == ("two", True)
+        assert lost.out(COUNT) == "1\n"
     assert two.http.get("/v1/sandboxes").json() == []
 
 

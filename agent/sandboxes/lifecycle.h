@@ -1,0 +1,62 @@
+// When a sandbox is paused or deleted without being asked, as functions of times alone.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+
+#include "base/time.h"
+
+namespace mayfly::agent {
+
+struct Lifecycle {
+  static constexpr std::chrono::seconds kLongest{10 * 365 * 24 * 3600};
+  /// Without a ttl, how long after its last use a sandbox is deleted.
+  static constexpr std::chrono::seconds kKeptFor = std::chrono::days(7);
+  /// Without a ttl, how long after its last use a sandbox is paused although its guest is busy.
+  static constexpr std::chrono::seconds kBusyFor = std::chrono::hours(24);
+
+  /// Only if its owner has stated one. The sandbox then runs until it is deleted.
+  std::optional<std::chrono::seconds> ttl;
+  std::chrono::seconds max_lifetime = kLongest;
+  bool persistent = false;
+
+  bool pauses_when_idle() const { return !ttl && !persistent; }
+};
+
+struct SandboxTimes {
+  base::WallTime created_at;
+  /// When a request last began or ended.
+  base::WallTime used_at;
+  /// When its guest was last found busy.
+  base::WallTime busy_at;
+  bool has_open_request = false;
+};
+
+struct Due {
+  base::WallTime at;
+  /// For the audit log.
+  const char* reason = "";
+};
+
+/// These two give nothing for never, as long as the times stay as they are.
+std::optional<Due> deletion_of(const Lifecycle& lifecycle, const SandboxTimes& times);
+std::optional<Due> pause_of(const Lifecycle& lifecycle, const SandboxTimes& times,
+                            std::chrono::seconds idle_limit);
+
+/// For a sandbox whose host has left the fleet, and may be serving it all the same.
+std::optional<Due> deletion_without_host(Lifecycle lifecycle, base::WallTime created_at,
+                                         base::WallTime missed_since);
+
+/// What a VM has done since it started, as the host counts it.
+struct GuestActivity {
+  base::WallTime measured_at;
+  std::chrono::nanoseconds cpu_time{};
+  std::uint64_t disk_bytes = 0;
+  std::uint64_t network_frames = 0;
+};
+
+/// Whether the guest did more between the two than an idle Linux does.
+bool was_busy(const GuestActivity& before, const GuestActivity& after);
+
+}  // namespace mayfly::agent
