@@ -24,8 +24,8 @@ def clean_environment(state, **variables):
     return inherited | {name: str(value) for name, value in (private | variables).items()}
 
 
-def mayfly(*arguments, env, stdin=b"", cwd=None):
-    command = [MAYFLY, *map(str, arguments)]
+def mayfly(*arguments, env, stdin=b"", cwd=None, program=MAYFLY):
+    command = [program, *map(str, arguments)]
     return subprocess.run(command, env=env, input=stdin, cwd=cwd, capture_output=True)
 
 
@@ -82,13 +82,13 @@ class Box:
 class Agent:
     """`mayfly serve` on a free loopback port."""
 
-    def __init__(self, state, *flags, verify=True, **variables):
-        self.state = state
+    def __init__(self, state, *flags, verify=True, program=MAYFLY, **variables):
+        self.state, self.program = state, program
         self.env = clean_environment(state, **variables)
         self.log = state.with_suffix(".log")
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [MAYFLY, "serve", "--listen", "127.0.0.1:0", *flags], env=self.env, stderr=log
+                [program, "serve", "--listen", "127.0.0.1:0", *flags], env=self.env, stderr=log
             )
         self.url = wait_for(self._address, "the agent to listen")
         self.port = httpx.URL(self.url).port
@@ -122,7 +122,8 @@ class Agent:
         return Box(self, accepted(self.http.post("/v1/sandboxes", json=body)))
 
     def cli(self, *arguments, variables=None, **options):
-        return mayfly(*arguments, env=self.env | (variables or {}), **options)
+        env = self.env | (variables or {})
+        return mayfly(*arguments, env=env, program=self.program, **options)
 
     def usage(self):
         return self.http.get("/v1/usage").json()

@@ -54,16 +54,14 @@ server.serve_forever()
 
 
 def check(result):
+    # With a "structuredContent", some clients would drop the chart.
+    assert "structuredContent" not in result
     text, chart, table = result["content"]
     assert text["text"].startswith("found False False\n"), result
-    assert result["structuredContent"]["stdout"] == "found False False\n"
-    assert (result["structuredContent"]["exit_code"], result["isError"]) == (0, False)
+    assert (result["_meta"]["mayfly/outcome"]["exit_code"], result["isError"]) == (0, False)
     assert base64.b64decode(chart["data"]).startswith(b"\x89PNG")
-    assert table["resource"] == {
-        "uri": "file:///workspace/table.csv",
-        "mimeType": "text/csv",
-        "text": "x,y\n1,2\n",
-    }
+    assert (table["name"], table["mimeType"]) == ("table.csv", "text/csv")
+    assert httpx2.get(table["uri"], trust_env=False).text == "x,y\n1,2\n"
 
 
 def call_over_http(url, headers, mode, tool, arguments):

@@ -3,6 +3,7 @@
 import base64
 import fcntl
 import json
+import re
 
 import httpx
 import pytest
@@ -50,7 +51,10 @@ def test_descriptions_say_what_is_installed_what_lasts_and_what_is_reached(agent
 def test_a_failure_is_a_result_that_says_why(tools):
     result = tools.shell(f"echo out; echo err >&2; getent hosts {API}; exit 3")
     assert result["isError"]
-    assert text_of(result).startswith("out\n[stderr]\nerr\n[exit code 3]\n[the network denied api.")
+    assert text_of(result).startswith(
+        "out\n[stderr]\nerr\n[exit code 3]\n[notes]\nThe network denied"
+    )
+    assert API in result["structuredContent"]["notes"]
     assert result["structuredContent"]["egress_denied"] == [API]
     assert tools.call("run_shell", command="sleep 600", timeout_seconds=1)["structuredContent"][
         "timed_out"
@@ -66,27 +70,35 @@ def test_a_stream_is_cut_by_characters_and_keeps_both_ends(tools):
     files = {"a.txt": "日", "b.bin": {"base64": base64.b64encode("本".encode()).decode()}}
     code = "print(open('a.txt').read() * 5000 + open('b.bin').read() * 5000, end='')"
     result = tools.call("run_code", code=code, files=files, timeout_seconds=300)
-    cut = "日" * 4000 + "\n[mayfly: 6000 bytes left out]\n" + "本" * 4000
-    assert (text_of(result), result["structuredContent"]["stdout"]) == (cut, cut)
+    assert text_of(result) == result["structuredContent"]["stdout"]
+    head, left_out, tail = re.fullmatch(
+        r"(日+)\n\[mayfly: (\d+) bytes left out\]\n(本+)", text_of(result)
+    ).groups()
+    assert (len(head), int(left_out)) == (len(tail), 3 * (10_000 - 2 * len(head)))
     assert result["structuredContent"]["truncated"]
 
 
-def test_a_large_file_becomes_a_link_and_out_receives_everything(agent, tmp_path):
+def test_a_file_becomes_a_link_and_out_receives_everything(agent, tmp_path):
     with tools_of(agent, "--out", tmp_path / "my results").initialize() as peer:
         result = peer.shell(
             r"head -c 1200000 /dev/zero >big; mkdir 'a b'; printf '\377' >'a b/c+d'"
         )
     assert len(json.dumps(result)) < 10_000
-    (link,) = (item for item in result["content"] if item["type"] == "resource_link")
+    (link,) = (item for item in result["content"] if item.get("name") == "big")
     download = httpx.get(link["uri"], trust_env=False)
     assert (download.content, download.headers["content-disposition"]) == (
         bytes(1200000),
         "attachment",
     )
-    assert httpx.get(f"{agent.url}/mcp-files/{'5' * 32}/big", trust_env=False).status_code == 404
+    for wrong in (
+        f"{agent.url}/mcp-files/{'5' * 32}/0-1/big",
+        *(re.sub(r"/\d+-\d+/", f"/{part}/", link["uri"]) for part in ("0-9999999", "5-4", "x")),
+    ):
+        assert httpx.get(wrong, trust_env=False).status_code == 404
     assert (tmp_path / "my results/big").read_bytes() == bytes(1200000)
     assert (tmp_path / "my results/a b/c+d").read_bytes() == b"\xff"
     assert str(tmp_path / "my results") in text_of(result)
+    assert str(tmp_path / "my results") in result["structuredContent"]["notes"]
 
 
 def test_a_long_call_reports_progress_holds_up_no_other_and_dies_when_cancelled(agent, tools):
@@ -115,7 +127,8 @@ def test_a_session_keeps_files_and_variables_until_it_ends(agent):
                 "run_code", code="console.log(1)", language="node", timeout_seconds=300
             )
             assert text_of(node) == "1\n"
-            assert peer.shell("cp b c")["structuredContent"]["files"] == [{"path": "c", "size": 1}]
+            (made,) = peer.shell("cp b c")["structuredContent"]["files"]
+            assert (made["path"], made["size"]) == ("c", 1)
             assert text_of(peer.call("list_files")) == "b (1 bytes)\nc (1 bytes)\nin/\n"
             assert text_of(peer.call("read_file", path="in/a.txt")) == "six"
             assert peer.call("read_file", path="absent")["isError"]
