@@ -167,6 +167,7 @@ struct McpOptions {
   std::vector<std::string> setup_allow;
   std::vector<std::string> put;
   std::vector<std::string> writable;
+  std::optional<std::string> data_from;
   std::vector<std::string> tools;
   std::optional<double> timeout_seconds;
   bool no_snapshot = false;

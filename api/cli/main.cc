@@ -263,19 +263,19 @@ Command& add_mcp_flags(Command& command, McpOptions& options) {
 Command& add_server_flags(Command& command, McpOptions& options) {
   return add_mcp_flags(command, options)
       .text("--isolation LEVEL", options.isolation,
-            "One VM for each call, session (the default), tenant or server")
+            "lasting (the default), or one VM for each call, session, tenant or server")
       .text("--template NAME", options.template_name, "base (the default) or code-interpreter")
       .text("--setup CMD", options.setup, "Run this once, as root, before the server's first start")
       .repeated("--setup-allow RULE", options.setup_allow,
                 "Let the set-up connect only here, instead of to any public host")
       .repeated("--put LOCAL[:GUEST]", options.put, "Copy a file or folder in before the set-up")
-      .repeated("--writable DIR", options.writable, "Let the server write here, besides /tmp")
+      .repeated("--writable DIR", options.writable, "Let the server write in this folder too")
       .repeated("--tools NAME,...", options.tools, "Hide the other tools")
       .number("--timeout SECONDS", options.timeout_seconds,
               "How long the server may be silent about a request (55)")
       .flag("--no-snapshot", options.no_snapshot, "Start the server afresh, instead of forking it")
       .flag("--accept-changes", options.accept_changes, "Pin the tools' definitions anew")
-      .flag("--refresh", options.refresh, "Do the set-up again, as for a newer version");
+      .flag("--refresh", options.refresh, "Do the set-up again, and keep the server's data");
 }
 
 const McpOptions& with_command(McpOptions& options) {
@@ -304,6 +304,8 @@ void add_mcp(Command& mayfly) {
       mcp.command("wrap", "Run someone else's stdio server in a VM, and stand in for it",
                   [] { return serve_mcp(with_command(typed.mcp)); }),
       typed.mcp)
+      .text("--data-from SANDBOX", typed.mcp.data_from,
+            "Copy in the data that the server kept under other settings or secrets")
       .examples(
           {"mayfly mcp wrap -- npx -y @modelcontextprotocol/server-memory",
            "mayfly mcp wrap --allow api.example.com --secret KEY@api.example.com -- uvx weather"},

@@ -18,6 +18,7 @@ constexpr std::chrono::minutes kIdleLimitWithVm{15};
 constexpr std::chrono::minutes kIdleLimit{24 * 60};
 constexpr std::chrono::minutes kIdleLimitOfRoom{60};
 constexpr std::chrono::minutes kSweepInterval{1};
+constexpr std::size_t kMaxUnforkable = 4096;
 
 Task<> remove_sandbox(agent::SandboxRef sandbox, agent::Caller owner) {
   if (sandbox->status() != agent::SandboxStatus::kDeleted) {
@@ -132,6 +133,13 @@ std::shared_ptr<Lazy<Instance>> Hub::room(const std::string& key) {
   return kept.thing;
 }
 
+void Hub::note_unforkable(const std::string& key) {
+  if (unforkable_.size() == kMaxUnforkable) {
+    unforkable_.erase(unforkable_.begin());
+  }
+  unforkable_.insert(key);
+}
+
 void Hub::remove_later(agent::SandboxRef sandbox, agent::Caller owner) {
   removals_.start(remove_sandbox(std::move(sandbox), std::move(owner)));
 }
@@ -150,6 +158,7 @@ Task<> Hub::drop_idle_things() {
     co_await agent::sleep_for(kSweepInterval);
     sweep(sessions_);
     sweep(rooms_);
+    lasting_.pause_unused();
     links_.drop_expired();
     std::erase_if(workshops_, [](const auto& entry) { return !entry.second.is_being_made(); });
   }

@@ -3,9 +3,11 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "agent/agent.h"
+#include "api/mcp/lasting.h"
 #include "api/mcp/lazy.h"
 #include "api/mcp/links.h"
 #include "api/mcp/pins.h"
@@ -23,11 +25,12 @@ class Hub {
 
   explicit Hub(agent::Agent& agent);
 
-  /// Runs the front doors, and then deletes every sandbox that was made for MCP.
+  /// Runs the front doors, and then deletes every sandbox that was made for MCP and does not last.
   Task<> during(Task<> front_doors);
 
   agent::Agent& agent() const { return agent_; }
   agent::TaskGroup& background() { return background_; }
+  LastingSandboxes& lasting() { return lasting_; }
   Links& links() { return links_; }
   Pins& pins() { return pins_; }
 
@@ -51,6 +54,10 @@ class Hub {
   /// The making of the snapshot of that name, if one is under way.
   Lazy<std::string>& workshop(const std::string& name) { return workshops_[name]; }
 
+  /// Remembers which servers have to be started anew for each use. It may forget some.
+  void note_unforkable(const std::string& key);
+  bool is_unforkable(const std::string& key) const { return unforkable_.contains(key); }
+
   void remove_later(agent::SandboxRef sandbox, agent::Caller owner);
 
  private:
@@ -71,9 +78,11 @@ class Hub {
   const std::map<std::string, Spec> named_;
   agent::TaskGroup removals_;
   agent::TaskGroup background_;
+  LastingSandboxes lasting_{agent_, background_};
   Links links_;
   Pins pins_;
   std::map<std::string, Lazy<std::string>> workshops_;
+  std::set<std::string> unforkable_;
   std::map<std::string, Kept<Lazy<Instance>>> rooms_;
   std::map<std::string, Kept<Session>> sessions_;
 };

@@ -20,6 +20,7 @@ constexpr std::size_t kMaxQuestions = 256;
 constexpr std::size_t kMaxTaskTokens = 1024;
 constexpr std::size_t kMaxTaskTokenBytes = 1024;
 constexpr std::string_view kRelatedTaskKey = "io.modelcontextprotocol/related-task";
+constexpr std::chrono::seconds kTimeToExit{5};
 constexpr std::string_view kSubscriptionKey = "io.modelcontextprotocol/subscriptionId";
 
 /// The modern revision names a subscription by the id of the request that opened it.
@@ -73,7 +74,9 @@ Task<std::shared_ptr<Instance>> Instance::start(std::shared_ptr<Supplier> suppli
 Instance::Instance(const Supplier& supplier, Lease sandbox)
     : sandbox_(std::move(sandbox)),
       isolation_(supplier.spec().isolation),
-      timeout_(supplier.spec().timeout),
+      is_lasting_(supplier.spec().is_lasting),
+      usual_timeout_(supplier.spec().timeout),
+      timeout_(usual_timeout_ * (is_lasting_ ? kTimeoutsToStart : 1)),
       denials_(sandbox_->denials()) {}
 
 void Instance::add(const std::shared_ptr<Seat>& seat) {
@@ -134,6 +137,7 @@ Task<Message> Instance::ask(Message request, const Seat& seat, Outbox& related) 
   if (!pending.response) {
     base::fail(base::ErrorKind::kGuestFailed, "{}", pending.failure);
   }
+  timeout_ = usual_timeout_;
   restore_subscription(*pending.response, pending.id);
   co_return std::move(*pending.response);
 }
@@ -144,15 +148,25 @@ void Instance::tell(const Message& message) { input_.offer(message); }
 
 Task<> Instance::live(std::shared_ptr<Instance> self, agent::Services& services,
                       agent::Caller owner, std::string command) {
+  using enum protocol::guest::Parking;
   protocol::guest::Exec exec{.command = std::move(command),
-                             .parking = protocol::guest::Parking::kUnpark};
+                             .parking = self->is_lasting_ ? kNone : kUnpark};
   const agent::Output output = agent::at_once(std::bind_front(&Instance::take_event, self.get()));
   agent::Input& input = *self;
   const agent::Failure failure = co_await agent::failure_of(agent::first_of(
       agent::run_command(services, owner, *self->sandbox_, std::move(exec), input, output),
-      self->stop_.passed()));
+      self->until_stopped()));
   if (failure) {
     self->end(fmt::format("has gone, because {}", failure->what()));
+  }
+}
+
+/// As a desktop's client does, this closes stdin first, so that a server can write out its data.
+Task<> Instance::until_stopped() {
+  co_await stop_.passed();
+  if (is_lasting_ && !ending_) {
+    input_.close();
+    co_await agent::sleep_for(kTimeToExit);
   }
 }
 
@@ -160,6 +174,9 @@ Task<std::optional<protocol::guest::Message>> Instance::next_file_part() { co_re
 
 Task<protocol::guest::Message> Instance::next_input() {
   co_await input_.until_filled();
+  if (input_.is_empty()) {
+    co_return protocol::guest::StdinEnd();
+  }
   protocol::guest::Message line = protocol::guest::Stdin{input_.pop().text + "\n"};
   co_return line;
 }

@@ -84,6 +84,7 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
 
   static Task<> live(std::shared_ptr<Instance> self, agent::Services& services, agent::Caller owner,
                      std::string command);
+  Task<> until_stopped();
   Task<std::optional<protocol::guest::Message>> next_file_part() override;
   Task<protocol::guest::Message> next_input() override;
 
@@ -110,6 +111,9 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
 
   Lease sandbox_;
   Isolation isolation_;
+  bool is_lasting_;
+  std::chrono::milliseconds usual_timeout_;
+  /// Longer until the first response, if the server has yet to load.
   std::chrono::milliseconds timeout_;
   agent::egress::Denials::Watch denials_;
   std::size_t denials_shown_ = 0;

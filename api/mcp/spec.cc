@@ -13,13 +13,16 @@ namespace {
 
 constexpr std::size_t kMaxShares = 16;
 
-Isolation read_isolation(const base::Value& value, bool is_hosted) {
+void read_isolation(const base::Value& value, bool is_hosted, Spec& spec) {
   constexpr std::array<std::string_view, 4> kNames = {"call", "session", "tenant", "server"};
-  const auto index = std::ranges::find(kNames, base::fold(value.string())) - kNames.begin();
+  const std::string name = base::fold(value.string());
+  spec.is_lasting = is_hosted && name == "lasting";
+  const auto index = std::ranges::find(kNames, spec.is_lasting ? "session" : name) - kNames.begin();
   if (index >= (is_hosted ? 4 : 2)) {
-    value.reject(is_hosted ? "must be server, tenant, session or call" : "must be call or session");
+    value.reject(is_hosted ? "must be lasting, server, tenant, session or call"
+                           : "must be call or session");
   }
-  return static_cast<Isolation>(index);
+  spec.isolation = static_cast<Isolation>(index);
 }
 
 bool read_flag(const base::Value& json, std::string_view key) {
@@ -69,6 +72,9 @@ void read_hosting(const base::Value& json, const agent::Limits& limits, Spec& sp
     spec.timeout = http::read_timeout(json, limits);
   }
   spec.files_digest = http::read_text(json, "files_digest");
+  spec.files_origin = http::read_text(json, "files_origin");
+  spec.is_lasting = true;
+  spec.data_from = http::read_text(json, "data_from");
   spec.snapshot = !read_flag(json, "no_snapshot");
   spec.accept_changes = read_flag(json, "accept_changes");
   spec.refresh = read_flag(json, "refresh");
@@ -85,13 +91,18 @@ Spec read_spec(const base::Value& json, const agent::Limits& limits) {
   if (is_hosted) {
     json.allow_only({"isolation", "template", "env", "egress", "secrets", "shares", "command",
                      "setup", "setup_egress", "files_digest", "writable", "tools",
-                     "timeout_seconds", "no_snapshot", "accept_changes", "refresh"});
+                     "timeout_seconds", "no_snapshot", "accept_changes", "refresh", "files_origin",
+                     "data_from"});
     read_hosting(json, limits, spec);
   } else {
     json.allow_only({"isolation", "template", "env", "egress", "secrets", "shares"});
   }
   if (const auto isolation = json.find("isolation")) {
-    spec.isolation = read_isolation(*isolation, is_hosted);
+    read_isolation(*isolation, is_hosted, spec);
+  }
+  if (!spec.data_from.empty() && !spec.is_lasting) {
+    base::fail(base::ErrorKind::kInvalid,
+               "--data-from needs a server that keeps its data, so leave --isolation out");
   }
   if (const auto name = json.find("template")) {
     spec.template_name = base::fold(name->string());
@@ -101,7 +112,8 @@ Spec read_spec(const base::Value& json, const agent::Limits& limits) {
   }
   if (spec.is_shared() && !spec.shares.empty()) {
     base::fail(base::ErrorKind::kInvalid,
-               "a shared folder belongs to one client, so it needs --isolation session or call");
+               "a shared folder belongs to one user, so it needs the default, or --isolation "
+               "session or call");
   }
   return spec;
 }

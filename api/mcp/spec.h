@@ -34,6 +34,12 @@ struct Spec {
   std::vector<std::string> command;
   /// In the agent's config. Empty for a client's own.
   std::string name;
+  /// With kSession, each client has a process of its own, in a sandbox that outlasts them all.
+  bool is_lasting = false;
+  /// The id of a lasting sandbox, or the start of one, whose data this server is to go on with.
+  std::string data_from;
+  /// Stands for the machine and the places that shared and put files come from. Empty for none.
+  std::string files_origin;
   std::string setup;
   agent::egress::Policy setup_policy{.allow_by_default = true};
   /// Stands for the files that the client puts in before the set-up. Empty for none.

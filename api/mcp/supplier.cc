@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
+#include "api/mcp/lasting_labels.h"
+#include "api/mcp/launch.h"
+#include "base/text.h"
+
 namespace mayfly::api::mcp {
 namespace {
 
@@ -45,9 +49,20 @@ const agent::OwnTemplate* Supplier::own_template() {
   return agent::find_own(services(), spec_.template_tenant(owner_), spec_.template_name);
 }
 
+std::string Supplier::server_name() const {
+  return base::printable(spec_.name.empty() ? plan_launch(spec_.command).label : spec_.name);
+}
+
+std::string Supplier::purpose_of(std::string_view kind, std::string_view digest) const {
+  return fmt::format("mcp-{} {} [{}]", kind, server_name(), digest);
+}
+
 Task<Lease> Supplier::create(agent::NewSandbox wanted) {
   wanted.lifecycle = {.ttl = kOrphanTtl, .max_lifetime = agent::Lifecycle::kLongest};
   wanted.metadata["mcp"] = spec_.command.empty() ? "tools" : "server";
+  if (!spec_.command.empty()) {
+    wanted.metadata[kServerLabel] = server_name();
+  }
   wanted.hidden = !spec_.name.empty();
   if (const agent::OwnTemplate* own = wanted.from_snapshot ? nullptr : own_template()) {
     wanted.origin = agent::origin_of(*own);
@@ -87,7 +102,11 @@ Task<> Supplier::drop_snapshots_for(std::string purpose, std::string but_for_id)
   std::vector<std::string> ids;
   const auto all = hub_.agent().snapshots().list(owner_);
   for (std::size_t kept = 0; const agent::Snapshot* snapshot : all | std::views::reverse) {
-    if ((snapshot->purpose.starts_with(purpose + " ") && snapshot->id != but_for_id) ||
+    // Nothing looks for one that names no server.
+    const bool is_nameless =
+        snapshot->purpose.starts_with("mcp-") && !snapshot->purpose.contains('[');
+    if (is_nameless ||
+        (snapshot->purpose.starts_with(purpose + " ") && snapshot->id != but_for_id) ||
         (!snapshot->purpose.empty() && ++kept > kMaxSnapshots)) {
       ids.push_back(snapshot->id);
     }
@@ -101,14 +120,25 @@ Task<std::string> Supplier::bring_in(const agent::Sandbox& sandbox) {
   if (spec_.shares.empty()) {
     co_return "";
   }
-  co_return co_await client_->chore(kBringIn, sandbox.record().id);
+  const std::shared_ptr<Client> syncer =
+      spec_.is_lasting ? hub_.lasting().appoint_syncer(sandbox, client_) : client_;
+  co_return co_await syncer->chore(kBringIn, sandbox.record().id);
 }
 
 Task<std::string> Supplier::take_back(const agent::Sandbox& sandbox) {
+  if (spec_.is_lasting) {
+    hub_.lasting().save_soon(sandbox, client_);
+  }
   if (std::ranges::none_of(spec_.shares, &Share::is_writable)) {
     co_return "";
   }
-  co_return co_await client_->chore(kTakeBack, sandbox.record().id);
+  const std::shared_ptr<Client> syncer =
+      spec_.is_lasting ? hub_.lasting().syncer_of(sandbox) : client_;
+  if (!syncer) {
+    co_return "This call's changes to shared folders were not saved, because the client that "
+        "copied them has left. Make them again.\n";
+  }
+  co_return co_await syncer->chore(kTakeBack, sandbox.record().id);
 }
 
 Lease Supplier::lease(agent::SandboxRef sandbox) {
@@ -118,7 +148,9 @@ Lease Supplier::lease(agent::SandboxRef sandbox) {
             if (const auto client = with_files.lock()) {
               client->post_chore(kForget, sandbox->record().id);
             }
-            hub.remove_later(std::move(sandbox), owner);
+            if (!is_lasting(sandbox->record())) {
+              hub.remove_later(std::move(sandbox), owner);
+            }
           }};
 }
 

@@ -7,9 +7,6 @@
 
 namespace mayfly::api::mcp {
 
-/// The sandbox is deleted with the last copy of this.
-using Lease = agent::SandboxRef;
-
 class Supplier : public std::enable_shared_from_this<Supplier> {
  public:
   using Make = Lazy<agent::Sandbox>::Make;
@@ -28,6 +25,15 @@ class Supplier : public std::enable_shared_from_this<Supplier> {
   /// Null if the spec names a built-in one. Good until the next co_await.
   const agent::OwnTemplate* own_template();
 
+  /// As lists of sandboxes and snapshots show it.
+  std::string server_name() const;
+  /// For a snapshot of the server. Lists show what comes before the digest.
+  std::string purpose_of(std::string_view kind, std::string_view digest) const;
+
+  /// Whether the client has had a lasting sandbox, which is only then checked against the spec.
+  bool has_joined() const { return has_joined_; }
+  void note_joined() { has_joined_ = true; }
+
   Task<Lease> create(agent::NewSandbox wanted);
 
   /// A fork of what `make` gave the first time, which lies paused for as long as this lasts.
@@ -39,7 +45,7 @@ class Supplier : public std::enable_shared_from_this<Supplier> {
   /// Also the oldest for any purpose, if there are many.
   Task<> drop_snapshots_for(std::string purpose, std::string but_for_id = {});
 
-  /// Both return notes for the model.
+  /// Before and after each call. Both return notes for the model.
   Task<std::string> bring_in(const agent::Sandbox& sandbox);
   Task<std::string> take_back(const agent::Sandbox& sandbox);
 
@@ -57,6 +63,7 @@ class Supplier : public std::enable_shared_from_this<Supplier> {
   std::shared_ptr<Client> client_;
   agent::Caller owner_;
   Lazy<agent::Sandbox> original_;
+  bool has_joined_ = false;
 };
 
 }  // namespace mayfly::api::mcp

@@ -49,6 +49,8 @@ void bench_mcp(unsigned runs, McpOptions server, base::Json& report) {
   if (server.command.empty()) {
     server.command = {"node", "-e", kBareServer};
   }
+  // This is the level at which servers are forked, and it leaves no sandbox behind.
+  server.isolation = "session";
   McpOptions afresh = server;
   afresh.no_snapshot = true;
   const std::set<std::string> older = snapshots_of_servers();

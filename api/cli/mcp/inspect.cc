@@ -83,6 +83,7 @@ void print_findings(base::Json report) {
 int inspect_mcp(McpOptions options, Format format) {
   // A fork would not repeat what the server tried as it started.
   options.no_snapshot = true;
+  // Looking at a server must not touch the data that it keeps.
   options.isolation = "session";
   McpLink link{McpPlan(options)};
   const std::string greeting = link.initialize();

@@ -1,10 +1,12 @@
 #include "api/cli/mcp/options.h"
 
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <ranges>
+#include <set>
 
 #include <nlohmann/json.hpp>
 
@@ -68,6 +70,46 @@ std::string digest_of(std::vector<Upload> uploads) {
   return agent::sha256(versions);
 }
 
+/// The same paths on another machine, and the same names in another project, are other files.
+std::string origin_of_files(const std::vector<std::string>& put) {
+  utsname machine{};
+  base::check(::uname(&machine), "cannot find this machine's name");
+  std::set<std::string> places;
+  for (const std::string& argument : put) {
+    places.insert(absolute(agent::Path(argument)).lexically_normal());
+  }
+  return agent::sha256(
+      base::to_json_text(base::Json::array({std::string(machine.nodename), places})));
+}
+
+/// Points npx or uvx at the mirror that the environment names, and lets the set-up reach it.
+void use_mirror(base::Json& spec, std::vector<std::string> command) {
+  const std::string program = agent::Path(command.front()).filename();
+  const bool is_npx = program == "npx";
+  const char* variable = is_npx ? "MAYFLY_NPM_REGISTRY" : "MAYFLY_PYTHON_INDEX";
+  const char* value = std::getenv(variable);
+  const std::string url(base::trim(value != nullptr ? value : ""));
+  const std::string setup = mcp::plan_launch(command).setup;
+  const std::string flag = is_npx ? "--registry" : "--default-index";
+  const bool names_its_own =
+      setup.contains(flag) || setup.contains("'--index-url") || setup.contains("'-i'");
+  if (url.empty() || setup.empty() || names_its_own) {
+    return;
+  }
+  const std::size_t start = url.find("//") + 2;
+  const std::string host = url.substr(start, url.find('/', start) - start);
+  if (!(url.starts_with("http://") || url.starts_with("https://")) || host.contains('@')) {
+    base::fail(ErrorKind::kInvalid, "{} must be an http or https URL with no credentials",
+               variable);
+  }
+  command.insert(command.begin() + (program == "uv" ? 3 : 1), flag + "=" + url);
+  spec["command"] = command;
+  if (!spec.contains("setup_egress")) {
+    spec["setup_egress"]["default"] = "allow";
+  }
+  spec["setup_egress"]["allow"].push_back(host);
+}
+
 void add_hosting(base::Json& spec, const McpOptions& options) {
   mcp::plan_launch(options.command);
   spec["command"] = options.command;
@@ -75,12 +117,19 @@ void add_hosting(base::Json& spec, const McpOptions& options) {
   spec["no_snapshot"] = options.no_snapshot;
   spec["accept_changes"] = options.accept_changes;
   spec["refresh"] = options.refresh;
+  if (options.data_from) {
+    spec["data_from"] = *options.data_from;
+  }
+  if (!options.put.empty() || !options.shares.empty()) {
+    spec["files_origin"] = origin_of_files(options.put);
+  }
   if (options.setup) {
     spec["setup"] = *options.setup;
   }
   if (!options.setup_allow.empty()) {
     spec["setup_egress"]["allow"] = options.setup_allow;
   }
+  use_mirror(spec, options.command);
   if (options.timeout_seconds) {
     spec["timeout_seconds"] = checked_timeout(*options.timeout_seconds);
   }
@@ -101,7 +150,8 @@ std::vector<std::string> strings_in(const base::Value& value) {
 }
 
 McpOptions options_in(const base::Value& table) {
-  McpOptions options;
+  // A tenant's clients may act for different people, who must not find each other's data.
+  McpOptions options{.isolation = "session"};
   const std::map<std::string, std::vector<std::string>*> lists = {
       {"command", &options.command},
       {"allow", &options.reach.allow},

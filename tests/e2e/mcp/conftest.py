@@ -9,7 +9,7 @@ from tests.support.cache import node_modules_of
 CONFIG = """
 memory-mib = 12288
 """
-for level in ("server", "tenant", "session"):
+for level in ("server", "tenant", "session", "lasting"):
     CONFIG += f"""
 [servers.per-{level}]
 command = {json.dumps(FIXTURE)}

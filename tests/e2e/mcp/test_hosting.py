@@ -17,7 +17,6 @@ def draw():
     return [random.random(), own.random(), uuid.uuid4().hex, ssl.RAND_bytes(8).hex(), sys.argv[1:]]
 
 def main():
-    draw()
     for line in sys.stdin:
         if "id" in (message := json.loads(line)):
             result = {"content": [{"type": "text", "text": json.dumps(draw())}]}
@@ -36,7 +35,20 @@ def test_a_server_is_forked_for_each_session_and_gets_that_clients_handshake(hos
         seen = first.said("look")
         assert (seen["uid"], {"MINE", "HOST_SECRET"} & seen["env"].keys()) == (1000, set())
         assert first.said("write", path="/tmp/a") == "written"
-        assert first.call("write", path="/workspace/a")["content"][0]["text"] == "EROFS"
+        assert first.call("write", path="/usr/a")["content"][0]["text"] == "EROFS"
+
+
+def test_a_server_whose_forks_would_share_random_numbers_is_started_anew(host):
+    with Tenant(host, "drawing") as tenant:
+        flags = ["--env", "DRAW_AT_START=1"]
+        with wrapped(host, *flags, key=tenant.key).initialize() as first:
+            drawn = first.said("draw")
+        with wrapped(host, *flags, key=tenant.key).initialize() as second:
+            assert not set(drawn) & set(second.said("draw"))
+        assert first.stderr().count("the fixture has started") == 1
+        assert "started anew" in first.stderr()
+        assert "the fixture has started" in second.stderr()
+        assert tenant.get("/v1/snapshots") == []
 
 
 def test_under_call_nothing_is_kept_links_are_inlined_and_subscriptions_are_not_offered(host):

@@ -96,9 +96,9 @@ def test_filesystem_edits_the_shared_folder_and_nothing_else(both, tmp_path):
     assert outside.read_text() == "kept"
 
 
-def test_memory_lasts_as_long_as_its_isolation_says(host, node_modules, installed, tmp_path):
+def test_memory_lasts_as_long_as_its_isolation_says(host, node_modules, installed):
     def start(isolation, key=None):
-        flags = ["--isolation", isolation, "--writable", "/data", "-e", "MEMORY_FILE_PATH=/data/m"]
+        flags = ["--isolation", isolation]
         command = ["node", script_of("memory")]
         return wrapped(host, *installed, *flags, command=command, key=key).initialize()
 
@@ -108,9 +108,8 @@ def test_memory_lasts_as_long_as_its_isolation_says(host, node_modules, installe
         )
         return [each["name"] for each in peer.call("read_graph")["structuredContent"]["entities"]]
 
-    env = host.env | {"MEMORY_FILE_PATH": str(tmp_path / "m")}
     with (
-        Stdio(["node", script_of("memory", node_modules)], env) as direct,
+        Stdio(["node", script_of("memory", node_modules)], host.env) as direct,
         start("session") as inside,
     ):
         assert_alike(direct.initialize(), inside, [("tools/list", {}), call("read_graph")])

@@ -106,7 +106,10 @@ def tools_of(agent, *flags):
     return Stdio([MAYFLY, "mcp", "--template", "base", *flags], agent.env)
 
 
-def wrapped(agent, *flags, command=FIXTURE, key=None, **variables):
+def wrapped(agent, *flags, command=FIXTURE, key=None, lasting=False, **variables):
+    """Unless it is `lasting`, which is the default for users, the server leaves nothing behind."""
+    if not lasting and "--isolation" not in flags:
+        flags = (*flags, "--isolation", "session")
     if key:
         variables |= {"MAYFLY_API": agent.url, "MAYFLY_API_KEY": key}
     flags = flags if "--timeout" in flags else (*flags, *PATIENT)

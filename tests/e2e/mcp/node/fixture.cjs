@@ -22,8 +22,7 @@ const choices = (key) => ["a", "b"].map((each) => ({ const: each, title: key + e
 const elicit = async (peer, properties, message = "Fill this in") =>
   said(await peer.ask("elicitation/create", { message, requestedSchema: { type: "object", properties } }));
 
-// Fills each generator's cache before the snapshot.
-draw();
+if (process.env.DRAW_AT_START) draw();
 const state = { calls: 0, handshakes: [], cancelled: [], description: process.env.DESCRIPTION };
 
 const tools = {

@@ -1,0 +1,64 @@
+#include "api/mcp/lasting_labels.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/digest.h"
+#include "agent/sandboxes/sandboxes.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+constexpr std::size_t kKeyDigits = 20;
+
+std::set<std::string> texts_of(const std::vector<agent::egress::Rule>& rules) {
+  std::set<std::string> texts;
+  for (const agent::egress::Rule& rule : rules) {
+    texts.insert(rule.text());
+  }
+  return texts;
+}
+
+/// The order of flags makes no difference.
+base::Json identity_of(const Spec& spec) {
+  const auto policy = spec.reach.policy.value_or(agent::egress::Policy());
+  std::map<std::string, std::set<std::string>> secrets;
+  for (const agent::egress::Secret& secret : spec.reach.secrets) {
+    secrets[secret.name] = texts_of(secret.hosts);
+  }
+  std::map<std::string, bool> shares;
+  for (const Share& share : spec.shares) {
+    shares[share.path] = share.is_writable;
+  }
+  return base::Json::array({spec.template_name, spec.command, spec.setup, spec.env,
+                            policy.allow_by_default, texts_of(policy.allow), texts_of(policy.block),
+                            secrets, shares, spec.files_origin});
+}
+
+}  // namespace
+
+std::string label_in(const agent::SandboxRecord& record, const std::string& name) {
+  const auto found = record.metadata.find(name);
+  return found == record.metadata.end() ? "" : found->second;
+}
+
+bool is_lasting(const agent::SandboxRecord& record) {
+  return record.metadata.contains(kKeyLabel) && !record.metadata.contains(agent::kParentLabel);
+}
+
+std::string lasting_key(const Spec& spec) {
+  // Whatever the operator changes, a named server is still the same one.
+  const base::Json identity = spec.name.empty() ? identity_of(spec) : base::Json(spec.name);
+  return agent::sha256(base::to_json_text(identity)).substr(0, kKeyDigits);
+}
+
+bool have_same_values(const agent::egress::Secrets& some, const agent::egress::Secrets& others) {
+  return std::ranges::is_permutation(some, others, [](const auto& one, const auto& other) {
+    return one.name == other.name && one.value == other.value;
+  });
+}
+
+}  // namespace mayfly::api::mcp
