@@ -123,7 +123,9 @@ std::shared_ptr<Session> Hub::recall(const std::string& id, const std::string& p
 
 void Hub::end(const std::string& id) {
   if (const auto ended = sessions_.extract(id)) {
-    ended.mapped().thing->end();
+    const std::shared_ptr<Session>& session = ended.mapped().thing;
+    session->end();
+    just_ended_[session->client().identity().secret] = {.idle_limit = kIdleLimitWithVm};
   }
 }
 
@@ -157,6 +159,7 @@ Task<> Hub::drop_idle_things() {
   while (true) {
     co_await agent::sleep_for(kSweepInterval);
     sweep(sessions_);
+    sweep(just_ended_);
     sweep(rooms_);
     lasting_.pause_unused();
     links_.drop_expired();

@@ -47,6 +47,8 @@ class Hub {
   /// Null if there is none.
   std::shared_ptr<Session> recall(const std::string& id, const std::string& place);
   void end(const std::string& id);
+  /// Whether a session with that identity was ended so recently that its sandbox may still exist.
+  bool has_just_ended(const std::string& secret) const { return just_ended_.contains(secret); }
 
   /// Where a server that clients share runs. It is ended an hour after the last has let go of this.
   std::shared_ptr<Lazy<Instance>> room(const std::string& key);
@@ -85,6 +87,7 @@ class Hub {
   std::set<std::string> unforkable_;
   std::map<std::string, Kept<Lazy<Instance>>> rooms_;
   std::map<std::string, Kept<Session>> sessions_;
+  std::map<std::string, Kept<Client>> just_ended_;
 };
 
 }  // namespace mayfly::api::mcp

@@ -28,7 +28,10 @@ Task<agent::SandboxRef> create_session_sandbox(Supplier& supplier) {
 
 }  // namespace
 
-agent::SandboxRef kept_sandbox(Hub& hub, const agent::Caller& caller, std::string_view secret) {
+agent::SandboxRef kept_sandbox(Hub& hub, const agent::Caller& caller, const std::string& secret) {
+  if (hub.has_just_ended(secret)) {
+    return nullptr;
+  }
   const std::string label = agent::sha256(secret);
   for (const auto& [id, sandbox] : hub.agent().sandboxes().all()) {
     const agent::SandboxRecord& record = sandbox->record();
@@ -48,8 +51,12 @@ Task<Lease> lease_session_sandbox(std::shared_ptr<Supplier> supplier) {
   const std::shared_ptr<Client>& client = supplier->client();
   agent::SandboxRef sandbox = kept_sandbox(hub, owner, client->identity().secret);
   if (sandbox && sandbox->status() == agent::SandboxStatus::kFailed) {
-    co_await sandbox->remove(owner, "it had failed, and its MCP client needed another");
-    sandbox.reset();
+    if (sandbox->record().last_save) {
+      co_await sandbox->resume(owner);
+    } else {
+      co_await sandbox->remove(owner, "it had failed, and its MCP client needed another");
+      sandbox.reset();
+    }
   }
   if (!sandbox) {
     sandbox = co_await create_session_sandbox(*supplier);

@@ -9,10 +9,11 @@
 namespace mayfly::api::mcp {
 
 /// Null if no session with that identity has left one.
-agent::SandboxRef kept_sandbox(Hub& hub, const agent::Caller& caller, std::string_view secret);
+agent::SandboxRef kept_sandbox(Hub& hub, const agent::Caller& caller, const std::string& secret);
 
-/// The one that the client's session has left, or else a new one. When the lease ends, the sandbox
-/// is deleted if the client has ended its session, and paused otherwise.
+/// The one that the client's session has left, back at its last save if it has failed, or else a
+/// new one. When the lease ends, the sandbox is deleted if the client has ended its session, and
+/// paused otherwise.
 Task<Lease> lease_session_sandbox(std::shared_ptr<Supplier> supplier);
 
 }  // namespace mayfly::api::mcp

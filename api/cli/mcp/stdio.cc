@@ -78,15 +78,14 @@ class Bridge {
   }
 
   void read_stdin() {
-    mcp::Lines lines;
     const mcp::Lines::Take take = std::bind_front(&Bridge::take_line, this);
     std::array<char, protocol::kChunkSize> buffer;
     try {
       for (std::string_view bytes;
            !(bytes = base::read_some(STDIN_FILENO, buffer, "stdin")).empty();) {
-        lines.feed(bytes, take);
+        lines_.feed(bytes, take);
       }
-      lines.feed("\n", take);
+      lines_.feed("\n", take);
     } catch (const base::Error& error) {
       show_message(error.what());
     }
@@ -107,6 +106,8 @@ class Bridge {
     mcp::Message message;
     try {
       if (!line) {
+        const auto envelope = mcp::envelope_in(lines_.outline());
+        message.id = envelope && envelope->kind == mcp::Message::Kind::kRequest ? envelope->id : "";
         throw mcp::RpcError(
             mcp::Code::kInvalidRequest,
             fmt::format("a message can have {} MiB", mcp::kMaxMessageBytes / base::kMiB));
@@ -168,6 +169,7 @@ class Bridge {
   std::optional<McpLink> link_;
   std::promise<void> connected_;
   std::future<void> is_connected_ = connected_.get_future();
+  mcp::Lines lines_;
   std::mutex printing_;
 
   /// Guards what follows.

@@ -1,5 +1,7 @@
 """MCP clients go on working when the agent is stopped and started under them."""
 
+import pytest
+
 from tests.e2e.agents import Agent, wait_for
 from tests.e2e.mcp.wire import Http, tools_of, wrapped
 
@@ -10,17 +12,18 @@ def run(peer, code):
     return peer.call("run_code", code=code, timeout_seconds=300)["content"][0]["text"]
 
 
+@pytest.mark.long
 def test_sessions_keep_their_files_and_variables(agent, tmp_path):
     state = tmp_path / "state"
     with Agent(state) as first:
         local = tools_of(first, "--isolation", "session").initialize()
         lost = tools_of(first, "--isolation", "session").initialize()
-        hosted = wrapped(first, "--isolation", "session").initialize()
         remote = Http(first.http, SESSION).initialize()
         lost.call("list_files")
         (doomed,) = first.http.get("/v1/sandboxes").json()
         for peer in (local, remote):
             run(peer, "x = 6; open('seven', 'w').write('7')")
+        hosted = wrapped(first, "--isolation", "session").initialize()
         assert hosted.said("count") == 1
         arguments = {"command": "touch begun; sleep 3000", "timeout_seconds": 3000}
         cut_off = local.start("tools/call", name="run_shell", arguments=arguments)
