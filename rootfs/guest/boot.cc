@@ -10,6 +10,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "rootfs/guest/hosts_file.h"
+#include "rootfs/guest/login_path.h"
 #include "rootfs/guest/network.h"
 
 namespace mayfly::rootfs {
@@ -40,7 +42,8 @@ constexpr std::array kMounts = {
     Mount{"proc", "/proc", "proc", kKernelFiles, ""},
     Mount{"sysfs", "/sys", "sysfs", kKernelFiles, ""},
     Mount{"cgroup2", "/sys/fs/cgroup", "cgroup2", kKernelFiles, "favordynmods"},
-    Mount{"run", "/run", "tmpfs", kPlainFiles, "mode=755,size=20%"},
+    // The rest of /run is the image's, as in a container: packages keep folders there.
+    Mount{"run", kRunFolder, "tmpfs", kPlainFiles, "mode=755,size=20%"},
 };
 
 constexpr std::array<std::pair<const char*, const char*>, 4> kLinks = {{
@@ -78,7 +81,6 @@ void switch_to_disk() {
 
 void install_our_files(const base::Fd& initramfs) {
   const fs::path source = fmt::format("/dev/fd/{}", initramfs.get());
-  fs::create_directories(kRunFolder);
   fs::copy(source / "interpreter", fs::path(kRunFolder) / "_mayfly");
   fs::copy(source / "reseeders", kReseedersFolder);
 }
@@ -92,10 +94,8 @@ void furnish() {
   if (fs::create_directory("/tmp", ignored)) {
     fs::permissions("/tmp", fs::perms::all | fs::perms::sticky_bit);
   }
-  const base::Fd hosts(::open("/etc/hosts", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0644));
-  if (hosts && base::file_size(hosts, "/etc/hosts") == 0) {
-    base::write_all(hosts.get(), "127.0.0.1 localhost\n::1 localhost\n", "/etc/hosts");
-  }
+  prepare_hosts_file();
+  restore_path_after("/etc/profile");
 }
 
 }  // namespace

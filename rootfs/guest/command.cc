@@ -7,6 +7,7 @@
 #include <ranges>
 #include <utility>
 
+#include "rootfs/guest/login_path.h"
 #include "rootfs/guest/path.h"
 
 namespace mayfly::rootfs {
@@ -59,6 +60,9 @@ std::optional<std::string> find_program(const std::string& name) {
 std::vector<std::string> environment_with(const std::map<std::string, std::string>& extra) {
   std::map<std::string, std::string> variables = extra;
   variables.insert(default_variables().begin(), default_variables().end());
+  if (variables["PATH"] != kSearchPath) {
+    variables.emplace(kLoginPathVariable, variables["PATH"]);
+  }
 
   std::vector<std::string> environment;
   for (const auto& [name, value] : variables) {

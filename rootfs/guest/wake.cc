@@ -8,6 +8,7 @@
 #include <climits>
 #include <ctime>
 
+#include "rootfs/guest/hosts_file.h"
 #include "rootfs/guest/network.h"
 
 namespace mayfly::rootfs {
@@ -30,6 +31,7 @@ void wake_up(const protocol::guest::Wake& wake, const base::Fd& generator) {
 
   const std::size_t length = std::min<std::size_t>(wake.sandbox_id.size(), HOST_NAME_MAX);
   base::check(::sethostname(wake.sandbox_id.data(), length), "cannot set the host name");
+  name_in_hosts_file({wake.sandbox_id.data(), length});
 
   follow_link(wake.link);
   trust(wake.certificate);

@@ -40,12 +40,14 @@ def pushed(agent, tmp_path_factory):
     lower = busybox() | ACCOUNTS | {"data/gone": b"", "data/kept": b"", "old/hidden": b""}
     upper = {"data/.wh.gone": b"", "old/.wh..wh..opq": b"", "old/new": b"", "srv/app/note": b"hi"}
     upper["opt/tools/greet"] = b"#!/bin/sh\necho $GREETING\n"
+    upper |= {"run/postgresql/shipped": b"", "var/run": "/run", "etc/hosts": b"192.0.2.9 db"}
+    upper |= {"etc/profile": b"PATH=/usr/bin:/bin; export PROFILE=read", "bin/hostname": "busybox"}
     env = ["GREETING=good day = $HOME", "PATH=/opt/tools:/bin"]
     layers = [layer(lower), layer(upper)]
     image = write_layout(folder / "layout", layers, Env=env, User="app", WorkingDir="/srv/app")
     with registry(folder / "registry") as server:
         name, digest = server.push(image, "team/app:1")
-        step = "id -u >/built-by; pwd >>/built-by; greet >>/built-by"
+        step = "id -u >/built-by; pwd >>/built-by; greet >>/built-by; touch /run/postgresql/made"
         built = build(agent, "App", "--image", name, "--memory", "256M", "--run", step)
     yield built, digest
     assert agent.cli("template", "rm", "app").returncode == 0
@@ -78,6 +80,18 @@ def test_steps_run_as_root_and_a_sandbox_does_not(agent):
             assert child.out("echo 2 >>sent; cat /srv/app/sent") == "12\n"
     with agent.create(template="app", writable=["/data"]) as box:
         assert box.out("touch /data/new; id -u; touch here 2>/dev/null || echo no") == "1234\nno\n"
+
+
+@pytest.mark.usefixtures("pushed")
+def test_an_image_has_its_run_folder_its_path_and_an_address_as_in_a_container(agent):
+    reply = agent.run("hostname -i; ls /var/run/postgresql", template="app", language="shell")
+    assert reply["stdout"].split() == ["192.0.0.2", "made", "shipped"]
+    assert not reply.get("egress_denied")
+    with agent.create(template="app") as box, box.fork() as child:
+        assert child.out("hostname -i; grep -c . /etc/hosts") == box.out("hostname -i; echo 4")
+        assert child.out("grep db /etc/hosts") == "192.0.2.9 db\n"
+        typed = agent.cli("shell", box.id, stdin=b"greet; echo $PROFILE")
+        assert typed.stdout == b"good day = $HOME\nread\n", typed.stderr
 
 
 @pytest.mark.usefixtures("pushed")
