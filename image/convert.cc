@@ -13,7 +13,7 @@ namespace mayfly::image {
 Manifest convert(Conversion conversion, const std::function<void(const std::string&)>& report) {
   const Source source = source_of(conversion.reference);
   report(fmt::format("Fetching {}", in_quotes(source.name)));
-  const std::string blobs = fetch(source, conversion.scratch, conversion.budget);
+  const std::string blobs = fetch(source, conversion.scratch, conversion.budget, report);
   Manifest manifest = read_manifest(blobs);
 
   Spool spool(conversion.scratch);

@@ -25,10 +25,11 @@ std::uint64_t disk_bytes_for(const Inodes& inodes, std::uint64_t free) {
 std::optional<std::string> complaint_of_mke2fs(const std::string& file, std::uint64_t inodes) {
   // As for the built-in templates: a sandbox's disk is never recovered after a crash, and with
   // neither kind of checksum, no group is left for the guest's kernel to initialise.
-  return complaint_of({"mke2fs", "-q", "-F", "-t", "ext4", "-b", std::to_string(kBlockBytes), "-m",
-                       "0", "-I", std::to_string(kInodeBytes), "-N", std::to_string(inodes), "-O",
-                       "^has_journal,^metadata_csum,^metadata_csum_seed,^uninit_bg,^orphan_file",
-                       "-E", "root_owner=0:0,assume_storage_prezeroed=1", file});
+  return complaint_of(
+      {.argv = {"mke2fs", "-q", "-F", "-t", "ext4", "-b", std::to_string(kBlockBytes), "-m", "0",
+                "-I", std::to_string(kInodeBytes), "-N", std::to_string(inodes), "-O",
+                "^has_journal,^metadata_csum,^metadata_csum_seed,^uninit_bg,^orphan_file", "-E",
+                "root_owner=0:0,assume_storage_prezeroed=1", file}});
 }
 
 }  // namespace

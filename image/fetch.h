@@ -2,6 +2,7 @@
 // its digest, and follows the host's settings for credentials, mirrors and signatures.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -12,6 +13,8 @@ namespace mayfly::image {
 struct Source {
   /// As skopeo spells it. It starts with a transport, so it cannot pass for an option.
   std::string name;
+  /// Its host and any port. Empty for an image that is in none.
+  std::string registry;
   /// A registry on this machine, which is not asked for a certificate.
   bool on_loopback = false;
 };
@@ -20,6 +23,8 @@ struct Source {
 Source source_of(std::string_view reference);
 
 /// Returns the folder that it made in `scratch`, which is laid out as skopeo's "dir:".
-std::string fetch(const Source& source, const std::string& scratch, Budget& budget);
+/// `report` hears of a failure that it goes on from.
+std::string fetch(const Source& source, const std::string& scratch, Budget& budget,
+                  const std::function<void(const std::string&)>& report);
 
 }  // namespace mayfly::image

@@ -8,7 +8,9 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/process.h"
+#include "base/scope_exit.h"
 #include "base/text.h"
+#include "image/docker_login.h"
 #include "image/fetch.h"
 #include "image/manifest.h"
 #include "tests/image/disk_reader.h"
@@ -198,7 +200,7 @@ TEST_F(Program, RefusesBadArguments) {
 TEST_F(Program, FetchesNoMoreThanItsBudget) {
   put_oci_layout(in / "oci", image);
   Budget budget = {.fetched_bytes = {100, "bytes to fetch"}};
-  EXPECT_THAT([&] { fetch(source_of(layout), out.path(), budget); },
+  EXPECT_THAT([&] { fetch(source_of(layout), out.path(), budget, {}); },
               tests::fails_with(base::ErrorKind::kTooLarge, "100 bytes to fetch"));
 }
 
@@ -218,6 +220,35 @@ TEST(Source, IsInARegistryUnlessItNamesATransport) {
   for (const char* name : {"docker://a", "oci:a:b", "oci-archive:a", "docker-archive:a", "dir:a"}) {
     EXPECT_EQ(source_of(name).name, name);
   }
+}
+
+TEST(Source, LosesATagThatStandsBesideADigest) {
+  for (const auto& [given, name] :
+       {std::pair("app:1@sha256:ab", "app@sha256:ab"),
+        {"docker://a.test:5000/app:1@sha256:ab", "a.test:5000/app@sha256:ab"},
+        {"a.test:5000/app@sha256:ab", "a.test:5000/app@sha256:ab"}}) {
+    EXPECT_EQ(source_of(given).name, fmt::format("docker://{}", name));
+  }
+  EXPECT_EQ(source_of("oci:a:b@c").name, "oci:a:b@c");
+}
+
+TEST(DockerLogin, ForDockerHubIsAskedForUnderTheNameThatDockerGivesIt) {
+  const TempFolder folder;
+  put_file(folder / "docker-credential-test", R"sh(#!/bin/sh
+echo "{\"Username\": \"<token>\", \"Secret\": \"for $(cat)\"}")sh");
+  std::filesystem::permissions(folder / "docker-credential-test",
+                               std::filesystem::perms::owner_all);
+  put_file(folder / "config.json", R"({"credHelpers": {"https://index.docker.io/v1/": "test"}})");
+  const std::string path = std::getenv("PATH");
+  const base::ScopeExit restore([&] { ::setenv("PATH", path.c_str(), 1); });
+  ::setenv("PATH", fmt::format("{}:{}", folder.path(), path).c_str(), 1);
+
+  for (const char* name : {"app", "team/app:1", "docker.io/team/app", "index.docker.io/team/app"}) {
+    const auto text = with_helpers_login(folder / "config.json", source_of(name).registry);
+    const auto login = base::Value::parse_json(text.value(), name)["auths"]["docker.io"];
+    EXPECT_EQ(login["identitytoken"].string(), "for https://index.docker.io/v1/");
+  }
+  EXPECT_FALSE(with_helpers_login(folder / "config.json", source_of("a.test/app").registry));
 }
 
 TEST(Source, NeedsACertificateUnlessItsRegistryIsOnLoopback) {
