@@ -39,6 +39,16 @@ plugin "raw_exec" {
 }
 """
 
+# Nomad's own record of the exit is not to be relied on. Its driver waits for a task twice, and ends
+# the executor as soon as one wait is answered. If the other is late, the exit code is given as -1.
+WITNESS = """#!{python}
+import pathlib, signal, subprocess, sys
+agent = subprocess.Popen([{program!r}, *sys.argv[1:]])
+signal.signal(signal.SIGTERM, lambda number, _: agent.send_signal(number))
+pathlib.Path({status!r}).write_text(str(agent.wait()))
+sys.exit(agent.returncode)
+"""
+
 nomad, program, folder = sys.argv[1], sys.argv[2], Path(sys.argv[3])
 assert [name for _, name in socket.if_nameindex()] == ["lo"]
 subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
@@ -70,7 +80,7 @@ def job(*flags, **variables):
 def exits():
     tasks = [each["TaskStates"] or {} for each in ask_nomad("job/mayfly/allocations")]
     events = [event for task in tasks for event in task.get("agent", {}).get("Events") or []]
-    return [event["ExitCode"] for event in events if event["Type"] == "Terminated"]
+    return [event["DisplayMessage"] for event in events if event["Type"] == "Terminated"]
 
 
 def health():
@@ -89,10 +99,13 @@ fleet = json.loads(job("-output", etcd='["http://127.0.0.1:1"]', host_name="${no
 arguments = fleet["Job"]["TaskGroups"][0]["Tasks"][0]["Config"]["args"]
 assert arguments[3:] == ["--etcd=http://127.0.0.1:1", "--host-name=${node.unique.name}"], arguments
 
+witness, status = folder / "witness", folder / "status"
+witness.write_text(WITNESS.format(python=sys.executable, program=program, status=str(status)))
+witness.chmod(0o755)
 command("var", "put", "nomad/jobs/mayfly", f"MAYFLY_API_KEY={KEY}")
 job(
     "-detach",
-    program=program,
+    program=witness,
     port=7171,
     state_dir=folder / "state",
     config_home=folder,
@@ -104,4 +117,5 @@ call = [program, "run", "--template=base", "--timeout=300", "--lang=shell", "-c"
 assert subprocess.check_output(call, env=client) == b"42\n"
 
 command("job", "stop", "-detach", "mayfly")
-assert wait_for(exits, "the agent to stop", 0.2) == [0]
+stops = wait_for(exits, "the agent to stop", 0.2)
+assert (len(stops), status.read_text()) == (1, "0"), stops
