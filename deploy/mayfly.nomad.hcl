@@ -4,7 +4,7 @@
 #
 # A value may hold a node's own properties, as in -var 'host_name=${node.unique.name}'. Secrets are
 # the items of the Nomad variable nomad/jobs/mayfly, which become the agent's environment:
-# MAYFLY_API_KEY, MAYFLY_FLEET_KEY, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+# MAYFLY_API_KEY, MAYFLY_FLEET_KEY, MAYFLY_ETCD_USER, MAYFLY_ETCD_PASSWORD and the AWS_ variables.
 
 variable "program" {
   type    = string

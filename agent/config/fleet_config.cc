@@ -48,18 +48,24 @@ std::optional<std::uint16_t> positive_number(std::string_view text) {
                                                                  : std::nullopt;
 }
 
+bool has_s3_keys(const Texts& settings) {
+  return settings.contains("AWS_ACCESS_KEY_ID") || settings.contains("AWS_SECRET_ACCESS_KEY");
+}
+
 S3Credentials read_credentials(const Texts& settings) {
+  if (!has_s3_keys(settings)) {
+    return {};
+  }
   S3Credentials credentials{.access_key = required(settings, "AWS_ACCESS_KEY_ID"),
                             .secret_key = required(settings, "AWS_SECRET_ACCESS_KEY"),
                             .session_token = text_of(settings, "AWS_SESSION_TOKEN")};
-  if ((credentials.access_key + credentials.session_token).find_first_of(" \t\r\n") !=
-      std::string::npos) {
-    base::fail(base::ErrorKind::kInvalid, "AWS_ACCESS_KEY_ID and AWS_SESSION_TOKEN hold no space");
-  }
-  if (settings.contains("s3-region")) {
-    credentials.region = plain_word(base::fold(settings.at("s3-region")), "s3-region");
-  }
+  credentials.check("the environment");
   return credentials;
+}
+
+/// As BUCKET.s3.example.org does. Only the server can say for sure.
+bool may_name_bucket(const std::string& host) {
+  return host.contains('.') && !host.starts_with("s3.") && !egress::Address::parse(host);
 }
 
 }  // namespace
@@ -106,11 +112,15 @@ void add_fleet_defaults(Texts& settings, const std::string& own_url) {
   if (text_of(settings, "etcd").empty()) {
     return;
   }
-  for (const char* name :
-       {"MAYFLY_FLEET_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}) {
+  for (const char* name : {"MAYFLY_FLEET_KEY", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY",
+                           "AWS_SESSION_TOKEN", "MAYFLY_ETCD_USER", "MAYFLY_ETCD_PASSWORD"}) {
     if (const auto value = environment(name)) {
       settings[name] = *value;
     }
+  }
+  if (!has_s3_keys(settings)) {
+    // An agent with nowhere to get them from should say so now, and not at its first save.
+    find_credential_source(aws_variables());
   }
   std::array<char, HOST_NAME_MAX + 1> name{};
   ::gethostname(name.data(), HOST_NAME_MAX);
@@ -137,11 +147,18 @@ std::optional<FleetConfig> read_fleet_config(const Texts& settings) {
     return std::nullopt;
   }
   fleet.s3 = ServerUrl::parse(required(settings, "s3"), "s3");
-  if (fleet.s3.path.empty()) {
+  if (fleet.s3.path.empty() && !may_name_bucket(fleet.s3.server.host)) {
     base::fail(base::ErrorKind::kInvalid, "s3 must end in a bucket, as in {}/mayfly",
                fleet.s3.text());
   }
   fleet.credentials = read_credentials(settings);
+  if (settings.contains("s3-region")) {
+    fleet.s3_region = plain_word(base::fold(settings.at("s3-region")), "s3-region");
+  }
+  if (settings.contains("MAYFLY_ETCD_USER") || settings.contains("MAYFLY_ETCD_PASSWORD")) {
+    fleet.etcd_login.user = required(settings, "MAYFLY_ETCD_USER");
+    fleet.etcd_login.password = required(settings, "MAYFLY_ETCD_PASSWORD");
+  }
   fleet.advertise = ServerUrl::parse(required(settings, "advertise"), "advertise");
   fleet.host_name = plain_word(base::fold(required(settings, "host-name")), "host-name");
   fleet.key = required(settings, "MAYFLY_FLEET_KEY");

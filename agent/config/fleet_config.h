@@ -2,12 +2,15 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "agent/async/task.h"
+#include "agent/config/aws_config.h"
 #include "agent/config/folders.h"
 #include "agent/egress/address.h"
 
@@ -27,19 +30,24 @@ struct ServerUrl {
   std::string text() const;
 };
 
-struct S3Credentials {
-  std::string region = "us-east-1";
-  std::string access_key;
-  std::string secret_key;
-  /// Empty unless the key is a temporary one.
-  std::string session_token;
+/// Both are empty if there is none.
+struct EtcdLogin {
+  std::string user;
+  std::string password;
 };
+
+using CredentialReader = std::function<Task<S3Credentials>()>;
 
 struct FleetConfig {
   std::vector<ServerUrl> etcd;
-  /// Its path is the bucket, and perhaps a folder in that.
+  EtcdLogin etcd_login;
+  /// The bucket, which is in its host or starts its path, and perhaps a folder in that.
   ServerUrl s3;
+  std::string s3_region = "us-east-1";
+  /// From the environment, which cannot renew them. Empty if it has none.
   S3Credentials credentials;
+  /// For an agent in the emulated host. Without it, the agent looks on its own machine.
+  CredentialReader read_credentials;
   ServerUrl advertise;
   std::string host_name;
   /// What the agents prove themselves with.

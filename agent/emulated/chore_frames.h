@@ -16,6 +16,7 @@ enum class Chore : std::uint8_t {
   kLookUp,
   kConnect,
   kListen,
+  kCredentials,
   /// Has no answer.
   kNoteActivity,
   kProgress,

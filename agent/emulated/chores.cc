@@ -1,6 +1,8 @@
 #include "agent/emulated/chores.h"
 
+#include "agent/async/failure.h"
 #include "agent/emulated/network_chores.h"
+#include "agent/fleet/aws_credentials.h"
 #include "agent/storage/keep.h"
 #include "agent/templates/catalog.h"
 #include "base/error.h"
@@ -36,9 +38,25 @@ Task<> keep_as_asked(std::string request, const Path& state_folder) {
   co_await keep_file(cached, state_folder / kKeptFolder / request.substr(0, slash));
 }
 
+Task<> answer_credentials(Stream& asker, const Outside& outside, bool is_in_fleet) {
+  if (!is_in_fleet) {
+    base::fail(base::ErrorKind::kInvalid, "this agent is in no fleet");
+  }
+  const CredentialReader read = fleet::aws_credentials_here(outside);
+  const S3Credentials credentials = co_await read();
+  co_await send_frame(asker, Chore::kDone, fleet::credentials_text(credentials));
+}
+
+Task<S3Credentials> request_credentials(Tunnel& tunnel) {
+  Stream stream = tunnel.dial();
+  const std::string text = co_await ask(stream, Chore::kCredentials, "", Progress());
+  co_return fleet::parse_credentials(text, "the real machine");
+}
+
 }  // namespace
 
-Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, Tunnel& tunnel) {
+Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, Tunnel& tunnel,
+                   bool is_in_fleet) {
   Stream stream(std::move(socket));
   const auto request = co_await stream.read_frame();
   if (!request) {
@@ -48,6 +66,13 @@ Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, T
   const std::string text(request->payload);
   if (type == Chore::kNoteActivity) {
     note_activity();
+    co_return;
+  }
+  if (type == Chore::kCredentials) {
+    const Failure failure = co_await failure_of(answer_credentials(stream, outside, is_in_fleet));
+    if (failure) {
+      co_await send_failure(stream, *failure);
+    }
     co_return;
   }
   if (type != Chore::kBuild && type != Chore::kKeep) {
@@ -95,6 +120,13 @@ Task<> pass_activity_on(Tunnel& tunnel) {
 Task<> request_keep(Stream stream, Path cached, Path kept) {
   const Path request = kept.filename() / cached.lexically_relative(cache_folder());
   co_await ask(stream, Chore::kKeep, request, Progress());
+}
+
+std::optional<FleetConfig> renewing_through(Tunnel& tunnel, std::optional<FleetConfig> fleet) {
+  if (fleet) {
+    fleet->read_credentials = std::bind_front(request_credentials, std::ref(tunnel));
+  }
+  return fleet;
 }
 
 }  // namespace mayfly::agent::emulated

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/async/stream.h"
+#include "agent/config/fleet_config.h"
 #include "agent/emulated/tunnel.h"
 #include "agent/network/outside.h"
 #include "agent/templates/recipes.h"
@@ -11,12 +12,16 @@ namespace mayfly::agent::emulated {
 /// In the state folder. An agent on KVM has other records, and would sweep these templates away.
 inline constexpr const char* kKeptFolder = "emulated-host.templates";
 
-/// Outside: answers one request.
-Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, Tunnel& tunnel);
+/// Outside: answers one request. Only the host of a fleet is given this user's credentials for S3.
+Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, Tunnel& tunnel,
+                   bool is_in_fleet);
 
 /// Inside: as build() and keep_file(). The folders are shared, so the files are then there.
 Task<Path> request_build(Stream stream, Recipe recipe, Progress progress);
 Task<> request_keep(Stream stream, Path cached, Path kept);
+
+/// Inside: has the fleet's credentials renewed from the real machine, which has the files.
+std::optional<FleetConfig> renewing_through(Tunnel& tunnel, std::optional<FleetConfig> fleet);
 
 /// Until it is cancelled. The listeners, whose idle time a busy guest restarts, are outside.
 Task<> pass_activity_on(Tunnel& tunnel);

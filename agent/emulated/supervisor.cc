@@ -159,13 +159,15 @@ Task<> listen_when_ready(Tunnel& tunnel, const Listen& listen, bool& finished) {
 
 Task<> until_gone(base::Process& qemu) { co_await exit_status(qemu); }
 
-Task<> use_machine(Running& running, const std::string& job, const Config& config,
+Task<> use_machine(Running& running, const std::string& job, const Settings& settings,
                    const Listen& listen, bool& finished) {
   co_await send_job(running.link, job);
   {
+    const Config config = make_config(settings);
+    const bool is_in_fleet = read_fleet_config(settings).has_value();
     const Outside outside = this_machine(config);
     Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside, [&](base::Fd socket) {
-      return serve_chore(std::move(socket), config.state_dir, outside, tunnel);
+      return serve_chore(std::move(socket), config.state_dir, outside, tunnel, is_in_fleet);
     });
     co_await first_of(tunnel.run(), listen_when_ready(tunnel, listen, finished));
   }
@@ -192,7 +194,7 @@ Task<> supervise(const Settings& settings, const std::string& key, Progress prog
 
   std::string tail;
   bool finished = false;
-  co_await both(use_machine(running, job, config, listen, finished),
+  co_await both(use_machine(running, job, settings, listen, finished),
                 copy_console(Stream(std::move(console.reader)), tail));
   if (!finished) {
     base::fail(base::ErrorKind::kSystem, "the emulated host stopped. Its last lines:\n{}",
@@ -223,7 +225,7 @@ void serve_inside(Task<> (*serve)(Agent&, Listen)) {
         [&](Path cached, Path kept) {
           return request_keep(tunnel.dial(), std::move(cached), std::move(kept));
         },
-        outside_through(tunnel), read_fleet_config(settings));
+        outside_through(tunnel), renewing_through(tunnel, read_fleet_config(settings)));
     run_loop(serve(agent, [&](Service service) {
       front_door = std::move(service);
       return first_of(tunnel.run(), pass_activity_on(tunnel));

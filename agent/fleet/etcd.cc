@@ -6,7 +6,7 @@
 
 #include "agent/base64.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/random.h"
 
 namespace mayfly::agent::fleet {
 namespace {
@@ -15,12 +15,12 @@ using base::ErrorKind;
 using base::Json;
 using base::Value;
 
-constexpr std::chrono::seconds kEtcdLimit{10};
 /// Of values of up to 1.5 MiB, this many fit in a reply.
 constexpr int kPageKeys = 100;
 
-/// Without it, a member that is cut off from the others would keep a watch open, and silent.
-constexpr const char* kNeedsLeader = "Grpc-Metadata-Hasleader: true\r\n";
+/// Beside the records, so that no watch reports them.
+constexpr std::string_view kReceiptPrefix = "/mayfly-receipts/";
+constexpr std::chrono::seconds kReceiptLifetime{60};
 
 /// The gateway writes 64-bit numbers as strings, and leaves out those that are zero.
 std::uint64_t number_in(const Value& object, std::string_view key) {
@@ -55,30 +55,7 @@ Json range_from(const std::string& first, std::string prefix) {
   return {{"key", to_base64(first)}, {"range_end", to_base64(prefix)}};
 }
 
-/// A stream wraps each message in "result", or sends an "error" in its place.
-Value read_answer(std::string_view text, int status) {
-  std::string reason = std::string(text);
-  try {
-    const Value answer = Value::parse_json(text, "its reply");
-    const auto error = answer.find("error");
-    if (status == 200 && !error) {
-      return answer.find("result").value_or(answer);
-    }
-    reason = (error && error->json().is_object() ? *error : answer)["message"].string();
-  } catch (const base::Error&) {
-    reason = fmt::format("status {}: {}", status, text);
-  }
-  if (reason.contains("too large") || reason.contains("larger than max")) {
-    base::fail(ErrorKind::kTooLarge,
-               "the record is larger than etcd takes. Use less env or metadata");
-  }
-  base::fail(ErrorKind::kBusy, "etcd refuses: {}", base::printable(reason));
-}
-
 std::vector<KeyValue> changes_in(const Value& news) {
-  if (flag_in(news, "canceled") || number_in(news, "compact_revision") != 0) {
-    base::fail(ErrorKind::kBusy, "etcd has ended the watch");
-  }
   std::vector<KeyValue> changes;
   for (const Value& event : items_in(news, "events")) {
     KeyValue& change = changes.emplace_back(key_value_in(event["kv"]));
@@ -89,39 +66,24 @@ std::vector<KeyValue> changes_in(const Value& news) {
   return changes;
 }
 
-}  // namespace
-
-Task<base::Fd> Etcd::dial() {
-  for (std::size_t tries = 1;; ++tries) {
-    const std::size_t member = current_;
+Task<> follow_watch(EtcdGateway::Reply& reply, const Etcd::Taker& take, bool& can_go_on) {
+  while (can_go_on) {
+    if (flag_in(reply.message(), "canceled") ||
+        number_in(reply.message(), "compact_revision") != 0) {
+      can_go_on = false;
+      break;
+    }
+    take(changes_in(reply.message()));
     try {
-      base::Fd socket = co_await client_.dial(members_[member]);
-      current_ = member;
-      co_return socket;
-    } catch (const base::Error& error) {
-      current_ = (member + 1) % members_.size();
-      if (tries == members_.size()) {
-        base::fail(ErrorKind::kBusy, "etcd is out of reach: {}", error.what());
-      }
+      can_go_on = co_await reply.advance();
+    } catch (const base::Error&) {
+      // Only the connection has failed.
+      break;
     }
   }
 }
 
-Task<Value> Etcd::call(const char* route, std::string body) {
-  base::Fd socket = co_await dial();
-  const std::size_t member = current_;
-  const ServerUrl& url = members_[member];
-  const HttpRequest request{"POST", url.path + route, kNeedsLeader, std::move(body)};
-  try {
-    const HttpReply reply = co_await HttpClient::ask(std::move(socket), url, request, kEtcdLimit);
-    co_return read_answer(reply.body, reply.status);
-  } catch (const base::Error& error) {
-    current_ = (member + 1) % members_.size();
-    base::fail(error.kind(), "a request to etcd failed: {}", error.what());
-  }
-}
-
-Task<Etcd::Outcome> Etcd::commit(const Transaction& transaction) {
+Json request_for(const Transaction& transaction) {
   Json request = {{"compare", Json::array()}, {"success", Json::array()}};
   for (const auto& [key, revision, is_creation] : transaction.conditions) {
     request["compare"].push_back(
@@ -138,14 +100,67 @@ Task<Etcd::Outcome> Etcd::commit(const Transaction& transaction) {
     }
     request["success"].push_back({{value ? "request_put" : "request_delete_range", write}});
   }
-  const Value reply = co_await call("/v3/kv/txn", base::to_json_text(request));
-  const Outcome outcome{flag_in(reply, "succeeded"), number_in(reply["header"], "revision")};
-  co_return outcome;
+  return request;
+}
+
+/// A member that was slow or stopped may act on its copy of a request at any later time. So the
+/// first copy leaves a receipt with the outcome, and the others only read that. Once the receipt's
+/// lease has expired, etcd refuses them for naming it.
+Json at_most_once(Json request, Lease lease) {
+  const std::string key = to_base64(fmt::format("{}{}", kReceiptPrefix, base::random_hex(16)));
+  for (const char* outcome : {"success", "failure"}) {
+    const Json receipt = {
+        {"key", key}, {"value", to_base64(outcome)}, {"lease", std::to_string(lease)}};
+    request[outcome].push_back({{"request_put", receipt}});
+  }
+  Json once;
+  once["compare"].push_back(
+      {{"key", key}, {"result", "EQUAL"}, {"target", "CREATE"}, {"create_revision", "0"}});
+  once["success"][0]["request_txn"] = std::move(request);
+  once["failure"][0]["request_range"]["key"] = key;
+  return once;
+}
+
+Etcd::Outcome outcome_in(const Value& reply) {
+  for (const Value& response : items_in(reply, "responses")) {
+    if (const auto inner = response.find("response_txn")) {
+      return {flag_in(*inner, "succeeded"), number_in(reply["header"], "revision")};
+    }
+    if (const auto pairs = items_in(response["response_range"], "kvs"); !pairs.empty()) {
+      const KeyValue receipt = key_value_in(pairs.front());
+      return {receipt.value == "success", receipt.changed};
+    }
+  }
+  base::fail(ErrorKind::kBusy, "etcd did not say how a transaction ended");
+}
+
+}  // namespace
+
+/// One lease serves the transactions of half its lifetime.
+Task<Lease> Etcd::receipt_lease() {
+  if (const Clock::time_point now = Clock::now(); now >= receipt_lease_due_) {
+    receipt_lease_ = co_await grant(kReceiptLifetime);
+    receipt_lease_due_ = now + kReceiptLifetime / 2;
+  }
+  co_return receipt_lease_;
+}
+
+Task<Etcd::Outcome> Etcd::commit(const Transaction& transaction) {
+  const Lease lease = co_await receipt_lease();
+  std::string request = base::to_json_text(at_most_once(request_for(transaction), lease));
+  try {
+    const Value reply = co_await gateway_.call("/v3/kv/txn", std::move(request));
+    co_return outcome_in(reply);
+  } catch (const base::Error&) {
+    // An etcd that was restored from its backup does not know the lease.
+    receipt_lease_due_ = {};
+    throw;
+  }
 }
 
 Task<Revision> Etcd::last_change_of(std::string key) {
   const Json request = {{"key", to_base64(key)}};
-  const Value reply = co_await call("/v3/kv/range", base::to_json_text(request));
+  const Value reply = co_await gateway_.call("/v3/kv/range", base::to_json_text(request));
   const std::vector<Value> found = items_in(reply, "kvs");
   co_return found.empty() ? 0 : key_value_in(found.front()).changed;
 }
@@ -157,7 +172,7 @@ Task<Etcd::Listing> Etcd::list(std::string prefix) {
         range_from(listing.entries.empty() ? prefix : listing.entries.back().key + '\0', prefix);
     request["limit"] = kPageKeys;
     request["revision"] = std::to_string(listing.revision);
-    const Value page = co_await call("/v3/kv/range", base::to_json_text(request));
+    const Value page = co_await gateway_.call("/v3/kv/range", base::to_json_text(request));
     if (listing.revision == 0) {
       listing.revision = number_in(page["header"], "revision");
     }
@@ -168,43 +183,32 @@ Task<Etcd::Listing> Etcd::list(std::string prefix) {
   co_return listing;
 }
 
-Task<> Etcd::watch(std::string prefix, Revision revision,
-                   std::function<void(std::vector<KeyValue>)> take) {
-  Json range = range_from(prefix, prefix);
-  range["start_revision"] = std::to_string(revision + 1);
-  base::Fd socket = co_await dial();
-  const ServerUrl& url = members_[current_];
-  const HttpRequest request{"POST", url.path + "/v3/watch", kNeedsLeader,
-                            base::to_json_text({{"create_request", range}})};
-  std::string line;
-  const HttpClient::Taker take_lines = [&](int status, std::string_view piece) {
-    for (std::size_t end = 0; (end = piece.find('\n')) != piece.npos; line.clear()) {
-      take(changes_in(read_answer(line.append(piece.substr(0, end)), status)));
-      piece.remove_prefix(end + 1);
-    }
-    if (line.append(piece).size() > HttpClient::kMaxReply) {
-      base::fail(ErrorKind::kBusy, "etcd sent too much at once");
-    }
-  };
-  co_await HttpClient::converse(std::move(socket), url, request, take_lines);
-  base::fail(ErrorKind::kBusy, "etcd has ended the watch");
+Task<bool> Etcd::watch(std::string prefix, Revision revision, Taker take) {
+  Json request;
+  request["create_request"] = range_from(prefix, prefix);
+  request["create_request"]["start_revision"] = std::to_string(revision + 1);
+  const auto reply = co_await gateway_.open("/v3/watch", base::to_json_text(request));
+  bool can_go_on = true;
+  co_await first_of(follow_watch(*reply, take, can_go_on), gateway_.until_passed_over(*reply));
+  co_return can_go_on;
 }
 
 Task<Lease> Etcd::grant(std::chrono::seconds lifetime) {
   const Value reply =
-      co_await call("/v3/lease/grant", fmt::format(R"({{"TTL":{}}})", lifetime.count()));
+      co_await gateway_.call("/v3/lease/grant", fmt::format(R"({{"TTL":{}}})", lifetime.count()));
   co_return number_in(reply, "ID");
 }
 
 Task<> Etcd::renew(Lease lease) {
-  const Value reply = co_await call("/v3/lease/keepalive", fmt::format(R"({{"ID":"{}"}})", lease));
+  const Value reply =
+      co_await gateway_.call("/v3/lease/keepalive", fmt::format(R"({{"ID":"{}"}})", lease));
   if (number_in(reply, "TTL") == 0) {
     base::fail(ErrorKind::kBusy, "this host's lease in etcd has expired");
   }
 }
 
 Task<> Etcd::revoke(Lease lease) {
-  co_await call("/v3/lease/revoke", fmt::format(R"({{"ID":"{}"}})", lease));
+  co_await gateway_.call("/v3/lease/revoke", fmt::format(R"({{"ID":"{}"}})", lease));
 }
 
 }  // namespace mayfly::agent::fleet

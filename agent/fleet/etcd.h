@@ -1,4 +1,4 @@
-// etcd, through its JSON gateway. Every failure is kBusy, unless a request is too large.
+// etcd's keys, watches and leases. Every failure is kBusy, unless a request is too large.
 #pragma once
 
 #include <cstdint>
@@ -7,8 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/http/client.h"
-#include "base/json.h"
+#include "agent/fleet/etcd_gateway.h"
 
 namespace mayfly::agent::fleet {
 
@@ -44,14 +43,15 @@ struct Transaction {
 
 class Etcd {
  public:
-  Etcd(std::vector<ServerUrl> members, HttpClient& client)
-      : members_(std::move(members)), client_(client) {}
+  Etcd(std::vector<ServerUrl> members, EtcdLogin login, HttpClient& client)
+      : gateway_(std::move(members), std::move(login), client) {}
 
   struct Outcome {
     bool succeeded = false;
     Revision revision = 0;
   };
-  /// If this throws, the transaction may still have happened.
+  /// It happens at most once, however many members get it. If this throws, the transaction may
+  /// still have happened.
   Task<Outcome> commit(const Transaction& transaction);
 
   Task<Revision> last_change_of(std::string key);
@@ -63,9 +63,11 @@ class Etcd {
   /// All pages are of one revision.
   Task<Listing> list(std::string prefix);
 
-  /// Hands over what changes after `revision`, in whole transactions. It ends only by throwing.
-  Task<> watch(std::string prefix, Revision revision,
-               std::function<void(std::vector<KeyValue>)> take);
+  using Taker = std::function<void(std::vector<KeyValue>)>;
+  /// Hands over what changes after `revision`, in whole transactions, for as long as one member
+  /// serves. Returns whether another can go on from there. If etcd itself ended the watch, as it
+  /// does once that history is compacted, the caller has to list anew.
+  Task<bool> watch(std::string prefix, Revision revision, Taker take);
 
   Task<Lease> grant(std::chrono::seconds lifetime);
   /// Throws if it has expired.
@@ -73,12 +75,11 @@ class Etcd {
   Task<> revoke(Lease lease);
 
  private:
-  Task<base::Fd> dial();
-  Task<base::Value> call(const char* route, std::string body);
+  Task<Lease> receipt_lease();
 
-  std::vector<ServerUrl> members_;
-  std::size_t current_ = 0;
-  HttpClient& client_;
+  EtcdGateway gateway_;
+  Lease receipt_lease_ = 0;
+  Clock::time_point receipt_lease_due_;
 };
 
 }  // namespace mayfly::agent::fleet

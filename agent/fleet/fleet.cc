@@ -7,6 +7,7 @@
 #include "agent/async/failure.h"
 #include "agent/config/host.h"
 #include "agent/digest.h"
+#include "agent/fleet/aws_credentials.h"
 #include "agent/keys/admin_key.h"
 #include "agent/log.h"
 #include "base/random.h"
@@ -34,6 +35,10 @@ std::vector<std::string> marks_of(const base::Value& record) {
   return names;
 }
 
+CredentialReader renewal_for(const FleetConfig& config, const Outside& outside) {
+  return config.read_credentials ? config.read_credentials : aws_credentials_here(outside);
+}
+
 std::string voucher_code(const std::string& key, const std::string& host, std::string_view claim,
                          std::string_view method, std::string_view target) {
   return to_hex(hmac(key, fmt::format("request\n{}\n{}\n{}\n{}", host, claim, method, target)));
@@ -54,9 +59,10 @@ Fleet::Fleet(FleetConfig config, Services& services)
       client_(services.outside, services.background, config_.ca_file),
       etcd_client_(services.outside, services.background, config_.ca_file,
                    config_.etcd_certificate),
-      etcd_(config_.etcd, etcd_client_),
+      etcd_(config_.etcd, config_.etcd_login, etcd_client_),
       registry_(etcd_, config_.key),
-      s3_(config_.s3, config_.credentials, client_),
+      credentials_(config_.credentials, renewal_for(config_, services.outside)),
+      s3_(config_.s3, config_.s3_region, credentials_, client_),
       layers_(registry_, s3_, services.files),
       vault_(egress::Vault::with_key(hmac(config_.key, "secrets"))),
       id_(base::random_hex(8)),
@@ -97,7 +103,7 @@ Task<> Fleet::hold_session() {
   const std::function<void()> check = [this] { check_fleet(); };
   co_await registry_.load(check);
   ++joins_;
-  co_await both(registry_.keep_up(), keep_lease());
+  co_await both(registry_.keep_up(check), keep_lease());
 }
 
 void Fleet::check_fleet() const {
@@ -153,12 +159,21 @@ Task<> Fleet::remember() {
 
 Task<> Fleet::keep_lease() {
   co_await join();
-  for (Clock::time_point due = Clock::now();;) {
+  // Apart, because an announcement may have to wait for the watch to change members.
+  co_await both(keep_renewing(), keep_announcing());
+}
+
+Task<> Fleet::keep_renewing() {
+  while (true) {
+    const Clock::time_point due = Clock::now() + std::chrono::milliseconds(config_.lease) / 4;
+    co_await etcd_.renew(lease_);
+    co_await sleep_for(due - Clock::now());
+  }
+}
+
+Task<> Fleet::keep_announcing() {
+  while (true) {
     co_await sleep_for(500ms);
-    if (Clock::now() >= due) {
-      due = Clock::now() + std::chrono::milliseconds(config_.lease) / 4;
-      co_await etcd_.renew(lease_);
-    }
     registry_.require_connected();
     co_await announce();
   }

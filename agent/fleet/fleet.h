@@ -90,6 +90,8 @@ class Fleet {
   Task<> join();
   Task<> withdraw_old_saves();
   Task<> keep_lease();
+  Task<> keep_renewing();
+  Task<> keep_announcing();
   Task<> announce();
   Task<> remember();
   Task<> share(Store::Change change);
@@ -103,6 +105,7 @@ class Fleet {
   HttpClient etcd_client_;
   Etcd etcd_;
   Registry registry_;
+  CredentialCache credentials_;
   S3 s3_;
   LayerStore layers_;
   egress::Vault vault_;

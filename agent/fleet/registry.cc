@@ -18,6 +18,9 @@ constexpr const char* kClockKey = "/mayfly/clock";
 
 constexpr std::size_t kSignatureSize = 64;
 constexpr std::chrono::seconds kWatchLimit{10};
+/// How long a watch may be silent before etcd is asked whether it has reason to be.
+constexpr std::chrono::seconds kQuietTime{2};
+constexpr std::chrono::milliseconds kPauseBetweenWatches{50};
 
 std::string key_of(const std::string& kind, const std::string& id) {
   return fmt::format("{}{}/{}", kRoot, kind, id);
@@ -117,8 +120,8 @@ Task<> Registry::load(std::function<void()> check) {
   }
 }
 
-Task<> Registry::keep_up() {
-  return etcd_.watch(std::string(kRoot), revision_, [this](const std::vector<KeyValue>& changes) {
+Task<> Registry::keep_up(std::function<void()> check) {
+  const Etcd::Taker take_all = [this](const std::vector<KeyValue>& changes) {
     for (const KeyValue& change : changes) {
       take(change);
       revision_ = std::max(revision_, change.changed);
@@ -127,7 +130,33 @@ Task<> Registry::keep_up() {
       std::apply(std::bind_front(&Registry::tell, this), kind_and_id_of(change.key));
     }
     changed_.notify();
-  });
+  };
+  while (true) {
+    bool can_go_on = true;
+    Task<bool> watch = etcd_.watch(std::string(kRoot), revision_, take_all);
+    co_await first_of(into(can_go_on, std::move(watch)), until_watch_lags());
+    co_await sleep_for(kPauseBetweenWatches);
+    if (!can_go_on) {
+      co_await load(check);
+      changed_.notify();
+    }
+  }
+}
+
+/// A watch whose member has stopped, or whose packets are dropped, looks like one with no news.
+Task<> Registry::until_watch_lags() {
+  for (bool lags = false; !lags;) {
+    const Revision before = revision_;
+    co_await sleep_for(kQuietTime);
+    if (revision_ != before) {
+      continue;
+    }
+    const Revision latest = co_await etcd_.last_change_of(kClockKey);
+    if (latest > revision_) {
+      co_await sleep_for(Failover::kHeadStart);
+      lags = revision_ == before;
+    }
+  }
 }
 
 void Registry::note_trouble(std::string reason) {

@@ -45,8 +45,8 @@ class Registry {
 
   /// Copies all of it anew. `check` sees the copy before any follower does, and may throw.
   Task<> load(std::function<void()> check);
-  /// After load(). It ends only by throwing.
-  Task<> keep_up();
+  /// After load(), which it may have to repeat. It ends only by throwing.
+  Task<> keep_up(std::function<void()> check);
   void note_trouble(std::string reason);
 
   bool is_connected() const { return trouble_.empty(); }
@@ -85,6 +85,7 @@ class Registry {
   void take(const KeyValue& entry);
   void tell(const std::string& kind, const std::string& id) const;
   Task<> reach(Revision revision);
+  Task<> until_watch_lags();
 
   Etcd& etcd_;
   std::string key_;

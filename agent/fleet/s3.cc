@@ -1,5 +1,7 @@
 #include "agent/fleet/s3.h"
 
+#include <algorithm>
+#include <cctype>
 #include <map>
 #include <set>
 
@@ -25,20 +27,64 @@ std::vector<std::string> elements_of(std::string_view xml, std::string_view name
   return texts;
 }
 
-std::string error_code_in(const HttpReply& reply) {
-  const std::vector<std::string> codes = elements_of(reply.body, "Code");
-  return codes.empty() ? "" : codes.front();
+std::string element_of(std::string_view xml, std::string_view name) {
+  const std::vector<std::string> texts = elements_of(xml, name);
+  return texts.empty() ? "" : texts.front();
+}
+
+std::string error_code_in(const HttpReply& reply) { return element_of(reply.body, "Code"); }
+
+/// An error may come with status 200, if the server sent that before it had done the work.
+bool is_done(const HttpReply& reply) {
+  return reply.status / 100 == 2 && !reply.body.contains("<Error");
+}
+
+bool is_missing(const HttpReply& reply) {
+  return reply.status == 404 && error_code_in(reply) == "NoSuchKey";
+}
+
+bool is_listing(const HttpReply& reply) {
+  return reply.status == 200 && reply.body.contains("</ListBucketResult>");
 }
 
 bool may_pass(const HttpReply& reply) {
-  return reply.status >= 500 || reply.status == 429 || error_code_in(reply) == "RequestTimeout";
+  const std::string code = error_code_in(reply);
+  return reply.status >= 500 || reply.status == 429 || code == "RequestTimeout" ||
+         code == "InternalError" || code == "SlowDown";
+}
+
+bool refuses_credentials(const HttpReply& reply) {
+  const std::string code = error_code_in(reply);
+  return code.contains("Token") || code == "InvalidAccessKeyId" || code == "SignatureDoesNotMatch";
+}
+
+bool is_unreserved(char c) {
+  return std::isalnum(static_cast<unsigned char>(c)) != 0 || std::string_view("-._~").contains(c);
+}
+
+std::string escaped_for_query(std::string_view text) {
+  std::string escaped;
+  for (const char each : text) {
+    escaped += is_unreserved(each) ? std::string(1, each)
+                                   : fmt::format("%{:02X}", static_cast<unsigned char>(each));
+  }
+  return escaped;
+}
+
+/// The one that a request should have been signed for. Empty if that was not what was wrong.
+std::string region_asked_for(const HttpReply& reply) {
+  const std::string region = element_of(reply.body, "Region");
+  return error_code_in(reply) == "AuthorizationHeaderMalformed" &&
+                 std::ranges::all_of(region, is_unreserved)
+             ? region
+             : "";
 }
 
 }  // namespace
 
-std::string sign_for_s3(const S3Credentials& credentials, const std::string& host,
-                        const HttpRequest& request, const std::string& body_sha256,
-                        base::WallTime now) {
+std::string sign_for_s3(const S3Credentials& credentials, const std::string& region,
+                        const std::string& host, const HttpRequest& request,
+                        const std::string& body_sha256, base::WallTime now) {
   std::string time = base::time_text(now).substr(0, std::size("2026-03-01T12:00:00") - 1) + "Z";
   std::erase_if(time, [](char c) { return c == '-' || c == ':'; });
   const std::string day = time.substr(0, time.find('T'));
@@ -60,10 +106,9 @@ std::string sign_for_s3(const S3Credentials& credentials, const std::string& hos
   const std::string canonical = fmt::format("{}\n{}\n{}\n{}\n{}\n{}", request.method, path, query,
                                             canonical_fields, names, body_sha256);
 
-  const std::string scope = fmt::format("{}/{}/s3/aws4_request", day, credentials.region);
+  const std::string scope = fmt::format("{}/{}/s3/aws4_request", day, region);
   const std::string key =
-      hmac(hmac(hmac(hmac("AWS4" + credentials.secret_key, day), credentials.region), "s3"),
-           "aws4_request");
+      hmac(hmac(hmac(hmac("AWS4" + credentials.secret_key, day), region), "s3"), "aws4_request");
   const std::string statement =
       fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", time, scope, sha256(canonical));
   return lines +
@@ -72,70 +117,127 @@ std::string sign_for_s3(const S3Credentials& credentials, const std::string& hos
              credentials.access_key, scope, names, to_hex(hmac(key, statement)));
 }
 
-/// Every request of ours can be repeated. A missing key is a reply like any other.
+/// Every request of ours can be repeated. The caller judges the reply, which may be an error.
 Task<HttpReply> S3::send(HttpRequest request, std::string body_sha256) {
-  std::string reason;
-  for (int tries = 0; tries < kS3Tries; ++tries) {
-    if (tries > 0) {
-      co_await sleep_for(kFirstPause * (1 << (tries - 1)));
-    }
-    request.fields =
-        sign_for_s3(credentials_, folder_.authority(), request, body_sha256, base::wall_time());
-    HttpReply reply;
+  HttpReply reply;
+  std::string failure;
+  for (int tries = 1; tries <= kS3Tries; ++tries) {
+    const S3Credentials credentials = co_await credentials_.get();
+    const std::string region = region_;
+    request.fields = sign_for_s3(credentials, region, folder_.authority(), request, body_sha256,
+                                 base::wall_time());
+    failure.clear();
     try {
       base::Fd socket = co_await client_.dial(folder_);
       reply = co_await HttpClient::ask(std::move(socket), folder_, request, kS3Limit);
     } catch (const base::Error& error) {
-      reason = error.what();
-      continue;
+      failure = error.what();
     }
-    if (reply.status / 100 == 2 || (reply.status == 404 && error_code_in(reply) == "NoSuchKey")) {
-      co_return reply;
+    if (failure.empty() && (request.method == "GET" ? reply.status == 200 : is_done(reply))) {
+      break;
     }
-    reason = fmt::format("{} answers {} {}", folder_.text(), reply.status,
-                         base::printable(error_code_in(reply)));
-    if (!may_pass(reply)) {
+    bool is_worth_repeating = true;
+    if (!failure.empty() || may_pass(reply)) {
+      const auto pause = kFirstPause * (tries < kS3Tries ? 1 << (tries - 1) : 0);
+      co_await sleep_for(pause);
+    } else if (const std::string right = region_asked_for(reply); !right.empty()) {
+      region_ = right;
+      is_worth_repeating = right != region;
+    } else if (refuses_credentials(reply) ||
+               (reply.status == 403 && !credentials_.is_from_environment())) {
+      is_worth_repeating = co_await credentials_.replace(credentials);
+    } else {
+      is_worth_repeating = false;
+    }
+    if (!is_worth_repeating) {
       break;
     }
   }
-  base::fail(base::ErrorKind::kBusy, "this needs S3, and {}", reason);
+  if (!failure.empty()) {
+    base::fail(base::ErrorKind::kBusy, "this needs S3, and {}", failure);
+  }
+  co_return reply;
+}
+
+void S3::fail_on(const HttpReply& reply) const {
+  const std::string code = error_code_in(reply);
+  base::fail(base::ErrorKind::kBusy, "this needs S3, and {} answers {} {}", folder_.text(),
+             reply.status,
+             code.empty() ? "with something else than was asked" : base::printable(code));
 }
 
 Task<> S3::put(std::string key, std::string bytes, std::string sha256) {
   HttpRequest request{"PUT", folder_.path + "/" + key, "", std::move(bytes)};
-  co_await send(std::move(request), std::move(sha256));
+  const HttpReply reply = co_await send(std::move(request), std::move(sha256));
+  if (!is_done(reply)) {
+    fail_on(reply);
+  }
 }
 
 Task<std::optional<std::string>> S3::get(std::string key) {
   HttpRequest request{"GET", folder_.path + "/" + key};
   HttpReply reply = co_await send(std::move(request), sha256(""));
-  co_return reply.status == 404 ? std::nullopt : std::optional(std::move(reply.body));
+  if (reply.status != 200 && !is_missing(reply)) {
+    fail_on(reply);
+  }
+  co_return reply.status == 200 ? std::optional(std::move(reply.body)) : std::nullopt;
 }
 
-/// A page lists up to 1,000 keys. Once they are gone, the first page is the next.
-Task<> S3::remove_folder(std::string name) {
-  const std::string bucket = folder_.path.substr(0, folder_.path.find('/', 1));
+Task<HttpReply> S3::list(std::string bucket, std::string name, std::string token) {
   const std::string prefix = (folder_.path + "/" + name + "/").substr(bucket.size() + 1);
-  std::string target = bucket + "?list-type=2&prefix=";
-  for (const char each : prefix) {
-    target += each == '/' ? "%2F" : std::string(1, each);
+  const std::string target =
+      fmt::format("{}?{}list-type=2&prefix={}", bucket.empty() ? "/" : bucket,
+                  token.empty() ? "" : "continuation-token=" + escaped_for_query(token) + "&",
+                  escaped_for_query(prefix));
+  return send({"GET", target}, sha256(""));
+}
+
+/// An object has the same URL in both styles, and only a listing tells them apart: the root lists
+/// objects if the host names the bucket, and otherwise lists buckets or is refused.
+Task<std::string> S3::find_bucket(std::string name) {
+  if (bucket_) {
+    co_return *bucket_;
   }
-  std::set<std::string> removed;
-  for (bool more = true; more;) {
-    const HttpRequest listing{"GET", target};
-    const HttpReply page = co_await send(listing, sha256(""));
-    more = false;
-    const std::vector<std::string> keys = elements_of(page.body, "Key");
-    for (const std::string& key : keys) {
-      const bool is_ours = key.starts_with(prefix) &&
-                           key.find_first_not_of("0123456789abcdef", prefix.size()) == key.npos;
-      if (is_ours && removed.insert(key).second) {
-        const HttpRequest removal{"DELETE", bucket + "/" + key};
-        co_await send(removal, sha256(""));
-        more = true;
-      }
+  std::string bucket;
+  const HttpReply at_root = co_await list(bucket, name, "");
+  if (!is_listing(at_root)) {
+    bucket = folder_.path.substr(0, folder_.path.find('/', 1));
+    const HttpReply below = co_await list(bucket, name, "");
+    if (!is_listing(below)) {
+      fail_on(is_missing(below) ? at_root : below);
     }
   }
+  bucket_ = bucket;
+  co_return bucket;
+}
+
+Task<> S3::remove_folder(std::string name) {
+  const std::string bucket = co_await find_bucket(name);
+  const std::string prefix = (folder_.path + "/" + name + "/").substr(bucket.size() + 1);
+  std::set<std::string> tokens;
+  for (std::string token; tokens.insert(token).second;) {
+    const HttpReply page = co_await list(bucket, name, token);
+    if (!is_listing(page)) {
+      fail_on(page);
+    }
+    const std::vector<std::string> keys = elements_of(page.body, "Key");
+    for (const std::string& key : keys) {
+      if (key.starts_with(prefix) &&
+          key.find_first_not_of("0123456789abcdef", prefix.size()) == key.npos) {
+        const HttpRequest removal{"DELETE", fmt::format("{}/{}", bucket, key)};
+        const HttpReply reply = co_await send(removal, sha256(""));
+        if (!is_done(reply) && !is_missing(reply)) {
+          fail_on(reply);
+        }
+      }
+    }
+    if (element_of(page.body, "IsTruncated") != "true") {
+      co_return;
+    }
+    token = element_of(page.body, "NextContinuationToken");
+  }
+  base::fail(base::ErrorKind::kBusy, "this needs S3, and a listing of {} never ends",
+             folder_.text());
 }
 
 }  // namespace mayfly::agent::fleet

@@ -45,34 +45,51 @@ Task<> carry(std::shared_ptr<SecureLink> link, base::Fd ours) {
   co_await first_of(decrypt(link->tls, plain), encrypt(plain, link->tls));
 }
 
-Task<> send_request(Stream& stream, const ServerUrl& url, const HttpRequest& request) {
-  const std::string whole = fmt::format(
-      "{} {} HTTP/1.1\r\nHost: {}\r\nConnection: close\r\nContent-Length: {}\r\n{}\r\n{}",
-      request.method, request.target, url.authority(), request.body.size(), request.fields,
-      request.body);
-  co_await stream.write(whole);
+/// A server may answer before it has read all of it.
+Task<> send_request(HttpExchange& exchange, const HttpRequest& request) {
+  co_await exchange.send(request);
   co_await until_cancelled();
 }
 
-Task<> receive_reply(Stream& stream, const ServerUrl& url, const HttpClient::Taker& take) {
-  Parser parser(Parser::Kind::kReply);
-  while (!parser.is_done()) {
-    const std::string_view bytes = co_await stream.read();
-    try {
-      bytes.empty() ? parser.finish() : parser.feed(bytes);
-      if (bytes.empty() && !parser.is_done()) {
-        base::fail(ErrorKind::kBusy, "it closed the connection");
-      }
-    } catch (const base::Error& error) {
-      base::fail(ErrorKind::kBusy, "{} gave no whole reply: {}", url.text(), error.what());
+Task<> receive_reply(HttpExchange& exchange, const ServerUrl& url, HttpReply& reply) {
+  for (bool more = true; more;) {
+    const std::string piece = co_await exchange.read();
+    if (reply.body.size() + piece.size() > HttpClient::kMaxReply) {
+      base::fail(ErrorKind::kBusy, "{} sent a reply of over {} bytes", url.text(),
+                 HttpClient::kMaxReply);
     }
-    if (parser.has_head()) {
-      take(parser.head().status, parser.take_body());
-    }
+    reply.body += piece;
+    more = !piece.empty();
   }
+  reply.status = exchange.status();
 }
 
 }  // namespace
+
+Task<> HttpExchange::send(const HttpRequest& request) {
+  const std::string whole = fmt::format(
+      "{} {} HTTP/1.1\r\nHost: {}\r\nConnection: close\r\nContent-Length: {}\r\n{}\r\n{}",
+      request.method, request.target, url_.authority(), request.body.size(), request.fields,
+      request.body);
+  co_await stream_.write(whole);
+}
+
+Task<std::string> HttpExchange::read() {
+  std::string piece;
+  while (piece.empty() && !parser_.is_done()) {
+    const std::string_view bytes = co_await stream_.read();
+    try {
+      bytes.empty() ? parser_.finish() : parser_.feed(bytes);
+      if (bytes.empty() && !parser_.is_done()) {
+        base::fail(ErrorKind::kBusy, "it closed the connection");
+      }
+    } catch (const base::Error& error) {
+      base::fail(ErrorKind::kBusy, "{} gave no whole reply: {}", url_.text(), error.what());
+    }
+    piece = parser_.take_body();
+  }
+  co_return piece;
+}
 
 HttpClient::HttpClient(const Outside& outside, TaskGroup& background, const Path& trusted,
                        const Path& certificate)
@@ -153,23 +170,12 @@ Task<base::Fd> HttpClient::secure(base::Fd socket, const ServerUrl& url) {
   co_return std::move(ends.second);
 }
 
-Task<> HttpClient::converse(base::Fd socket, const ServerUrl& url, const HttpRequest& request,
-                            const Taker& take) {
-  Stream stream(std::move(socket));
-  co_await first_of(send_request(stream, url, request), receive_reply(stream, url, take));
-}
-
 Task<HttpReply> HttpClient::ask(base::Fd socket, const ServerUrl& url, const HttpRequest& request,
                                 Clock::duration limit) {
   HttpReply reply;
-  const Taker take = [&](int status, std::string_view piece) {
-    if (reply.body.size() + piece.size() > kMaxReply) {
-      base::fail(ErrorKind::kBusy, "{} sent a reply of over {} bytes", url.text(), kMaxReply);
-    }
-    reply.status = status;
-    reply.body += piece;
-  };
-  const bool in_time = co_await within(limit, converse(std::move(socket), url, request, take));
+  HttpExchange exchange(std::move(socket), url);
+  const bool in_time = co_await within(
+      limit, first_of(send_request(exchange, request), receive_reply(exchange, url, reply)));
   if (!in_time) {
     base::fail(ErrorKind::kBusy, "{} did not answer in time", url.text());
   }

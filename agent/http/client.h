@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 
+#include "agent/async/stream.h"
 #include "agent/async/task_group.h"
 #include "agent/async/tls_stream.h"
 #include "agent/config/fleet_config.h"
@@ -25,6 +26,25 @@ struct HttpReply {
   std::string body;
 };
 
+/// One request, and a reply that is read as it comes. A server that breaks off is kBusy.
+class HttpExchange {
+ public:
+  /// `socket` is from HttpClient::dial().
+  HttpExchange(base::Fd socket, ServerUrl url) : stream_(std::move(socket)), url_(std::move(url)) {}
+
+  Task<> send(const HttpRequest& request);
+
+  /// More of the reply's body. Empty at its end.
+  Task<std::string> read();
+  /// After the first read().
+  int status() const { return parser_.head().status; }
+
+ private:
+  Stream stream_;
+  ServerUrl url_;
+  Parser parser_{Parser::Kind::kReply};
+};
+
 /// A server that cannot be reached, or that breaks off, is kBusy.
 class HttpClient {
  public:
@@ -36,11 +56,6 @@ class HttpClient {
 
   /// For https, the socket stands for a connection whose server has been verified.
   Task<base::Fd> dial(ServerUrl url);
-
-  /// Hands over the reply's body as it comes, with its status, until that ends.
-  using Taker = std::function<void(int status, std::string_view piece)>;
-  static Task<> converse(base::Fd socket, const ServerUrl& url, const HttpRequest& request,
-                         const Taker& take);
 
   /// `socket` is from dial().
   static Task<HttpReply> ask(base::Fd socket, const ServerUrl& url, const HttpRequest& request,

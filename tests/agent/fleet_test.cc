@@ -23,7 +23,7 @@ TEST(S3, SignsAsAmazonsExampleDoes) {
   using namespace std::chrono;
   const S3Credentials example{.access_key = "AKIAIOSFODNN7EXAMPLE",
                               .secret_key = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"};
-  EXPECT_THAT(sign_for_s3(example, "examplebucket.s3.amazonaws.com",
+  EXPECT_THAT(sign_for_s3(example, "us-east-1", "examplebucket.s3.amazonaws.com",
                           {"GET", "/?max-keys=2&prefix=J"}, sha256(""), sys_days(2013y / May / 24)),
               HasSubstr("=34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7\r\n"));
 }

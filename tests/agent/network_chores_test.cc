@@ -135,7 +135,7 @@ class NetworkChores : public testing::Test {
                         std::bind_front(&NetworkChores::listen, this)};
   std::pair<base::Fd, base::Fd> link = base::make_socket_pair();
   Tunnel supervisor{std::move(link.first), Tunnel::Side::kOutside, [this](base::Fd socket) {
-                      return serve_chore(std::move(socket), "", machine, supervisor);
+                      return serve_chore(std::move(socket), "", machine, supervisor, false);
                     }};
   Tunnel agent{std::move(link.second), Tunnel::Side::kInside, Service()};
   const Outside inside = outside_through(agent);

@@ -19,6 +19,10 @@ from tests.e2e.outside import running
 from tests.e2e.routes import image_frames
 
 SECRETS = KEYS | {"MAYFLY_FLEET_KEY": "a secret of the tests' fleet, and no other"}
+# Whatever machine this is, no agent looks at its user's AWS settings or its metadata service.
+SECRETS |= {name: "" for name in os.environ if name.startswith("AWS_") and name not in KEYS}
+SECRETS |= dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
+SECRETS |= {"AWS_EC2_METADATA_DISABLED": "true"}
 CONFIG = """
 memory-mib = 2048
 preview-domain = "preview.test"
@@ -44,15 +48,18 @@ def names_seen_by(host):
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
     """Host one had a template, a key and a sandbox before it joined. It serves TLS, and host two
-    uses TLS with etcd."""
+    uses TLS with etcd, and has its credentials for S3 in a file."""
     folder = tmp_path_factory.mktemp("fleet")
     (folder / "config.toml").write_text(CONFIG)
     pem = make_certificate(folder)
+    profile = "".join(f"{name.lower()} = {value}\n" for name, value in KEYS.items())
+    (folder / "credentials").write_text(f"[default]\n{profile}")
+    in_file = dict.fromkeys(KEYS, "") | {"AWS_SHARED_CREDENTIALS_FILE": folder / "credentials"}
     with contextlib.ExitStack() as stack:
         plain, secure = stack.enter_context(etcd(folder / "etcd", pem))
         bucket = stack.enter_context(s3(folder / "s3"))
 
-        def join(name, scheme, port, *flags):
+        def join(name, scheme, port, *flags, **variables):
             links = [stack.enter_context(running(Link(each))) for each in (port, bucket.port)]
             flags = ["--config", folder / "config.toml", "--host-name", name, *flags]
             # Nothing listens at the first.
@@ -68,9 +75,8 @@ def fleet(tmp_path_factory):
                 "--fleet-ca-file",
                 pem,
             ]
-            host = Agent(
-                folder / name, *flags, verify=ssl.create_default_context(cafile=pem), **SECRETS
-            )
+            trust = ssl.create_default_context(cafile=pem)
+            host = Agent(folder / name, *flags, verify=trust, **SECRETS | variables)
             stack.callback(lambda: host.process.poll() is None and host.__exit__())
             host.name, (host.etcd, host.s3) = name, links
             wait_for(lambda: has_joined(host), f"{name} to join")
@@ -92,7 +98,7 @@ def fleet(tmp_path_factory):
 
         one = join("one", "http", plain, "--tls-certificate", pem, "--tls-key", pem)
         wait_for(lambda: read_etcd(plain, f"sandbox/{old.id}"), "host one to move in", every=0.5)
-        two = join("two", "https", secure, "--etcd-certificate", pem)
+        two = join("two", "https", secure, "--etcd-certificate", pem, **in_file)
         yield SimpleNamespace(one=one, two=two, bucket=bucket, etcd=plain, old=old.info, keys=keys)
 
 
@@ -421,6 +427,8 @@ def test_a_dead_hosts_running_sandboxes_fail_and_the_rest_goes_on(fleet):
         (["--etcd", "http://127.0.0.1:1", "--s3", "http://127.0.0.1:1/"], {}, "end in a bucket"),
         (None, {"MAYFLY_FLEET_KEY": "short"}, "at least 32"),
         (None, {"AWS_SECRET_ACCESS_KEY": ""}, "AWS_SECRET_ACCESS_KEY must be set"),
+        (None, dict.fromkeys(KEYS, ""), "no AWS profile or role has credentials"),
+        (None, {"MAYFLY_ETCD_USER": "mayfly"}, "MAYFLY_ETCD_PASSWORD must be set"),
     ],
 )
 def test_a_fleet_that_is_half_set_up_is_refused_by_name(tmp_path, flags, variables, words):

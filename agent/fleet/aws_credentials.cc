@@ -1,0 +1,152 @@
+#include "agent/fleet/aws_credentials.h"
+
+#include <unistd.h>
+
+#include <ctime>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/http/client.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/text.h"
+
+namespace mayfly::agent::fleet {
+namespace {
+
+constexpr std::chrono::seconds kSourceLimit{30};
+constexpr std::size_t kMaxCredentialBytes = 64 * base::kKiB;
+
+/// RFC 3339. Credentials whose time cannot be read are renewed once S3 refuses them.
+std::optional<base::WallTime> expiry_in(const std::string& text) {
+  std::tm parts{};
+  const char* rest = ::strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &parts);
+  while (rest != nullptr && (*rest == '.' || (*rest >= '0' && *rest <= '9'))) {
+    ++rest;
+  }
+  if (rest == nullptr || ::strptime(rest, "%z", &parts) == nullptr) {
+    return std::nullopt;
+  }
+  const std::chrono::seconds offset(parts.tm_gmtoff);
+  return base::WallTime(std::chrono::seconds(::timegm(&parts)) - offset);
+}
+
+Task<> run_credential_process(std::string command, std::string& output) {
+  base::Pipe pipe = base::make_pipe();
+  base::Process process(
+      {.argv = {"sh", "-c", command}, .descriptors = {-1, pipe.writer.get(), STDERR_FILENO}});
+  pipe.writer = {};
+  Stream stream(std::move(pipe.reader));
+  for (bool more = true; more;) {
+    const std::string_view bytes = co_await stream.read();
+    if (output.append(bytes).size() > kMaxCredentialBytes) {
+      base::fail(base::ErrorKind::kBusy, "credential_process printed over {} bytes",
+                 kMaxCredentialBytes);
+    }
+    more = !bytes.empty();
+  }
+  const int status = co_await exit_status(process);
+  if (status != 0) {
+    base::fail(base::ErrorKind::kBusy, "credential_process ended with status {}", status);
+  }
+}
+
+/// These endpoints are on the machine's own link, which no proxy can reach for it.
+Task<Lookup> look_up_past_proxy(const Outside& outside, egress::Destination destination) {
+  Lookup lookup = co_await outside.look_up(std::move(destination));
+  lookup.by_proxy = lookup.found.empty();
+  co_return lookup;
+}
+
+Task<std::string> ask_endpoint(HttpClient& client, std::string method, std::string url,
+                               std::string field) {
+  if ((url + field).find_first_of("\r\n") != std::string::npos || url.contains(' ')) {
+    base::fail(base::ErrorKind::kInvalid, "the URL or the token for credentials is malformed");
+  }
+  const std::size_t path = std::min(url.find('/', url.find("//") + 2), url.size());
+  const ServerUrl server = ServerUrl::parse(url.substr(0, path), "the endpoint for credentials");
+  const HttpRequest request{std::move(method), path == url.size() ? "/" : url.substr(path),
+                            field.empty() ? "" : field + "\r\n"};
+  base::Fd socket = co_await client.dial(server);
+  const HttpReply reply =
+      co_await HttpClient::ask(std::move(socket), server, request, kSourceLimit);
+  if (reply.status != 200) {
+    base::fail(base::ErrorKind::kBusy, "{} answers {}", server.text(), reply.status);
+  }
+  co_return std::string(base::trim(reply.body));
+}
+
+Task<> ask_container(HttpClient& client, ContainerEndpoint endpoint, std::string& output) {
+  const std::string field =
+      endpoint.authorization.empty() ? "" : "Authorization: " + endpoint.authorization;
+  output = co_await ask_endpoint(client, "GET", endpoint.url, field);
+}
+
+/// Version 2 of the service, which every instance has.
+Task<> ask_instance(HttpClient& client, InstanceEndpoint endpoint, std::string& output) {
+  const std::string root = endpoint.url.substr(0, endpoint.url.find_last_not_of('/') + 1);
+  const std::string token = co_await ask_endpoint(client, "PUT", root + "/latest/api/token",
+                                                  "X-aws-ec2-metadata-token-ttl-seconds: 60");
+  const std::string field = "X-aws-ec2-metadata-token: " + token;
+  const std::string roles = root + "/latest/meta-data/iam/security-credentials/";
+  const std::string role = co_await ask_endpoint(client, "GET", roles, field);
+  output = co_await ask_endpoint(client, "GET", roles + role, field);
+}
+
+}  // namespace
+
+Task<S3Credentials> read_aws_credentials(AwsVariables variables, Outside outside) {
+  const CredentialSource source = find_credential_source(variables);
+  if (const auto* keys = std::get_if<S3Credentials>(&source)) {
+    co_return *keys;
+  }
+  std::string output;
+  if (const auto* process = std::get_if<CredentialProcess>(&source)) {
+    const bool in_time =
+        co_await within(kSourceLimit, run_credential_process(process->command, output));
+    if (!in_time) {
+      base::fail(base::ErrorKind::kBusy, "credential_process took over {} s", kSourceLimit.count());
+    }
+    co_return parse_credentials(output, "credential_process");
+  }
+  Outside direct = outside;
+  direct.look_up = std::bind_front(look_up_past_proxy, std::cref(outside));
+  TaskGroup connections;
+  HttpClient client(direct, connections, {});
+  const auto* container = std::get_if<ContainerEndpoint>(&source);
+  Task<> asking = container != nullptr
+                      ? ask_container(client, *container, output)
+                      : ask_instance(client, std::get<InstanceEndpoint>(source), output);
+  co_await connections.during(std::move(asking));
+  co_return parse_credentials(output, "the endpoint for credentials");
+}
+
+CredentialReader aws_credentials_here(const Outside& outside) {
+  return std::bind_front(read_aws_credentials, aws_variables(), outside);
+}
+
+S3Credentials parse_credentials(std::string_view text, std::string_view origin) {
+  S3Credentials credentials;
+  try {
+    const auto json = base::Value::parse_json(text, origin);
+    const auto member = [&](const char* key) { return json.find(key) ? json[key].string() : ""; };
+    credentials = {member("AccessKeyId"), member("SecretAccessKey"),
+                   member(json.find("Token") ? "Token" : "SessionToken"),
+                   expiry_in(member("Expiration"))};
+  } catch (const base::Error&) {
+    // The parser's own message may quote a secret.
+    base::fail(base::ErrorKind::kInvalid, "{} did not give credentials in JSON", origin);
+  }
+  credentials.check(origin);
+  return credentials;
+}
+
+std::string credentials_text(const S3Credentials& credentials) {
+  return base::to_json_text(
+      {{"AccessKeyId", credentials.access_key},
+       {"SecretAccessKey", credentials.secret_key},
+       {"SessionToken", credentials.session_token},
+       {"Expiration", credentials.expires_at.transform(base::time_text).value_or("")}});
+}
+
+}  // namespace mayfly::agent::fleet

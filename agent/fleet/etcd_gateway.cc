@@ -1,0 +1,167 @@
+#include "agent/fleet/etcd_gateway.h"
+
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace mayfly::agent::fleet {
+namespace {
+
+/// Without it, a member that is cut off from the others would keep a watch open, and silent.
+constexpr const char* kNeedsLeader = "Grpc-Metadata-Hasleader: true\r\n";
+
+/// gRPC's CANCELLED, UNKNOWN, DEADLINE_EXCEEDED and UNAVAILABLE, as during an election.
+bool is_about_the_member(std::uint32_t code) {
+  return code == 1 || code == 2 || code == 4 || code == 14;
+}
+
+bool is_about_the_login(std::string_view refusal) {
+  return refusal.contains("user name is empty") || refusal.contains("invalid auth token") ||
+         refusal.contains("revision of auth store is old") || refusal.contains("permission denied");
+}
+
+[[noreturn]] void fail_refused(std::string_view refusal) {
+  if (refusal.contains("too large") || refusal.contains("larger than max")) {
+    base::fail(base::ErrorKind::kTooLarge,
+               "the record is larger than etcd takes. Use less env or metadata");
+  }
+  const bool is_login = is_about_the_login(refusal) || refusal.contains("authentication failed");
+  base::fail(base::ErrorKind::kBusy, "etcd refuses: {}{}", base::printable(refusal),
+             is_login ? ". MAYFLY_ETCD_USER and MAYFLY_ETCD_PASSWORD must name a user who may read "
+                        "and write the prefix /mayfly"
+                      : "");
+}
+
+}  // namespace
+
+EtcdGateway::EtcdGateway(std::vector<ServerUrl> members, EtcdLogin login, HttpClient& client)
+    : members_(std::move(members)),
+      login_(std::move(login)),
+      client_(client),
+      failover_(members_.size()) {}
+
+Task<bool> EtcdGateway::Reply::advance() {
+  message_.reset();
+  std::size_t end = unread_.find('\n');
+  while (end == unread_.npos) {
+    const std::size_t searched = unread_.size();
+    unread_ += co_await exchange_.read();
+    if (unread_.size() > HttpClient::kMaxReply) {
+      base::fail(base::ErrorKind::kBusy, "etcd sent too much at once");
+    }
+    end = unread_.size() == searched ? searched : unread_.find('\n', searched);
+  }
+  interpret(std::string_view(unread_).substr(0, end));
+  unread_.erase(0, end + 1);
+  co_return message_.has_value();
+}
+
+/// A stream wraps each message in "result", or sends an "error" in its place.
+void EtcdGateway::Reply::interpret(std::string_view line) {
+  try {
+    const auto whole = base::Value::parse_json(line, "its reply");
+    const auto error = whole.find("error");
+    if (exchange_.status() != 200 || error) {
+      const base::Value details = error && error->json().is_object() ? *error : whole;
+      refusal_ = details["message"].string();
+      code_ = details[details.find("code") ? "code" : "grpc_code"].integer<std::uint32_t>();
+      return;
+    }
+    const base::Value message = whole.find("result").value_or(whole);
+    // A watch that the user may not have is answered as one that was made, and ended at once.
+    if (const auto reason = message.find("cancel_reason"); reason && !reason->string().empty()) {
+      constexpr std::uint32_t kAborted = 10;
+      refusal_ = reason->string();
+      code_ = kAborted;
+      return;
+    }
+    message_ = message;
+  } catch (const base::Error&) {
+    refusal_ = fmt::format("status {}: {}", exchange_.status(), base::printable(line));
+  }
+}
+
+Task<bool> EtcdGateway::ask(const HttpRequest& request, std::unique_ptr<Reply>& answer,
+                            std::string& excuse, std::size_t member) {
+  const ServerUrl& url = members_[member];
+  base::Fd socket = co_await client_.dial(url);
+  std::unique_ptr<Reply> reply(new Reply(std::move(socket), url, member));
+  HttpRequest addressed = request;
+  addressed.target.insert(0, url.path);
+  co_await reply->exchange_.send(addressed);
+  const bool has_message = co_await reply->advance();
+  if (!has_message && reply->code_ == 0) {
+    base::fail(base::ErrorKind::kBusy, "{} answers with {}", url.text(), reply->refusal_);
+  }
+  if (!has_message && is_about_the_member(reply->code_)) {
+    excuse = reply->refusal_;
+    co_return false;
+  }
+  if (!answer) {
+    answer = std::move(reply);
+  }
+  co_return true;
+}
+
+Task<std::unique_ptr<EtcdGateway::Reply>> EtcdGateway::ask_any(HttpRequest request) {
+  std::unique_ptr<Reply> answer;
+  std::string excuse;
+  const Failover::Attempt attempt = [&](std::size_t member) {
+    return ask(request, answer, excuse, member);
+  };
+  try {
+    co_await failover_.run(attempt);
+  } catch (const base::Error& error) {
+    base::fail(base::ErrorKind::kBusy, "etcd is out of reach: {}",
+               excuse.empty() ? error.what() : base::printable(excuse));
+  }
+  co_return answer;
+}
+
+Task<std::unique_ptr<EtcdGateway::Reply>> EtcdGateway::open(const char* route, std::string body) {
+  // A token may be missing, then expired, and then outdated by a change of the roles.
+  constexpr int kLogins = 2;
+  HttpRequest request{"POST", route, "", std::move(body)};
+  for (int logins = 0;; ++logins) {
+    const std::string token = token_;
+    request.fields = kNeedsLeader + (token.empty() ? "" : "Authorization: " + token + "\r\n");
+    std::unique_ptr<Reply> reply = co_await ask_any(request);
+    if (reply->message_) {
+      co_return reply;
+    }
+    if (logins == kLogins || login_.user.empty() || !is_about_the_login(reply->refusal_)) {
+      fail_refused(reply->refusal_);
+    }
+    co_await log_in(token);
+  }
+}
+
+Task<base::Value> EtcdGateway::call(const char* route, std::string body) {
+  const std::unique_ptr<Reply> reply = co_await open(route, std::move(body));
+  co_return reply->message();
+}
+
+/// Only once etcd asks for it, so that its authentication can be turned on and off beneath us.
+Task<> EtcdGateway::log_in(std::string refused_token) {
+  const Turns::Turn turn = co_await logging_in_.take();
+  if (token_ != refused_token) {
+    co_return;
+  }
+  const HttpRequest request{
+      "POST", "/v3/auth/authenticate", kNeedsLeader,
+      base::to_json_text({{"name", login_.user}, {"password", login_.password}})};
+  const std::unique_ptr<Reply> reply = co_await ask_any(request);
+  if (!reply->message_ && !reply->refusal_.contains("authentication is not enabled")) {
+    fail_refused(reply->refusal_);
+  }
+  const std::string token = reply->message_ ? reply->message()["token"].string() : "";
+  if (token.find_first_of("\r\n") != token.npos) {
+    base::fail(base::ErrorKind::kBusy, "etcd gave a token that is not one line");
+  }
+  token_ = token;
+}
+
+}  // namespace mayfly::agent::fleet
