@@ -25,9 +25,6 @@ namespace {
 
 constexpr const char* kInterface = "eth0";
 constexpr const char* kResolverFile = "/etc/resolv.conf";
-/// update-ca-certificates makes kTrustedFile anew, from this folder among others.
-constexpr const char* kLocalCertificateFile = "/usr/local/share/ca-certificates/mayfly.crt";
-constexpr std::size_t kMaxTrustedBytes = 16 * base::kMiB;
 
 base::Fd make_socket(int family, int protocol = 0) {
   return base::Fd(
@@ -119,16 +116,6 @@ void close_outside_connections() {
   }
 }
 
-/// A confined user may own the folder, and may have put a link or a pipe in the file's place.
-void append_once(const char* path, const std::string& text) {
-  const base::Fd file =
-      base::open_file(path, O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_NONBLOCK, 0644);
-  const std::string held = base::read_all(file.get(), kMaxTrustedBytes, path);
-  if (!held.contains(text)) {
-    base::write_all(file.get(), held.empty() || held.ends_with('\n') ? text : "\n" + text, path);
-  }
-}
-
 template <typename Step>
 void try_to(Step step) {
   try {
@@ -155,7 +142,8 @@ void set_up_network() {
 
   // An image may have a link here.
   ::unlink(kResolverFile);
-  append_once(kResolverFile, fmt::format("nameserver {}\n", protocol::kNameServerAddress));
+  base::write_all(base::open_file(kResolverFile, O_WRONLY | O_CREAT | O_EXCL, 0644).get(),
+                  fmt::format("nameserver {}\n", protocol::kNameServerAddress), kResolverFile);
 }
 
 void follow_link(protocol::guest::Link link) {
@@ -163,13 +151,6 @@ void follow_link(protocol::guest::Link link) {
   if (link != kSame) {
     try_to(close_outside_connections);
     try_to([&] { change_default_route(link == kNew ? SIOCADDRT : SIOCDELRT); });
-  }
-}
-
-void trust(const std::string& certificate) {
-  if (!certificate.empty()) {
-    try_to([&] { append_once(protocol::guest::kTrustedFile, certificate); });
-    try_to([&] { append_once(kLocalCertificateFile, certificate); });
   }
 }
 

@@ -8,8 +8,7 @@ namespace mayfly::rootfs {
 /// Brings up the loopback interface, and eth0 if there is one.
 void set_up_network();
 
-/// Code may have changed anything about the network, so these two do what they can and never throw.
+/// Code may have changed anything about the network, so this does what it can and never throws.
 void follow_link(protocol::guest::Link link);
-void trust(const std::string& certificate);
 
 }  // namespace mayfly::rootfs

@@ -10,6 +10,7 @@
 
 #include "rootfs/guest/hosts_file.h"
 #include "rootfs/guest/network.h"
+#include "rootfs/guest/trust.h"
 
 namespace mayfly::rootfs {
 
