@@ -6,11 +6,16 @@
 
 #include <fmt/core.h>
 
+#include "agent/digest.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
 
 std::string PreviewName::label() const { return fmt::format("{}-{}", port, sandbox_id); }
+
+std::string PreviewName::loopback_name() const {
+  return fmt::format("preview-{}.localhost", sha256(label()).substr(0, 16));
+}
 
 std::optional<PreviewName> preview_named(std::string_view host) {
   const std::string label = base::fold(host.substr(0, host.find_first_of(".:")));

@@ -14,6 +14,10 @@ struct PreviewName {
 
   /// "<port>-<id>", the first label of its host name.
   std::string label() const;
+
+  /// A name below "localhost" that is this preview's alone, and does not tell the sandbox's id.
+  std::string loopback_name() const;
+
   auto operator<=>(const PreviewName&) const = default;
 };
 

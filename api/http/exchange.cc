@@ -17,6 +17,7 @@ std::string_view reason_for(int status) {
                                                            {201, "Created"},
                                                            {202, "Accepted"},
                                                            {204, "No Content"},
+                                                           {307, "Temporary Redirect"},
                                                            {400, "Bad Request"},
                                                            {401, "Unauthorized"},
                                                            {403, "Forbidden"},

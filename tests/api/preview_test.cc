@@ -61,6 +61,26 @@ TEST(HeadForGuest, KeepsTheTargetAndTheFieldsButSaysItselfWhereTheRequestCameFro
             "X-Forwarded-For: 192.0.2.7\r\nContent-Length: 3\r\nConnection: close\r\n\r\n");
 }
 
+TEST(HeadForGuest, GivesThePreviewsOwnPagesTheOriginOfTheHostAndNoOtherPage) {
+  const auto from = [](std::string_view origin, std::string_view method = "GET") {
+    return guest_sees(
+        fmt::format("{0} / HTTP/1.1\r\nHost: p.example.org\r\nOrigin: {1}\r\n"
+                    "Referer: {1}/a\r\n\r\n",
+                    method, origin));
+  };
+  const std::string own = "https://P.example.org";
+  EXPECT_THAT(from(own), HasSubstr("Host: localhost:8000\r\nOrigin: http://localhost:8000\r\n"
+                                   "Referer: http://localhost:8000/a\r\n"
+                                   "X-Forwarded-Host: p.example.org\r\n"));
+  EXPECT_THAT(from(own, "POST"), Not(HasSubstr("example.org")));
+  for (const std::string foreign : {"https://p.example.org.test", "https://p.example.org:1",
+                                    "http://p.example.org", "http://localhost:80000", "null"}) {
+    EXPECT_THAT(from(foreign, "POST"), HasSubstr("Origin: " + foreign + "\r\nReferer: " + foreign +
+                                                 "/a\r\nX-Forwarded-Host: p.example.org\r\n"));
+  }
+  EXPECT_THAT(from("http://localhost:8000"), HasSubstr("Origin: null\r\nReferer: null\r\n"));
+}
+
 TEST(HeadForGuest, LeavesTheProxyRouteAndWhatIsForTheApiBehind) {
   for (const auto& [rest, target] : {std::pair("", "/"), {"?a", "/?a"}, {"/B/?c", "/B/?c"}}) {
     EXPECT_EQ(guest_sees(fmt::format("GET {}{} HTTP/1.1\r\nAuthorization: a\r\nCookie: b\r\n"

@@ -6,6 +6,7 @@ import json
 import queue
 import select
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 news = queue.Queue()
 state = {"heard": [], "listeners": 0}
@@ -55,7 +56,10 @@ class Handler(BaseHTTPRequestHandler):
         state["listeners"] -= 1
 
     def on_socket(self):
-        """Answers one short message in upper case."""
+        """Answers one short message in upper case. It checks Origin as Tornado does."""
+        if (origin := self.headers["Origin"]) and urlsplit(origin).netloc != self.headers["Host"]:
+            self.start(403, Content_Length=0)
+            return
         key = self.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
         accept = base64.b64encode(hashlib.sha1(key.encode()).digest()).decode()
         self.start(101, Upgrade="websocket", Connection="Upgrade", Sec_WebSocket_Accept=accept)

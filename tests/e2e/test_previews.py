@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from mayfly import Client, Sandbox
@@ -70,6 +71,37 @@ def test_a_websocket_works_on_a_preview_and_on_the_proxy_route(agent, site):
             assert websocket.recv() == "hello"
             websocket.send("again")
             assert list(websocket) == ["AGAIN"]
+
+
+def test_a_server_that_checks_origin_takes_the_previews_own_pages_and_no_others(site):
+    url = open_port(site)
+    address = url.replace("http", "ws", 1) + "/socket"
+    options = {"proxy": None, "open_timeout": DEADLINE_SECONDS, "ping_timeout": None}
+    with connect(address, origin=url, **options) as websocket:
+        websocket.send("own")
+        assert list(websocket) == ["hello", "OWN"]
+    for foreign in ("http://example.org", "http://127.0.0.1:1", "http://localhost:8000"):
+        with pytest.raises(InvalidStatus, match="403"), connect(address, origin=foreign, **options):
+            pass
+
+
+def test_a_browser_shares_no_cookies_between_a_preview_and_other_ports(site, stranger):
+    url = open_port(site)
+    browser = {"Sec-Fetch-Site": "none", "Cookie": "session=1"}
+    page = browser | {"Sec-Fetch-Mode": "navigate"}
+    moved = stranger.get(f"{url}/a?b", headers=page)
+    own = httpx.URL(moved.headers["Location"])
+    assert (moved.status_code, own.port, own.raw_path) == (307, httpx.URL(url).port, b"/a?b")
+    assert own.host.endswith(".localhost")
+    assert site.id not in own.host
+
+    at_own_name = page | {"Host": own.netloc.decode()}
+    for headers, has_cookies in [(at_own_name, True), (browser, False), ({"Cookie": "a=1"}, True)]:
+        assert ("Cookie" in stranger.get(url, headers=headers).json()["headers"]) == has_cookies
+        reply = stranger.get(f"{url}/hostile", headers=headers)
+        assert ("Set-Cookie" in reply.headers) == has_cookies
+    other = stranger.get(url, headers={"Host": "preview-0123456789abcdef.localhost"})
+    assert refusal(other) == (403, "forbidden")
 
 
 def test_a_large_body_and_a_pages_assets_arrive_whole(site, stranger):

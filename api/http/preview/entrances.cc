@@ -24,12 +24,26 @@ agent::Visit visit_for(Request& request, const Way& way) {
              agent::RawChannel& guest) { return relay(request.exchange, way, head, guest); };
 }
 
-Task<> enter_without_key(Request& request, agent::PreviewName name, std::string scheme) {
+Task<> enter_without_key(Request& request, agent::PreviewName name, std::string scheme,
+                         bool shares_cookies = false) {
   const Way way{.port = name.port,
                 .scheme = std::move(scheme),
-                .client_address = request.exchange.client_address()};
+                .client_address = request.exchange.client_address(),
+                .shares_cookies = shares_cookies};
   const agent::Visit visit = visit_for(request, way);
   co_await request.agent.previews().visit(std::move(name), visit);
+}
+
+Task<> send_to(Exchange& exchange, std::string url) {
+  const std::string fields = fmt::format("Location: {}\r\nCache-Control: no-store\r\n", url);
+  co_await exchange.reply(307, "text/plain", std::move(url), fields);
+}
+
+/// Some browsers leave Sec-Fetch-Site out of a WebSocket's handshake, but never Origin.
+bool is_from_browser(const Head& head) {
+  const std::string_view origin = head.field("origin");
+  return !head.field("sec-fetch-site").empty() ||
+         (!origin.empty() && origin != fmt::format("http://{}", head.field("host")));
 }
 
 /// "/v1/sandboxes/{id}/proxy/{port}", as the client spelled it.
@@ -62,14 +76,25 @@ Task<> enter_by_host(Request& request, agent::PreviewName name) {
 }
 
 Task<> enter_by_loopback(Request& request, agent::PreviewName name) {
+  const Head& head = request.exchange.head();
+  const std::string host = base::fold(head.field("host"));
+  const std::size_t colon = std::min(host.find(':', host.rfind(']') + 1), host.size());
+  if (host.substr(0, colon) == name.loopback_name() || agent::preview_named(host) == name) {
+    return enter_without_key(request, std::move(name), "http");
+  }
   // Any web page could have its own name resolve to this machine, and then read the preview.
-  const std::string_view host = request.exchange.head().field("host");
-  if (!agent::is_loopback_host(host) && agent::preview_named(host) != name) {
+  if (!agent::is_loopback_host(host)) {
     base::fail(base::ErrorKind::kForbidden,
                "this preview does not answer to the Host \"{}\". Use 127.0.0.1 or localhost",
                base::printable(host));
   }
-  return enter_without_key(request, std::move(name), "http");
+  // Browsers keep cookies by host and not by port. They resolve every name below "localhost"
+  // themselves, which programs do not.
+  if (head.field("sec-fetch-mode") == "navigate" && head.target.starts_with('/')) {
+    return send_to(request.exchange, fmt::format("http://{}{}{}", name.loopback_name(),
+                                                 host.substr(colon), head.target));
+  }
+  return enter_without_key(request, std::move(name), "http", is_from_browser(head));
 }
 
 }  // namespace mayfly::api::http::preview

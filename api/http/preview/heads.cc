@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <set>
 
 #include "agent/base64.h"
@@ -59,8 +60,37 @@ bool is_kept_from_guest(std::string name, const Way& way) {
   // Servers in the manner of CGI cannot tell the two apart.
   std::ranges::replace(name, '_', '-');
   const bool is_for_the_api = !way.prefix.empty() && (name == "authorization" || name == "cookie");
-  return is_for_the_api || is_among(kOwnFields, name) || name.starts_with("x-forwarded-") ||
-         name == "forwarded" || name == "x-real-ip" || name == "host" || name == "mayfly-peer";
+  return is_for_the_api || (way.shares_cookies && name == "cookie") || is_among(kOwnFields, name) ||
+         name.starts_with("x-forwarded-") || name == "forwarded" || name == "x-real-ip" ||
+         name == "host" || name == "mayfly-peer";
+}
+
+std::string guest_origin(const Way& way) { return fmt::format("http://localhost:{}", way.port); }
+
+/// What follows the preview's own origin in a URL. Nothing if the URL has another origin.
+std::optional<std::string_view> after_own_origin(std::string_view url, const Head& request,
+                                                 const Way& way) {
+  // Something in front of us may have ended the TLS, but nothing adds it.
+  for (const std::string_view scheme : {"https", way.scheme == "https" ? "https" : "http"}) {
+    const std::string origin = fmt::format("{}://{}", scheme, base::fold(request.field("host")));
+    if (way.prefix.empty() && base::fold(url.substr(0, origin.size())) == origin &&
+        (url.size() == origin.size() || url[origin.size()] == '/')) {
+      return url.substr(origin.size());
+    }
+  }
+  return std::nullopt;
+}
+
+/// Servers compare Origin and Referer with Host, to tell their own pages from those of other sites.
+std::string url_for_guest(std::string_view url, const Head& request, const Way& way) {
+  if (const auto rest = after_own_origin(url, request, way)) {
+    return guest_origin(way) + std::string(*rest);
+  }
+  // A page from that port of the browser's own machine must not pass for one of the server's.
+  const std::string page = base::fold(url) + "/";
+  const std::string host = fmt::format("://localhost:{}/", way.port);
+  const bool is_lookalike = page.starts_with("http" + host) || page.starts_with("https" + host);
+  return std::string(is_lookalike && way.prefix.empty() ? "null" : url);
 }
 
 /// The server takes itself for localhost, where the client would not find it.
@@ -147,12 +177,16 @@ std::string head_for_guest(const Head& request, const Way& way, const IsKey& is_
     const std::string folded = base::fold(name);
     if (!is_kept_from_guest(folded, way) && !for_this_hop.contains(folded) &&
         !holds_key(folded, value, is_key)) {
-      add_field(out, name, value);
+      const bool names_a_page = folded == "origin" || folded == "referer";
+      add_field(out, name, names_a_page ? url_for_guest(value, request, way) : value);
     }
   }
+  // Rails and Next.js compare the Origin of a form with these two, if they are there.
+  const bool is_own_form = request.method != "GET" && request.method != "HEAD" &&
+                           after_own_origin(request.field("origin"), request, way);
   const std::pair<std::string_view, std::string_view> forwarded[] = {
-      {"X-Forwarded-Host", request.field("host")},
-      {"X-Forwarded-Proto", way.scheme},
+      {"X-Forwarded-Host", is_own_form ? "" : request.field("host")},
+      {"X-Forwarded-Proto", is_own_form ? "" : std::string_view(way.scheme)},
       {"X-Forwarded-For", way.client_address},
       {"X-Forwarded-Prefix", way.prefix}};
   for (const auto& [name, value] : forwarded) {
@@ -178,6 +212,9 @@ std::string fields_for_client(const Head& reply, const Way& way) {
     const std::string folded = base::fold(name);
     const bool oversteps = is_on_api_origin && (is_among(kOriginWideFields, folded) ||
                                                 folded.starts_with("access-control-"));
+    if (way.shares_cookies && (folded == "set-cookie" || folded == "clear-site-data")) {
+      continue;
+    }
     if (folded == "location") {
       add_location(out, value, way);
     } else if (!oversteps && !is_among(kOwnFields, folded) && !for_this_hop.contains(folded)) {

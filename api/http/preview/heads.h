@@ -20,6 +20,8 @@ struct Way {
   /// Each is empty if it is not known.
   std::string scheme;
   std::string client_address;
+  /// Whether the client is a browser that has other programs' cookies under this host name.
+  bool shares_cookies = false;
 };
 
 using IsKey = std::function<bool(std::string_view)>;
