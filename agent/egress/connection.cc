@@ -21,7 +21,9 @@ Task<> Gateway::Connection::run(base::Fd guest) {
       // A server that cannot be reached looks the same to the guest, so it is listed too.
       .refused = [this](const base::Error& why) { deny(refusal("built-in", "{}", why.what())); },
       .destination = destination_,
-      .authority = parts_.authority};
+      .authority = parts_.authority,
+      .may_forward = [this] { return by_proxy_ && error_.empty(); },
+      .dial_proxy = [this] { return dial_proxy(); }};
   for (const Secret& secret : parts_.secrets) {
     if (secret.is_for(destination_)) {
       passage.secrets.push_back(secret);
@@ -89,6 +91,7 @@ Task<base::Fd> Gateway::Connection::dial() {
   require(gateway_.spend(destination_.host.size()));
   const Lookup lookup = co_await parts_.outside.look_up(destination_);
   if (lookup.by_proxy) {
+    by_proxy_ = true;
     addresses_ = lookup.found;
     co_return co_await connect(std::nullopt);
   }
@@ -135,9 +138,21 @@ Task<base::Fd> Gateway::Connection::connect(std::optional<Address> address) {
   decision_ = decide_now();
   require(decision_);
   base::Fd server = co_await parts_.outside.connect(destination_, address);
-  was_dialled_ = true;
-  gateway_.ledger_.opened(destination_, decision_, address ? address->text() : "");
+  note_opened(address ? address->text() : "");
   co_return server;
+}
+
+Task<ProxyConnection> Gateway::Connection::dial_proxy() {
+  decision_ = decide_now();
+  require(decision_);
+  ProxyConnection proxy = co_await parts_.outside.connect_to_proxy();
+  note_opened("");
+  co_return proxy;
+}
+
+void Gateway::Connection::note_opened(std::string_view address) {
+  was_dialled_ = true;
+  gateway_.ledger_.opened(destination_, decision_, address);
 }
 
 void Gateway::Connection::check(std::string_view name) {

@@ -41,6 +41,8 @@ class Gateway::Connection {
   Task<base::Fd> dial();
   Task<base::Fd> dial_in_turn(std::vector<Found> found);
   Task<base::Fd> connect(std::optional<Address> address);
+  Task<ProxyConnection> dial_proxy();
+  void note_opened(std::string_view address);
   void check(std::string_view name);
   void count(std::size_t sent, std::size_t received);
 
@@ -53,6 +55,7 @@ class Gateway::Connection {
   /// The address that is dialled. A proxy picks one itself, so then these are all that we know of.
   std::vector<Found> addresses_;
   std::set<std::string> presented_;
+  bool by_proxy_ = false;
   bool was_dialled_ = false;
   Traffic traffic_;
   std::string error_;

@@ -17,6 +17,7 @@ constexpr std::uint16_t kHasRecursion = 0x0080;
 constexpr std::uint16_t kNoSuchName = 3;
 
 constexpr std::uint16_t kTypeA = 1;
+constexpr std::uint16_t kTypeAaaa = 28;
 constexpr std::uint16_t kClassInternet = 1;
 constexpr std::uint16_t kPointerToQuestion = 0xc000 | kDnsHeaderBytes;
 constexpr std::uint16_t kTtlSeconds = 60;
@@ -69,10 +70,19 @@ std::optional<Question> read_question(std::string_view packet) {
   const auto host = canonical_host(dotted);
   const bool is_name =
       host && !hides_a_dot && host->size() + 1 == dotted.size() && !Address::parse(*host);
+  const std::uint16_t type = dns_word_at(packet, offset);
   return Question{.name = is_name ? *host : "",
-                  .wants_ipv4 = dns_word_at(packet, offset) == kTypeA &&
-                                dns_word_at(packet, offset + 2) == kClassInternet,
+                  .wants_ipv4 = type == kTypeA && dns_word_at(packet, offset + 2) == kClassInternet,
+                  .wants_address = type == kTypeA || type == kTypeAaaa,
                   .wire = std::string(packet.substr(0, offset + 4))};
+}
+
+std::string host_in_question(const Question& question) {
+  std::string_view host = question.name;
+  while (!question.wants_address && host.starts_with('_') && host.contains('.')) {
+    host.remove_prefix(host.find('.') + 1);
+  }
+  return std::string(host);
 }
 
 std::string answer(const Question& question, const Address& address) {

@@ -90,7 +90,13 @@ std::string Gateway::reply_to(std::string_view query) {
   const Destination name{.host = question->name};
   const Decision decision = decide(parts_.policy, parts_.config.host_rules, name);
   if (!decision.allowed) {
-    ledger_.denied(name, decision);
+    // Programs ask whether a host has a service record, and carry on when it has none.
+    const Destination host{.host = host_in_question(*question)};
+    const Decision on_host =
+        host.host == name.host ? decision : decide(parts_.policy, parts_.config.host_rules, host);
+    if (!on_host.allowed) {
+      ledger_.denied(host, on_host);
+    }
     return deny(*question);
   }
   if (!parts_.names.knows(name.host)) {

@@ -1,6 +1,8 @@
 #include "agent/egress/passage.h"
 
+#include "agent/traffic/forwarding.h"
 #include "agent/traffic/guest_side.h"
+#include "agent/traffic/masked_relay.h"
 #include "agent/traffic/substitution.h"
 #include "base/text.h"
 
@@ -60,10 +62,41 @@ class Crossing {
   }
 
   Task<> dial() {
-    if (!server_) {
-      base::Fd socket = co_await passage_.dial();
-      server_.emplace(std::move(socket));
+    if (server_) {
+      co_return;
     }
+    base::Fd socket;
+    Failure failure;
+    try {
+      socket = co_await passage_.dial();
+    } catch (const base::Error& error) {
+      failure = error;
+    }
+    if (failure) {
+      socket = co_await dial_for_forwarding(*failure);
+    }
+    server_.emplace(std::move(socket));
+  }
+
+  /// A tunnel is tried first because it changes nothing, and carries WebSocket too.
+  Task<base::Fd> dial_for_forwarding(base::Error why) {
+    if (why.kind() != base::ErrorKind::kForbidden || !passage_.may_forward()) {
+      throw base::Error(why);
+    }
+    const std::chrono::seconds patience(passage_.destination.port == 80 ? 60 : 2);
+    co_await within(patience, guest_.until_ready());
+    guest_.throw_if_refused();
+    // A request that came inside TLS must not leave without it.
+    if (guest_.protocol() != traffic::Protocol::kHttp || is_terminated_) {
+      throw base::Error(base::ErrorKind::kSystem, why.what());
+    }
+    ProxyConnection proxy = co_await passage_.dial_proxy();
+    if (!proxy.authorization.empty()) {
+      masked_ = std::make_unique<traffic::MaskedRelay>(guest_);
+    }
+    forwarder_ = std::make_unique<traffic::Forwarder>(passage_.destination, proxy.authorization,
+                                                      masked_ ? &masked_->mask() : nullptr);
+    co_return std::move(proxy.socket);
   }
 
   Task<> open() {
@@ -88,8 +121,15 @@ class Crossing {
   Task<> secure_guest() {
     const std::string& host = passage_.destination.host;
     const traffic::CheckHost check = [this](std::string_view name) { require_own_host(name); };
-    const traffic::AmendHead amend = [this](traffic::Head& head) {
-      traffic::put_secrets(head, passage_.secrets);
+    is_terminated_ = true;
+    masked_ = std::make_unique<traffic::MaskedRelay>(guest_);
+    traffic::ReplyMask& mask = masked_->mask();
+    for (const Secret& secret : passage_.secrets) {
+      mask.patterns().add_secret(secret.value, placeholder_for(secret.name));
+    }
+    const traffic::AmendHead amend = [this, &mask](traffic::Head& head) {
+      traffic::put_secrets(head, passage_.secrets, &mask.patterns());
+      mask.expect_reply_to(head);
     };
     const TlsSession session = passage_.authority.stand_in_for(host);
     const std::string failure = co_await guest_.terminate_tls(session, check, amend);
@@ -124,11 +164,16 @@ class Crossing {
 
   Task<> carry_out() {
     while (true) {
-      const std::string_view bytes = co_await guest_.read();
+      std::string_view bytes = co_await guest_.read();
       if (bytes.empty()) {
         break;
       }
       passage_.count(bytes.size(), 0);
+      std::string forwarded;
+      if (forwarder_) {
+        forwarded = forwarder_->pass(bytes);
+        bytes = forwarded;
+      }
       const bool taken = co_await server_->write(bytes);
       if (!taken) {
         give_up_within(kTimeForLastBytes);
@@ -145,7 +190,7 @@ class Crossing {
     do {
       if (!bytes.empty()) {
         passage_.count(0, bytes.size());
-        const bool taken = co_await guest_.write(bytes);
+        const bool taken = co_await write_to_guest(bytes);
         if (!taken) {
           give_up_within(kTimeForLastBytes);
           co_return;
@@ -154,10 +199,21 @@ class Crossing {
       if (has_guest_ended_) {
         silence_.set(kTimeForSilence);
       }
-      bytes = co_await server_->read();
+      bytes = co_await read_from_server();
     } while (!bytes.empty());
+    if (masked_) {
+      co_await masked_->end(!server_->is_broken());
+    }
     co_await guest_.write(bytes);
     co_await pass_end(*server_, guest_.link());
+  }
+
+  Task<std::string_view> read_from_server() {
+    return masked_ ? masked_->read(*server_) : server_->read();
+  }
+
+  Task<bool> write_to_guest(std::string_view bytes) {
+    return masked_ ? masked_->write(bytes) : guest_.write(bytes);
   }
 
   /// A stream that was cut off must not look whole to the other side.
@@ -174,6 +230,10 @@ class Crossing {
   const Passage& passage_;
   traffic::GuestSide guest_;
   std::optional<traffic::Link> server_;
+  bool is_terminated_ = false;
+  /// Only where requests are given something that the guest must not see.
+  std::unique_ptr<traffic::MaskedRelay> masked_;
+  std::unique_ptr<traffic::Forwarder> forwarder_;
   /// What the server said before the guest had said anything.
   std::string_view greeting_;
   Deadline given_up_;

@@ -9,6 +9,7 @@
 #include "agent/async/task.h"
 #include "agent/egress/authority.h"
 #include "agent/egress/secrets.h"
+#include "agent/network/outside.h"
 #include "base/error.h"
 #include "base/fd.h"
 
@@ -29,6 +30,11 @@ struct Passage {
   /// Those that are for this destination. With any, TLS is terminated.
   Secrets secrets;
   Authority& authority;
+
+  /// Once dial() has thrown kForbidden: whether that was the host's proxy, refusing a tunnel. Many
+  /// open tunnels only to port 443, and expect to be asked to forward plain HTTP.
+  std::function<bool()> may_forward = [] { return false; };
+  std::function<Task<ProxyConnection>()> dial_proxy;
 };
 
 /// Ends when the connection has. A refusal is told to the guest in its own protocol where that is

@@ -7,37 +7,48 @@
 namespace mayfly::agent::egress {
 namespace {
 
-constexpr std::uint32_t kFirstStandIn = 198U << 24 | 18U << 16;
+/// Programs that guard against request forgery refuse every range that IANA has set aside, so this
+/// one is ordinary. It lies in a block of the US Department of Defense that has no public servers.
+constexpr std::uint32_t kFirstStandIn = 28U << 24 | 154U << 16;
+/// Records have a stand-in at the same offset in this range, and so may the guest in a snapshot.
+constexpr std::uint32_t kFirstStored = 198U << 24 | 18U << 16;
 constexpr std::uint32_t kStandInCount = 1U << 17;
+
+std::optional<std::uint32_t> offset_of(const Address& address) {
+  for (const std::uint32_t first : {kFirstStandIn, kFirstStored}) {
+    if (const std::uint32_t offset = address.v4().value_or(0) - first; offset < kStandInCount) {
+      return offset;
+    }
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
-bool StandIns::is_in_range(const Address& address) {
-  return address.v4().value_or(0) - kFirstStandIn < kStandInCount;
-}
+bool StandIns::is_in_range(const Address& address) { return offset_of(address).has_value(); }
 
 Address StandIns::address_for(const std::string& name) {
   if (const auto known = by_name_.find(name); known != by_name_.end()) {
     // The guest is about to use it, so it must not be the next to go.
     std::erase(oldest_first_, known->second);
     oldest_first_.push_back(known->second);
-    return Address::from_v4(known->second);
+    return Address::from_v4(kFirstStandIn + known->second);
   }
-  std::uint64_t slot = ::XXH3_64bits(name.data(), name.size());
-  while (by_address_.contains(kFirstStandIn + slot % kStandInCount)) {
-    ++slot;
+  std::uint32_t offset = ::XXH3_64bits(name.data(), name.size()) % kStandInCount;
+  while (by_offset_.contains(offset)) {
+    offset = (offset + 1) % kStandInCount;
   }
-  remember(name, kFirstStandIn + slot % kStandInCount);
+  remember(name, offset);
   if (oldest_first_.size() > kMaxNames) {
-    by_name_.erase(by_address_.extract(oldest_first_.front()).mapped());
+    by_name_.erase(by_offset_.extract(oldest_first_.front()).mapped());
     oldest_first_.pop_front();
   }
-  return Address::from_v4(oldest_first_.back());
+  return Address::from_v4(kFirstStandIn + offset);
 }
 
 std::optional<std::string> StandIns::name_at(const Address& address) const {
-  const auto found = by_address_.find(address.v4().value_or(0));
-  return found == by_address_.end() ? std::nullopt : std::optional(found->second);
+  const auto found = by_offset_.find(offset_of(address).value_or(kStandInCount));
+  return found == by_offset_.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::uint64_t StandIns::weight() const {
@@ -63,24 +74,24 @@ StandIns StandIns::read(const base::Value& json) {
     if (names.oldest_first_.size() == kMaxNames) {
       json.reject("holds too many names");
     }
-    names.remember(name, *address->v4());
+    names.remember(name, *offset_of(*address));
   }
   return names;
 }
 
 base::Json StandIns::to_json() const {
   base::Json list = base::Json::array();
-  for (const std::uint32_t address : oldest_first_) {
-    list.push_back(
-        {{"name", by_address_.at(address)}, {"address", Address::from_v4(address).text()}});
+  for (const std::uint32_t offset : oldest_first_) {
+    list.push_back({{"name", by_offset_.at(offset)},
+                    {"address", Address::from_v4(kFirstStored + offset).text()}});
   }
   return list;
 }
 
-void StandIns::remember(const std::string& name, std::uint32_t address) {
-  by_name_.emplace(name, address);
-  by_address_.emplace(address, name);
-  oldest_first_.push_back(address);
+void StandIns::remember(const std::string& name, std::uint32_t offset) {
+  by_name_.emplace(name, offset);
+  by_offset_.emplace(offset, name);
+  oldest_first_.push_back(offset);
 }
 
 }  // namespace mayfly::agent::egress

@@ -12,7 +12,7 @@
 
 namespace mayfly::agent::egress {
 
-/// In 198.18.0.0/15, at a hash of the name, so that a name that has been forgotten is unlikely to
+/// In 28.154.0.0/15, at a hash of the name, so that a name that has been forgotten is unlikely to
 /// find its address given to another.
 class StandIns {
  public:
@@ -32,10 +32,11 @@ class StandIns {
   base::Json to_json() const;
 
  private:
-  void remember(const std::string& name, std::uint32_t address);
+  void remember(const std::string& name, std::uint32_t offset);
 
+  /// Each number is an offset into the range.
   std::map<std::string, std::uint32_t> by_name_;
-  std::map<std::uint32_t, std::string> by_address_;
+  std::map<std::uint32_t, std::string> by_offset_;
   std::deque<std::uint32_t> oldest_first_;
 };
 

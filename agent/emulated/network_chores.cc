@@ -67,13 +67,24 @@ Task<Lookup> request_look_up(Tunnel& tunnel, Destination destination) {
   co_return decode_lookup(answer);
 }
 
-Task<base::Fd> request_connect(Tunnel& tunnel, Destination destination,
-                               std::optional<Address> address) {
+Task<ProxyConnection> request_socket(Tunnel& tunnel, std::string request) {
   Stream stream = tunnel.dial();
-  co_await ask(stream, Chore::kConnect, request_for(destination, address), Progress());
+  ProxyConnection connection;
+  connection.authorization = co_await ask(stream, Chore::kConnect, std::move(request), Progress());
   // The server's bytes are held back until this one, or they could be read along with the answer.
   co_await stream.write("!");
-  co_return stream.duplicate();
+  connection.socket = stream.duplicate();
+  co_return connection;
+}
+
+Task<base::Fd> request_connect(Tunnel& tunnel, Destination destination,
+                               std::optional<Address> address) {
+  ProxyConnection connection = co_await request_socket(tunnel, request_for(destination, address));
+  co_return std::move(connection.socket);
+}
+
+Task<ProxyConnection> request_proxy(Tunnel& tunnel) {
+  return request_socket(tunnel, base::to_cbor({{"proxy", true}}));
 }
 
 class FarListener {
@@ -151,17 +162,25 @@ Task<> pour_to_asker(Stream& server, Stream& asker) {
   co_await until_cancelled();
 }
 
-Task<> answer_connect(Stream& asker, base::Value request, const Outside& outside) {
-  const Destination destination = destination_in(request);
-  const std::optional<Address> address = request.find("address").transform(address_in);
-  base::Fd socket;
-  co_await first_of(into(socket, outside.connect(destination, address)), until_asker_stirs(asker));
-  if (!socket) {
+Task<> connect_as_asked(const base::Value& request, const Outside& outside, ProxyConnection& made) {
+  if (request.find("proxy")) {
+    made = co_await outside.connect_to_proxy();
     co_return;
   }
-  Stream server(std::move(socket));
+  const Destination destination = destination_in(request);
+  const std::optional<Address> address = request.find("address").transform(address_in);
+  made.socket = co_await outside.connect(destination, address);
+}
+
+Task<> answer_connect(Stream& asker, base::Value request, const Outside& outside) {
+  ProxyConnection made;
+  co_await first_of(connect_as_asked(request, outside, made), until_asker_stirs(asker));
+  if (!made.socket) {
+    co_return;
+  }
+  Stream server(std::move(made.socket));
   server.send_without_delay();
-  co_await send_frame(asker, Chore::kDone, "");
+  co_await send_frame(asker, Chore::kDone, made.authorization);
   co_await until_asker_stirs(asker);
   co_await first_of(pour_to_server(asker, server), pour_to_asker(server, asker));
 }
@@ -209,7 +228,8 @@ Task<> answer(Stream& asker, Chore type, std::string bytes, const Outside& outsi
 Outside outside_through(Tunnel& tunnel) {
   return {.look_up = std::bind_front(request_look_up, std::ref(tunnel)),
           .connect = std::bind_front(request_connect, std::ref(tunnel)),
-          .listen = std::bind_front(request_listen, std::ref(tunnel))};
+          .listen = std::bind_front(request_listen, std::ref(tunnel)),
+          .connect_to_proxy = std::bind_front(request_proxy, std::ref(tunnel))};
 }
 
 Task<> serve_network_chore(Stream& asker, Chore type, std::string request, const Outside& outside,

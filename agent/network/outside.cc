@@ -113,6 +113,13 @@ Task<base::Fd> connect_here(std::shared_ptr<const WayOut> way, egress::Destinati
   co_return socket;
 }
 
+Task<ProxyConnection> connect_to_proxy_here(std::shared_ptr<const WayOut> way) {
+  ProxyConnection connection;
+  connection.socket = co_await dial_proxy(*way);
+  connection.authorization = way->proxy.authorization();
+  co_return connection;
+}
+
 Task<> listen_here(std::uint16_t port, std::function<void(std::uint16_t)> listening,
                    Service service) {
   std::optional<Listener> listener;
@@ -132,7 +139,8 @@ Outside this_machine(const Config& config) {
       WayOut{config.host_rules, config.dns, HostProxy::from_environment()});
   return {.look_up = std::bind_front(look_up_here, way),
           .connect = std::bind_front(connect_here, way),
-          .listen = listen_here};
+          .listen = listen_here,
+          .connect_to_proxy = std::bind_front(connect_to_proxy_here, way)};
 }
 
 }  // namespace mayfly::agent

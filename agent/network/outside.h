@@ -22,17 +22,27 @@ struct Lookup {
   bool by_proxy = false;
 };
 
+struct ProxyConnection {
+  base::Fd socket;
+  /// For the Proxy-Authorization header of each request. Empty if the proxy has no user.
+  std::string authorization;
+};
+
 /// Each throws a base::Error that says what went wrong, and has a time limit of its own.
 struct Outside {
   std::function<Task<Lookup>(egress::Destination)> look_up;
 
-  /// To exactly that address; with none, through the host's proxy.
+  /// To exactly that address; with none, through a tunnel of the host's proxy. The error is
+  /// kForbidden if the proxy opens no tunnels to there.
   std::function<Task<base::Fd>(egress::Destination, std::optional<egress::Address>)> connect;
 
   /// Serves a loopback port until it is cancelled: `port` if that is free, or else any other. It
   /// tells which before it serves anyone.
   std::function<Task<>(std::uint16_t port, std::function<void(std::uint16_t)> listening, Service)>
       listen;
+
+  /// To the host's proxy itself, for plain HTTP requests that it is to forward.
+  std::function<Task<ProxyConnection>()> connect_to_proxy;
 };
 
 /// For an agent, or a supervisor, on the real machine.

@@ -113,8 +113,7 @@ void HostProxy::read_url(std::string_view url) {
     url.remove_prefix(end + 3);
   }
   if (const std::size_t at = url.rfind('@'); at != url.npos) {
-    authorization_ =
-        fmt::format("Proxy-Authorization: Basic {}\r\n", basic_credentials(url.substr(0, at)));
+    authorization_ = "Basic " + basic_credentials(url.substr(0, at));
     url.remove_prefix(at + 1);
   }
   const auto rule = rule_if_valid(fmt::format("http://{}", url));
@@ -161,8 +160,10 @@ const egress::Destination& HostProxy::server() const {
 
 Task<> HostProxy::open_tunnel(const base::Fd& socket, egress::Destination destination) const {
   const std::string target = destination.text();
+  const std::string login =
+      authorization_.empty() ? "" : fmt::format("Proxy-Authorization: {}\r\n", authorization_);
   const std::string request =
-      fmt::format("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n{1}\r\n", target, authorization_);
+      fmt::format("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n{1}\r\n", target, login);
   std::string head;
   bool in_time = true;
   // A new socket has room for all of it.
@@ -173,7 +174,9 @@ Task<> HostProxy::open_tunnel(const base::Fd& socket, egress::Destination destin
   if (status / 100 == 2) {
     co_return;
   }
-  base::fail(base::ErrorKind::kSystem, "cannot connect to {}: the host's proxy {}", target,
+  const bool is_ruled_out = status == 403 || status == 405 || status == 501;
+  base::fail(is_ruled_out ? base::ErrorKind::kForbidden : base::ErrorKind::kSystem,
+             "cannot connect to {}: the host's proxy {}", target,
              !in_time        ? "did not answer in time"
              : status == 0   ? "gave no HTTP reply"
              : status == 407 ? "answered 407. Check the user and password in HTTPS_PROXY"

@@ -26,7 +26,11 @@ class HostProxy {
   /// Throws if there is none that can be used.
   const egress::Destination& server() const;
 
+  /// The value of Proxy-Authorization, or nothing.
+  const std::string& authorization() const { return authorization_; }
+
   /// `socket` is connected to server(). Afterwards, the next byte on it is the destination's first.
+  /// Throws kForbidden if the proxy's rules allow no such tunnel.
   Task<> open_tunnel(const base::Fd& socket, egress::Destination destination) const;
 
  private:
@@ -36,7 +40,6 @@ class HostProxy {
   bool is_set_ = false;
   /// Its host is empty if the URL cannot be used.
   egress::Destination server_;
-  /// A whole header line, or nothing.
   std::string authorization_;
   std::vector<egress::Rule> exceptions_;
 };

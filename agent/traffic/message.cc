@@ -3,6 +3,7 @@
 #include <boost/beast/http/basic_parser.hpp>
 
 #include "agent/traffic/refusal.h"
+#include "base/text.h"
 
 namespace mayfly::agent::traffic {
 
@@ -50,7 +51,11 @@ class BeastEngine final : public MessageParser::Engine, beast::http::basic_parse
     head.is_http_1_0 = version == 10;
   }
 
-  void on_response_impl(int status, Text, int, Code&) override { head.status = status; }
+  void on_response_impl(int status, Text reason, int version, Code&) override {
+    head.status = status;
+    head.reason = reason;
+    head.is_http_1_0 = version == 10;
+  }
 
   void on_field_impl(beast::http::field, Text name, Text value, Code&) override {
     (has_head ? trailers : head.fields).push_back({std::string(name), std::string(value)});
@@ -90,6 +95,33 @@ const Field* Head::only(std::string_view lower_case_name) const {
     }
   }
   return found;
+}
+
+std::string Head::folded(std::string_view lower_case_name) const {
+  std::string values;
+  for (const Field& field : fields) {
+    if (field.is(lower_case_name)) {
+      values.append(values.empty() ? "" : ",").append(base::fold(field.value));
+    }
+  }
+  return values;
+}
+
+void Head::remove(std::string_view lower_case_name) {
+  std::erase_if(fields, [&](const Field& field) { return field.is(lower_case_name); });
+}
+
+void Head::set(std::string name, std::string value) {
+  remove(name);
+  fields.push_back({std::move(name), std::move(value)});
+}
+
+std::string fields_text(const std::vector<Field>& fields) {
+  std::string text;
+  for (const Field& field : fields) {
+    text.append(field.name).append(": ").append(field.value).append("\r\n");
+  }
+  return text + "\r\n";
 }
 
 MessageParser::MessageParser(Kind kind) {
@@ -143,6 +175,11 @@ void MessageParser::take_line(std::string_view& bytes) {
   }
   if (!engine_->has_head && line_ == "PRI * HTTP/2.0\r\n") {
     refuse("HTTP/2 is relayed only inside TLS, to a host that has no secrets. Use HTTP/1.1");
+  }
+  // Clients do without the space before an empty reason, and Beast does not.
+  if (lines_ == 1 && !engine_->has_head && line_.starts_with("HTTP/1.") &&
+      line_.size() == std::string_view("HTTP/1.1 200\r\n").size()) {
+    line_.insert(line_.size() - 2, " ");
   }
   unparsed_ += line_;
   line_.clear();

@@ -20,13 +20,24 @@ struct Head {
   std::string method;  ///< Of a request, as is the target.
   std::string target;
   bool is_http_1_0 = false;
-  int status = 0;  ///< Of a reply.
+  int status = 0;  ///< Of a reply, as is the reason.
+  std::string reason;
   /// In the order and the spelling in which they came.
   std::vector<Field> fields;
 
   /// Null if it is missing. Refuses one that is repeated.
   const Field* only(std::string_view lower_case_name) const;
+
+  /// The values of all fields of that name, in lower case and joined by commas.
+  std::string folded(std::string_view lower_case_name) const;
+
+  void remove(std::string_view lower_case_name);
+  /// In place of all that have the name.
+  void set(std::string name, std::string value);
 };
+
+/// Each with its line's end, and then the blank line.
+std::string fields_text(const std::vector<Field>& fields);
 
 class MessageParser {
  public:

@@ -77,14 +77,6 @@ bool vet_framing(const Head& head) {
   return coding || (length && !is_made_of(length->value, "0"));
 }
 
-std::string with_fields(std::string text, const std::vector<Field>& fields) {
-  for (const Field& field : fields) {
-    text.append(field.name).append(": ").append(field.value).append("\r\n");
-  }
-  text += "\r\n";
-  return text;
-}
-
 }  // namespace
 
 void vet_request(Head& head, const CheckHost& check) {
@@ -105,9 +97,8 @@ void vet_request(Head& head, const CheckHost& check) {
 }
 
 std::string head_text(const Head& head) {
-  return with_fields(
-      fmt::format("{} {} HTTP/1.{}\r\n", head.method, head.target, head.is_http_1_0 ? 0 : 1),
-      head.fields);
+  return fmt::format("{} {} HTTP/1.{}\r\n{}", head.method, head.target, head.is_http_1_0 ? 0 : 1,
+                     fields_text(head.fields));
 }
 
 std::string last_chunk_text(const std::vector<Field>& trailers) {
@@ -116,7 +107,7 @@ std::string last_chunk_text(const std::vector<Field>& trailers) {
       refuse("the HTTP request has {} among its trailers", field.name);
     }
   }
-  return with_fields("0\r\n", trailers);
+  return "0\r\n" + fields_text(trailers);
 }
 
 }  // namespace mayfly::agent::traffic

@@ -47,12 +47,16 @@ class Substitution {
     return result;
   }
 
-  std::string in_authorization(std::string_view value) {
+  std::string in_authorization(std::string_view value, Patterns* echoes) {
     const std::size_t space = value.find(' ');
     if (space != value.npos && base::fold(value.substr(0, space)) == "basic") {
       const std::optional<std::string> login = from_base64(value.substr(space));
       if (login && login->contains(egress::kPlaceholderStart)) {
-        return "Basic " + to_base64(in_text(*login));
+        std::string sent = "Basic " + to_base64(in_text(*login));
+        if (echoes != nullptr) {
+          echoes->add_login(sent, "Basic " + to_base64(*login));
+        }
+        return sent;
       }
     }
     return in_text(value);
@@ -65,7 +69,7 @@ class Substitution {
 
 }  // namespace
 
-void put_secrets(Head& head, const egress::Secrets& secrets) {
+void put_secrets(Head& head, const egress::Secrets& secrets, Patterns* echoes) {
   const std::string method = base::fold(head.method);
   if (method == "trace" || method == "track") {
     refuse("{} is not relayed to a host that has secrets, since the reply would hold them",
@@ -77,7 +81,7 @@ void put_secrets(Head& head, const egress::Secrets& secrets) {
   Substitution substitution(secrets);
   for (Field& field : head.fields) {
     if (field.is("authorization")) {
-      field.value = substitution.in_authorization(field.value);
+      field.value = substitution.in_authorization(field.value, echoes);
     } else if (!is_often_echoed(field)) {
       field.value = substitution.in_text(field.value);
     }

@@ -5,6 +5,7 @@
 
 #include "agent/egress/secrets.h"
 #include "agent/traffic/message.h"
+#include "agent/traffic/patterns.h"
 
 namespace mayfly::agent::traffic {
 
@@ -12,7 +13,8 @@ namespace mayfly::agent::traffic {
 inline constexpr std::size_t kMaxSubstitutedBytes = 2 * MessageParser::kMaxHeadBytes;
 
 /// In header values only, and inside Basic authentication. The request's hosts must have been
-/// checked. Refuses one that names none, or that asks to be echoed.
-void put_secrets(Head& head, const egress::Secrets& secrets);
+/// checked. Refuses one that names none, or that asks to be echoed. Each login that it changes
+/// is added to `echoes`.
+void put_secrets(Head& head, const egress::Secrets& secrets, Patterns* echoes = nullptr);
 
 }  // namespace mayfly::agent::traffic

@@ -77,6 +77,21 @@ class NetworkChores : public testing::Test {
     co_return std::move(ours);
   }
 
+  Task<ProxyConnection> connect_to_proxy() {
+    ProxyConnection proxy{.authorization = "Basic YTpi"};
+    proxy.socket = co_await connect(site, std::nullopt);
+    co_return proxy;
+  }
+
+  Task<> reach_the_proxy() {
+    ProxyConnection proxy = co_await inside.connect_to_proxy();
+    EXPECT_EQ(proxy.authorization, "Basic YTpi");
+    Stream client(std::move(proxy.socket));
+    co_await say_and_end(*server, "of the proxy");
+    const std::string heard = co_await all_of(client);
+    EXPECT_EQ(heard, "banner of the proxy");
+  }
+
   Task<> listen(std::uint16_t port, std::function<void(std::uint16_t)> listening, Service service) {
     listening(port + 1);
     co_await both(service(std::move(visit.second)), hang());
@@ -132,7 +147,8 @@ class NetworkChores : public testing::Test {
 
   const Outside machine{std::bind_front(&NetworkChores::look_up, this),
                         std::bind_front(&NetworkChores::connect, this),
-                        std::bind_front(&NetworkChores::listen, this)};
+                        std::bind_front(&NetworkChores::listen, this),
+                        std::bind_front(&NetworkChores::connect_to_proxy, this)};
   std::pair<base::Fd, base::Fd> link = base::make_socket_pair();
   Tunnel supervisor{std::move(link.first), Tunnel::Side::kOutside, [this](base::Fd socket) {
                       return serve_chore(std::move(socket), "", machine, supervisor, false);
@@ -140,6 +156,8 @@ class NetworkChores : public testing::Test {
   Tunnel agent{std::move(link.second), Tunnel::Side::kInside, Service()};
   const Outside inside = outside_through(agent);
 };
+
+TEST_F(NetworkChores, AConnectionToTheProxyArrivesWithItsLogin) { run(reach_the_proxy()); }
 
 TEST_F(NetworkChores, ALookupArrivesWithItsOwners) {
   known = {{{*Address::parse("2001:db8::1"), Owner::kOther},

@@ -73,7 +73,8 @@ class Site(http.server.ThreadingHTTPServer):
             self.server.requests.append((self.path, self.headers))
             kind, body = self.server.pages.get(self.path, ("text/plain", b"hello"))
             is_refused = self.path.startswith("/private") and "Authorization" not in self.headers
-            self.send_response_only(401 if is_refused else 200)
+            is_missing = self.server.has_only_pages and self.path not in self.server.pages
+            self.send_response_only(401 if is_refused else 404 if is_missing else 200)
             if is_refused:
                 self.send_header("WWW-Authenticate", 'Basic realm="tests"')
             self.send_header("Content-Type", kind)
@@ -87,6 +88,7 @@ class Site(http.server.ThreadingHTTPServer):
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), self.Handler)
         self.tls, self.pages, self.requests, self.connections = tls, {}, [], 0
+        self.has_only_pages = False
 
     def finish_request(self, request, client_address):
         self.connections += 1

@@ -52,6 +52,27 @@ def test_no_dns_query_of_any_type_goes_upstream(guest, outside):
     assert (guest.denied, outside.resolver.heard) == ({}, [])
 
 
+def test_an_allowed_name_has_an_address_that_passes_for_public(guest):
+    guest.allow(API)
+    guest.run(f"import ipaddress; given = ipaddress.ip_address(address_of({API!r}))")
+    assert guest("[given.is_global, given.is_private, given.is_reserved]") == [True, False, False]
+
+
+def test_a_service_lookup_is_denied_only_if_its_host_is(guest, site):
+    guest.allow(f"{API}:{site.port}")
+    site.pages["/./Packages"] = ("text/plain", b"Package: sample\nVersion: 1\nArchitecture: all\n")
+    site.has_only_pages = True
+    reply = guest.box.exec(f"""set -e
+        echo 'deb [trusted=yes] http://{API}:{site.port}/ ./' >/tmp/sources.list
+        apt-get update -o Dir::Etc::SourceList=/tmp/sources.list -o Dir::Etc::SourceParts=-
+        cat /var/lib/apt/lists/*Packages* >/dev/null""")
+    assert (reply["exit_code"], reply["egress_denied"]) == (0, []), reply
+
+    lookups = f"[ask('_http._tcp.{OTHER}', 33), ask('_ldap._tcp.{API}', 33), ask('_a.{API}', 1)]"
+    assert guest(lookups) == [[NO_SUCH_NAME, 0]] * 3
+    assert sorted(guest.denied) == [f"_a.{API}", OTHER]
+
+
 def test_an_allowed_name_does_not_open_another_address(guest, site, tls_site):
     guest.allow(f"{API}:{site.port}", f"{API}:{tls_site.port}", f"{OTHER}:1")
     for address in (ELSEWHERE, "198.19.255.254", guest(f"address_of({OTHER!r})")):

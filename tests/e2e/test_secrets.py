@@ -3,16 +3,19 @@
 import base64
 import contextlib
 import errno
+import gzip
+import http.server
 import json
 import os
 import secrets
+from urllib.parse import quote
 
 import pytest
 
 import mayfly
 from tests.e2e import agents
 from tests.e2e.agents import accepted
-from tests.e2e.outside import API, IMPOSTOR, OTHER
+from tests.e2e.outside import API, IMPOSTOR, OTHER, Site, running
 from tests.e2e.probes import REFUSED, Prober
 
 BEARER = 'curl -sSf -H "Authorization: Bearer $TOKEN"'
@@ -33,6 +36,33 @@ def holder(agent, outside, site, tls_site, value):
         outside.introduce_to(box)
         box.placeholder = box.out('printf %s "$TOKEN"')
         yield box
+
+
+class Repeater(http.server.BaseHTTPRequestHandler):
+    """Sends back the request's Authorization, in the way that the path names."""
+
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        heard = self.headers["Authorization"]
+        self.server.requests.append((self.path, self.headers))
+        status, fields, body = 200, {}, heard.encode()
+        if self.path == "/401":
+            status, fields = 401, {"WWW-Authenticate": heard}
+        elif self.path == "/redirect":
+            status, fields = 302, {"Location": "/login?with=" + quote(heard, safe="")}
+        elif self.path == "/gzip":
+            fields, body = {"Content-Encoding": "gzip"}, gzip.compress(body)
+        elif self.path == "/chunks":
+            fields = {"Transfer-Encoding": "chunked"}
+            body = b"".join(b"1\r\n%c\r\n" % byte for byte in body) + b"0\r\n\r\n"
+        self.send_response_only(status)
+        if self.path != "/chunks":
+            fields["Content-Length"] = len(body)
+        for name, text in fields.items():
+            self.send_header(name, text)
+        self.end_headers()
+        self.wfile.write(body)
 
 
 def basic(user, password):
@@ -106,6 +136,39 @@ connection.getresponse().read()
     assert reply["exit_code"] != 0
     assert "certificate" in reply["egress_reasons"][f"{IMPOSTOR}:{tls_site.port}"]
     assert tls_site.requests == []
+
+
+def test_a_server_that_repeats_it_shows_the_guest_the_placeholder(holder, outside, value):
+    with running(Site(outside.tls)) as server:
+        server.RequestHandlerClass = Repeater
+        holder.call("PUT", "/egress", json={"allow": [f"{API}:{server.port}"]})
+        api = f"https://{API}:{server.port}"
+        shown = "-w '|%header{www-authenticate}%header{location}\\n'"
+        seen = holder.out(f"""
+            curl -sS --compressed {shown} -H "Authorization: Bearer $TOKEN" \\
+                {api}/body {api}/gzip {api}/chunks {api}/401 {api}/redirect
+            curl -sS {shown} -u "$TOKEN:x-oauth-basic" {api}/basic""")
+        assert server.authorizations()["/gzip"] == f"Bearer {value}"
+    bearer = f"Bearer {holder.placeholder}"
+    assert seen.splitlines() == [
+        *[f"{bearer}|"] * 3,
+        f"{bearer}|{bearer}",
+        f"{bearer}|/login?with={quote(bearer)}",
+        basic(holder.placeholder, "x-oauth-basic") + "|",
+    ]
+
+
+def test_other_hosts_are_still_trusted_wherever_the_image_keeps_its_bundle(holder, tls_site):
+    bundle, red_hats = "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"
+    urls = f"https://{API}:{tls_site.port}/ https://{OTHER}:{tls_site.port}/"
+    for arrange in (
+        f"cp ca.pem /opt/all.pem && ln -sf /opt/all.pem {bundle}",
+        f"rm {bundle} && install -D -m 644 ca.pem {red_hats}",
+    ):
+        # A guest is given the authority each time that it is restored.
+        holder.out(f"chmod 644 ca.pem && {arrange}")
+        with holder.fork() as restored:
+            assert restored.out(f"{BEARER} {urls}") == "hellohello"
 
 
 def test_it_outlasts_a_pause_and_a_fork_but_is_in_no_snapshot_or_file(

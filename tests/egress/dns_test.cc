@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/egress/places.h"
 #include "agent/egress/stand_ins.h"
 #include "tests/support/errors.h"
 
@@ -100,6 +101,17 @@ TEST(StandIns, ForgetTheNameThatWasAskedForLongestAgo) {
   EXPECT_EQ(names.name_at(idle), std::nullopt);
   EXPECT_FALSE(names.knows("idle.org"));
   EXPECT_EQ(names.to_json().size(), StandIns::kMaxNames);
+}
+
+TEST(StandIns, ArePublicAndOneThatAStoredGuestRemembersStillLeadsToItsName) {
+  const std::string record = R"([{"address":"198.19.1.2","name":"a.org"}])";
+  StandIns names = stand_ins_from(record);
+  const Address given = names.address_for("a.org");
+  EXPECT_EQ(given.text(), "28.155.1.2");
+  EXPECT_EQ(names.name_at(given), "a.org");
+  EXPECT_EQ(names.name_at(Address::parse("198.19.1.2").value()), "a.org");
+  EXPECT_EQ(names.to_json(), base::Json::parse(record));
+  EXPECT_EQ(place_of(names.address_for("b.org")).kind, Place::Kind::kPublic);
 }
 
 TEST(StandIns, RefuseADamagedRecord) {

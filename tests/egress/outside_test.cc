@@ -263,6 +263,17 @@ TEST_F(ThisMachine, SaysHowAProxyRefusedButNotItsPassword) {
   }
 }
 
+TEST_F(ThisMachine, TellsAProxysRuleFromItsFailureAndCanReachTheProxyItself) {
+  ::setenv("HTTPS_PROXY", ("http://me:p%40ss@" + server.text()).c_str(), 1);
+  replies = {"HTTP/1.1 403 Forbidden\r\n\r\n"};
+  EXPECT_THAT([&] { connect_by_proxy(); }, tests::fails_with(base::ErrorKind::kForbidden, "403"));
+  replies = {"HTTP/1.1 503 Service Unavailable\r\n\r\n"};
+  EXPECT_THAT([&] { connect_by_proxy(); }, tests::fails_with(base::ErrorKind::kSystem, "503"));
+  const ProxyConnection proxy = finish(this_machine(config).connect_to_proxy());
+  EXPECT_TRUE(proxy.socket);
+  EXPECT_EQ(proxy.authorization, "Basic bWU6cEBzcw==");
+}
+
 TEST_F(ThisMachine, FailsClosedWithAProxyThatCannotBeUsed) {
   for (const std::string& url : {"socks5://" + server.text(), "https://" + server.text(),
                                  server.text() + "/proxy.pac", std::string("http://me:hunter2")}) {

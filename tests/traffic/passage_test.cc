@@ -60,12 +60,29 @@ class Carried : public testing::Test {
 
   Task<base::Fd> dial() {
     ++dials;
+    if (std::exchange(refuses_tunnel, false)) {
+      base::fail(base::ErrorKind::kForbidden, "the host's proxy answered 403");
+    }
     if (!server_script) {
       base::fail(base::ErrorKind::kSystem, "nobody listens");
     }
     auto [near, far] = over_unix_socket ? base::make_socket_pair() : tests::make_tcp_pair();
     server_thread = std::jthread(play, server_script, std::move(far));
     co_return std::move(near);
+  }
+
+  Task<ProxyConnection> dial_proxy() {
+    ProxyConnection proxy{.authorization = "Basic bWU6cEBzcw=="};
+    proxy.socket = co_await dial();
+    co_return proxy;
+  }
+
+  /// The server's script plays a proxy that opens no tunnel.
+  void connect_by_proxy(const Script& guest, const Script& proxy) {
+    refuses_tunnel = true;
+    passage.may_forward = [] { return true; };
+    passage.dial_proxy = [this] { return dial_proxy(); };
+    connect(guest, proxy);
   }
 
   void check(std::string_view host) {
@@ -126,6 +143,7 @@ class Carried : public testing::Test {
                   .authority = authority};
   const base::Pipe cancel = base::make_pipe();
   bool over_unix_socket = false;
+  bool refuses_tunnel = false;
   std::size_t may_send = SIZE_MAX;
 
   Script server_script;
@@ -315,6 +333,84 @@ TEST_F(Carried, TheRealServerGetsTheSecretInEveryRequestForItself) {
           hears_nothing(server);
         });
   }
+}
+
+TEST_F(Carried, AStreamThatRepeatsTheSecretArrivesAsItIsSentWithThePlaceholder) {
+  give_secret();
+  const std::string placeholder = placeholder_for("TOKEN");
+  connect(
+      [&](Peer& guest) {
+        ASSERT_TRUE(guest.secure(client(gateway_file)));
+        guest.write(request_for("good.test", "Key: " + placeholder + "\r\n"));
+        EXPECT_EQ(guest.read("so far "),
+                  "HTTP/1.1 200 OK\r\nKey: " + placeholder + "\r\n\r\nso far ");
+        guest.write(request_for("good.test"));
+        EXPECT_EQ(guest.read(), placeholder + " hunt");
+      },
+      [&](Peer& server) {
+        ASSERT_TRUE(server.secure(server_as(real_server)));
+        server.read(kBlankLine);
+        server.write("HTTP/1.1 200 OK\r\nKey: hunter2\r\n\r\nso far hun");
+        // The rest is sent only once the guest has had the start.
+        server.read(kBlankLine);
+        server.write("ter2 hunt");
+        server.end();
+      });
+}
+
+TEST_F(Carried, AReplyThatCannotBeSearchedIsA502) {
+  give_secret();
+  connect(
+      [&](Peer& guest) {
+        ASSERT_TRUE(guest.secure(client(gateway_file)));
+        guest.write(request_for("good.test"));
+        EXPECT_THAT(guest.read(), AllOf(StartsWith("HTTP/1.1 502"), HasSubstr("Content-Encoding")));
+      },
+      [&](Peer& server) {
+        ASSERT_TRUE(server.secure(server_as(real_server)));
+        server.read(kBlankLine);
+        server.write("HTTP/1.1 200 OK\r\nContent-Encoding: lz4\r\n\r\n");
+        hears_nothing(server);
+      });
+}
+
+TEST_F(Carried, PlainHttpIsForwardedByAProxyThatOpensNoTunnelAndItsPasswordStaysHidden) {
+  passage.destination.port = 80;
+  for (const std::string target : {"/a?b", "http://other.test:1/a?b"}) {
+    connect_by_proxy(
+        [&](Peer& guest) {
+          guest.write("GET " + target +
+                      " HTTP/1.1\r\nHost: good.test\r\nUpgrade: websocket\r\n"
+                      "Proxy-Authorization: mine\r\n\r\n");
+          EXPECT_EQ(guest.read(), "HTTP/1.1 503 No\r\n\r\nBasic%20hidden");
+        },
+        [&](Peer& proxy) {
+          EXPECT_EQ(proxy.read(kBlankLine),
+                    "GET http://good.test/a?b HTTP/1.1\r\nHost: good.test\r\nConnection: close\r\n"
+                    "Proxy-Authorization: Basic bWU6cEBzcw==\r\n\r\n");
+          proxy.write("HTTP/1.1 503 No\r\n\r\nBasic%20bWU6cEBzcw%3D%3D");
+        });
+  }
+  EXPECT_THAT(refusals, ElementsAre());
+}
+
+TEST_F(Carried, NothingElseIsForwardedAndLeastOfAllARequestWithASecret) {
+  connect_by_proxy(
+      [](Peer& guest) {
+        guest.write("SSH-2.0\r\n");
+        EXPECT_EQ(guest.read(), "");
+      },
+      hears_nothing);
+  give_secret();
+  connect_by_proxy(
+      [&](Peer& guest) {
+        ASSERT_TRUE(guest.secure(client(gateway_file)));
+        guest.write(request_for("good.test", "Key: " + placeholder_for("TOKEN") + "\r\n"));
+        EXPECT_THAT(guest.read(), AllOf(StartsWith("HTTP/1.1 502"), HasSubstr("answered 403")));
+      },
+      hears_nothing);
+  EXPECT_EQ(dials, 2);
+  EXPECT_EQ(sent, 0);
 }
 
 TEST_F(Carried, TlsThatStartsAfterTheDialIsTerminatedTooAndOtherProtocolsInItGetNoSecret) {
