@@ -19,30 +19,45 @@ std::string cpu_info(std::string_view name) {
   return line + " ";
 }
 
+bool is_forbidden(KvmProbe probe) {
+  return probe.cpu_has_virtualisation && (probe.open_error == EACCES || probe.open_error == EPERM);
+}
+
 }  // namespace
 
-std::optional<std::string> kvm_obstacle() {
+KvmProbe probe_kvm() {
   // Without either flag /dev/kvm may still open, but it then emulates a kernel far too slowly.
   const std::string flags = cpu_info("flags");
   if (!flags.contains(" vmx ") && !flags.contains(" svm ")) {
-    return "this CPU offers no hardware virtualisation";
+    return {};
   }
-  if (base::Fd(::open("/dev/kvm", O_RDWR | O_CLOEXEC))) {
-    return std::nullopt;
-  }
-  const int code = errno;
-  return fmt::format("cannot open /dev/kvm: {}. {}", base::describe_errno(code),
-                     code == EACCES ? "Add yourself to the \"kvm\" group"
-                                    : "Load the kvm_intel or kvm_amd module");
+  const base::Fd device(::open("/dev/kvm", O_RDWR | O_CLOEXEC));
+  return {.cpu_has_virtualisation = true, .open_error = device ? 0 : errno};
 }
 
-Accel choose_accel(Accel wanted) {
+std::optional<std::string> kvm_obstacle(KvmProbe probe) {
+  if (!probe.cpu_has_virtualisation) {
+    return "this CPU offers no hardware virtualisation";
+  }
+  if (probe.open_error == 0) {
+    return std::nullopt;
+  }
+  return fmt::format("cannot open /dev/kvm: {}. {}", base::describe_errno(probe.open_error),
+                     is_forbidden(probe) ? "Add yourself to the \"kvm\" group and log in again, or "
+                                           "give the container that device"
+                                         : "Load the kvm_intel or kvm_amd module");
+}
+
+Accel choose_accel(Accel wanted, KvmProbe probe) {
   if (wanted == Accel::kEmulated) {
     return wanted;
   }
-  const auto obstacle = kvm_obstacle();
-  if (obstacle && wanted == Accel::kKvm) {
-    base::fail(base::ErrorKind::kSystem, "{}. To do without KVM, pass --accel emulated", *obstacle);
+  const auto obstacle = kvm_obstacle(probe);
+  if (obstacle && (wanted == Accel::kKvm || is_forbidden(probe))) {
+    base::fail(base::ErrorKind::kSystem,
+               "{}. To do without KVM, pass --accel emulated to mayfly serve, or put accel = "
+               "\"emulated\" in the config file",
+               *obstacle);
   }
   return obstacle ? Accel::kEmulated : Accel::kKvm;
 }

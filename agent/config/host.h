@@ -9,11 +9,20 @@
 
 namespace mayfly::agent {
 
-/// Why Linux guests cannot run on /dev/kvm, or nothing if they can.
-std::optional<std::string> kvm_obstacle();
+struct KvmProbe {
+  bool cpu_has_virtualisation = false;
+  /// The errno of opening /dev/kvm, or zero.
+  int open_error = 0;
+};
 
-/// Never kAuto. Throws if KVM was asked for and will not do.
-Accel choose_accel(Accel wanted);
+KvmProbe probe_kvm();
+
+/// Why Linux guests cannot run on /dev/kvm, or nothing if they can.
+std::optional<std::string> kvm_obstacle(KvmProbe probe = probe_kvm());
+
+/// Never kAuto. Throws if KVM was asked for and will not do, or if the machine has it and only a
+/// permission is missing: its user expects hardware isolation, which the emulated host lacks.
+Accel choose_accel(Accel wanted, KvmProbe probe = probe_kvm());
 
 std::uint64_t host_memory_bytes();
 
