@@ -5,6 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/audit/credentials.h"
 #include "agent/digest.h"
 
 namespace mayfly::agent {
@@ -17,11 +18,8 @@ constexpr std::string_view kKeyStart = "mf-";
 
 constexpr std::size_t kStartBytes = 256;
 
-/// This much of a secret's start is hidden even without the rest, which the cut may have taken.
+/// This much of a key is hidden even without the rest, which the cut may have taken.
 constexpr std::size_t kTellingBytes = 8;
-
-/// Each is searched for, on the loop. With more of them, nothing of the text is shown.
-constexpr std::size_t kMaxVariables = 256;
 
 /// Where the first key at or after `from` starts and ends. Both are text.size() if there is none.
 std::pair<std::size_t, std::size_t> find_key(std::string_view text, std::size_t from) {
@@ -37,19 +35,17 @@ std::pair<std::size_t, std::size_t> find_key(std::string_view text, std::size_t 
 }
 
 std::string safe_start(std::string_view text, const Env& env) {
-  if (env.size() > kMaxVariables) {
-    return std::string(kHidden);
-  }
-  // Secrets are looked for a little past the cut, so that one which spans it is known.
+  // Keys are looked for a little past the cut, so that one which spans it is known.
   std::array<bool, kStartBytes + kKeyStart.size() + kTellingBytes> hidden{};
-  text = text.substr(0, hidden.size());
   for (const auto& [name, value] : env) {
-    const std::string_view start = std::string_view(value).substr(0, kTellingBytes);
-    for (std::size_t at = 0; !start.empty() && (at = text.find(start, at)) != text.npos; ++at) {
-      const auto differs = std::ranges::mismatch(value, text.substr(at)).in1;
-      std::fill_n(hidden.begin() + at, differs - value.begin(), true);
+    for (const std::string_view part : find_credential(text, kStartBytes, name, value)) {
+      const auto place = [&](const char* byte) {
+        return hidden.begin() + std::min<std::size_t>(byte - text.data(), hidden.size());
+      };
+      std::fill(place(part.data()), place(part.data() + part.size()), true);
     }
   }
+  text = text.substr(0, hidden.size());
   for (std::size_t at = 0; at < text.size();) {
     const auto [start, end] = find_key(text, at);
     std::fill(hidden.begin() + start, hidden.begin() + end, true);

@@ -10,7 +10,7 @@
 namespace mayfly::agent {
 
 /// What a record may say of a command or of code: its size, its digest and its start, without the
-/// values in `env` or anything that looks like one of our keys.
+/// credentials in `env` or anything that looks like one of our keys.
 base::Json describe_code(std::string_view code, const std::map<std::string, std::string>& env);
 
 /// The whole text, without anything that looks like one of our keys.
