@@ -15,7 +15,8 @@ constexpr std::size_t kMaxQuotedBytes = 200;
 /// Builds a document from the parser's events, and stops at the limits before they cost anything.
 class Builder {
  public:
-  Builder(Json& root, std::string_view what) : root_(root), what_(what) {}
+  Builder(Json& root, std::string_view what, std::size_t max_values)
+      : root_(root), what_(what), max_values_(max_values) {}
 
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
@@ -44,8 +45,8 @@ class Builder {
 
  private:
   Json* add(Json value) {
-    if (++values_ > kMaxJsonValues) {
-      fail(ErrorKind::kTooLarge, "{} holds more than {} values", what_, kMaxJsonValues);
+    if (++values_ > max_values_) {
+      fail(ErrorKind::kTooLarge, "{} holds more than {} values", what_, max_values_);
     }
     Json& place = open_.empty()              ? root_
                   : open_.back()->is_array() ? open_.back()->emplace_back()
@@ -69,6 +70,7 @@ class Builder {
 
   Json& root_;
   std::string_view what_;
+  std::size_t max_values_;
   std::vector<Json*> open_;
   std::string key_;
   std::size_t values_ = 0;
@@ -76,8 +78,10 @@ class Builder {
 
 /// nlohmann recurses once per chunk of an indefinite-length string, out of the Builder's sight, so
 /// a long run of such heads would overflow the stack. We never write indefinite lengths or tags.
-void refuse_indefinite_lengths(std::string_view bytes, std::string_view what) {
-  while (!bytes.empty()) {
+void refuse_indefinite_lengths(std::string_view bytes, std::string_view what,
+                               std::size_t max_values) {
+  // The Builder stops before any later head, since a value has at most one key.
+  for (std::size_t heads = 0; !bytes.empty() && heads <= 2 * max_values + 2; ++heads) {
     const unsigned head = static_cast<unsigned char>(bytes.front());
     const unsigned major = head >> 5;
     const unsigned minor = head & 31;
@@ -97,9 +101,9 @@ void refuse_indefinite_lengths(std::string_view bytes, std::string_view what) {
 }
 
 std::shared_ptr<const Json> parse(std::string_view input, Json::input_format_t format,
-                                  std::string_view what) {
+                                  std::string_view what, std::size_t max_values) {
   auto root = std::make_shared<Json>();
-  Builder builder(*root, what);
+  Builder builder(*root, what, max_values);
   Json::sax_parse(input, &builder, format);
   return root;
 }
@@ -119,17 +123,17 @@ std::string to_cbor(const Json& json) {
 Value::Value(std::shared_ptr<const Json> json, std::string name, bool is_root)
     : json_(std::move(json)), name_(std::move(name)), is_root_(is_root) {}
 
-Value Value::parse_json(std::string_view text, std::string_view what) {
+Value Value::parse_json(std::string_view text, std::string_view what, std::size_t max_values) {
   // nlohmann takes a NUL for the end of the text, and would ignore the rest.
   if (text.contains('\0')) {
     fail(ErrorKind::kInvalid, "{} is malformed: it holds a NUL byte. JSON must be UTF-8", what);
   }
-  return {parse(text, Json::input_format_t::json, what), std::string(what), true};
+  return {parse(text, Json::input_format_t::json, what, max_values), std::string(what), true};
 }
 
-Value Value::parse_cbor(std::string_view bytes, std::string_view what) {
-  refuse_indefinite_lengths(bytes, what);
-  return {parse(bytes, Json::input_format_t::cbor, what), std::string(what), true};
+Value Value::parse_cbor(std::string_view bytes, std::string_view what, std::size_t max_values) {
+  refuse_indefinite_lengths(bytes, what, max_values);
+  return {parse(bytes, Json::input_format_t::cbor, what, max_values), std::string(what), true};
 }
 
 std::optional<Value> Value::find(std::string_view key) const {

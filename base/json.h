@@ -31,9 +31,12 @@ std::string to_cbor(const Json& json);
 /// An accessor that does not fit the value throws kInvalid.
 class Value {
  public:
-  /// `what` names the document in errors. A byte order mark is skipped.
-  static Value parse_json(std::string_view text, std::string_view what);
-  static Value parse_cbor(std::string_view bytes, std::string_view what);
+  /// `what` names the document in errors. A byte order mark is skipped. A document is refused as
+  /// soon as it passes `max_values`, which so bounds the cost of all that is done with it.
+  static Value parse_json(std::string_view text, std::string_view what,
+                          std::size_t max_values = kMaxJsonValues);
+  static Value parse_cbor(std::string_view bytes, std::string_view what,
+                          std::size_t max_values = kMaxJsonValues);
 
   /// A member of an object. One that is null counts as missing.
   std::optional<Value> find(std::string_view key) const;

@@ -54,7 +54,7 @@ void fuzz(Input& input) {
       input.damage(bytes);
       frames.feed(bytes);
       while (const auto frame = frames.next()) {
-        Message message = decode_message(*frame);
+        Message message = decode_reply(*frame);
         if (!checker.accept(message)) {
           continue;
         }

@@ -23,6 +23,7 @@ constexpr std::array<std::string_view, 3> kLinks = {"same", "new", "none"};
 constexpr std::array<std::string_view, 3> kParkings = {"none", "park", "unpark"};
 constexpr std::array<std::string_view, 3> kWarmths = {"full", "where_possible", "none"};
 constexpr std::uint32_t kModeBits = 07777;
+constexpr std::size_t kMaxValuesOfReply = 256;
 
 template <typename T>
 concept PlainBytes = requires(T message) { message.bytes; };
@@ -141,6 +142,9 @@ void write(Json& map, const Exit& exit) {
   if (!exit.error.empty()) {
     map["error"] = exit.error;
   }
+  if (exit.has_unfinished_files) {
+    map["has_unfinished_files"] = true;
+  }
 }
 
 void read(const Value& map, Exit& exit) {
@@ -149,6 +153,8 @@ void read(const Value& map, Exit& exit) {
   if (const auto error = map.find("error")) {
     exit.error = error->string();
   }
+  exit.has_unfinished_files =
+      map.find("has_unfinished_files").transform(&Value::boolean).value_or(false);
 }
 
 void write(Json& map, const Failure& failure) {
@@ -302,6 +308,9 @@ void write(Json& map, const Entry& entry) {
   if (entry.skipped > 0) {
     map["skipped"] = entry.skipped;
   }
+  if (!entry.target.empty()) {
+    map["target"] = entry.target;
+  }
 }
 
 void read(const Value& map, Entry& entry) {
@@ -315,15 +324,30 @@ void read(const Value& map, Entry& entry) {
   if (const auto skipped = map.find("skipped")) {
     entry.skipped = skipped->integer<std::uint64_t>();
   }
+  if (const auto target = map.find("target")) {
+    entry.target = target->string();
+  }
+}
+
+void write(Json& map, const Symlink& link) {
+  map["path"] = link.path;
+  map["target"] = link.target;
+  map["as_root"] = link.as_root;
+}
+
+void read(const Value& map, Symlink& link) {
+  link.path = map["path"].string();
+  link.target = map["target"].string();
+  link.as_root = map["as_root"].boolean();
 }
 
 template <typename T>
-Message decode(std::string_view payload) {
+Message decode(std::string_view payload, std::size_t max_values) {
   T message;
   if constexpr (PlainBytes<T>) {
     message.bytes = payload;
   } else {
-    read(Value::parse_cbor(payload, "a message"), message);
+    read(Value::parse_cbor(payload, "a message", max_values), message);
   }
   return message;
 }
@@ -331,6 +355,14 @@ Message decode(std::string_view payload) {
 template <typename... Types>
 constexpr auto decoders_of(std::type_identity<std::variant<Types...>>) {
   return std::array{&decode<Types>...};
+}
+
+Message decode_within(Frame frame, std::size_t max_values) {
+  static constexpr auto kDecoders = decoders_of(std::type_identity<Message>());
+  if (frame.type >= kDecoders.size()) {
+    base::fail(base::ErrorKind::kInvalid, "there is no message of type {}", frame.type);
+  }
+  return kDecoders[frame.type](frame.payload, max_values);
 }
 
 }  // namespace
@@ -350,12 +382,8 @@ void append_message(std::string& out, const Message& message) {
       message);
 }
 
-Message decode_message(Frame frame) {
-  static constexpr auto kDecoders = decoders_of(std::type_identity<Message>());
-  if (frame.type >= kDecoders.size()) {
-    base::fail(base::ErrorKind::kInvalid, "there is no message of type {}", frame.type);
-  }
-  return kDecoders[frame.type](frame.payload);
-}
+Message decode_message(Frame frame) { return decode_within(frame, base::kMaxJsonValues); }
+
+Message decode_reply(Frame frame) { return decode_within(frame, kMaxValuesOfReply); }
 
 }  // namespace mayfly::protocol::guest

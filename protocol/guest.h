@@ -147,6 +147,8 @@ struct Exit {
   bool timed_out = false;
   /// What ended a Cell, such as "NameError: name 'x' is not defined". At most 4 KiB.
   std::string error;
+  /// Whether a process still had files in /workspace open for writing. Stderr has named them.
+  bool has_unfinished_files = false;
 };
 
 struct Done {};
@@ -282,6 +284,8 @@ struct Entry {
   std::uint32_t nanoseconds = 0;
   /// In the answer to a Get: the bytes before the content, which `size` does not count.
   std::uint64_t skipped = 0;
+  /// A link's own text. An old guest leaves it empty.
+  std::string target;
 };
 
 /// Connects to a TCP port of the guest's own. The agent sends no more until Done has come.
@@ -289,16 +293,26 @@ struct Dial {
   std::uint16_t port = 0;
 };
 
+/// Makes parent folders and a symbolic link, in place of any file or link. An old guest refuses it.
+struct Symlink {
+  std::string path;
+  std::string target;
+  bool as_root = false;
+};
+
 /// A frame's type is the message's index here, so new messages go at the end.
-using Message =
-    std::variant<Hello, Wake, Prepare, File, Data, Code, Run, Stdin, StdinEnd, Started, Stdout,
-                 Stderr, Result, Exit, Done, Failure, Ping, Freeze, Confine, Resize, Exec, Cancel,
-                 OpenSession, CloseSession, Cell, Put, Get, Stat, List, Remove, Entry, Dial>;
+using Message = std::variant<Hello, Wake, Prepare, File, Data, Code, Run, Stdin, StdinEnd, Started,
+                             Stdout, Stderr, Result, Exit, Done, Failure, Ping, Freeze, Confine,
+                             Resize, Exec, Cancel, OpenSession, CloseSession, Cell, Put, Get, Stat,
+                             List, Remove, Entry, Dial, Symlink>;
 
 /// Messages of plain bytes travel as they are, and the others as CBOR maps.
 void append_message(std::string& out, const Message& message);
 
 /// Throws kInvalid, or kTooLarge, for a frame that is not a message.
 Message decode_message(Frame frame);
+
+/// The same for what a guest sends, which has few fields. So it cannot make one cost much.
+Message decode_reply(Frame frame);
 
 }  // namespace mayfly::protocol::guest

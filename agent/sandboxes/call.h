@@ -58,7 +58,8 @@ struct Status {
 struct Outcome {
   int exit_code = 0;
   bool timed_out = false;
-  /// Whether results or artifacts were left out. A line on stderr says which.
+  /// Whether results or artifacts were left out, or were still being written. A line on stderr says
+  /// which.
   bool truncated = false;
   /// What ended a cell.
   std::string error;

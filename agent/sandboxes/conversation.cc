@@ -25,6 +25,11 @@ std::size_t output_size(const guest::Message& message) {
   return 1 + (out ? out->bytes.size() : 0) + (err ? err->bytes.size() : 0);
 }
 
+bool has_terminal(const Job& job) {
+  const auto* exec = job.opening.empty() ? nullptr : std::get_if<guest::Exec>(&job.opening.back());
+  return exec != nullptr && exec->terminal;
+}
+
 }  // namespace
 
 Conversation::Conversation(GuestChannel channel, const Job& job, Input& input, Output output,
@@ -54,8 +59,12 @@ Task<std::optional<std::string>> Conversation::hold() {
     co_return checker_.stage() == Stage::kStarting ? "did not answer"
                                                    : "stopped answering while it sent its files";
   }
-  outcome_.truncated = !checker_.omissions().empty();
-  if (outcome_.truncated) {
+  if (outcome_.timed_out) {
+    co_await note(fmt::format("mayfly: out of time: the code was stopped at its timeout of {} s\n",
+                              std::chrono::duration<double>(job_.timeout).count()));
+  }
+  if (!checker_.omissions().empty()) {
+    outcome_.truncated = true;
     co_await note(checker_.omissions());
   }
   co_return std::nullopt;
@@ -116,6 +125,7 @@ Task<> Conversation::receive() {
       code_ended_at_ = Clock::now();
       outcome_.exit_code = exit->timed_out ? kTimeoutExitCode : exit->code;
       outcome_.timed_out = exit->timed_out;
+      outcome_.truncated = exit->has_unfinished_files && job_.wants_artifacts;
       outcome_.error = exit->error.substr(0, kMaxErrorBytes);
       deadline_.set(limits_.patience);
     }
@@ -124,6 +134,10 @@ Task<> Conversation::receive() {
 
 Task<> Conversation::deliver(guest::Message message) {
   Clock::duration left = deadline_.left();
+  if (const auto* err = std::get_if<guest::Stderr>(&message);
+      err != nullptr && !err->bytes.empty()) {
+    is_mid_line_ = !err->bytes.ends_with('\n');
+  }
   if (const auto* data = std::get_if<guest::Data>(&message)) {
     left = std::min<Clock::duration>(left + data->bytes.size() * kTimePerByte, limits_.patience);
   } else if (std::holds_alternative<guest::File>(message)) {
@@ -137,6 +151,13 @@ Task<> Conversation::deliver(guest::Message message) {
   deadline_.set(left);
 }
 
-Task<> Conversation::note(std::string lines) { return output_(guest::Stderr{std::move(lines)}); }
+Task<> Conversation::note(std::string lines) {
+  // A terminal has one stream, and its client may be in raw mode.
+  if (has_terminal(job_)) {
+    lines.insert(lines.size() - 1, "\r");
+    return output_(guest::Stdout{"\r\n" + lines});
+  }
+  return output_(guest::Stderr{(std::exchange(is_mid_line_, false) ? "\n" : "") + lines});
+}
 
 }  // namespace mayfly::agent

@@ -55,6 +55,7 @@ class Conversation {
   Clock::time_point code_due_at_;
   std::size_t late_bytes_ = 0;
   bool closed_ = false;
+  bool is_mid_line_ = false;
   Outcome outcome_;
   Clock::time_point code_ended_at_;
 };

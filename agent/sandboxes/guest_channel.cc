@@ -51,7 +51,7 @@ std::optional<guest::Message> take_short_message(std::string& bytes) {
       std::string framed;
       protocol::append_frame(framed, *frame);
       bytes.erase(0, framed.size());
-      return guest::decode_message(*frame);
+      return guest::decode_reply(*frame);
     }
   } catch (const base::Error& error) {
     broken(base::printable(error.what()));
@@ -88,7 +88,7 @@ Task<std::optional<guest::Message>> GuestChannel::receive() {
   try {
     const auto frame = co_await stream_.read_frame();
     if (frame) {
-      message = guest::decode_message(*frame);
+      message = guest::decode_reply(*frame);
     }
   } catch (const base::Error& error) {
     broken(base::printable(error.what()));

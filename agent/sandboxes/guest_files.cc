@@ -94,7 +94,7 @@ Task<> fetch_entries(Errand& errand, const guest::List& list, std::vector<Entry>
       co_return;
     }
     const std::string& name = entries.emplace_back(Errand::expect<Entry>(std::move(message))).name;
-    bytes += name.size();
+    bytes += name.size() + entries.back().target.size();
     if (!is_confined(name) || (!list.recursive && name.contains('/'))) {
       broken(fmt::format("it named a file \"{}\"", base::printable(name)));
     }
@@ -148,5 +148,7 @@ Task<std::vector<Entry>> list_guest_folder(Vm& vm, guest::List list) {
 }
 
 Task<> remove_guest_file(Vm& vm, guest::Remove remove) { return ask_guest(vm, std::move(remove)); }
+
+Task<> make_guest_link(Vm& vm, guest::Symlink link) { return ask_guest(vm, std::move(link)); }
 
 }  // namespace mayfly::agent

@@ -34,5 +34,6 @@ Task<FilePart> read_guest_file_part(Vm& vm, std::string path, std::uint64_t offs
 Task<Entry> describe_guest_file(Vm& vm, std::string path);
 Task<std::vector<Entry>> list_guest_folder(Vm& vm, protocol::guest::List list);
 Task<> remove_guest_file(Vm& vm, protocol::guest::Remove remove);
+Task<> make_guest_link(Vm& vm, protocol::guest::Symlink link);
 
 }  // namespace mayfly::agent

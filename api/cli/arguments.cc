@@ -2,7 +2,9 @@
 
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 
+#include "api/mcp/json_text.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -22,6 +24,26 @@ std::map<std::string, std::string> read_pairs(const std::vector<std::string>& en
     pairs[entry.substr(0, equals)] = entry.substr(equals + 1);
   }
   return pairs;
+}
+
+std::map<std::string, std::string> read_variables(std::vector<std::string> entries) {
+  for (std::string& entry : entries) {
+    if (!entry.contains('=')) {
+      const char* value = std::getenv(entry.c_str());
+      if (value == nullptr) {
+        base::fail(ErrorKind::kInvalid,
+                   "--env needs the variable {0}, which is unset. Export it, or give {0}=VALUE",
+                   base::printable(entry));
+      }
+      entry += fmt::format("={}", value);
+    }
+    // JSON would change the other bytes without a word.
+    if (!mcp::is_utf8(entry)) {
+      base::fail(ErrorKind::kInvalid, "the variable {} is not UTF-8",
+                 base::printable(entry.substr(0, entry.find('='))));
+    }
+  }
+  return read_pairs(entries, "--env");
 }
 
 std::uint64_t read_seconds(std::string_view text, std::string_view flag) {

@@ -16,6 +16,10 @@ namespace mayfly::api::cli {
 std::map<std::string, std::string> read_pairs(const std::vector<std::string>& entries,
                                               std::string_view flag);
 
+/// Each entry is NAME=VALUE, or the NAME of one of our own variables, which keeps its value out of
+/// the list of processes.
+std::map<std::string, std::string> read_variables(std::vector<std::string> entries);
+
 /// "90", "90s", "10m", "1h30m" or "7d".
 std::uint64_t read_seconds(std::string_view text, std::string_view flag);
 

@@ -29,6 +29,7 @@ struct RunOptions {
   std::optional<double> timeout_seconds;
   std::vector<std::string> env;
   std::vector<std::string> put;
+  std::vector<std::string> exclude;
   std::optional<std::string> out;
   ReachOptions reach;
   bool json = false;
@@ -159,6 +160,7 @@ struct McpOptions {
   std::vector<std::string> env;
   ReachOptions reach;
   std::vector<std::string> shares;
+  std::vector<std::string> exclude;
   std::optional<std::string> out;
 
   /// Empty for our own tools, which have none of the rest.

@@ -3,6 +3,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <ctime>
+#include <tuple>
+#include <utility>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "base/random.h"
@@ -23,14 +28,69 @@ DraftFile::DraftFile(const base::Fd& folder, std::string name, std::string shown
       name_(std::move(name)),
       shown_(std::move(shown)),
       draft_name_(".mayfly-" + base::random_hex(6)),
-      file_(base::check(::openat(folder_.get(), draft_name_.c_str(),
-                                 O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode),
-                        "cannot write {}", shown_)) {}
+      file_(base::check(
+          ::openat(folder_.get(), draft_name_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode),
+          "cannot write {}", shown_)) {}
 
 void DraftFile::append(std::string_view bytes) { base::write_all(file_.get(), bytes, shown_); }
 
 // Some file systems have no modes, which is no reason to lose the file.
 void DraftFile::set_mode(mode_t mode) { ::fchmod(file_.get(), mode); }
+
+bool DraftFile::inherit_mode(std::optional<bool> is_executable) {
+  struct stat old{};
+  if (::fstatat(folder_.get(), name_.c_str(), &old, AT_SYMLINK_NOFOLLOW) < 0 ||
+      !S_ISREG(old.st_mode)) {
+    return false;
+  }
+  // An ordinary user cannot give a file away.
+  std::ignore = ::fchown(file_.get(), old.st_uid, old.st_gid);
+  mode_t mode = old.st_mode & ACCESSPERMS;
+  if (is_executable && *is_executable != ((mode & S_IXUSR) != 0)) {
+    mode = *is_executable ? mode | (mode & 0444) >> 2 : mode & 0666;
+  }
+  set_mode(mode);
+  return true;
+}
+
+void DraftFile::stamp_time() {
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME, &now);
+  ::futimens(file_.get(), std::array{now, now}.data());
+}
+
+std::string DraftFile::start(std::size_t size) const {
+  std::string bytes(size, '\0');
+  bytes.resize(base::check(::pread(file_.get(), bytes.data(), size, 0), "cannot read {}", shown_));
+  return bytes;
+}
+
+bool DraftFile::equals_existing() const {
+  const std::uint64_t size = base::file_size(file_, shown_);
+  struct stat old{};
+  if (::fstatat(folder_.get(), name_.c_str(), &old, AT_SYMLINK_NOFOLLOW) < 0 ||
+      !S_ISREG(old.st_mode) || std::cmp_not_equal(old.st_size, size)) {
+    return false;
+  }
+  const base::Fd existing(
+      ::openat(folder_.get(), name_.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  std::array<char, 65536> ours;
+  std::array<char, 65536> theirs;
+  for (off_t offset = 0; std::cmp_less(offset, size);) {
+    const ssize_t count = ::pread(file_.get(), ours.data(), ours.size(), offset);
+    if (count <= 0 || ::pread(existing.get(), theirs.data(), count, offset) != count ||
+        std::string_view(ours.data(), count) != std::string_view(theirs.data(), count)) {
+      return false;
+    }
+    offset += count;
+  }
+  return true;
+}
+
+std::string DraftFile::set_aside() {
+  file_ = {};
+  return draft_name_;
+}
 
 void DraftFile::keep() {
   base::check(::renameat(folder_.get(), draft_name_.c_str(), folder_.get(), name_.c_str()),

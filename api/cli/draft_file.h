@@ -1,6 +1,7 @@
 // Writes into a folder without following the links in it, and replaces a file only by a whole one.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -24,6 +25,23 @@ class DraftFile {
   void append(std::string_view bytes);
   void set_mode(mode_t mode);
   void add_to_name(std::string_view ending) { name_ += ending; }
+
+  /// Takes the mode and the owner of the file that has its name, if there is one. `is_executable`
+  /// overrides those bits. Returns whether there is one.
+  bool inherit_mode(std::optional<bool> is_executable = {});
+
+  /// The kernel dates writes in ticks, so a write in the same tick would not show. This sets the
+  /// exact time.
+  void stamp_time();
+
+  /// Up to `size` bytes.
+  std::string start(std::size_t size) const;
+
+  /// Whether the file that has its name holds the same bytes.
+  bool equals_existing() const;
+
+  /// Closes it, and returns its passing name. The caller has to rename or remove it.
+  std::string set_aside();
 
   /// Gives it its name, in place of any file or link that had it.
   void keep();

@@ -60,7 +60,7 @@ Request make_request(const ExecOptions& options, const std::optional<std::string
     add_parameter(request.query, "timeout_seconds",
                   fmt::format("{}", checked_timeout(*options.timeout_seconds)));
   }
-  for (const auto& [name, value] : read_pairs(options.env, "--env")) {
+  for (const auto& [name, value] : read_variables(options.env)) {
     add_parameter(request.query, "env." + name, value);
   }
   // A terminal would echo a script, and cut its lines.
@@ -232,7 +232,7 @@ int attach(const std::string& sandbox, const std::optional<std::string>& line,
     show_denials(http::read_denials(exit),
                  options.remedy.value_or(fmt::format("mayfly egress {} --allow", short_id(id))));
     if (exit["timed_out"].boolean()) {
-      show_message("the command ran out of time. --timeout gives it more");
+      show_message("--timeout gives the command more time");
     }
   }
   return exit["exit_code"].integer<std::uint8_t>();

@@ -25,6 +25,8 @@ constexpr const char* kAllowHelp =
     "Let it connect to a name, *.NAME, address or range, at :PORT (80 and 443)";
 constexpr const char* kSecretHelp =
     "Put your variable NAME into requests to HOST. The code sees a placeholder";
+constexpr const char* kEnvHelp = "Set a variable. Without =VALUE, it has the value of yours";
+constexpr const char* kExcludeHelp = "Leave these out of the folders that go in, such as .env";
 constexpr unsigned kMaxChildren = 64;
 
 /// What was typed. Only one command runs, so they share it.
@@ -94,9 +96,10 @@ void add_run(Command& mayfly) {
             "code-interpreter (the default), base or your own")
       .text("--from-snapshot ID", options.from_snapshot, "Start from a snapshot instead")
       .number("--timeout SECONDS", options.timeout_seconds, "Time limit (25)")
-      .repeated("-e,--env NAME=VALUE", options.env, "Set a variable")
+      .repeated("-e,--env NAME[=VALUE]", options.env, kEnvHelp)
       .repeated("--put LOCAL[:GUEST]", options.put,
                 "Copy a file or folder in, by default to /workspace")
+      .repeated("--exclude PATTERN", options.exclude, kExcludeHelp)
       .text("--out DIR", options.out, "Save plots, and the files left in /workspace")
       .repeated("--allow RULE", options.reach.allow, kAllowHelp)
       .repeated("--secret NAME@HOST", options.reach.secrets, kSecretHelp)
@@ -119,7 +122,7 @@ void add_create_and_list(Command& mayfly) {
       .text("--max-lifetime TIME", options.max_lifetime, "Delete it after this long in any case")
       .flag("--persistent", options.persistent, "Neither pause nor delete it unless asked")
       .repeated("-l,--label,--metadata NAME=VALUE", options.labels, "Set a label")
-      .repeated("-e,--env NAME=VALUE", options.env, "Set a variable for every command")
+      .repeated("-e,--env NAME[=VALUE]", options.env, kEnvHelp)
       .repeated("--writable DIR", options.writable,
                 "Run as an ordinary user, who can write only in such folders")
       .repeated("--allow RULE", options.reach.allow, kAllowHelp)
@@ -169,7 +172,7 @@ void add_exec_and_shell(Command& mayfly) {
           .examples({"mayfly shell 3f9a", "mayfly shell $(mayfly create base)"});
   for (Command* command : {&exec_command, &shell_command}) {
     command->argument("ID", typed.id, kIdHelp)
-        .repeated("-e,--env NAME=VALUE", options.env, "Set a variable")
+        .repeated("-e,--env NAME[=VALUE]", options.env, kEnvHelp)
         .text("-w,--workdir DIR", options.folder, "Start in this folder (/workspace)");
   }
 }
@@ -252,11 +255,12 @@ void add_snapshot_and_fork(Command& mayfly) {
 }
 
 Command& add_mcp_flags(Command& command, McpOptions& options) {
-  return command.repeated("-e,--env NAME=VALUE", options.env, "Set a variable")
+  return command.repeated("-e,--env NAME[=VALUE]", options.env, kEnvHelp)
       .repeated("--allow RULE", options.reach.allow, kAllowHelp)
       .repeated("--secret NAME@HOST", options.reach.secrets, kSecretHelp)
       .repeated("--share DIR[:rw]", options.shares,
                 "Show a copy of a folder at the same path. With :rw, write changes back")
+      .repeated("--exclude PATTERN", options.exclude, kExcludeHelp)
       .text("--out DIR", options.out, "Save the files and images in tools' results");
 }
 

@@ -1,13 +1,42 @@
 #include "api/cli/out_folder.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
+
+#include <cstdio>
 
 #include "agent/base64.h"
 #include "agent/sandboxes/reply_checker.h"
-#include "api/cli/status_line.h"
+#include "api/cli/version_control.h"
 #include "base/text.h"
+#include "base/units.h"
 
 namespace mayfly::api::cli {
+namespace {
+
+/// Of the file's own name, so that the mark has room.
+constexpr std::size_t kMaxStemBytes = 200;
+
+/// Empty if nothing has that name.
+std::string version_in(const base::Fd& folder, const agent::Path& path) {
+  struct stat status{};
+  if (::fstatat(folder.get(), path.filename().c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) {
+    return version_of(status);
+  }
+  if (errno != ENOENT) {
+    base::fail_errno("cannot write {}", base::printable(path.string()));
+  }
+  return "";
+}
+
+/// report.sandbox.csv, report.sandbox-2.csv and so on. Programs go by the ending, so that stays.
+agent::Path name_beside(const agent::Path& path, std::string_view mark, int number) {
+  return path.parent_path() /
+         fmt::format("{}.{}{}{}", path.stem().string().substr(0, kMaxStemBytes), mark,
+                     number == 1 ? "" : fmt::format("-{}", number), path.extension().string());
+}
+
+}  // namespace
 
 std::optional<Plot> plot_in(const protocol::guest::Result& result) {
   for (const char* extension : {"png", "jpeg"}) {
@@ -20,7 +49,8 @@ std::optional<Plot> plot_in(const protocol::guest::Result& result) {
   return std::nullopt;
 }
 
-OutFolder::OutFolder(agent::Path path) : path_(std::move(path)) {
+OutFolder::OutFolder(agent::Path path, agent::Path record)
+    : path_(std::move(path)), unopened_record_(std::move(record)) {
   std::error_code error;
   create_directories(path_, error);
   if (error) {
@@ -29,6 +59,13 @@ OutFolder::OutFolder(agent::Path path) : path_(std::move(path)) {
   }
   root_ = base::open_file(path_, O_RDONLY | O_DIRECTORY);
   base::check(::access(path_.c_str(), W_OK), "cannot write to {}", path_.string());
+  real_path_ = canonical(path_);
+}
+
+OutFolder::~OutFolder() {
+  for (const Waiting& file : waiting_) {
+    ::unlinkat(root_.get(), (file.path.parent_path() / file.draft_name).c_str(), 0);
+  }
 }
 
 template <typename Step>
@@ -36,14 +73,22 @@ void OutFolder::attempt(Step step) {
   try {
     step();
   } catch (const base::Error& error) {
-    show_message(error.what());
-    complete_ = false;
+    report_.notes.emplace_back(error.what());
+    report_.is_complete = false;
     draft_.reset();
   }
 }
 
+void OutFolder::allow_replacing(const Upload& upload) {
+  if (struct stat status{}; ::stat(upload.local.c_str(), &status) == 0) {
+    const agent::Path workspace = "/workspace";
+    uploaded_[(workspace / upload.guest).lexically_normal().lexically_relative(workspace)] =
+        version_of(status);
+  }
+}
+
 void OutFolder::start_file(const protocol::guest::File& file) {
-  attempt([&] { keep_draft(); });
+  end_file();
   attempt([&] { open_draft(file); });
 }
 
@@ -53,39 +98,134 @@ void OutFolder::append(std::string_view bytes) {
   }
 }
 
-bool OutFolder::finish() {
+void OutFolder::end_file() {
+  if (draft_) {
+    attempt([&] { close_draft(); });
+    draft_.reset();
+  }
+}
+
+OutFolder::Report OutFolder::finish(bool call_succeeded) {
   for (int number = 1; const Plot& plot : plots_) {
     std::string name;
     do {
       name = fmt::format("plot-{}.{}", number++, plot.extension);
-    } while (names_.contains(name));
+    } while (top_names_.contains(name));
     start_file({.path = name});
     append(plot.bytes);
   }
-  attempt([&] { keep_draft(); });
-  return complete_;
+  end_file();
+  for (const Waiting& file : waiting_) {
+    attempt([&] { place(file, call_succeeded); });
+  }
+  for (const auto& [folder, count] : left_out_) {
+    report_.notes.push_back(
+        fmt::format("left out {} ({} {}): --out never writes version control's files",
+                    shown(folder), count, count == 1 ? "file" : "files"));
+  }
+  // Only now, so that no file of this call counts as one that may be replaced.
+  if (!written_.empty() && record() != nullptr) {
+    try {
+      record()->add(written_);
+    } catch (const base::Error& error) {
+      report_.notes.push_back(
+          fmt::format("{}. So no later call replaces these files", error.what()));
+    }
+  }
+  return std::move(report_);
 }
 
 void OutFolder::open_draft(const protocol::guest::File& file) {
-  const agent::Path path = file.path;
-  const std::string shown = base::printable(fmt::format("{}/{}", path_.string(), file.path));
-  if (!agent::is_confined(file.path)) {
-    base::fail(base::ErrorKind::kInvalid, "refusing to write {}", shown);
+  if (!agent::is_confined(file.path) || !paths_.insert(file.path).second) {
+    base::fail(base::ErrorKind::kInvalid, "refusing to write {}", shown(file.path));
   }
-  names_.insert(*path.begin());
-
-  base::Fd folder = root_.duplicate();
-  for (const agent::Path& name : path.parent_path()) {
-    folder = enter_folder(folder, name, shown);
+  if (const auto repository = find_repository(root_, file.path)) {
+    ++left_out_[repository->folder];
+    return;
   }
-  draft_.emplace(folder, path.filename(), shown, file.executable ? 0777 : 0666);
+  draft_path_ = file.path;
+  top_names_.insert(*draft_path_.begin());
+  draft_.emplace(folder_of(draft_path_), draft_path_.filename(), shown(draft_path_),
+                 file.executable ? 0777 : 0666);
+  draft_->inherit_mode();
 }
 
-void OutFolder::keep_draft() {
-  if (draft_) {
-    draft_->keep();
-    draft_.reset();
+void OutFolder::close_draft() {
+  if (starts_repository(draft_path_.string(), *draft_)) {
+    ++left_out_[draft_path_];
+    return;
   }
+  draft_->stamp_time();
+  const base::Fd folder = folder_of(draft_path_);
+  if (version_in(folder, draft_path_).empty()) {
+    draft_->keep();
+    remember(folder, draft_path_);
+    report_.saved.push_back(draft_path_);
+  } else if (draft_->equals_existing()) {
+    report_.saved.push_back(draft_path_);
+  } else {
+    waiting_.push_back({draft_path_, draft_->set_aside()});
+  }
+}
+
+void OutFolder::place(const Waiting& file, bool call_succeeded) {
+  const base::Fd folder = folder_of(file.path);
+  const auto uploaded = uploaded_.find(file.path);
+  const bool went_in =
+      uploaded != uploaded_.end() && uploaded->second == version_in(folder, file.path);
+  agent::Path target = file.path;
+  bool is_ours = call_succeeded && is_free_or_ours(folder, target);
+  for (int number = 1; !is_ours && !(call_succeeded && went_in); ++number) {
+    target = name_beside(file.path, call_succeeded ? "sandbox" : "partial", number);
+    is_ours = is_free_or_ours(folder, target);
+  }
+  base::check(
+      ::renameat(folder.get(), file.draft_name.c_str(), folder.get(), target.filename().c_str()),
+      "cannot write {}", shown(target));
+  // A file that went in is still the user's afterwards.
+  if (is_ours) {
+    remember(folder, target);
+  }
+  report_.saved.push_back(target);
+  if (target != file.path) {
+    report_.notes.push_back(
+        fmt::format("kept {}, {}. The sandbox's is {}", shown(file.path),
+                    call_succeeded ? "which is yours" : "since the call failed or was cut short",
+                    shown(target)));
+  }
+}
+
+bool OutFolder::is_free_or_ours(const base::Fd& folder, const agent::Path& path) {
+  const std::string version = version_in(folder, path);
+  return version.empty() || (record() != nullptr && record()->has(real_path_ / path, version));
+}
+
+void OutFolder::remember(const base::Fd& folder, const agent::Path& path) {
+  written_[real_path_ / path] = version_in(folder, path);
+}
+
+OutRecord* OutFolder::record() {
+  if (const auto file = std::exchange(unopened_record_, std::nullopt)) {
+    try {
+      record_.emplace(*file);
+    } catch (const base::Error& error) {
+      report_.notes.push_back(
+          fmt::format("{}. So the files of earlier calls count as yours", error.what()));
+    }
+  }
+  return record_ ? &*record_ : nullptr;
+}
+
+base::Fd OutFolder::folder_of(const agent::Path& path) const {
+  base::Fd folder = root_.duplicate();
+  for (const agent::Path& name : path.parent_path()) {
+    folder = enter_folder(folder, name, shown(path));
+  }
+  return folder;
+}
+
+std::string OutFolder::shown(const agent::Path& path) const {
+  return base::printable(fmt::format("{}/{}", path_.string(), path.string()), base::kKiB);
 }
 
 }  // namespace mayfly::api::cli

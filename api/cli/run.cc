@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -70,7 +71,7 @@ base::Json request_json(const RunOptions& options) {
   if (options.timeout_seconds) {
     request["timeout_seconds"] = checked_timeout(*options.timeout_seconds);
   }
-  for (const auto& [name, value] : read_pairs(options.env, "--env")) {
+  for (const auto& [name, value] : read_variables(options.env)) {
     request["env"][name] = value;
   }
   add_reach(request, options.reach);
@@ -128,9 +129,12 @@ struct Sender {
 /// Puts each event where the options say.
 class Receiver {
  public:
-  explicit Receiver(const RunOptions& options) {
+  Receiver(const RunOptions& options, const std::vector<Upload>& uploads) {
     if (options.out) {
       out_.emplace(*options.out);
+      for (const Upload& upload : uploads) {
+        out_->allow_replacing(upload);
+      }
     }
     if (options.json) {
       reply_.emplace(agent::Limits().output_bytes, false);
@@ -196,12 +200,17 @@ class Receiver {
       show_denials(outcome.denied, "--allow");
     }
     if (outcome.timed_out && !reply_) {
-      show_message("the code ran out of time. --timeout gives it more");
+      show_message("--timeout gives the code more time");
     }
     if (has_plots_ && !out_ && !reply_) {
       show_message("the code drew a plot. --out DIR would save it");
     }
-    status_ = !out_ || out_->finish() ? outcome.exit_code : kOwnFailure;
+    status_ = outcome.exit_code;
+    if (out_) {
+      const OutFolder::Report report = out_->finish(outcome.exit_code == 0 && !outcome.truncated);
+      std::ranges::for_each(report.notes, show_message);
+      status_ = report.is_complete ? outcome.exit_code : kOwnFailure;
+    }
   }
 
   std::optional<OutFolder> out_;
@@ -232,8 +241,8 @@ void hang_up_on_signals(const Client& client) {
 int run(const RunOptions& options) {
   base::Json request = request_json(options);
   const std::string code = http::frame_of(FrameType::kCode, read_code(options));
-  std::vector<Upload> uploads = find_uploads(options.put);
-  std::optional<Receiver> receiver(std::in_place, options);
+  std::vector<Upload> uploads = find_uploads(options.put, options.exclude);
+  std::optional<Receiver> receiver(std::in_place, options, uploads);
 
   Client client = connect_to_agent();
   if (options.from_snapshot) {

@@ -44,7 +44,8 @@ GuestEntry read_entry(const base::Json& json) {
           .mode = static_cast<mode_t>(mode & 0777),
           .size = json.at("size"),
           .modified = json.at("mtime").get<std::uint64_t>() * std::nano::den +
-                      json.at("mtime_nanoseconds").get<std::uint64_t>()};
+                      json.at("mtime_nanoseconds").get<std::uint64_t>(),
+          .target = json.value("target", "")};
 }
 
 /// A word for bash in plain ASCII, because JSON cannot carry a name that is not UTF-8.
@@ -125,6 +126,12 @@ void SandboxFiles::write(const std::string& path, const WriteOptions& options, i
 
 void SandboxFiles::make_folder(const std::string& path, bool as_root) {
   const std::string target = fmt::format("{}&folder=1&as_root={}", route("fs", path), as_root);
+  patiently([&] { return client_.request("PUT", target); });
+}
+
+void SandboxFiles::make_link(const std::string& path, const std::string& text, bool as_root) {
+  const std::string target =
+      fmt::format("{}&link={}&as_root={}", route("fs", path), url_encoded(text), as_root);
   patiently([&] { return client_.request("PUT", target); });
 }
 

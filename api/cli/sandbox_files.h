@@ -22,6 +22,8 @@ struct GuestEntry {
   std::uint64_t size = 0;
   /// In nanoseconds since 1970.
   std::uint64_t modified = 0;
+  /// A link's own text, unless the guest is too old to give it.
+  std::string target;
 };
 
 struct WriteOptions {
@@ -49,6 +51,7 @@ class SandboxFiles {
   void write(const std::string& path, const WriteOptions& options, int fd, std::string_view what);
 
   void make_folder(const std::string& path, bool as_root);
+  void make_link(const std::string& path, const std::string& text, bool as_root);
   void remove(const std::string& path, bool as_root);
 
   /// For what has no route: runs `command` with `paths` as further arguments, a batch at a time.

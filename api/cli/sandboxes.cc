@@ -101,7 +101,7 @@ Row snapshot_row(const base::Value& snapshot) {
 
 int create(const CreateOptions& options, Format format) {
   base::Json request = new_sandbox(options.ttl, options.labels);
-  request["env"] = read_pairs(options.env, "--env");
+  request["env"] = read_variables(options.env);
   request["persistent"] = options.persistent;
   if (options.template_name) {
     request["template"] = *options.template_name;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "api/cli/exclusions.h"
 #include "api/cli/status_line.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -32,13 +33,16 @@ std::string name_of(const fs::path& local) {
   return name == ".." ? "." : name;
 }
 
-void add_folder(const Upload& folder, std::vector<Upload>& uploads) {
-  for (const auto& entry : fs::recursive_directory_iterator(folder.local)) {
+void add_folder(const Upload& folder, const Exclusions& exclusions, std::vector<Upload>& uploads) {
+  for (fs::recursive_directory_iterator walk(folder.local), end; walk != end; ++walk) {
+    const fs::directory_entry& entry = *walk;
+    const fs::path inside = entry.path().lexically_relative(folder.local);
     // A link in a folder that came from elsewhere could point at anything of the user's.
     const fs::file_status status = entry.symlink_status();
-    if (is_regular_file(status)) {
+    if (exclusions.cover(inside)) {
+      walk.disable_recursion_pending();
+    } else if (is_regular_file(status)) {
       check_readable(entry.path());
-      const fs::path inside = entry.path().lexically_relative(folder.local);
       uploads.push_back({entry.path(), (folder.guest / inside).lexically_normal()});
     } else if (is_directory(status) && fs::is_empty(entry.path())) {
       show_message("leaving out the empty folder " + base::printable(entry.path().string()));
@@ -51,7 +55,8 @@ void add_folder(const Upload& folder, std::vector<Upload>& uploads) {
 
 }  // namespace
 
-std::vector<Upload> find_uploads(const std::vector<std::string>& arguments) {
+std::vector<Upload> find_uploads(const std::vector<std::string>& arguments,
+                                 const std::vector<std::string>& exclude) {
   std::vector<Upload> uploads;
   for (const std::string& argument : arguments) {
     Upload upload = split(argument);
@@ -63,7 +68,7 @@ std::vector<Upload> find_uploads(const std::vector<std::string>& arguments) {
       upload.guest = (fs::path(upload.guest) / name_of(upload.local)).lexically_normal();
     }
     if (is_folder) {
-      add_folder(upload, uploads);
+      add_folder(upload, Exclusions(exclude, upload.local), uploads);
     } else {
       uploads.push_back(std::move(upload));
     }

@@ -13,7 +13,9 @@ struct Upload {
   std::string guest;
 };
 
-/// Each argument is LOCAL[:GUEST]. Throws for a file that is missing or unreadable.
-std::vector<Upload> find_uploads(const std::vector<std::string>& arguments);
+/// Each argument is LOCAL[:GUEST]. `exclude` applies to what folders hold. Throws for a file that
+/// is missing or unreadable.
+std::vector<Upload> find_uploads(const std::vector<std::string>& arguments,
+                                 const std::vector<std::string>& exclude = {});
 
 }  // namespace mayfly::api::cli

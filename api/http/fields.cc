@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
 #include "base/text.h"
 
@@ -13,6 +14,8 @@ namespace {
 /// Linux takes no longer argument or variable, and with the default stack 2 MiB of them in all.
 constexpr std::size_t kMaxExecString = 128 * base::kKiB - 1;
 constexpr std::size_t kMaxExecBytes = base::kMiB;
+/// The loop copies them several times on their way to the guest.
+constexpr std::size_t kMaxVariables = 4096;
 
 }  // namespace
 
@@ -32,6 +35,9 @@ const std::string& ExecStrings::admit(const base::Value& value, std::string_view
 std::map<std::string, std::string> read_env(const base::Value& body, ExecStrings strings) {
   std::map<std::string, std::string> variables;
   if (const auto env = body.find("env")) {
+    if (env->json().size() > kMaxVariables) {
+      env->reject(fmt::format("holds more than {} variables", kMaxVariables));
+    }
     for (const auto& [name, value] : env->members()) {
       if (name.empty() || name.contains('=') || name.contains('\0')) {
         env->reject(fmt::format("cannot have a variable named \"{}\"", base::printable(name)));

@@ -54,6 +54,26 @@ std::uint32_t read_mode(std::string_view text) {
   return mode;
 }
 
+base::Json entry_json(const agent::Entry& entry) {
+  base::Json json = describe(entry);
+  if (!entry.target.empty()) {
+    json["target"] = entry.target;
+  }
+  return json;
+}
+
+Task<> put_link(Request& request, std::string target) {
+  if (!is_path(target)) {
+    base::fail(ErrorKind::kInvalid, "\"link\" must be a path, with under 4096 bytes and no NUL");
+  }
+  protocol::guest::Symlink link{.target = std::move(target), .as_root = request.flag("as_root")};
+  const Place place = co_await reach(request, "file.write");
+  link.path = place.path;
+  co_await agent::make_guest_link(place.vm(), link);
+  const agent::Entry entry = co_await agent::describe_guest_file(place.vm(), place.path);
+  co_await request.reply(entry_json(entry));
+}
+
 }  // namespace
 
 Task<> get_file(Request& request) {
@@ -67,6 +87,10 @@ Task<> get_file(Request& request) {
 }
 
 Task<> put_file(Request& request) {
+  if (auto target = request.query("link")) {
+    co_await put_link(request, *std::move(target));
+    co_return;
+  }
   protocol::guest::Put put{.mode = request.query("mode").transform(read_mode),
                            .is_folder = request.flag("folder"),
                            .as_root = request.flag("as_root")};
@@ -82,7 +106,7 @@ Task<> put_file(Request& request) {
   put.path = place.path;
   const agent::Source body = [&] { return request.exchange.read_some_in_time(); };
   const agent::Entry entry = co_await agent::write_guest_file(place.vm(), put, body);
-  co_await request.reply(describe(entry));
+  co_await request.reply(entry_json(entry));
 }
 
 Task<> delete_file(Request& request) {
@@ -96,7 +120,7 @@ Task<> delete_file(Request& request) {
 Task<> get_entry(Request& request) {
   const Place place = co_await reach(request);
   const agent::Entry entry = co_await agent::describe_guest_file(place.vm(), place.path);
-  co_await request.reply(describe(entry));
+  co_await request.reply(entry_json(entry));
 }
 
 Task<> get_folder(Request& request) {
@@ -108,7 +132,7 @@ Task<> get_folder(Request& request) {
   // In pieces, since a long list would otherwise hold up the loop.
   std::string piece = R"({"entries":[)";
   for (const agent::Entry& entry : entries) {
-    piece += (&entry == entries.data() ? "" : ",") + base::to_json_text(describe(entry));
+    piece += (&entry == entries.data() ? "" : ",") + base::to_json_text(entry_json(entry));
     if (piece.size() >= protocol::kChunkSize) {
       co_await request.exchange.reply_piece(kJsonType, std::move(piece), false);
       piece.clear();

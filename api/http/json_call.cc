@@ -1,5 +1,7 @@
 #include "api/http/json_call.h"
 
+#include "agent/async/off_loop.h"
+
 namespace mayfly::api::http {
 namespace {
 
@@ -11,11 +13,14 @@ std::string take_chunk(std::string_view& bytes) {
   return chunk;
 }
 
-Task<> add(agent::Event event, RunReply& reply, Exchange& exchange) {
+Task<> add(agent::Event event, RunReply& reply, Request& request) {
   const bool last = std::holds_alternative<agent::Outcome>(event);
   reply.add(std::move(event));
   if (last) {
-    co_await exchange.reply_json(200, reply.json());
+    std::string text;
+    std::function<void()> job = [&] { text = reply.json(); };
+    co_await agent::run_off_loop(request.caller.tenant, reply.added_bytes(), std::move(job));
+    co_await request.exchange.reply_json(200, std::move(text));
   }
 }
 
@@ -42,7 +47,7 @@ Task<guest::Message> JsonInput::next_input() {
 }
 
 agent::Output gather(Request& request, RunReply& reply) {
-  return [&](agent::Event event) { return add(std::move(event), reply, request.exchange); };
+  return [&](agent::Event event) { return add(std::move(event), reply, request); };
 }
 
 }  // namespace mayfly::api::http

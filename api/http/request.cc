@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/off_loop.h"
 #include "api/http/query.h"
 #include "base/text.h"
 
@@ -64,11 +65,17 @@ void Request::authenticate() {
 
 Task<base::Value> Request::json() {
   const std::string body = co_await text();
-  co_return parse(body);
+  co_return co_await parse(body);
 }
 
-base::Value Request::parse(std::string_view body) {
-  return base::Value::parse_json(body.empty() ? "{}" : body, "the request's JSON");
+Task<base::Value> Request::parse(std::string_view body) const {
+  std::optional<base::Value> value;
+  std::function<void()> job = [&] {
+    value = base::Value::parse_json(body.empty() ? "{}" : body, "the request's JSON",
+                                    kMaxRequestValues);
+  };
+  co_await agent::run_off_loop(caller.tenant, body.size(), std::move(job));
+  co_return *std::move(value);
 }
 
 Task<std::string> Request::text() {

@@ -15,6 +15,10 @@ class Hub;
 
 namespace mayfly::api::http {
 
+/// What the loop reads from a request, and then copies from place to place, has at most this many
+/// JSON values.
+inline constexpr std::size_t kMaxRequestValues = 10'000;
+
 struct Request {
   agent::Agent& agent;
   /// Null on a preview's own port.
@@ -46,7 +50,8 @@ struct Request {
   Task<std::string> text();
   /// An empty body counts as {}.
   Task<base::Value> json();
-  static base::Value parse(std::string_view body);
+  /// A large one is parsed off the loop.
+  Task<base::Value> parse(std::string_view body) const;
   /// For a request that has none: refuses any by name.
   Task<> no_fields();
 

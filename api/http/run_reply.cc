@@ -23,6 +23,26 @@ microseconds from_ms(const base::Value& value) {
   return microseconds(std::llround(value.number() * 1000));
 }
 
+/// Roughly.
+std::size_t size_in_reply(const agent::Event& event) {
+  constexpr std::size_t kBytesOfEntry = 64;
+  return std::visit(
+      []<typename T>(const T& each) {
+        std::size_t size = 0;
+        if constexpr (requires { each.bytes; }) {
+          size = each.bytes.size();
+        } else if constexpr (std::is_same_v<T, guest::File>) {
+          size = kBytesOfEntry + each.path.size();
+        } else if constexpr (std::is_same_v<T, guest::Result>) {
+          for (const auto& [type, content] : each.formats) {
+            size += kBytesOfEntry + type.size() + content.size();
+          }
+        }
+        return size;
+      },
+      event);
+}
+
 }  // namespace
 
 std::string_view mime_type_of(std::string_view path) {
@@ -60,6 +80,7 @@ RunReply::RunReply(std::size_t max_output_bytes, bool output_in_base64, Form for
       stderr_(max_output_bytes) {}
 
 void RunReply::add(agent::Event event) {
+  added_bytes_ += size_in_reply(event);
   std::visit(base::Overloaded{
                  [](agent::Status&) {},
                  [&](guest::Stdout& out) { stdout_.append(out.bytes); },

@@ -27,6 +27,9 @@ class RunReply {
 
   void add(agent::Event event);
 
+  /// What the cost of json() grows with.
+  std::size_t added_bytes() const { return added_bytes_; }
+
   /// Once the Outcome has been added.
   std::string json(int indent = -1) const;
 
@@ -46,6 +49,7 @@ class RunReply {
   std::vector<protocol::guest::Result> results_;
   std::vector<Artifact> artifacts_;
   std::size_t inline_bytes_ = 0;
+  std::size_t added_bytes_ = 0;
   agent::Outcome outcome_;
 };
 

@@ -1,5 +1,6 @@
 #include "api/http/run_routes.h"
 
+#include "agent/async/off_loop.h"
 #include "agent/sandboxes/one_shot.h"
 #include "api/http/errors.h"
 #include "api/http/frame_source.h"
@@ -69,9 +70,24 @@ Task<> run(Request& request, agent::Call call, agent::Input& input, agent::Outpu
                          std::move(call), input, std::move(output));
 }
 
+/// A call may have very many files or arguments, so its JSON is read and freed off the loop too.
+Task<> read_off_loop(Request& request, std::string_view text,
+                     std::function<void(const base::Value&, const agent::Limits&)> read) {
+  const agent::Limits& limits = request.agent.config().limits;
+  return agent::run_off_loop(
+      request.caller.tenant, text.size(), [text, read = std::move(read), &limits] {
+        read(base::Value::parse_json(text.empty() ? "{}" : text, "the request's JSON"), limits);
+      });
+}
+
 Task<RunRequest> read_request(Request& request) {
-  const base::Value body = co_await request.json();
-  co_return read_run_request(body, request.agent.config().limits);
+  const std::string text = co_await request.text();
+  RunRequest body;
+  const auto read = [&](const base::Value& json, const agent::Limits& limits) {
+    body = read_run_request(json, limits);
+  };
+  co_await read_off_loop(request, text, read);
+  co_return body;
 }
 
 }  // namespace
@@ -89,8 +105,11 @@ Task<> post_run_stream(Request& request) {
   FrameSource frames(exchange);
   StreamInput input(frames);
   const std::string json = co_await frames.expect(FrameType::kRequest);
-  agent::Call call = read_stream_call(base::Value::parse_json(json, "the request's JSON"),
-                                      request.agent.config().limits);
+  agent::Call call;
+  const auto read = [&](const base::Value& body, const agent::Limits& limits) {
+    call = read_stream_call(body, limits);
+  };
+  co_await read_off_loop(request, json, read);
   call.code = co_await frames.expect(FrameType::kCode);
   request.hold(json.size() + call.code.size());
 

@@ -65,7 +65,7 @@ Task<> follow(Request& request, std::shared_ptr<agent::Console> console) {
 
 Task<> post_sandbox(Request& request) {
   std::string text = co_await request.text();
-  agent::NewSandbox wanted = read_new_sandbox(Request::parse(text));
+  agent::NewSandbox wanted = read_new_sandbox(co_await request.parse(text));
   const bool is_placed = co_await place_sandbox(request, wanted, std::move(text));
   if (is_placed) {
     co_return;

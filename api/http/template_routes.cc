@@ -135,7 +135,7 @@ Task<> get_template(Request& request) {
 
 Task<> post_template(Request& request) {
   std::string text = co_await request.text();
-  const base::Value body = Request::parse(text);
+  const base::Value body = co_await request.parse(text);
   body.allow_only({"name", "sandbox_id"});
   const std::string name = base::fold(body["name"].string());
   const std::string id = base::fold(body["sandbox_id"].string());
@@ -173,7 +173,7 @@ Task<> post_build_from_image(Request& request) {
     base::fail(base::ErrorKind::kTooLarge, "the request's JSON is over {} KiB",
                kMaxDescriptionBytes / base::kKiB);
   }
-  const auto body = base::Value::parse_json(json, "the request's JSON");
+  const auto body = co_await request.parse(json);
   body.allow_only({"disk_mb", "env", "user", "workdir", "sources", "name", "cpu", "memory_mb",
                    "ttl_seconds", "egress", "secrets"});
   BuildRequest build = read_build(request, body);

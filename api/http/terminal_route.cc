@@ -49,7 +49,7 @@ guest::Exec read_exec_query(const Request& request) {
 }
 
 guest::Message read_control(std::string_view text) {
-  const auto json = base::Value::parse_json(text, "a text message");
+  const auto json = base::Value::parse_json(text, "a text message", kMaxRequestValues);
   if (json["type"].string() == "eof") {
     return guest::StdinEnd();
   }

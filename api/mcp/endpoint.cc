@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/off_loop.h"
 #include "agent/base64.h"
 #include "api/http/events.h"
 #include "api/mcp/hub.h"
@@ -114,7 +115,8 @@ class Endpoint {
         base::fail(ErrorKind::kTooLarge, "a message can have {} MiB",
                    kMaxMessageBytes / base::kMiB);
       }
-      message = parse_message(text);
+      std::function<void()> parse = [&] { message = parse_message(text); };
+      co_await agent::run_off_loop(request_.caller.tenant, text.size(), std::move(parse));
       session = session_for(message);
     } catch (const RpcError& error) {
       refusal = error_of(message.id, error).text();

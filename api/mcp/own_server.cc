@@ -6,6 +6,7 @@
 #include "agent/sandboxes/one_shot.h"
 #include "api/http/fields.h"
 #include "api/http/json_call.h"
+#include "api/http/request.h"
 #include "api/mcp/greeting.h"
 #include "api/mcp/json_text.h"
 #include "api/mcp/session_sandbox.h"
@@ -155,7 +156,8 @@ class OwnServer : public Server {
       const auto held = supplier_->services().quotas.take_request_bytes(
           supplier_->owner().tenant, params.size() + ToolResult::kHeldBytes);
       const auto arguments =
-          base::Value::parse_json(given.empty() || given == "null" ? "{}" : given, "\"arguments\"");
+          base::Value::parse_json(given.empty() || given == "null" ? "{}" : given, "\"arguments\"",
+                                  http::kMaxRequestValues);
       ToolResult result(supplier_->hub().links(), *supplier_->client(), revision);
       result.add_note(note);
       Task<std::string> work =

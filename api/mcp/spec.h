@@ -21,6 +21,8 @@ enum class Isolation : std::uint8_t { kCall, kSession, kTenant, kServer };
 struct Share {
   std::string path;
   bool is_writable = false;
+  /// Only the command line knows these, since it does the copying.
+  std::vector<std::string> exclude;
 };
 
 struct Spec {

@@ -1,5 +1,6 @@
 // The agent's end of `mayfly mcp`: one session, for as long as the request lasts.
 
+#include "agent/async/off_loop.h"
 #include "api/http/run_stream.h"
 #include "api/mcp/hub.h"
 #include "api/mcp/routes.h"
@@ -24,7 +25,7 @@ class CommandStream {
     if (!is(Frame::kSpec)) {
       base::fail(base::ErrorKind::kInvalid, "the stream must start with a frame of type R");
     }
-    const auto json = base::Value::parse_json(frame_->payload, "the request's JSON");
+    const base::Value json = co_await request_.parse(frame_->payload);
     request_.hold(frame_->payload.size());
     session_ = request_.hub->open(read_spec(json, request_.agent.config().limits), client_);
     const base::ScopeExit leave([this] { client_->leave(); });
@@ -58,13 +59,13 @@ class CommandStream {
       co_await outbox_.until_room();
       co_await advance();
       if (is(Frame::kMessage)) {
-        take_message(frame_->payload);
+        co_await take_message(frame_->payload);
       } else if (is(Frame::kIdentity)) {
-        const auto json = base::Value::parse_json(frame_->payload, "the identity");
+        const base::Value json = co_await request_.parse(frame_->payload);
         client_->identify({request_.caller.key_id + " stream " + json["secret"].string(),
                            json["has_called_before"].boolean()});
       } else if (is(Frame::kChore)) {
-        client_->end_chore(base::Value::parse_json(frame_->payload, "a chore's report"));
+        client_->end_chore(co_await request_.parse(frame_->payload));
       } else if (is(Frame::kEnd) || !frame_) {
         input_ended_.set({});
       }
@@ -74,16 +75,17 @@ class CommandStream {
     }
   }
 
-  void take_message(std::string_view text) {
+  Task<> take_message(std::string_view text) {
     Message message;
     try {
       if (text.size() > kMaxMessageBytes) {
         throw RpcError(Code::kInvalidRequest, "the message is too large");
       }
-      message = parse_message(text);
+      std::function<void()> parse = [&] { message = parse_message(text); };
+      co_await agent::run_off_loop(request_.caller.tenant, text.size(), std::move(parse));
       if (message.kind != Message::Kind::kRequest) {
         session_->hear(std::move(message));
-        return;
+        co_return;
       }
       // The stream may outlast its key, and its requests count as others do.
       request_.authenticate();

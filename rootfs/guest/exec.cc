@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "rootfs/guest/background.h"
 #include "rootfs/guest/relay.h"
 #include "rootfs/guest/workspace.h"
 
@@ -34,6 +35,7 @@ void execute(Connection& agent, wire::Exec request, int cancelled, System& syste
              ParkingSpace& space) {
   const std::chrono::milliseconds timeout = request.timeout;
   const bool to_park = request.parking == wire::Parking::kPark;
+  const bool wants_artifacts = request.wants_artifacts;
   const bool disk_was_full = disk_is_full();
   std::unique_ptr<Process> shell = request.parking == wire::Parking::kUnpark
                                        ? space.unpark()
@@ -63,6 +65,7 @@ void execute(Connection& agent, wire::Exec request, int cancelled, System& syste
   relay.carry_what_is_left();
 
   relay.remark_on_limits();
+  exit.has_unfinished_files = wants_artifacts && remark_on_unfinished_files(relay, *shell);
   if (system.leftovers.killed_a_bomb()) {
     relay.remark(fmt::format(
         "too many processes: what an earlier command left running reached {}, and was killed",

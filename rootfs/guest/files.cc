@@ -1,9 +1,14 @@
 #include "rootfs/guest/files.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <climits>
+#include <cstdio>
 
+#include "base/random.h"
 #include "rootfs/guest/cache_limit.h"
 #include "rootfs/guest/chunk.h"
 #include "rootfs/guest/draft.h"
@@ -42,7 +47,13 @@ std::optional<wire::Entry> entry_at(int folder, const std::string& path) {
   if (struct stat target{}; is_link && ::fstatat(folder, path.c_str(), &target, 0) == 0) {
     status = target;
   }
-  return entry_from(name_of(path), status, is_link);
+  wire::Entry entry = entry_from(name_of(path), status, is_link);
+  if (is_link) {
+    std::array<char, PATH_MAX> text;
+    const ssize_t size = ::readlinkat(folder, path.c_str(), text.data(), text.size());
+    entry.target.assign(text.data(), std::max<ssize_t>(size, 0));
+  }
+  return entry;
 }
 
 wire::Entry entry_of(const std::string& path) {
@@ -205,6 +216,24 @@ void serve_file(Connection&, const wire::Remove& request) {
     base::fail(ErrorKind::kInvalid, "the path to remove cannot be empty");
   }
   remove_tree(whole_path(request.path));
+}
+
+void serve_file(Connection&, const wire::Symlink& request) {
+  const std::string path = whole_path(request.path);
+  if (!make_folders(folder_of(path))) {
+    fail_on_path("make", path, errno);
+  }
+  // A link cannot replace a file, so it takes a passing name.
+  const std::string passing = ".mayfly-" + base::random_hex(8);
+  const base::Fd folder = open_at(AT_FDCWD, folder_of(path), O_PATH | O_DIRECTORY);
+  if (!folder || ::symlinkat(request.target.c_str(), folder.get(), passing.c_str()) < 0) {
+    fail_on_path("make", path, errno);
+  }
+  if (::renameat(folder.get(), passing.c_str(), folder.get(), name_of(path).c_str()) < 0) {
+    const int code = errno;
+    ::unlinkat(folder.get(), passing.c_str(), 0);
+    fail_on_path("make", path, code);
+  }
 }
 
 }  // namespace mayfly::rootfs

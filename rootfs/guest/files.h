@@ -10,5 +10,6 @@ void serve_file(Connection& agent, const protocol::guest::Get& request);
 void serve_file(Connection& agent, const protocol::guest::Stat& request);
 void serve_file(Connection& agent, const protocol::guest::List& request);
 void serve_file(Connection& agent, const protocol::guest::Remove& request);
+void serve_file(Connection& agent, const protocol::guest::Symlink& request);
 
 }  // namespace mayfly::rootfs

@@ -1,5 +1,6 @@
 #include "rootfs/guest/one_shot.h"
 
+#include "rootfs/guest/background.h"
 #include "rootfs/guest/defaults.h"
 #include "rootfs/guest/relay.h"
 #include "rootfs/guest/workspace.h"
@@ -47,11 +48,7 @@ Command save_source(const wire::Run& run, std::string source) {
 wire::Exit see_through(Relay& relay, Process& process, std::chrono::milliseconds timeout) {
   relay.run_until(CodeClock::after(timeout));
   wire::Exit exit = relay.exit().value_or(wire::Exit{.code = kTimedOutCode, .timed_out = true});
-  if (exit.timed_out) {
-    process.cgroup().kill();
-  }
-  relay.wait_for_children();
-  relay.carry_what_is_left();
+  exit.has_unfinished_files = end_background(relay, process, exit.timed_out);
   relay.remark_on_limits();
   if (disk_is_full()) {
     relay.remark(kDiskIsFull);

@@ -49,6 +49,7 @@ class Process {
   /// Its whole process group.
   void signal(int number);
 
+  pid_t id() { return watch_.id(); }
   Streams& streams() { return streams_; }
   Cgroup& cgroup() { return *cgroup_; }
   bool has_terminal() const { return has_terminal_; }

@@ -18,10 +18,6 @@ namespace {
 namespace wire = protocol::guest;
 using namespace std::chrono_literals;
 
-/// How long to wait for a pipe that a child still holds. It may be `tee`, about to write the last
-/// lines, or a server that will never close it.
-constexpr auto kPatienceWithChildren = 100ms;
-
 /// On a terminal the end of the file is a key, which ends one read and is lost if the mode changes
 /// first. So it is typed again and again.
 constexpr auto kEndOfFileInterval = 250ms;

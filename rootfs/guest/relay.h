@@ -14,6 +14,10 @@ namespace mayfly::rootfs {
 inline constexpr std::uint8_t kTimedOutCode = 124;
 inline constexpr std::uint8_t kKilledCode = 137;
 
+/// How long to wait for a pipe that a child still holds. It may be `tee`, about to write the last
+/// lines, or a server that will never close it.
+inline constexpr std::chrono::milliseconds kPatienceWithChildren{100};
+
 /// Neither side can make it wait past a deadline, and it reads from one only as fast as the other
 /// takes the bytes.
 class Relay {

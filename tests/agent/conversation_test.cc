@@ -105,6 +105,26 @@ TEST_F(Conversations, EnforcesTheTimeoutItself) {
   EXPECT_EQ(out, "so far");
 }
 
+TEST_F(Conversations, NamesTheTimeoutThatTheCodeMet) {
+  job.timeout = 25s;
+  hold(encoded({Started(), Stderr{"half"}, Exit{.timed_out = true}, Done()}));
+  EXPECT_EQ(err, "half\nmayfly: out of time: the code was stopped at its timeout of 25 s\n");
+}
+
+TEST_F(Conversations, MarksAResultWhoseFilesWereStillBeingWritten) {
+  hold(encoded({Started(), Exit{.has_unfinished_files = true}, Done()}));
+  EXPECT_TRUE(outcome.truncated);
+}
+
+TEST_F(Conversations, RefusesAResultOfVeryManyFormats) {
+  Result result;
+  while (result.formats.size() < 1000) {
+    result.formats[std::to_string(result.formats.size())];
+  }
+  EXPECT_THAT([&] { hold(encoded({Started(), result})); },
+              fails_with(ErrorKind::kGuestFailed, "more than 256 values"));
+}
+
 TEST_F(Conversations, EndsAFloodThatHidesBehindASlowClient) {
   job.timeout = 50ms;
   client_delay = 1ms;

@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <map>
 
 #include <nlohmann/json.hpp>
@@ -7,7 +8,6 @@
 #include "api/cli/client.h"
 #include "api/cli/ids.h"
 #include "api/cli/network.h"
-#include "api/cli/out_folder.h"
 #include "api/cli/table.h"
 #include "api/cli/uploads.h"
 #include "base/file.h"
@@ -22,7 +22,6 @@ namespace fs = std::filesystem;
 using testing::ElementsAre;
 using testing::FieldsAre;
 using testing::UnorderedElementsAre;
-using Files = std::map<std::string, std::string>;
 
 class Folders : public testing::Test {
  protected:
@@ -31,20 +30,11 @@ class Folders : public testing::Test {
     base::replace_file(root / name, content);
   }
 
-  Files files() const {
-    Files found;
-    for (const auto& entry : fs::recursive_directory_iterator(root)) {
-      if (is_regular_file(entry.symlink_status())) {
-        found[entry.path().lexically_relative(root)] = base::read_file(entry.path(), 100);
-      }
-    }
-    return found;
-  }
-
-  std::vector<std::string> guest_paths(const std::string& argument) const {
+  std::vector<std::string> guest_paths(const std::string& argument,
+                                       const std::vector<std::string>& exclude = {}) const {
     std::vector<std::string> paths;
     const std::string whole = root / argument;
-    for (const Upload& upload : find_uploads({whole})) {
+    for (const Upload& upload : find_uploads({whole}, exclude)) {
       paths.push_back(upload.guest);
     }
     return paths;
@@ -53,39 +43,6 @@ class Folders : public testing::Test {
   const agent::DraftFolder folder{fs::path(testing::TempDir()) / base::random_hex(8)};
   const fs::path& root = folder.path();
 };
-
-TEST_F(Folders, OutWritesNothingOutsideItself) {
-  write("outside/kept", "old");
-  OutFolder out(root / "out");
-  fs::create_symlink("../outside", root / "out/door");
-  fs::create_symlink("../outside/kept", root / "out/link");
-  for (const std::string& path :
-       std::vector<std::string>{"../x", root / "x", "door/kept", "link", "a/b"}) {
-    out.start_file({.path = path});
-    out.append("new");
-  }
-  EXPECT_FALSE(out.finish());
-  EXPECT_EQ(files(), (Files{{"outside/kept", "old"}, {"out/link", "new"}, {"out/a/b", "new"}}));
-}
-
-TEST_F(Folders, OutKeepsTheOldFileWhenTheNewOneIsCutOff) {
-  write("a", "old");
-  {
-    OutFolder out(root);
-    out.start_file({.path = "a"});
-    out.append("ha");
-  }
-  EXPECT_EQ(files(), (Files{{"a", "old"}}));
-}
-
-TEST_F(Folders, OutGivesAPlotANameThatNoFileHas) {
-  OutFolder out(root);
-  out.add_plot({"png", "plot"});
-  out.start_file({.path = "plot-1.png"});
-  out.append("file");
-  EXPECT_TRUE(out.finish());
-  EXPECT_EQ(files(), (Files{{"plot-1.png", "file"}, {"plot-2.png", "plot"}}));
-}
 
 TEST_F(Folders, PutNamesFilesAsCpWould) {
   write("at 12:30.csv", "");
@@ -102,6 +59,25 @@ TEST_F(Folders, PutCopiesAFolderWithoutFollowingItsLinks) {
   EXPECT_THAT(guest_paths("data/"), UnorderedElementsAre("data/a", "data/deep/b"));
   EXPECT_THAT(guest_paths("data/."), UnorderedElementsAre("a", "deep/b"));
   EXPECT_THAT(guest_paths("data:/srv"), UnorderedElementsAre("/srv/a", "/srv/deep/b"));
+}
+
+TEST_F(Folders, PutLeavesOutWhatIsExcluded) {
+  for (const char* name : {"app/.env", "app/a.py", "app/lib/.env", "app/node_modules/m/i.js"}) {
+    write(name, "");
+  }
+  EXPECT_THAT(guest_paths("app", {".env", "node_modules/"}), ElementsAre("app/a.py"));
+}
+
+TEST(Variables, TakeTheCallersValueWhenTheyHaveNone) {
+  ::setenv("MAYFLY_TEST_SET", " a=b\n", 1);
+  ::setenv("MAYFLY_TEST_EMPTY", "", 1);
+  const std::map<std::string, std::string> expected = {
+      {"MAYFLY_TEST_SET", " a=b\n"}, {"MAYFLY_TEST_EMPTY", ""}, {"A", "1"}, {"PATH", ""}};
+  EXPECT_EQ(read_variables({"MAYFLY_TEST_SET", "MAYFLY_TEST_EMPTY", "A=1", "PATH="}), expected);
+  EXPECT_THAT([] { read_variables({"MAYFLY_TEST_UNSET"}); },
+              tests::fails_with(base::ErrorKind::kInvalid, "MAYFLY_TEST_UNSET, which is unset"));
+  EXPECT_THAT([] { read_variables({"A=\xff"}); },
+              tests::fails_with(base::ErrorKind::kInvalid, "A is not UTF-8"));
 }
 
 TEST_F(Folders, PutNamesAMissingFile) {

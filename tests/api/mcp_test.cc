@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 #include <rapidcheck.h>
 
-#include "api/cli/mcp/host_folder.h"
 #include "api/http/clipped_output.h"
 #include "api/mcp/json_text.h"
 #include "api/mcp/launch.h"
@@ -51,15 +50,6 @@ TEST(Launch, SetsUpWithoutTheServersArguments) {
   EXPECT_THAT(uvx.start, EndsWith("exec 'tool' '--key'"));
   EXPECT_THAT(plan_launch({"uvx", "--with", "--from", "x"}).start, EndsWith("exec 'x'"));
   EXPECT_EQ(plan_launch({"node", "$HOME"}).start, "exec 'node' '$HOME'");
-}
-
-TEST(HostFolder, KnowsTheFilesThatGitObeys) {
-  for (const char* path : {".git", "a/.GIT/config", ".git/modules/m/hooks/x", ".git/commondir"}) {
-    EXPECT_TRUE(cli::steers_git(path, cli::Stamp::Kind::kFile)) << path;
-  }
-  for (const char* path : {".gitignore", "hooks/config", ".git/HEAD", ".git/objects/ab/cd"}) {
-    EXPECT_FALSE(cli::steers_git(path, cli::Stamp::Kind::kFile)) << path;
-  }
 }
 
 TEST(ClippedOutput, CountsCharactersOfAnyWidth) {

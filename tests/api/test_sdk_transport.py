@@ -308,5 +308,7 @@ def test_a_silent_absent_or_foreign_server_is_named_as_the_fault(server):
 def test_a_failed_commands_error_can_cross_to_another_process():
     result = mayfly.ExecResult(b"", b"why", 124, True, False, 1, ["a.test"], {"a.test": "no rule"})
     copy = pickle.loads(pickle.dumps(mayfly.CommandTimeoutError("sleep 9", result)))
-    assert str(copy) == "'sleep 9' timed out\nwhy\ndenied a.test: no rule"
+    assert str(copy) == (
+        "'sleep 9' timed out\nwhy\ntimeout_seconds gives it more time\ndenied a.test: no rule"
+    )
     assert (copy.returncode, copy.result) == (124, result)

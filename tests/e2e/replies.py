@@ -13,3 +13,7 @@ def artifacts(reply):
 
 def outcome(reply):
     return reply["exit_code"], reply["stdout"], reply["stderr"]
+
+
+def out_of_time(seconds):
+    return f"mayfly: out of time: the code was stopped at its timeout of {seconds} s\n"

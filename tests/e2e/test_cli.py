@@ -141,7 +141,7 @@ def test_json_prints_the_reply_of_the_route(agent):
         (["-c", "1", "--put", "absent.csv"], "absent.csv: no such file"),
         (["-c", "1", "--template", "nope"], 'no template "nope". The templates are: base'),
         (["-c", "1", "--lang", "cobol"], 'no language "cobol"'),
-        (["-c", "1", "--env", "A"], "NAME=VALUE"),
+        (["-c", "1", "--env", "NOT_SET"], "NOT_SET, which is unset"),
         (["-c", "1", "--timeout", "0"], "timeout"),
         (["-c", "1", "--timeout", "inf"], "--timeout"),
         (["-c", "1", "--out", "/dev/null/out"], "/dev/null/out"),

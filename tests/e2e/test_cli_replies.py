@@ -72,6 +72,27 @@ def test_cp_writes_nothing_outside_its_target_whatever_the_names(answer, tmp_pat
     assert files(tmp_path) == {"outside/kept": "old", "out/link": "new", "out/plain": "new"}
 
 
+def test_cp_plants_no_hook_and_leaves_the_users_repository_and_modes_alone(answer, tmp_path):
+    git = [entry("HEAD"), entry("config"), entry("hooks", True)]
+    top = [entry(".env"), entry(".git", True)]
+    listings = {".": [*top, entry("new", True)], "new": top, ".git": git, "hooks": [entry("x")]}
+    env = answer(
+        stat=lambda _, path: entry(".", True),
+        dir=lambda _, path: {"entries": listings[path.rpartition("/")[2]]},
+        fs=lambda _, path: b"ref: new",
+    )
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".git/HEAD").write_text("mine")
+    (tmp_path / ".env").touch(0o700)
+    done = mayfly("cp", f"{BOX}:.", ".", env=env, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    copied = dict.fromkeys([".env", "new/.env", "new/.git/HEAD"], "ref: new")
+    assert files(tmp_path) == copied | {".git/HEAD": "mine"}
+    assert (tmp_path / ".env").stat().st_mode & 0o777 == 0o700
+    for left_out in (b"./.git,", b"new/.git/config,", b"new/.git/hooks,"):
+        assert left_out in done.stderr
+
+
 def test_cp_gives_up_on_folders_without_end(answer, tmp_path):
     env = answer(
         stat=lambda _, path: entry("a", True),

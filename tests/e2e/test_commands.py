@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.e2e.replies import artifacts, encoded, outcome
+from tests.e2e.replies import artifacts, encoded, out_of_time, outcome
 
 
 @pytest.fixture
@@ -20,7 +20,8 @@ def test_the_two_streams_and_the_exit_code_come_back(shell):
 
 def test_a_background_child_does_not_hold_up_the_call(shell):
     reply = shell("sleep 600 & echo started")
-    assert outcome(reply) == (0, "started\n", "")
+    assert (reply["exit_code"], reply["stdout"], reply["truncated"]) == (0, "started\n", False)
+    assert "still running in the background: sleep" in reply["stderr"]
     assert not reply["timed_out"]
 
 
@@ -35,7 +36,7 @@ def test_a_timeout_ends_every_descendant_and_keeps_the_output_and_files_so_far(s
         sleep 600 | setsid sh -c 'read line; echo survived'
     """
     reply = shell(code, timeout_seconds=5)
-    assert outcome(reply) == (124, "before", "")
+    assert outcome(reply) == (124, "before", out_of_time(5))
     assert reply["timed_out"]
     assert artifacts(reply) == {"a": b"kept\n"}
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.e2e.agents import wait_for
+from tests.e2e.replies import out_of_time
 
 OWN_CGROUP = "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)"
 
@@ -85,7 +86,7 @@ def test_a_timeout_ends_every_descendant_and_keeps_the_output_so_far(box):
     reply = box.exec(
         "printf 'so far'; trap '' TERM; setsid sleep 601 & sleep 601", timeout_seconds=3
     )
-    assert outcome(reply) == (124, "so far", "")
+    assert outcome(reply) == (124, "so far", out_of_time(3))
     assert reply["timed_out"]
     assert not is_running(box, "sleep 601")
 

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from tests.e2e.replies import artifacts, encoded, outcome
+from tests.e2e.replies import artifacts, encoded, out_of_time, outcome
 
 PNG = b"\x89PNG\r\n\x1a\n"
 
@@ -123,7 +123,7 @@ def test_stdin_is_read(python):
 
 def test_output_so_far_survives_a_timeout(python):
     reply = python("print('so far', end='')\nwhile True: pass", timeout_seconds=5)
-    assert outcome(reply) == (124, "so far", "")
+    assert outcome(reply) == (124, "so far", out_of_time(5))
 
 
 def test_files_left_open_are_flushed(python):

@@ -21,6 +21,16 @@ Stamp stamp_in(const Stamps& stamps, const std::string& path) {
   return found == stamps.end() ? Stamp() : found->second;
 }
 
+Stamp stamp_of(const GuestEntry& entry) {
+  if (entry.is_link) {
+    // The agent's JSON has U+FFFD for what is not UTF-8.
+    const bool is_known = !entry.target.empty() && !entry.target.contains("\uFFFD");
+    return {.kind = is_known ? Kind::kLink : Kind::kOther, .target = entry.target};
+  }
+  return entry.is_folder ? Stamp{Kind::kFolder}
+                         : Stamp{Kind::kFile, entry.size, entry.modified, (entry.mode & 0100) != 0};
+}
+
 bool is_about_a_path(const base::Error& error) {
   using enum base::ErrorKind;
   return std::ranges::count(std::array{kFileNotFound, kNotAFolder}, error.kind()) > 0;
@@ -29,7 +39,9 @@ bool is_about_a_path(const base::Error& error) {
 }  // namespace
 
 void Mirror::bring_in(SandboxFiles& guest) {
-  const Stamps host = host_.scan();
+  HostFolder::Scan scan = host_.scan(exclusions_);
+  const Stamps& host = scan.stamps;
+  note_left_out(std::move(scan.left_out));
   Stamps copy;
   try {
     copy = list_copy(guest);
@@ -107,12 +119,16 @@ bool Mirror::pull_changes(SandboxFiles& guest, const Stamps& copy) {
 }
 
 void Mirror::remove(const std::string& path) {
-  const Stamp before = std::exchange(known_[path], {}).host;
+  const Known known = std::exchange(known_[path], {});
+  const Stamp& before = known.host;
   if (before.kind == Kind::kMissing) {
     return;
   }
-  if (host_.stamp_of(path) != before || steers_git(path, before.kind)) {
-    base::fail(base::ErrorKind::kConflict, "the user has changed it, or git obeys it");
+  if (host_.stamp_of(path) != before || host_.is_obeyed(path, before.kind)) {
+    base::fail(base::ErrorKind::kConflict, "the user has changed it, or version control obeys it");
+  }
+  if (before.kind == Kind::kFile && unsaved_.contains({known.guest.size, known.guest.modified})) {
+    base::fail(base::ErrorKind::kConflict, "it was moved to a name that is excluded");
   }
   host_.remove(path, before.kind);
 }
@@ -129,13 +145,38 @@ std::string Mirror::take_notes() {
   return lines;
 }
 
-Stamps Mirror::list_copy(SandboxFiles& guest) const {
+/// The model has to know in every call, or it takes them for deleted.
+void Mirror::note_left_out(std::vector<std::string> entries) {
+  if (entries.empty()) {
+    return;
+  }
+  std::ranges::sort(entries);
+  std::string line = fmt::format("Left out of the copy of {}: ", base::printable(share_.path));
+  for (const std::string& entry : entries | std::views::take(kMaxNotes)) {
+    line += (&entry == entries.data() ? "" : ", ") + base::printable(entry);
+  }
+  if (entries.size() > kMaxNotes) {
+    line += fmt::format(" and {} more", entries.size() - kMaxNotes);
+  }
+  notes_.push_back(line + ".");
+}
+
+/// A copy that is new to us keeps its excluded entries in the list, so that they are removed.
+Stamps Mirror::list_copy(SandboxFiles& guest) {
+  unsaved_.clear();
   Stamps stamps;
   for (const GuestEntry& entry : guest.list(share_.path, true)) {
-    stamps[entry.name] = entry.is_link     ? Stamp{Kind::kOther}
-                         : entry.is_folder ? Stamp{Kind::kFolder}
-                                           : Stamp{Kind::kFile, entry.size, entry.modified,
-                                                   (entry.mode & 0100) != 0};
+    if (is_new_ || !exclusions_.cover(entry.name)) {
+      stamps[entry.name] = stamp_of(entry);
+      continue;
+    }
+    unsaved_.emplace(entry.size, entry.modified);
+    if (share_.is_writable && !exclusions_.cover(agent::Path(entry.name).parent_path()) &&
+        excluded_in_copy_.insert(entry.name).second) {
+      notes_.push_back(base::printable(
+          fmt::format("{}/{} was not saved: it is excluded.", share_.path, entry.name),
+          base::kKiB));
+    }
   }
   return stamps;
 }
@@ -157,6 +198,8 @@ void Mirror::push(SandboxFiles& guest, const std::string& path, const Stamp& hos
   }
   if (host.kind == Kind::kFolder) {
     guest.make_folder(target, as_root);
+  } else if (host.kind == Kind::kLink) {
+    guest.make_link(target, host.target, as_root);
   } else if (host.kind == Kind::kFile) {
     guest.write(target, {host.is_executable ? 0755 : 0644, host.modified, as_root},
                 host_.open(path).get(), "it");
@@ -166,9 +209,13 @@ void Mirror::push(SandboxFiles& guest, const std::string& path, const Stamp& hos
 /// What throws without noting the copy's stamp is tried again after the next call.
 void Mirror::pull(SandboxFiles& guest, const std::string& path, const Stamp& copy) {
   Known& known = known_[path];
-  if (copy.kind == Kind::kOther || steers_git(path, copy.kind)) {
+  if (host_.is_obeyed(path, copy.kind)) {
     known.guest = copy;
-    base::fail(base::ErrorKind::kInvalid, "links, and git's hooks and settings, never are");
+    base::fail(base::ErrorKind::kInvalid, "version control could take commands from it");
+  }
+  if (copy.kind == Kind::kLink || copy.kind == Kind::kOther) {
+    pull_link(path, copy);
+    return;
   }
   if (copy.kind == Kind::kFolder) {
     host_.make_folder(path);
@@ -185,6 +232,10 @@ void Mirror::pull(SandboxFiles& guest, const std::string& path, const Stamp& cop
       room_ -= bytes.size();
       draft.append(bytes);
     });
+    if (host_.would_start_repository(path, draft)) {
+      known.guest = copy;
+      base::fail(base::ErrorKind::kInvalid, "git would take its folder for a bare repository");
+    }
     conflicts = host_.stamp_of(path) != known.host;
     draft.add_to_name(conflicts ? ending : "");
   });
@@ -194,6 +245,22 @@ void Mirror::pull(SandboxFiles& guest, const std::string& path, const Stamp& cop
                ending);
   }
   known.host = host_.stamp_of(path);
+}
+
+/// A link holds no data, so one that is refused is not tried again.
+void Mirror::pull_link(const std::string& path, const Stamp& copy) {
+  Known& known = known_[path];
+  known.guest = copy;
+  if (copy.kind != Kind::kLink) {
+    base::fail(base::ErrorKind::kInvalid, "it is a link whose text cannot be read");
+  }
+  if (const Stamp host = host_.stamp_of(path); host != copy) {
+    if (host != known.host) {
+      base::fail(base::ErrorKind::kConflict, "the user has another there");
+    }
+    host_.make_link(path, copy.target);
+  }
+  known.host = copy;
 }
 
 /// One entry's failure costs none of the others.

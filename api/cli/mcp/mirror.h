@@ -2,7 +2,9 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "api/cli/mcp/host_folder.h"
 #include "api/cli/sandbox_files.h"
@@ -12,7 +14,8 @@ namespace mayfly::api::cli {
 
 class Mirror {
  public:
-  explicit Mirror(mcp::Share share) : share_(std::move(share)), host_(share_.path) {}
+  explicit Mirror(mcp::Share share)
+      : share_(std::move(share)), host_(share_.path), exclusions_(share_.exclude, share_.path) {}
 
   /// Makes the copy like the folder, but for changes that have yet to be taken back.
   void bring_in(SandboxFiles& guest);
@@ -30,15 +33,22 @@ class Mirror {
     Stamp guest;
   };
 
-  Stamps list_copy(SandboxFiles& guest) const;
+  Stamps list_copy(SandboxFiles& guest);
+  void note_left_out(std::vector<std::string> entries);
   void push(SandboxFiles& guest, const std::string& path, const Stamp& host, const Stamp& copy);
   void pull(SandboxFiles& guest, const std::string& path, const Stamp& copy);
+  void pull_link(const std::string& path, const Stamp& copy);
   bool pull_changes(SandboxFiles& guest, const Stamps& copy);
   void remove(const std::string& path);
   void attempt(std::string_view what, const std::string& path, const std::function<void()>& step);
 
   mcp::Share share_;
   HostFolder host_;
+  Exclusions exclusions_;
+  /// What the sandbox has made under excluded names. Each is named once.
+  std::set<std::string> excluded_in_copy_;
+  /// The sizes and times of the excluded entries, by which a file that was moved there is known.
+  std::set<std::pair<std::uint64_t, std::uint64_t>> unsaved_;
   std::map<std::string, Known> known_;
   bool is_new_ = true;
   /// How many more bytes this call may write back.

@@ -204,8 +204,8 @@ void lend_back_secrets(const base::Value& spec, std::vector<std::string>& names)
 }  // namespace
 
 McpPlan::McpPlan(const McpOptions& options)
-    : shares(read_shares(options.shares)), uploads(find_uploads(options.put)) {
-  base::Json json = {{"env", read_pairs(options.env, "--env")}};
+    : shares(read_shares(options.shares)), uploads(find_uploads(options.put, options.exclude)) {
+  base::Json json = {{"env", read_variables(options.env)}};
   add_reach(json, options.reach);
   if (options.isolation) {
     json["isolation"] = *options.isolation;
@@ -213,7 +213,8 @@ McpPlan::McpPlan(const McpOptions& options)
   if (options.template_name) {
     json["template"] = *options.template_name;
   }
-  for (const mcp::Share& share : shares) {
+  for (mcp::Share& share : shares) {
+    share.exclude = options.exclude;
     json["shares"].push_back({{"path", share.path}, {"writable", share.is_writable}});
   }
   if (!options.command.empty()) {

@@ -1,11 +1,13 @@
 #include "api/cli/mcp/saving.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include "agent/base64.h"
 #include "api/cli/local_agent.h"
-#include "api/cli/mcp/host_folder.h"
 #include "api/cli/out_folder.h"
+#include "api/cli/status_line.h"
 #include "api/http/query.h"
 #include "api/mcp/json_text.h"
 #include "api/mcp/tool_result.h"
@@ -38,7 +40,7 @@ std::string free_name(const agent::Path& folder, const agent::Path& like, bool a
   }
 }
 
-/// Our own tools' files keep their folders, and replace older ones. Nobody else's do.
+/// Our own tools' files keep their paths. Anybody else's get a name that is free.
 std::string name_for(std::string_view item, const agent::Path& folder, bool is_our_own) {
   if (string_at(item, {"type"}) == "image") {
     return free_name(
@@ -57,21 +59,27 @@ void download(const std::string& url, OutFolder& out) {
   }
 }
 
+/// For the model. The user gets every note on stderr.
+std::string describe(const OutFolder::Report& report, const agent::Path& folder) {
+  constexpr std::size_t kMaxBytes = 2 * base::kKiB;
+  std::ranges::for_each(report.notes, show_message);
+  const auto cut = [](const std::string& text) {
+    return base::printable(text, kMaxBytes) + (text.size() > kMaxBytes ? " and more" : "");
+  };
+  std::string lines = cut(fmt::format("{}", fmt::join(report.notes, "\n")));
+  if (report.saved.empty()) {
+    return lines;
+  }
+  return fmt::format("Saved for the user in {}: {}{}{}", folder.string(),
+                     cut(fmt::format("{}", fmt::join(report.saved, ", "))),
+                     lines.empty() ? "" : "\n", lines);
+}
+
 }  // namespace
 
 std::string save_files(const std::string& result, const agent::Path& folder, bool is_our_own) {
-  std::vector<std::string> saved;
-  const auto save = [&](const std::string& name, const std::function<void(OutFolder&)>& fill) {
-    if (steers_git(name, Stamp::Kind::kFile)) {
-      return;
-    }
-    OutFolder out(folder);
-    out.start_file({name});
-    fill(out);
-    if (out.finish()) {
-      saved.push_back(base::printable(name));
-    }
-  };
+  OutFolder out(folder);
+  std::size_t count = 0;
   std::vector<std::string> items;
   for (const std::string_view item : mcp::items_of(text_at(result, {"content"}))) {
     items.emplace_back(item);
@@ -81,22 +89,24 @@ std::string save_files(const std::string& result, const agent::Path& folder, boo
                        : text_at(resource, {"blob"}).empty()
                            ? string_at(resource, {"text"})
                            : agent::from_base64(string_at(resource, {"blob"}));
-    if (bytes && (type == "image" || type == "resource") && saved.size() < 100) {
-      save(name_for(item, folder, is_our_own), [&](OutFolder& out) { out.append(*bytes); });
+    if (bytes && (type == "image" || type == "resource") && count++ < 100) {
+      out.start_file({name_for(item, folder, is_our_own)});
+      out.append(*bytes);
+      out.end_file();
     }
   }
   for (const std::string_view file :
        mcp::items_of(text_at(result, {"structuredContent", "files"}))) {
     if (const std::string url = string_at(file, {"url"}); is_our_own && !url.empty()) {
-      save(string_at(file, {"path"}), std::bind_front(download, url));
+      out.start_file({string_at(file, {"path"})});
+      download(url, out);
     }
   }
-  if (saved.empty()) {
+  const std::string lines = describe(out.finish(text_at(result, {"isError"}) != "true"), folder);
+  if (lines.empty()) {
     return result;
   }
-  const std::string line =
-      fmt::format("Saved for the user in {}: {}", folder.string(), fmt::join(saved, ", "));
-  items.push_back(mcp::with_text_at(R"({"type":"text"})", {"text"}, mcp::json_string(line)));
+  items.push_back(mcp::with_text_at(R"({"type":"text"})", {"text"}, mcp::json_string(lines)));
   return mcp::with_text_at(result, {"content"}, mcp::array_of(items));
 }
 

@@ -17,6 +17,7 @@ Action = Literal["deny", "allow"]
 class ExecResult:
     """How a command ended. `stdout` and `stderr` are its bytes read as UTF-8.
 
+    If it met a limit, such as its timeout, a line of `stderr` that starts with "mayfly: " names it.
     `egress_denied` lists what the sandbox was refused meanwhile, and `egress_reasons` says why.
     """
 
@@ -97,6 +98,8 @@ class CommandError(MayflyError, subprocess.CalledProcessError):
         cmd = self.cmd if len(self.cmd) <= 200 else self.cmd[:200] + "..."
         how = "timed out" if self.result.timed_out else f"exited with {self.returncode}"
         lines = [f"{cmd!r} {how}\n{printable(self.stderr[-2000:])}".rstrip()]
+        if self.result.timed_out:
+            lines.append("timeout_seconds gives it more time")
         for destination, reason in self.result.egress_reasons.items():
             lines.append(printable(f"denied {destination}: {reason}"))
         return "\n".join(lines)

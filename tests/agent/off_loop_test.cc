@@ -1,0 +1,36 @@
+#include "agent/async/off_loop.h"
+
+#include <future>
+
+#include "tests/support/errors.h"
+
+namespace mayfly::agent {
+namespace {
+
+constexpr std::size_t kLargeJob = kMaxBytesOnLoop + 1;
+
+// The first job ends only once both of the others have run.
+TEST(OffLoop, ALargeJobHoldsUpNeitherASmallOneNorAnotherTenants) {
+  std::promise<void> small;
+  std::promise<void> others;
+  bool were_heard = false;
+  const auto wait = [&] {
+    const auto is_kept = [](std::promise<void>& promise) {
+      return promise.get_future().wait_for(std::chrono::minutes(1)) == std::future_status::ready;
+    };
+    were_heard = is_kept(small) && is_kept(others);
+  };
+  run_loop(both(run_off_loop("acme", kLargeJob, wait),
+                both(run_off_loop("acme", 1, [&] { small.set_value(); }),
+                     run_off_loop("other", kLargeJob, [&] { others.set_value(); }))));
+  EXPECT_TRUE(were_heard);
+}
+
+TEST(OffLoop, ThrowsWhatTheJobThrows) {
+  const auto job = [] { base::fail(base::ErrorKind::kTooLarge, "too much"); };
+  EXPECT_THAT([&] { run_loop(run_off_loop("acme", kLargeJob, job)); },
+              tests::fails_with(base::ErrorKind::kTooLarge, "too much"));
+}
+
+}  // namespace
+}  // namespace mayfly::agent
