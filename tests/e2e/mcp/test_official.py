@@ -8,7 +8,7 @@ import tarfile
 
 import pytest
 
-from tests.e2e.mcp.wire import NODE, Http, Stdio, wrapped
+from tests.e2e.mcp.wire import NODE, Http, Stdio, handshake, wrapped
 from tests.e2e.tenants import Tenant
 
 pytestmark = pytest.mark.long
@@ -76,6 +76,20 @@ def test_everything_answers_as_it_does_directly(both):
     others = [("prompts/get", {"name": "simple-prompt"}), ("absent/method", {})]
     with direct, inside:
         assert_alike(direct, inside, [(f"{each}/list", {}) for each in lists] + calls + others)
+
+
+def test_everything_offers_a_capable_client_more_and_runs_its_task(host, installed):
+    command = ["node", script_of("everything")]
+    with wrapped(host, *installed, command=command) as plain:
+        plain.result("initialize", **handshake() | {"protocolVersion": "2025-03-26"})
+        tools, prompts = plain.tools(), plain.result("prompts/list")
+    with wrapped(host, *installed, command=command).initialize(sampling={}) as capable:
+        assert capable.tools().keys() == {*tools, "trigger-sampling-request"}
+        assert capable.result("prompts/list") == prompts
+        research = {"name": "simulate-research-query", "arguments": {"topic": "mayflies"}}
+        task = capable.result("tools/call", **research, task={})["task"]
+        report = capable.result("tasks/result", taskId=task["taskId"])
+        assert "mayflies" in report["content"][0]["text"]
 
 
 def test_filesystem_edits_the_shared_folder_and_nothing_else(both, tmp_path):

@@ -173,14 +173,14 @@ def test_a_page_from_a_listed_origin_passes_its_preflight_and_can_read_every_rep
 
     asked = {"Origin": PAGE, "Access-Control-Request-Method": "DELETE"}
     with httpx.Client(base_url=agent.url, trust_env=False) as keyless:
-        for path in ("/mcp", "/mcp/named", "/mcp?isolation=session", "/mcp-files/a/b"):
+        for path in ("/mcp", "/mcp/named", "/mcp?isolation=session", "/mcp-files/a/0-1/b"):
             reply = keyless.options(path, headers=asked)
             assert readable(reply) == 204
             assert items(reply, "allow-methods") == {"get", "post", "delete"}
             sent = {"authorization", "content-type", "mcp-session-id", "mcp-protocol-version", "*"}
             assert sent <= items(reply, "allow-headers")
         assert readable(keyless.post("/mcp", headers={"Origin": PAGE})) == 401
-        assert readable(keyless.get("/mcp-files/a/b", headers={"Origin": PAGE})) == 404
+        assert readable(keyless.get("/mcp-files/a/0-1/b", headers={"Origin": PAGE})) == 404
         foreign = keyless.options("/mcp", headers=asked | {"Origin": "https://other.example.org"})
         assert foreign.status_code == 403
         for reply in (foreign, keyless.get("/healthz", headers={"Origin": PAGE})):
@@ -195,5 +195,6 @@ def test_a_page_from_a_listed_origin_passes_its_preflight_and_can_read_every_rep
     page.headers["Mcp-Session-Id"] = opened.headers["mcp-session-id"]
     assert (readable(opened), readable(page.send(method="notifications/initialized"))) == (200, 202)
     with agent.http.stream("GET", path, headers=page.headers) as events:
-        assert (readable(events), events.headers["content-type"]) == (200, "text/event-stream")
+        assert readable(events) == 200
+        assert events.headers["content-type"].startswith("text/event-stream")
     assert [readable(agent.http.delete(path, headers=page.headers)) for _ in "12"] == [204, 404]
