@@ -278,7 +278,7 @@ Command& add_server_flags(Command& command, McpOptions& options) {
       .number("--timeout SECONDS", options.timeout_seconds,
               "How long the server may be silent about a request (55)")
       .flag("--no-snapshot", options.no_snapshot, "Start the server afresh, instead of forking it")
-      .flag("--accept-changes", options.accept_changes, "Pin the tools' definitions anew")
+      .flag("--accept-changes", options.accept_changes, "Accept new or changed tools and prompts")
       .flag("--refresh", options.refresh, "Do the set-up again, and keep the server's data");
 }
 
