@@ -49,7 +49,8 @@ std::optional<FinalSave::Made> FinalSave::find(Stack stack, std::uint64_t saves)
   if (count <= saves || count - saves > kMaxUnrecordedSaves) {
     base::fail(base::ErrorKind::kCorrupt, "its VMM has not made the saves that are on record");
   }
-  std::vector<FileRef> added = {stack.state = state_};
+  stack.state = state_;
+  std::vector<FileRef> added = {state_};
   while (++saves <= count) {
     const bool is_final = saves == count;
     stack.memory.push_back(is_final ? memory_

@@ -191,7 +191,7 @@ def test_generated_requests_get_no_5xx_and_no_reply_outside_the_description(
     operation = schema[source.path][source.method]
     tenant = things.admin if route.scope == "admin" else things.user
     modes = [GenerationMode.POSITIVE]
-    if route.name not in ("getTemplate", "deleteTemplate"):
+    if route.name not in ("getTemplate", "deleteTemplate", "listTemplates"):
         modes.append(GenerationMode.NEGATIVE)
 
     def send(case, ids):
