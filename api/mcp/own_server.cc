@@ -149,9 +149,7 @@ class OwnServer : public Server {
     }
     const std::string_view given = text_at(params, {"arguments"});
     // Whichever tool is called first has to say it, even if that fails.
-    const std::string note =
-        forget_ended_vm() ? "The last VM has ended, so this is a new one, without its files.\n"
-                          : "";
+    const std::string note = forget_ended_vm();
     try {
       const auto held = supplier_->services().quotas.take_request_bytes(
           supplier_->owner().tenant, params.size() + ToolResult::kHeldBytes);
@@ -204,7 +202,7 @@ class OwnServer : public Server {
     const std::string path = is_default ? "." : read_path(arguments["path"]);
     const std::shared_ptr<Workbench> bench = co_await workbench();
     if (tool == "read_file") {
-      co_return co_await bench->read_file(path, offset, length, result);
+      co_return co_await bench->read_file(path, offset, length, note, result);
     }
     Task<std::string> work =
         tool == "write_file" ? bench->write_file(path, content) : bench->list_files(path);
@@ -212,20 +210,26 @@ class OwnServer : public Server {
     co_return text_result(note + text, false);
   }
 
-  /// Whether the session had a VM that is gone.
-  bool forget_ended_vm() {
+  /// Returns a note for the model if the session's VM has been lost since the last call.
+  std::string forget_ended_vm() {
     const Client::Identity& identity = supplier_->client()->identity();
-    if (!std::exchange(has_been_called_, true) && is_session() && identity.has_called_before) {
-      const agent::SandboxRef kept =
-          kept_sandbox(supplier_->hub(), supplier_->owner(), identity.secret);
-      return !kept || kept->status() == agent::SandboxStatus::kFailed;
-    }
     const auto known = workbench_.peek();
+    const bool is_first_call = !std::exchange(has_been_called_, true);
     if (known && known->has_ended()) {
       workbench_.forget();
-      return true;
+    } else if (!(is_first_call && is_session() && identity.has_called_before)) {
+      return "";
     }
-    return false;
+    const agent::SandboxRef kept =
+        kept_sandbox(supplier_->hub(), supplier_->owner(), identity.secret);
+    if (kept && kept->status() != agent::SandboxStatus::kFailed) {
+      return "";
+    }
+    if (kept && kept->record().last_save) {
+      return fmt::format("The VM has failed, and is back as it was at {}. Later work is gone.\n",
+                         base::time_text(kept->record().last_save->at));
+    }
+    return "The last VM has ended, so this is a new one, without its files.\n";
   }
 
   Task<std::shared_ptr<Workbench>> workbench() {

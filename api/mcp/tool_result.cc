@@ -79,7 +79,8 @@ std::string text_result(std::string_view text, bool is_error) {
   });
 }
 
-std::string file_part_result(std::string_view part, std::uint64_t offset, std::uint64_t file_size) {
+std::string file_part_result(std::string_view part, std::uint64_t offset, std::uint64_t file_size,
+                             const std::string& notes) {
   return fitted([&](std::size_t percent) {
     std::string_view shown = part.substr(0, part.size() * percent / kWhole);
     // A range that the model chose is cut only where it would split a character.
@@ -90,12 +91,13 @@ std::string file_part_result(std::string_view part, std::uint64_t offset, std::u
       shown = shown.substr(0, whole);
     }
     const std::uint64_t end = offset + shown.size();
-    std::string note = is_utf8(shown) ? "" : "[bytes that are not UTF-8 show as U+FFFD]\n";
+    std::string note =
+        notes + (is_utf8(shown) ? "" : "[bytes that are not UTF-8 show as U+FFFD]\n");
     if (end < file_size) {
       note += fmt::format("[bytes {} to {} of {}; read on with offset {}]\n", offset, end,
                           file_size, end);
     } else if (shown.empty()) {
-      return plain_result({fmt::format("[the file has {} bytes]\n", file_size)}, false);
+      return plain_result({fmt::format("{}[the file has {} bytes]\n", notes, file_size)}, false);
     }
     return note.empty() ? plain_result({shown}, false) : plain_result({shown, note}, false);
   });
@@ -175,6 +177,9 @@ std::string ToolResult::without_images(std::size_t percent, bool is_run) const {
   }
   base::Json& outcome = result["_meta"][std::string(kOutcomeKey)];
   outcome = {{"exit_code", outcome_.exit_code}, {"timed_out", outcome_.timed_out}};
+  if (outcome_.truncated) {
+    outcome["cut_short"] = true;
+  }
   if (!files_.list_url().empty()) {
     outcome["files_url"] = files_.list_url();
   }

@@ -16,7 +16,7 @@ namespace mayfly::api::mcp {
 /// Of a result without its images. The rest of 48 KB is for the envelope and for `--out`.
 inline constexpr std::size_t kMaxResultBytes = 44'000;
 
-/// In a result's "_meta": {exit_code, timed_out, files_url}, for programs.
+/// In a result's "_meta": {exit_code, timed_out, cut_short, files_url}, for programs.
 inline constexpr std::string_view kOutcomeKey = "mayfly/outcome";
 
 /// What JSON takes once a client has written all but ASCII as escapes, as Python does.
@@ -27,7 +27,8 @@ std::string text_result(std::string_view text, bool is_error);
 
 /// A result that shows as much of `part` as fits, and says how to read on. The part was read from
 /// `offset` of a file.
-std::string file_part_result(std::string_view part, std::uint64_t offset, std::uint64_t file_size);
+std::string file_part_result(std::string_view part, std::uint64_t offset, std::uint64_t file_size,
+                             const std::string& notes = {});
 
 class ToolResult {
  public:

@@ -80,12 +80,12 @@ Task<> Workbench::run(const http::RunRequest& request, ToolResult& result) {
 }
 
 Task<std::string> Workbench::read_file(std::string path, std::uint64_t offset, std::size_t length,
-                                       ToolResult& result) {
+                                       std::string note, ToolResult& result) {
   const agent::Sandbox::Use use = co_await reach("file.read", path);
   const agent::FilePart part =
       co_await agent::read_guest_file_part(*use.vm(), path, offset, length);
   if (!part.bytes.contains('\0') && (offset > 0 || image_type_of(part.bytes).empty())) {
-    co_return file_part_result(part.bytes, offset, part.file_size);
+    co_return file_part_result(part.bytes, offset, part.file_size, note);
   }
   agent::Event start = protocol::guest::File{path};
   co_await result.add(std::move(start));

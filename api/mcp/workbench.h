@@ -21,7 +21,7 @@ class Workbench {
 
   /// Returns the result: a part of a text, or else the whole file as an image or a link.
   Task<std::string> read_file(std::string path, std::uint64_t offset, std::size_t length,
-                              ToolResult& result);
+                              std::string note, ToolResult& result);
 
   /// Both return what to tell the model.
   Task<std::string> write_file(std::string path, std::string_view content);

@@ -40,74 +40,115 @@ std::string free_name(const agent::Path& folder, const agent::Path& like, bool a
   }
 }
 
-/// Our own tools' files keep their paths. Anybody else's get a name that is free.
-std::string name_for(std::string_view item, const agent::Path& folder, bool is_our_own) {
-  if (string_at(item, {"type"}) == "image") {
-    return free_name(
-        folder, string_at(item, {"mimeType"}) == "image/jpeg" ? "plot.jpeg" : "plot.png", true);
-  }
-  const agent::Path path = path_in(string_at(item, {"resource", "uri"}));
-  return is_our_own ? path.lexically_relative("file:///workspace").string()
-                    : free_name(folder, path.filename(), false);
+std::string free_plot_name(const agent::Path& folder, const std::string& extension) {
+  return free_name(folder, "plot" + extension, true);
 }
 
-void download(const std::string& url, OutFolder& out) {
-  Client client = connect_to_agent();
-  client.start_request("GET", url.substr(url.find(std::string(mcp::kLinksPath) + "/")));
-  for (std::string piece; !(piece = client.receive_piece()).empty();) {
-    out.append(piece);
-  }
-}
-
-/// For the model. The user gets every note on stderr.
-std::string describe(const OutFolder::Report& report, const agent::Path& folder) {
-  constexpr std::size_t kMaxBytes = 2 * base::kKiB;
-  std::ranges::for_each(report.notes, show_message);
-  const auto cut = [](const std::string& text) {
-    return base::printable(text, kMaxBytes) + (text.size() > kMaxBytes ? " and more" : "");
-  };
-  std::string lines = cut(fmt::format("{}", fmt::join(report.notes, "\n")));
-  if (report.saved.empty()) {
-    return lines;
-  }
-  return fmt::format("Saved for the user in {}: {}{}{}", folder.string(),
-                     cut(fmt::format("{}", fmt::join(report.saved, ", "))),
-                     lines.empty() ? "" : "\n", lines);
-}
-
-}  // namespace
-
-std::string save_files(const std::string& result, const agent::Path& folder, bool is_our_own) {
-  OutFolder out(folder);
+/// A wrapped server's images and embedded files get names that are free.
+void save_embedded(const std::string& result, const agent::Path& folder, OutFolder& out) {
+  constexpr std::size_t kMaxFiles = 100;
   std::size_t count = 0;
-  std::vector<std::string> items;
   for (const std::string_view item : mcp::items_of(text_at(result, {"content"}))) {
-    items.emplace_back(item);
     const std::string type = string_at(item, {"type"});
     const std::string_view resource = text_at(item, {"resource"});
     const auto bytes = type == "image" ? agent::from_base64(string_at(item, {"data"}))
                        : text_at(resource, {"blob"}).empty()
                            ? string_at(resource, {"text"})
                            : agent::from_base64(string_at(resource, {"blob"}));
-    if (bytes && (type == "image" || type == "resource") && count++ < 100) {
-      out.start_file({name_for(item, folder, is_our_own)});
-      out.append(*bytes);
-      out.end_file();
+    if (!bytes || (type != "image" && type != "resource") || count++ >= kMaxFiles) {
+      continue;
+    }
+    const bool is_jpeg = string_at(item, {"mimeType"}) == "image/jpeg";
+    out.start_file(
+        {type == "image"
+             ? free_plot_name(folder, is_jpeg ? ".jpeg" : ".png")
+             : free_name(folder, path_in(string_at(resource, {"uri"})).filename(), false)});
+    out.append(*bytes);
+    out.end_file();
+  }
+}
+
+void request_link(Client& client, const std::string& url) {
+  client.start_request("GET", url.substr(url.find(std::string(mcp::kLinksPath) + "/")));
+}
+
+/// Our own tools' files keep their paths, unless one was read from outside the working folder.
+void save_linked(const std::string& list_url, const agent::Path& folder, OutFolder& out) {
+  Client client = connect_to_agent();
+  request_link(client, list_url);
+  std::vector<base::Value> files =
+      base::Value::parse_json(client.receive_all(), "the list of files").items();
+  // A plot must not take a name that a file is about to need.
+  std::ranges::stable_partition(files,
+                                [](const base::Value& file) { return !file["plot"].boolean(); });
+  for (const base::Value& file : files) {
+    const agent::Path workspace = "/workspace";
+    agent::Path path =
+        (workspace / file["path"].string()).lexically_normal().lexically_relative(workspace);
+    if (file["plot"].boolean()) {
+      path = free_plot_name(folder, path.extension());
+    } else if (*path.begin() == "..") {
+      path = free_name(folder, path.filename(), false);
+    }
+    out.start_file({path});
+    request_link(client, file["url"].string());
+    for (std::string piece; !(piece = client.receive_piece()).empty();) {
+      out.append(piece);
+    }
+    out.end_file();
+  }
+}
+
+/// Both parts of a result get the description, within the room that is left for it.
+std::string cut_for_result(const std::string& text) {
+  constexpr std::size_t kMaxEscapedBytes = 800;
+  for (std::size_t limit = kMaxEscapedBytes;; limit = limit * 3 / 4) {
+    const std::string start = base::printable(text, limit);
+    if (mcp::escaped_size(mcp::json_string(start)) <= kMaxEscapedBytes) {
+      return text.size() > limit ? start + " and more\n" : start + "\n";
     }
   }
-  for (const std::string_view file :
-       mcp::items_of(text_at(result, {"structuredContent", "files"}))) {
-    if (const std::string url = string_at(file, {"url"}); is_our_own && !url.empty()) {
-      out.start_file({string_at(file, {"path"})});
-      download(url, out);
-    }
+}
+
+/// For the model. The user gets every note on stderr.
+std::string describe(const OutFolder::Report& report, const agent::Path& folder) {
+  std::ranges::for_each(report.notes, show_message);
+  std::string lines;
+  if (!report.saved.empty()) {
+    lines = cut_for_result(fmt::format("Saved for the user in {}: {}", folder.string(),
+                                       fmt::join(report.saved, ", ")));
   }
-  const std::string lines = describe(out.finish(text_at(result, {"isError"}) != "true"), folder);
+  if (!report.notes.empty()) {
+    lines += cut_for_result(fmt::format("{}", fmt::join(report.notes, "\n")));
+  }
+  return lines;
+}
+
+}  // namespace
+
+std::string save_files(const std::string& result, const agent::Path& folder, bool is_our_own) {
+  const std::string_view outcome = is_our_own ? text_at(result, {"_meta", mcp::kOutcomeKey}) : "";
+  OutFolder out(folder);
+  if (!is_our_own) {
+    save_embedded(result, folder, out);
+  } else if (const std::string url = string_at(outcome, {"files_url"}); !url.empty()) {
+    save_linked(url, folder, out);
+  }
+  const bool has_succeeded =
+      text_at(result, {"isError"}) != "true" && text_at(outcome, {"cut_short"}) != "true";
+  const std::string lines = describe(out.finish(has_succeeded), folder);
   if (lines.empty()) {
     return result;
   }
+  const auto content = mcp::items_of(text_at(result, {"content"}));
+  std::vector<std::string> items(content.begin(), content.end());
   items.push_back(mcp::with_text_at(R"({"type":"text"})", {"text"}, mcp::json_string(lines)));
-  return mcp::with_text_at(result, {"content"}, mcp::array_of(items));
+  std::string told = mcp::with_text_at(result, {"content"}, mcp::array_of(items));
+  if (is_our_own && !text_at(result, {"structuredContent"}).empty()) {
+    const std::string notes = string_at(result, {"structuredContent", "notes"}) + lines;
+    told = mcp::with_text_at(told, {"structuredContent", "notes"}, mcp::json_string(notes));
+  }
+  return told;
 }
 
 }  // namespace mayfly::api::cli
