@@ -89,7 +89,7 @@ def test_an_image_has_its_run_folder_its_path_and_an_address_as_in_a_container(a
     assert not reply.get("egress_denied")
     with agent.create(template="app") as box, box.fork() as child:
         assert child.out("hostname -i; grep -c . /etc/hosts") == box.out("hostname -i; echo 4")
-        assert child.out("grep db /etc/hosts") == "192.0.2.9 db\n"
+        assert child.out("grep -w db /etc/hosts") == "192.0.2.9 db\n"
         typed = agent.cli("shell", box.id, stdin=b"greet; echo $PROFILE")
         assert typed.stdout == b"good day = $HOME\nread\n", typed.stderr
 
