@@ -4,8 +4,8 @@
 // that is marked as paused can change hosts, and its VM had ended before that was written. Each of
 // these is one transaction. So no timeout, partition or crash can make a sandbox run twice.
 //
-// Only a client can: by resuming a sandbox whose host has no lease and takes no connection. If that
-// host is alive after all, it drops its copy when it is back, and can publish nothing before.
+// Only a client can, by naming a new host for a sandbox whose own has no lease and takes no
+// connection. If that host is alive after all, it drops its copy once it is back.
 #pragma once
 
 #include <map>

@@ -78,8 +78,9 @@ struct ListOptions {
 int list_sandboxes(const ListOptions& options, Format format);
 
 /// Deletes each, or posts to its route `action`. One that fails does not keep the others from it.
+/// `host` is that of a fleet which is to answer, or empty for any.
 int act_on_each(const Collection& collection, const std::vector<std::string>& ids,
-                std::optional<std::string_view> action, Format format);
+                std::optional<std::string_view> action, std::string_view host, Format format);
 
 int take_snapshot(const std::string& sandbox, Format format);
 int list_snapshots(const std::optional<std::string>& sandbox,

@@ -58,6 +58,7 @@ struct Typed {
   bool undo = false;
   bool with_fleet = false;
   std::optional<std::string> tenant;
+  std::optional<std::string> host;
   std::vector<std::string> scopes;
   std::map<std::string, std::optional<std::string>> settings;
   std::map<std::string, std::vector<std::string>> list_settings;
@@ -78,7 +79,9 @@ Command& add_list(Command& parent, const std::string& names, const std::string& 
 
 Command& add_for_each(Command& parent, const std::string& names, const std::string& help,
                       const Collection& collection, std::optional<std::string_view> action = {}) {
-  const auto act = [=] { return act_on_each(collection, typed.ids, action, typed.format); };
+  const auto act = [=] {
+    return act_on_each(collection, typed.ids, action, typed.host.value_or(""), typed.format);
+  };
   return add_report(parent, names, help, act).arguments("ID", typed.ids, kIdsHelp);
 }
 
@@ -222,6 +225,8 @@ void add_lifecycle(Command& mayfly) {
       .examples({"mayfly pause 3f9a 77b0"}, "Any use resumes a sandbox.");
   add_for_each(mayfly, "resume,unpause", "Start paused or failed sandboxes again", kSandboxes,
                "resume")
+      .text("--host NAME", typed.host,
+            "In a fleet, move them there. A dead host's sandboxes need it")
       .examples({"mayfly resume $(mayfly ls -q --status paused)"},
                 "A failed sandbox goes back to its last save.");
 }

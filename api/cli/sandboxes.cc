@@ -178,8 +178,9 @@ int list_sandboxes(const ListOptions& options, Format format) {
 }
 
 int act_on_each(const Collection& collection, const std::vector<std::string>& ids,
-                std::optional<std::string_view> action, Format format) {
+                std::optional<std::string_view> action, std::string_view host, Format format) {
   Client client = connect_to_agent();
+  client.ask_for_host(host);
   base::Json done = base::Json::array();
   for (const std::string& given : ids) {
     try {

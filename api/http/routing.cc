@@ -45,26 +45,41 @@ Task<agent::SandboxRef> stand_in_for(Request& request, const std::string& id) {
   co_return sandboxes.elsewhere().contains(id) ? sandboxes.elsewhere().at(id) : nullptr;
 }
 
-/// To its host. If that has gone, a paused sandbox finds another. So does any that has a save, for
-/// a request that `resumes` it.
-Task<bool> follow_sandbox(Request& request, agent::SandboxRef stand_in, Body body,
-                          bool resumes = false) {
+/// To its host. If that has gone, a paused sandbox finds another.
+Task<bool> follow_sandbox(Request& request, agent::SandboxRef stand_in, Body body) {
   Fleet& fleet = fleet_of(request);
   const std::string id = stand_in->record().id;
   std::optional<Member> host = fleet.member(stand_in->host().id);
-  const bool is_paused = stand_in->status() == agent::SandboxStatus::kPaused;
-  if (!host && (is_paused || (resumes && stand_in->record().last_save))) {
+  if (!host && stand_in->status() == agent::SandboxStatus::kPaused) {
     if (!request.is_forwarded) {
       host = choose(fleet.members(), fleet.needs_of(agent::SandboxRecord::kKind, id), fleet.id());
     }
     if (!host || host->id == fleet.id()) {
-      agent::fleet::Roaming& roaming = *request.agent.roaming();
-      Task<bool> taking = is_paused ? roaming.take_over(id) : roaming.rescue(id);
-      co_await std::move(taking);
+      co_await request.agent.roaming()->take_over(id);
       host = fleet.member(fleet.owner_of(id));
     }
   }
   co_return co_await send_to(request, std::move(host), std::move(body));
+}
+
+/// Only the client can know that a silent host is dead, and it says so by naming another.
+Task<bool> route_rescue(Request& request, agent::SandboxRef stand_in) {
+  Fleet& fleet = fleet_of(request);
+  const std::string id = stand_in->record().id;
+  std::optional<Member> host = host_asked_for(request);
+  if (!host) {
+    base::fail(
+        base::ErrorKind::kConflict,
+        "the host of {}, {}, has stopped answering, but may only be cut off and still be "
+        "running it. If that host is dead, go back to the last save, of {}, by naming another: "
+        "`mayfly resume --host NAME`, or the header Mayfly-Host",
+        id, stand_in->host().name, base::time_text(stand_in->record().last_save->at));
+  }
+  if (host->id == fleet.id()) {
+    co_await request.agent.roaming()->rescue(id);
+    host = fleet.member(fleet.owner_of(id));
+  }
+  co_return co_await send_to(request, std::move(host));
 }
 
 Task<bool> route_by_sandbox(Request& request, std::string_view route) {
@@ -82,11 +97,15 @@ Task<bool> route_by_sandbox(Request& request, std::string_view route) {
       co_return false;
     }
   }
+  if (!is_paused && resumes && stand_in && stand_in->record().last_save &&
+      !fleet_of(request).member(stand_in->host().id)) {
+    co_return co_await route_rescue(request, std::move(stand_in));
+  }
   // Describing or deleting the sandbox of a host that has gone takes only its record.
   if (!stand_in || (route.ends_with("{id}") && !fleet_of(request).member(stand_in->host().id))) {
     co_return false;
   }
-  co_return co_await follow_sandbox(request, std::move(stand_in), std::nullopt, resumes);
+  co_return co_await follow_sandbox(request, std::move(stand_in), std::nullopt);
 }
 
 /// The ids of sessions and links start with their host's.

@@ -127,8 +127,8 @@ class AsyncSandbox(SandboxHandle):
     async def pause(self) -> None:
         self.info = await self._client._send(calls.pause(self.id))
 
-    async def resume(self) -> None:
-        self.info = await self._client._send(calls.resume(self.id))
+    async def resume(self, *, host: str | None = None) -> None:
+        self.info = await self._client._send(calls.resume(self.id, host))
 
     async def lifecycle(self) -> Lifecycle:
         return await self._client._send(calls.lifecycle(self.id))

@@ -57,6 +57,8 @@ class Call(Generic[T]):
     content: bytes | Upload | None = None
     # How long the work itself may keep the agent silent.
     work_seconds: float = 0
+    # The host of a fleet that is to answer.
+    host: str | None = None
 
 
 def run(code: str, options: RunOptions) -> Call[RunResult]:
@@ -96,8 +98,8 @@ def pause(sandbox: str) -> Call[SandboxInfo]:
     return Call("POST", _under(sandbox, "pause"), _json(replies.sandbox))
 
 
-def resume(sandbox: str) -> Call[SandboxInfo]:
-    return Call("POST", _under(sandbox, "resume"), _json(replies.sandbox))
+def resume(sandbox: str, host: str | None) -> Call[SandboxInfo]:
+    return Call("POST", _under(sandbox, "resume"), _json(replies.sandbox), host=host)
 
 
 def lifecycle(sandbox: str, changes: LifecycleOptions | None = None) -> Call[Lifecycle]:

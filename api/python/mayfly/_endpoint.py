@@ -82,6 +82,8 @@ class Endpoint:
             content = _json_text(_given(call.fields))
         elif content is not None:
             headers["Content-Type"] = "application/octet-stream"
+        if call.host is not None:
+            headers["Mayfly-Host"] = call.host
         silence = min(self._timeout_seconds + call.work_seconds, FOREVER_SECONDS)
         timeout = httpx.Timeout(silence, connect=CONNECT_SECONDS)
         return httpx.Request(

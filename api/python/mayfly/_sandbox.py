@@ -139,9 +139,12 @@ class Sandbox(SandboxHandle):
         """Turns it into files. Any use resumes it."""
         self.info = self._client._send(calls.pause(self.id))
 
-    def resume(self) -> None:
-        """A failed sandbox goes back to `info.saved_at`, and `info.note` then says so."""
-        self.info = self._client._send(calls.resume(self.id))
+    def resume(self, *, host: str | None = None) -> None:
+        """A failed sandbox goes back to `info.saved_at`, and `info.note` then says so.
+
+        In a fleet, `host` moves it there. One whose host has died needs that.
+        """
+        self.info = self._client._send(calls.resume(self.id, host))
 
     def lifecycle(self) -> Lifecycle:
         return self._client._send(calls.lifecycle(self.id))

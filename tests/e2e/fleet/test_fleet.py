@@ -338,7 +338,8 @@ def test_a_host_that_is_cut_off_never_runs_what_another_does(fleet):
         assert paused.out(COUNT) == "1\n"
         assert_unavailable(Box(one, paused.info).request("POST", "/resume"), "etcd")
         assert running_box.call("GET")["status"] == "failed"
-        refused = running_box.request("POST", "/resume")
+        assert running_box.request("POST", "/resume").status_code == 409
+        refused = running_box.request("POST", "/resume", headers={"Mayfly-Host": "two"})
         assert (refused.status_code, "still takes connections" in refused.text) == (409, True)
         doomed.call("DELETE")
         assert (one.usage()["vms"], two.idle_usage()["vms"]) == (2, 1)
@@ -413,7 +414,13 @@ def test_a_dead_hosts_running_sandboxes_fail_and_the_rest_goes_on(fleet):
         with two.create(from_snapshot=snapshot) as child:
             assert child.out(COUNT) == "1\n"
         assert lost.request("POST", "/exec", json={"cmd": "true"}).status_code == 409
-        resumed = lost.call("POST", "/resume")
+        plain = lost.request("POST", "/resume")
+        assert (plain.status_code, "--host" in plain.text, told["saved_at"] in plain.text) == (
+            409,
+            True,
+            True,
+        )
+        (resumed,) = json.loads(two.cli("resume", "--json", "--host", "two", lost.id).stdout)
         assert (resumed["host"], told["saved_at"] in resumed["note"]) == ("two", True)
         assert lost.out(COUNT) == "1\n"
     assert two.http.get("/v1/sandboxes").json() == []
