@@ -22,6 +22,8 @@ class CgroupTree {
 
   std::unique_ptr<Cgroup> add();
 
+  const base::Fd& folder() const { return folder_; }
+
   /// Does the work of the next add() now.
   void keep_spare();
 

@@ -4,6 +4,7 @@
 
 #include "rootfs/guest/background.h"
 #include "rootfs/guest/relay.h"
+#include "rootfs/guest/reseeders.h"
 #include "rootfs/guest/workspace.h"
 
 namespace mayfly::rootfs {
@@ -20,9 +21,7 @@ void check_folder(const std::string& folder) {
 }
 
 std::unique_ptr<Process> start_shell(wire::Exec request, System& system) {
-  if (request.parking == wire::Parking::kPark) {
-    add_reseeders(request.env);
-  }
+  add_reseeders(request.env);
   request.env = system.confinement.with_user(std::move(request.env));
   const Command command = command_for(std::move(request));
   system.confinement.as_user([&] { check_folder(command.folder); });
@@ -37,9 +36,14 @@ void execute(Connection& agent, wire::Exec request, int cancelled, System& syste
   const bool to_park = request.parking == wire::Parking::kPark;
   const bool wants_artifacts = request.wants_artifacts;
   const bool disk_was_full = disk_is_full();
-  std::unique_ptr<Process> shell = request.parking == wire::Parking::kUnpark
-                                       ? space.unpark()
-                                       : start_shell(std::move(request), system);
+  if (to_park) {
+    space.expect_server(request.env);
+  }
+  std::unique_ptr<Process> shell =
+      request.parking == wire::Parking::kUnpark ? space.unpark() : nullptr;
+  if (!shell) {
+    shell = start_shell(std::move(request), system);
+  }
   agent.send(wire::Started{});
   Relay relay(agent, *shell);
   const CodeClock::Time deadline = deadline_for(timeout);
@@ -48,7 +52,7 @@ void execute(Connection& agent, wire::Exec request, int cancelled, System& syste
               : relay.run_until(deadline, cancelled);
   if (!stop) {
     relay.carry_what_is_left();
-    space.park(std::move(shell));
+    agent.send(space.park(std::move(shell)));
     agent.send(wire::Exit());
     return;
   }

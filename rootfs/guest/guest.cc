@@ -3,12 +3,15 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <vector>
 
 #include "base/overloaded.h"
 #include "rootfs/guest/dial.h"
 #include "rootfs/guest/exec.h"
 #include "rootfs/guest/files.h"
 #include "rootfs/guest/one_shot.h"
+#include "rootfs/guest/reseeders.h"
+#include "rootfs/guest/reseeding.h"
 #include "rootfs/guest/wake.h"
 #include "rootfs/guest/warm_up.h"
 #include "rootfs/guest/workspace.h"
@@ -77,13 +80,33 @@ wire::Message Guest::greet(Connection& agent) {
   if (wake == nullptr) {
     return message;
   }
-  {
-    const std::scoped_lock lock(waking_);
-    wake_up(*wake, generator_);
-    sandbox_id_ = std::move(wake->sandbox_id);
-    system_.cgroups.thaw();
-  }
+  resume(std::move(*wake));
   return agent.receive();
+}
+
+void Guest::resume(wire::Wake wake) {
+  const std::scoped_lock lock(waking_);
+  wake_up(wake, generator_);
+  const bool is_fork = wake.sandbox_id != sandbox_id_;
+  sandbox_id_ = std::move(wake.sandbox_id);
+
+  std::vector<Reseeding> awaited;
+  if (is_fork && may_have_reseeders()) {
+    // The warm interpreter reseeds when it gets its job, and its many mappings are slow to list.
+    const pid_t warm = pythons_.waiting();
+    for (const pid_t id : processes_in(system_.cgroups.folder())) {
+      if (id == warm) {
+        continue;
+      }
+      if (Reseeding process(id); process.has_reseeder() && process.has_other_threads()) {
+        awaited.push_back(std::move(process));
+      }
+    }
+  }
+  system_.cgroups.thaw();
+  for (const Reseeding& process : awaited) {
+    process.wait();
+  }
 }
 
 void Guest::operate(Connection& agent) {
@@ -127,6 +150,7 @@ void Guest::carry_out(Connection& agent, wire::Message request) {
       [](wire::Ping&) {},
       [&](wire::Prepare& each) { prepare(each); },
       [&](wire::Freeze& freeze) {
+        parking_.drop_unless_forkable();
         system_.cgroups.freeze();
         if (freeze.sync) {
           ::sync();
@@ -139,7 +163,7 @@ void Guest::carry_out(Connection& agent, wire::Message request) {
       },
       [&](wire::Cell& cell) {
         const Cancellations::Ticket ticket(cancellations_, cell.id);
-        sessions_.run(agent, cell, ticket.fd(), sandbox_id());
+        sessions_.run(agent, cell, ticket.fd());
       },
       [&](wire::Cancel& cancel) { cancellations_.cancel(cancel.id); },
       [&](wire::OpenSession& open) { sessions_.open(open); },
@@ -160,6 +184,7 @@ void Guest::prepare(const wire::Prepare& request) {
   const Account account = find_account(request.profile.user);
   adopt_defaults(request.profile, account);
   system_.confinement.run_as(account);
+  link_reseeder_into_pythons();
   if (request.warmth != wire::Warmth::kNone) {
     warm_page_cache(system_);
     pythons_.warm_up(request.preload, request.warmth == wire::Warmth::kFull);
@@ -175,11 +200,6 @@ void Guest::confine(const wire::Confine& request) {
   if (was_free) {
     sessions_.close_all();
   }
-}
-
-std::string Guest::sandbox_id() {
-  const std::scoped_lock lock(waking_);
-  return sandbox_id_;
 }
 
 }  // namespace mayfly::rootfs

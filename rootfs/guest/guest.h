@@ -22,11 +22,11 @@ class Guest {
 
  private:
   Connection::Message greet(Connection& agent);
+  void resume(protocol::guest::Wake wake);
   void operate(Connection& agent);
   void carry_out(Connection& agent, Connection::Message request);
   void prepare(const protocol::guest::Prepare& request);
   void confine(const protocol::guest::Confine& request);
-  std::string sandbox_id();
 
   System& system_;
   Pythons pythons_;

@@ -50,12 +50,7 @@ Command new_interpreter(Command python) {
   return python;
 }
 
-std::string cell_for(std::string_view sandbox_id, std::string_view code) {
-  std::string list;
-  protocol::append_frame(list, {.payload = sandbox_id});
-  protocol::append_frame(list, {.payload = code});
-  return frame_of(ChannelFrame::kCell, list);
-}
+std::string cell_for(std::string_view code) { return frame_of(ChannelFrame::kCell, code); }
 
 protocol::guest::Result decode_result(std::string_view payload) {
   protocol::FrameReader list;

@@ -17,7 +17,7 @@ enum class ChannelFrame : std::uint8_t {
   kJob,     ///< Lists of the arguments after `python3` and of the environment, then job_for's flag.
   kResult,  ///< A list of MIME types, each followed by its data.
   kExit,    ///< The exit code in a byte, then any error. The process stays: its teardown is slow.
-  kCell,    ///< A list of the sandbox's id and the code.
+  kCell,    ///< The code.
 };
 
 /// An interpreter that imports these modules, and then waits for a job.
@@ -30,7 +30,7 @@ std::string job_for(const Command& python, bool disk_may_have_changed);
 /// Does what `python` would, and reports results as well.
 Command new_interpreter(Command python);
 
-std::string cell_for(std::string_view sandbox_id, std::string_view code);
+std::string cell_for(std::string_view code);
 
 protocol::guest::Result decode_result(std::string_view payload);
 

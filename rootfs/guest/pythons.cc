@@ -7,6 +7,7 @@
 #include "rootfs/guest/chunk.h"
 #include "rootfs/guest/code_clock.h"
 #include "rootfs/guest/interpreter.h"
+#include "rootfs/guest/reseeders.h"
 
 namespace mayfly::rootfs {
 namespace {
@@ -77,10 +78,11 @@ std::unique_ptr<Process> Pythons::start(const Command& python, bool disk_may_hav
   return warm;
 }
 
-std::unique_ptr<Process> Pythons::start_session(const std::map<std::string, std::string>& env) {
+std::unique_ptr<Process> Pythons::start_session(std::map<std::string, std::string> env) {
   if (is_plain_) {
     base::fail(ErrorKind::kInvalid, "a session needs Python 3.10 or later in the template");
   }
+  add_reseeders(env);
   std::unique_ptr<Process> python =
       start({{"python3"}, environment_with(system_.confinement.with_user(env))}, true);
   python->streams().input = {};
@@ -88,6 +90,11 @@ std::unique_ptr<Process> Pythons::start_session(const std::map<std::string, std:
     base::fail(ErrorKind::kInvalid, "the session's interpreter did not start:\n{}", *complaint);
   }
   return python;
+}
+
+pid_t Pythons::waiting() {
+  const std::scoped_lock lock(mutex_);
+  return warm_ ? warm_->id() : 0;
 }
 
 std::unique_ptr<Process> Pythons::take_warm() {

@@ -24,7 +24,10 @@ class Pythons {
   std::unique_ptr<Process> start(const Command& python, bool disk_may_have_changed);
 
   /// Returns once it is ready for a cell.
-  std::unique_ptr<Process> start_session(const std::map<std::string, std::string>& env);
+  std::unique_ptr<Process> start_session(std::map<std::string, std::string> env);
+
+  /// The process id of the warm one while it waits, or zero.
+  pid_t waiting();
 
  private:
   /// Returns the interpreter's complaint if it does not start.

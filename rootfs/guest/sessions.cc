@@ -61,9 +61,8 @@ void Sessions::close_all() {
   }
 }
 
-void Sessions::run(Connection& agent, const wire::Cell& cell, int cancelled,
-                   const std::string& sandbox_id) {
-  std::string frame = cell_for(sandbox_id, cell.code);
+void Sessions::run(Connection& agent, const wire::Cell& cell, int cancelled) {
+  std::string frame = cell_for(cell.code);
   const std::shared_ptr<Session> session = begin_cell(cell.session);
   bool goes_on = false;
   const base::ScopeExit end([&] { end_cell(cell.session, *session, goes_on); });

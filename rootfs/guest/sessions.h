@@ -21,9 +21,8 @@ class Sessions {
   void close(const std::string& id);
   void close_all();
 
-  /// Sends all of the answer but the Done. By `sandbox_id` the interpreter knows of a fork.
-  void run(Connection& agent, const protocol::guest::Cell& cell, int cancelled,
-           const std::string& sandbox_id);
+  /// Sends all of the answer but the Done.
+  void run(Connection& agent, const protocol::guest::Cell& cell, int cancelled);
 
  private:
   struct Session {

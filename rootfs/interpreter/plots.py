@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import io
-import sys
 
-from . import channel, formats
+from . import channel, formats, hooks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
     from typing import Any
 
 PYPLOT = "matplotlib.pyplot"
@@ -74,30 +72,13 @@ class Gallery:
         save(*arguments, **options)
 
 
-class PyplotWatcher:
-    """An import hook that opens the gallery as soon as pyplot has loaded."""
-
-    def find_spec(self, name: str, path: Any, target: object = None) -> ModuleSpec | None:
-        if name != PYPLOT:
-            return None
-        from importlib.machinery import PathFinder
-
-        spec = PathFinder.find_spec(name, path)
-        if spec:
-            loader: Any = spec.loader
-            load = loader.exec_module
-
-            def load_and_open(pyplot: Any) -> None:
-                global _gallery
-                load(pyplot)
-                _gallery = Gallery(pyplot)
-
-            loader.exec_module = load_and_open
-        return spec
+def _open_gallery(pyplot: Any) -> None:
+    global _gallery
+    _gallery = Gallery(pyplot)
 
 
 def watch_for_pyplot() -> None:
-    sys.meta_path.insert(0, PyplotWatcher())
+    hooks.after_import(PYPLOT, _open_gallery)
 
 
 def send_if_figure(value: object) -> bool:

@@ -9,17 +9,15 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
-from . import channel, generators, plots, script
+from . import channel, forks, plots, script
 
 MAX_ERROR_SIZE = 4096
 
 
 class Session:
-    def __init__(self, reseeders: list[Callable[[], None]]) -> None:
-        """`reseeders` are for the generators that a frozen heap hides."""
-        self._reseeders = reseeders
+    def __init__(self) -> None:
+        forks.follow()
         self._namespace = script.become_main([""], None)
-        self._sandbox_id: bytes | None = None
         self._cells = 0
         self._is_running = False
 
@@ -27,11 +25,9 @@ class Session:
         signal.signal(signal.SIGINT, self._on_interrupt)
         channel.send(channel.READY)
         while True:
-            sandbox_id, source = channel.split(channel.receive())
-            # Even the first cell may be in a fork.
-            if self._sandbox_id != sandbox_id:
-                generators.reseed_everything(self._reseeders)
-            self._sandbox_id = sandbox_id
+            source = channel.receive()
+            # An earlier cell may have blocked the signal.
+            forks.catch_up()
             code, error = self._run(source.decode("utf-8-sig", errors="replace"))
             _tidy_streams()
             if not channel.is_ours():

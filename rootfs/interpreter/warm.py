@@ -3,9 +3,8 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable
 
-from . import channel, generators, heap, installed, rehearsal, shutdown
+from . import channel, generators, heap, import_graph, preloaded, rehearsal, shutdown
 
 # Variables that the loader, libc, Python or a preloaded library reads only as it starts, by
 # how their entries begin.
@@ -20,6 +19,15 @@ MODULE_SUFFIXES = (".py", ".pyc", ".so")
 
 _own_variables = {b"=".join(pair) for pair in os.environb.items()}
 
+# A session's PYTHONPATH starts with this folder, for its children. It does that work itself.
+_reseeders = os.fsencode(f"{os.path.dirname(os.path.dirname(__file__))}/reseeders")
+_session_path = b":".join(filter(None, [_reseeders, os.environb.get(b"PYTHONPATH")]))
+
+
+def _is_read_at_start(key: bytes, value: bytes) -> bool:
+    is_ours = key == b"PYTHONPATH" and value == _session_path
+    return (key + b"=").startswith(READ_AT_START) and not is_ours
+
 
 def replaces_something_loaded(filename: str) -> bool:
     """Whether a new interpreter would have read this entry of the working folder by now."""
@@ -33,7 +41,7 @@ def _adopt(arguments: list[str], variables: list[bytes], is_stale: bool) -> None
     changed = dict(each.split(b"=", 1) for each in variables if each not in _own_variables)
     if (
         is_stale
-        or any((key + b"=").startswith(READ_AT_START) for key in changed)
+        or any(_is_read_at_start(*each) for each in changed.items())
         or any(map(replaces_something_loaded, os.listdir()))
     ):
         environment = dict(each.split(b"=", 1) for each in variables)
@@ -43,8 +51,10 @@ def _adopt(arguments: list[str], variables: list[bytes], is_stale: bool) -> None
         os.environb[key] = value
 
 
-def wait_for_job(preload: list[str]) -> tuple[list[str], list[Callable[[], None]]]:
-    """Returns the arguments that follow `python3`, and what reseeds the preloaded generators.
+def wait_for_job(
+    preload: list[str], graph: import_graph.ImportGraph
+) -> tuple[list[str], preloaded.Preloaded]:
+    """Returns the arguments that follow `python3`, and what looks after the preloaded modules.
 
     The snapshot is taken while this waits.
     """
@@ -53,11 +63,13 @@ def wait_for_job(preload: list[str]) -> tuple[list[str], list[Callable[[], None]
     rehearsal.rehearse()
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["tempdir"] = None  # It is chosen on first use, from TMPDIR.
-    reseeders = generators.find_reseeders()
+    reseeders = generators.reseeders_for_calls()
     for reseed in reseeders:
         reseed()
     workspace = os.getcwd()
-    packages = installed.Installed()
+    graph.stop()
+    modules = preloaded.Preloaded(graph)
+    modules.guard_imports()
     shutdown.spare_loaded_modules()
     heap.tidy()
 
@@ -68,8 +80,8 @@ def wait_for_job(preload: list[str]) -> tuple[list[str], list[Callable[[], None]
     is_stale = False
     if disk_may_have_changed:
         os.chdir(workspace)
-        is_stale = packages.have_changed()
+        is_stale = modules.are_outdated()
     _adopt(arguments, channel.split(variables), is_stale)
     for reseed in reseeders:
         reseed()
-    return arguments, reseeders
+    return arguments, modules

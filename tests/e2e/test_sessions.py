@@ -164,6 +164,43 @@ def test_a_session_sees_a_package_that_was_installed_since_the_template(agent):
         assert Session(box).value("import x; x.answer") == 42
 
 
+# pandas takes the version of an optional package as it loads, and never looks again.
+INSTALL_NUMEXPR = """
+echo '__version__ = "99.0"' >"$(echo /usr/local/lib/python3*/dist-packages)/numexpr.py"
+"""
+HAS_NUMEXPR = "import pandas.core.computation.check as check; check.NUMEXPR_INSTALLED"
+
+
+def test_a_new_interpreter_takes_over_once_a_package_that_pandas_looked_for_is_installed(agent):
+    with agent.create(template="code-interpreter") as box:
+        box.out(INSTALL_NUMEXPR)
+        assert Session(box).value("import sys; 'pandas' in sys.modules") is False
+
+
+@pytest.mark.long
+def test_compiled_packages_load_anew_if_they_change_before_a_cell_imports_them(agent):
+    with agent.create(template="code-interpreter") as box:
+        session = Session(box)
+        assert session.value("import sys; 'pandas' in sys.modules") is True
+        patch = (
+            "echo 'patched = 1' >>$(echo /usr/local/lib/python3*/dist-packages)/numpy/version.py"
+        )
+        box.out(INSTALL_NUMEXPR + patch)
+        assert session.value(HAS_NUMEXPR) is True
+        assert session.value("import numpy; numpy.version.patched") == 1
+        reply = session.run("import pandas; _ = pandas.Series([1, 2]).plot(figsize=(1, 1))")
+        assert (reply["stderr"], len(reply["results"])) == ("", 1)
+
+
+def test_a_session_imports_its_own_module_under_a_preloaded_name(agent):
+    with agent.create() as box:
+        session = Session(box)
+        box.out("mkdir src; echo 'mine = 1' | tee src/calendar.py >src/csv.py")
+        code = "import sys; was_warm = 'csv' in sys.modules; sys.path.insert(0, 'src')\n"
+        code += "import calendar, csv; was_warm, calendar.mine, csv.mine"
+        assert session.value(code) == (True, 1, 1)
+
+
 def test_a_session_that_was_forked_before_its_first_cell_draws_other_numbers(agent):
     with agent.create() as parent:
         session = Session(parent)
@@ -177,13 +214,20 @@ def test_a_session_goes_on_in_forks_with_its_variables_and_other_random_numbers(
         random.random(), mine.random(), numpy.random.randn(), generator.random(),
         uuid.uuid4().hex, tempfile.mktemp(), ssl.RAND_bytes(16).hex(), os.urandom(16).hex(),
         multiprocessing.current_process().authkey.hex(),
+        generator.spawn(1)[0].random(), child.random(), legacy.randn(),
+        int(sequence.generate_state(1, "uint64")[0]),
+    ]"""
+    draw_seeded = """[
+        round(float(each), 6) for each in (random.random(), numpy.random.rand(), seeded.random())
     ]"""
     with agent.create(template="code-interpreter") as parent:
         session = Session(parent)
         session.run("""
             import multiprocessing, numpy, os, random, ssl, tempfile, uuid
             mine, generator = random.Random(), numpy.random.default_rng()
-            numpy.random.randn(), tempfile.mktemp(), random.seed(1)
+            legacy, sequence = numpy.random.RandomState(), numpy.random.SeedSequence()
+            (child,) = generator.spawn(1)
+            numpy.random.randn(), legacy.randn(), tempfile.mktemp()
             kept = 6
         """)
         with parent.fork() as first, parent.fork() as second:
@@ -193,11 +237,11 @@ def test_a_session_goes_on_in_forks_with_its_variables_and_other_random_numbers(
         assert [each for each in zip(*draws, strict=True) if len(set(each)) < 3] == []
 
         # Neither being forked nor being paused disturbs a seed.
+        session.run("random.seed(1); numpy.random.seed(1); seeded = numpy.random.default_rng(1)")
+        with parent.fork() as child:
+            assert Session(child, session.id).value(draw_seeded) == [0.134364, 0.417022, 0.511822]
         parent.call("POST", "/pause")
-        assert [draws[0][0], session.value("random.random()")] == [
-            0.13436424411240122,
-            0.8474337369372327,
-        ]
+        assert session.value(draw_seeded) == [0.134364, 0.417022, 0.511822]
 
         reply = session.run("import matplotlib.pyplot as plt\nfigure = plt.figure(figsize=(1, 1))")
         [plot] = reply["results"]
