@@ -22,6 +22,7 @@ PARKED = "MAYFLY_PARKED"
 
 _signal: "Any" = sys.modules["_signal"]
 _set_handler = _signal.signal
+_get_handler = _signal.getsignal
 _pause = _signal.pause
 _page: "Any" = None
 
@@ -54,7 +55,7 @@ def catch_up(*_: object) -> None:
 def _take_a_free_signal() -> None:
     # SIGURG comes first since it is harmless without a handler.
     for number in (_signal.SIGURG, *range(_signal.SIGRTMAX - 1, _signal.SIGRTMIN, -1)):
-        if _signal.getsignal(number) in (_signal.SIG_DFL, catch_up):
+        if _get_handler(number) in (_signal.SIG_DFL, catch_up):
             _set_handler(number, catch_up)
             _page[SIGNAL] = number
             return
@@ -69,6 +70,12 @@ def signal(number: int, handler: "Any", /) -> "Any":
         return previous
     _take_a_free_signal()
     return _signal.SIG_DFL
+
+
+def getsignal(number: int, /) -> "Any":
+    """Returns the action for a signal."""
+    handler = _get_handler(number)
+    return _signal.SIG_DFL if handler is catch_up else handler
 
 
 def pause() -> None:
@@ -86,7 +93,7 @@ def follow() -> None:
         return
     _page = _map_page()
     _take_a_free_signal()
-    _signal.signal, _signal.pause = signal, pause
+    _signal.signal, _signal.getsignal, _signal.pause = signal, getsignal, pause
     if hasattr(loaded := sys.modules.get("signal"), "pause"):
         vars(loaded)["pause"] = pause
     if PARKED in os.environ:

@@ -18,6 +18,15 @@ if TYPE_CHECKING:
 SEED_SIZE = 32
 MAX_SAVED_STATES = 1000
 
+# What these modules draw as a server starts is no reason to start it anew. The official MCP SDK
+# loads them all.
+HARMLESS_DRAWERS = (
+    "multiprocessing.process",  # Its key is replaced.
+    "mcp.server.request_state",  # A retry may reach another fork, which needs the same key.
+    "opentelemetry.context",  # Names in a private dictionary.
+    "rich.style",  # Numbers for a terminal's links.
+)
+
 # Unlike os.urandom, this never counts as a use.
 entropy = os.urandom
 
@@ -73,6 +82,8 @@ class _Random(Library):
         self._wrap_methods(random.Random)
         for name in ("seed", "getstate", "setstate"):
             setattr(random, name, getattr(random._inst, name))
+        if _notices_use:
+            _spare_from_harmless_draws(random)
         self._mark(random._inst, True)
         # The module reseeds its own generator in a child process.
         os.register_at_fork(after_in_child=lambda: self._mark(random._inst, True))
@@ -196,7 +207,7 @@ def track() -> None:
         hooks.after_import(name, lambda module: _libraries.update({name: kind(module)}))
 
     add("random", _Random)
-    add("_ssl", _OpenSsl)
+    add("ssl", _OpenSsl)
     add("multiprocessing.process", _Multiprocessing)
     add("torch", _Torch)
     add("numpy.random.bit_generator", _numpy)
@@ -208,6 +219,24 @@ def _track_numpy_global(random: "Any") -> None:
     numpy.track_global(random)
 
 
+def _is_harmless(caller: "Any") -> bool:
+    while caller and caller.f_globals.get("__name__") == "uuid":
+        caller = caller.f_back
+    return bool(caller) and caller.f_globals.get("__name__") in HARMLESS_DRAWERS
+
+
+def _spare_from_harmless_draws(random: "Any") -> None:
+    """They go to the kernel, so that the module's generator still counts as unused."""
+    real = random.getrandbits
+
+    def getrandbits(k: int, /) -> "Any":
+        if _is_harmless(sys._getframe(1)):
+            return int.from_bytes(entropy(k // 8 + 1), "little") % (1 << k)
+        return real(k)
+
+    random.getrandbits = stand_in(getrandbits, real)
+
+
 class _Noticed:
     """A source of random bytes. A function would turn into a method in a class that keeps it."""
 
@@ -216,8 +245,7 @@ class _Noticed:
 
     def __call__(self, *arguments: "Any", **options: "Any") -> "Any":
         global _has_drawn_bytes
-        # That module draws only its key, which is replaced.
-        if sys._getframe(1).f_globals.get("__name__") != "multiprocessing.process":
+        if not _is_harmless(sys._getframe(1)):
             _has_drawn_bytes = True
         return self._draw(*arguments, **options)
 

@@ -17,8 +17,8 @@ class _Finder:
             return None
         for finder in sys.meta_path[sys.meta_path.index(_Finder) + 1 :]:
             if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                # Other loaders serve many modules.
-                if getattr(spec.loader, "name", None) == name:
+                # Python's loaders of files are made for one module. Others may serve many.
+                if type(spec.loader).__module__ == "_frozen_importlib_external":
                     _act_after(spec.loader, _actions[name])
                 return spec
         return None

@@ -109,6 +109,11 @@ class Preloaded:
             for name, _ in self._members(modules):
                 if self._installed.has_changed(name):
                     stale |= self._bits[name]
+        # matplotlib reads its settings from the working folder, if they are there.
+        if (matplotlib := self._bits.get("matplotlib", 0) & modules) and os.path.exists(
+            "matplotlibrc"
+        ):
+            stale |= matplotlib
         return stale
 
     def _claim(self, name: str) -> None:

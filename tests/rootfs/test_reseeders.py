@@ -121,11 +121,47 @@ def test_a_python_generator_goes_on_only_if_the_code_seeded_it(python, code, goe
     assert (program.go_on() == expected) == goes_on
 
 
+# As much of PyTorch as the reseeder uses. The real one is a gigabyte.
+TORCH = """
+import os, types
+class Generator:
+    def manual_seed(self, seed):
+        self.value = seed
+    def seed(self):
+        self.value = int.from_bytes(os.urandom(8))
+        return self.value
+    def initial_seed(self):
+        return self.value
+default_generator = Generator()
+seed, manual_seed = default_generator.seed, default_generator.manual_seed
+random = types.SimpleNamespace(seed=seed)
+seed()
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "goes_on"),
+    [
+        ("pass", False),
+        ("torch.manual_seed(1)", True),
+        ("torch.manual_seed(1); torch.seed()", False),
+    ],
+)
+def test_pytorchs_generator_goes_on_only_if_the_code_seeded_it(python, tmp_path, code, goes_on):
+    (tmp_path / "torch.py").write_text(TORCH)
+    say = "say(torch.default_generator.initial_seed())"
+    program = python(f"sys.path.append('{tmp_path}'); import torch; {code}; {say}; input(); {say}")
+    expected = program.hear()
+    program.fork()
+    assert (program.go_on() == expected) == goes_on
+
+
 def test_a_program_keeps_every_signal_that_it_handles_or_waits_for(python):
     program = python("""
         seen = []
         previous = {signal.signal(each, lambda number, _: seen.append(number))
             for each in (signal.SIGURG, signal.SIGUSR1, signal.SIGRTMAX - 1)}
+        previous.add(signal.getsignal(signal.SIGRTMAX - 2))
         say([next_of(random._inst), previous == {signal.SIG_DFL}])
         signal.pause()
         say([random.random(), seen])
@@ -168,7 +204,9 @@ def test_python_has_its_own_path_and_sitecustomize(python, run_folder, tmp_path)
     ("code", "has_drawn"),
     [
         ("import asyncio, multiprocessing, secrets, ssl, tempfile, uuid; g = random.Random()", 0),
+        ("from mcp.server import MCPServer; server = MCPServer('official')", 0),
         ("pool = os.urandom(64)", 1),
+        ("pool = random.getrandbits(512)", 1),
         ("import secrets; key = secrets.token_hex()", 1),
         ("import uuid; prefix = uuid.uuid4()", 1),
         ("import ssl; pool = ssl.RAND_bytes(64)", 1),
@@ -228,7 +266,8 @@ def test_math_random_is_uniform_in_every_worker_and_a_seed_is_honoured(start):
     code = """
         const { Worker } = require("worker_threads");
         const sample = () => Array.from({ length: 10000 }, Math.random);
-        new Worker(`require("worker_threads").parentPort.postMessage((${sample})())`, { eval: true })
+        const code = `require("worker_threads").parentPort.postMessage((${sample})())`;
+        new Worker(code, { eval: true })
           .on("message", (theirs) => console.log(JSON.stringify([...sample(), ...theirs])));
     """
     numbers = start("node", "-e", code).hear()
