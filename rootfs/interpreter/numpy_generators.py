@@ -36,7 +36,7 @@ class Numpy(generators.Library):
         bit_generator.randbits = self._draw_entropy
 
     def _check_of(self, number: int) -> int:
-        return hash((self._key, number)) % 2**CHECK_BITS
+        return hash((self._key, number)) % (1 << CHECK_BITS)
 
     def _draw_entropy(self, bits: int) -> int:
         """Its last bits are a check of the others, so no list of the draws need be kept."""

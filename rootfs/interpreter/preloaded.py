@@ -22,7 +22,7 @@ from . import extensions, import_graph, installed
 def _origin_of(name: str) -> str | None:
     """Where sys.path has a top-level module. A namespace package is in no one place."""
     spec = PathFinder.find_spec(name)
-    return spec and (spec.origin or "")
+    return (spec.origin or "") if spec else None
 
 
 def _is_on_the_path(name: str) -> bool:
