@@ -8,6 +8,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
 
 #include "base/error.h"
 
@@ -37,6 +38,12 @@ void EventLoop::stop() { context_->io.stop(); }
 bool EventLoop::run_one_if_ready() { return context_->io.poll_one() > 0; }
 
 void EventLoop::post(Handler handler) { asio::post(context_->io, std::move(handler)); }
+
+void EventLoop::post_after(std::chrono::milliseconds delay, Handler handler) {
+  const auto timer = std::make_shared<asio::steady_timer>(context_->io, delay);
+  timer->async_wait(
+      [timer, work = std::move(handler)](const boost::system::error_code&) mutable { work(); });
+}
 
 struct Task::State {
   Handler work;

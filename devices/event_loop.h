@@ -4,6 +4,7 @@
 // to the loop's thread, except post(), stop() and the functions marked "any thread".
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -26,6 +27,7 @@ class EventLoop {
 
   /// Runs `handler` after whatever else is ready.
   void post(Handler handler);
+  void post_after(std::chrono::milliseconds delay, Handler handler);
 
   /// The one lock over the state of all devices. They take it themselves, and the loop does not
   /// hold it around handlers, so a handler is free to wait for the vCPUs to stop.

@@ -102,6 +102,10 @@ class Encoder {
 
   Json operator()(const WantsTaps&) { return {{"type", "wants_taps"}}; }
 
+  Json operator()(const DiskFull& disk) {
+    return {{"type", "disk_full"}, {"is_full", disk.is_full}};
+  }
+
   const std::vector<int>& descriptors() const { return descriptors_; }
 
  private:
@@ -276,6 +280,9 @@ Reply decode_reply(const Value& fields) {
   }
   if (type == "wants_taps") {
     return WantsTaps{};
+  }
+  if (type == "disk_full") {
+    return DiskFull{.is_full = fields["is_full"].boolean()};
   }
   fields["type"].reject("is not a reply that this release knows");
 }

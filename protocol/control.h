@@ -2,8 +2,8 @@
 // socket, each with the version, and with its descriptors attached. No message holds a path.
 //
 // The VMM answers requests in order with Done or Failure, except Connect, which has no answer. It
-// sends Stopped and WantsTaps unasked, and exits when the socket closes, unless it was told to
-// Outlive it.
+// sends Stopped, WantsTaps and DiskFull unasked, and exits when the socket closes, unless it was
+// told to Outlive it.
 #pragma once
 
 #include <chrono>
@@ -144,7 +144,12 @@ struct Stopped {
 
 struct WantsTaps {};
 
-using Reply = std::variant<Done, Failure, Stopped, WantsTaps>;
+/// The guest's writes are being held until the host's disk has room, or have gone through.
+struct DiskFull {
+  bool is_full = false;
+};
+
+using Reply = std::variant<Done, Failure, Stopped, WantsTaps, DiskFull>;
 
 void send(const base::Fd& socket, const Request& request);
 void send(const base::Fd& socket, const Reply& reply);

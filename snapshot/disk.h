@@ -54,6 +54,7 @@ class Disk {
   /// Makes the private layer a sealed one where it is, and returns its new id. No I/O may
   /// be in flight. Follow it with continue_in() or unseal(). If it throws, the disk is as it was.
   LayerId seal();
+  void add_checksum_to_sealed() const { add_checksum(files_.private_layer, name_); }
   void continue_in(base::Fd next_private_layer) noexcept;
   void unseal() noexcept;
 

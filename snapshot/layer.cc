@@ -41,6 +41,14 @@ struct Trailer {
   std::array<char, 8> magic;
 };
 
+/// The first two hints. To a reader of working sets, each belongs to a set that it does not know.
+struct ChecksumHints {
+  std::uint64_t data = 0;  ///< Zero for none. It is XORed with the checksum of all later hints.
+  std::uint64_t data_tag = std::uint64_t{0xffff} << 32;
+  std::uint64_t image = 0;  ///< Zero for none.
+  std::uint64_t image_tag = std::uint64_t{0xfffe} << 32;
+};
+
 static_assert(std::endian::native == std::endian::little);
 static_assert(sizeof(Trailer) == 72 && sizeof(Extent) == 24);
 
@@ -79,6 +87,31 @@ Trailer read_trailer(const base::Fd& file, std::string_view what) {
   return trailer;
 }
 
+std::uint64_t hints_offset(const Trailer& trailer) {
+  return trailer.extents_offset + trailer.extent_count * sizeof(Extent);
+}
+
+/// Nothing for a layer that has no room for them. One tag is enough to tell, so damage to the other
+/// cannot turn the check off.
+std::optional<ChecksumHints> checksum_hints_in(std::span<const std::byte> hints,
+                                               std::string_view what) {
+  constexpr ChecksumHints kBlank;
+  ChecksumHints found;
+  if (hints.size() < sizeof(found)) {
+    return std::nullopt;
+  }
+  std::ranges::copy(hints.first(sizeof(found)), base::writable_bytes_of(found).begin());
+  const bool has_data_tag = found.data_tag == kBlank.data_tag;
+  if (has_data_tag != (found.image_tag == kBlank.image_tag)) {
+    fail(ErrorKind::kCorrupt, "{} is damaged: its checksums are malformed", what);
+  }
+  return has_data_tag ? std::optional(found) : std::nullopt;
+}
+
+std::uint64_t checksum_of_later(std::span<const std::byte> hints, std::uint64_t image) {
+  return checksum(hints.subspan(sizeof(ChecksumHints)), image);
+}
+
 }  // namespace
 
 LayerId new_layer_id() {
@@ -103,15 +136,19 @@ void seal_layer(const base::Fd& file, const LayerIndex& index, std::string_view 
                   .parent = index.parent,
                   .extents_offset = data_end,
                   .extent_count = index.extents.size(),
+                  .hints_size = sizeof(ChecksumHints),
                   .kind = std::to_underlying(index.kind),
                   .version = kLayerVersion,
                   .magic = kLayerMagic};
   trailer.checksum = checksum_of(index.extents, trailer);
 
-  const auto extents = std::as_bytes(std::span(index.extents));
+  const struct {
+    ChecksumHints hints;
+    Trailer trailer;
+  } tail{.trailer = trailer};
   try {
-    base::write_at(file, data_end, extents, what);
-    base::write_at(file, data_end + extents.size(), base::bytes_of(trailer), what);
+    base::write_at(file, data_end, std::as_bytes(std::span(index.extents)), what);
+    base::write_at(file, hints_offset(trailer), std::as_bytes(std::span(&tail, 1)), what);
   } catch (const base::Error&) {
     std::ignore = ::ftruncate(file.get(), static_cast<off_t>(old_size));
     throw;
@@ -145,18 +182,63 @@ LayerIndex read_layer_index(const base::Fd& file, std::string_view what) {
 void add_hints(const base::Fd& file, std::span<const std::byte> hints, std::string_view what) {
   const LayerIndex index = read_layer_index(file, what);
   Trailer trailer = read_trailer(file, what);
-  trailer.hints_size = hints.size();
+  const std::uint64_t offset = hints_offset(trailer) + trailer.hints_size;
+  trailer.hints_size += hints.size();
   trailer.checksum = checksum_of(index.extents, trailer);
-  const std::uint64_t offset = trailer.extents_offset + trailer.extent_count * sizeof(Extent);
   base::write_at(file, offset, hints, what);
   base::write_at(file, offset + hints.size(), base::bytes_of(trailer), what);
 }
 
-std::vector<std::byte> read_hints(const base::Fd& file, std::size_t limit, std::string_view what) {
+std::vector<std::byte> read_hints(const base::Fd& file, std::string_view what) {
   const Trailer trailer = read_trailer(file, what);
-  std::vector<std::byte> hints(trailer.hints_size <= limit ? trailer.hints_size : 0);
-  base::read_at(file, trailer.extents_offset + trailer.extent_count * sizeof(Extent), hints, what);
+  std::vector<std::byte> hints(trailer.hints_size <= kMaxHintBytes ? trailer.hints_size : 0);
+  base::read_at(file, hints_offset(trailer), hints, what);
   return hints;
+}
+
+Checksums read_checksums(const base::Fd& file, std::string_view what) {
+  read_layer_index(file, what);
+  Checksums checksums{.data_size = read_trailer(file, what).extents_offset};
+  const std::vector<std::byte> hints = read_hints(file, what);
+  const ChecksumHints stored = checksum_hints_in(hints, what).value_or(ChecksumHints());
+  if (stored.data != 0) {
+    checksums.data = stored.data ^ checksum_of_later(hints, stored.image);
+  }
+  if (stored.image != 0) {
+    checksums.image = stored.image;
+  }
+  return checksums;
+}
+
+void write_checksums(const base::Fd& file, const Checksums& checksums, std::string_view what) {
+  const std::vector<std::byte> hints = read_hints(file, what);
+  if (auto stored = checksum_hints_in(hints, what)) {
+    stored->image = checksums.image.value_or(0);
+    stored->data = checksums.data ? *checksums.data ^ checksum_of_later(hints, stored->image) : 0;
+    base::write_at(file, hints_offset(read_trailer(file, what)), base::bytes_of(*stored), what);
+  }
+}
+
+bool add_checksum(const base::Fd& file, std::string_view what) {
+  Checksums checksums = read_checksums(file, what);
+  if (checksums.data) {
+    return false;
+  }
+  checksums.data = checksum_file(file, checksums.data_size, what);
+  write_checksums(file, checksums, what);
+  return true;
+}
+
+void compare_checksums(std::uint64_t stored, std::uint64_t found, std::string_view what) {
+  if (stored != found) {
+    fail(ErrorKind::kCorrupt, "{} is damaged: the checksum of its data is wrong", what);
+  }
+}
+
+void verify_layer(const base::Fd& file, std::string_view what) {
+  if (const Checksums stored = read_checksums(file, what); stored.data) {
+    compare_checksums(*stored.data, checksum_file(file, stored.data_size, what), what);
+  }
 }
 
 std::vector<LayerIndex> read_layer_stack(std::span<const base::Fd> files, LayerKind kind,

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,7 @@ namespace mayfly::snapshot {
 
 inline constexpr std::size_t kMaxLayers = 64;
 inline constexpr std::size_t kMaxExtents = 1 << 22;
+inline constexpr std::size_t kMaxHintBytes = 1 << 20;
 
 enum class LayerKind : std::uint8_t { kMemory = 1, kDisk = 2 };
 
@@ -46,17 +48,44 @@ struct LayerIndex {
 };
 
 /// Appends the index after all of the file's bytes and extents. If it throws, the file is as long
-/// as it was. `what` names the file in errors. Syncing is left to the caller.
+/// as it was. `what` names the file in errors. Checksums of the data and syncing are left to the
+/// caller, which need not keep a VM paused for them.
 void seal_layer(const base::Fd& file, const LayerIndex& index, std::string_view what);
 
 /// Throws kCorrupt unless the index is intact and every extent lies inside the file.
 LayerIndex read_layer_index(const base::Fd& file, std::string_view what);
 
-/// Only for a layer that nothing uses yet, and that has no hints.
+/// Only for a layer that nothing uses yet, and that has no checksums.
 void add_hints(const base::Fd& file, std::span<const std::byte> hints, std::string_view what);
 
-/// No checksum covers them. Empty if there are over `limit` bytes.
-std::vector<std::byte> read_hints(const base::Fd& file, std::size_t limit, std::string_view what);
+/// Empty if there are over kMaxHintBytes.
+std::vector<std::byte> read_hints(const base::Fd& file, std::string_view what);
+
+/// Results of checksum_file(). They are stored among the hints, so a layer that has them is still
+/// of version 1, and a layer from a release that wrote none still opens.
+struct Checksums {
+  /// How many bytes of the layer `data` covers: all that lie before the index.
+  std::uint64_t data_size = 0;
+  std::optional<std::uint64_t> data;
+  /// In the oldest layer of a disk: of the whole image below it.
+  std::optional<std::uint64_t> image;
+};
+
+/// Checks the index too.
+Checksums read_checksums(const base::Fd& file, std::string_view what);
+
+/// Fills the room that seal_layer() left, so the file does not grow. A layer with no such room
+/// stays as it is.
+void write_checksums(const base::Fd& file, const Checksums& checksums, std::string_view what);
+
+/// Reads the data, and stores its checksum unless the layer has one. Returns whether it was needed.
+bool add_checksum(const base::Fd& file, std::string_view what);
+
+/// Throws kCorrupt if they differ.
+void compare_checksums(std::uint64_t stored, std::uint64_t found, std::string_view what);
+
+/// Reads the whole layer. Throws kCorrupt if it is not as it was written.
+void verify_layer(const base::Fd& file, std::string_view what);
 
 /// The indexes of a stack, oldest first. Throws kCorrupt, naming "<what> layer N", unless every
 /// layer is of this kind and size and was written on top of the one before it.

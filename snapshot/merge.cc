@@ -60,6 +60,10 @@ std::size_t count_to_merge(std::span<const LayerIndex> stack) {
 
 void merge_layers(std::span<const base::Fd> files, std::span<const LayerIndex> stack,
                   const base::Fd& merged) {
+  // The new checksum would vouch for any damage that was copied.
+  for (const base::Fd& file : files) {
+    verify_layer(file, kMergedLayer);
+  }
   LayerIndex index{.kind = stack.back().kind,
                    .id = stack.back().id,
                    .parent = stack.front().parent,
@@ -82,6 +86,7 @@ void merge_layers(std::span<const base::Fd> files, std::span<const LayerIndex> s
     end += extent.size;
   }
   seal_layer(merged, index, kMergedLayer);
+  add_checksum(merged, kMergedLayer);
   base::sync_file(merged, kMergedLayer);
 }
 

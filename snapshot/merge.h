@@ -13,7 +13,8 @@ namespace mayfly::snapshot {
 /// is no larger than all above it. So a page is copied only a logarithmic number of times.
 std::size_t count_to_merge(std::span<const LayerIndex> stack);
 
-/// Seals into an empty file what these neighbouring layers hold together.
+/// Seals into an empty file what these neighbouring layers hold together, with its checksum.
+/// Throws kCorrupt if one of them is damaged.
 void merge_layers(std::span<const base::Fd> files, std::span<const LayerIndex> stack,
                   const base::Fd& merged);
 

@@ -21,6 +21,8 @@ static_assert(sizeof(Hint) == 16);
 
 constexpr std::size_t kMaxHints = std::tuple_size_v<WorkingSets> * kMaxWorkingSet / base::kPageSize;
 
+static_assert(kMaxHints * sizeof(Hint) < kMaxHintBytes);
+
 }  // namespace
 
 void add_working_sets(const base::Fd& layer, const WorkingSets& sets) {
@@ -39,7 +41,7 @@ void add_working_sets(const base::Fd& layer, const WorkingSets& sets) {
 }
 
 WorkingSet read_working_set(const base::Fd& layer, std::size_t which, std::uint64_t memory_bytes) {
-  const std::vector<std::byte> bytes = read_hints(layer, kMaxHints * sizeof(Hint), kHintedLayer);
+  const std::vector<std::byte> bytes = read_hints(layer, kHintedLayer);
   const std::uint64_t memory_pages = memory_bytes / base::kPageSize;
   WorkingSet set;
   std::uint64_t total = 0;

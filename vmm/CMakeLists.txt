@@ -11,6 +11,7 @@ mayfly_library(vmm
     snapshot_folder.cc
     terminal.cc
     vcpu.cc
+    verifier.cc
     x86/acpi.cc
     x86/boot.cc
     x86/cpuid.cc

@@ -58,7 +58,8 @@ Board::Board(Host& host, const Vm& vm, base::GuestMemory& memory, DeviceConfig c
   for (auto& [id, files] : config.drives) {
     snapshot::Disk disk(std::move(files), fmt::format("drive {}", drives_.size()));
     auto block = std::make_unique<virtio::Block>(host.loop, host.disk_io, std::move(disk), id);
-    drives_.push_back({id, plug(fmt::format("drive{}", drives_.size()), std::move(block))->disk()});
+    blocks_.push_back(plug(fmt::format("drive{}", drives_.size()), std::move(block)));
+    drives_.push_back({id, blocks_.back()->disk()});
   }
   for (auto& [tap, mac] : config.networks) {
     networks_.push_back(plug(fmt::format("net{}", networks_.size()),
@@ -166,6 +167,14 @@ Value Board::save() {
   return Value::parse_cbor(base::to_cbor(saved), "the devices' state");
 }
 
+void Board::add_checksums() const {
+  for (const Drive& drive : drives_) {
+    if (drive.being_sealed) {
+      drive.disk.add_checksum_to_sealed();
+    }
+  }
+}
+
 void Board::commit(std::vector<base::Fd> next_private_layers) noexcept {
   auto next = next_private_layers.begin();
   for (Drive& drive : drives_) {
@@ -236,6 +245,12 @@ void Board::replug(std::vector<base::Fd> taps) {
 void Board::await_taps(const std::function<void()>& ask) {
   for (virtio::Net* network : networks_) {
     network->await_tap(ask);
+  }
+}
+
+void Board::on_disk_full(const std::function<void(bool)>& report) {
+  for (virtio::Block* block : blocks_) {
+    block->on_disk_full(report);
   }
 }
 

@@ -43,6 +43,7 @@ class Board {
   /// Seals each private layer, and describes the devices. Follow it with commit(), or with
   /// roll_back(), which is also due if it throws.
   base::Value save();
+  void add_checksums() const;
   void commit(std::vector<base::Fd> next_private_layers) noexcept;
   void roll_back() noexcept;
 
@@ -59,6 +60,9 @@ class Board {
 
   /// As Net::await_tap, for each network device.
   void await_taps(const std::function<void()>& ask);
+
+  /// As Block::on_disk_full, for each drive.
+  void on_disk_full(const std::function<void(bool is_full)>& report);
   void sync_drives() const;
 
   std::size_t virtio_count() const { return slots_.size(); }
@@ -91,6 +95,7 @@ class Board {
   devices::Serial serial_;
   std::deque<Slot> slots_;
   std::vector<Drive> drives_;
+  std::vector<devices::virtio::Block*> blocks_;
   std::vector<devices::virtio::Net*> networks_;
   devices::virtio::Vsock* vsock_ = nullptr;
 };

@@ -67,6 +67,9 @@ struct RestoreConfig {
   /// Which of the oldest layer's is mapped ahead, with snapshot::kThawSet if others lie on that
   /// layer. With none, no page is even read ahead.
   std::optional<std::size_t> working_set = 0;
+  /// Tells the guest's kernel that it is a clone, so that it reseeds its random generator. The
+  /// agent has mayfly-guest do that instead, which it can wait for.
+  bool new_generation = false;
   Backends backends;
 };
 
@@ -80,6 +83,8 @@ struct SaveConfig {
   std::vector<base::Fd> next_private_layers;
   /// Comes back as SavedState::note.
   std::string note;
+  /// Whether the new layers get their checksums here, while the VM is paused.
+  bool checksum = false;
   bool sync = true;
 };
 

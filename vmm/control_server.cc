@@ -95,15 +95,20 @@ void ControlServer::await_next_agent() {
 bool ControlServer::make_final_save() {
   const control::Save& files = outlive_->final_save;
   try {
-    control::Save save{.state = duplicate(files.state),
-                       .memory_layer = duplicate(files.memory_layer),
-                       .diff = files.diff};
+    // Writes that are held for a full disk get another try.
+    machine_->board().resume();
+    machine_->board().pause();
+    SaveConfig save{.state = duplicate(files.state),
+                    .memory_layer = duplicate(files.memory_layer),
+                    .diff = files.diff,
+                    .checksum = true};
     for (const base::Fd& layer : files.next_private_layers) {
       save.next_private_layers.push_back(duplicate(layer));
     }
     // Once the save is made, the VM could not make it again. So the receipt's block is taken first.
     write_receipt(outlive_->receipt, 0);
-    serve(std::move(save));
+    Stopwatch stopwatch;
+    machine_->save(std::move(save), stopwatch);
   } catch (const base::Error&) {
     // As on a full disk. Only this process holds the guest's work, so it has to stay.
     for (const base::Fd* file : {&files.state, &files.memory_layer}) {
@@ -166,6 +171,7 @@ control::Done ControlServer::serve(control::Boot boot) {
     config.devices.networks.push_back({.tap = std::move(tap), .mac = mac});
   }
   machine_ = std::make_unique<Machine>(host_, std::move(config), end_handler(), stopwatch);
+  machine_->board().on_disk_full([this](bool is_full) { reply(control::DiskFull{is_full}); });
   return start(stopwatch);
 }
 
@@ -183,6 +189,7 @@ control::Done ControlServer::serve(control::Restore restore) {
     config.backends.drives.push_back(files_of(std::move(drive)));
   }
   machine_ = std::make_unique<Machine>(host_, state, std::move(config), end_handler(), stopwatch);
+  machine_->board().on_disk_full([this](bool is_full) { reply(control::DiskFull{is_full}); });
   if (restore.taps_on_demand) {
     machine_->board().await_taps([this] { reply(control::WantsTaps()); });
   }

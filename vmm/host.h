@@ -8,12 +8,14 @@
 #include "devices/event_loop.h"
 #include "vmm/jail/tun_supply.h"
 #include "vmm/kvm.h"
+#include "vmm/verifier.h"
 
 namespace mayfly::vmm {
 
 struct Host {
   base::Fd kvm = open_kvm();
   jail::TunSupply tuns;
+  Verifier verifier;
   devices::EventLoop loop;
   devices::DiskIo disk_io{loop};
   /// The two sides of the serial console. Either may be -1.

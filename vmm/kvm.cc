@@ -85,6 +85,15 @@ void Vm::connect_interrupt(const base::Fd& event, std::uint32_t line) const {
   ask_kvm(fd_, KVM_IRQFD, &irqfd, "connect a device's interrupt");
 }
 
+void Vm::pulse_interrupt(std::uint32_t line) const {
+  for (const std::uint32_t level : {1, 0}) {
+    kvm_irq_level change{};
+    change.irq = line;
+    change.level = level;
+    ask_kvm(fd_, KVM_IRQ_LINE, &change, "raise an interrupt");
+  }
+}
+
 void Vm::connect_doorbell(const base::Fd& event, base::GuestAddress address) const {
   // With no length, KVM need not decode the instruction that wrote.
   const kvm_ioeventfd ioeventfd{.addr = address.value, .len = 0, .fd = event.get()};

@@ -45,6 +45,9 @@ class Vm {
   /// Each signal of `event` pulses an interrupt line.
   void connect_interrupt(const base::Fd& event, std::uint32_t line) const;
 
+  /// One pulse, for a line that is too rarely used to be connected.
+  void pulse_interrupt(std::uint32_t line) const;
+
   /// A write at `address` signals `event`, without an exit to the VMM.
   void connect_doorbell(const base::Fd& event, base::GuestAddress address) const;
 

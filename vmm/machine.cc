@@ -5,12 +5,14 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <utility>
 
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/random.h"
 #include "vmm/jail/seccomp.h"
 #include "vmm/x86/acpi.h"
 #include "vmm/x86/boot.h"
@@ -48,6 +50,12 @@ base::GuestAddress load_boot_files(base::GuestMemory& memory, const BootConfig& 
       {.kernel = kernel.bytes(), .initrd = initrd.bytes(), .command_line = config.command_line});
 }
 
+void place_new_generation_id(base::GuestMemory& memory) {
+  std::array<std::byte, x86::kGenerationIdSize> id{};
+  base::fill_random(id);
+  x86::place(memory, x86::kGenerationId, id, "the generation ID");
+}
+
 }  // namespace
 
 Machine::Machine(Host& host, std::uint64_t memory_bytes, bool track_writes, EndHandler on_end)
@@ -74,6 +82,7 @@ Machine::Machine(Host& host, BootConfig config, EndHandler on_end, Stopwatch& st
   board_.emplace(host_, *vm_, ram_.memory(), std::move(config.devices));
   const std::string acpi = x86::build_acpi_tables(config.vcpus, board_->virtio_count());
   x86::place(ram_.memory(), x86::kAcpiTables, base::bytes_in(acpi), "the ACPI tables");
+  place_new_generation_id(ram_.memory());
   stopwatch.lap("create_devices");
 
   const x86::Cpuid offered = x86::offered_cpuid(host_.kvm);
@@ -107,6 +116,11 @@ Machine::Machine(Host& host, const SavedState& state, RestoreConfig config, EndH
     cpuids_.push_back(vcpu.cpuid);
   }
   x86::restore_kvm_state(vm_->fd(), vcpu_fds_, state.kvm);
+  has_generation_id_ = state.has_generation_id;
+  if (config.new_generation && has_generation_id_) {
+    place_new_generation_id(ram_.memory());
+    vm_->pulse_interrupt(x86::kAcpiEventInterrupt);
+  }
   stopwatch.lap("load_cpus");
 
   // This needs the vCPU's paging mode, and goes before any thread with which to share a TLB.
@@ -208,9 +222,16 @@ void Machine::save(SaveConfig config, Stopwatch& stopwatch) {
                                      .memory_layer = memory_layer,
                                      .kvm = std::move(kvm),
                                      .devices = std::move(devices),
-                                     .note = std::move(config.note)});
+                                     .note = std::move(config.note),
+                                     .has_generation_id = has_generation_id_,
+                                     .cpu_features = x86::feature_names(cpuids_.front())});
     stopwatch.lap("write_state");
 
+    if (config.checksum) {
+      snapshot::add_checksum(config.memory_layer, "the memory layer");
+      board_->add_checksums();
+      stopwatch.lap("checksum");
+    }
     if (config.sync) {
       board_->sync_drives();
       base::sync_file(config.memory_layer, "the memory layer");

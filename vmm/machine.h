@@ -62,6 +62,7 @@ class Machine {
   EndHandler on_end_;
   bool paused_ = true;
   bool has_run_ = false;
+  bool has_generation_id_ = true;
   std::uint64_t saves_ = 0;
 
   mutable std::mutex ending_mutex_;

@@ -50,12 +50,13 @@ Host make_host(const Options& options) {
   if (options.jail_folder) {
     tuns.stock();
   }
+  Verifier verifier = options.control_fd ? Verifier() : Verifier::for_this_boot();
   if (options.jailed) {
     jail::enter(options.jail_folder);
   }
   // Once there are threads, growing the descriptor table waits for an RCU grace period.
   const base::Fd highest(::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 1023));
-  return {.kvm = std::move(kvm), .tuns = std::move(tuns)};
+  return {.kvm = std::move(kvm), .tuns = std::move(tuns), .verifier = std::move(verifier)};
 }
 
 /// The loop's thread starts serving here, whichever front door is open.
@@ -77,7 +78,7 @@ void run_loop(Host& host) { host.loop.run(); }
 }
 
 [[noreturn]] void run_snapshot(Host& host, const std::string& folder) {
-  auto [state, config] = open_snapshot_folder(folder);
+  auto [state, config] = open_snapshot_folder(folder, host.verifier);
   std::optional<RawTerminal> terminal(std::in_place);
   host.console_input = terminal->input();
 
@@ -101,10 +102,22 @@ void run_loop(Host& host) { host.loop.run(); }
   leave(instance.ending());
 }
 
+/// With "tsc_scaling", a guest may come from a CPU with another clock rate.
+void print_cpu_features() {
+  const base::Fd kvm = open_kvm();
+  const bool scales = ::ioctl(kvm.get(), KVM_CHECK_EXTENSION, KVM_CAP_TSC_CONTROL) > 0;
+  const std::string names = x86::feature_names(x86::offered_cpuid(kvm));
+  base::write_all(STDOUT_FILENO, names + (scales ? " tsc_scaling\n" : "\n"), "stdout");
+}
+
 void run(const Options& options) {
   if (options.help || options.version) {
     const std::string version = fmt::format("mayfly-vmm {}\n", base::version());
     base::write_all(STDOUT_FILENO, options.help ? usage() : version, "stdout");
+    return;
+  }
+  if (options.cpu_features) {
+    print_cpu_features();
     return;
   }
   prepare_process();

@@ -15,7 +15,15 @@
 namespace mayfly::vmm {
 namespace {
 
-enum Flag : int { kHelp = 'h', kVersion = 256, kControlFd, kRestore, kJail, kSkipJail };
+enum Flag : int {
+  kHelp = 'h',
+  kVersion = 256,
+  kCpuFeatures,
+  kControlFd,
+  kRestore,
+  kJail,
+  kSkipJail
+};
 
 enum FirecrackerFlag : int {
   kApiSock = 512,
@@ -34,6 +42,7 @@ enum FirecrackerFlag : int {
 constexpr auto kFlags = std::to_array<option>({
     {"help", no_argument, nullptr, kHelp},
     {"version", no_argument, nullptr, kVersion},
+    {"cpu-features", no_argument, nullptr, kCpuFeatures},
     {"control-fd", required_argument, nullptr, kControlFd},
     {"restore", required_argument, nullptr, kRestore},
     {"jail", required_argument, nullptr, kJail},
@@ -154,6 +163,7 @@ Usage: mayfly-vmm [--api-sock PATH] [--config-file FILE] [--no-api] [OPTION]...
                    With --control-fd the jail is on already, and holds no file at all.
   --dangerously-skip-jail
                    Leave --control-fd unjailed, so that only seccomp holds back a broken VMM.
+  --cpu-features   Print the CPU features that this host can give a restored guest.
   --version        Print the release.
   -h, --help       Print this text.
 
@@ -189,6 +199,9 @@ Options parse_options(std::span<char*> arguments) {
       case kVersion:
         options.version = true;
         break;
+      case kCpuFeatures:
+        options.cpu_features = true;
+        break;
       case kControlFd:
         options.control_fd = parse_descriptor(optarg);
         break;
@@ -213,7 +226,7 @@ Options parse_options(std::span<char*> arguments) {
   if (std::size_t(optind) < arguments.size()) {
     refuse(fmt::format("{} is not an option", arguments[optind]));
   }
-  if (!options.help && !options.version) {
+  if (!options.help && !options.version && !options.cpu_features) {
     check_purpose(options);
   }
   if (options.jail_folder && (options.control_fd || skip_jail)) {

@@ -13,6 +13,7 @@ namespace mayfly::vmm {
 struct Options {
   bool help = false;
   bool version = false;
+  bool cpu_features = false;
   std::optional<int> control_fd;
   std::optional<std::string> restore;
   /// Whether to enter the jail, and the one folder that is seen there.

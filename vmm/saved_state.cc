@@ -93,11 +93,13 @@ SavedState decode_state(const Value& document) {
   if (document["architecture"].string() != kArchitecture) {
     document["architecture"].reject(fmt::format("must be {}", kArchitecture));
   }
+  const auto generation_id = document.find("has_generation_id");
   return {.memory_bytes = document["memory_bytes"].integer(kMinMemory, kMaxMemory),
           .memory_layer = snapshot::LayerId{document["memory_layer"].integer<std::uint64_t>(1)},
           .kvm = decode_kvm_state(document),
           .devices = document["devices"],
-          .note = std::string(document["note"].binary())};
+          .note = std::string(document["note"].binary()),
+          .has_generation_id = generation_id && generation_id->boolean()};
 }
 
 }  // namespace
@@ -119,6 +121,8 @@ void write_saved_state(const base::Fd& file, const SavedState& state) {
                                   {"clock_nanoseconds", state.kvm.clock_nanoseconds},
                                   {"devices", state.devices.json()},
                                   {"note", binary(base::bytes_in(state.note))},
+                                  {"has_generation_id", state.has_generation_id},
+                                  {"cpu_features", state.cpu_features},
                               }));
 }
 

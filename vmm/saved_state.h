@@ -20,6 +20,10 @@ struct SavedState {
   base::Value devices;
   /// Any bytes. They mean something only to whoever asked for the save.
   std::string note;
+  /// Whether the guest was booted with a VMGenID device.
+  bool has_generation_id = false;
+  /// x86::feature_names() of the guest's CPUs, for whoever chooses a host. It is not read back.
+  std::string cpu_features;
 };
 
 void write_saved_state(const base::Fd& file, const SavedState& state);

@@ -5,6 +5,7 @@
 
 #include "vmm/config.h"
 #include "vmm/saved_state.h"
+#include "vmm/verifier.h"
 
 namespace mayfly::vmm {
 
@@ -13,8 +14,8 @@ struct OpenSnapshot {
   RestoreConfig config;
 };
 
-/// Nothing in the folder will be written: the drives get private layers that vanish with the
-/// process. Network devices are joined to nothing.
-OpenSnapshot open_snapshot_folder(const std::string& folder);
+/// Throws kCorrupt if a file is damaged. None will be written: the drives get private layers that
+/// vanish with the process. Network devices are joined to nothing.
+OpenSnapshot open_snapshot_folder(const std::string& folder, const Verifier& verifier);
 
 }  // namespace mayfly::vmm

@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "base/error.h"
+
 namespace mayfly::devices::virtio {
 namespace {
 
@@ -19,10 +21,20 @@ constexpr std::uint32_t kMaxSegmentBytes = Block::kMaxRequestBytes / kMaxQueueSi
 /// An operation is a unit of the queue's budget, so its size is bounded too. Linux's requests fit.
 constexpr std::uint64_t kMaxOperationBytes = 1280 * base::kKiB;
 
+constexpr std::chrono::milliseconds kRetryInterval{200};
+
 }  // namespace
 
 Block::Block(EventLoop& loop, DiskIo& io, snapshot::Disk disk, std::string id)
-    : Device(loop, VIRTIO_ID_BLOCK, 1), io_(io), disk_(std::move(disk)), id_(std::move(id)) {
+    : Device(loop, VIRTIO_ID_BLOCK, 1),
+      io_(io),
+      disk_(std::move(disk)),
+      id_(std::move(id)),
+      retry_timer_(loop, [this] {
+        const auto lock = this->loop().lock_devices();
+        retry_ = Retry::kDue;
+        wake_soon();
+      }) {
   id_.resize(VIRTIO_BLK_ID_BYTES);
 }
 
@@ -40,6 +52,10 @@ std::vector<std::byte> Block::config() const {
 }
 
 void Block::serve() {
+  if (retry_ == Retry::kDue) {
+    retry_ = Retry::kNone;
+    retry_held();
+  }
   do {
     while (in_flight_.size() < kMaxRequestsInFlight) {
       auto chain = queue(0).pop();
@@ -50,12 +66,46 @@ void Block::serve() {
     }
     io_.submit();
   } while (advance(true));
+  attend_to_held();
 }
 
+/// Writes that still find no room stay behind. They go on after a resume, and prevent a save.
 void Block::drain() {
-  while (!in_flight_.empty()) {
+  retry_held();
+  while (!std::ranges::all_of(in_flight_, &Request::awaits_retry)) {
     io_.drain();
     advance(false);
+  }
+  // Whoever resumes the VM may not be the one that was told.
+  if (reported_full_ == true) {
+    reported_full_.reset();
+  }
+}
+
+void Block::reset() { in_flight_.clear(); }
+
+void Block::retry_held() {
+  for (Request& request : in_flight_) {
+    if (!std::exchange(request.awaits_retry, false)) {
+      continue;
+    }
+    // The drive may have been given a smaller file since.
+    if (request.offset + request.remaining > disk_.size()) {
+      request.result = -EIO;
+    } else {
+      start_operation(request);
+    }
+  }
+}
+
+void Block::attend_to_held() {
+  const bool is_full = std::ranges::any_of(in_flight_, &Request::is_held);
+  if (is_full && retry_ == Retry::kNone) {
+    retry_ = Retry::kScheduled;
+    loop().post_after(kRetryInterval, retry_timer_.handler());
+  }
+  if (std::exchange(reported_full_, is_full) != is_full && report_) {
+    report_(is_full);
   }
 }
 
@@ -143,6 +193,11 @@ std::optional<std::uint8_t> Block::take_result(Request& request) {
   if (request.operation.kind == Kind::kSync) {
     return result == 0 ? VIRTIO_BLK_S_OK : VIRTIO_BLK_S_IOERR;
   }
+  request.is_held = request.awaits_retry =
+      request.operation.kind == Kind::kWrite && (result == -ENOSPC || result == -EDQUOT);
+  if (request.is_held) {
+    return std::nullopt;
+  }
   // After a short transfer, the sector in which it stopped is done again.
   const std::uint64_t done = std::max<std::int64_t>(result, 0) / kSectorSize * kSectorSize;
   if (done == 0) {
@@ -188,6 +243,10 @@ void Block::finish(Chain chain, std::uint8_t status) {
 }
 
 Device::State Block::save() const {
+  if (!in_flight_.empty()) {
+    base::fail(base::ErrorKind::kSystem, "cannot finish the guest's writes to its disk: {}",
+               base::describe_errno(ENOSPC));
+  }
   return {{"size", disk_.size()}, {"read_only", disk_.read_only() ? 1 : 0}};
 }
 

@@ -1,6 +1,10 @@
 // virtio-blk (virtio 1.2, section 5.2), over a layered disk.
+//
+// A write for which the host's disk has no room is held, and tried again until there is. An error
+// would lose data that the guest has long since reported as written, and abort its journal.
 #pragma once
 
+#include <functional>
 #include <list>
 #include <optional>
 #include <string>
@@ -24,6 +28,9 @@ class Block final : public Device {
   /// To be sealed while the device is paused.
   snapshot::Disk& disk() { return disk_; }
 
+  /// Runs on the loop when writes begin to be held, and when the last of them is done.
+  void on_disk_full(std::function<void(bool is_full)> report) { report_ = std::move(report); }
+
  private:
   /// A request has one operation under way at a time, however many layers it crosses.
   struct Request {
@@ -33,12 +40,17 @@ class Block final : public Device {
     bool needs_sync = false;
     DiskIo::Operation operation;
     std::optional<std::int64_t> result;
+    /// From a write that found no room until one that did.
+    bool is_held = false;
+    /// It has no operation under way.
+    bool awaits_retry = false;
   };
 
   std::uint64_t features() const override;
   std::vector<std::byte> config() const override;
   void serve() override;
   void drain() override;
+  void reset() override;
   State save() const override;
   void restore(const base::Value& state) override;
   Counters counters() const override;
@@ -51,11 +63,19 @@ class Block final : public Device {
   void accept(Chain chain);
   bool advance(bool within_budget);
   void finish(Chain chain, std::uint8_t status);
+  void retry_held();
+  void attend_to_held();
 
   DiskIo& io_;
   snapshot::Disk disk_;
   std::string id_;
   std::list<Request> in_flight_;
+
+  Task retry_timer_;
+  enum class Retry : std::uint8_t { kNone, kScheduled, kDue } retry_ = Retry::kNone;
+  std::function<void(bool)> report_;
+  /// Nothing if the next serve() is to report in any case.
+  std::optional<bool> reported_full_ = false;
 
   std::uint64_t requests_ = 0;
   std::uint64_t failures_ = 0;

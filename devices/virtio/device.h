@@ -65,7 +65,8 @@ class Device {
   /// Does whatever can be done without blocking, on every queue. All of it costs one interrupt.
   virtual void serve() = 0;
 
-  /// Completes every chain that the device has begun to work on. Any thread.
+  /// Completes every chain that the device has begun to work on. If it cannot, save() must refuse
+  /// and reset() must drop the rest. Any thread.
   virtual void drain() {}
 
   /// Forgets the driver. Follows drain(); any thread.

@@ -161,9 +161,43 @@ TEST_P(BlockTest, FailsAReadOfAnImageThatHasShrunk) {
 }
 
 TEST_P(BlockTest, KeepsTheOldDataWhenTheHostRefusesAWrite) {
-  start({.private_layer = base::open_file("/dev/full", O_RDWR)});
+  start({.private_layer = base::open_file("/dev/null", O_RDONLY)});
   EXPECT_EQ(write(0, std::string(512, 'x')), kIoError);
   EXPECT_EQ(read(0, 512), content.substr(0, 512) + kOk);
+}
+
+TEST_P(BlockTest, HoldsAWriteUntilTheHostsDiskHasRoomAndIsNotSavedMeanwhile) {
+  Block& block = start({.private_layer = base::open_file("/dev/full", O_RDWR)});
+  std::vector<bool> reports;
+  block.on_disk_full([&](bool is_full) { reports.push_back(is_full); });
+  driver.submit(0, {header(VIRTIO_BLK_T_OUT), std::string(512, 'x')}, {1});
+  tests::run_until(loop, [&] { return reports.size() == 1; });
+  EXPECT_EQ(read(1, 512), content.substr(512, 512) + kOk);
+
+  EXPECT_THAT([&] { driver.save(); }, tests::fails_with(base::ErrorKind::kSystem, "no space left"));
+  driver.transport().resume();
+  tests::run_until(loop, [&] { return reports.size() == 2; });
+
+  io.forget_files();
+  ASSERT_GE(::dup2(base::make_memory_file("roomy").get(), block.disk().write_target()), 0);
+  EXPECT_EQ(driver.await(0), kOk);
+  EXPECT_EQ(read(0, 512), std::string(512, 'x') + kOk);
+  EXPECT_THAT(reports, testing::ElementsAre(true, true, false));
+  EXPECT_EQ(driver.counter("failures"), 0U);
+  EXPECT_NO_THROW(driver.save());
+}
+
+TEST_P(BlockTest, DropsAHeldWriteAtAReset) {
+  bool is_full = false;
+  start({.private_layer = base::open_file("/dev/full", O_RDWR)}).on_disk_full([&](bool now) {
+    is_full = now;
+  });
+  driver.submit(0, {header(VIRTIO_BLK_T_OUT), std::string(512, 'x')}, {1});
+  tests::run_until(loop, [&] { return is_full; });
+  driver.start();
+  EXPECT_EQ(read(0, 512), content.substr(0, 512) + kOk);
+  EXPECT_FALSE(is_full);
+  EXPECT_NO_THROW(driver.save());
 }
 
 TEST_P(BlockTest, NeedsAResetAfterARequestWithNoHeaderOrNoStatus) {

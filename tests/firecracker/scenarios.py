@@ -256,6 +256,29 @@ def devices(program):
     assert not Path("api").exists()
     assert not Path("moved").exists()
 
+    clone_reseeds(program, "full")
+
+
+def clone_reseeds(program, name):
+    """So does a clone of a clone, from a diff."""
+    for generation in (1, 2):
+        vmm = Vmm(program)
+        vmm.ask(
+            "PUT",
+            "/snapshot/load",
+            snapshot_path=f"{name}.state",
+            mem_file_path=f"{name}.memory",
+            network_overrides=[{"iface_id": "eth0", "host_dev_name": "tap1"}],
+            track_dirty_pages=True,
+            resume_vm=True,
+        )
+        count = "busybox dmesg | busybox grep -c 'reseeded due to virtual machine fork'"
+        assert vmm.output_of(count) == str(generation)
+        name = f"clone{generation}"
+        vmm.save(name, "Diff")
+        vmm.process.terminate()
+        vmm.status()
+
 
 if __name__ == "__main__":
     os.chdir(tempfile.mkdtemp())

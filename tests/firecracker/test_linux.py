@@ -25,5 +25,5 @@ def test_the_go_sdk_configures_boots_pauses_saves_and_restores_a_vm(sdk_client):
     assert play("sdk", sdk_client, options=["--kernel"]) == 0
 
 
-def test_a_jailed_vms_devices_can_be_changed_and_joined_anew_after_a_diff():
+def test_a_jailed_vms_devices_can_be_changed_and_joined_anew_after_a_diff_and_its_clones_reseed():
     assert play("devices", options=["--kernel", "--image", "base"]) == 0

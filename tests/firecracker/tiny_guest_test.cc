@@ -7,6 +7,7 @@
 
 #include <gmock/gmock.h>
 
+#include "base/bytes.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
@@ -214,6 +215,24 @@ TEST_F(Firecracker, ADiffLoadsWithNoMergingEvenAfterAMove) {
   ServedVmm child("child");
   ASSERT_EQ(child.load("3"), "204 ");
   EXPECT_GT(child.expect_counting(), 250);
+}
+
+TEST_F(Firecracker, AFlippedBitInTheMemoryBelowADiffIsRefused) {
+  {
+    ServedVmm vmm;
+    vmm.boot("count");
+    for (const char* name : {"0", "1"}) {
+      vmm.expect_counting(3);
+      vmm.save(name, "Diff");
+    }
+  }
+  const Fd memory = base::open_file("0.memory", O_RDWR);
+  const std::string byte = content_of(memory).substr(5000, 1);
+  base::write_at(memory, 5000, base::bytes_in(std::string(1, char(byte[0] ^ 8))), "it");
+  ServedVmm vmm;
+  EXPECT_THAT(vmm.load("1"), HasSubstr("0.memory is damaged: the checksum of its data is wrong"));
+  base::write_at(memory, 5000, base::bytes_in(byte), "it");
+  EXPECT_EQ(vmm.load("1"), "204 ");
 }
 
 TEST_F(Firecracker, SavingOverAFileLeavesTheVmsThatMappedItAlone) {

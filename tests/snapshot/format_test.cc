@@ -9,7 +9,9 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/units.h"
+#include "snapshot/checksum.h"
 #include "snapshot/memory.h"
+#include "snapshot/merge.h"
 #include "snapshot/state.h"
 #include "snapshot/working_set.h"
 #include "tests/support/errors.h"
@@ -94,7 +96,61 @@ TEST(WorkingSet, IsIgnoredIfItLiesOutsideTheMemoryOrIsTooLarge) {
 TEST(Layer, RefusesEveryChangedBitOfItsIndexAndEveryTruncation) {
   const Fd file = sealed({{.start = kPageSize, .size = kPageSize}});
   EXPECT_THAT(read_layer_index(file, "it").extents, ElementsAre(Extent{kPageSize, kPageSize, 0}));
-  expect_all_damage_refused(file, kPageSize, [&] { read_layer_index(file, "layer 9"); }, "layer 9");
+  add_checksum(file, "it");
+  expect_all_damage_refused(file, kPageSize, [&] { verify_layer(file, "layer 9"); }, "layer 9");
+}
+
+TEST(Layer, RefusesAChangedBitInAnyByteOfItsDataHolesOrHints) {
+  const Fd file = new_file();
+  base::write_at(file, kPageSize + 100, base::bytes_in("balance=1000"), "it");
+  seal_layer(file, {.id = LayerId{7}, .size = kMiB, .extents = {{.size = 2 * kPageSize}}}, "it");
+  add_working_sets(file, {{{.read = {{0, kPageSize}}}}});
+  const std::uint64_t size = base::file_size(file, "it");
+  EXPECT_TRUE(add_checksum(file, "it"));
+  EXPECT_EQ(base::file_size(file, "it"), size);
+  EXPECT_THAT(read_working_set(file, 0, kMiB).read, ElementsAre(snapshot::Run{0, kPageSize}));
+
+  const auto verify = [&] { verify_layer(file, "layer 9"); };
+  for (std::uint64_t at = 0; at < size; ++at) {
+    flip_bit(file, at, int(at % 8));
+    ASSERT_THAT(verify, fails_with(ErrorKind::kCorrupt, "layer 9")) << "byte " << at;
+    flip_bit(file, at, int(at % 8));
+  }
+  verify();
+  flip_bit(file, 0, 0);
+  EXPECT_FALSE(add_checksum(file, "it"));
+  EXPECT_THAT(verify, fails_with(ErrorKind::kCorrupt, "the checksum of its data is wrong"));
+}
+
+TEST(Checksum, DependsOnWhereDataLiesButNotOnHoles) {
+  const auto checksum_of = [](std::uint64_t offset, std::size_t zeros) {
+    const Fd file = new_file();
+    base::write_at(file, 0, std::vector<std::byte>(zeros), "it");
+    base::write_at(file, offset, base::bytes_in("data"), "it");
+    EXPECT_EQ(::ftruncate(file.get(), 1024 * base::kGiB + 5), 0);
+    return checksum_file(file, base::file_size(file, "it"), "it");
+  };
+  EXPECT_EQ(checksum_of(kMiB, 0), checksum_of(kMiB, 2 * kMiB + 1));
+  EXPECT_NE(checksum_of(kMiB, 0), checksum_of(kMiB + kPageSize, 0));
+  EXPECT_NE(checksum_of(1024 * base::kGiB, 0), checksum_of(1024 * base::kGiB + 1, 0));
+}
+
+TEST(Layer, AMergeHasAChecksumAndDoesNotHideDamageInWhatItMerges) {
+  std::vector<Fd> files;
+  std::vector<LayerIndex> stack;
+  for (const std::uint64_t start : {std::uint64_t{0}, std::uint64_t{kPageSize}}) {
+    files.push_back(sealed({{.start = start, .size = kPageSize}}));
+    add_checksum(files.back(), "it");
+    stack.push_back(read_layer_index(files.back(), "it"));
+  }
+  const Fd merged = new_file();
+  merge_layers(files, stack, merged);
+  verify_layer(merged, "it");
+  flip_bit(merged, 9, 3);
+  EXPECT_THAT([&] { verify_layer(merged, "it"); }, fails_with(ErrorKind::kCorrupt, "its data"));
+  flip_bit(files[0], 9, 3);
+  EXPECT_THAT([&] { merge_layers(files, stack, new_file()); },
+              fails_with(ErrorKind::kCorrupt, "its data"));
 }
 
 TEST(Layer, RefusesExtentsThatAreOutOfPlaceThoughTheChecksumIsRight) {

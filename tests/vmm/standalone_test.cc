@@ -3,9 +3,11 @@
 #include <termios.h>
 
 #include <filesystem>
+#include <map>
 
 #include "base/file.h"
 #include "base/random.h"
+#include "snapshot/checksum.h"
 #include "snapshot/layer.h"
 #include "tests/support/errors.h"
 #include "tests/vmm/vmm_process.h"
@@ -44,6 +46,7 @@ void expect_outcome(std::vector<std::string> arguments, int status, const char* 
 TEST(CommandLine, ExplainsItself) {
   expect_outcome({"--version"}, 0, "mayfly-vmm 0.");
   expect_outcome({"--help"}, 0, "--restore DIR");
+  expect_outcome({"--cpu-features"}, 0, " sse2 ");
   expect_outcome({}, 2, "give either");
   expect_outcome({"--frobnicate"}, 2, "--frobnicate is not an option");
   expect_outcome({"--restore", "a", "b"}, 2, "b is not an option");
@@ -92,6 +95,40 @@ TEST_F(FormatOne, AMissingFileIsNamed) {
   expect_outcome({"--restore", folder}, 1, "/image: no such file");
   fs::remove(folder / "memory");
   expect_outcome({"--restore", folder}, 1, "/memory: no such file");
+}
+
+TEST(SnapshotFolder, AFlippedBitInAnyFileIsNamedEvenAfterARestoreThatPassed) {
+  Snapshot saved{.image = file_with(std::string(8192, 'x'))};
+  control::Boot boot = tiny_guest("echo");
+  boot.drives.push_back({.image = saved.image.duplicate(), .private_layer = file_with("")});
+  VmmProcess vmm;
+  vmm.ask(std::move(boot));
+  vmm.save(saved, false);
+  const control::Restore files = saved.request();
+  const Fd& disk = files.drives[0].layers[0];
+  snapshot::add_checksum(files.memory_layers[0], "it");
+  snapshot::write_checksums(disk, {.image = snapshot::checksum_file(saved.image, 8192, "it")},
+                            "it");
+  snapshot::add_checksum(disk, "it");
+
+  const fs::path folder = fs::temp_directory_path() / ("a snapshot " + base::random_hex(8));
+  create_directory(folder);
+  base::replace_file(folder / "state", content_of(files.state));
+  const std::map<std::string, std::string> contents = {
+      {"memory", content_of(files.memory_layers[0])},
+      {"disk", content_of(disk)},
+      {"image", content_of(saved.image)}};
+  for (const auto& [name, content] : contents) {
+    base::replace_file(folder / name, content);
+  }
+  for (const auto& [name, content] : contents) {
+    EXPECT_EQ(run_vmm({"--restore", folder}, ".").status, 0);
+    const Fd file = base::open_file(folder / name, O_RDWR);
+    base::write_at(file, 0, base::bytes_in(std::string(1, char(content[0] ^ 8))), name);
+    expect_outcome({"--restore", folder}, 1, (name + " is damaged").c_str());
+    base::write_at(file, 0, base::bytes_in(content.substr(0, 1)), name);
+  }
+  fs::remove_all(folder);
 }
 
 TEST_F(FormatOne, ATerminalIsRawWhileTheGuestHasItAndNotAfterwards) {

@@ -199,6 +199,8 @@ TEST(Acpi, IaslReadsTheLargestMachine) {
   const std::string dsdt = disassemble(table_at(table_at(xsdt, 36), 140));
   EXPECT_EQ(occurrences(dsdt, "Name (_HID, \"LNRO0005\""), 19);
   EXPECT_THAT(dsdt, ContainsRegex("PNP0501.*0x03F8.*VR18.*0xD0012000.*Edge.*0x00000017.*_S5"));
+  EXPECT_THAT(dsdt, ContainsRegex("VMGENCTR.*ADDR.*0x000DFFF0.*ACPI0013.*0x00000003.*_EVT.*"
+                                  "Notify .VGEN, 0x80"));
 }
 
 Cpuid cpu_of(std::string_view vendor) {
@@ -251,10 +253,29 @@ TEST(Cpuid, ASnapshotThatNeedsMoreThanTheHostHasIsRefusedByName) {
   leaf(saved, 7).edx |= 1 << 24;
   EXPECT_NO_THROW(check_cpu_features(host, saved));
   EXPECT_THAT([&] { check_cpu_features(saved, host); },
-              fails_with(ErrorKind::kConflict,
-                         ": bit 16 in CPUID leaf 0x1, avx, avx512f, avx512vl, amx_tile"));
+              fails_with(ErrorKind::kConflict, ": cpuid_1_0_ecx_16 avx avx512f avx512vl amx_tile"));
   EXPECT_THAT([&] { check_cpu_features(cpu_of("AuthenticAMD"), host); },
               fails_with(ErrorKind::kConflict, "from AuthenticAMD"));
+}
+
+TEST(Cpuid, ANewGuestSeesNoMpxTsxOrWaitpkgButAnOldOneKeepsThemWhereTheCpuHasThem) {
+  Cpuid newer = cpu_of("GenuineIntel");
+  newer.push_back({.function = 0xd, .flags = KVM_CPUID_FLAG_SIGNIFCANT_INDEX, .eax = 0b111});
+  leaf(newer, 7).ebx = 1 << 5;
+  Cpuid older = newer;
+  leaf(older, 7).ebx |= 1 << 4 | 1 << 11 | 1 << 14;
+  leaf(older, 7).ecx |= 1 << 5;
+  leaf(older, 7).edx |= 1 << 16;
+  leaf(older, 0xd).eax |= 0b11000;
+
+  const Cpuid new_guest = cpuid_for_vcpu(older, 0, 1);
+  EXPECT_EQ(feature_names(new_guest), "GenuineIntel avx2 xsave_x87 xsave_sse xsave_avx");
+  EXPECT_NO_THROW(check_cpu_features(new_guest, newer));
+  const Cpuid& old_guest = older;
+  EXPECT_NO_THROW(check_cpu_features(old_guest, older));
+  EXPECT_THAT([&] { check_cpu_features(old_guest, newer); },
+              fails_with(ErrorKind::kConflict,
+                         ": hle rtm mpx waitpkg tsxldtrk xsave_bndregs xsave_bndcsr"));
 }
 
 }  // namespace

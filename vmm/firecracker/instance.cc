@@ -167,12 +167,13 @@ void Instance::run(Start) {
 
 void Instance::run(const LoadSnapshot& load) {
   Stopwatch stopwatch;
-  FoundSnapshot found = find_snapshot(load);
+  FoundSnapshot found = find_snapshot(load, host_.verifier);
   stopwatch.lap("read_state");
 
   Endpoints endpoints = endpoints_for(found.config);
   RestoreConfig restore{.memory_layers = std::move(found.memory_layers),
-                        .track_writes = load.track_dirty_pages};
+                        .track_writes = load.track_dirty_pages,
+                        .new_generation = true};
   std::ranges::transform(found.config.drives, std::back_inserter(restore.backends.drives),
                          open_drive);
   for (const NetworkInterface& interface : found.config.network_interfaces) {
@@ -226,7 +227,7 @@ void Instance::run(const ReplaceDrive& replace) {
 
 void Instance::run(const CreateSnapshot& create) {
   Stopwatch stopwatch;
-  save_snapshot(*machine_, status_.config, create, memory_paths_, stopwatch);
+  save_snapshot(*machine_, status_.config, create, host_.verifier, memory_paths_, stopwatch);
   record("snapshot_us", stopwatch);
 }
 

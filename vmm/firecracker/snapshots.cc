@@ -103,7 +103,7 @@ std::pair<std::string, base::Fd> find_layer(snapshot::LayerId id, const std::str
 }  // namespace
 
 void save_snapshot(Machine& machine, const Config& config, const CreateSnapshot& create,
-                   MemoryPaths& paths, Stopwatch& stopwatch) {
+                   const Verifier& verifier, MemoryPaths& paths, Stopwatch& stopwatch) {
   const Draft state = for_field("snapshot_path", [&] { return Draft(create.snapshot_path); });
   const Draft memory = for_field("mem_file_path", [&] { return Draft(create.mem_file_path); });
   if (state.path() == memory.path()) {
@@ -120,18 +120,20 @@ void save_snapshot(Machine& machine, const Config& config, const CreateSnapshot&
   machine.save({.state = state.file().duplicate(),
                 .memory_layer = memory.file().duplicate(),
                 .diff = diff,
-                .note = write_note(note)},
+                .note = write_note(note),
+                .checksum = true},
                stopwatch);
 
   // The VM now counts its writes from the new layer. Should that be lost, no diff can follow.
   paths.clear();
+  verifier.trust(memory.file(), memory.path());
   memory.publish();
   state.publish();
   paths = std::move(note.memory_paths);
   stopwatch.lap("publish");
 }
 
-FoundSnapshot find_snapshot(const LoadSnapshot& load) {
+FoundSnapshot find_snapshot(const LoadSnapshot& load, const Verifier& verifier) {
   const base::Fd state_file = open_stored("snapshot_path", load.snapshot_path);
   SavedState state = for_field("snapshot_path", [&] { return read_saved_state(state_file); });
   auto [config, paths] = for_field("snapshot_path", [&] { return read_note(state.note); });
@@ -147,6 +149,9 @@ FoundSnapshot find_snapshot(const LoadSnapshot& load) {
   for (std::size_t i = paths.size() - 1; i-- > 0;) {
     const snapshot::LayerId id = index_of(layers[i + 1], paths[i + 1]).parent;
     std::tie(paths[i], layers[i]) = find_layer(id, paths[i], old_folder, new_folder);
+  }
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    for_field("mem_file_path", [&] { verifier.verify_layer(layers[i], paths[i]); });
   }
   return {.state = std::move(state),
           .config = with_overrides(std::move(config), load),

@@ -17,7 +17,7 @@ using MemoryPaths = std::vector<std::string>;
 
 /// A diff is written as a full snapshot if it has nothing to lie on, or would replace that.
 void save_snapshot(Machine& machine, const Config& config, const CreateSnapshot& create,
-                   MemoryPaths& paths, Stopwatch& stopwatch);
+                   const Verifier& verifier, MemoryPaths& paths, Stopwatch& stopwatch);
 
 struct FoundSnapshot {
   SavedState state;
@@ -26,6 +26,6 @@ struct FoundSnapshot {
   std::vector<base::Fd> memory_layers;
 };
 
-FoundSnapshot find_snapshot(const LoadSnapshot& load);
+FoundSnapshot find_snapshot(const LoadSnapshot& load, const Verifier& verifier);
 
 }  // namespace mayfly::vmm::firecracker

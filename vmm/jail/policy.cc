@@ -142,7 +142,7 @@ void set_up(Policy& policy) {
                        KVM_SET_LAPIC, KVM_SET_MP_STATE, KVM_SET_MSRS, KVM_SET_REGS, KVM_SET_SREGS,
                        KVM_SET_TSC_KHZ, KVM_SET_VCPU_EVENTS, KVM_SET_XCRS, KVM_SET_XSAVE});
 
-  policy.allow_ioctls({KVM_PRE_FAULT_MEMORY});
+  policy.allow_ioctls({KVM_IRQ_LINE, KVM_PRE_FAULT_MEMORY});
   policy.allow_values("madvise", 2, {MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_RANDOM});
 
   // A filter cannot see clone3's flags. Without it, glibc falls back on clone.
@@ -168,6 +168,7 @@ void terminal(Policy& policy) {
 void paths(Policy& policy) {
   policy.allow_if("openat", {without(3, S_ISUID | S_ISGID)});
   policy.allow({"stat", "lstat", "readlink", "getcwd", "link", "rename", "unlink"});
+  policy.allow({"fgetxattr", "fsetxattr"});
   policy.allow({"faccessat", "faccessat2"});  // realpath() checks folders with these.
   policy.allow_values("newfstatat", 3, {0, AT_SYMLINK_NOFOLLOW});
   policy.allow({"memfd_create", "timerfd_create", "getpgrp", "gettimeofday", "time"});

@@ -59,7 +59,15 @@ Bytes byte(std::uint8_t value) { return u8(0x0a) + u8(value); }
 Bytes string(const Bytes& text) { return u8(0x0d) + text + u8(0); }
 Bytes name(const Bytes& id, const Bytes& value) { return u8(0x08) + id + value; }
 Bytes scope(const Bytes& id, const Bytes& body) { return u8(0x10) + sized(id + body); }
-Bytes package_of_one(const Bytes& item) { return u8(0x12) + sized(u8(1) + item); }
+Bytes dword(std::uint32_t value) { return u8(0x0c) + u32(value); }
+Bytes package(std::uint8_t count, const Bytes& items) {
+  return u8(0x12) + sized(u8(count) + items);
+}
+Bytes notify(const Bytes& id, std::uint8_t value) { return u8(0x86) + id + byte(value); }
+
+Bytes method(const Bytes& id, std::uint8_t arguments, const Bytes& body) {
+  return u8(0x14) + sized(id + u8(arguments) + body);
+}
 
 Bytes ports(std::uint16_t first, std::uint8_t count) {
   return u8(0x47) + u8(1) + u16(first) + u16(first) + u8(1) + u8(count);
@@ -76,28 +84,44 @@ Bytes interrupt(std::uint32_t line) {
   return u8(0x89) + u16(6) + u8(kConsumerOfRisingEdge) + u8(1) + u32(line);
 }
 
-Bytes device(const Bytes& id, const Bytes& hardware_id, std::uint8_t unit, const Bytes& resources) {
-  const Bytes list = resources + u8(0x79) + u8(0);
-  const Bytes buffer = u8(0x11) + sized(byte(list.size()) + list);
+Bytes resources(const Bytes& descriptors) {
+  const Bytes list = descriptors + u8(0x79) + u8(0);
+  return name("_CRS", u8(0x11) + sized(byte(list.size()) + list));
+}
+
+Bytes device(const Bytes& id, const Bytes& hardware_id, std::uint8_t unit, const Bytes& body) {
   return u8(0x5b) + u8(0x82) +
-         sized(id + name("_HID", string(hardware_id)) + name("_UID", byte(unit)) +
-               name("_CRS", buffer));
+         sized(id + name("_HID", string(hardware_id)) + name("_UID", byte(unit)) + body);
 }
 
 }  // namespace aml
 
+/// Microsoft's Virtual Machine Generation ID, and the Generic Event Device (5.6.9) whose interrupt
+/// announces a new one. ADDR is the low and the high half of the ID's address.
+Bytes generation_id_devices() {
+  constexpr std::uint8_t kChanged = 0x80;
+  const Bytes address = aml::package(2, aml::dword(kGenerationId.value) + aml::dword(0));
+  return aml::device("VGEN", "VMGENCTR", 0,
+                     aml::name("_CID", aml::string("VM_Gen_Counter")) +
+                         aml::name("_DDN", aml::string("VM_Gen_Counter")) +
+                         aml::name("ADDR", address)) +
+         aml::device("GED0", "ACPI0013", 0,
+                     aml::resources(aml::interrupt(kAcpiEventInterrupt)) +
+                         aml::method("_EVT", 1, aml::notify("VGEN", kChanged)));
+}
+
 Bytes dsdt(std::size_t virtio_devices) {
-  Bytes devices =
-      aml::device("COM1", "PNP0501", 0,
-                  aml::ports(kSerialPort, kSerialPortCount) + aml::interrupt(kSerialInterrupt));
+  Bytes devices = aml::device(
+      "COM1", "PNP0501", 0,
+      aml::resources(aml::ports(kSerialPort, kSerialPortCount) + aml::interrupt(kSerialInterrupt)));
   for (std::size_t i = 0; i < virtio_devices; ++i) {
-    devices += aml::device(
-        fmt::format("VR{:02}", i), "LNRO0005", i,
-        aml::registers(virtio_window(i), kVirtioWindowSize) + aml::interrupt(virtio_interrupt(i)));
+    devices += aml::device(fmt::format("VR{:02}", i), "LNRO0005", i,
+                           aml::resources(aml::registers(virtio_window(i), kVirtioWindowSize) +
+                                          aml::interrupt(virtio_interrupt(i))));
   }
   return table("DSDT", 2,
-               aml::scope("\\_SB_", devices) +
-                   aml::name("_S5_", aml::package_of_one(aml::byte(kSoftOffSleepType))));
+               aml::scope("\\_SB_", devices + generation_id_devices()) +
+                   aml::name("_S5_", aml::package(1, aml::byte(kSoftOffSleepType))));
 }
 
 /// 5.2.3.2: one byte in I/O space.

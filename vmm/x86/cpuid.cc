@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <ranges>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -52,8 +53,8 @@ constexpr std::uint32_t kHypervisor = 1U << 31;   // In leaf 1's ecx.
 constexpr std::uint32_t kManyCores = 1U << 28;    // In leaf 1's edx.
 
 /// A register whose bits are features. `names` has a word for each bit, from bit 0, mostly as in
-/// /proc/cpuinfo. "-" has no name, "!name" is hidden from guests, and "?name" is not one that a
-/// guest comes to depend on.
+/// /proc/cpuinfo. "-" has no name, "!name" is hidden from guests, "~name" is kept only by
+/// restored guests that have seen it, and "?name" is not one that a guest comes to depend on.
 struct FeatureRegister {
   std::uint32_t leaf;
   std::uint32_t subleaf;
@@ -63,7 +64,8 @@ struct FeatureRegister {
 
 // Hiding AMX keeps the XSAVE area within kvm_xsave. CET and FRED have registers that the ioctls we
 // use do not reach. Asynchronous page faults would leave a guest waiting on work that is not in its
-// snapshot.
+// snapshot. Intel has dropped MPX and TSX from newer CPUs, or turns them off in microcode, and
+// WAITPKG comes and goes with the model, so a guest that saw them could not move to a newer host.
 constexpr auto kFeatureRegisters = std::to_array<FeatureRegister>({
     {1, 0, &Entry::ecx,
      "sse3 pclmulqdq !dtes64 !monitor !ds_cpl !vmx !smx est tm2 ssse3 cid sdbg fma cx16 xtpr !pdcm "
@@ -73,16 +75,16 @@ constexpr auto kFeatureRegisters = std::to_array<FeatureRegister>({
      "fpu vme de pse tsc msr pae mce cx8 apic - sep mtrr pge mca cmov pat pse36 pn clflush - !dts "
      "acpi mmx fxsr sse sse2 ss ?ht tm ia64 pbe"},
     {7, 0, &Entry::ebx,
-     "fsgsbase tsc_adjust !sgx bmi1 hle avx2 ?fdp_excptn_only smep bmi2 erms invpcid rtm cqm "
-     "?zero_fcs_fds mpx rdt_a avx512f avx512dq rdseed adx smap avx512ifma - clflushopt clwb "
+     "fsgsbase tsc_adjust !sgx bmi1 ~hle avx2 ?fdp_excptn_only smep bmi2 erms invpcid ~rtm cqm "
+     "?zero_fcs_fds ~mpx rdt_a avx512f avx512dq rdseed adx smap avx512ifma - clflushopt clwb "
      "!intel_pt avx512pf avx512er avx512cd sha_ni avx512bw avx512vl"},
     {7, 0, &Entry::ecx,
-     "- avx512vbmi umip pku ?ospke waitpkg avx512_vbmi2 !shstk gfni vaes vpclmulqdq avx512_vnni "
+     "- avx512vbmi umip pku ?ospke ~waitpkg avx512_vbmi2 !shstk gfni vaes vpclmulqdq avx512_vnni "
      "avx512_bitalg tme avx512_vpopcntdq - la57 - - - - - rdpid - bus_lock_detect cldemote - "
      "movdiri movdir64b enqcmd !sgx_lc pks"},
     {7, 0, &Entry::edx,
      "- - avx512_4vnniw avx512_4fmaps fsrm - - - avx512_vp2intersect srbds_ctrl md_clear - - - "
-     "serialize - tsxldtrk - pconfig !arch_lbr !ibt - !amx_bf16 avx512_fp16 !amx_tile !amx_int8 "
+     "serialize - ~tsxldtrk - pconfig !arch_lbr !ibt - !amx_bf16 avx512_fp16 !amx_tile !amx_int8 "
      "spec_ctrl intel_stibp flush_l1d arch_capabilities core_capabilities spec_ctrl_ssbd"},
     {7, 1, &Entry::eax,
      "sha512 sm3 sm4 - avx_vnni avx512_bf16 lass cmpccxadd !arch_perfmon_ext - fzrm fsrs fsrc - - "
@@ -93,7 +95,7 @@ constexpr auto kFeatureRegisters = std::to_array<FeatureRegister>({
     {7, 2, &Entry::edx, "intel_psfd ipred_ctrl rrsba_ctrl ddpd_u bhi_ctrl mcdt_no"},
     {kIntelPmu, 0, &Entry::eax, "arch_perfmon arch_perfmon arch_perfmon"},
     {0xd, 0, &Entry::eax,
-     "xsave_x87 xsave_sse xsave_avx xsave_bndregs xsave_bndcsr xsave_opmask xsave_zmm_hi256 "
+     "xsave_x87 xsave_sse xsave_avx ~xsave_bndregs ~xsave_bndcsr xsave_opmask xsave_zmm_hi256 "
      "xsave_hi16_zmm - xsave_pkru - - - - - - - !xsave_tilecfg !xsave_tiledata xsave_apx"},
     {0xd, 1, &Entry::eax, "xsaveopt xsavec xgetbv1 xsaves !xfd"},
     {0xd, 1, &Entry::ecx, "- - - - - - - - - - - !xsave_cet_user !xsave_cet_kernel"},
@@ -140,6 +142,7 @@ consteval auto bits_marked(char mark) {
 }
 
 constexpr auto kHiddenBits = bits_marked('!');
+constexpr auto kRetiredBits = bits_marked('~');
 constexpr auto kUncheckedBits = bits_marked('?');
 
 /// As KVM looks a leaf up: the first entry that matches.
@@ -154,6 +157,41 @@ auto* find(auto& cpuid, std::uint32_t leaf, std::uint32_t subleaf = 0) {
 std::uint32_t value_of(const Cpuid& cpuid, const FeatureRegister& features) {
   const Entry* entry = find(cpuid, features.leaf, features.subleaf);
   return entry == nullptr ? 0 : entry->*features.field;
+}
+
+std::string_view name_of_register(std::uint32_t Entry::* field) {
+  if (field == &Entry::eax || field == &Entry::ebx) {
+    return field == &Entry::eax ? "eax" : "ebx";
+  }
+  return field == &Entry::ecx ? "ecx" : "edx";
+}
+
+void clear_features(Cpuid& cpuid, std::span<const std::uint32_t> masks) {
+  for (std::size_t i = 0; i < kFeatureRegisters.size(); ++i) {
+    const FeatureRegister& features = kFeatureRegisters[i];
+    if (Entry* entry = find(cpuid, features.leaf, features.subleaf)) {
+      entry->*features.field &= ~masks[i];
+    }
+  }
+}
+
+/// The features that a guest on `cpuid` may depend on, less those of `except`.
+std::string list_features(const Cpuid& cpuid, const Cpuid& except) {
+  std::string list;
+  for (std::size_t i = 0; i < kFeatureRegisters.size(); ++i) {
+    const FeatureRegister& features = kFeatureRegisters[i];
+    for (std::uint32_t bits =
+             value_of(cpuid, features) & ~value_of(except, features) & ~kUncheckedBits[i];
+         bits != 0; bits &= bits - 1) {
+      const int bit = std::countr_zero(bits);
+      const std::string_view name = name_of_bit(features, bit);
+      list += list.empty() ? "" : " ";
+      list += name == "-" ? fmt::format("cpuid_{:x}_{}_{}_{}", features.leaf, features.subleaf,
+                                        name_of_register(features.field), bit)
+                          : std::string(name.substr(name.find_first_not_of("!~")));
+    }
+  }
+  return list;
 }
 
 std::string vendor_of(const Cpuid& cpuid) {
@@ -195,12 +233,7 @@ Cpuid offered_cpuid(const base::Fd& kvm) {
   std::erase_if(cpuid, [](const Entry& entry) {
     return std::ranges::count(kHiddenLeaves, entry.function) != 0;
   });
-  for (std::size_t i = 0; i < kFeatureRegisters.size(); ++i) {
-    const FeatureRegister& features = kFeatureRegisters[i];
-    if (Entry* entry = find(cpuid, features.leaf, features.subleaf)) {
-      entry->*features.field &= ~kHiddenBits[i];
-    }
-  }
+  clear_features(cpuid, kHiddenBits);
   // KVM's own local APIC always has the deadline timer, but older kernels do not list it.
   if (Entry* basic = find(cpuid, kBasicFeatures)) {
     basic->ecx |= kTscDeadline | kHypervisor;
@@ -212,6 +245,7 @@ Cpuid cpuid_for_vcpu(Cpuid offered, std::uint32_t index, std::uint32_t count) {
   const std::uint32_t ids = std::bit_ceil(count);
   const std::uint32_t id_bits = std::countr_zero(ids);
 
+  clear_features(offered, kRetiredBits);
   std::erase_if(offered, [](const Entry& entry) {
     return entry.function == kTopology || entry.function == kTopologyV2;
   });
@@ -248,25 +282,17 @@ Cpuid cpuid_for_vcpu(Cpuid offered, std::uint32_t index, std::uint32_t count) {
   return offered;
 }
 
+std::string feature_names(const Cpuid& cpuid) {
+  return vendor_of(cpuid) + " " + list_features(cpuid, {});
+}
+
 void check_cpu_features(const Cpuid& saved, const Cpuid& offered) {
   if (vendor_of(saved) != vendor_of(offered)) {
     base::fail(base::ErrorKind::kConflict,
                "the snapshot was saved on a CPU from {}, and this one is from {}", vendor_of(saved),
                vendor_of(offered));
   }
-  std::string missing;
-  for (std::size_t i = 0; i < kFeatureRegisters.size(); ++i) {
-    const FeatureRegister& features = kFeatureRegisters[i];
-    for (std::uint32_t bits =
-             value_of(saved, features) & ~value_of(offered, features) & ~kUncheckedBits[i];
-         bits != 0; bits &= bits - 1) {
-      const int bit = std::countr_zero(bits);
-      const std::string_view name = name_of_bit(features, bit);
-      missing += missing.empty() ? "" : ", ";
-      missing += name == "-" ? fmt::format("bit {} in CPUID leaf {:#x}", bit, features.leaf)
-                             : std::string(name.substr(name.starts_with('!') ? 1 : 0));
-    }
-  }
+  const std::string missing = list_features(saved, offered);
   if (!missing.empty()) {
     base::fail(base::ErrorKind::kConflict,
                "the snapshot needs CPU features that this host does not offer: {}", missing);

@@ -18,6 +18,8 @@ inline constexpr GuestAddress kStackTop{0x9000};
 inline constexpr GuestAddress kPageTables{0x9000};
 inline constexpr GuestAddress kCommandLine{0x2'0000};
 inline constexpr GuestAddress kConventionalRamEnd{0x9'fc00};
+inline constexpr GuestAddress kGenerationId{0xd'fff0};
+inline constexpr std::size_t kGenerationIdSize = 16;
 inline constexpr GuestAddress kAcpiTables{0xe'0000};
 inline constexpr GuestAddress kExtendedRam{base::kMiB};
 
@@ -39,6 +41,7 @@ inline constexpr std::uint16_t kResetPort = 0x601;
 inline constexpr std::uint8_t kSoftOffSleepType = 5;
 inline constexpr std::uint8_t kResetValue = 1;
 
+inline constexpr std::uint32_t kAcpiEventInterrupt = 3;
 inline constexpr std::uint32_t kSerialInterrupt = 4;
 inline constexpr std::uint32_t kFirstVirtioInterrupt = 5;
 inline constexpr std::uint32_t kIoApicPins = 24;
