@@ -1,5 +1,6 @@
 #include "agent/services.h"
 
+#include "agent/async/failure.h"
 #include "agent/config/host.h"
 #include "agent/fleet/fleet.h"
 #include "agent/log.h"
@@ -30,7 +31,7 @@ Services::Services(Config settings, Builder builder, Keeper keeper, Outside mach
     : config(guarding(std::move(settings), fleet_config)),
       outside(std::move(machine)),
       store(config.state_dir / "mayfly.db"),
-      files(config.state_dir),
+      files(config.state_dir, keeper.checksum),
       audit(config, background),
       quotas(config),
       vault(config.state_dir),
@@ -39,7 +40,7 @@ Services::Services(Config settings, Builder builder, Keeper keeper, Outside mach
       launcher({.jailed = !config.dangerously_skip_jail},
                config.memory_bytes.value_or(host_memory_bytes() / 4 * 3), config.queue_limit,
                config.pool, background),
-      templates(std::move(builder), launcher, background),
+      templates(std::move(builder), keeper.checksum, launcher, background),
       kept_templates(store, files, std::move(keeper)),
       own_templates(store, files, quotas),
       fleet(fleet_config ? std::make_unique<fleet::Fleet>(*fleet_config, *this) : nullptr) {
@@ -56,10 +57,23 @@ Task<> Services::catch_up() const {
   }
 }
 
-Task<> Services::bring(const Stack& stack) const {
+Task<> Services::bring(const Stack& stack) {
   if (fleet) {
     co_await fleet->bring(stack);
   }
+  const Failure failure = co_await failure_of(verify_stack(stack));
+  if (!failure || failure->kind() != base::ErrorKind::kCorrupt) {
+    pass_on(failure);
+    co_return;
+  }
+  launcher.pool().forget(stack.state->name());
+  if (!fleet) {
+    pass_on(failure);
+  }
+  log_warning(fmt::format("{}. It will be fetched again", failure->what()));
+  distrust(stack);
+  co_await fleet->bring(stack);
+  co_await verify_stack(stack);
 }
 
 void Services::distrust(const Stack& stack) const {

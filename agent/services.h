@@ -29,13 +29,15 @@ struct Services {
            std::optional<FleetConfig> fleet_config);
   ~Services();
 
-  // On one host, these three do nothing.
+  /// Comes before every restore of a stack. Fetches the files that this host lacks, and throws
+  /// kCorrupt if one is damaged and the fleet has no better copy.
+  Task<> bring(const Stack& stack);
+
+  // On one host, these two do nothing.
 
   /// Learns what other hosts have done. Throws kBusy if it cannot.
   Task<> catch_up() const;
-  /// Fetches the files that this host lacks.
-  Task<> bring(const Stack& stack) const;
-  /// Has them fetched again, since a VMM has refused them.
+  /// Has its files fetched again, since one is damaged.
   void distrust(const Stack& stack) const;
 
   /// Makes the record at once, even for a caller that has been cancelled, and waits until it is on

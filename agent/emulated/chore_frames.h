@@ -13,6 +13,7 @@ namespace mayfly::agent::emulated {
 enum class Chore : std::uint8_t {
   kBuild,
   kKeep,
+  kChecksum,
   kLookUp,
   kConnect,
   kListen,

@@ -1,8 +1,10 @@
 #include "agent/emulated/chores.h"
 
 #include "agent/async/failure.h"
+#include "agent/emulated/machine.h"
 #include "agent/emulated/network_chores.h"
 #include "agent/fleet/aws_credentials.h"
+#include "agent/storage/files.h"
 #include "agent/storage/keep.h"
 #include "agent/templates/catalog.h"
 #include "base/error.h"
@@ -53,6 +55,20 @@ Task<S3Credentials> request_credentials(Tunnel& tunnel) {
   co_return fleet::parse_credentials(text, "the real machine");
 }
 
+/// The request is a size, a space, and the file's path inside.
+Task<std::string> checksum_as_asked(std::string request, const Path& state_folder) {
+  const Path inside = request.substr(request.find(' ') + 1);
+  const bool is_kept = inside.parent_path() == Path(kDiskFolder) / kTemplatesFolder;
+  const Path folder = canonical(is_kept ? state_folder / kKeptFolder : cache_folder()) / "";
+  std::error_code missing;
+  const Path file = canonical(is_kept ? folder / inside.filename() : inside, missing);
+  if (!file.string().starts_with(folder.string()) || !is_regular_file(file)) {
+    base::fail(base::ErrorKind::kNotFound, "the template's files are no longer there");
+  }
+  const std::uint64_t sum = co_await compute_checksum(file, std::stoull(request));
+  co_return std::to_string(sum);
+}
+
 }  // namespace
 
 Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, Tunnel& tunnel,
@@ -75,7 +91,7 @@ Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, T
     }
     co_return;
   }
-  if (type != Chore::kBuild && type != Chore::kKeep) {
+  if (type != Chore::kBuild && type != Chore::kKeep && type != Chore::kChecksum) {
     co_await serve_network_chore(stream, type, text, outside, tunnel);
     co_return;
   }
@@ -87,6 +103,8 @@ Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, T
   try {
     if (type == Chore::kKeep) {
       co_await keep_as_asked(text, state_folder);
+    } else if (type == Chore::kChecksum) {
+      output = co_await checksum_as_asked(text, state_folder);
     } else {
       output = co_await build(recipe_named(text), progress);
     }
@@ -120,6 +138,16 @@ Task<> pass_activity_on(Tunnel& tunnel) {
 Task<> request_keep(Stream stream, Path cached, Path kept) {
   const Path request = kept.filename() / cached.lexically_relative(cache_folder());
   co_await ask(stream, Chore::kKeep, request, Progress());
+}
+
+Task<std::uint64_t> request_checksum(Tunnel& tunnel, Path file, std::uint64_t size) {
+  if (file.parent_path() == Path(kDiskFolder) / kLayersFolder) {
+    co_return co_await compute_checksum(file, size);
+  }
+  Stream stream = tunnel.dial();
+  const std::string request = fmt::format("{} {}", size, file.string());
+  const std::string sum = co_await ask(stream, Chore::kChecksum, request, Progress());
+  co_return std::stoull(sum);
 }
 
 std::optional<FleetConfig> renewing_through(Tunnel& tunnel, std::optional<FleetConfig> fleet) {

@@ -20,6 +20,9 @@ Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, T
 Task<Path> request_build(Stream stream, Recipe recipe, Progress progress);
 Task<> request_keep(Stream stream, Path cached, Path kept);
 
+/// Inside: as compute_checksum(), which is left to do the files that are not shared.
+Task<std::uint64_t> request_checksum(Tunnel& tunnel, Path file, std::uint64_t size);
+
 /// Inside: has the fleet's credentials renewed from the real machine, which has the files.
 std::optional<FleetConfig> renewing_through(Tunnel& tunnel, std::optional<FleetConfig> fleet);
 

@@ -20,6 +20,7 @@ namespace {
 
 constexpr const char* kDiskSize = "128G";
 constexpr int kLinkDescriptor = 3;
+constexpr int kMonitorDescriptor = 4;
 
 /// In QEMU's options, a comma that is part of a value is written twice.
 std::string option_value(const Path& path) {
@@ -73,8 +74,8 @@ void make_disk(const Path& disk) {
   std::filesystem::remove(draft);
   base::open_file(draft, O_WRONLY | O_CREAT);
   base::Process format(
-      {.argv = {"mke2fs", "-q", "-F", "-t", "ext4", "-T", "largefile", "-J", "size=64", "-E",
-                "lazy_itable_init=1,lazy_journal_init=1", draft, kDiskSize},
+      {.argv = {"mke2fs", "-q", "-F", "-t", "ext4", "-T", "largefile", "-m", "0", "-J", "size=64",
+                "-E", "lazy_itable_init=1,lazy_journal_init=1", draft, kDiskSize},
        .descriptors = {-1, -1, STDERR_FILENO}});
   if (format.wait() != 0) {
     base::fail(base::ErrorKind::kSystem, "mke2fs cannot make the disk {}", disk.string());
@@ -141,6 +142,8 @@ std::vector<std::string> qemu_arguments(const Machine& machine, const Path& prog
   add("-initrd", machine.host / "initramfs");
   add("-append", command_line);
   add("-chardev", fmt::format("socket,id=link,fd={}", kLinkDescriptor));
+  add("-chardev", fmt::format("socket,id=monitor,fd={}", kMonitorDescriptor));
+  add("-mon", "chardev=monitor,mode=control");
   add("-device", "virtio-serial-pci,max_ports=2");
   add("-device", "virtserialport,chardev=link");
   add("-virtfs", share_option(machine.root, "root", false));
@@ -148,8 +151,9 @@ std::vector<std::string> qemu_arguments(const Machine& machine, const Path& prog
     add("-virtfs", share_option(share.outside, fmt::format("share{}", i++), share.writable));
   }
   if (!machine.disk.empty()) {
-    add("-drive",
-        fmt::format("file={},format=raw,if=virtio,discard=unmap", option_value(machine.disk)));
+    // A write that finds no room stops the machine, and is done again: see disk_space.h.
+    add("-drive", fmt::format("file={},format=raw,if=virtio,discard=unmap,werror=enospc",
+                              option_value(machine.disk)));
   }
   return argv;
 }
@@ -181,9 +185,12 @@ Running start(const Machine& machine, int console) {
     make_disk(machine.disk);
   }
   auto [ours, theirs] = base::make_socket_pair();
-  return {.qemu = base::Process({.argv = qemu_arguments(machine, program),
-                                 .descriptors = {-1, console, console, theirs.get()}}),
-          .link = std::move(ours)};
+  auto [our_monitor, their_monitor] = base::make_socket_pair();
+  return {.qemu = base::Process(
+              {.argv = qemu_arguments(machine, program),
+               .descriptors = {-1, console, console, theirs.get(), their_monitor.get()}}),
+          .link = std::move(ours),
+          .monitor = std::move(our_monitor)};
 }
 
 }  // namespace mayfly::agent::emulated

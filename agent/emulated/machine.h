@@ -46,6 +46,8 @@ struct Running {
   base::Process qemu;
   /// A stream whose other end enter() returns.
   base::Fd link;
+  /// QEMU's monitor, which speaks QMP.
+  base::Fd monitor;
 };
 
 /// Adds another dynamically linked program to Machine::root, under kInstallFolder.

@@ -11,6 +11,7 @@
 
 #include "agent/config/host.h"
 #include "agent/emulated/chores.h"
+#include "agent/emulated/disk_space.h"
 #include "agent/emulated/inside.h"
 #include "agent/emulated/machine.h"
 #include "agent/emulated/network_chores.h"
@@ -146,22 +147,25 @@ Task<> copy_console(Stream console, std::string& tail) {
   }
 }
 
-Task<> listen_when_ready(Tunnel& tunnel, const Listen& listen, bool& finished) {
+Task<> listen_when_ready(Tunnel& tunnel, const DiskReserve& reserve, const Listen& listen,
+                         bool& finished) {
   const bool booted = co_await within(kBootLimit, tunnel.connected());
   if (!booted) {
     base::fail(base::ErrorKind::kSystem, "the emulated host did not boot in {} s",
                kBootLimit.count());
   }
-  const Service forward = [&](base::Fd client) { return tunnel.forward(std::move(client)); };
+  const Service forward = [&](base::Fd client) {
+    return reserve.is_exhausted() ? DiskReserve::turn_away(std::move(client))
+                                  : tunnel.forward(std::move(client));
+  };
   co_await listen(forward);
   finished = true;
 }
 
 Task<> until_gone(base::Process& qemu) { co_await exit_status(qemu); }
 
-Task<> use_machine(Running& running, const std::string& job, const Settings& settings,
-                   const Listen& listen, bool& finished) {
-  co_await send_job(running.link, job);
+Task<> serve_until_gone(Running& running, const Settings& settings, const DiskReserve& reserve,
+                        const Listen& listen, bool& finished) {
   {
     const Config config = make_config(settings);
     const bool is_in_fleet = read_fleet_config(settings).has_value();
@@ -169,11 +173,18 @@ Task<> use_machine(Running& running, const std::string& job, const Settings& set
     Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside, [&](base::Fd socket) {
       return serve_chore(std::move(socket), config.state_dir, outside, tunnel, is_in_fleet);
     });
-    co_await first_of(tunnel.run(), listen_when_ready(tunnel, listen, finished));
+    co_await first_of(tunnel.run(), listen_when_ready(tunnel, reserve, listen, finished));
   }
   // The closing of the link tells the agent inside to stop.
   co_await within(kShutdownLimit, until_gone(running.qemu));
   running.qemu.signal(SIGKILL);
+}
+
+Task<> use_machine(Running& running, const std::string& job, const Settings& settings,
+                   const Listen& listen, bool& finished) {
+  co_await send_job(running.link, job);
+  DiskReserve reserve(std::move(running.monitor), make_config(settings).state_dir);
+  co_await first_of(serve_until_gone(running, settings, reserve, listen, finished), reserve.run());
 }
 
 }  // namespace
@@ -217,15 +228,18 @@ void serve_inside(Task<> (*serve)(Agent&, Listen)) {
     Service front_door;
     Tunnel tunnel(std::move(link), Tunnel::Side::kInside,
                   [&](base::Fd client) { return front_door(std::move(client)); });
+    follow_real_machine(Path(kDiskFolder) / "audit");
+    Keeper keeper;
+    keeper.keep = [&](Path cached, Path kept) {
+      return request_keep(tunnel.dial(), std::move(cached), std::move(kept));
+    };
+    keeper.checksum = std::bind_front(request_checksum, std::ref(tunnel));
     Agent agent(
         make_config(settings), job["key"].string(),
         [&](Recipe recipe, Progress progress) {
           return request_build(tunnel.dial(), std::move(recipe), std::move(progress));
         },
-        [&](Path cached, Path kept) {
-          return request_keep(tunnel.dial(), std::move(cached), std::move(kept));
-        },
-        outside_through(tunnel), renewing_through(tunnel, read_fleet_config(settings)));
+        keeper, outside_through(tunnel), renewing_through(tunnel, read_fleet_config(settings)));
     run_loop(serve(agent, [&](Service service) {
       front_door = std::move(service);
       return first_of(tunnel.run(), pass_activity_on(tunnel));

@@ -67,6 +67,7 @@ Fleet::Fleet(FleetConfig config, Services& services)
       vault_(egress::Vault::with_key(hmac(config_.key, "secrets"))),
       id_(base::random_hex(8)),
       cpu_(sha256(cpu_identity()).substr(0, 16)),
+      cpu_features_(offered_cpu_features(services.launcher.program())),
       instance_(base::random_hex(8)) {
   for (const base::Value& record : services_.store.load(kFleetKind)) {
     id_ = record["host"].string();
@@ -252,6 +253,7 @@ Member Fleet::self() const {
           .name = config_.host_name,
           .url = config_.advertise,
           .cpu = cpu_,
+          .cpu_features = cpu_features_,
           .memory_bytes = services_.launcher.memory_budget(),
           .used_bytes = services_.launcher.memory_in_use(),
           .is_draining = is_draining_,
@@ -293,7 +295,14 @@ Needs Fleet::needs_of(const std::string& kind, const std::string& id) const {
     return {};
   }
   const Model model = read_model(record->json.find("heritage").value_or(record->json)["model"]);
-  return {model.memory_bytes, record->json["cpu"].string(), marks_of(record->json)};
+  Needs needs{model.memory_bytes, record->json["cpu"].string(), marks_of(record->json)};
+  // The guest has seen no more than a host with that CPU offers.
+  for (const Member& member : members()) {
+    if (member.cpu == needs.cpu && !member.cpu_features.empty()) {
+      needs.cpu_features = member.cpu_features;
+    }
+  }
+  return needs;
 }
 
 void Fleet::note_held(const std::vector<std::string>& names) {

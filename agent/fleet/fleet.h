@@ -115,6 +115,7 @@ class Fleet {
   std::string fleet_id_;
   bool has_moved_in_ = false;
   const std::string cpu_;
+  const CpuFeatures cpu_features_;
   /// Tells this agent from another that runs on a copy of its state folder.
   const std::string instance_;
   Lease lease_ = 0;

@@ -20,6 +20,7 @@ base::Json to_json(const Member& member) {
   return {{"name", member.name},
           {"url", member.url.text()},
           {"cpu", member.cpu},
+          {"cpu_features", member.cpu_features},
           {"memory_bytes", member.memory_bytes},
           {"used_bytes", member.used_bytes},
           {"draining", member.is_draining},
@@ -27,10 +28,13 @@ base::Json to_json(const Member& member) {
 }
 
 Member read_member(const std::string& id, const base::Value& json) {
+  const auto listed = json.find("cpu_features");
+  const std::vector<std::string> features = listed ? listed->strings() : std::vector<std::string>();
   return {.id = id,
           .name = json["name"].string(),
           .url = ServerUrl::parse(json["url"].string(), "a host's URL"),
           .cpu = json["cpu"].string(),
+          .cpu_features = CpuFeatures(features.begin(), features.end()),
           .memory_bytes = json["memory_bytes"].integer<std::uint64_t>(),
           .used_bytes = json["used_bytes"].integer<std::uint64_t>(),
           .is_draining = json["draining"].boolean(),
@@ -45,8 +49,8 @@ std::optional<Member> choose(const std::vector<Member>& members, const Needs& ne
     const auto held = std::ranges::count_if(needs.files, [&](const std::string& file) {
       return std::ranges::count(member.holds, file) > 0;
     });
-    return std::tuple(needs.cpu.empty() || needs.cpu == member.cpu, free >= needs.memory_bytes,
-                      held, member.id == self, free);
+    return std::tuple(needs.fits_cpu_of(member), free >= needs.memory_bytes, held,
+                      member.id == self, free);
   });
 }
 

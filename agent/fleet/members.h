@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "agent/config/fleet_config.h"
+#include "agent/fleet/cpu.h"
 #include "base/json.h"
 
 namespace mayfly::agent::fleet {
@@ -15,8 +16,10 @@ struct Member {
   std::string id;
   std::string name;
   ServerUrl url;
-  /// A hash of its CPU's model and features.
+  /// A hash of its CPU's model, features and flaws, as its kernel lists them.
   std::string cpu;
+  /// Empty for a host whose release does not tell.
+  CpuFeatures cpu_features;
   std::uint64_t memory_bytes = 0;
   std::uint64_t used_bytes = 0;
   bool is_draining = false;
@@ -30,13 +33,19 @@ Member read_member(const std::string& id, const base::Value& json);
 /// What a VM asks of a host.
 struct Needs {
   std::uint64_t memory_bytes = 0;
-  /// Empty if any will do.
+  /// That of the host that saved it. Empty if any will do.
   std::string cpu;
   std::vector<std::string> files;
+  /// With these, a host of another `cpu` will do too.
+  CpuFeatures cpu_features;
+
+  bool fits_cpu_of(const Member& member) const {
+    return cpu.empty() || cpu == member.cpu || satisfies(member.cpu_features, cpu_features);
+  }
 };
 
-/// Among those that are not draining: with that CPU, then with room, then with the most of those
-/// files, then `self`, and then with the most memory free.
+/// Among those that are not draining: with a CPU that fits, then with room, then with the most of
+/// those files, then `self`, and then with the most memory free.
 std::optional<Member> choose(const std::vector<Member>& members, const Needs& needs,
                              const std::string& self);
 

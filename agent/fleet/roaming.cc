@@ -238,15 +238,19 @@ Task<Roaming::Drained> Roaming::drain(Caller caller) {
 /// If this fails after the pause, any use resumes the sandbox here.
 Task<std::string> Roaming::move_away(Caller caller, SandboxRef sandbox) {
   const std::string id = sandbox->record().id;
-  const Needs needs = fleet_.needs_of(SandboxRecord::kKind, id);
-  if (choose(fleet_.members(), needs, fleet_.id()).value_or(Member()).cpu != needs.cpu) {
-    base::fail(base::ErrorKind::kConflict, "no other host has its kind of CPU");
+  const std::optional<Footing>& footing = sandbox->record().footing;
+  Needs needs = fleet_.needs_of(SandboxRecord::kKind, id);
+  if (footing) {
+    needs.cpu_features =
+        needed_cpu_features(footing->stack.state->open(), fleet_.self().cpu_features);
+  }
+  if (!needs.fits_cpu_of(choose(fleet_.members(), needs, fleet_.id()).value_or(Member()))) {
+    base::fail(base::ErrorKind::kConflict, "no other host has the CPU features that it uses");
   }
   const bool was_running = sandbox->status() == SandboxStatus::kRunning;
   co_await sandbox->pause(caller);
-  const Member peer =
-      choose(fleet_.members(), fleet_.needs_of(SandboxRecord::kKind, id), fleet_.id())
-          .value_or(fleet_.self());
+  needs.files = fleet_.needs_of(SandboxRecord::kKind, id).files;
+  const Member peer = choose(fleet_.members(), needs, fleet_.id()).value_or(fleet_.self());
   HttpRequest request{"POST", fmt::format("/v1/hosts/{}/sandboxes", peer.id), "",
                       base::to_json_text({{"sandbox_id", id}, {"resume", was_running}})};
   request.fields = fleet_.vouch(peer, request.method, request.target, true);

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "agent/storage/full_disk.h"
 #include "base/text.h"
 #include "protocol/guest.h"
 
@@ -146,6 +147,9 @@ Task<> Vmm::until_it_wants_taps() {
 }
 
 void Vmm::fail(std::string_view what) const {
+  if (is_disk_full_) {
+    fail_for_full_disk();
+  }
   const std::string excerpt = console_->excerpt();
   base::fail(base::ErrorKind::kGuestFailed, "the guest {}{}{}", what,
              excerpt.empty() ? "" : ". The last lines of its console:\n", excerpt);
@@ -170,6 +174,8 @@ Task<> Vmm::read_replies() {
     reply = control::receive_reply(control_);
     if (reply && std::holds_alternative<control::WantsTaps>(*reply) && !wants_taps_) {
       wants_taps_ = true;
+    } else if (reply && std::holds_alternative<control::DiskFull>(*reply)) {
+      is_disk_full_ = std::get<control::DiskFull>(*reply).is_full;
     } else if (reply && is_answer(*reply) && unanswered_ > 0) {
       --unanswered_;
       answers_.push_back(*std::move(reply));
@@ -179,6 +185,7 @@ Task<> Vmm::read_replies() {
     changed_.notify();
   }
 
+  is_disk_full_ = false;
   co_await within(2s, read_to_end(*console_));
   if (const auto* stopped = reply ? std::get_if<control::Stopped>(&*reply) : nullptr) {
     fail(console_->tail().contains("Kernel panic") ? "kernel panicked"

@@ -49,7 +49,12 @@ class Vmm {
   /// For a VM that was restored with taps_on_demand. Only during supervise().
   Task<> until_it_wants_taps();
 
-  /// Throws kGuestFailed: "the guest <what>", with the console's last lines.
+  /// Whether the guest's writes are being held until the host's disk has room. Only during
+  /// supervise().
+  bool is_disk_full() const { return is_disk_full_; }
+
+  /// Throws kGuestFailed: "the guest <what>", with the console's last lines. If the host's disk is
+  /// full, that is blamed instead.
   [[noreturn]] void fail(std::string_view what) const;
 
   Task<> kill();
@@ -76,6 +81,7 @@ class Vmm {
   base::Process process_;
   bool adopted_ = false;
   bool wants_taps_ = false;
+  bool is_disk_full_ = false;
   std::shared_ptr<Console> console_ = std::make_shared<Console>();
   std::deque<protocol::control::Reply> answers_;
   std::deque<protocol::control::Request> unsent_;

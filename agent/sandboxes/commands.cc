@@ -42,6 +42,9 @@ Task<Outcome> run_job(Services& services, const Sandbox::Use& use, std::string i
   });
   co_await vm->during(converse(*vm, conversation));
   Outcome outcome = conversation.outcome();
+  if (outcome.timed_out) {
+    vm->require_disk_space();
+  }
   outcome.denied = denials.seen();
   outcome.timings.run = conversation.code_ended_at() - start;
   co_return outcome;

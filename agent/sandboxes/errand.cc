@@ -22,7 +22,13 @@ Errand::Errand(Vm& vm, std::optional<Waking> waking)
 Task<> Errand::carry_out(Task<> steps) { return vm_.during(first_of(std::move(steps), watch())); }
 
 Task<> Errand::watch() {
-  co_await deadline_.passed();
+  using namespace std::chrono_literals;
+  while (deadline_.left() > 0s) {
+    co_await sleep_for(1s);
+    if (deadline_.left() < kPatience - 5s) {
+      vm_.require_disk_space();
+    }
+  }
   co_await vm_.blame_guest("did not answer");
 }
 

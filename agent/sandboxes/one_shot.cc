@@ -4,6 +4,7 @@
 
 #include "agent/sandboxes/audited_call.h"
 #include "agent/sandboxes/conversation.h"
+#include "agent/storage/full_disk.h"
 #include "agent/templates/origin.h"
 #include "base/text.h"
 
@@ -204,6 +205,9 @@ class OneShot {
       vmm_->fail(*let_down);
     }
     outcome_ = conversation.outcome();
+    if (outcome_.timed_out && vmm_->is_disk_full()) {
+      fail_for_full_disk();
+    }
     code_ended_at_ = conversation.code_ended_at();
     co_await gateway.until_delivered();
     if (call_.wants_counters) {

@@ -9,6 +9,7 @@
 #include "agent/log.h"
 #include "agent/sandboxes/errand.h"
 #include "agent/sandboxes/reach.h"
+#include "agent/storage/full_disk.h"
 #include "base/random.h"
 #include "base/text.h"
 
@@ -308,6 +309,8 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
   Quotas::Share memory = services_.quotas.take_memory(record_.tenant, model.memory_bytes);
   if (services_.fleet) {
     co_await claim();
+  } else {
+    co_await services_.bring(record_.footing->stack);
   }
   Launcher::Handle vmm =
       co_await services_.launcher.launch(model.vcpus, model.memory_bytes, asked_at);
@@ -351,19 +354,37 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
 /// However it ends, thaw() is due unless the VM is ended.
 Task<> Sandbox::save(bool sync) {
   guest::Message freeze = guest::Freeze{sync};
-  co_await ask_guest(*vm_, std::move(freeze));
+  const auto failure = co_await failure_of(ask_guest(*vm_, std::move(freeze)));
+  if (failure) {
+    // A process that waits for its disk cannot be frozen.
+    vm_->require_disk_space();
+    pass_on(failure);
+  }
   co_await vm_->save();
 }
 
-/// A VM that cannot go on is ended.
+/// A VM that cannot go on is ended, unless it only waits for room on the host's disk.
 Task<> Sandbox::thaw(guest::Link link) {
   auto failure = co_await failure_of(vm_->resume());
   if (!failure) {
     Waking waking{record_.id, link};
     failure = co_await failure_of(ask_guest(*vm_, guest::Ping(), std::move(waking)));
   }
-  if (failure) {
+  if (failure && is_due_to_full_disk(*failure)) {
+    services_.background.start(thaw_later(shared_from_this(), vm_, link));
+  } else if (failure) {
     vm_->end(*failure);
+  }
+}
+
+Task<> Sandbox::thaw_later(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm,
+                           guest::Link link) {
+  do {
+    co_await sleep_for(250ms);
+  } while (vm->is_disk_full());
+  const Turns::Turn turn = co_await self->turns_.take();
+  if (self->vm_ == vm && !vm->ending()) {
+    co_await uninterrupted(self->thaw(link));
   }
 }
 

@@ -156,6 +156,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   void reschedule();
 
   static Task<> watch(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm);
+  static Task<> thaw_later(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm,
+                           protocol::guest::Link link);
   static Task<> look_after(std::shared_ptr<Sandbox> self);
   Task<> keep_time();
   Task<> keep_gateway_stored();

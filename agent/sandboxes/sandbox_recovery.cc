@@ -1,5 +1,7 @@
 // The part of a sandbox's state machine that follows a crash: of the agent, the guest or the host.
 
+#include <algorithm>
+
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
@@ -60,7 +62,12 @@ Task<> Sandbox::take_up_final_save() {
   try {
     made = files.find(record_.footing->stack, record_.footing->saves);
     if (made) {
-      // The VMM has synced its own save, but nobody has those that were never recorded.
+      // The VMM has finished its own save, but nobody has those that were never recorded.
+      const std::vector<FileRef> recorded = record_.footing->stack.files();
+      std::vector<FileRef> unrecorded = made->stack.files();
+      std::erase_if(unrecorded,
+                    [&](const FileRef& file) { return std::ranges::count(recorded, file) > 0; });
+      co_await add_checksums(unrecorded);
       const auto job = [&] {
         for (const FileRef& file : made->stack.files()) {
           base::sync_file(file->open(), "the sandbox's saved files");

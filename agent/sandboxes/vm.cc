@@ -6,6 +6,7 @@
 
 #include "agent/async/failure.h"
 #include "agent/launcher/adoption.h"
+#include "agent/storage/full_disk.h"
 #include "agent/templates/bake.h"
 #include "base/file.h"
 #include "base/scope_exit.h"
@@ -103,6 +104,12 @@ GuestClock Vm::clock() const {
   return [this] { return held_since_.value_or(Clock::now()) - held_for_; };
 }
 
+void Vm::require_disk_space() const {
+  if (is_disk_full()) {
+    fail_for_full_disk();
+  }
+}
+
 Task<> Vm::blame_guest(std::string what) {
   co_await during(sleep_for(1s));
   parts_.vmm->fail(what);
@@ -167,7 +174,11 @@ Task<> Vm::save() {
   saved_at_ = base::wall_time();
   co_await ask(control::Pause());
   control::Request request = std::move(save);
-  co_await ask(std::move(request));
+  try {
+    co_await ask(std::move(request));
+  } catch (const base::Error& error) {
+    throw naming_full_disk(error);
+  }
   count_save();
   co_await restack();
 }
@@ -242,6 +253,7 @@ Task<> Vm::seal() {
     }
     each->measure();
   }
+  co_await add_checksums(unrecorded_);
   co_await sync_unrecorded();
   Stack& stack = parts_.footing.stack;
   stack.digest = digest_of_state(stack.state->open());

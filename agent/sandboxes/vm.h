@@ -78,6 +78,11 @@ class Vm {
   GuestClock clock() const;
   bool is_plugged() const { return plugged_; }
 
+  /// Whether its guest is waiting for room on the host's disk.
+  bool is_disk_full() const { return !ending_ && parts_.vmm->is_disk_full(); }
+  /// Throws if so.
+  void require_disk_space() const;
+
   /// Throws kGuestFailed, "the guest <what>", unless the VM is about to end for a better reason.
   Task<> blame_guest(std::string what);
 

@@ -5,13 +5,19 @@
 
 #include <algorithm>
 
+#include "agent/storage/full_disk.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/text.h"
+#include "snapshot/layer.h"
 
 namespace mayfly::agent {
 namespace {
 
 constexpr std::uint64_t kBlockSize = 512;
+
+/// By then a layer has probably left the page cache, and will come from the disk anew.
+constexpr std::chrono::hours kColdAfter{1};
 
 /// The kernel grants a read lease only on a file that nobody has open for writing.
 bool takes_lease(const base::Fd& file) { return ::fcntl(file.get(), F_SETLEASE, F_RDLCK) == 0; }
@@ -50,7 +56,11 @@ base::Fd StoredFile::open() const {
 
 base::Fd StoredFile::create() const {
   ::unlink(path().c_str());
-  return base::open_file(path(), O_RDWR | O_CREAT | O_EXCL);
+  try {
+    return base::open_file(path(), O_RDWR | O_CREAT | O_EXCL);
+  } catch (const base::Error& error) {
+    throw naming_full_disk(error);
+  }
 }
 
 void StoredFile::measure() {
@@ -61,7 +71,57 @@ void StoredFile::measure() {
   files_.bytes_by_tenant_[tenant_] += now - std::exchange(bytes_, now);
 }
 
-Files::Files(Path state_folder) : folder_(std::move(state_folder)) {
+FileStamp StoredFile::stamp() const { return stamp_of(path(), !name_.starts_with(kLayersFolder)); }
+
+void StoredFile::note_verified() {
+  verified_as_ = stamp();
+  verified_until_ = Clock::now() + kColdAfter;
+}
+
+bool StoredFile::is_verified() {
+  const Clock::time_point now = Clock::now();
+  if (now > verified_until_ || verified_as_ != stamp()) {
+    return false;
+  }
+  verified_until_ = std::max(verified_until_, now + kColdAfter);
+  return true;
+}
+
+Task<> StoredFile::verify() {
+  const Turns::Turn turn = co_await verifying_.take();
+  if (is_verified()) {
+    co_return;
+  }
+  // This explains a missing file.
+  open();
+  const FileStamp before = stamp();
+  image_checksum_ = co_await verify_layer(files_.checksummer_, path(), name_);
+  verified_as_ = before;
+  verified_until_ =
+      name_.starts_with(kLayersFolder) ? Clock::now() + kColdAfter : Clock::time_point::max();
+}
+
+Task<> StoredFile::verify_as_image_of(const StoredFile& layer) {
+  const std::optional<std::uint64_t> stored = layer.image_checksum_;
+  if (!stored) {
+    co_return;
+  }
+  const Turns::Turn turn = co_await verifying_.take();
+  if (is_verified()) {
+    co_return;
+  }
+  const std::uint64_t size = base::file_size(open(), name_);
+  const FileStamp before = stamp();
+  const std::uint64_t found = co_await files_.checksummer_(path(), size);
+  if (found != 0) {
+    snapshot::compare_checksums(*stored, found, name_);
+  }
+  verified_as_ = before;
+  verified_until_ = Clock::time_point::max();
+}
+
+Files::Files(Path state_folder, Checksummer checksummer)
+    : folder_(std::move(state_folder)), checksummer_(std::move(checksummer)) {
   make_private_folder(folder_ / kLayersFolder);
   make_private_folder(folder_ / kTemplatesFolder);
   layers_ = base::open_file(folder_ / kLayersFolder);

@@ -9,10 +9,12 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "agent/async/worker.h"
 #include "agent/config/folders.h"
+#include "agent/storage/checksums.h"
 #include "base/fd.h"
 
 namespace mayfly::agent {
@@ -41,18 +43,40 @@ class StoredFile {
   std::uint64_t bytes() const { return bytes_; }
   void measure();
 
+  // A verification is remembered until the file changes or the agent stops. A disk can damage a
+  // file without changing it, so a tenant's layer is also read again after a long time out of use.
+
+  /// Throws kCorrupt if the layer is damaged.
+  Task<> verify();
+  /// The same for an image, whose checksum is in the oldest layer on it. That must be verified.
+  Task<> verify_as_image_of(const StoredFile& layer);
+  /// For a layer whose checksum has just been computed.
+  void note_verified();
+  /// Whether verify() has nothing to do. Asking counts as a use.
+  bool is_verified();
+
  private:
+  FileStamp stamp() const;
+
   Files& files_;
   std::string name_;
   std::string tenant_;
   std::uint64_t bytes_ = 0;
+
+  std::optional<FileStamp> verified_as_;
+  Clock::time_point verified_until_;
+  std::optional<std::uint64_t> image_checksum_;
+  /// The forks of one snapshot all want the same files at once.
+  Turns verifying_;
 };
 
 using FileRef = std::shared_ptr<StoredFile>;
 
 class Files {
  public:
-  explicit Files(Path state_folder);
+  explicit Files(Path state_folder, Checksummer checksummer = compute_checksum);
+
+  const Checksummer& checksummer() const { return checksummer_; }
 
   /// The file of that name, which need not exist yet. A template's has no tenant.
   FileRef claim(const std::string& name, const std::string& tenant);
@@ -84,6 +108,7 @@ class Files {
   void remove(const Path& path);
 
   Path folder_;
+  Checksummer checksummer_;
   base::Fd layers_;
   bool has_leases_ = false;
   bool collecting_ = false;

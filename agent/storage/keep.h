@@ -5,6 +5,7 @@
 
 #include "agent/async/task.h"
 #include "agent/config/folders.h"
+#include "agent/storage/checksums.h"
 
 namespace mayfly::agent {
 
@@ -12,7 +13,11 @@ namespace mayfly::agent {
 /// if it existed, it is left alone. Its folder also sees a draft, "<kept>.draft".
 Task<> keep_file(Path cached, Path kept);
 
-/// `keep_file`, or a stand-in that has it done on another machine.
-using Keeper = std::function<Task<>(Path cached, Path kept)>;
+/// The jobs that go through whole files of the cache and their copies. The emulated host has them
+/// done on the real machine, where reading is fast and holes can be skipped.
+struct Keeper {
+  std::function<Task<>(Path cached, Path kept)> keep = keep_file;
+  Checksummer checksum = compute_checksum;
+};
 
 }  // namespace mayfly::agent

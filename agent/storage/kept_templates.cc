@@ -1,5 +1,7 @@
 #include "agent/storage/kept_templates.h"
 
+#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 
 #include "agent/digest.h"
@@ -36,7 +38,25 @@ Task<Stack> KeptTemplates::get(const Template& source) {
       co_await uninterrupted(keep(source, id));
     }
   }
-  co_return kept_[id];
+  Stack stack = kept_[id];
+  try {
+    co_await verify_stack(stack);
+  } catch (const base::Error& error) {
+    if (error.kind() == base::ErrorKind::kCorrupt) {
+      forget_damaged(stack, id);
+    }
+    throw;
+  }
+  co_return stack;
+}
+
+/// The next use then keeps the template again. keep() would leave an image that exists alone.
+void KeptTemplates::forget_damaged(const Stack& stack, const std::string& id) {
+  kept_[id].digest.clear();
+  // The image is verified last.
+  if (stack.memory[0]->is_verified() && stack.disk[0]->is_verified()) {
+    ::unlink(stack.image->path().c_str());
+  }
 }
 
 Task<> KeptTemplates::keep(const Template& source, const std::string& id) {
@@ -55,7 +75,7 @@ Task<> KeptTemplates::keep(const Template& source, const std::string& id) {
                                            {stack.disk[0], source.snapshot_folder / kDiskFile}};
   for (const auto& [file, cached] : origins) {
     const FileRef draft = files_.claim(file->name() + ".draft", "");
-    co_await keeper_(cached, file->path());
+    co_await keeper_.keep(cached, file->path());
     file->measure();
   }
   Store::Change change{kKind, id, base::to_json_text({{"id", id}, {"stack", to_json(stack)}})};

@@ -18,10 +18,12 @@ class KeptTemplates {
  public:
   KeptTemplates(Store& store, Files& files, Keeper keeper);
 
+  /// Throws kCorrupt if its files are damaged.
   Task<Stack> get(const Template& source);
 
  private:
   Task<> keep(const Template& source, const std::string& id);
+  void forget_damaged(const Stack& stack, const std::string& id);
 
   Store& store_;
   Files& files_;

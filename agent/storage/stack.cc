@@ -1,8 +1,11 @@
 #include "agent/storage/stack.h"
 
+#include <fcntl.h>
+
 #include <nlohmann/json.hpp>
 
 #include "agent/digest.h"
+#include "agent/storage/full_disk.h"
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/random.h"
@@ -51,8 +54,13 @@ Task<> merge_newest(std::vector<FileRef>& layers, LayerKind kind, std::uint64_t 
     snapshot::merge_layers(std::span(sources).last(count), std::span(stack).last(count), target);
   };
   Worker worker;
-  co_await worker.run(job);
+  try {
+    co_await worker.run(job);
+  } catch (const base::Error& error) {
+    throw naming_full_disk(error);
+  }
   merged->measure();
+  merged->note_verified();
   layers.resize(layers.size() - count);
   layers.push_back(merged);
 }
@@ -153,6 +161,42 @@ std::string digest_of_state(const base::Fd& state) {
   std::vector<std::byte> bytes(std::min(base::file_size(state, kWhat), kMaxStateBytes));
   base::read_at(state, 0, bytes, kWhat);
   return "sha256:" + sha256(base::as_text(bytes));
+}
+
+Task<> add_checksums(std::vector<FileRef> files) {
+  std::erase_if(files, [](const FileRef& file) { return file->name().ends_with(".state"); });
+  std::vector<bool> is_new;
+  const auto job = [&] {
+    std::vector<base::Fd> layers;
+    for (const FileRef& file : files) {
+      layers.push_back(base::open_file(file->path(), O_RDWR));
+      // The disk then works while we read.
+      ::sync_file_range(layers.back().get(), 0, 0, SYNC_FILE_RANGE_WRITE);
+    }
+    for (std::size_t i = 0; i < files.size(); ++i) {
+      is_new.push_back(snapshot::add_checksum(layers[i], files[i]->name()));
+    }
+  };
+  Worker worker;
+  co_await worker.run(job);
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    if (is_new[i]) {
+      files[i]->note_verified();
+    }
+  }
+}
+
+Task<> verify_stack(const Stack& stack) {
+  std::vector<FileRef> layers = stack.memory;
+  layers.insert(layers.end(), stack.disk.begin(), stack.disk.end());
+  for (const FileRef& layer : layers) {
+    if (!layer->is_verified()) {
+      co_await layer->verify();
+    }
+  }
+  if (!stack.disk.empty() && !stack.image->is_verified()) {
+    co_await stack.image->verify_as_image_of(*stack.disk.front());
+  }
 }
 
 Task<> keep_shallow(Stack& stack, const Model& model, Files& files, const std::string& tenant) {

@@ -57,6 +57,14 @@ Stack read_stack(const base::Value& json, Files& files, const std::string& tenan
 /// Blocks for as long as reading a small file does.
 std::string digest_of_state(const base::Fd& state);
 
+/// Gives each layer among the files of a save its checksum, unless it has one. Syncing is left to
+/// the caller.
+Task<> add_checksums(std::vector<FileRef> files);
+
+/// Throws kCorrupt, naming the file, if a layer or the image is damaged. The state has a checksum
+/// that every restore checks.
+Task<> verify_stack(const Stack& stack);
+
 /// Merges the newest layers if there are many. The stack then holds the same, in fewer files.
 Task<> keep_shallow(Stack& stack, const Model& model, Files& files, const std::string& tenant);
 

@@ -86,7 +86,8 @@ bool is_abandoned_bake(const Path& draft) {
          std::filesystem::file_time_type::clock::now() - 2 * kBakeLimit;
 }
 
-Task<> bake(Baking baking, Launcher& launcher, const Progress& progress) {
+Task<> bake(Baking baking, Launcher& launcher, const Checksummer& checksummer,
+            const Progress& progress) {
   control::Drive& drive = baking.boot.drives.at(0);
   drive.private_layer = create(baking.disk);
   const control::Drive below = copy_of(drive);
@@ -107,9 +108,12 @@ Task<> bake(Baking baking, Launcher& launcher, const Progress& progress) {
                      .memory_bytes = baking.boot.memory_bytes,
                      .request = [&] { return restore_baked(baking, below, scratch); }};
   co_await rehearse(kind, baking.memory, launcher);
+  co_await store_checksums(checksummer, baking.memory);
+  co_await store_checksums(checksummer, baking.disk, baking.image_checksum);
 }
 
-Task<> bake(const Template& source, Launcher& launcher, const Progress& progress) {
+Task<> bake(const Template& source, Launcher& launcher, const Checksummer& checksummer,
+            const Progress& progress) {
   const DraftFolder draft(
       fmt::format("{}{}{}", source.snapshot_folder.string(), kDraftMark, base::random_hex(6)));
   remove_abandoned_drafts(draft.path().parent_path());
@@ -119,8 +123,9 @@ Task<> bake(const Template& source, Launcher& launcher, const Progress& progress
                 .prepare = {.preload = source.definition.preload},
                 .disk = draft.path() / kDiskFile,
                 .state = draft.path() / kStateFile,
-                .memory = draft.path() / kMemoryFile};
-  co_await bake(std::move(baking), launcher, progress);
+                .memory = draft.path() / kMemoryFile,
+                .image_checksum = source.image_checksum};
+  co_await bake(std::move(baking), launcher, checksummer, progress);
 
   std::error_code error;
   rename(draft.path(), source.snapshot_folder, error);

@@ -25,12 +25,16 @@ struct Baking {
   Path disk;
   Path state;
   Path memory;
+  /// If `disk` will be the oldest layer of its drive.
+  std::optional<std::uint64_t> image_checksum;
 };
 
-/// When it returns, the files are synced and no process has them open.
-Task<> bake(Baking baking, Launcher& launcher, const Progress& progress);
+/// When it returns, the files have checksums and are synced, and no process has them open.
+Task<> bake(Baking baking, Launcher& launcher, const Checksummer& checksummer,
+            const Progress& progress);
 
 /// Makes source.snapshot_folder, whole or not at all. If another agent gets there first, its stays.
-Task<> bake(const Template& source, Launcher& launcher, const Progress& progress);
+Task<> bake(const Template& source, Launcher& launcher, const Checksummer& checksummer,
+            const Progress& progress);
 
 }  // namespace mayfly::agent

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/keys/keys.h"
+#include "agent/storage/full_disk.h"
 #include "agent/templates/bake.h"
 #include "base/bytes.h"
 #include "base/file.h"
@@ -42,6 +43,11 @@ Task<> bake_anew(Services& services, const std::string& tenant, Origin& origin,
   Baking baking{.name = model.template_name, .prepare = std::move(prepare)};
   baking.boot = co_await services.templates.boot_request(model.vcpus, model.memory_bytes);
 
+  if (stack.disk.empty()) {
+    baking.image_checksum = co_await compute_checksum(stack.image->path(), model.disk_bytes);
+  }
+  co_await verify_stack(stack);
+
   const FileRef disk = new_file(services, tenant, kDiskFile);
   baking.boot.drives.push_back(stack.drive({}));
   stack.disk.push_back(disk);
@@ -51,7 +57,11 @@ Task<> bake_anew(Services& services, const std::string& tenant, Origin& origin,
   baking.state = stack.state->path();
   baking.memory = stack.memory[0]->path();
   const Progress progress = quietly;
-  co_await bake(std::move(baking), services.launcher, progress);
+  try {
+    co_await bake(std::move(baking), services.launcher, services.files.checksummer(), progress);
+  } catch (const base::Error& error) {
+    throw naming_full_disk(error);
+  }
 
   for (const FileRef& file : {stack.state, stack.memory[0], disk}) {
     file->measure();
@@ -115,7 +125,11 @@ Task<> Upload::write(std::uint64_t offset, std::string_view bytes) {
     base::fail(ErrorKind::kInvalid, "a piece of the image lies beyond its {} bytes", disk_bytes_);
   }
   const auto job = [&] { base::write_at(file_, offset, base::bytes_in(bytes), "the image"); };
-  co_await worker_.run(job);
+  try {
+    co_await worker_.run(job);
+  } catch (const base::Error& error) {
+    throw naming_full_disk(error);
+  }
   image_->measure();
   check_room(services_, tenant_);
 }

@@ -66,7 +66,15 @@ Task<Origin> find_origin(Services& services, const Caller& caller, const std::st
     services.templates.discard(*origin.built_in);
     origin.built_in = co_await services.templates.get(definition, progress);
   }
-  origin.stack = co_await services.kept_templates.get(*origin.built_in);
+  try {
+    origin.stack = co_await services.kept_templates.get(*origin.built_in);
+  } catch (const base::Error& error) {
+    if (error.kind() != base::ErrorKind::kCorrupt) {
+      throw;
+    }
+    services.templates.discard(*origin.built_in);
+    base::fail(error.kind(), "{}. The next call will bake the template again", error.what());
+  }
   origin.model = model_of(*origin.built_in);
   co_return origin;
 }

@@ -4,7 +4,11 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <array>
+#include <cstdlib>
+
 #include "agent/async/stream.h"
+#include "agent/storage/checksums.h"
 #include "agent/templates/cache_key.h"
 #include "agent/templates/pruning.h"
 #include "base/error.h"
@@ -98,7 +102,37 @@ void sync_files(const Path& folder) {
   }
 }
 
+/// What a recipe may build for a VM to run. Each has a file NAME.checksum beside it.
+constexpr std::array kCheckedOutputs = {"image", "vmlinux"};
+
+Path checksum_path(const Path& file) { return file.string() + ".checksum"; }
+
+/// Records the checksums that are missing, as they are after a build, and compares the others.
+Task<bool> is_intact(Path folder) {
+  if (!exists(folder / "id")) {
+    co_return false;
+  }
+  for (const char* name : kCheckedOutputs) {
+    const Path file = folder / name;
+    if (!exists(file)) {
+      continue;
+    }
+    const std::uint64_t found = co_await compute_checksum(file, file_size(file));
+    if (!exists(checksum_path(file))) {
+      base::replace_file(checksum_path(file), fmt::format("{:016x}\n", found), 0644);
+    } else if (const std::uint64_t recorded = recorded_checksum(file);
+               found != 0 && recorded != 0 && recorded != found) {
+      co_return false;
+    }
+  }
+  co_return true;
+}
+
 }  // namespace
+
+std::uint64_t recorded_checksum(const Path& file) {
+  return std::strtoull(base::read_file(checksum_path(file), base::kPageSize).c_str(), nullptr, 16);
+}
 
 Recipe guest_kernel_recipe() { return {.folder = "guest-kernel"}; }
 Recipe emulated_host_recipe() { return {.folder = "emulated-host"}; }
@@ -125,14 +159,19 @@ Task<Path> build(Recipe recipe, Progress progress) {
   create_directories(cache_folder());
   join_cache_users();
   mark_used(output);
-  if (exists(output / "id")) {
+  bool is_ready = co_await is_intact(output);
+  if (is_ready) {
     co_return output;
+  }
+  if (exists(output / "id")) {
+    co_await progress(fmt::format("{} is damaged, and will be built again", output.string()));
   }
   const Path stem = cache_folder() / label_of(recipe);
   const base::Fd lock = base::open_file(stem.string() + ".lock", O_RDONLY | O_CREAT);
   co_await take_lock(lock, recipe, progress);
 
-  if (!exists(output / "id")) {
+  is_ready = co_await is_intact(output);
+  if (!is_ready) {
     const DraftFolder draft(stem.string() + ".draft");
     if (is_prebuilt(recipe)) {
       // The emulated host sees the cache, and nothing of the installation's lib folder.
@@ -141,6 +180,7 @@ Task<Path> build(Recipe recipe, Progress progress) {
       co_await run_recipe(recipe, draft.path(), lock, progress);
       base::replace_file(draft.path() / "id", base::random_hex(16), 0644);
     }
+    co_await is_intact(draft.path());
     sync_files(draft.path());
     remove_all(output);
     rename(draft.path(), output);

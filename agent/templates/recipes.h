@@ -4,6 +4,7 @@
 // folder OUT, reports progress on stdout and logs to stderr.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 
@@ -33,8 +34,11 @@ bool is_prebuilt(const Recipe& recipe);
 /// Where the output is once it has been built. Its file `id` differs from one build to the next.
 Path output_of(const Recipe& recipe);
 
-/// Returns output_of(recipe), built by this process or another if it was missing.
+/// Returns output_of(recipe), built by this process or another if it was missing or damaged.
 Task<Path> build(Recipe recipe, Progress progress);
+
+/// Of a file in a folder that `build` has returned.
+std::uint64_t recorded_checksum(const Path& file);
 
 /// `build`, or a stand-in that has it run on another machine.
 using Builder = std::function<Task<Path>(Recipe, Progress)>;

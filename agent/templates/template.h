@@ -1,8 +1,11 @@
 // A template that is ready for use, and the two ways to start a VM from it.
 #pragma once
 
+#include <array>
+
 #include "agent/config/folders.h"
 #include "agent/launcher/vmm.h"
+#include "agent/storage/checksums.h"
 #include "agent/templates/catalog.h"
 #include "base/fd.h"
 
@@ -19,6 +22,7 @@ struct Template {
   Path image_file;
   /// Differs from one build of the image to the next.
   std::string image_id;
+  std::uint64_t image_checksum = 0;
   std::uint64_t disk_bytes = 0;
 
   Path snapshot_folder;
@@ -26,6 +30,9 @@ struct Template {
   base::Fd state;
   base::Fd memory;
   base::Fd disk;
+
+  /// Of the image, the memory and the disk, from before they were verified.
+  std::array<FileStamp, 3> stamps;
 };
 
 /// With both, the guest's disk is written only in `private_layer`, and the network is unplugged.

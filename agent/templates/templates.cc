@@ -10,6 +10,7 @@
 #include "agent/templates/pruning.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "snapshot/state.h"
 
 namespace mayfly::agent {
 namespace {
@@ -35,15 +36,29 @@ bool is_whole(const Path& snapshot) {
          exists(snapshot / kDiskFile);
 }
 
+std::array<FileStamp, 3> stamps_of(const Template& loaded) {
+  return {stamp_of_shared(loaded.image), stamp_of_shared(loaded.memory),
+          stamp_of_shared(loaded.disk)};
+}
+
 }  // namespace
 
 Path snapshots_folder() { return cache_folder() / "snapshots"; }
 
-Templates::Templates(Builder builder, Launcher& launcher, TaskGroup& background)
-    : builder_(std::move(builder)), launcher_(launcher), background_(background) {}
+Templates::Templates(Builder builder, Checksummer checksummer, Launcher& launcher,
+                     TaskGroup& background)
+    : builder_(std::move(builder)),
+      checksummer_(std::move(checksummer)),
+      launcher_(launcher),
+      background_(background) {}
 
 Task<std::shared_ptr<const Template>> Templates::get(Definition definition, Progress progress) {
   std::shared_ptr<Preparation> preparation = preparations_[definition.id()];
+  if (preparation && preparation->ready &&
+      preparation->ready->stamps != stamps_of(*preparation->ready)) {
+    launcher_.pool().forget(preparation->ready->digest);
+    preparation.reset();
+  }
   if (!preparation || preparation->failure) {
     preparation = preparations_[definition.id()] = std::make_shared<Preparation>();
     background_.start(prepare(definition, preparation));
@@ -127,19 +142,38 @@ Task<Template> Templates::load(const Definition& definition, Progress progress) 
                   .image = base::open_file(image / "image"),
                   .image_file = image / "image",
                   .image_id = base::read_file(image / "id", base::kPageSize),
+                  .image_checksum = recorded_checksum(image / "image"),
                   .disk_bytes = file_size(image / "image"),
                   .snapshot_folder = snapshot};
   if (exists(snapshot) && !is_whole(snapshot)) {
     remove_all(snapshot);
   }
   if (!exists(snapshot)) {
-    co_await bake(loaded, launcher_, progress);
+    co_await bake(loaded, launcher_, checksummer_, progress);
   }
   loaded.state = base::open_file(snapshot / kStateFile);
   loaded.digest = digest_of_state(loaded.state);
   loaded.memory = base::open_file(snapshot / kMemoryFile);
   loaded.disk = base::open_file(snapshot / kDiskFile);
+  loaded.stamps = stamps_of(loaded);
+  co_await verify(snapshot, loaded.state);
   co_return loaded;
+}
+
+/// The builder has verified the image.
+Task<> Templates::verify(const Path& snapshot, const base::Fd& state) {
+  try {
+    snapshot::read_state(state);
+    co_await verify_layer(checksummer_, snapshot / kMemoryFile, "its memory");
+    co_await verify_layer(checksummer_, snapshot / kDiskFile, "its disk layer");
+  } catch (const base::Error& error) {
+    if (error.kind() != base::ErrorKind::kCorrupt) {
+      throw;
+    }
+    remove_all(snapshot);
+    base::fail(error.kind(), "cannot restore {}: {}. The next call will bake it again",
+               snapshot.string(), error.what());
+  }
 }
 
 }  // namespace mayfly::agent

@@ -19,7 +19,7 @@ Path snapshots_folder();
 
 class Templates {
  public:
-  Templates(Builder builder, Launcher& launcher, TaskGroup& background);
+  Templates(Builder builder, Checksummer checksummer, Launcher& launcher, TaskGroup& background);
 
   const std::vector<Definition>& catalog() const { return catalog_; }
 
@@ -30,7 +30,8 @@ class Templates {
   /// Boots a VM of this size, which has no disk yet.
   Task<protocol::control::Boot> boot_request(std::uint32_t vcpus, std::uint64_t memory_bytes);
 
-  /// The work goes on if the caller gives up.
+  /// The work goes on if the caller gives up. Throws kCorrupt for a snapshot that is damaged, and
+  /// the next use then bakes a new one.
   Task<std::shared_ptr<const Template>> get(Definition definition, Progress progress);
 
   /// Removes a snapshot that turned out to be damaged, so that the next use bakes a new one.
@@ -46,10 +47,12 @@ class Templates {
 
   Task<> prepare(Definition definition, std::shared_ptr<Preparation> preparation);
   Task<Template> load(const Definition& definition, Progress progress);
+  Task<> verify(const Path& snapshot, const base::Fd& state);
 
   std::vector<Definition> catalog_ = read_catalog();
   std::map<std::string, std::shared_ptr<Preparation>> preparations_;
   Builder builder_;
+  Checksummer checksummer_;
   Launcher& launcher_;
   TaskGroup& background_;
 };

@@ -91,7 +91,7 @@ class Server {
  private:
   Task<> run_directly() {
     config_.accel = agent::Accel::kKvm;
-    agent::Agent agent(config_, key_, agent::build, agent::keep_file, agent::this_machine(config_),
+    agent::Agent agent(config_, key_, agent::build, agent::Keeper(), agent::this_machine(config_),
                        agent::read_fleet_config(settings_));
     const agent::Listen listening = std::bind_front(&Server::listen, this);
     co_await http::serve(agent, listening);

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <nlohmann/json.hpp>
+
 #include "agent/digest.h"
 #include "agent/fleet/members.h"
 #include "agent/fleet/pieces.h"
@@ -9,6 +11,7 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/random.h"
+#include "snapshot/state.h"
 #include "tests/support/errors.h"
 
 namespace mayfly::agent::fleet {
@@ -85,6 +88,47 @@ TEST(Placement, PrefersTheCpuThenRoomThenLayersThenItselfAndNeverADrainingHost) 
     std::ranges::find(members, best, &Member::id)->is_draining = true;
   }
   EXPECT_FALSE(choose(members, {}, "self"));
+}
+
+CpuFeatures needs_of_state(const base::Json& document, const CpuFeatures& here) {
+  const base::Fd state = base::make_memory_file("state");
+  snapshot::write_state(state, base::to_cbor(document));
+  return needed_cpu_features(state, here);
+}
+
+TEST(Placement, ComparesTheCpuFeaturesThatTheGuestSees) {
+  const CpuFeatures here = {"GenuineIntel", "avx2", "mpx", "model:1", "tsc_scaling"};
+  const Needs fresh{.cpu = "a",
+                    .cpu_features = needs_of_state({{"cpu_features", "GenuineIntel avx2"}}, here)};
+  const Needs of_first_release{.cpu = "a", .cpu_features = needs_of_state({{"tsc", 1}}, here)};
+
+  const Member with_another_bug{.cpu = "b", .cpu_features = here};
+  const Member of_first_release_too{.cpu = "a"};
+  for (const Needs& needs : {fresh, of_first_release}) {
+    EXPECT_TRUE(needs.fits_cpu_of(with_another_bug));
+    EXPECT_TRUE(needs.fits_cpu_of(of_first_release_too));
+    EXPECT_FALSE(needs.fits_cpu_of({.cpu = "b"}));
+  }
+  Member newer{.cpu = "c",
+               .cpu_features = {"GenuineIntel", "avx2", "vaes", "model:2", "tsc_scaling"}};
+  EXPECT_TRUE(fresh.fits_cpu_of(newer));
+  EXPECT_FALSE(of_first_release.fits_cpu_of(newer));
+  for (const char* word : {"GenuineIntel", "avx2", "tsc_scaling"}) {
+    newer.cpu_features.erase(word);
+    EXPECT_FALSE(fresh.fits_cpu_of(newer)) << word;
+    newer.cpu_features.insert(word);
+  }
+}
+
+TEST(Placement, ReadsAHostsRecordWithOrWithoutItsCpuFeatures) {
+  base::Json record = to_json(
+      Member{.url = ServerUrl::parse("http://one:1", "it"), .cpu = "a", .cpu_features = {"avx"}});
+  const auto features = [&] {
+    return read_member("one", base::Value::parse_json(record.dump(), "it")).cpu_features;
+  };
+  EXPECT_THAT(features(), testing::ElementsAre("avx"));
+  record.erase("cpu_features");
+  EXPECT_THAT(features(), testing::IsEmpty());
 }
 
 TEST(ServerUrl, IsReadAsPeopleTypeItAndRefusedIfItCouldBreakARequest) {

@@ -174,12 +174,20 @@ def full_disk(agent):
 
     for route in ("/snapshots", "/fork", "/pause"):
         status, reply = request(agent.url, agent.key, "POST", box + route)
-        assert (status, "no space left" in reply["error"]) == (503, True), reply
+        assert (status, "state folder is full" in reply["error"]) == (503, True), reply
         assert agent.out(box, "cat /proc/$(cat pid)/comm") == "sleep\n"
     assert agent.call("GET", "/snapshots") == []
     assert set(os.listdir(STATE / "layers")) == layers
 
-    subprocess.run(["mount", "-o", "remount,size=80m", STATE], check=True)
+    # The guest's own writes wait for room, and it sees no error.
+    flush = {"cmd": "cp /dev/shm/big big; sync", "timeout_seconds": 10}
+    status, reply = request(agent.url, agent.key, "POST", box + "/exec", flush)
+    assert (status, "state folder is full" in reply["error"]) == (503, True), reply
+
+    subprocess.run(["mount", "-o", "remount,size=160m", STATE], check=True)
+    from_disk = agent.out(box, "sync; echo 3 >/proc/sys/vm/drop_caches; md5sum big")
+    assert from_disk.split()[0] == digest.split()[0]
+    assert "error" not in agent.out(box, "dmesg | grep -i -e vda -e ext4").lower()
     agent.call("POST", box + "/pause")
     assert agent.out(box, "md5sum /dev/shm/big") == digest
 

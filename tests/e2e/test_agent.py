@@ -108,10 +108,6 @@ def test_calls_that_do_not_fit_wait_their_turn(agent, tmp_path):
         assert max(counts) == 1
 
 
-def truncate(file):
-    os.truncate(file, file.stat().st_size // 2)
-
-
 def alter(file):
     content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1
@@ -136,7 +132,7 @@ def test_a_damaged_snapshot_is_named_and_then_baked_again(cache, tmp_path):
 
     with serve() as first:
         first.run("", template="base")
-    for name, damage, cause in [("state", alter, "checksum"), ("memory", truncate, "truncated")]:
+    for name, damage, cause in [("state", alter, "checksum"), ("memory", alter, "its data")]:
         (snapshot,) = (cache / "snapshots").iterdir()
         damage(snapshot / name)
         with serve() as later:
