@@ -102,6 +102,16 @@ def test_an_installed_kernel_is_copied_and_a_newer_one_takes_its_place(root, tmp
     assert (tmp_path / "used/vmlinux").read_bytes() == (installed / "vmlinux").read_bytes()
 
 
+def test_a_kernel_that_was_damaged_in_the_cache_is_replaced(root, tmp_path):
+    env = clean_environment(tmp_path / "state", XDG_CACHE_HOME=tmp_path, PATH="/nowhere")
+    output_of(root / "usr/bin/mayfly", "export-kernel", tmp_path / "before", env=env)
+    (cached,) = tmp_path.glob("mayfly/guest-kernel-*/vmlinux")
+    whole = cached.read_bytes()
+    cached.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1]))
+    output_of(root / "usr/bin/mayfly", "export-kernel", tmp_path / "after", env=env)
+    assert (tmp_path / "after/vmlinux").read_bytes() == whole
+
+
 def test_every_line_of_the_commented_config_is_a_valid_setting(root, tmp_path):
     text = (root / "etc/mayfly/config.toml").read_text().partition("### A fleet")[0]
     (tmp_path / "mayfly").mkdir()
