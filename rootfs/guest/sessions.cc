@@ -1,6 +1,7 @@
 #include "rootfs/guest/sessions.h"
 
 #include "base/scope_exit.h"
+#include "rootfs/guest/background.h"
 #include "rootfs/guest/interpreter.h"
 #include "rootfs/guest/relay.h"
 #include "rootfs/guest/workspace.h"
@@ -82,6 +83,10 @@ void Sessions::run(Connection& agent, const wire::Cell& cell, int cancelled) {
   }
   relay.carry_what_is_left();
   relay.remark_on_limits();
+  // The result is not marked, or a server's log would mark that of every later cell.
+  if (cell.wants_artifacts) {
+    remark_on_unfinished_files(relay, *session->python);
+  }
   if ((exit.code != 0 || !disk_was_full) && disk_is_full()) {
     relay.remark(kDiskIsFull);
   }
