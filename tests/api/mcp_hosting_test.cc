@@ -112,6 +112,16 @@ TEST(Launch, NamesAServerWithoutItsSecrets) {
   EXPECT_EQ(plan_launch({"server", "k"}).label, "server");
 }
 
+TEST(McpPlan, TellsSharesApartByWhatIsExcluded) {
+  const auto origin = [](std::vector<std::string> exclude) {
+    cli::McpOptions options{.shares = {"/usr"}, .command = {"cat"}};
+    options.exclude = std::move(exclude);
+    return base::Json::parse(cli::McpPlan(options).spec).at("files_origin").dump();
+  };
+  EXPECT_NE(origin({}), origin({".env"}));
+  EXPECT_EQ(origin({"a", "b"}), origin({"b", "a"}));
+}
+
 TEST(McpPlan, UsesTheMirrorThatTheEnvironmentNames) {
   const base::ScopeExit unset([] { ::unsetenv("MAYFLY_PYTHON_INDEX"); });
   const auto plan = [](const char* url, std::vector<std::string> command) {

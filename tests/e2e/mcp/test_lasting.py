@@ -66,6 +66,7 @@ def once_paused(tenant, count=1):
 def test_clients_share_files_but_not_a_process_and_the_files_outlast_them(agent, tenant, start):
     places = "logs/s.log ~/note /srv/app/note /dev/shm/note /tmp/note /var/tmp/note"
     write = f"mkdir logs; for each in {places}; do echo $calls >$each; done; cat {places}"
+    write += "; python3 -c 'import multiprocessing; multiprocessing.Lock()'"
     with start().initialize() as first:
         assert run(first, write) == "1 1 1 1 1 1"
         run(first, "sleep 600 >/dev/null 2>&1 & echo $! >stray")
@@ -75,9 +76,11 @@ def test_clients_share_files_but_not_a_process_and_the_files_outlast_them(agent,
     (sandbox,) = once_paused(tenant)
     assert sandbox["persistent"]
 
-    for isolation in ("session", "call"):
+    for isolation in ("session", "call", "tenant"):
         with start("--isolation", isolation).initialize() as other:
             assert run(other, f"ls . ~; {write}") == ".:  /home/user: 1 1 1 1 1 1"
+    # The tenant's VM would stay for an hour.
+    tenant.delete(f"/v1/sandboxes/{tenant.get('/v1/sandboxes')[-1]['id']}")
     with start().initialize() as later:
         assert run(later, f"cat {places} ~/exits") == "1 1 1 1 1 1 left left"
         assert run(later, "kill -0 $(cat stray) 2>&- || echo gone") == "gone"
@@ -92,13 +95,20 @@ def test_clients_share_files_but_not_a_process_and_the_files_outlast_them(agent,
         assert all(f"bash {SCRIPT}" in row for row in rows), rows
 
 
+# An image may have BusyBox's tools in place of GNU's.
+BUSYBOX = "for each in find sort tar realpath; do ln -s /bin/busybox /usr/local/bin/$each; done; "
+
+
+@pytest.mark.parametrize(
+    "tools", ["", pytest.param(BUSYBOX, marks=pytest.mark.long)], ids=["gnu", "busybox"]
+)
 def test_a_new_set_up_keeps_the_data_and_nothing_that_the_old_one_installed(
-    tenant, start, tmp_path
+    tenant, start, tmp_path, tools
 ):
     setup = (
         "mkdir /opt/p; cd /opt/p; echo seed >db; echo $RANDOM$RANDOM >build; touch f$(cat build)"
     )
-    flags = ["--setup", setup]
+    flags = ["--setup", tools + setup]
     make = "cd /opt/p; echo mine >>db; ln -s db link; mkdir -p ~/empty; echo old >'a b'"
     make += "; touch -d 2001-01-01 'a b'; chmod 600 'a b'; head -c 1M /dev/urandom >~/big"
     look = (
@@ -169,6 +179,7 @@ def test_clients_that_share_a_folder_do_not_take_each_others_changes_for_conflic
     assert {each.name: each.read_text() for each in shared.iterdir()} == {"log": "1\n2\n3\n4\n"}
 
 
+@pytest.mark.long
 def test_a_named_server_lasts_for_each_tenant_if_the_operator_says_so(host):
     def has_note(tenant):
         with Http(tenant.http, "/mcp/per-lasting").initialize() as peer:
