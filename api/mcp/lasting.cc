@@ -82,7 +82,10 @@ std::string lasting_version(Supplier& supplier) {
 }
 
 bool is_outdated(Supplier& supplier, const agent::Sandbox& sandbox) {
-  return supplier.spec().refresh ||
+  // That limit is for a sandbox's whole life, so in time it would cut any server off for good.
+  const bool has_sent_much =
+      sandbox.record().sent_bytes > supplier.services().config.egress_limits.sent_bytes / 2;
+  return supplier.spec().refresh || has_sent_much ||
          label_in(sandbox.record(), kVersionLabel) != lasting_version(supplier) ||
          !have_same_values(sandbox.secrets(), supplier.spec().reach.secrets);
 }
@@ -276,7 +279,8 @@ Task<> LastingSandboxes::save(std::shared_ptr<Usage> usage, std::shared_ptr<Clie
     co_return;
   }
   agent::Stack saved;
-  if (const auto failure = co_await agent::failure_of(agent::into(saved, sandbox->capture()))) {
+  const agent::Failure failure = co_await agent::failure_of(agent::into(saved, sandbox->capture()));
+  if (failure) {
     client->show_notice(fmt::format("the server's data could not be saved: {}", failure->what()));
   }
 }

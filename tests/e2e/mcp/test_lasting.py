@@ -7,7 +7,7 @@ import pytest
 
 from tests.e2e.agents import wait_for
 from tests.e2e.mcp.wire import Http, handshake, wrapped
-from tests.e2e.outside import API
+from tests.e2e.outside import API, Echo, running
 from tests.e2e.tenants import Tenant
 
 # It starts sooner than Node or Python would in the emulated host. Its one tool runs a command.
@@ -149,6 +149,17 @@ def test_another_secret_gets_another_sandbox_and_is_told_how_to_take_the_data_al
         assert run(peer, "cat note") == "kept more"
     with start(*flags, *advice.split(), TOKEN="third") as peer:
         assert "fits 0 lasting" in peer.ask("initialize", **handshake())["error"]["message"]
+
+
+def test_what_earlier_clients_have_sent_does_not_cut_a_server_off(tenant, start):
+    """The agent lets a sandbox send 5 MiB in all."""
+    with running(Echo()) as echo:
+        send = f"exec 3<>/dev/tcp/{API}/{echo.port}; head -c 3M /dev/zero >&3 &"
+        send += " head -c 3M <&3 | wc -c >>sent; cat sent"
+        for expected in ("3145728", "3145728 3145728"):
+            with start("--allow", f"{API}:{echo.port}").initialize() as peer:
+                assert run(peer, send) == expected
+            once_paused(tenant)
 
 
 def test_after_its_guest_has_crashed_a_server_goes_on_from_the_save_after_its_last_call(
