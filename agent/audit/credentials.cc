@@ -16,6 +16,8 @@ constexpr std::size_t kMinUnnamedBytes = 12;
 constexpr std::size_t kMinRandomBytes = 16;
 /// This much of a value stands for all of it.
 constexpr std::size_t kMaxComparedBytes = 512;
+/// Of the text before a word, so that the cost of a value is linear.
+constexpr std::size_t kMaxContextBytes = 32;
 
 constexpr std::string_view kWordBreaks = " \t\r\n;|&$`(){}<>'\"\\";
 
@@ -84,6 +86,7 @@ bool leads_to_a_command(std::string_view before) {
   if (before.empty() || std::string_view("\n;|&`{!").contains(before.back())) {
     return true;
   }
+  before.remove_prefix(before.size() - std::min(before.size(), kMaxContextBytes));
   const std::string_view previous = before.substr(before.find_last_of(" \t\n;|&=") + 1);
   if (previous.ends_with('(')) {
     return previous.size() == 1 || previous.ends_with("$(") ||

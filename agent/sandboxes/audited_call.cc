@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/off_loop.h"
 #include "base/random.h"
 
 namespace mayfly::agent {
@@ -15,7 +16,12 @@ Task<> run_audited(AuditLog& audit, const Caller& caller, const AuditedCall& wha
   for (const egress::Secret& secret : what.secrets) {
     hidden[secret.name] = secret.value;
   }
-  start["code"] = describe_code(what.code, hidden);
+  std::size_t bytes = what.code.size();
+  for (const auto& [name, value] : hidden) {
+    bytes += value.size();
+  }
+  std::function<void()> describe = [&] { start["code"] = describe_code(what.code, hidden); };
+  co_await run_off_loop(caller.tenant, bytes, std::move(describe));
   start["env"] = base::Json::array();
   for (const auto& [name, value] : what.env) {
     start["env"].push_back(name);

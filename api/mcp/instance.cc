@@ -4,6 +4,7 @@
 #include <charconv>
 #include <ranges>
 
+#include "agent/async/off_loop.h"
 #include "agent/sandboxes/commands.h"
 #include "api/mcp/json_text.h"
 #include "api/mcp/launch.h"
@@ -151,7 +152,7 @@ Task<> Instance::live(std::shared_ptr<Instance> self, agent::Services& services,
   using enum protocol::guest::Parking;
   protocol::guest::Exec exec{.command = std::move(command),
                              .parking = self->is_lasting_ ? kNone : kUnpark};
-  const agent::Output output = agent::at_once(std::bind_front(&Instance::take_event, self.get()));
+  const agent::Output output = std::bind_front(&Instance::take_event, self.get(), owner.tenant);
   agent::Input& input = *self;
   const agent::Failure failure = co_await agent::failure_of(agent::first_of(
       agent::run_command(services, owner, *self->sandbox_, std::move(exec), input, output),
@@ -181,11 +182,16 @@ Task<protocol::guest::Message> Instance::next_input() {
   co_return line;
 }
 
-void Instance::take_event(const agent::Event& event) {
+Task<> Instance::take_event(std::string tenant, agent::Event event) {
   if (const auto* out = std::get_if<protocol::guest::Stdout>(&event)) {
     // Bytes that make no line count too.
     if (out->bytes.contains('\n') || keeps_pace()) {
-      lines_.feed(out->bytes, std::bind_front(&Instance::take_line, this));
+      std::vector<std::optional<std::string>> lines;
+      lines_.feed(out->bytes,
+                  [&](std::optional<std::string_view> line) { lines.emplace_back(line); });
+      for (const std::optional<std::string>& line : lines) {
+        co_await take_line(tenant, line);
+      }
     }
   } else if (const auto* err = std::get_if<protocol::guest::Stderr>(&event)) {
     words_.append(err->bytes);
@@ -197,29 +203,34 @@ void Instance::take_event(const agent::Event& event) {
   }
 }
 
-void Instance::take_line(std::optional<std::string_view> line) {
+Task<> Instance::take_line(const std::string& tenant, const std::optional<std::string>& line) {
   if (ending_) {
-    return;
+    co_return;
   }
   if (!line) {
     take_unreadable(envelope_in(lines_.outline()),
                     fmt::format("sent a message of over {} MiB", kMaxMessageBytes / base::kMiB));
-    return;
+    co_return;
   }
   // Many servers log there. Such a line costs no more than one on stderr, so it is no flood.
   if (!line->contains("\"jsonrpc\"")) {
     report_fault(fmt::format("printed this on stdout, which is only for JSON-RPC: {}",
                              base::printable(*line)));
-    return;
+    co_return;
   }
   Message message;
   try {
-    message = parse_output(*line);
+    std::function<void()> parse = [&] { message = parse_output(*line); };
+    co_await agent::run_off_loop(tenant, line->size(), std::move(parse));
   } catch (const RpcError& error) {
     take_unreadable(envelope_in(*line),
                     fmt::format("sent a message that cannot be read ({}): {}",
                                 base::printable(error.what()), base::printable(*line)));
-    return;
+    co_return;
+  }
+  // It may have ended while a long line was parsed.
+  if (ending_) {
+    co_return;
   }
   if (message.was_repaired) {
     report_fault("sent text that is not Unicode, which became U+FFFD");
@@ -228,10 +239,10 @@ void Instance::take_line(std::optional<std::string_view> line) {
   if (Pending* pending = find_pending(message.id); is_response && pending && !pending->response) {
     const std::uint64_t number = number_in(message.id);
     take_response(number, std::move(message));
-    return;
+    co_return;
   }
   if (!keeps_pace()) {
-    return;
+    co_return;
   }
   if (message.kind == Message::Kind::kRequest) {
     take_request(std::move(message));

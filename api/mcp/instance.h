@@ -88,8 +88,8 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
   Task<std::optional<protocol::guest::Message>> next_file_part() override;
   Task<protocol::guest::Message> next_input() override;
 
-  void take_event(const agent::Event& event);
-  void take_line(std::optional<std::string_view> line);
+  Task<> take_event(std::string tenant, agent::Event event);
+  Task<> take_line(const std::string& tenant, const std::optional<std::string>& line);
   void take_unreadable(const std::optional<Message>& envelope, std::string_view fault);
   bool keeps_pace();
   void take_response(std::uint64_t number, Message response);

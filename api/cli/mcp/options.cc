@@ -71,15 +71,17 @@ std::string digest_of(std::vector<Upload> uploads) {
 }
 
 /// The same paths on another machine, and the same names in another project, are other files.
-std::string origin_of_files(const std::vector<std::string>& put) {
+std::string origin_of_files(const McpOptions& options) {
   utsname machine{};
   base::check(::uname(&machine), "cannot find this machine's name");
   std::set<std::string> places;
-  for (const std::string& argument : put) {
+  for (const std::string& argument : options.put) {
     places.insert(absolute(agent::Path(argument)).lexically_normal());
   }
+  // A client that excludes a file must not find it where another client has brought it in.
+  const std::set<std::string> excluded(options.exclude.begin(), options.exclude.end());
   return agent::sha256(
-      base::to_json_text(base::Json::array({std::string(machine.nodename), places})));
+      base::to_json_text(base::Json::array({std::string(machine.nodename), places, excluded})));
 }
 
 /// Points npx or uvx at the mirror that the environment names, and lets the set-up reach it.
@@ -121,7 +123,7 @@ void add_hosting(base::Json& spec, const McpOptions& options) {
     spec["data_from"] = *options.data_from;
   }
   if (!options.put.empty() || !options.shares.empty()) {
-    spec["files_origin"] = origin_of_files(options.put);
+    spec["files_origin"] = origin_of_files(options);
   }
   if (options.setup) {
     spec["setup"] = *options.setup;
