@@ -11,7 +11,7 @@ install(FILES packaging/completions/mayfly.bash
 install(FILES packaging/completions/mayfly.fish DESTINATION share/fish/vendor_completions.d)
 install(FILES packaging/completions/mayfly.zsh DESTINATION share/zsh/site-functions RENAME _mayfly)
 
-install(FILES README.md CONTRIBUTING.md LICENSE DESTINATION share/doc/mayfly)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE DESTINATION share/doc/mayfly)
 install(DIRECTORY deploy docs DESTINATION share/doc/mayfly PATTERN __pycache__ EXCLUDE)
 install(FILES packaging/config.toml packaging/environment DESTINATION share/doc/mayfly/examples)
 
