@@ -10,7 +10,7 @@ import tarfile
 
 import pytest
 
-from tests.e2e.agents import MAYFLY, ROOT, Agent
+from tests.e2e.agents import ROOT, Agent
 from tests.e2e.mcp.wire import NODE, Stdio
 from tests.e2e.outside import INDEX
 from tests.support.cache import node_modules_of
@@ -66,9 +66,8 @@ def client_of(name, env):
     )
     servers = json.loads(block)["mcpServers"]
     assert servers.keys() == {"mayfly", "memory"}
-    # That script builds the program, as the tests have done, and then becomes it.
-    assert servers[name]["command"] == "/path/to/mayfly/scripts/mayfly"
-    return Stdio([MAYFLY, *servers[name]["args"]], env).initialize()
+    command = servers[name]["command"].replace("/path/to/mayfly", str(ROOT))
+    return Stdio([command, *servers[name]["args"]], env).initialize()
 
 
 @pytest.mark.long
