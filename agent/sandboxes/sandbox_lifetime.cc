@@ -130,6 +130,9 @@ Task<> Sandbox::measure_guest() {
   if (before.measured_at > record_.used_at && was_busy(before, activity_)) {
     busy_at_ = activity_.measured_at;
     note_activity();
+  } else if (vm_->is_disk_full()) {
+    // An agent that stopped now could not save it.
+    note_activity();
   }
 }
 
@@ -143,6 +146,10 @@ Task<> Sandbox::pause_unasked(std::string reason) {
     co_await save_and_end(caller, std::move(reason));
   } catch (const base::Error& error) {
     no_pause_before_ = base::wall_time() + services_.config.idle_pause;
+    // As on a full disk. An agent that stopped now could not save it either.
+    if (error.kind() == ErrorKind::kSystem) {
+      note_activity();
+    }
     log_warning(fmt::format("cannot pause the idle {}: {}", record_.id, error.what()));
   }
 }
