@@ -176,8 +176,14 @@ Task<> serve_until_gone(Running& running, const Settings& settings, const DiskRe
     co_await first_of(tunnel.run(), listen_when_ready(tunnel, reserve, listen, finished));
   }
   // The closing of the link tells the agent inside to stop.
-  co_await within(kShutdownLimit, until_gone(running.qemu));
+  const bool has_stopped = co_await within(kShutdownLimit, until_gone(running.qemu));
   running.qemu.signal(SIGKILL);
+  if (!has_stopped) {
+    base::fail(base::ErrorKind::kSystem,
+               "the emulated host did not stop within {} minutes. Sandboxes that it could not "
+               "pause have only their last save",
+               kShutdownLimit.count());
+  }
 }
 
 Task<> use_machine(Running& running, const std::string& job, const Settings& settings,

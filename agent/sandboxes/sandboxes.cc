@@ -10,6 +10,7 @@
 #include "agent/keys/keys.h"
 #include "agent/launcher/adoption.h"
 #include "agent/log.h"
+#include "agent/storage/full_disk.h"
 #include "base/scope_exit.h"
 #include "base/text.h"
 
@@ -18,11 +19,23 @@ namespace {
 
 using base::ErrorKind;
 
-Task<> pause_for_stop(SandboxRef sandbox) {
-  try {
-    co_await sandbox->pause_for_stop();
-  } catch (const base::Error& error) {
-    log_warning(fmt::format("cannot pause {}: {}", sandbox->record().id, error.what()));
+/// On KVM, a VM that cannot be paused waits for the next agent. In the emulated host it would be
+/// lost with the machine, so there the stop waits for a full disk to have room.
+Task<> pause_for_stop(SandboxRef sandbox, bool is_emulated) {
+  for (bool is_first = true;; is_first = false) {
+    const Failure failure = co_await failure_of(sandbox->pause_for_stop());
+    if (!failure) {
+      co_return;
+    }
+    const bool waits = is_emulated && is_due_to_full_disk(*failure);
+    if (is_first || !waits) {
+      log_warning(fmt::format("cannot pause {}: {}{}", sandbox->record().id, failure->what(),
+                              waits ? ". The stop waits for that" : ""));
+    }
+    if (!waits) {
+      co_return;
+    }
+    co_await sleep_for(std::chrono::seconds(2));
   }
 }
 
@@ -87,7 +100,7 @@ Task<> Sandboxes::pause_all() {
   TaskGroup pausing;
   for (const auto& [id, sandbox] : by_id_) {
     if (sandbox->status() == SandboxStatus::kRunning) {
-      pausing.start(pause_for_stop(sandbox));
+      pausing.start(pause_for_stop(sandbox, services_.config.accel == Accel::kEmulated));
     }
   }
   if (pausing.size() > 0) {

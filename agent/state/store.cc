@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "agent/state/sealed_env.h"
+#include "agent/storage/full_disk.h"
 #include "base/error.h"
 #include "base/units.h"
 
@@ -167,6 +168,9 @@ void Store::execute(const char* sql) const {
 
 int Store::check(int code) const {
   if (code != SQLITE_OK && code != SQLITE_ROW && code != SQLITE_DONE) {
+    if (code == SQLITE_FULL) {
+      base::fail(base::ErrorKind::kSystem, "cannot write {}. {}", file_.string(), kStateDiskIsFull);
+    }
     const bool damaged = code == SQLITE_CORRUPT || code == SQLITE_NOTADB;
     base::fail(damaged ? base::ErrorKind::kCorrupt : base::ErrorKind::kSystem, "cannot use {}: {}",
                file_.string(), ::sqlite3_errmsg(database_.get()));

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.e2e.agents import Agent, accepted, wait_for
+from tests.e2e.agents import Agent, Box, accepted, wait_for
 
 FOLDER = Path(sys.argv[1])
 STATE = FOLDER / "state"
@@ -81,18 +81,33 @@ def room_that_was_counted_on_is_taken(agent, box):
     assert_whole(agent, box, "bigger", digest)
 
 
+def a_stop_waits_for_room(agent, box):
+    """Returns the digest of a file that is only in the guest's memory."""
+    leave_free(8 * MIB)
+    digest = box.out("cp big /dev/shm; md5sum </dev/shm/big")
+    agent.process.terminate()
+    wait_for(lambda: "The stop waits" in agent.log.read_text(), "the stop to wait")
+    leave_free(PLENTY)
+    assert agent.process.wait() == 0
+    return digest
+
+
 def main():
     STATE.mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={PLENTY}", "state", STATE], check=True)
     # Otherwise the template's image would be copied into memory.
     (FOLDER / "templates").mkdir()
     (STATE / "emulated-host.templates").symlink_to(FOLDER / "templates")
-    with Agent(STATE, "--accel", "emulated") as agent, agent.create() as box:
+    with Agent(STATE, "--accel", "emulated") as agent:
+        box = agent.create()
         try:
             little_is_free(agent, box)
             room_that_was_counted_on_is_taken(agent, box)
+            digest = a_stop_waits_for_room(agent, box)
         finally:
             leave_free(PLENTY)
+    with Agent(STATE, "--accel", "emulated") as agent, Box(agent, box.info) as box:
+        assert box.out("md5sum </dev/shm/big") == digest
 
 
 main()
