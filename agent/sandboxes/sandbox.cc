@@ -226,6 +226,7 @@ Task<> Sandbox::do_capture(Stack& stack, bool sync) {
     const Caller caller = nobody();
     std::shared_ptr<Vm> vm;
     co_await do_resume(caller, Clock::now(), vm);
+    co_await save_and_end(caller, "it was resumed only to be saved again");
   }
   if (record_.status == kRunning) {
     const auto failure = co_await failure_of(save(sync));

@@ -46,7 +46,7 @@ std::string seal_env(std::string_view json, egress::Vault& vault, std::string_vi
 }
 
 base::Value open_env(base::Value stored, egress::Vault& vault, std::string_view owner) {
-  if (std::ranges::none_of(envs_in(stored.json()), &base::Json::is_string)) {
+  if (!has_sealed_env(stored)) {
     return stored;
   }
   base::Json record = stored.json();
@@ -62,6 +62,10 @@ base::Value open_env(base::Value stored, egress::Vault& vault, std::string_view 
     }
   }
   return base::Value::parse_json(base::to_json_text(record), owner);
+}
+
+bool has_sealed_env(const base::Value& stored) {
+  return std::ranges::any_of(envs_in(stored.json()), &base::Json::is_string);
 }
 
 bool has_clear_env(const base::Value& stored) {

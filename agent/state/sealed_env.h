@@ -22,6 +22,8 @@ std::string seal_env(std::string_view json, egress::Vault& vault, std::string_vi
 /// worth having.
 base::Value open_env(base::Value stored, egress::Vault& vault, std::string_view owner);
 
+bool has_sealed_env(const base::Value& stored);
+
 /// As version 1 of the formats stored them.
 bool has_clear_env(const base::Value& stored);
 

@@ -15,6 +15,20 @@ std::string owner_of_env(std::string_view kind, std::string_view id) {
   return fmt::format("the {} {}", kind, id);
 }
 
+/// Going on without it would write the records back with no variables, and putting the key back
+/// could not undo that.
+void require_vault_key(egress::Vault& vault, const Path& folder) {
+  if (const Path key = folder / "secrets.key"; !exists(key)) {
+    base::fail(
+        base::ErrorKind::kCorrupt,
+        "the stored variables need the key {0}, which is missing. Put it back, or give up all "
+        "stored variables and secrets with `openssl rand -base64 32 >{0}`",
+        key.string());
+  }
+  // This reads the key, and throws if it is damaged.
+  vault.seal_text("?", "");
+}
+
 }  // namespace
 
 class Store::Statement {
@@ -115,8 +129,12 @@ std::vector<std::pair<std::string, base::Value>> Store::load_by_id(const std::st
   Statement query(*this, "SELECT id, json FROM records WHERE kind = ? ORDER BY rowid", {kind});
   while (query.step()) {
     const std::string what = fmt::format("the {} {} in {}", kind, query.text(0), file_.string());
-    records.emplace_back(query.text(0), open_env(base::Value::parse_json(query.text(1), what),
-                                                 vault_, owner_of_env(kind, query.text(0))));
+    const auto stored = base::Value::parse_json(query.text(1), what);
+    if (has_sealed_env(stored)) {
+      require_vault_key(vault_, file_.parent_path());
+    }
+    records.emplace_back(query.text(0),
+                         open_env(stored, vault_, owner_of_env(kind, query.text(0))));
   }
   return records;
 }

@@ -72,10 +72,16 @@ TEST_F(Stores, HoldNoVariableInTheClear) {
   EXPECT_EQ(base::to_json_text(store->load("sandbox").at(0).json()), record_with_env("hunter2"));
 }
 
-TEST_F(Stores, KeepARecordWhoseVariablesHaveLostTheirKey) {
+TEST_F(Stores, GiveUpVariablesWhoseKeyIsLostOnlyOnceItIsReplaced) {
   commit({{"sandbox", "a", record_with_env("hunter2")}});
-  remove(folder.path() / "secrets.key");
+  const Path key = folder.path() / "secrets.key";
+  remove(key);
   store.emplace(file);
+  EXPECT_THAT([&] { store->load("sandbox"); }, fails_with(ErrorKind::kCorrupt, "Put it back"));
+  base::replace_file(key, "cut short");
+  EXPECT_THAT([&] { store->load("sandbox"); }, fails_with(ErrorKind::kCorrupt, "damaged"));
+
+  base::replace_file(key, std::string(43, 'A') + "=\n");
   const base::Value record = store->load("sandbox").at(0);
   EXPECT_TRUE(record["heritage"]["env"].members().empty());
   EXPECT_EQ(record["metadata"]["env"].string(), "a label");

@@ -151,6 +151,7 @@ def abandonment(agent):
     wait_for(lambda: agent.call("GET", box)["status"] != "running", "the agent to find the save")
     assert agent.call("GET", box)["status"] == "paused", agent.call("GET", box)
     (child,) = agent.call("POST", box + "/fork")["children"]
+    assert agent.call("GET", box)["status"] == "paused"
     for each in (box, "/sandboxes/" + child["id"]):
         report = "echo 3 >/proc/sys/vm/drop_caches; cat note /dev/shm/note /proc/$(cat pid)/comm"
         assert agent.out(each, report) == "first\nsecond\nthird\nsleep\n"
