@@ -12,7 +12,6 @@
 #include "api/mcp/lasting_labels.h"
 #include "api/mcp/server_data.h"
 #include "api/mcp/setup.h"
-#include "api/mcp/starting.h"
 #include "base/text.h"
 
 namespace mayfly::api::mcp {
@@ -46,7 +45,7 @@ SandboxRef find_lasting(const Supplier& supplier) {
   const std::string key = lasting_key(spec);
   for (const SandboxRef& each : lasting_sandboxes_of(supplier)) {
     if (label_in(each->record(), kKeyLabel) == key &&
-        (!spec.name.empty() || have_same_values(each->secrets(), spec.reach.secrets))) {
+        (!spec.name.empty() || has_values_of(spec, each->record().heritage.env, each->secrets()))) {
       return each;
     }
   }
@@ -76,7 +75,9 @@ SandboxRef find_donor(const Supplier& supplier, const SandboxRef& current) {
 std::string lasting_version(Supplier& supplier) {
   const Spec& spec = supplier.spec();
   // A named server's key leaves its settings out.
-  const std::string settings = spec.name.empty() ? "" : fingerprint_of(spec);
+  Spec nameless = spec;
+  nameless.name.clear();
+  const std::string settings = lasting_key(nameless);
   return short_digest(base::Json::array({setup_version(supplier), spec.writable, settings}))
       .substr(0, kVersionDigits);
 }
@@ -87,7 +88,7 @@ bool is_outdated(Supplier& supplier, const agent::Sandbox& sandbox) {
       sandbox.record().sent_bytes > supplier.services().config.egress_limits.sent_bytes / 2;
   return supplier.spec().refresh || has_sent_much ||
          label_in(sandbox.record(), kVersionLabel) != lasting_version(supplier) ||
-         !have_same_values(sandbox.secrets(), supplier.spec().reach.secrets);
+         !has_values_of(supplier.spec(), sandbox.record().heritage.env, sandbox.secrets());
 }
 
 /// "server" for "server@1.2", since another version is still the same server.
@@ -101,15 +102,22 @@ void say_where_data_is(const Supplier& supplier, const agent::Sandbox& own) {
   Client& client = *supplier.client();
   client.show_notice(
       fmt::format("the server keeps its data in the sandbox {}", cli::short_id(own.record().id)));
-  for (std::size_t shown = 0; const SandboxRef& other : lasting_sandboxes_of(supplier)) {
+  std::size_t others = 0;
+  for (const SandboxRef& other : lasting_sandboxes_of(supplier)) {
     const std::string& id = other->record().id;
     if (id != own.record().id && id != label_in(own.record(), kDataFromLabel) &&
-        unversioned_name(*other) == unversioned_name(own) && ++shown <= kMaxOthersShown) {
+        unversioned_name(*other) == unversioned_name(own) && ++others <= kMaxOthersShown) {
       client.show_notice(fmt::format(
           "what it kept under other settings or secrets is in the sandbox {0}. To go on with that, "
           "add --data-from {0}",
           cli::short_id(id)));
     }
+  }
+  if (others > kMaxOthersShown) {
+    client.show_notice(
+        fmt::format("it has {} such sandboxes, which never expire. See mayfly ls, and delete those "
+                    "that you do not need with mayfly kill",
+                    others));
   }
 }
 
@@ -317,7 +325,7 @@ Task<> LastingSandboxes::pause_if_unused(SandboxRef sandbox) {
   const auto turns = turns_for(record.tenant, label_in(record, kKeyLabel));
   const agent::Turns::Turn turn = co_await turns->take();
   if (!usages_.contains(record.id) && sandbox->status() == SandboxStatus::kRunning) {
-    // As the agent's own doing, a pause is not refused to a tenant who is over its storage.
+    // If this fails, as for want of storage, the sandbox runs on and pause_unused() tries again.
     const agent::Caller nobody{.tenant = record.tenant};
     co_await sandbox->pause(nobody);
   }

@@ -29,11 +29,15 @@ base::Json identity_of(const Spec& spec) {
   for (const agent::egress::Secret& secret : spec.reach.secrets) {
     secrets[secret.name] = texts_of(secret.hosts);
   }
+  std::set<std::string> variables;
+  for (const auto& [name, value] : spec.env) {
+    variables.insert(name);
+  }
   std::map<std::string, bool> shares;
   for (const Share& share : spec.shares) {
     shares[share.path] = share.is_writable;
   }
-  return base::Json::array({spec.template_name, spec.command, spec.setup, spec.env,
+  return base::Json::array({spec.template_name, spec.command, spec.setup, variables,
                             policy.allow_by_default, texts_of(policy.allow), texts_of(policy.block),
                             secrets, shares, spec.files_origin});
 }
@@ -55,10 +59,14 @@ std::string lasting_key(const Spec& spec) {
   return agent::sha256(base::to_json_text(identity)).substr(0, kKeyDigits);
 }
 
-bool have_same_values(const agent::egress::Secrets& some, const agent::egress::Secrets& others) {
-  return std::ranges::is_permutation(some, others, [](const auto& one, const auto& other) {
-    return one.name == other.name && one.value == other.value;
-  });
+bool has_values_of(const Spec& spec, const agent::Strings& env,
+                   const agent::egress::Secrets& secrets) {
+  // A sandbox's variables also hold its secrets' placeholders.
+  return std::ranges::includes(env, spec.env) &&
+         std::ranges::is_permutation(secrets, spec.reach.secrets,
+                                     [](const auto& one, const auto& other) {
+                                       return one.name == other.name && one.value == other.value;
+                                     });
 }
 
 }  // namespace mayfly::api::mcp

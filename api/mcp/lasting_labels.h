@@ -24,11 +24,13 @@ std::string label_in(const agent::SandboxRecord& record, const std::string& name
 bool is_lasting(const agent::SandboxRecord& record);
 
 /// Stands for all that clients must agree on to share a sandbox, but for their tenant and the
-/// values of their secrets. It must stay the same in every release, or servers would not find their
-/// data.
+/// values of their variables and secrets. It must stay the same in every release, or servers would
+/// not find their data.
 std::string lasting_key(const Spec& spec);
 
-/// In any order. The values are compared and not hashed, since a hash would let them be guessed.
-bool have_same_values(const agent::egress::Secrets& some, const agent::egress::Secrets& others);
+/// Whether a sandbox's variables and secrets have the spec's values. These are compared and not
+/// hashed, since a hash in a label would let them be guessed.
+bool has_values_of(const Spec& spec, const agent::Strings& env,
+                   const agent::egress::Secrets& secrets);
 
 }  // namespace mayfly::api::mcp

@@ -122,6 +122,7 @@ Task<std::string> Supplier::bring_in(const agent::Sandbox& sandbox) {
   }
   const std::shared_ptr<Client> syncer =
       spec_.is_lasting ? hub_.lasting().appoint_syncer(sandbox, client_) : client_;
+  syncer_ = syncer;
   co_return co_await syncer->chore(kBringIn, sandbox.record().id);
 }
 
@@ -134,7 +135,8 @@ Task<std::string> Supplier::take_back(const agent::Sandbox& sandbox) {
   }
   const std::shared_ptr<Client> syncer =
       spec_.is_lasting ? hub_.lasting().syncer_of(sandbox) : client_;
-  if (!syncer) {
+  // One that took over meanwhile has made the copy like the folder again.
+  if (!syncer || (spec_.is_lasting && syncer != syncer_.lock())) {
     co_return "This call's changes to shared folders were not saved, because the client that "
         "copied them has left. Make them again.\n";
   }

@@ -63,6 +63,8 @@ class Supplier : public std::enable_shared_from_this<Supplier> {
   std::shared_ptr<Client> client_;
   agent::Caller owner_;
   Lazy<agent::Sandbox> original_;
+  /// The client that last brought the shared folders in for this one.
+  std::weak_ptr<Client> syncer_;
   bool has_joined_ = false;
 };
 

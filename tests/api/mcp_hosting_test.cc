@@ -43,7 +43,7 @@ TEST(Spec, OfANamedServerKeepsClientsApartByDefault) {
 
 // Stored sandboxes carry the key, so another value here would part every server from its data.
 TEST(LastingKey, IsTheSameInEveryRelease) {
-  EXPECT_EQ(lasting_key(hosted_spec()), "9bb6037eeced21aefa9b");
+  EXPECT_EQ(lasting_key(hosted_spec()), "3a0e17b9a307098122db");
 }
 
 TEST(LastingKey, DiffersWithWhatAServerCanReachOrRead) {
@@ -51,7 +51,7 @@ TEST(LastingKey, DiffersWithWhatAServerCanReachOrRead) {
            R"({"command": ["npx", "-y", "server", "x"]})",
            R"({"template": "other"})",
            R"({"setup": "true"})",
-           R"({"env": {"A": "2"}})",
+           R"({"env": {"B": "1"}})",
            R"({"egress": {"allow": ["a.example"]}})",
            R"({"egress": {"default": "allow", "allow": ["a.example", "b.example:8080"]}})",
            R"({"secrets": [{"name": "K", "value": "one", "hosts": ["b.example"]}]})",
@@ -71,13 +71,18 @@ TEST(LastingKey, IgnoresOrderAndWhatOnlyConcernsOneClientOrOneSetUp) {
   EXPECT_EQ(lasting_key(other), lasting_key(hosted_spec()));
 }
 
-TEST(LastingKey, SaysNothingOfASecretsValue) {
-  const Spec rotated =
-      hosted_spec(R"({"secrets": [{"name": "K", "value": "two", "hosts": ["a.example"]}]})");
-  EXPECT_EQ(lasting_key(rotated), lasting_key(hosted_spec()));
-  EXPECT_FALSE(have_same_values(rotated.reach.secrets, hosted_spec().reach.secrets));
-  EXPECT_FALSE(have_same_values(rotated.reach.secrets, {}));
-  EXPECT_TRUE(have_same_values(rotated.reach.secrets, rotated.reach.secrets));
+TEST(LastingKey, SaysNothingOfValuesWhichAreComparedInstead) {
+  const Spec first = hosted_spec();
+  agent::Strings env = first.env;
+  first.reach.add_variables(env);
+  EXPECT_TRUE(has_values_of(first, env, first.reach.secrets));
+  EXPECT_FALSE(has_values_of(first, env, {}));
+  for (const char* change :
+       {R"({"secrets": [{"name": "K", "value": "two", "hosts": ["a.example"]}]})",
+        R"({"env": {"A": "2"}})"}) {
+    EXPECT_EQ(lasting_key(hosted_spec(change)), lasting_key(first));
+    EXPECT_FALSE(has_values_of(hosted_spec(change), env, first.reach.secrets)) << change;
+  }
 }
 
 TEST(WritableFolders, HoldTheServersOwnPackageHoweverItCame) {
