@@ -94,9 +94,10 @@ bool leads_to_a_command(std::string_view before) {
                                 "system"});
   }
   const std::initializer_list<std::string_view> runners = {
-      "-c", "-ec",  "-lc",   "-m",     "command", "do",   "else", "env",  "eval",  "exec",
-      "if", "nice", "nohup", "setsid", "source",  "sudo", "then", "time", "while", "xargs"};
-  return std::ranges::find(runners, previous) != runners.end();
+      "-m",    "command", "do",     "else", "env",  "eval", "exec",  "if",   "nice",
+      "nohup", "setsid",  "source", "sudo", "then", "time", "while", "xargs"};
+  return std::ranges::find(runners, previous) != runners.end() ||
+         (previous.starts_with('-') && !previous.starts_with("--") && previous.ends_with('c'));
 }
 
 /// `part` lies in `text`.
@@ -111,7 +112,8 @@ bool is_to_hide(Hide hide, std::string_view text, std::string_view part) {
   if (leads_to_a_command(before) || after.starts_with('(')) {
     return false;
   }
-  return hide == Hide::kUnlessRun ||
+  // Database clients take a password straight after -p.
+  return hide == Hide::kUnlessRun || before.ends_with(" -p") ||
          (!splits_a_word && std::string_view("'\"=:").contains(before.back()));
 }
 
@@ -132,13 +134,26 @@ void add_parts_of_url(std::string_view url, std::vector<std::string_view>& parts
   }
 }
 
+/// Whether the value fills a string that is not run, and could not act from inside it.
+bool is_quoted_password(std::string_view text, std::string_view value) {
+  const std::string_view before(text.begin(), value.begin());
+  const std::string_view after(value.end(), text.end());
+  const bool is_quoted = (before.ends_with('\'') && after.starts_with('\'')) ||
+                         (before.ends_with('"') && after.starts_with('"'));
+  const bool expands = value.contains('`') || value.contains("${") || value.contains("$IFS") ||
+                       (value.contains('(') && value.find_first_of("${") != value.npos);
+  const bool is_location = value.contains("://") ||
+                           (value.contains('/') && std::string_view("/.~").contains(value.front()));
+  const bool is_command_line =
+      value.contains(' ') && (value.find_first_of("/;|&<>$") != value.npos || value.contains(" -"));
+  return is_quoted && value.find_first_of("'\"\t\n") == value.npos && !expands && !is_location &&
+         !is_command_line && !leads_to_a_command(before);
+}
+
 void add_parts(std::string_view text, std::string_view value, bool is_named_secret,
                std::vector<std::string_view>& parts) {
   const bool has_blanks = value.find_first_of(" \t\n") != value.npos;
-  const bool is_passphrase =
-      is_named_secret && has_blanks &&
-      std::ranges::all_of(value, [](char c) { return c == ' ' || is_alnum(c); });
-  if (is_passphrase && is_to_hide(Hide::kAsAValue, text, value)) {
+  if (is_named_secret && is_quoted_password(text, value)) {
     parts.push_back(value);
     return;
   }

@@ -397,6 +397,18 @@ TEST(Redaction, HidesWhatCouldBeACredential) {
   EXPECT_EQ(start_of("cat <<E\n" + lines, {{"PEM", lines}}), "cat <<E\n[hidden]\n[hidden]");
 }
 
+TEST(Redaction, HidesAQuotedPasswordWhole) {
+  for (const std::string value : {"Tr0ub&4dor", "correct horse, battery", "-letmein", "x;Y|z{9"}) {
+    EXPECT_EQ(start_of("connect(password=\"" + value + "\")", {{"PASSWORD", value}}),
+              "connect(password=\"[hidden]\")");
+  }
+  EXPECT_EQ(start_of("mysql -pletmein", {{"PASSWORD", "letmein"}}), "mysql -p[hidden]");
+  for (const std::string value : {"$(reboot)", "`reboot`", "rm -rf data", "a\"; reboot \"b"}) {
+    EXPECT_THAT(start_of("ssh h \"" + value + "\"", {{"PASSWORD", value}}),
+                testing::AnyOf(testing::HasSubstr("reboot"), testing::HasSubstr("rm -rf data")));
+  }
+}
+
 TEST(Redaction, ShowsOrdinaryValues) {
   const std::string code = "rm -f /tmp/x1 data_2026.csv; deploy production us-east-1 1000000";
   EXPECT_EQ(start_of(code, {{"X", "rm"},

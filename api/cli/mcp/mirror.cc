@@ -128,7 +128,7 @@ void Mirror::remove(const std::string& path) {
     base::fail(base::ErrorKind::kConflict, "the user has changed it, or version control obeys it");
   }
   if (before.kind == Kind::kFile && unsaved_.contains({known.guest.size, known.guest.modified})) {
-    base::fail(base::ErrorKind::kConflict, "it was moved to a name that is excluded");
+    base::fail(base::ErrorKind::kConflict, "it was moved to a name that is not saved");
   }
   host_.remove(path, before.kind);
 }
@@ -211,6 +211,7 @@ void Mirror::pull(SandboxFiles& guest, const std::string& path, const Stamp& cop
   Known& known = known_[path];
   if (host_.is_obeyed(path, copy.kind)) {
     known.guest = copy;
+    unsaved_.emplace(copy.size, copy.modified);
     base::fail(base::ErrorKind::kInvalid, "version control could take commands from it");
   }
   if (copy.kind == Kind::kLink || copy.kind == Kind::kOther) {
@@ -234,6 +235,7 @@ void Mirror::pull(SandboxFiles& guest, const std::string& path, const Stamp& cop
     });
     if (host_.would_start_repository(path, draft)) {
       known.guest = copy;
+      unsaved_.emplace(copy.size, copy.modified);
       base::fail(base::ErrorKind::kInvalid, "git would take its folder for a bare repository");
     }
     conflicts = host_.stamp_of(path) != known.host;

@@ -47,7 +47,8 @@ class Mirror {
   Exclusions exclusions_;
   /// What the sandbox has made under excluded names. Each is named once.
   std::set<std::string> excluded_in_copy_;
-  /// The sizes and times of the excluded entries, by which a file that was moved there is known.
+  /// The sizes and times of excluded and refused entries, by which a file that was moved there is
+  /// known.
   std::set<std::pair<std::uint64_t, std::uint64_t>> unsaved_;
   std::map<std::string, Known> known_;
   bool is_new_ = true;

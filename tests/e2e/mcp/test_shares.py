@@ -73,11 +73,13 @@ def test_a_commit_in_the_sandbox_keeps_links_and_the_result_names_what_is_left_o
         on_host(line)
     (folder / ".env").write_text("KEY=mine")
     (folder / "notes").write_text("mine")
+    (folder / "hook").write_text("my hook")
     os.mkfifo(folder / "sub/pipe")
     changes = f"""
         cat inside .env link/secret; printf two >sub/a.txt; {git} commit -qam second
         ln -s ../inside sub/new; ln -s . here; ln -s here/.. up; ln -s .git/config settings
         echo theirs >.env; mv notes notes.log; mkdir bare; cp .git/HEAD bare
+        mkdir -p .git/hooks; mv hook .git/hooks/pre-push
     """
     flags = ["--share", f"{folder}:rw", "--exclude", ".env", "--exclude", "*.log"]
     with tools_of(agent, *flags).initialize() as peer:
@@ -88,6 +90,7 @@ def test_a_commit_in_the_sandbox_keeps_links_and_the_result_names_what_is_left_o
     assert on_host("show --name-status --format=%s").split() == ["second", "M", "sub/a.txt"]
     assert (folder / "sub/new").read_text() == "two"
     assert [(folder / name).read_text() for name in (".env", "notes")] == ["KEY=mine", "mine"]
+    assert (folder / "hook").read_text() == "my hook"
     for left_out in (".env (excluded)", "sub/pipe (not a file", "the link link leads to (outside"):
         assert left_out in notes
     for refused in ("up", "settings", "notes.log", "bare/HEAD"):
