@@ -16,6 +16,7 @@ namespace mayfly::api::mcp {
 namespace {
 
 constexpr std::uint64_t kMaxLinesPerSecond = 1000;
+constexpr std::uint64_t kMaxLogLinesPerSecond = 20'000;
 constexpr std::uint64_t kReportsPerSecond = 20;
 constexpr std::size_t kMaxQuestions = 256;
 constexpr std::size_t kMaxTaskTokens = 1024;
@@ -187,8 +188,13 @@ Task<> Instance::take_event(std::string tenant, agent::Event event) {
     // Bytes that make no line count too.
     if (out->bytes.contains('\n') || keeps_pace()) {
       std::vector<std::optional<std::string>> lines;
-      lines_.feed(out->bytes,
-                  [&](std::optional<std::string_view> line) { lines.emplace_back(line); });
+      lines_.feed(out->bytes, [&](std::optional<std::string_view> line) {
+        if (line && !line->contains("\"jsonrpc\"")) {
+          take_log_line(*line);
+        } else {
+          lines.emplace_back(line);
+        }
+      });
       for (const std::optional<std::string>& line : lines) {
         co_await take_line(tenant, line);
       }
@@ -210,12 +216,6 @@ Task<> Instance::take_line(const std::string& tenant, const std::optional<std::s
   if (!line) {
     take_unreadable(envelope_in(lines_.outline()),
                     fmt::format("sent a message of over {} MiB", kMaxMessageBytes / base::kMiB));
-    co_return;
-  }
-  // Many servers log there. Such a line costs no more than one on stderr, so it is no flood.
-  if (!line->contains("\"jsonrpc\"")) {
-    report_fault(fmt::format("printed this on stdout, which is only for JSON-RPC: {}",
-                             base::printable(*line)));
     co_return;
   }
   Message message;
@@ -250,6 +250,18 @@ Task<> Instance::take_line(const std::string& tenant, const std::optional<std::s
     take_notification(std::move(message));
   } else if (message.id.empty()) {
     report_fault("sent an error for no request: " + base::printable(message.body));
+  }
+}
+
+/// Many servers log on stdout, so these have a far higher limit than messages, and cost little.
+void Instance::take_log_line(std::string_view line) {
+  if (ending_) {
+    return;
+  }
+  if (!log_pace_.admit(kMaxLogLinesPerSecond)) {
+    end(fmt::format("was ended for flooding: over {} log lines a second", kMaxLogLinesPerSecond));
+  } else if (report_pace_.admit(kReportsPerSecond)) {
+    show_notice("printed this on stdout, which is only for JSON-RPC: " + base::printable(line));
   }
 }
 

@@ -90,6 +90,7 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
 
   Task<> take_event(std::string tenant, agent::Event event);
   Task<> take_line(const std::string& tenant, const std::optional<std::string>& line);
+  void take_log_line(std::string_view line);
   void take_unreadable(const std::optional<Message>& envelope, std::string_view fault);
   bool keeps_pace();
   void take_response(std::uint64_t number, Message response);
@@ -129,6 +130,7 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
   Outbox input_;
   Lines lines_;
   agent::Pace pace_{std::chrono::seconds(5)};
+  agent::Pace log_pace_{std::chrono::seconds(5)};
   agent::Pace report_pace_{std::chrono::seconds(10)};
   LastWords words_;
   std::optional<std::string> ending_;

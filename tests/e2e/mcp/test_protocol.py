@@ -110,6 +110,8 @@ def test_bad_output_is_reported_and_fails_only_the_request_that_it_answers(host)
         assert peer.others == []
         peer.start("tools/call", name="do", arguments={"print": [line(id="WAITING", result={})]})
         assert peer.response(waiting)["result"] == {}
+
+        assert "flooding" in peer.refusal("do", print=["y\n" * 1_000_000], silent=True)
     assert "only for JSON-RPC: listening" in peer.stderr()
     assert "the client sent half of a surrogate pair" in peer.stderr()
 
