@@ -160,6 +160,7 @@ Task<> Hub::drop_idle_things() {
     co_await agent::sleep_for(kSweepInterval);
     sweep(sessions_);
     sweep(just_ended_);
+    std::erase_if(holders_, [](const auto& entry) { return entry.second.expired(); });
     sweep(rooms_);
     lasting_.pause_unused();
     links_.drop_expired();

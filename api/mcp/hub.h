@@ -50,6 +50,9 @@ class Hub {
   /// Whether a session with that identity was ended so recently that its sandbox may still exist.
   bool has_just_ended(const std::string& secret) const { return just_ended_.contains(secret); }
 
+  /// The client that has last taken up the sandbox of a session of our own tools.
+  std::weak_ptr<Client>& holder_of(const std::string& sandbox_id) { return holders_[sandbox_id]; }
+
   /// Where a server that clients share runs. It is ended an hour after the last has let go of this.
   std::shared_ptr<Lazy<Instance>> room(const std::string& key);
 
@@ -78,6 +81,7 @@ class Hub {
 
   agent::Agent& agent_;
   const std::map<std::string, Spec> named_;
+  std::map<std::string, std::weak_ptr<Client>> holders_;
   agent::TaskGroup removals_;
   agent::TaskGroup background_;
   LastingSandboxes lasting_{agent_, background_};

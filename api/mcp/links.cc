@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "agent/digest.h"
 #include "api/cli/client.h"
 #include "base/file.h"
 #include "base/random.h"
@@ -13,22 +14,28 @@ namespace mayfly::api::mcp {
 namespace {
 
 constexpr std::string_view kLinkedFile = "a linked file";
+constexpr std::size_t kSignatureBytes = 8;
 
-/// Reads START-END.
+/// Reads the numbers of START-END-SIGNATURE.
 bool read_range(std::string_view text, std::uint64_t& start, std::uint64_t& end) {
   const char* last = text.data() + text.size();
   const auto first = std::from_chars(text.data(), last, start);
   if (first.ec != std::errc() || first.ptr == last || *first.ptr != '-') {
     return false;
   }
-  const auto second = std::from_chars(first.ptr + 1, last, end);
-  return second.ec == std::errc() && second.ptr == last && start <= end;
+  return std::from_chars(first.ptr + 1, last, end).ec == std::errc();
 }
 
 }  // namespace
 
+std::string Links::Bundle::signed_range(std::uint64_t start, std::uint64_t stop) const {
+  const std::string range = fmt::format("{}-{}", start, stop);
+  return range + "-" + agent::to_hex(agent::hmac(key, range).substr(0, kSignatureBytes));
+}
+
 std::string Links::Bundle::path_from(std::uint64_t start, std::string_view name) const {
-  return fmt::format("{}/{}/{}-{}/{}", kLinksPath, id, start, size, cli::url_encoded(name));
+  return fmt::format("{}/{}/{}/{}", kLinksPath, id, signed_range(start, size),
+                     cli::url_encoded(name));
 }
 
 void Links::Bundle::truncate(std::uint64_t new_size) {
@@ -59,7 +66,8 @@ Task<> Links::send(http::Exchange& exchange, std::string id, std::string range) 
   const auto found = std::ranges::find(bundles_, id, &Bundle::id);
   std::uint64_t next = 0;
   std::uint64_t end = 0;
-  if (found == bundles_.end() || !read_range(range, next, end) || end > (*found)->size) {
+  if (found == bundles_.end() || !read_range(range, next, end) ||
+      agent::sha256(range) != agent::sha256((*found)->signed_range(next, end))) {
     base::fail(base::ErrorKind::kNotFound, "there is no such file. A link lasts for {} minutes",
                kLifetime.count());
   }

@@ -1,6 +1,7 @@
 // The files of results, kept for a while at addresses that cannot be guessed.
 //
 // All files of one result lie end to end in one nameless file, and a link names a range of it.
+// The range is signed, so that a link to one file gives no other.
 #pragma once
 
 #include <list>
@@ -9,6 +10,7 @@
 
 #include "agent/async/worker.h"
 #include "api/http/request.h"
+#include "base/random.h"
 
 namespace mayfly::api::mcp {
 
@@ -29,7 +31,10 @@ class Links {
     agent::Clock::time_point end;
     base::Fd file;
     std::uint64_t size = 0;
+    std::string key = base::random_hex(16);
 
+    /// START-END-SIGNATURE
+    std::string signed_range(std::uint64_t start, std::uint64_t stop) const;
     /// The path of a link to the bytes from `start` to the present end.
     std::string path_from(std::uint64_t start, std::string_view name) const;
     void truncate(std::uint64_t new_size);

@@ -61,7 +61,12 @@ Task<Lease> lease_session_sandbox(std::shared_ptr<Supplier> supplier) {
   if (!sandbox) {
     sandbox = co_await create_session_sandbox(*supplier);
   }
+  // A connection that its client has replaced may end later than the new one begins.
+  hub.holder_of(sandbox->record().id) = client;
   Lease lease(sandbox.get(), [&hub, owner, client, sandbox](agent::Sandbox*) mutable {
+    if (hub.holder_of(sandbox->record().id).lock() != client) {
+      return;
+    }
     if (client->is_done()) {
       hub.remove_later(std::move(sandbox), owner);
     } else {

@@ -30,15 +30,7 @@ class CommandStream {
     session_ = request_.hub->open(read_spec(json, request_.agent.config().limits), client_);
     const base::ScopeExit leave([this] { client_->leave(); });
     client_->identify({base::random_hex(16)});
-    // The agent's stop cancels this, which is neither a return nor one of our errors.
-    try {
-      co_await agent::first_of(requests_.during(agent::first_of(read(), close_when_done())),
-                               write());
-    } catch (const base::Error&) {
-      client_->mark_done();
-      throw;
-    }
-    client_->mark_done();
+    co_await agent::first_of(requests_.during(agent::first_of(read(), close_when_done())), write());
   }
 
  private:
@@ -67,6 +59,8 @@ class CommandStream {
       } else if (is(Frame::kChore)) {
         client_->end_chore(co_await request_.parse(frame_->payload));
       } else if (is(Frame::kEnd) || !frame_) {
+        // A connection that only breaks may be made again, so it does not end the session.
+        client_->mark_done();
         input_ended_.set({});
       }
       if (!frame_) {

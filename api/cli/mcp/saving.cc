@@ -1,6 +1,7 @@
 #include "api/cli/mcp/saving.h"
 
 #include <algorithm>
+#include <map>
 
 #include <fmt/format.h>
 
@@ -76,16 +77,17 @@ void request_link(Client& client, const std::string& url) {
 void save_linked(const std::string& list_url, const agent::Path& folder, OutFolder& out) {
   Client client = connect_to_agent();
   request_link(client, list_url);
-  std::vector<base::Value> files =
-      base::Value::parse_json(client.receive_all(), "the list of files").items();
+  const auto list = base::Value::parse_json(client.receive_all(), "the list of files");
   // A plot must not take a name that a file is about to need.
-  std::ranges::stable_partition(files,
-                                [](const base::Value& file) { return !file["plot"].boolean(); });
-  for (const base::Value& file : files) {
+  std::multimap<bool, base::Value> plots_last;
+  for (const base::Value& file : list.items()) {
+    plots_last.emplace(file["plot"].boolean(), file);
+  }
+  for (const auto& [is_plot, file] : plots_last) {
     const agent::Path workspace = "/workspace";
     agent::Path path =
         (workspace / file["path"].string()).lexically_normal().lexically_relative(workspace);
-    if (file["plot"].boolean()) {
+    if (is_plot) {
       path = free_plot_name(folder, path.extension());
     } else if (*path.begin() == "..") {
       path = free_name(folder, path.filename(), false);

@@ -1,7 +1,7 @@
 // mayfly mcp and mayfly mcp wrap: MCP's stdio transport, carried to the agent.
 //
-// A signal simply ends the process. The agent then sees the connection close, and ends its VMs.
-// If it is the agent that goes away, the client's next request makes a new connection.
+// A signal simply ends the process. The agent then sees the connection close, and ends or pauses
+// its VMs. If it is the agent that goes away, the client's next request makes a new connection.
 
 #include <poll.h>
 #include <unistd.h>
@@ -67,12 +67,12 @@ class Bridge {
       if (!text) {
         return {base::ErrorKind::kSystem, "the agent ended the session before it had answered"};
       }
-      const mcp::Message message = mcp::parse_message(*text);
+      const auto envelope = mcp::envelope_in(*text);
       std::unique_lock lock(state_);
-      const bool is_the_clients = replay_.note_received(message);
+      const bool is_the_clients = !envelope || replay_.note_received(*envelope);
       lock.unlock();
       if (is_the_clients) {
-        print_message(out_ ? with_files_saved(message) : *std::move(text));
+        print_message(out_ ? with_files_saved(*text) : *std::move(text));
       }
     }
   }
@@ -148,15 +148,17 @@ class Bridge {
     link_->send(mcp::Frame::kMessage, text);
   }
 
-  std::string with_files_saved(mcp::Message message) const {
+  std::string with_files_saved(const std::string& text) const {
     try {
+      mcp::Message message = mcp::parse_message(text);
       if (message.kind == mcp::Message::Kind::kResult) {
         message.body = save_files(message.body, *out_, is_our_own_);
       }
+      return message.text();
     } catch (const std::exception& error) {
       show_message(error.what());
+      return text;
     }
-    return message.text();
   }
 
   void print_message(const std::string& text) {

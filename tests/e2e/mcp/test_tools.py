@@ -92,7 +92,7 @@ def test_a_file_becomes_a_link_and_out_receives_everything(agent, tmp_path):
     )
     for wrong in (
         f"{agent.url}/mcp-files/{'5' * 32}/0-1/big",
-        *(re.sub(r"/\d+-\d+/", f"/{part}/", link["uri"]) for part in ("0-9999999", "5-4", "x")),
+        *(re.sub(r"/\d+-\d+-", f"/{part}-", link["uri"]) for part in ("0-9999999", "0-1", "x")),
     ):
         assert httpx.get(wrong, trust_env=False).status_code == 404
     assert (tmp_path / "my results/big").read_bytes() == bytes(1200000)
