@@ -146,7 +146,9 @@ std::string MaskedReply::start() {
   const bool is_part = head_.status == 206;
   // Compression that nobody asked for is often that of a stored file, such as a .tar.gz.
   const bool is_stored = decompressor_ && !expected_.accepts_compression;
-  const bool is_file = is_part || (!is_text(head_) && (framing_ == Framing::kLength || is_stored));
+  const bool has_length = framing_ == Framing::kLength;
+  const bool is_file =
+      is_part || (is_text(head_) ? has_length && is_stored : has_length || is_stored);
   masker_.emplace(patterns_, is_file ? Masker::Size::kSame : Masker::Size::kAny);
   if (is_part && decompressor_ && is_text(head_)) {
     refuse("it is a part of compressed text");

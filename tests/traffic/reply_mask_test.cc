@@ -112,7 +112,7 @@ TEST_F(MaskedReplies, HaveItInsideEveryCompressionAtEverySize) {
     for (const std::string& around : {std::string("."), filler}) {
       const std::string body = compressed_as(coding, around + "hunter2" + around);
       for (const std::string& reply : {sized(field, body), chunked(field, body)}) {
-        ask();
+        ask({{"Accept-Encoding", "gzip"}});
         EXPECT_TRUE(body_of(seen(reply, around.size() == 1 ? 1 : 9999)) ==
                     around + "placeholder" + around)
             << coding;
@@ -125,7 +125,8 @@ TEST_F(MaskedReplies, AreUnchangedIfTheyAreShortOrAreFilesAndHoldNoSecret) {
   const std::string gzip = "Content-Encoding: gzip\r\n";
   for (const std::string& reply :
        {sized("Content-MD5: x\r\n", "hunt"), sized(gzip, compressed_as("gzip", "hunt")),
-        sized(binary, filler), sized(binary + gzip, compressed_as("gzip", filler + filler))}) {
+        sized(gzip, compressed_as("gzip", filler)), sized(binary, filler),
+        sized(binary + gzip, compressed_as("gzip", filler + filler))}) {
     ask();
     EXPECT_TRUE(seen(reply) == reply);
   }
@@ -142,7 +143,7 @@ TEST_F(MaskedReplies, KeepTheLengthOfALargeFile) {
 
 TEST_F(MaskedReplies, ComeInBoundedPiecesHoweverWellTheyWereCompressed) {
   const std::string text(8 << 20, '.');
-  ask();
+  ask({{"Accept-Encoding", "gzip"}});
   const std::string reply = sized("Content-Encoding: zstd\r\n", compressed_as("zstd", text));
   EXPECT_GT(seen(reply).size(), text.size());
   EXPECT_LT(largest_piece, 65536);
