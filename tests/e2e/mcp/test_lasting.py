@@ -99,9 +99,8 @@ def test_clients_share_files_but_not_a_process_and_the_files_outlast_them(agent,
 BUSYBOX = "for each in find sort tar realpath; do ln -s /bin/busybox /usr/local/bin/$each; done; "
 
 
-@pytest.mark.parametrize(
-    "tools", ["", pytest.param(BUSYBOX, marks=pytest.mark.long)], ids=["gnu", "busybox"]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("tools", ["", BUSYBOX], ids=["gnu", "busybox"])
 def test_a_new_set_up_keeps_the_data_and_nothing_that_the_old_one_installed(
     tenant, start, tmp_path, tools
 ):
