@@ -28,6 +28,9 @@ using namespace std::chrono_literals;
 constexpr std::int64_t kDiskMargin = 4 * base::kMiB;
 constexpr std::uint64_t kReserveBytes = 64 * base::kMiB;
 constexpr auto kDiskPollInterval = 250ms;
+/// System calls are dear here, so with this much free, most rounds make only one.
+constexpr std::int64_t kPlentyOfRoom = 4 * base::kGiB;
+constexpr std::uint64_t kRoundsPerThorough = 20;
 
 constexpr std::int64_t kExt4Block = 4096;
 constexpr const char* kReservedBlocks = "/sys/fs/ext4/vda/reserved_clusters";
@@ -87,8 +90,11 @@ void follow_real_machine(const Path& share) {
     for (std::uint64_t round = 0;; ++round) {
       std::this_thread::sleep_for(kDiskPollInterval);
       try {
-        is_full = limit_disk(share, is_full);
-        if (round % 8 == 0) {
+        const bool is_thorough = round % kRoundsPerThorough == 0;
+        if (is_thorough || is_full || free_bytes_at(share) < kPlentyOfRoom) {
+          is_full = limit_disk(share, is_full);
+        }
+        if (is_thorough) {
           catch_up_with_clock_chip();
         }
       } catch (const std::exception& error) {
