@@ -35,7 +35,7 @@ def test_vms_are_adopted_and_neither_a_full_disk_nor_random_kills_lose_anything(
     assert play_inside("adoption,full_disk,random_kills", tmp_path) == 0
 
 
-@pytest.mark.long
+@pytest.mark.full
 def test_a_vmm_whose_agent_stays_away_saves_its_guest_and_ends(tmp_path):
     assert play_inside("abandonment", tmp_path) == 0
 
@@ -80,7 +80,7 @@ def test_a_power_cut_loses_nothing_acknowledged_and_a_clean_stop_pauses_sandboxe
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.long
+@pytest.mark.full
 def test_eight_clients_leave_memory_and_descriptors_flat(tmp_path):
     seconds = int(os.environ.get("MAYFLY_TEST_SOAK_SECONDS", 30))
     with Agent(tmp_path / "state", "--memory-mib", "20480", "--queue-seconds", "600") as agent:
