@@ -98,7 +98,8 @@ void follow_real_machine(const Path& share) {
           catch_up_with_clock_chip();
         }
       } catch (const std::exception& error) {
-        if (!std::exchange(has_warned, true)) {
+        // The share is unmounted just before the machine powers off.
+        if (::access(share.c_str(), F_OK) == 0 && !std::exchange(has_warned, true)) {
           log_warning(error.what());
         }
       }
