@@ -13,7 +13,8 @@ TEST(Quotas, CountAShareAgainstItsTenantUntilItIsDropped) {
   const Config config{.allowance = {.sandboxes = 1}};
   Quotas quotas(config);
   Quotas::Share share = quotas.take_sandbox("a");
-  EXPECT_THAT([&] { quotas.take_sandbox("a"); }, fails_with(ErrorKind::kOverLimit, "1 running sandboxes"));
+  EXPECT_THAT([&] { quotas.take_sandbox("a"); },
+              fails_with(ErrorKind::kOverLimit, "1 running sandboxes"));
   EXPECT_TRUE(quotas.take_sandbox("a", Quotas::Check::kNo));
   EXPECT_TRUE(quotas.take_sandbox("b"));
   share.reset();
