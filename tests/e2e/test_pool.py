@@ -70,7 +70,8 @@ def pages_written_in_rehearsals(layer):
         file.seek(-72, os.SEEK_END)
         extents_at, extents, hint_bytes = struct.unpack_from("<3Q", file.read(), 32)
         file.seek(extents_at + 24 * extents)
-        hints = struct.iter_unpack("<QIHH", file.read(hint_bytes))
+        # The first two hints are checksums.
+        hints = struct.iter_unpack("<QIHH", file.read(hint_bytes)[32:])
     pages = [0, 0, 0]
     for _, count, which, is_written in hints:
         pages[which] += count * is_written
