@@ -55,6 +55,8 @@ class Stored:
         token = {"name": "TOKEN", "value": self.value, "hosts": [API]}
         policy = {"allow": [f"{API}:{site.port}"]}
         fields = {"env": {"GREETING": self.variable}, "metadata": {"user": "17"}}
+        # The release's defaults would be read as no limit at all.
+        fields |= {"ttl_seconds": 3600, "max_lifetime_seconds": 7200}
         box = agent.create(persistent=True, egress=policy, secrets=[token], **fields)
         outside.introduce_to(box)
         self.session = box.call("POST", "/repl/sessions", json={"language": "python"})["id"]
