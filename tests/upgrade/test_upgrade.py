@@ -80,7 +80,9 @@ class Stored:
             ("/v1/templates/kept", self.template),
         ]:
             now = ask(agent, "GET", path)
-            assert {name: now[name] for name in before} == before
+            # A size counts the file system's own blocks too, which come and go.
+            kept = before.keys() - {"size_bytes"}
+            assert {name: now[name] for name in kept} == {name: before[name] for name in kept}
         assert ask(agent, "GET", "/v1/audit")[: len(self.audit)] == self.audit
 
     def check_sandbox(self, agent, site):
