@@ -16,7 +16,7 @@ from tests.support.cache import cached
 pytestmark = [pytest.mark.full, pytest.mark.timeout(3600)]
 
 RELEASES = ["4b8c91c"]
-CURL = 'curl -sSf --cacert ca.pem -H "Authorization: Bearer $TOKEN"'
+CURL = 'curl -sSf -H "Authorization: Bearer $TOKEN"'
 
 
 def program_of(commit):
@@ -48,7 +48,7 @@ def wrapped(agent, *flags):
 class Stored:
     """What the release is given to keep."""
 
-    def __init__(self, agent, outside, site):
+    def __init__(self, agent, site):
         self.value, self.variable = secrets.token_hex(16), secrets.token_hex(16)
         self.key = ask(agent, "POST", "/v1/keys", tenant="acme")["key"]
 
@@ -58,7 +58,6 @@ class Stored:
         # The release's defaults would be read as no limit at all.
         fields |= {"ttl_seconds": 3600, "max_lifetime_seconds": 7200}
         box = agent.create(persistent=True, egress=policy, secrets=[token], **fields)
-        outside.introduce_to(box)
         self.session = box.call("POST", "/repl/sessions", json={"language": "python"})["id"]
         # The program remembers the address that the gateway gave it for the name.
         cell(box, self.session, f"import socket; x = 42; ip = socket.gethostbyname('{API}')")
@@ -124,7 +123,7 @@ def test_all_that_a_release_has_stored_is_there_and_works(release, tmp_path):
         with Agent(state, *outside.flags(), program=program_of(release)) as old:
             # The first use builds the release's kernel and image.
             assert old.cli("run", "--template", "base", "-c", "1").returncode == 0
-            stored = Stored(old, outside, site)
+            stored = Stored(old, site)
 
         with Agent(state, *outside.flags()) as agent:
             stored.check_records(agent)
