@@ -95,8 +95,8 @@ def test_clients_share_files_but_not_a_process_and_the_files_outlast_them(agent,
         assert all(f"bash {SCRIPT}" in row for row in rows), rows
 
 
-# An image may have BusyBox's tools in place of GNU's.
-BUSYBOX = "for each in find sort tar realpath; do ln -s /bin/busybox /usr/local/bin/$each; done; "
+# An image may have BusyBox's tools in place of GNU's. Debian's build of its tar has no -T.
+BUSYBOX = "for each in find sort realpath; do ln -s /bin/busybox /usr/local/bin/$each; done; "
 
 
 @pytest.mark.long
