@@ -1,6 +1,21 @@
-mayfly_sources(sources EXCEPT cli/flags.cc cli/main.cc)
-mayfly_library(api SOURCES ${sources} USES agent)
+# What the front doors share.
+mayfly_layer(wire USES agent_sandbox)
 
-mayfly_program(mayfly SOURCES cli/flags.cc cli/main.cc USES api CLI11::CLI11)
+mayfly_layer(server USES api_wire)
 
+# The front doors. None can include another.
+mayfly_layer(http USES api_server)
 mayfly_share(api http/openapi.json)
+
+mayfly_layer(mcp USES api_server agent_hosting)
+
+mayfly_layer(cli USES api_wire agent_emulated)
+
+file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS main/*.cc)
+mayfly_program(mayfly SOURCES ${sources} USES api_cli api_http api_mcp CLI11::CLI11)
+target_include_directories(mayfly PRIVATE ${PROJECT_SOURCE_DIR})
+
+# Includes that still point upward or sideways.
+target_link_libraries(api_server PUBLIC api_http api_mcp agent_daemon)
+target_link_libraries(api_mcp PUBLIC api_cli)
+target_link_libraries(api_cli PUBLIC api_server)

@@ -2,7 +2,7 @@ mayfly_library(bench
   SOURCES
     api_vmm.cc calls.cc control_vmm.cc fork.cc guest.cc hosts.cc io.cc memory.cc network.cc
     own_agent.cc parts.cc report.cc rounds.cc tiny.cc waiting.cc
-  USES api vmm)
+  USES api_cli vmm)
 # It only waits for what it measures, so its time to compile matters more than its speed.
 target_compile_options(bench PRIVATE $<$<CONFIG:Release>:-O1>)
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 #include "base/json.h"
 #include "base/process.h"
 #include "bench/waiting.h"

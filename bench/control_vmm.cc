@@ -1,6 +1,6 @@
 #include "bench/control_vmm.h"
 
-#include "agent/launcher/protections.h"
+#include "agent/runtime/protections.h"
 #include "agent/templates/template.h"
 #include "base/text.h"
 

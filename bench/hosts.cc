@@ -151,11 +151,11 @@ void run_emulated(const std::vector<Part>& parts, const Options& options, base::
   for (const Path& entry : provide(parts, options)) {
     copy_with_holes(entry, "cache/mayfly");
   }
-  const Path outside = std::filesystem::current_path().parent_path();
+  const Path dialer = std::filesystem::current_path().parent_path();
   output_of_program({"mke2fs", "-q", "-t", "ext4", "-T", "largefile", "-J", "size=64", "-E",
                      "lazy_itable_init=1,lazy_journal_init=1,root_owner=0:0", "-d", ".",
-                     outside / "disk", "64G"});
-  stage_programs(outside / "root", options.peer);
+                     dialer / "disk", "64G"});
+  stage_programs(dialer / "root", options.peer);
   job["firecracker"] = (Path("/peer") / options.peer.filename()).string();
   job["only"] = "";
   for (const Part& part : parts) {
@@ -164,9 +164,9 @@ void run_emulated(const std::vector<Part>& parts, const Options& options, base::
 
   api::cli::clear_status();
   emulated::Running running = emulated::start({.host = host,
-                                               .root = outside / "root",
+                                               .root = dialer / "root",
                                                .job = base::to_json_text(job),
-                                               .disk = outside / "disk",
+                                               .disk = dialer / "disk",
                                                .memory_bytes = kEmulatedMemory},
                                               STDERR_FILENO);
   Wire link(std::move(running.link));
@@ -259,9 +259,9 @@ void serve_in_emulated_host() {
     raise_descriptor_limit();
     enter_own_network();
     const Options options = options_in(job, job["firecracker"].string());
-    Wire outside(std::move(link));
+    Wire dialer(std::move(link));
     for (const Part& part : parts_named(job["only"].string())) {
-      outside.write(base::to_json_text(run_part(part, options)) + "\n");
+      dialer.write(base::to_json_text(run_part(part, options)) + "\n");
     }
   });
 }

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/state/state_folder.h"
+#include "agent/store/state_folder.h"
 #include "api/cli/status_line.h"
 #include "base/file.h"
 #include "base/random.h"

@@ -29,22 +29,35 @@ function(mayfly_sources variable)
   set(${variable} ${found} PARENT_SCOPE)
 endfunction()
 
-# mayfly_library(NAME SOURCES file... [USES target...])
+# mayfly_library(NAME [FOLDER folder] SOURCES file... [USES target...])
 #
-# The library of the current folder. Its include path holds one link, to that folder, so a header
-# from a folder that is not reached through USES does not compile.
+# The library of a folder, by default the current one. Its include path holds one link, to that
+# folder, so a header from a folder that is not reached through USES does not compile.
 function(mayfly_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FOLDER" "SOURCES;USES")
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
   string(REGEX REPLACE "/.*" "" folder ${folder})
-  set(include_dir ${PROJECT_BINARY_DIR}/include/${folder})
-  file(MAKE_DIRECTORY ${include_dir})
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${include_dir}/${folder} SYMBOLIC)
+  cmake_path(APPEND folder ${arg_FOLDER})
+  string(REGEX REPLACE "/$" "" folder ${folder})
+  string(MAKE_C_IDENTIFIER ${folder} include_dir)
+  cmake_path(SET link ${PROJECT_BINARY_DIR}/include/${include_dir}/${folder})
+  cmake_path(GET link PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${parent})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${link} SYMBOLIC)
 
   add_library(${name} STATIC ${arg_SOURCES})
   mayfly_group_by_folder(${name} ${arg_SOURCES})
-  target_include_directories(${name} PUBLIC ${include_dir})
+  target_include_directories(${name} PUBLIC ${PROJECT_BINARY_DIR}/include/${include_dir})
   target_link_libraries(${name} PUBLIC ${arg_USES})
+endfunction()
+
+# mayfly_layer(FOLDER USES target...)
+#
+# All that is beneath a subfolder of agent/ or api/, as the library agent_FOLDER or api_FOLDER.
+function(mayfly_layer folder)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME parent)
+  file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${folder}/*.cc)
+  mayfly_library(${parent}_${folder} FOLDER ${folder} SOURCES ${sources} ${ARGN})
 endfunction()
 
 # mayfly_program(NAME [STATIC] SOURCES file... USES target...)

@@ -1,13 +1,13 @@
 // A guest's DNS queries, and the names that they lead the gateway to decide on and remember.
-#include "agent/egress/decision.h"
-#include "agent/egress/dns.h"
-#include "agent/egress/stand_ins.h"
+#include "agent/gateway/decision.h"
+#include "agent/gateway/dns.h"
+#include "agent/gateway/stand_ins.h"
 #include "fuzz/input.h"
 
 namespace mayfly::fuzz {
 namespace {
 
-namespace egress = agent::egress;
+namespace gateway = agent::gateway;
 
 std::string some_query(Input& input) {
   std::string packet("id\1\0\0\1\0\0\0\0\0\0", 12);
@@ -28,27 +28,27 @@ std::string some_query(Input& input) {
 
 void fuzz(Input& input) {
   const std::string packet = some_query(input);
-  const auto question = egress::read_question(packet);
+  const auto question = gateway::read_question(packet);
   if (!question) {
     return;
   }
   require(packet.starts_with(question->wire), "a question is the start of its packet");
-  const std::string refusal = egress::deny(*question);
+  const std::string refusal = gateway::deny(*question);
   require(refusal.size() == question->wire.size(), "a refusal adds nothing to the question");
-  require(!egress::read_question(refusal), "a reply is never replied to");
+  require(!gateway::read_question(refusal), "a reply is never replied to");
   if (question->name.empty()) {
     return;
   }
-  require(egress::canonical_host(question->name) == question->name, "a name has one form");
+  require(gateway::canonical_host(question->name) == question->name, "a name has one form");
 
-  const egress::Policy policy{.allow = {egress::Rule::parse("*.example.org")}};
-  require(egress::decide(policy, {}, {.host = question->name}).allowed ==
+  const gateway::Policy policy{.allow = {gateway::Rule::parse("*.example.org")}};
+  require(gateway::decide(policy, {}, {.host = question->name}).allowed ==
               question->name.ends_with(".example.org"),
           "exactly the allowed names can be looked up");
-  egress::StandIns names;
-  const egress::Address address = names.address_for(question->name);
+  gateway::StandIns names;
+  const gateway::Address address = names.address_for(question->name);
   require(names.name_at(address) == question->name, "a stand-in leads back to its name");
-  require(egress::answer(*question, address).size() <= 512, "an answer fits a plain UDP packet");
+  require(gateway::answer(*question, address).size() <= 512, "an answer fits a plain UDP packet");
 }
 
 }  // namespace mayfly::fuzz

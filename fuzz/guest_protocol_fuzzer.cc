@@ -1,9 +1,9 @@
 // What a guest says during a call: through the framing, the decoder and the agent's checks, and on
 // into both forms of the reply.
 
-#include "agent/sandboxes/reply_checker.h"
-#include "api/http/run_reply.h"
-#include "api/http/run_stream.h"
+#include "agent/guest/reply_checker.h"
+#include "api/wire/run_reply.h"
+#include "api/wire/run_stream.h"
 #include "fuzz/input.h"
 
 namespace mayfly::fuzz {
@@ -35,17 +35,17 @@ Message some_message(Input& input) {
 }
 
 /// Sends the event as the agent does, and takes it in as the command line does.
-void pass_on(const agent::Event& event, api::http::RunReply& reply) {
+void rethrow(const agent::Event& event, api::RunReply& reply) {
   protocol::FrameReader frames;
-  frames.feed(api::http::frame_of(event));
-  reply.add(api::http::event_in(frames.next().value()).value());
+  frames.feed(api::frame_of(event));
+  reply.add(api::event_in(frames.next().value()).value());
 }
 
 }  // namespace
 
 void fuzz(Input& input) {
   agent::ReplyChecker checker(200);
-  api::http::RunReply reply(input.below(64), input.flag());
+  api::RunReply reply(input.below(64), input.flag());
   protocol::FrameReader frames;
   try {
     while (input.has_more()) {
@@ -62,7 +62,7 @@ void fuzz(Input& input) {
           require(!file->path.starts_with('/') && !("/" + file->path + "/").contains("/../"),
                   "an artifact stays inside its folder");
         }
-        pass_on(agent::as_event(std::move(message)), reply);
+        rethrow(agent::as_event(std::move(message)), reply);
       }
     }
   } catch (const base::Error&) {

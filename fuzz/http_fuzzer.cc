@@ -1,9 +1,9 @@
 // A guest's HTTP requests, the replies that it can provoke, and the secrets that go into them.
 #include <array>
 
-#include "agent/base64.h"
-#include "agent/traffic/request.h"
-#include "agent/traffic/substitution.h"
+#include "agent/gateway/filters/request.h"
+#include "agent/gateway/filters/substitution.h"
+#include "agent/net/base64.h"
 #include "fuzz/inspected.h"
 
 namespace mayfly::fuzz {
@@ -49,7 +49,7 @@ std::string make_messages(Input& input, const Lines& first_lines) {
 }
 
 void put_secret_somewhere(Input& input) {
-  std::string text = agent::egress::placeholder_for("A");
+  std::string text = agent::gateway::placeholder_for("A");
   text.insert(0, input.bytes(4));
   text += input.bytes(4);
   text = input.flag() ? "Basic " + agent::to_base64(text) : text;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/traffic/inspector.h"
+#include "agent/gateway/filters/inspector.h"
 #include "fuzz/input.h"
 
 namespace mayfly::fuzz {

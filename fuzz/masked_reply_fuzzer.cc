@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "agent/http/chunks.h"
-#include "agent/traffic/reply_mask.h"
+#include "agent/gateway/filters/reply_mask.h"
+#include "agent/net/http_chunks.h"
 #include "base/error.h"
 #include "fuzz/input.h"
 

@@ -10,7 +10,7 @@
 namespace mayfly::fuzz {
 namespace {
 
-using api::http::Parser;
+using api::Parser;
 
 std::string some_guest_reply(Input& input) {
   constexpr std::array kStatuses = {"200", "100", "101", "204", "205", "304", "307"};
@@ -36,7 +36,7 @@ std::string some_guest_reply(Input& input) {
 
 void fuzz(Input& input) {
   const bool is_head = input.one_in(4);
-  const api::http::Head request{.method = is_head ? "HEAD" : "GET"};
+  const api::Head request{.method = is_head ? "HEAD" : "GET"};
   const api::http::preview::Way way{.port = 1, .prefix = input.flag() ? "/proxy" : ""};
   api::http::preview::ReplyFilter filter(request, way);
   const std::string reply = some_guest_reply(input);

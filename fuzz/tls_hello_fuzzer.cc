@@ -3,7 +3,7 @@
 #include <openssl/ssl.h>
 
 #include "fuzz/inspected.h"
-#include "tests/traffic/hellos.h"
+#include "tests/agent/gateway/hellos.h"
 
 namespace mayfly::fuzz {
 namespace {

@@ -27,7 +27,7 @@ inline Task<Failure> failure_of(Task<> task) {
   co_return failure;
 }
 
-inline void pass_on(const Failure& failure) {
+inline void rethrow(const Failure& failure) {
   if (failure) {
     throw base::Error(*failure);
   }

@@ -39,7 +39,7 @@ Task<> note_end(Task<> task, bool& ended) {
 }
 
 /// A timer that is moved or notified reports itself cancelled, which is no failure.
-Task<> wait_for(asio::steady_timer& timer) {
+Task<> wait_for(Timer& timer) {
   boost::system::error_code ignored;
   auto token = asio::redirect_error(asio::use_awaitable, ignored);
   co_await timer.async_wait(token);
@@ -86,7 +86,7 @@ Task<> uninterrupted(Task<> task) {
 }
 
 Task<> sleep_for(Clock::duration duration) {
-  asio::steady_timer timer(loop(), duration);
+  Timer timer(loop(), duration);
   co_await timer.async_wait(asio::use_awaitable);
 }
 
@@ -94,17 +94,17 @@ Task<> until_cancelled() { return sleep_for(Clock::duration::max()); }
 
 Task<> Signal::wait() { return wait_for(timer_); }
 
-void Turns::Pass::operator()(Turns* turns) const {
-  turns->taken_ = false;
-  turns->passed_.notify();
+void AsyncMutex::Unlock::operator()(AsyncMutex* mutex) const {
+  mutex->locked_ = false;
+  mutex->unlocked_.notify();
 }
 
-Task<Turns::Turn> Turns::take() {
-  while (taken_) {
-    co_await passed_.wait();
+Task<AsyncMutex::Lock> AsyncMutex::lock() {
+  while (locked_) {
+    co_await unlocked_.wait();
   }
-  taken_ = true;
-  co_return Turn(this);
+  locked_ = true;
+  co_return Lock(this);
 }
 
 Task<> Deadline::passed() {

@@ -12,6 +12,8 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/steady_timer.hpp>
 
+#include "agent/async/clock.h"
+
 namespace mayfly::agent {
 
 namespace asio = boost::asio;
@@ -19,7 +21,7 @@ namespace asio = boost::asio;
 template <typename T = void>
 using Task = asio::awaitable<T>;
 
-using Clock = std::chrono::steady_clock;
+using Timer = asio::basic_waitable_timer<Clock>;
 
 /// The process's event loop.
 asio::io_context& loop();
@@ -55,22 +57,22 @@ class Signal {
   void notify() { timer_.cancel(); }
 
  private:
-  asio::steady_timer timer_{loop(), Clock::time_point::max()};
+  Timer timer_{loop(), Clock::time_point::max()};
 };
 
-/// Lets one task at a time through, until it drops what take() gave it.
-class Turns {
+/// Lets one task at a time through, until it drops what lock() gave it.
+class AsyncMutex {
  public:
-  struct Pass {
-    void operator()(Turns* turns) const;
+  struct Unlock {
+    void operator()(AsyncMutex* mutex) const;
   };
-  using Turn = std::unique_ptr<Turns, Pass>;
+  using Lock = std::unique_ptr<AsyncMutex, Unlock>;
 
-  Task<Turn> take();
+  Task<Lock> lock();
 
  private:
-  bool taken_ = false;
-  Signal passed_;
+  bool locked_ = false;
+  Signal unlocked_;
 };
 
 /// A point in time that can be moved while a task waits for it. At first it is never.
@@ -83,7 +85,7 @@ class Deadline {
   Task<> passed();
 
  private:
-  asio::steady_timer timer_{loop(), Clock::time_point::max()};
+  Timer timer_{loop(), Clock::time_point::max()};
 };
 
 }  // namespace mayfly::agent

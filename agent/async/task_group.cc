@@ -4,7 +4,7 @@
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/post.hpp>
 
-#include "agent/log.h"
+#include "agent/async/log.h"
 
 namespace mayfly::agent {
 namespace {

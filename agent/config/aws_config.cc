@@ -6,7 +6,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"

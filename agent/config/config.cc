@@ -121,28 +121,28 @@ std::vector<std::string_view> items_in(std::string_view text) {
   return items;
 }
 
-std::vector<egress::Rule> rules_in(const std::string& key, std::string_view text) {
-  std::vector<egress::Rule> rules;
+std::vector<gateway::Rule> rules_in(const std::string& key, std::string_view text) {
+  std::vector<gateway::Rule> rules;
   try {
-    std::ranges::transform(items_in(text), std::back_inserter(rules), egress::Rule::parse);
+    std::ranges::transform(items_in(text), std::back_inserter(rules), gateway::Rule::parse);
   } catch (const base::Error& error) {
     base::fail(ErrorKind::kInvalid, "{}: {}", key, error.what());
   }
-  if (rules.size() > egress::Policy::kMaxRules) {
-    base::fail(ErrorKind::kInvalid, "{} holds more than {} rules", key, egress::Policy::kMaxRules);
+  if (rules.size() > gateway::Policy::kMaxRules) {
+    base::fail(ErrorKind::kInvalid, "{} holds more than {} rules", key, gateway::Policy::kMaxRules);
   }
   return rules;
 }
 
 /// A host with one port or none, in any spelling that a rule may have. Empty for anything else.
-egress::Destination one_host(std::string_view text) {
+gateway::Destination one_host(std::string_view text) {
   try {
-    const auto rule = egress::Rule::parse(text);
-    const auto ports = rule.ports.value_or(egress::Rule::Ports());
-    if (rule.kind == egress::Rule::Kind::kName && ports.first == ports.last) {
+    const auto rule = gateway::Rule::parse(text);
+    const auto ports = rule.ports.value_or(gateway::Rule::Ports());
+    if (rule.kind == gateway::Rule::Kind::kName && ports.first == ports.last) {
       return {rule.name, ports.first};
     }
-    if (rule.kind == egress::Rule::Kind::kRange && rule.prefix_bits == 128 &&
+    if (rule.kind == gateway::Rule::Kind::kRange && rule.prefix_bits == 128 &&
         ports.first == ports.last) {
       return {rule.address.text(), ports.first};
     }
@@ -152,12 +152,12 @@ egress::Destination one_host(std::string_view text) {
   }
 }
 
-void add_host(egress::HostRules& rules, std::string_view item) {
+void add_host(gateway::HostRules& rules, std::string_view item) {
   const std::size_t equals = item.find('=');
-  const auto name = egress::canonical_host(item.substr(0, equals));
-  const egress::Destination target = one_host(item.substr(equals + 1));
-  const auto address = egress::Address::parse(target.host);
-  if (!name || egress::Address::parse(*name) || !address || target.port != 0) {
+  const auto name = gateway::canonical_host(item.substr(0, equals));
+  const gateway::Destination target = one_host(item.substr(equals + 1));
+  const auto address = gateway::Address::parse(target.host);
+  if (!name || gateway::Address::parse(*name) || !address || target.port != 0) {
     base::fail(ErrorKind::kInvalid,
                "add-host must be NAME=IP, such as db.example.org=127.0.0.1, not \"{}\"",
                base::printable(item));
@@ -168,8 +168,8 @@ void add_host(egress::HostRules& rules, std::string_view item) {
 }
 
 std::string dns_server(std::string_view text) {
-  egress::Destination server = one_host(text);
-  if (!egress::Address::parse(server.host) || text.contains("://")) {
+  gateway::Destination server = one_host(text);
+  if (!gateway::Address::parse(server.host) || text.contains("://")) {
     base::fail(ErrorKind::kInvalid,
                "dns must be an IP address and a port, such as 127.0.0.1:53, not \"{}\"",
                base::printable(text));
@@ -180,8 +180,8 @@ std::string dns_server(std::string_view text) {
 
 std::string domain_of_previews(std::string_view text) {
   // People copy it from their wildcard certificate or DNS record.
-  const egress::Destination domain = one_host(text.substr(text.starts_with("*.") ? 2 : 0));
-  if (domain.host.empty() || egress::Address::parse(domain.host) ||
+  const gateway::Destination domain = one_host(text.substr(text.starts_with("*.") ? 2 : 0));
+  if (domain.host.empty() || gateway::Address::parse(domain.host) ||
       (domain.port != 0 && domain.port != 443)) {
     base::fail(
         ErrorKind::kInvalid,

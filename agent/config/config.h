@@ -8,8 +8,8 @@
 #include <span>
 #include <string>
 
-#include "agent/config/folders.h"
-#include "agent/egress/decision.h"
+#include "agent/gateway/decision.h"
+#include "agent/store/folders.h"
 #include "base/units.h"
 
 namespace mayfly::agent {
@@ -81,8 +81,8 @@ struct Config {
   bool dangerously_skip_jail = false;
 
   /// For sandboxes that are created with no policy.
-  egress::Policy default_policy;
-  egress::HostRules host_rules;
+  gateway::Policy default_policy;
+  gateway::HostRules host_rules;
   EgressLimits egress_limits;
   /// IP:PORT. Without it, the host's resolvers.
   std::string dns;

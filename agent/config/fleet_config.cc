@@ -65,7 +65,7 @@ S3Credentials read_credentials(const Texts& settings) {
 
 /// As BUCKET.s3.example.org does. Only the server can say for sure.
 bool may_name_bucket(const std::string& host) {
-  return host.contains('.') && !host.starts_with("s3.") && !egress::Address::parse(host);
+  return host.contains('.') && !host.starts_with("s3.") && !gateway::Address::parse(host);
 }
 
 }  // namespace
@@ -87,7 +87,7 @@ ServerUrl ServerUrl::parse(std::string_view text, std::string_view what) {
   if (host.starts_with('[') && host.ends_with(']')) {
     host = host.substr(1, host.size() - 2);
   }
-  const auto name = egress::canonical_host(host);
+  const auto name = gateway::canonical_host(host);
   if ((scheme != "http" && !url.is_https) || !port || !name ||
       url.path.find_first_not_of(fmt::format("{}/", kPlainCharacters)) != std::string::npos) {
     // The text is not repeated, since it may hold a password.

@@ -11,14 +11,14 @@
 
 #include "agent/async/task.h"
 #include "agent/config/aws_config.h"
-#include "agent/config/folders.h"
-#include "agent/egress/address.h"
+#include "agent/net/address.h"
+#include "agent/store/folders.h"
 
 namespace mayfly::agent {
 
 struct ServerUrl {
   bool is_https = false;
-  egress::Destination server;
+  gateway::Destination server;
   /// Empty, or with a slash at its start and none at its end. It needs no escapes.
   std::string path;
 

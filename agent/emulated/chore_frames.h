@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "agent/async/stream.h"
+#include "agent/net/stream.h"
 #include "agent/templates/recipes.h"
 #include "base/error.h"
 

@@ -4,8 +4,8 @@
 #include "agent/emulated/machine.h"
 #include "agent/emulated/network_chores.h"
 #include "agent/fleet/aws_credentials.h"
-#include "agent/storage/files.h"
-#include "agent/storage/keep.h"
+#include "agent/store/files.h"
+#include "agent/store/keep.h"
 #include "agent/templates/catalog.h"
 #include "base/error.h"
 
@@ -40,11 +40,11 @@ Task<> keep_as_asked(std::string request, const Path& state_folder) {
   co_await keep_file(cached, state_folder / kKeptFolder / request.substr(0, slash));
 }
 
-Task<> answer_credentials(Stream& asker, const Outside& outside, bool is_in_fleet) {
+Task<> answer_credentials(Stream& asker, const Dialer& dialer, bool is_in_fleet) {
   if (!is_in_fleet) {
     base::fail(base::ErrorKind::kInvalid, "this agent is in no fleet");
   }
-  const CredentialReader read = fleet::aws_credentials_here(outside);
+  const CredentialReader read = fleet::aws_credentials_here(dialer);
   const S3Credentials credentials = co_await read();
   co_await send_frame(asker, Chore::kDone, fleet::credentials_text(credentials));
 }
@@ -71,7 +71,7 @@ Task<std::string> checksum_as_asked(std::string request, const Path& state_folde
 
 }  // namespace
 
-Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, Tunnel& tunnel,
+Task<> serve_chore(base::Fd socket, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
                    bool is_in_fleet) {
   Stream stream(std::move(socket));
   const auto request = co_await stream.read_frame();
@@ -85,14 +85,14 @@ Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, T
     co_return;
   }
   if (type == Chore::kCredentials) {
-    const Failure failure = co_await failure_of(answer_credentials(stream, outside, is_in_fleet));
+    const Failure failure = co_await failure_of(answer_credentials(stream, dialer, is_in_fleet));
     if (failure) {
       co_await send_failure(stream, *failure);
     }
     co_return;
   }
   if (type != Chore::kBuild && type != Chore::kKeep && type != Chore::kChecksum) {
-    co_await serve_network_chore(stream, type, text, outside, tunnel);
+    co_await serve_network_chore(stream, type, text, dialer, tunnel);
     co_return;
   }
   const Progress progress = [&](std::string line) {

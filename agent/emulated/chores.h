@@ -1,10 +1,10 @@
 // What the agent in the emulated host has done for it on the real machine.
 #pragma once
 
-#include "agent/async/stream.h"
 #include "agent/config/fleet_config.h"
 #include "agent/emulated/tunnel.h"
-#include "agent/network/outside.h"
+#include "agent/net/dialer.h"
+#include "agent/net/stream.h"
 #include "agent/templates/recipes.h"
 
 namespace mayfly::agent::emulated {
@@ -13,7 +13,7 @@ namespace mayfly::agent::emulated {
 inline constexpr const char* kKeptFolder = "emulated-host.templates";
 
 /// Outside: answers one request. Only the host of a fleet is given this user's credentials for S3.
-Task<> serve_chore(base::Fd socket, Path state_folder, const Outside& outside, Tunnel& tunnel,
+Task<> serve_chore(base::Fd socket, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
                    bool is_in_fleet);
 
 /// Inside: as build() and keep_file(). The folders are shared, so the files are then there.

@@ -11,9 +11,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/log.h"
 #include "agent/emulated/machine.h"
-#include "agent/log.h"
-#include "agent/storage/full_disk.h"
+#include "agent/store/full_disk.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/units.h"

@@ -9,8 +9,8 @@
 #include <cstdint>
 #include <string>
 
-#include "agent/async/stream.h"
-#include "agent/config/folders.h"
+#include "agent/net/stream.h"
+#include "agent/store/folders.h"
 
 namespace mayfly::agent::emulated {
 

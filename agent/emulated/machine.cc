@@ -148,7 +148,7 @@ std::vector<std::string> qemu_arguments(const Machine& machine, const Path& prog
   add("-device", "virtserialport,chardev=link");
   add("-virtfs", share_option(machine.root, "root", false));
   for (std::size_t i = 0; const Share& share : machine.shares) {
-    add("-virtfs", share_option(share.outside, fmt::format("share{}", i++), share.writable));
+    add("-virtfs", share_option(share.dialer, fmt::format("share{}", i++), share.writable));
   }
   if (!machine.disk.empty()) {
     // A write that finds no room stops the machine, and is done again: see disk_space.h.

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 #include "base/fd.h"
 #include "base/process.h"
 
@@ -24,7 +24,7 @@ inline constexpr const char* kPlanFile = "plan.cbor";
 inline constexpr const char* kDiskFolder = "/state";
 
 struct Share {
-  Path outside;
+  Path dialer;
   Path inside;
   bool writable = false;
 };

@@ -3,15 +3,15 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
-#include "agent/async/splice.h"
+#include "agent/net/splice.h"
 #include "base/json.h"
 
 namespace mayfly::agent::emulated {
 namespace {
 
-using egress::Address;
-using egress::Destination;
-using egress::Found;
+using gateway::Address;
+using gateway::Destination;
+using gateway::Found;
 
 /// The tunnel hides an asker that has gone behind bytes that the server has not read.
 constexpr std::chrono::minutes kServerPatience{10};
@@ -25,7 +25,7 @@ std::string request_for(const Destination& destination, const std::optional<Addr
 }
 
 Destination destination_in(const base::Value& request) {
-  const auto host = egress::canonical_host(request["host"].string());
+  const auto host = gateway::canonical_host(request["host"].string());
   if (!host) {
     request["host"].reject("is neither a name nor an address");
   }
@@ -67,9 +67,9 @@ Task<Lookup> request_look_up(Tunnel& tunnel, Destination destination) {
   co_return decode_lookup(answer);
 }
 
-Task<ProxyConnection> request_socket(Tunnel& tunnel, std::string request) {
+Task<UpstreamProxy> request_socket(Tunnel& tunnel, std::string request) {
   Stream stream = tunnel.dial();
-  ProxyConnection connection;
+  UpstreamProxy connection;
   connection.authorization = co_await ask(stream, Chore::kConnect, std::move(request), Progress());
   // The server's bytes are held back until this one, or they could be read along with the answer.
   co_await stream.write("!");
@@ -79,11 +79,11 @@ Task<ProxyConnection> request_socket(Tunnel& tunnel, std::string request) {
 
 Task<base::Fd> request_connect(Tunnel& tunnel, Destination destination,
                                std::optional<Address> address) {
-  ProxyConnection connection = co_await request_socket(tunnel, request_for(destination, address));
+  UpstreamProxy connection = co_await request_socket(tunnel, request_for(destination, address));
   co_return std::move(connection.socket);
 }
 
-Task<ProxyConnection> request_proxy(Tunnel& tunnel) {
+Task<UpstreamProxy> request_proxy(Tunnel& tunnel) {
   return request_socket(tunnel, base::to_cbor({{"proxy", true}}));
 }
 
@@ -104,7 +104,7 @@ class FarListener {
         tunnel.serve_door(door, admit),
         attempt(into(unused, ask(stream, Chore::kListen, request, on_port)), failure));
     if (!has_port_) {
-      pass_on(failure);
+      rethrow(failure);
     }
     // The link has closed, and the agent is about to stop.
     co_await until_cancelled();
@@ -158,23 +158,23 @@ Task<> pour_to_server(Stream& asker, Stream& server) {
 }
 
 Task<> pour_to_asker(Stream& server, Stream& asker) {
-  co_await pour(server, asker);
+  co_await copy_stream(server, asker);
   co_await until_cancelled();
 }
 
-Task<> connect_as_asked(const base::Value& request, const Outside& outside, ProxyConnection& made) {
+Task<> connect_as_asked(const base::Value& request, const Dialer& dialer, UpstreamProxy& made) {
   if (request.find("proxy")) {
-    made = co_await outside.connect_to_proxy();
+    made = co_await dialer.connect_to_proxy();
     co_return;
   }
   const Destination destination = destination_in(request);
   const std::optional<Address> address = request.find("address").transform(address_in);
-  made.socket = co_await outside.connect(destination, address);
+  made.socket = co_await dialer.connect(destination, address);
 }
 
-Task<> answer_connect(Stream& asker, base::Value request, const Outside& outside) {
-  ProxyConnection made;
-  co_await first_of(connect_as_asked(request, outside, made), until_asker_stirs(asker));
+Task<> answer_connect(Stream& asker, base::Value request, const Dialer& dialer) {
+  UpstreamProxy made;
+  co_await first_of(connect_as_asked(request, dialer, made), until_asker_stirs(asker));
   if (!made.socket) {
     co_return;
   }
@@ -185,9 +185,9 @@ Task<> answer_connect(Stream& asker, base::Value request, const Outside& outside
   co_await first_of(pour_to_server(asker, server), pour_to_asker(server, asker));
 }
 
-Task<> answer_look_up(Stream& asker, base::Value request, const Outside& outside) {
+Task<> answer_look_up(Stream& asker, base::Value request, const Dialer& dialer) {
   const Destination destination = destination_in(request);
-  const Lookup lookup = co_await outside.look_up(destination);
+  const Lookup lookup = co_await dialer.look_up(destination);
   co_await send_frame(asker, Chore::kDone, encode_lookup(lookup));
 }
 
@@ -198,7 +198,7 @@ Task<> tell_port(Stream& asker, const std::optional<std::uint16_t>& port, Signal
   co_await send_frame(asker, Chore::kProgress, std::to_string(*port));
 }
 
-Task<> answer_listen(Stream& asker, base::Value request, const Outside& outside, Tunnel& tunnel) {
+Task<> answer_listen(Stream& asker, base::Value request, const Dialer& dialer, Tunnel& tunnel) {
   const auto wanted = request["port"].integer<std::uint16_t>();
   const auto door = request["door"].integer<std::uint32_t>(1);
   std::optional<std::uint16_t> port;
@@ -208,34 +208,33 @@ Task<> answer_listen(Stream& asker, base::Value request, const Outside& outside,
     known.notify();
   };
   const Service forward = [&](base::Fd client) { return tunnel.forward(std::move(client), door); };
-  co_await both(outside.listen(wanted, listening, forward), tell_port(asker, port, known));
+  co_await both(dialer.listen(wanted, listening, forward), tell_port(asker, port, known));
 }
 
-Task<> answer(Stream& asker, Chore type, std::string bytes, const Outside& outside,
-              Tunnel& tunnel) {
+Task<> answer(Stream& asker, Chore type, std::string bytes, const Dialer& dialer, Tunnel& tunnel) {
   const auto request = base::Value::parse_cbor(bytes, "the emulated host's request");
   if (type == Chore::kConnect) {
-    co_await answer_connect(asker, request, outside);
+    co_await answer_connect(asker, request, dialer);
   } else if (type == Chore::kLookUp) {
-    co_await first_of(answer_look_up(asker, request, outside), until_asker_stirs(asker));
+    co_await first_of(answer_look_up(asker, request, dialer), until_asker_stirs(asker));
   } else {
-    co_await first_of(answer_listen(asker, request, outside, tunnel), until_asker_stirs(asker));
+    co_await first_of(answer_listen(asker, request, dialer, tunnel), until_asker_stirs(asker));
   }
 }
 
 }  // namespace
 
-Outside outside_through(Tunnel& tunnel) {
+Dialer outside_through(Tunnel& tunnel) {
   return {.look_up = std::bind_front(request_look_up, std::ref(tunnel)),
           .connect = std::bind_front(request_connect, std::ref(tunnel)),
           .listen = std::bind_front(request_listen, std::ref(tunnel)),
           .connect_to_proxy = std::bind_front(request_proxy, std::ref(tunnel))};
 }
 
-Task<> serve_network_chore(Stream& asker, Chore type, std::string request, const Outside& outside,
+Task<> serve_network_chore(Stream& asker, Chore type, std::string request, const Dialer& dialer,
                            Tunnel& tunnel) {
   const Failure failure =
-      co_await failure_of(answer(asker, type, std::move(request), outside, tunnel));
+      co_await failure_of(answer(asker, type, std::move(request), dialer, tunnel));
   if (failure) {
     co_await send_failure(asker, *failure);
   }

@@ -3,15 +3,15 @@
 
 #include "agent/emulated/chore_frames.h"
 #include "agent/emulated/tunnel.h"
-#include "agent/network/outside.h"
+#include "agent/net/dialer.h"
 
 namespace mayfly::agent::emulated {
 
 /// Inside. A connection that is reset reaches the other side as one that has ended.
-Outside outside_through(Tunnel& tunnel);
+Dialer outside_through(Tunnel& tunnel);
 
 /// Outside: does kLookUp, kConnect or kListen, for as long as the asker stays.
-Task<> serve_network_chore(Stream& asker, Chore type, std::string request, const Outside& outside,
+Task<> serve_network_chore(Stream& asker, Chore type, std::string request, const Dialer& dialer,
                            Tunnel& tunnel);
 
 }  // namespace mayfly::agent::emulated

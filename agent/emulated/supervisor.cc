@@ -75,10 +75,10 @@ Machine describe_machine(Settings& settings, Path host, const Path& root) {
   std::vector<Share> shares = {{cache_folder(), cache_folder()},
                                {snapshots_folder(), snapshots_folder(), true}};
   // Out here, templates can be links to the cache, and the audit log can be read without an agent.
-  for (const auto& [outside, inside] :
+  for (const auto& [dialer, inside] :
        {std::pair(kKeptFolder, kTemplatesFolder), {"audit", "audit"}}) {
-    make_private_folder(config.state_dir / outside);
-    shares.push_back({config.state_dir / outside, Path(kDiskFolder) / inside, true});
+    make_private_folder(config.state_dir / dialer);
+    shares.push_back({config.state_dir / dialer, Path(kDiskFolder) / inside, true});
   }
 
   return {.host = std::move(host),
@@ -169,9 +169,9 @@ Task<> serve_until_gone(Running& running, const Settings& settings, const DiskRe
   {
     const Config config = make_config(settings);
     const bool is_in_fleet = read_fleet_config(settings).has_value();
-    const Outside outside = this_machine(config);
+    const Dialer dialer = host_dialer(config);
     Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside, [&](base::Fd socket) {
-      return serve_chore(std::move(socket), config.state_dir, outside, tunnel, is_in_fleet);
+      return serve_chore(std::move(socket), config.state_dir, dialer, tunnel, is_in_fleet);
     });
     co_await first_of(tunnel.run(), listen_when_ready(tunnel, reserve, listen, finished));
   }

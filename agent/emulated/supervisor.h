@@ -5,8 +5,8 @@
 #include <functional>
 #include <string>
 
-#include "agent/agent.h"
-#include "agent/async/listener.h"
+#include "agent/daemon/agent.h"
+#include "agent/net/listener.h"
 
 namespace mayfly::agent::emulated {
 

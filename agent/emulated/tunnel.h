@@ -9,9 +9,9 @@
 #include <memory>
 #include <string>
 
-#include "agent/async/listener.h"
-#include "agent/async/stream.h"
 #include "agent/async/task_group.h"
+#include "agent/net/listener.h"
+#include "agent/net/stream.h"
 
 namespace mayfly::agent::emulated {
 

@@ -6,7 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/http/client.h"
+#include "agent/net/http_client.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -52,8 +52,8 @@ Task<> run_credential_process(std::string command, std::string& output) {
 }
 
 /// These endpoints are on the machine's own link, which no proxy can reach for it.
-Task<Lookup> look_up_past_proxy(const Outside& outside, egress::Destination destination) {
-  Lookup lookup = co_await outside.look_up(std::move(destination));
+Task<Lookup> look_up_past_proxy(const Dialer& dialer, gateway::Destination destination) {
+  Lookup lookup = co_await dialer.look_up(std::move(destination));
   lookup.by_proxy = lookup.found.empty();
   co_return lookup;
 }
@@ -95,7 +95,7 @@ Task<> ask_instance(HttpClient& client, InstanceEndpoint endpoint, std::string& 
 
 }  // namespace
 
-Task<S3Credentials> read_aws_credentials(AwsVariables variables, Outside outside) {
+Task<S3Credentials> read_aws_credentials(AwsVariables variables, Dialer dialer) {
   const CredentialSource source = find_credential_source(variables);
   if (const auto* keys = std::get_if<S3Credentials>(&source)) {
     co_return *keys;
@@ -109,8 +109,8 @@ Task<S3Credentials> read_aws_credentials(AwsVariables variables, Outside outside
     }
     co_return parse_credentials(output, "credential_process");
   }
-  Outside direct = outside;
-  direct.look_up = std::bind_front(look_up_past_proxy, std::cref(outside));
+  Dialer direct = dialer;
+  direct.look_up = std::bind_front(look_up_past_proxy, std::cref(dialer));
   TaskGroup connections;
   HttpClient client(direct, connections, {});
   const auto* container = std::get_if<ContainerEndpoint>(&source);
@@ -121,8 +121,8 @@ Task<S3Credentials> read_aws_credentials(AwsVariables variables, Outside outside
   co_return parse_credentials(output, "the endpoint for credentials");
 }
 
-CredentialReader aws_credentials_here(const Outside& outside) {
-  return std::bind_front(read_aws_credentials, aws_variables(), outside);
+CredentialReader aws_credentials_here(const Dialer& dialer) {
+  return std::bind_front(read_aws_credentials, aws_variables(), dialer);
 }
 
 S3Credentials parse_credentials(std::string_view text, std::string_view origin) {

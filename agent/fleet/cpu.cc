@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "agent/config/host.h"
-#include "agent/digest.h"
+#include "agent/net/digest.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
@@ -40,8 +40,8 @@ CpuFeatures offered_cpu_features(const Path& vmm) {
     base::fail(base::ErrorKind::kSystem, "mayfly-vmm cannot list the CPU's features");
   }
   const std::string identity = cpu_identity();
-  const std::string model = identity.substr(0, identity.find("flags"));
-  features.insert(std::string(kCpuModelPrefix) + sha256(model).substr(0, 16));
+  const std::string spec = identity.substr(0, identity.find("flags"));
+  features.insert(std::string(kCpuModelPrefix) + sha256(spec).substr(0, 16));
   return features;
 }
 

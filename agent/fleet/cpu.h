@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 #include "base/fd.h"
 
 namespace mayfly::agent::fleet {

@@ -1,6 +1,6 @@
 #include "agent/fleet/credential_cache.h"
 
-#include "agent/log.h"
+#include "agent/async/log.h"
 #include "base/error.h"
 
 namespace mayfly::agent::fleet {
@@ -14,7 +14,7 @@ constexpr std::chrono::seconds kPauseBetweenEarlyReads{30};
 
 bool CredentialCache::expires_within(std::chrono::seconds time) const {
   return current_.access_key.empty() ||
-         (current_.expires_at && *current_.expires_at <= base::wall_time() + time);
+         (current_.expires_at && *current_.expires_at <= Clock::wall() + time);
 }
 
 bool CredentialCache::is_due() const {
@@ -33,7 +33,7 @@ Task<> CredentialCache::read(const char* why) {
 
 Task<S3Credentials> CredentialCache::get() {
   if (is_due()) {
-    const Turns::Turn turn = co_await reading_.take();
+    const AsyncMutex::Lock lock = co_await reading_.lock();
     try {
       if (is_due()) {
         co_await read("and its credentials cannot be read");
@@ -49,7 +49,7 @@ Task<S3Credentials> CredentialCache::get() {
 }
 
 Task<bool> CredentialCache::replace(S3Credentials refused) {
-  const Turns::Turn turn = co_await reading_.take();
+  const AsyncMutex::Lock lock = co_await reading_.lock();
   if (current_ == refused && (!is_from_environment_ || !refused.session_token.empty())) {
     co_await read("which refuses the credentials, and no newer ones can be read");
   }

@@ -31,7 +31,7 @@ class CredentialCache {
   S3Credentials current_;
   bool is_from_environment_;
   CredentialReader read_;
-  Turns reading_;
+  AsyncMutex reading_;
   Clock::time_point next_early_read_;
 };
 

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/base64.h"
+#include "agent/net/base64.h"
 #include "base/error.h"
 #include "base/random.h"
 

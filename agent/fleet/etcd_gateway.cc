@@ -146,7 +146,7 @@ Task<base::Value> EtcdGateway::call(const char* route, std::string body) {
 
 /// Only once etcd asks for it, so that its authentication can be turned on and off beneath us.
 Task<> EtcdGateway::log_in(std::string refused_token) {
-  const Turns::Turn turn = co_await logging_in_.take();
+  const AsyncMutex::Lock lock = co_await logging_in_.lock();
   if (token_ != refused_token) {
     co_return;
   }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "agent/fleet/failover.h"
-#include "agent/http/client.h"
+#include "agent/net/http_client.h"
 #include "base/json.h"
 
 namespace mayfly::agent::fleet {
@@ -61,7 +61,7 @@ class EtcdGateway {
   HttpClient& client_;
   Failover failover_;
   std::string token_;
-  Turns logging_in_;
+  AsyncMutex logging_in_;
 };
 
 }  // namespace mayfly::agent::fleet

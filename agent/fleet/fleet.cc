@@ -5,11 +5,11 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
+#include "agent/async/log.h"
 #include "agent/config/host.h"
-#include "agent/digest.h"
 #include "agent/fleet/aws_credentials.h"
-#include "agent/keys/admin_key.h"
-#include "agent/log.h"
+#include "agent/net/digest.h"
+#include "agent/store/admin_key.h"
 #include "base/random.h"
 
 namespace mayfly::agent::fleet {
@@ -22,7 +22,7 @@ constexpr std::uint32_t kFleetVersion = 1;
 constexpr const char* kFleetKind = "fleet";
 constexpr const char* kOnlyId = "this";
 constexpr const char* kHostKind = "host";
-constexpr std::array kSharedKinds = {"key", Snapshot::kKind, OwnTemplates::kKind};
+constexpr std::array kSharedKinds = {"key", Snapshot::kKind, TenantTemplates::kKind};
 
 constexpr std::size_t kMaxHeld = 96;
 constexpr int kCommitTries = 8;
@@ -35,8 +35,8 @@ std::vector<std::string> marks_of(const base::Value& record) {
   return names;
 }
 
-CredentialReader renewal_for(const FleetConfig& config, const Outside& outside) {
-  return config.read_credentials ? config.read_credentials : aws_credentials_here(outside);
+CredentialReader renewal_for(const FleetConfig& config, const Dialer& dialer) {
+  return config.read_credentials ? config.read_credentials : aws_credentials_here(dialer);
 }
 
 std::string voucher_code(const std::string& key, const std::string& host, std::string_view claim,
@@ -56,15 +56,14 @@ void require_no_fleet(const Store& store) {
 Fleet::Fleet(FleetConfig config, Services& services)
     : config_(std::move(config)),
       services_(services),
-      client_(services.outside, services.background, config_.ca_file),
-      etcd_client_(services.outside, services.background, config_.ca_file,
-                   config_.etcd_certificate),
+      client_(services.dialer, services.background, config_.ca_file),
+      etcd_client_(services.dialer, services.background, config_.ca_file, config_.etcd_certificate),
       etcd_(config_.etcd, config_.etcd_login, etcd_client_),
       registry_(etcd_, config_.key),
-      credentials_(config_.credentials, renewal_for(config_, services.outside)),
+      credentials_(config_.credentials, renewal_for(config_, services.dialer)),
       s3_(config_.s3, config_.s3_region, credentials_, client_),
       layers_(registry_, s3_, services.files),
-      vault_(egress::Vault::with_key(hmac(config_.key, "secrets"))),
+      vault_(gateway::Vault::with_key(hmac(config_.key, "secrets"))),
       id_(base::random_hex(8)),
       cpu_(sha256(cpu_identity()).substr(0, 16)),
       cpu_features_(offered_cpu_features(services.launcher.program())),
@@ -182,7 +181,7 @@ Task<> Fleet::keep_announcing() {
 
 /// Only if there is news.
 Task<> Fleet::announce() {
-  const Turns::Turn turn = co_await announcing_.take();
+  const AsyncMutex::Lock lock = co_await announcing_.lock();
   base::Json json = to_json(self());
   json["instance"] = instance_;
   const std::string text = base::to_json_text(json);
@@ -294,8 +293,8 @@ Needs Fleet::needs_of(const std::string& kind, const std::string& id) const {
   if (record == nullptr) {
     return {};
   }
-  const Model model = read_model(record->json.find("heritage").value_or(record->json)["model"]);
-  Needs needs{model.memory_bytes, record->json["cpu"].string(), marks_of(record->json)};
+  const VmSpec spec = read_vm_spec(record->json.find("heritage").value_or(record->json)["model"]);
+  Needs needs{spec.memory_bytes, record->json["cpu"].string(), marks_of(record->json)};
   // The guest has seen no more than a host with that CPU offers.
   for (const Member& member : members()) {
     if (member.cpu == needs.cpu && !member.cpu_features.empty()) {
@@ -378,16 +377,16 @@ std::string Fleet::owner_of(const std::string& sandbox) const {
   return record != nullptr ? record->json["host"].string() : "";
 }
 
-Task<> Fleet::publish(SandboxRecord record, egress::Secrets secrets, bool is_new) {
+Task<> Fleet::publish(SandboxRecord record, gateway::Secrets secrets, bool is_new) {
   record.secrets = secrets.empty() ? "" : vault_.seal(secrets, record.id);
   record.console.clear();
   const bool names_save = record.status == SandboxStatus::kPaused ||
-                          (record.last_save && layers_.has_all(record.footing->stack.files()));
+                          (record.last_save && layers_.has_all(record.chain->stack.files()));
   if (!names_save) {
-    record.footing.reset();
+    record.chain.reset();
     record.last_save.reset();
   }
-  const std::string saved_as = names_save ? record.footing->stack.state->name() : "";
+  const std::string saved_as = names_save ? record.chain->stack.state->name() : "";
   base::Json json = to_json(record);
   json["host"] = id_;
   json["host_name"] = config_.host_name;
@@ -450,14 +449,14 @@ Task<bool> Fleet::does_host_answer(std::string sandbox) {
 }
 
 Task<std::size_t> Fleet::collect(std::chrono::seconds grace) {
-  return layers_.collect({Snapshot::kKind, OwnTemplates::kKind, SandboxRecord::kKind}, grace);
+  return layers_.collect({Snapshot::kKind, TenantTemplates::kKind, SandboxRecord::kKind}, grace);
 }
 
 // Peers.
 
 std::string Fleet::vouch(const Member& peer, std::string_view method, std::string_view target,
                          bool is_operator) const {
-  const std::string claim = fmt::format("{}.{}", base::wall_time().time_since_epoch().count(),
+  const std::string claim = fmt::format("{}.{}", Clock::wall().time_since_epoch().count(),
                                         is_operator ? "operator" : "client");
   return fmt::format("{}: {} {}\r\n", kPeerField, claim,
                      voucher_code(config_.key, peer.id, claim, method, target));
@@ -473,7 +472,7 @@ bool Fleet::check_voucher(std::string_view voucher, std::string_view method,
   std::int64_t milliseconds = 0;
   std::from_chars(claim.begin(), claim.end(), milliseconds);
   const base::WallTime sent{std::chrono::milliseconds(milliseconds)};
-  if (std::chrono::abs(base::wall_time() - sent) > kVoucherLifetime) {
+  if (std::chrono::abs(Clock::wall() - sent) > kVoucherLifetime) {
     base::fail(base::ErrorKind::kBusy, "the clocks of two hosts are over {} minutes apart",
                kVoucherLifetime.count());
   }

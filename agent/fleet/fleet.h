@@ -7,8 +7,8 @@
 
 #include "agent/fleet/layer_store.h"
 #include "agent/fleet/members.h"
-#include "agent/sandboxes/records.h"
-#include "agent/services.h"
+#include "agent/sandbox/records.h"
+#include "agent/sandbox/services.h"
 
 namespace mayfly::agent::fleet {
 
@@ -30,7 +30,7 @@ class Fleet {
   const std::string& name() const { return config_.host_name; }
   Registry& registry() { return registry_; }
   LayerStore& layers() { return layers_; }
-  egress::Vault& vault() { return vault_; }
+  gateway::Vault& vault() { return vault_; }
 
   /// Keeps this host in the fleet, through any outage, until it is cancelled.
   Task<> take_part();
@@ -61,7 +61,7 @@ class Fleet {
   /// Gives the fleet a sandbox's record, as this host's. With a paused one go its files. Any other
   /// names the newest of its saves that has been uploaded. Throws kBusy if it is another host's, or
   /// has been deleted and is not `is_new`.
-  Task<> publish(SandboxRecord record, egress::Secrets secrets, bool is_new = false);
+  Task<> publish(SandboxRecord record, gateway::Secrets secrets, bool is_new = false);
   /// The id of its host. Empty if the fleet has no such sandbox.
   std::string owner_of(const std::string& sandbox) const;
   /// Makes a sandbox this host's, unless its record has changed since `seen`.
@@ -108,7 +108,7 @@ class Fleet {
   CredentialCache credentials_;
   S3 s3_;
   LayerStore layers_;
-  egress::Vault vault_;
+  gateway::Vault vault_;
 
   std::string id_;
   /// That of the fleet which this state folder joined. Empty before that.
@@ -126,7 +126,7 @@ class Fleet {
   bool is_draining_ = false;
   std::list<std::string> held_;
   std::string announced_;
-  Turns announcing_;
+  AsyncMutex announcing_;
 };
 
 }  // namespace mayfly::agent::fleet

@@ -4,9 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/digest.h"
+#include "agent/async/log.h"
 #include "agent/fleet/pieces.h"
-#include "agent/log.h"
+#include "agent/net/digest.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "base/scope_exit.h"
@@ -26,7 +26,7 @@ std::int64_t milliseconds_at(base::WallTime time) { return time.time_since_epoch
 
 bool has_passed(const base::Value& milliseconds, std::chrono::seconds since = {}) {
   return std::cmp_less_equal(milliseconds.integer<std::uint64_t>(),
-                             milliseconds_at(base::wall_time() - since));
+                             milliseconds_at(Clock::wall() - since));
 }
 
 std::string upload_record(base::WallTime abandoned_at) {
@@ -84,7 +84,7 @@ Task<> LayerStore::upload(FileRef file) {
     co_return;
   }
   const std::string folder = base::random_hex(16);
-  co_await note_upload(folder, base::wall_time() + kLongestUpload);
+  co_await note_upload(folder, Clock::wall() + kLongestUpload);
   Registry::Change change(registry_);
   change.if_unchanged(kUploadKind, folder).if_unchanged(kLayerKind, file->name());
   std::optional<base::Error> failure;
@@ -94,7 +94,7 @@ Task<> LayerStore::upload(FileRef file) {
     const base::Json layer = {{"address", address},
                               {"folder", folder},
                               {"bytes", file->bytes()},
-                              {"used_at_ms", milliseconds_at(base::wall_time())}};
+                              {"used_at_ms", milliseconds_at(Clock::wall())}};
     change.erase(kUploadKind, folder).put(kLayerKind, file->name(), base::to_json_text(layer));
   } catch (const base::Error& error) {
     failure = error;
@@ -143,7 +143,7 @@ bool LayerStore::rely_on(Registry::Change& change, const std::vector<std::string
       return false;
     }
     base::Json used = layer->json.json();
-    used["used_at_ms"] = milliseconds_at(base::wall_time());
+    used["used_at_ms"] = milliseconds_at(Clock::wall());
     change.if_kept(kLayerKind, name).put(kLayerKind, name, base::to_json_text(used));
   }
   return true;

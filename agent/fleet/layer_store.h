@@ -14,7 +14,7 @@
 #include "agent/async/worker.h"
 #include "agent/fleet/registry.h"
 #include "agent/fleet/s3.h"
-#include "agent/storage/files.h"
+#include "agent/store/files.h"
 
 namespace mayfly::agent::fleet {
 

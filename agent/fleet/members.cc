@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/digest.h"
+#include "agent/net/digest.h"
 
 namespace mayfly::agent::fleet {
 namespace {

@@ -1,9 +1,9 @@
 #include "agent/fleet/registry.h"
 
-#include "agent/digest.h"
-#include "agent/keys/admin_key.h"
-#include "agent/log.h"
-#include "agent/state/sealed_env.h"
+#include "agent/async/log.h"
+#include "agent/net/digest.h"
+#include "agent/store/admin_key.h"
+#include "agent/store/sealed_env.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -35,7 +35,9 @@ std::pair<std::string, std::string> kind_and_id_of(const std::string& key) {
 }  // namespace
 
 Registry::Registry(Etcd& etcd, std::string fleet_key)
-    : etcd_(etcd), key_(std::move(fleet_key)), vault_(egress::Vault::with_key(hmac(key_, "env"))) {}
+    : etcd_(etcd),
+      key_(std::move(fleet_key)),
+      vault_(gateway::Vault::with_key(hmac(key_, "env"))) {}
 
 const Registry::Records& Registry::all(const std::string& kind) const {
   static const Records kNone;
@@ -183,7 +185,7 @@ Task<> Registry::reach(Revision revision) {
 
 Task<> Registry::catch_up() {
   const std::uint64_t earlier = asked_;
-  const Turns::Turn turn = co_await asking_.take();
+  const AsyncMutex::Lock lock = co_await asking_.lock();
   require_connected();
   if (answered_ <= earlier) {
     const std::uint64_t number = ++asked_;

@@ -10,8 +10,8 @@
 #include <optional>
 #include <string>
 
-#include "agent/egress/vault.h"
 #include "agent/fleet/etcd.h"
+#include "agent/store/vault.h"
 
 namespace mayfly::agent::fleet {
 
@@ -89,7 +89,7 @@ class Registry {
 
   Etcd& etcd_;
   std::string key_;
-  mutable egress::Vault vault_;
+  mutable gateway::Vault vault_;
   std::map<std::string, Records> records_;
   /// When each key that the fleet did not sign last changed.
   std::map<std::string, Revision> foreign_;
@@ -99,7 +99,7 @@ class Registry {
   Signal changed_;
 
   /// Callers who wait at the same time share one request.
-  Turns asking_;
+  AsyncMutex asking_;
   std::uint64_t asked_ = 0;
   std::uint64_t answered_ = 0;
 };

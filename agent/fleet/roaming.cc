@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
-#include "agent/log.h"
+#include "agent/async/log.h"
 #include "base/scope_exit.h"
 #include "base/text.h"
 
@@ -26,12 +26,12 @@ Roaming::Roaming(Services& services, Keys& keys, Snapshots& snapshots, Sandboxes
   registry.follow("key", std::bind_front(&Keys::follow, &keys));
   registry.follow(Snapshot::kKind, std::bind_front(&Snapshots::follow, &snapshots));
   registry.follow(SandboxRecord::kKind, std::bind_front(&Roaming::follow, this));
-  registry.follow(OwnTemplates::kKind, [this](const std::string& id, const base::Value* record) {
-    services_.launcher.pool().forget(services_.own_templates.follow(id, record));
+  registry.follow(TenantTemplates::kKind, [this](const std::string& id, const base::Value* record) {
+    services_.launcher.pool().forget(services_.tenant_templates.follow(id, record));
   });
 }
 
-SandboxRecord Roaming::read(const base::Value& json, egress::Secrets& secrets) {
+SandboxRecord Roaming::read(const base::Value& json, gateway::Secrets& secrets) {
   SandboxRecord record = read_sandbox_record(json, services_.files, Whose::kAnotherHosts);
   if (!record.secrets.empty()) {
     secrets = fleet_.vault().open(record.secrets, record.id);
@@ -45,11 +45,11 @@ void Roaming::follow(const std::string& id, const base::Value* record) {
     sandboxes_.forget_elsewhere(id);
     return;
   }
-  egress::Secrets secrets;
+  gateway::Secrets secrets;
   SandboxRecord theirs = read(*record, secrets);
   if (theirs.status == SandboxStatus::kRunning) {
     memory_elsewhere_[id] = services_.quotas.take_memory(
-        theirs.tenant, theirs.heritage.model.memory_bytes, Quotas::Check::kNo);
+        theirs.tenant, theirs.config.spec.memory_bytes, Quotas::Check::kNo);
   }
   sandboxes_.note_elsewhere(std::move(theirs), std::move(secrets),
                             {(*record)["host"].string(), (*record)["host_name"].string()});
@@ -193,7 +193,7 @@ Task<> Roaming::do_take_over(std::string id, Taking taking, bool& is_taken) {
     co_return;
   }
   const Revision seen = found->changed;
-  egress::Secrets secrets;
+  gateway::Secrets secrets;
   SandboxRecord record = read(found->json, secrets);
   if (record.status != SandboxStatus::kPaused) {
     if (taking == Taking::kPaused || !record.last_save || fleet_.member(fleet_.owner_of(id))) {
@@ -205,14 +205,14 @@ Task<> Roaming::do_take_over(std::string id, Taking taking, bool& is_taken) {
     }
   }
   if (fleet_.owner_of(id) != fleet_.id()) {
-    record.used_at = base::wall_time();
+    record.used_at = Clock::wall();
   }
-  co_await fleet_.bring(record.footing->stack);
+  co_await fleet_.bring(record.chain->stack);
   const SandboxRef sandbox = co_await sandboxes_.move_in(std::move(record), std::move(secrets));
   is_taken = co_await fleet_.take_over(id, seen);
   if (is_taken) {
     const Caller nobody{.tenant = sandbox->record().tenant};
-    co_await services_.put_on_record(nobody, "sandbox.arrive", sandbox->audit_details());
+    co_await services_.record_audit(nobody, "sandbox.arrive", sandbox->audit_details());
   }
 }
 
@@ -238,11 +238,11 @@ Task<Roaming::Drained> Roaming::drain(Caller caller) {
 /// If this fails after the pause, any use resumes the sandbox here.
 Task<std::string> Roaming::move_away(Caller caller, SandboxRef sandbox) {
   const std::string id = sandbox->record().id;
-  const std::optional<Footing>& footing = sandbox->record().footing;
+  const std::optional<SnapshotChain>& chain = sandbox->record().chain;
   Needs needs = fleet_.needs_of(SandboxRecord::kKind, id);
-  if (footing) {
+  if (chain) {
     needs.cpu_features =
-        needed_cpu_features(footing->stack.state->open(), fleet_.self().cpu_features);
+        needed_cpu_features(chain->stack.state->open(), fleet_.self().cpu_features);
   }
   if (!needs.fits_cpu_of(choose(fleet_.members(), needs, fleet_.id()).value_or(Member()))) {
     base::fail(base::ErrorKind::kConflict, "no other host has the CPU features that it uses");

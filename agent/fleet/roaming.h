@@ -13,8 +13,8 @@
 #include <string>
 
 #include "agent/fleet/fleet.h"
-#include "agent/keys/keys.h"
-#include "agent/sandboxes/sandboxes.h"
+#include "agent/sandbox/sandboxes.h"
+#include "agent/store/keys.h"
 
 namespace mayfly::agent::fleet {
 
@@ -46,7 +46,7 @@ class Roaming {
 
  private:
   void follow(const std::string& id, const base::Value* record);
-  SandboxRecord read(const base::Value& json, egress::Secrets& secrets);
+  SandboxRecord read(const base::Value& json, gateway::Secrets& secrets);
   Task<> keep_in_step();
   Task<> publish_first_time();
   void settle_all();

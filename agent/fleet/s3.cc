@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "agent/digest.h"
+#include "agent/net/digest.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -124,8 +124,8 @@ Task<HttpReply> S3::send(HttpRequest request, std::string body_sha256) {
   for (int tries = 1; tries <= kS3Tries; ++tries) {
     const S3Credentials credentials = co_await credentials_.get();
     const std::string region = region_;
-    request.fields = sign_for_s3(credentials, region, folder_.authority(), request, body_sha256,
-                                 base::wall_time());
+    request.fields =
+        sign_for_s3(credentials, region, folder_.authority(), request, body_sha256, Clock::wall());
     failure.clear();
     try {
       base::Fd socket = co_await client_.dial(folder_);

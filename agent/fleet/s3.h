@@ -6,7 +6,7 @@
 #include <string>
 
 #include "agent/fleet/credential_cache.h"
-#include "agent/http/client.h"
+#include "agent/net/http_client.h"
 #include "base/time.h"
 
 namespace mayfly::agent::fleet {

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "agent/sandboxes/guest_channel.h"
+#include "agent/runtime/guest_channel.h"
 #include "agent/templates/rehearsal.h"
 #include "base/random.h"
 #include "base/scope_exit.h"
@@ -45,7 +45,7 @@ control::Restore restore_baked(const Baking& baking, const control::Drive& below
 }
 
 Task<> warm_up(Vmm& vmm, const Baking& baking) {
-  GuestChannel channel(vmm.connect(), Waking{baking.name});
+  GuestChannel channel(vmm.connect(), WakeInfo{baking.name});
   channel.queue(baking.prepare);
   co_await channel.flush();
   const auto answer = co_await channel.receive();

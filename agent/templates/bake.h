@@ -1,7 +1,7 @@
 // Boots a template, warms it up and saves it as a snapshot.
 #pragma once
 
-#include "agent/launcher/launcher.h"
+#include "agent/runtime/launcher.h"
 #include "agent/templates/recipes.h"
 #include "agent/templates/template.h"
 #include "protocol/guest.h"

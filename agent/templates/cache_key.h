@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 
 namespace mayfly::agent {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/units.h"

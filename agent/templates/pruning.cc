@@ -9,8 +9,8 @@
 #include <optional>
 #include <set>
 
+#include "agent/async/log.h"
 #include "agent/async/worker.h"
-#include "agent/log.h"
 #include "agent/templates/bake.h"
 #include "agent/templates/templates.h"
 #include "base/error.h"

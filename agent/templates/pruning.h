@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "agent/async/task.h"
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 
 namespace mayfly::agent {
 

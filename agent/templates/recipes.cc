@@ -7,8 +7,8 @@
 #include <array>
 #include <cstdlib>
 
-#include "agent/async/stream.h"
-#include "agent/storage/checksums.h"
+#include "agent/net/stream.h"
+#include "agent/store/checksums.h"
 #include "agent/templates/cache_key.h"
 #include "agent/templates/pruning.h"
 #include "base/error.h"

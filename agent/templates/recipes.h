@@ -9,7 +9,7 @@
 #include <string>
 
 #include "agent/async/task.h"
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 
 namespace mayfly::agent {
 

@@ -3,10 +3,10 @@
 #include <sys/mman.h>
 
 #include "agent/async/failure.h"
+#include "agent/async/log.h"
 #include "agent/async/worker.h"
-#include "agent/log.h"
-#include "agent/sandboxes/guest_channel.h"
-#include "agent/sandboxes/records.h"
+#include "agent/runtime/guest_channel.h"
+#include "agent/sandbox/records.h"
 #include "base/file.h"
 #include "base/mapping.h"
 #include "snapshot/layer.h"
@@ -41,7 +41,7 @@ std::array<Script, std::tuple_size_v<snapshot::WorkingSets>> scripts() {
 }
 
 Task<> play(Vmm& vmm, const Scene& scene) {
-  GuestChannel channel(vmm.connect(), Waking{new_id("sb"), scene.link});
+  GuestChannel channel(vmm.connect(), WakeInfo{new_id("sb"), scene.link});
   for (const protocol::guest::Message& message : scene.messages) {
     channel.queue(message);
   }

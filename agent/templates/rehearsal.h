@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "agent/config/folders.h"
-#include "agent/launcher/launcher.h"
+#include "agent/runtime/launcher.h"
+#include "agent/store/folders.h"
 
 namespace mayfly::agent {
 

@@ -3,9 +3,9 @@
 
 #include <array>
 
-#include "agent/config/folders.h"
-#include "agent/launcher/vmm.h"
-#include "agent/storage/checksums.h"
+#include "agent/runtime/vmm.h"
+#include "agent/store/checksums.h"
+#include "agent/store/folders.h"
 #include "agent/templates/catalog.h"
 #include "base/fd.h"
 

@@ -2,9 +2,9 @@
 
 #include <sys/utsname.h>
 
+#include "agent/async/log.h"
 #include "agent/config/host.h"
-#include "agent/log.h"
-#include "agent/storage/stack.h"
+#include "agent/store/stack.h"
 #include "agent/templates/bake.h"
 #include "agent/templates/cache_key.h"
 #include "agent/templates/pruning.h"

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "agent/async/task_group.h"
-#include "agent/launcher/launcher.h"
+#include "agent/runtime/launcher.h"
 #include "agent/templates/recipes.h"
 #include "agent/templates/template.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "api/mcp/json_text.h"
+#include "agent/hosting/json_text.h"
 #include "base/error.h"
 #include "base/text.h"
 

@@ -10,7 +10,7 @@
 #include "api/cli/bench.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
-#include "api/http/run_reply.h"
+#include "api/wire/run_reply.h"
 
 namespace mayfly::api::cli {
 namespace {
@@ -85,7 +85,7 @@ Sample measure(const Job& job) {
   if (reply["stdout"].string() != job.output) {
     base::fail(base::ErrorKind::kSystem, "{} gave a wrong result: {}", job.times.name, body);
   }
-  return {total, http::read_outcome(reply).timings};
+  return {total, read_outcome(reply).timings};
 }
 
 /// The first series is the whole restore step, and the others add up to it.

@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/async/listener.h"
 #include "agent/async/worker.h"
-#include "agent/egress/decision.h"
-#include "agent/egress/yardstick.h"
+#include "agent/gateway/decision.h"
+#include "agent/gateway/yardstick.h"
+#include "agent/net/listener.h"
 #include "api/cli/bench.h"
 #include "api/cli/bench_made.h"
 #include "api/cli/ids.h"
@@ -57,11 +57,11 @@ constexpr std::array kNetworkSteps = {"new connection", "round trip", "download"
 
 void probe_network(unsigned runs, const std::string& port, base::Json& report) {
   base::Json fields = {{"yardstick", true}};
-  fields["egress"]["allow"].push_back(fmt::format("{}:{}", agent::egress::kHostName, port));
+  fields["egress"]["allow"].push_back(fmt::format("{}:{}", agent::gateway::kHostName, port));
   const Made sandbox(post(std::string(kSandboxes.path), sandbox_request(fields)));
   const std::string command =
-      fmt::format("python3 - {} {} {} {} <<'END'{}END\n", agent::egress::kHostName, port,
-                  agent::egress::kYardstickPort, kTransferMebibytes * base::kMiB, kProbe);
+      fmt::format("python3 - {} {} {} {} <<'END'{}END\n", agent::gateway::kHostName, port,
+                  agent::gateway::kYardstickPort, kTransferMebibytes * base::kMiB, kProbe);
 
   std::array<std::array<Series, kNetworkWays.size()>, kNetworkSteps.size()> times;
   for (unsigned round = 0; round < runs; ++round) {
@@ -99,7 +99,7 @@ agent::Task<> probe_beside_server(unsigned runs, base::Json& report) {
   agent::Worker client;
   const std::string port = server.url().substr(server.url().rfind(':') + 1);
   const std::function<void()> probe = [&] { probe_network(runs, port, report); };
-  const agent::Service yardstick = agent::egress::serve_yardstick;
+  const agent::Service yardstick = agent::gateway::serve_yardstick;
   co_await agent::first_of(client.run(probe), server.serve(yardstick, std::nullopt));
 }
 

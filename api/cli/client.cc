@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <array>
 
-#include "api/http/errors.h"
-#include "api/http/parser.h"
+#include "api/wire/errors.h"
+#include "api/wire/parser.h"
 #include "base/text.h"
 #include "protocol/frame.h"
 
@@ -116,7 +116,7 @@ void Client::make_ready() {
     base::fail(ErrorKind::kSystem, "cannot reach the agent at {} any more: {}", url_.authority,
                why_not);
   }
-  reply_ = std::make_unique<http::Parser>(http::Parser::Kind::kReply);
+  reply_ = std::make_unique<Parser>(Parser::Kind::kReply);
 }
 
 std::string Client::request(std::string_view method, std::string_view path, std::string_view json) {
@@ -141,9 +141,9 @@ void Client::start_stream(std::string_view method, std::string_view path,
                    head_of(method, path), content_type));
 }
 
-bool Client::send_piece(std::string_view bytes) { return send(http::chunk_of(bytes)); }
+bool Client::send_piece(std::string_view bytes) { return send(chunk_of(bytes)); }
 
-bool Client::send_end() { return send(http::kLastChunk); }
+bool Client::send_end() { return send(kLastChunk); }
 
 std::string Client::receive_piece() {
   while (!reply_->has_head()) {
@@ -160,7 +160,7 @@ std::string Client::receive_piece() {
     return piece;
   }
   if (reply_->head().field("content-type") == "application/json" && piece.contains("\"code\"")) {
-    throw http::error_from_json(piece);
+    throw error_from_json(piece);
   }
   base::fail(ErrorKind::kSystem, "{} answered with status {}. Is it a mayfly agent?",
              url_.authority, status);

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "api/cli/tls_client.h"
-#include "api/http/parser.h"
+#include "api/wire/parser.h"
 #include "base/fd.h"
 #include "base/json.h"
 
@@ -82,7 +82,7 @@ class Client {
   Trust trust_;
   std::string host_;
   base::Fd socket_;
-  std::unique_ptr<http::Parser> reply_;
+  std::unique_ptr<Parser> reply_;
 };
 
 }  // namespace mayfly::api::cli

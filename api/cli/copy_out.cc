@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <set>
 
-#include "agent/sandboxes/reply_checker.h"
+#include "agent/guest/reply_checker.h"
 #include "api/cli/copy.h"
 #include "api/cli/draft_file.h"
 #include "api/cli/last_act.h"

@@ -8,10 +8,10 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/config/host.h"
-#include "agent/launcher/cgroups.h"
-#include "agent/launcher/protections.h"
-#include "agent/network/networks.h"
-#include "agent/state/state_folder.h"
+#include "agent/runtime/cgroups.h"
+#include "agent/runtime/networks.h"
+#include "agent/runtime/protections.h"
+#include "agent/store/state_folder.h"
 #include "agent/templates/catalog.h"
 #include "agent/templates/recipes.h"
 #include "api/cli/commands.h"

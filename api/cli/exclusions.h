@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 
 namespace mayfly::api::cli {
 

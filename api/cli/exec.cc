@@ -12,7 +12,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/async/stream.h"
+#include "agent/net/stream.h"
 #include "api/cli/arguments.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
@@ -20,10 +20,10 @@
 #include "api/cli/status_line.h"
 #include "api/cli/table.h"
 #include "api/cli/terminal.h"
-#include "api/http/clipped_output.h"
-#include "api/http/errors.h"
-#include "api/http/run_reply.h"
-#include "api/http/websocket.h"
+#include "api/wire/clipped_output.h"
+#include "api/wire/errors.h"
+#include "api/wire/run_reply.h"
+#include "api/wire/websocket.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "base/scope_exit.h"
@@ -31,12 +31,12 @@
 namespace mayfly::api::cli {
 namespace {
 
+using WebSocket;
 using agent::Task;
 using base::ErrorKind;
-using http::WebSocket;
 
 /// What a request's head has room for, beside its path and headers.
-constexpr std::size_t kMaxQueryBytes = http::Parser::kMaxHeadBytes - 2 * base::kKiB;
+constexpr std::size_t kMaxQueryBytes = Parser::kMaxHeadBytes - 2 * base::kKiB;
 
 constexpr std::chrono::seconds kGoodbyeLimit{1};
 
@@ -144,7 +144,7 @@ class Attachment {
   void take_notice(const std::string& text) {
     const std::string type = text_in(base::Value::parse_json(text, "the agent's message"), "type");
     if (type == "error") {
-      throw http::error_from_json(text);
+      throw error_from_json(text);
     }
     if (type == "exit") {
       last_ = text;
@@ -208,8 +208,8 @@ class Attachment {
   const ExecOptions& options_;
   Format format_;
   std::optional<WebSocket> socket_;
-  http::ClippedOutput stdout_{agent::Limits().output_bytes};
-  http::ClippedOutput stderr_{agent::Limits().output_bytes};
+  ClippedOutput stdout_{agent::Limits().output_bytes};
+  ClippedOutput stderr_{agent::Limits().output_bytes};
   std::string last_;
 };
 
@@ -229,7 +229,7 @@ int attach(const std::string& sandbox, const std::optional<std::string>& line,
   if (format.json) {
     print_json(attachment.report(exit.json()));
   } else {
-    show_denials(http::read_denials(exit),
+    show_denials(read_denials(exit),
                  options.remedy.value_or(fmt::format("mayfly egress {} --allow", short_id(id))));
     if (exit["timed_out"].boolean()) {
       show_message("--timeout gives the command more time");

@@ -5,8 +5,8 @@
 #include <array>
 #include <thread>
 
-#include "agent/keys/admin_key.h"
-#include "agent/state/state_folder.h"
+#include "agent/store/admin_key.h"
+#include "agent/store/state_folder.h"
 #include "api/cli/status_line.h"
 #include "base/error.h"
 #include "base/file.h"

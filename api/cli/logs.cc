@@ -5,7 +5,7 @@
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/table.h"
-#include "api/http/errors.h"
+#include "api/wire/errors.h"
 #include "base/text.h"
 
 namespace mayfly::api::cli {
@@ -21,7 +21,7 @@ void show(std::string_view text) {
 void show_event(std::string_view data) {
   const auto event = base::Value::parse_json(data, "the agent's event");
   if (event.find("error")) {
-    throw http::error_from_json(data);
+    throw error_from_json(data);
   }
   if (const auto line = event.find("line")) {
     show(line->string() + "\n");

@@ -84,7 +84,7 @@ void print_policy(const base::Value& policy) {
 
 }  // namespace
 
-void add_reach(base::Json& request, const ReachOptions& options) {
+void add_network_details(base::Json& request, const ReachOptions& options) {
   if (!options.allow.empty()) {
     request["egress"]["allow"] = options.allow;
   }
@@ -94,7 +94,7 @@ void add_reach(base::Json& request, const ReachOptions& options) {
   }
 }
 
-std::string denial_line(const agent::egress::Denial& denial, std::string_view remedy) {
+std::string denial_line(const agent::gateway::Denial& denial, std::string_view remedy) {
   std::string line = fmt::format("denied {}: {}", denial.destination, denial.reason);
   if (const std::string_view rule = rule_suggested_by(denial.reason); !rule.empty()) {
     line += fmt::format(". Try: {} {}", remedy, shell_word(rule));
@@ -102,8 +102,8 @@ std::string denial_line(const agent::egress::Denial& denial, std::string_view re
   return base::printable(line, 2000);
 }
 
-void show_denials(const std::vector<agent::egress::Denial>& denials, std::string_view remedy) {
-  for (const agent::egress::Denial& denial : denials) {
+void show_denials(const std::vector<agent::gateway::Denial>& denials, std::string_view remedy) {
+  for (const agent::gateway::Denial& denial : denials) {
     show_message(denial_line(denial, remedy));
   }
 }

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "agent/egress/denials.h"
+#include "agent/gateway/denials.h"
 #include "api/cli/commands.h"
 #include "base/json.h"
 
@@ -12,10 +12,10 @@ namespace mayfly::api::cli {
 
 /// Adds "egress" and "secrets", if they were asked for. Takes each secret's value out of our
 /// environment, so that an agent that we start does not inherit it.
-void add_reach(base::Json& request, const ReachOptions& options);
+void add_network_details(base::Json& request, const ReachOptions& options);
 
 /// `remedy` is what to type in front of a rule.
-std::string denial_line(const agent::egress::Denial& denial, std::string_view remedy);
-void show_denials(const std::vector<agent::egress::Denial>& denials, std::string_view remedy);
+std::string denial_line(const agent::gateway::Denial& denial, std::string_view remedy);
+void show_denials(const std::vector<agent::gateway::Denial>& denials, std::string_view remedy);
 
 }  // namespace mayfly::api::cli

@@ -5,8 +5,8 @@
 
 #include <cstdio>
 
-#include "agent/base64.h"
-#include "agent/sandboxes/reply_checker.h"
+#include "agent/guest/reply_checker.h"
+#include "agent/net/base64.h"
 #include "api/cli/version_control.h"
 #include "base/text.h"
 #include "base/units.h"

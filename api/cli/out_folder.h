@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 #include "api/cli/draft_file.h"
 #include "api/cli/out_record.h"
 #include "api/cli/uploads.h"

@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 struct sqlite3;

@@ -18,9 +18,9 @@
 #include "api/cli/out_folder.h"
 #include "api/cli/status_line.h"
 #include "api/cli/uploads.h"
-#include "api/http/run_reply.h"
-#include "api/http/run_request.h"
-#include "api/http/run_stream.h"
+#include "api/wire/run_reply.h"
+#include "api/wire/run_request.h"
+#include "api/wire/run_stream.h"
 #include "base/file.h"
 #include "base/overloaded.h"
 #include "base/text.h"
@@ -30,7 +30,6 @@ namespace {
 
 namespace guest = protocol::guest;
 using base::ErrorKind;
-using http::FrameType;
 
 std::string read_code(const RunOptions& options) {
   if (options.code.has_value() == options.file.has_value()) {
@@ -47,7 +46,7 @@ std::string read_code(const RunOptions& options) {
 
 std::string language_of(const RunOptions& options) {
   if (options.language) {
-    http::language_named(*options.language);
+    language_named(*options.language);
     return *options.language;
   }
   const std::string ending =
@@ -74,7 +73,7 @@ base::Json request_json(const RunOptions& options) {
   for (const auto& [name, value] : read_variables(options.env)) {
     request["env"][name] = value;
   }
-  add_reach(request, options.reach);
+  add_network_details(request, options.network);
   return request;
 }
 
@@ -95,7 +94,7 @@ struct Sender {
   bool send_content(int fd, FrameType type, std::string_view what) {
     std::array<char, protocol::kChunkSize> buffer;
     for (std::string_view bytes; !(bytes = base::read_some(fd, buffer, what)).empty();) {
-      if (!client.send_piece(http::frame_of(type, bytes))) {
+      if (!client.send_piece(frame_of(type, bytes))) {
         return false;
       }
     }
@@ -106,7 +105,7 @@ struct Sender {
     const base::Fd file = base::open_file(upload.local);
     const bool executable = (status(upload.local).permissions() &
                              std::filesystem::perms::owner_exec) != std::filesystem::perms::none;
-    return client.send_piece(http::frame_of(guest::File{upload.guest, executable})) &&
+    return client.send_piece(frame_of(guest::File{upload.guest, executable})) &&
            send_content(file.get(), FrameType::kData, upload.local.string());
   }
 
@@ -114,7 +113,7 @@ struct Sender {
     try {
       if (client.send_piece(opening) &&
           std::ranges::all_of(uploads, [&](const Upload& each) { return send_file(each); }) &&
-          client.send_piece(http::frame_of(FrameType::kGo)) &&
+          client.send_piece(frame_of(FrameType::kGo)) &&
           (!with_stdin || send_content(STDIN_FILENO, FrameType::kStdin, "stdin"))) {
         client.send_end();
       }
@@ -151,7 +150,7 @@ class Receiver {
       }
       frames.feed(piece);
       while (const auto frame = frames.next()) {
-        if (auto event = http::event_in(*frame)) {
+        if (auto event = event_in(*frame)) {
           handle(*std::move(event));
         }
       }
@@ -167,8 +166,8 @@ class Receiver {
     clear_status();
     std::visit(base::Overloaded{
                    [](const agent::Status& status) { show_status(status.line); },
-                   [&](const guest::Stdout& out) { pass_on(STDOUT_FILENO, out.bytes); },
-                   [&](const guest::Stderr& err) { pass_on(STDERR_FILENO, err.bytes); },
+                   [&](const guest::Stdout& out) { rethrow(STDOUT_FILENO, out.bytes); },
+                   [&](const guest::Stderr& err) { rethrow(STDERR_FILENO, err.bytes); },
                    [&](const guest::Result& result) { keep(result); },
                    [&](const guest::File& file) { out_ ? out_->start_file(file) : void(); },
                    [&](const guest::Data& data) { out_ ? out_->append(data.bytes) : void(); },
@@ -180,7 +179,7 @@ class Receiver {
     }
   }
 
-  void pass_on(int fd, std::string_view bytes) const {
+  void rethrow(int fd, std::string_view bytes) const {
     if (!reply_) {
       base::write_all(fd, bytes, "the code's output");
     }
@@ -214,7 +213,7 @@ class Receiver {
   }
 
   std::optional<OutFolder> out_;
-  std::optional<http::RunReply> reply_;
+  std::optional<RunReply> reply_;
   bool has_plots_ = false;
   std::optional<int> status_;
 };
@@ -240,7 +239,7 @@ void hang_up_on_signals(const Client& client) {
 
 int run(const RunOptions& options) {
   base::Json request = request_json(options);
-  const std::string code = http::frame_of(FrameType::kCode, read_code(options));
+  const std::string code = frame_of(FrameType::kCode, read_code(options));
   std::vector<Upload> uploads = find_uploads(options.put, options.exclude);
   std::optional<Receiver> receiver(std::in_place, options, uploads);
 
@@ -248,9 +247,8 @@ int run(const RunOptions& options) {
   if (options.from_snapshot) {
     request["from_snapshot"] = find_id(client, *options.from_snapshot, {kSnapshots});
   }
-  const std::string opening =
-      http::frame_of(FrameType::kRequest, base::to_json_text(request)) + code;
-  client.start_stream("POST", "/v1/run/stream", http::kFramesType);
+  const std::string opening = frame_of(FrameType::kRequest, base::to_json_text(request)) + code;
+  client.start_stream("POST", "/v1/run/stream", kFramesType);
 
   // Never freed: its thread may wait for stdin, and a signal may come, until the process ends.
   static Sender* sender = new Sender{.client = std::move(client),

@@ -115,7 +115,7 @@ int create(const CreateOptions& options, Format format) {
   if (!options.writable.empty()) {
     request["writable"] = options.writable;
   }
-  add_reach(request, options.reach);
+  add_network_details(request, options.network);
   Client client = connect_to_agent();
   if (options.from_snapshot) {
     request["from_snapshot"] = find_id(client, *options.from_snapshot, {kSnapshots});

@@ -3,21 +3,21 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "agent/agent.h"
-#include "agent/async/listener.h"
+#include "agent/async/log.h"
 #include "agent/async/stop_signals.h"
 #include "agent/config/fleet_config.h"
 #include "agent/config/host.h"
+#include "agent/daemon/agent.h"
 #include "agent/emulated/supervisor.h"
-#include "agent/keys/admin_key.h"
-#include "agent/log.h"
-#include "agent/state/state_folder.h"
+#include "agent/net/listener.h"
+#include "agent/store/admin_key.h"
+#include "agent/store/state_folder.h"
 #include "agent/templates/pruning.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/mcp/options.h"
-#include "api/http/errors.h"
-#include "api/http/server.h"
+#include "api/server/server.h"
+#include "api/wire/errors.h"
 #include "protocol/frame.h"
 
 namespace mayfly::api::cli {
@@ -91,7 +91,7 @@ class Server {
  private:
   Task<> run_directly() {
     config_.accel = agent::Accel::kKvm;
-    agent::Agent agent(config_, key_, agent::build, agent::Keeper(), agent::this_machine(config_),
+    agent::Agent agent(config_, key_, agent::build, agent::Keeper(), agent::host_dialer(config_),
                        agent::read_fleet_config(settings_));
     const agent::Listen listening = std::bind_front(&Server::listen, this);
     co_await http::serve(agent, listening);
@@ -175,7 +175,7 @@ int serve(const ServeOptions& options) {
     Server server(settings_for(options), reporter);
     agent::run_loop(server.run());
   } catch (const std::exception& error) {
-    const bool taken = http::as_error(error).kind() == base::ErrorKind::kConflict;
+    const bool taken = as_error(error).kind() == base::ErrorKind::kConflict;
     reporter.report(taken ? Report::kFolderTaken : Report::kFailure, error.what());
     throw;
   }

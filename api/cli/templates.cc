@@ -15,7 +15,7 @@
 #include "api/cli/status_line.h"
 #include "api/cli/table.h"
 #include "api/cli/uploads.h"
-#include "api/http/run_stream.h"
+#include "api/wire/run_stream.h"
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/process.h"
@@ -72,7 +72,7 @@ bool send_disk(Client& client, const base::Fd& disk) {
     piece = base::as_text(base::bytes_of(at));
     piece.resize(sizeof(at) + size);
     base::read_at(disk, at, std::as_writable_bytes(std::span(piece).last(size)), "the image");
-    if (!client.send_piece(http::frame_of(http::FrameType::kData, piece))) {
+    if (!client.send_piece(frame_of(FrameType::kData, piece))) {
       return false;
     }
     at += size;
@@ -92,7 +92,7 @@ std::string start_building(const std::string& name, const TemplateOptions& optio
   if (options.memory) {
     request["memory_mb"] = read_mebibytes(*options.memory, "--memory");
   }
-  add_reach(request, options.reach);
+  add_network_details(request, options.network);
   if (!options.image) {
     request["from"] = options.from.value_or("");
     Client client = connect_to_agent();
@@ -102,9 +102,9 @@ std::string start_building(const std::string& name, const TemplateOptions& optio
   const base::Fd disk = unpack_image(*options.image, options.disk, request);
   Client client = connect_to_agent();
   show_status("booting the image; the first VM builds the kernel, which takes minutes");
-  client.start_stream("POST", "/v1/builds/image", http::kFramesType);
-  if (client.send_piece(http::frame_of(http::FrameType::kRequest, base::to_json_text(request))) &&
-      send_disk(client, disk) && client.send_piece(http::frame_of(http::FrameType::kGo))) {
+  client.start_stream("POST", "/v1/builds/image", kFramesType);
+  if (client.send_piece(frame_of(FrameType::kRequest, base::to_json_text(request))) &&
+      send_disk(client, disk) && client.send_piece(frame_of(FrameType::kGo))) {
     client.send_end();
   }
   return base::Value::parse_json(client.receive_all(), "the agent's reply")["id"].string();

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/fleet/fleet.h"
-#include "agent/state/usage.h"
+#include "agent/runtime/usage.h"
 #include "base/file.h"
 #include "base/version.h"
 

@@ -1,7 +1,7 @@
 // What the agent says about itself.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

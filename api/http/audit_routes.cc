@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/audit/audit_log.h"
-#include "agent/keys/keys.h"
+#include "agent/store/audit/audit_log.h"
+#include "agent/store/keys.h"
 #include "base/error.h"
 #include "base/text.h"
 

@@ -1,7 +1,7 @@
 // /v1/audit.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

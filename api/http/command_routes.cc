@@ -2,12 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/base64.h"
-#include "agent/sandboxes/commands.h"
-#include "api/http/events.h"
-#include "api/http/fields.h"
-#include "api/http/json_call.h"
-#include "api/http/sandbox_json.h"
+#include "agent/net/base64.h"
+#include "agent/sandbox/commands.h"
+#include "agent/sandbox/fields.h"
+#include "api/server/events.h"
+#include "api/server/json_call.h"
+#include "api/wire/sandbox_json.h"
 
 namespace mayfly::api::http {
 namespace {
@@ -17,7 +17,7 @@ namespace guest = protocol::guest;
 /// Returns the limit of each stream. Room is taken now, while a refusal still means that nothing
 /// ran.
 std::size_t hold_output(Request& request, const base::Value& body) {
-  const std::size_t limit = read_output_limit(body, request.agent.config().limits);
+  const std::size_t limit = agent::read_output_limit(body, request.agent.config().limits);
   request.hold(2 * limit);
   return limit;
 }
@@ -64,9 +64,9 @@ Task<> post_exec(Request& request) {
   const base::Value body = co_await request.json();
   body.allow_only(
       {"cmd", "timeout_seconds", "cwd", "env", "stdin", "encoding", "max_output_bytes"});
-  const std::string stdin_bytes = read_text(body, "stdin");
-  JsonInput input(stdin_bytes);
-  RunReply reply(hold_output(request, body), wants_base64(body), RunReply::Form::kCommand);
+  const std::string stdin_bytes = agent::read_text(body, "stdin");
+  agent::BufferedInput input(stdin_bytes);
+  RunReply reply(hold_output(request, body), agent::wants_base64(body), RunReply::Form::kCommand);
   co_await request.unless_hung_up(agent::run_command(request.agent.services(), request.caller,
                                                      *sandbox, read_exec(body, limits), input,
                                                      gather(request, reply)));
@@ -76,9 +76,9 @@ Task<> post_exec_stream(Request& request) {
   const agent::SandboxRef sandbox = request.sandbox();
   const base::Value body = co_await request.json();
   body.allow_only({"cmd", "timeout_seconds", "cwd", "env", "stdin", "encoding"});
-  const std::string stdin_bytes = read_text(body, "stdin");
-  JsonInput input(stdin_bytes);
-  CommandEvents events(request, wants_base64(body));
+  const std::string stdin_bytes = agent::read_text(body, "stdin");
+  agent::BufferedInput input(stdin_bytes);
+  CommandEvents events(request, agent::wants_base64(body));
   const agent::Output output = [&](agent::Event event) { return events.send(std::move(event)); };
   co_await stream_events(
       request, agent::run_command(request.agent.services(), request.caller, *sandbox,
@@ -94,7 +94,7 @@ Task<> post_session(Request& request) {
     language->reject("must be \"python\": sessions have no other");
   }
   const std::string id = co_await agent::open_session(request.agent.services(), request.caller,
-                                                      *sandbox, read_env(body));
+                                                      *sandbox, agent::read_env(body));
   const base::Json session = {{"id", id}, {"language", "python"}};
   co_await request.reply(session, 201);
 }
@@ -104,7 +104,7 @@ Task<> post_cell(Request& request) {
   const agent::Limits& limits = request.agent.config().limits;
   const base::Value body = co_await request.json();
   body.allow_only({"code", "timeout_ms", "max_output_bytes"});
-  JsonInput input;
+  agent::BufferedInput input;
   RunReply reply(hold_output(request, body), false, RunReply::Form::kCell);
   co_await request.unless_hung_up(
       agent::run_cell(request.agent.services(), request.caller, *sandbox,

@@ -1,7 +1,7 @@
 // Commands and interpreter sessions in a sandbox.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

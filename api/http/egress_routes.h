@@ -1,7 +1,7 @@
 // A sandbox's egress policy, and what a policy would decide.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

@@ -4,9 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/sandboxes/guest_files.h"
-#include "api/http/fields.h"
-#include "api/http/sandbox_json.h"
+#include "agent/guest/guest_files.h"
+#include "agent/sandbox/fields.h"
+#include "api/wire/sandbox_json.h"
 
 namespace mayfly::api::http {
 namespace {
@@ -31,7 +31,7 @@ struct Place {
 Task<Place> reach(Request& request, std::string_view action = {}) {
   const agent::SandboxRef sandbox = request.sandbox();
   std::string path = request.query("path").value_or("");
-  if (!is_path(path)) {
+  if (!agent::is_path(path)) {
     base::fail(ErrorKind::kInvalid,
                "\"path\" must be in the query, with under 4096 bytes and no NUL");
   }
@@ -63,7 +63,7 @@ base::Json entry_json(const agent::Entry& entry) {
 }
 
 Task<> put_link(Request& request, std::string target) {
-  if (!is_path(target)) {
+  if (!agent::is_path(target)) {
     base::fail(ErrorKind::kInvalid, "\"link\" must be a path, with under 4096 bytes and no NUL");
   }
   protocol::guest::Symlink link{.target = std::move(target), .as_root = request.flag("as_root")};
@@ -98,7 +98,7 @@ Task<> put_file(Request& request) {
     put.modified.emplace(*modified);
   }
   const Place place = co_await reach(request, "file.write");
-  if (const std::uint64_t disk = place.vm().model().disk_bytes;
+  if (const std::uint64_t disk = place.vm().spec().disk_bytes;
       request.exchange.head().content_length > disk) {
     base::fail(ErrorKind::kTooLarge, "the file is larger than the sandbox's disk of {} MiB",
                disk / base::kMiB);

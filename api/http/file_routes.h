@@ -1,7 +1,7 @@
 // Files in a sandbox.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

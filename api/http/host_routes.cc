@@ -46,7 +46,7 @@ Task<> post_drain(Request& request) {
   co_await request.no_fields();
   const auto drained = co_await request.agent.roaming()->drain(request.caller);
   const base::Json reply = {{"moved", drained.moved}, {"failures", drained.failures}};
-  co_await request.agent.services().put_on_record(request.caller, "host.drain", reply);
+  co_await request.agent.services().record_audit(request.caller, "host.drain", reply);
   co_await request.reply(reply);
 }
 

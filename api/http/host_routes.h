@@ -1,7 +1,7 @@
 // The hosts of a fleet, and its store. A route that names a host is answered by that host.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/audit/audit_log.h"
-#include "agent/keys/keys.h"
+#include "agent/store/audit/audit_log.h"
+#include "agent/store/keys.h"
 #include "base/error.h"
 
 namespace mayfly::api::http {
@@ -19,10 +19,10 @@ base::Json json_of(const agent::Key& key) {
 }
 
 Task<> record(Request& request, std::string_view action, const agent::Key& key) {
-  return request.agent.services().put_on_record(request.caller, action,
-                                                {{"target_key_id", key.id},
-                                                 {"target_tenant", key.tenant},
-                                                 {"scopes", agent::names_of(key.scopes)}});
+  return request.agent.services().record_audit(request.caller, action,
+                                               {{"target_key_id", key.id},
+                                                {"target_tenant", key.tenant},
+                                                {"scopes", agent::names_of(key.scopes)}});
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "agent/state/usage.h"
+#include "agent/runtime/usage.h"
 
 namespace mayfly::api::http {
 namespace {

@@ -1,7 +1,7 @@
 // Opening, listing and closing a sandbox's previews.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

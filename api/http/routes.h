@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

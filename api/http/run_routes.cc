@@ -1,13 +1,13 @@
 #include "api/http/run_routes.h"
 
 #include "agent/async/off_loop.h"
-#include "agent/sandboxes/one_shot.h"
-#include "api/http/errors.h"
-#include "api/http/frame_source.h"
-#include "api/http/json_call.h"
-#include "api/http/run_reply.h"
-#include "api/http/run_request.h"
-#include "api/http/run_stream.h"
+#include "agent/sandbox/one_shot.h"
+#include "api/server/frame_source.h"
+#include "api/server/json_call.h"
+#include "api/wire/errors.h"
+#include "api/wire/run_reply.h"
+#include "api/wire/run_request.h"
+#include "api/wire/run_stream.h"
 
 namespace mayfly::api::http {
 namespace {
@@ -94,7 +94,7 @@ Task<RunRequest> read_request(Request& request) {
 
 Task<> post_run(Request& request) {
   RunRequest body = co_await read_request(request);
-  JsonInput input(body.stdin_bytes, body.files);
+  agent::BufferedInput input(body.stdin_bytes, body.files);
   RunReply reply(body.max_output_bytes, body.output_in_base64);
   co_await request.unless_hung_up(
       run(request, std::move(body.call), input, gather(request, reply)));

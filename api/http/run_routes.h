@@ -1,7 +1,7 @@
 // The two forms of a one-shot call.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

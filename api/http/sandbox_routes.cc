@@ -2,9 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/http/events.h"
-#include "api/http/routing.h"
-#include "api/http/sandbox_json.h"
+#include "api/server/events.h"
+#include "api/server/routing.h"
+#include "api/wire/sandbox_json.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {
@@ -74,7 +74,7 @@ Task<> post_sandbox(Request& request) {
     request.snapshot(*wanted.from_snapshot);
   }
   const bool stands_in = wanted.template_name == kForeignDefault && !wanted.from_snapshot &&
-                         request.agent.services().own_templates.find(
+                         request.agent.services().tenant_templates.find(
                              request.caller.tenant, wanted.template_name) == nullptr;
   if (stands_in) {
     wanted.template_name = "base";

@@ -1,7 +1,7 @@
 // The life of a sandbox.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

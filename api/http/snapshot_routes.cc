@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/http/sandbox_json.h"
+#include "api/wire/sandbox_json.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {

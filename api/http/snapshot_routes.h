@@ -1,7 +1,7 @@
 // Snapshots and forks.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

@@ -4,11 +4,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/templates/builds.h"
-#include "api/http/fields.h"
-#include "api/http/frame_source.h"
-#include "api/http/routing.h"
-#include "api/http/sandbox_json.h"
+#include "agent/sandbox/builds.h"
+#include "agent/sandbox/fields.h"
+#include "api/server/frame_source.h"
+#include "api/server/routing.h"
+#include "api/wire/sandbox_json.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {
@@ -26,19 +26,19 @@ base::Json describe_template(const agent::Definition& definition) {
           {"built_in", true}};
 }
 
-base::Json describe_template(const agent::OwnTemplate& own) {
-  const agent::Model& model = own.model;
-  return {{"name", model.template_name},
+base::Json describe_template(const agent::TenantTemplate& own) {
+  const agent::VmSpec& spec = own.spec;
+  return {{"name", spec.template_name},
           {"tenant", own.tenant},
-          {"cpu", model.vcpus},
-          {"memory_mb", model.memory_bytes / base::kMiB},
+          {"cpu", spec.vcpus},
+          {"memory_mb", spec.memory_bytes / base::kMiB},
           {"built_in", false},
-          {"disk_mb", model.disk_bytes / base::kMiB},
+          {"disk_mb", spec.disk_bytes / base::kMiB},
           {"created_at", base::time_text(own.created_at)},
           {"digest", own.stack.digest},
-          {"sources", model.sources},
-          {"user", model.profile.user},
-          {"workdir", model.profile.folder}};
+          {"sources", spec.sources},
+          {"user", spec.profile.user},
+          {"workdir", spec.profile.folder}};
 }
 
 /// A template has no id, so the operator names its tenant.
@@ -58,21 +58,21 @@ BuildRequest read_build(Request& request, const base::Value& body) {
   const auto read_cpus = [](const base::Value& cpu) { return cpu.integer(1U, kMaxCpus); };
   BuildRequest build{.size = {body.find("cpu").transform(read_cpus),
                               body.find("memory_mb").transform(read_memory)},
-                     .sandbox = {.reach = read_reach(body)}};
+                     .sandbox = {.network = agent::read_network_options(body)}};
   read_lifecycle(body, build.sandbox.lifecycle);
   if (const auto name = body.find("name")) {
     agent::check_template_name(request.agent.services(), base::fold(name->string()));
     build.sandbox.metadata["building"] = base::fold(name->string());
   }
-  build.sandbox.reach.check(request.caller);
+  build.sandbox.network.check(request.caller);
   agent::check_size(request.agent.services(), request.caller, build.size);
   return build;
 }
 
 protocol::guest::Profile read_profile(const base::Value& body) {
-  protocol::guest::Profile profile{read_env(body), read_text(body, "user"),
-                                   read_text(body, "workdir")};
-  if (!profile.folder.empty() && !is_path(profile.folder)) {
+  protocol::guest::Profile profile{agent::read_env(body), agent::read_text(body, "user"),
+                                   agent::read_text(body, "workdir")};
+  if (!profile.folder.empty() && !agent::is_path(profile.folder)) {
     body["workdir"].reject("must be a path");
   }
   return profile;
@@ -114,9 +114,9 @@ Task<> get_templates(Request& request) {
     list.push_back(describe_template(definition));
   }
   const auto wanted = request.listed_tenant();
-  for (const std::string& tenant : services.own_templates.tenants()) {
+  for (const std::string& tenant : services.tenant_templates.tenants()) {
     if (request.caller.lists(tenant, wanted)) {
-      for (const agent::OwnTemplate* own : services.own_templates.list(tenant)) {
+      for (const agent::TenantTemplate* own : services.tenant_templates.list(tenant)) {
         list.push_back(describe_template(*own));
       }
     }
@@ -128,7 +128,7 @@ Task<> get_template(Request& request) {
   act_for_named_tenant(request);
   const agent::Services& services = request.agent.services();
   const std::string& name = request.ids.at(0);
-  const agent::OwnTemplate* own = agent::find_own(services, request.caller.tenant, name);
+  const agent::TenantTemplate* own = agent::find_own(services, request.caller.tenant, name);
   return request.reply(own != nullptr ? describe_template(*own)
                                       : describe_template(services.templates.find(name)));
 }
@@ -144,7 +144,7 @@ Task<> post_template(Request& request) {
     co_return;
   }
   const agent::SandboxRef sandbox = request.sandbox(id);
-  agent::OwnTemplate built;
+  agent::TenantTemplate built;
   co_await request.unless_hung_up(agent::into(
       built, agent::finish_build(request.agent.services(), request.caller, *sandbox, name)));
   co_await request.reply(describe_template(built), 201);

@@ -1,7 +1,7 @@
 // Templates, and the sandboxes in which they are built.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

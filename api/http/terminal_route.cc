@@ -2,11 +2,11 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/sandboxes/commands.h"
-#include "api/http/errors.h"
-#include "api/http/events.h"
-#include "api/http/sandbox_json.h"
-#include "api/http/websocket.h"
+#include "agent/sandbox/commands.h"
+#include "api/server/events.h"
+#include "api/wire/errors.h"
+#include "api/wire/sandbox_json.h"
+#include "api/wire/websocket.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {

@@ -1,7 +1,7 @@
 // A command with two-way streams, over a WebSocket.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http {
 

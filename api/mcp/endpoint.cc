@@ -3,13 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/async/off_loop.h"
-#include "agent/base64.h"
-#include "api/http/events.h"
+#include "agent/hosting/json_text.h"
+#include "agent/net/base64.h"
 #include "api/mcp/hub.h"
-#include "api/mcp/json_text.h"
 #include "api/mcp/origin.h"
 #include "api/mcp/routes.h"
 #include "api/mcp/session_sandbox.h"
+#include "api/server/events.h"
 #include "base/text.h"
 
 namespace mayfly::api::mcp {
@@ -17,7 +17,7 @@ namespace {
 
 using base::ErrorKind;
 
-Spec spec_for(const http::Request& request) {
+Spec spec_for(const Request& request) {
   if (!request.ids.empty() && !request.ids.front().empty()) {
     return request.hub->named(request.ids.front());
   }
@@ -37,7 +37,7 @@ Spec spec_for(const http::Request& request) {
 }
 
 /// The modern revision repeats parts of the body in fields, for proxies to go by.
-void check_mirrored_fields(const http::Head& head, const Message& request) {
+void check_mirrored_fields(const Head& head, const Message& request) {
   const auto check = [&](std::string_view field, std::string_view expected) {
     constexpr std::string_view kMark = "=?base64?";
     std::string value(head.field(field));
@@ -71,7 +71,7 @@ int modern_status_of(const Message& response) {
 
 class Endpoint {
  public:
-  explicit Endpoint(http::Request& request)
+  explicit Endpoint(Request& request)
       : request_(request),
         head_(request.exchange.head()),
         hub_(*request.hub),
@@ -98,7 +98,7 @@ class Endpoint {
       hub_.end(session_id_);
       co_await request_.reply_no_content();
     } else {
-      co_await http::open_events(request_);
+      co_await open_events(request_);
       co_await request_.unless_hung_up(relay(session->client().outbox()));
       co_await send_piece("", true);
     }
@@ -213,7 +213,7 @@ class Endpoint {
 
   Task<> relay(Outbox& outbox) {
     while (!outbox.is_empty() || !outbox.is_closed()) {
-      const bool is_ready = co_await agent::within(http::kCommentInterval, outbox.until_filled());
+      const bool is_ready = co_await agent::within(kCommentInterval, outbox.until_filled());
       if (!outbox.is_empty() || !is_ready) {
         std::string piece = outbox.is_empty() ? ":\n\n" : event_of(outbox.pop().text);
         co_await send_piece(std::move(piece), false);
@@ -226,11 +226,11 @@ class Endpoint {
   }
 
   Task<> send_piece(std::string bytes, bool last) {
-    return request_.exchange.reply_piece(http::kEventsType, std::move(bytes), last);
+    return request_.exchange.reply_piece(kEventsType, std::move(bytes), last);
   }
 
-  http::Request& request_;
-  const http::Head& head_;
+  Request& request_;
+  const Head& head_;
   Hub& hub_;
   const Spec spec_;
   const std::string place_;
@@ -240,7 +240,7 @@ class Endpoint {
 
 }  // namespace
 
-Task<> serve_endpoint(http::Request& request) {
+Task<> serve_endpoint(Request& request) {
   check_origin(request);
   Endpoint endpoint(request);
   co_await endpoint.serve();

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "agent/fleet/fleet.h"
-#include "api/mcp/hosted_server.h"
+#include "agent/hosting/hosted_server.h"
 #include "api/mcp/own_server.h"
 #include "base/random.h"
 #include "base/scope_exit.h"

@@ -6,13 +6,13 @@
 #include <set>
 #include <string>
 
-#include "agent/agent.h"
-#include "api/mcp/lasting.h"
-#include "api/mcp/lazy.h"
+#include "agent/daemon/agent.h"
+#include "agent/hosting/lasting.h"
+#include "agent/hosting/lazy.h"
+#include "agent/hosting/pins.h"
+#include "agent/hosting/session.h"
+#include "agent/hosting/spec.h"
 #include "api/mcp/links.h"
-#include "api/mcp/pins.h"
-#include "api/mcp/session.h"
-#include "api/mcp/spec.h"
 
 namespace mayfly::api::mcp {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "agent/digest.h"
+#include "agent/net/digest.h"
 #include "api/cli/client.h"
 #include "base/file.h"
 #include "base/random.h"
@@ -61,7 +61,7 @@ Task<> Links::append(std::shared_ptr<Bundle> bundle, std::string bytes) {
   make_room(bundle->tenant);
 }
 
-Task<> Links::send(http::Exchange& exchange, std::string id, std::string range) {
+Task<> Links::send(Exchange& exchange, std::string id, std::string range) {
   drop_expired();
   const auto found = std::ranges::find(bundles_, id, &Bundle::id);
   std::uint64_t next = 0;

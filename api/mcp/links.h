@@ -9,7 +9,7 @@
 #include <string>
 
 #include "agent/async/worker.h"
-#include "api/http/request.h"
+#include "api/server/request.h"
 #include "base/random.h"
 
 namespace mayfly::api::mcp {
@@ -47,7 +47,7 @@ class Links {
   Task<> append(std::shared_ptr<Bundle> bundle, std::string bytes);
 
   /// Replies with the file. Throws kNotFound.
-  Task<> send(http::Exchange& exchange, std::string id, std::string range);
+  Task<> send(Exchange& exchange, std::string id, std::string range);
 
   void drop_expired();
 

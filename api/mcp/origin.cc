@@ -14,11 +14,11 @@ constexpr std::string_view kAllowedFields =
     "Authorization, Content-Type, Last-Event-ID, Mcp-Method, Mcp-Name, Mcp-Protocol-Version, "
     "Mcp-Session-Id, *";
 
-std::string origin_of_page(const http::Request& request) {
+std::string origin_of_page(const Request& request) {
   return base::fold(request.exchange.head().field("origin"));
 }
 
-bool is_listed(const http::Request& request, const std::string& origin) {
+bool is_listed(const Request& request, const std::string& origin) {
   // A browser leaves out its scheme's usual port, and the config may have it.
   const std::string with_port = origin + (origin.starts_with("https:") ? ":443" : ":80");
   return std::ranges::any_of(request.agent.config().mcp_origins, [&](const std::string& listed) {
@@ -28,7 +28,7 @@ bool is_listed(const http::Request& request, const std::string& origin) {
 
 }  // namespace
 
-void check_origin(const http::Request& request) {
+void check_origin(const Request& request) {
   const std::string origin = origin_of_page(request);
   const std::string name = origin.substr(0, origin.rfind(':'));
   // A page on a name that has been rebound to us is of the same origin too, so that is not enough.
@@ -41,7 +41,7 @@ void check_origin(const http::Request& request) {
   }
 }
 
-void add_cors_fields(http::Request& request) {
+void add_cors_fields(Request& request) {
   request.exchange.add_field("Vary", "Origin");
   if (const std::string origin = origin_of_page(request); is_listed(request, origin)) {
     request.exchange.add_field("Access-Control-Allow-Origin", origin);
@@ -50,7 +50,7 @@ void add_cors_fields(http::Request& request) {
   }
 }
 
-Task<> serve_preflight(http::Request& request) {
+Task<> serve_preflight(Request& request) {
   check_origin(request);
   request.exchange.add_field("Access-Control-Allow-Methods", "GET, POST, DELETE");
   request.exchange.add_field("Access-Control-Allow-Headers", kAllowedFields);

@@ -1,17 +1,17 @@
 // Which web pages may use MCP, and the CORS fields that make a browser let them.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::mcp {
 
 /// Throws kForbidden if the request comes from a page that may not use MCP.
-void check_origin(const http::Request& request);
+void check_origin(const Request& request);
 
 /// Lets a page that may use MCP read whatever reply follows, even one that refuses its key.
-void add_cors_fields(http::Request& request);
+void add_cors_fields(Request& request);
 
 /// A browser sends its preflight with no key.
-agent::Task<> serve_preflight(http::Request& request);
+agent::Task<> serve_preflight(Request& request);
 
 }  // namespace mayfly::api::mcp

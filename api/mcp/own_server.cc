@@ -2,16 +2,16 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/base64.h"
-#include "agent/sandboxes/one_shot.h"
-#include "api/http/fields.h"
-#include "api/http/json_call.h"
-#include "api/http/request.h"
-#include "api/mcp/greeting.h"
-#include "api/mcp/json_text.h"
+#include "agent/hosting/greeting.h"
+#include "agent/hosting/json_text.h"
+#include "agent/net/base64.h"
+#include "agent/sandbox/fields.h"
+#include "agent/sandbox/one_shot.h"
 #include "api/mcp/session_sandbox.h"
 #include "api/mcp/tool_list.h"
 #include "api/mcp/workbench.h"
+#include "api/server/json_call.h"
+#include "api/server/request.h"
 #include "base/text.h"
 
 namespace mayfly::api::mcp {
@@ -28,7 +28,7 @@ std::string read_base64(const base::Value& value) {
 }
 
 std::string read_path(const base::Value& value) {
-  if (!http::is_path(value.string())) {
+  if (!agent::is_path(value.string())) {
     value.reject("must be a path");
   }
   return value.string();
@@ -40,12 +40,12 @@ std::optional<std::uint64_t> read_count(const base::Value& arguments, std::strin
       [&](const base::Value& value) { return value.integer(least); });
 }
 
-http::RunRequest read_run(std::string_view tool, const base::Value& arguments, const Spec& spec,
-                          const agent::Limits& limits) {
-  http::RunRequest request{
+RunRequest read_run(std::string_view tool, const base::Value& arguments, const Spec& spec,
+                    const agent::Limits& limits) {
+  RunRequest request{
       .call = {.template_name = spec.template_name,
-               .run = {.env = spec.env, .timeout = http::read_timeout(arguments, limits)},
-               .reach = spec.reach}};
+               .run = {.env = spec.env, .timeout = agent::read_timeout(arguments, limits)},
+               .network = spec.network}};
   if (tool == "run_shell") {
     arguments.allow_only({"command", "timeout_seconds"});
     request.call.code = arguments["command"].string();
@@ -55,11 +55,11 @@ http::RunRequest read_run(std::string_view tool, const base::Value& arguments, c
   arguments.allow_only({"code", "language", "timeout_seconds", "files"});
   request.call.code = arguments["code"].string();
   if (const auto language = arguments.find("language")) {
-    request.call.run.language = http::language_named(language->string());
+    request.call.run.language = language_named(language->string());
   }
   if (const auto files = arguments.find("files")) {
     for (const auto& [path, value] : files->members()) {
-      http::check_guest_path(path);
+      check_guest_path(path);
       request.files.push_back(
           {path, value.json().is_object() ? read_base64(value["base64"]) : value.string()});
     }
@@ -153,9 +153,8 @@ class OwnServer : public Server {
     try {
       const auto held = supplier_->services().quotas.take_request_bytes(
           supplier_->owner().tenant, params.size() + ToolResult::kHeldBytes);
-      const auto arguments =
-          base::Value::parse_json(given.empty() || given == "null" ? "{}" : given, "\"arguments\"",
-                                  http::kMaxRequestValues);
+      const auto arguments = base::Value::parse_json(
+          given.empty() || given == "null" ? "{}" : given, "\"arguments\"", kMaxRequestValues);
       ToolResult result(supplier_->hub().links(), *supplier_->client(), revision);
       result.add_note(note);
       Task<std::string> work =
@@ -169,12 +168,12 @@ class OwnServer : public Server {
   Task<std::string> run(std::string_view tool, const base::Value& arguments, ToolResult& result) {
     agent::Agent& agent = supplier_->hub().agent();
     const Spec& spec = supplier_->spec();
-    http::RunRequest request = read_run(tool, arguments, spec, agent.config().limits);
+    RunRequest request = read_run(tool, arguments, spec, agent.config().limits);
     if (is_session() || !spec.shares.empty()) {
       const std::shared_ptr<Workbench> bench = co_await workbench();
       co_await bench->run(request, result);
     } else {
-      http::JsonInput input("", request.files);
+      agent::BufferedInput input("", request.files);
       const agent::Output output = std::bind_front(&ToolResult::add, &result);
       co_await agent::run_once(agent.services(), agent.snapshots(), supplier_->owner(),
                                std::move(request.call), input, output);
@@ -190,7 +189,7 @@ class OwnServer : public Server {
     if (tool == "write_file") {
       arguments.allow_only({"path", "content", "encoding"});
       const base::Value value = arguments["content"];
-      content = http::wants_base64(arguments) ? read_base64(value) : value.string();
+      content = agent::wants_base64(arguments) ? read_base64(value) : value.string();
     } else if (tool == "read_file") {
       arguments.allow_only({"path", "offset", "length"});
       offset = read_count(arguments, "offset", 0).value_or(0);

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "api/mcp/supplier.h"
+#include "agent/hosting/supplier.h"
 
 namespace mayfly::api::mcp {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "api/mcp/client.h"
+#include "agent/hosting/client.h"
 #include "api/mcp/links.h"
 
 namespace mayfly::api::mcp {

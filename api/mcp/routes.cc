@@ -9,7 +9,7 @@
 namespace mayfly::api::mcp {
 namespace {
 
-Task<> get_link(http::Request& request) {
+Task<> get_link(Request& request) {
   return request.hub->links().send(request.exchange, request.ids.at(0), request.ids.at(1));
 }
 
@@ -28,8 +28,8 @@ constexpr std::array kMcpRoutes = std::to_array<http::Route>({
 
 std::span<const http::Route> routes() { return kMcpRoutes; }
 
-std::string agent_url_of(const http::Request& request) {
-  const http::Head& head = request.exchange.head();
+std::string agent_url_of(const Request& request) {
+  const Head& head = request.exchange.head();
   const bool is_https = !request.agent.config().tls_certificate.empty() ||
                         base::fold(head.field("x-forwarded-proto")) == "https";
   return fmt::format("{}://{}", is_https ? "https" : "http", base::fold(head.field("host")));

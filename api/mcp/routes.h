@@ -12,12 +12,12 @@ using agent::Task;
 std::span<const http::Route> routes();
 
 /// Where the request's client reaches us.
-std::string agent_url_of(const http::Request& request);
+std::string agent_url_of(const Request& request);
 
 /// /mcp and /mcp/NAME: Streamable HTTP.
-Task<> serve_endpoint(http::Request& request);
+Task<> serve_endpoint(Request& request);
 
 /// The other end of `mayfly mcp`.
-Task<> serve_stream(http::Request& request);
+Task<> serve_stream(Request& request);
 
 }  // namespace mayfly::api::mcp

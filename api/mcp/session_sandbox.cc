@@ -1,6 +1,6 @@
 #include "api/mcp/session_sandbox.h"
 
-#include "agent/digest.h"
+#include "agent/net/digest.h"
 
 namespace mayfly::api::mcp {
 namespace {
@@ -17,10 +17,10 @@ Task<> pause_if_running(agent::SandboxRef sandbox, agent::Caller owner) {
 Task<agent::SandboxRef> create_session_sandbox(Supplier& supplier) {
   const Spec& spec = supplier.spec();
   agent::NewSandbox wanted{
-      .template_name = spec.template_name, .env = spec.env, .reach = spec.reach};
+      .template_name = spec.template_name, .env = spec.env, .network = spec.network};
   wanted.metadata["mcp"] = "tools";
   wanted.metadata[kSessionLabel] = agent::sha256(supplier.client()->identity().secret);
-  if (const agent::OwnTemplate* own = supplier.own_template()) {
+  if (const agent::TenantTemplate* own = supplier.own_template()) {
     wanted.origin = agent::origin_of(*own);
   }
   return supplier.hub().agent().sandboxes().create(supplier.owner(), std::move(wanted));

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "api/mcp/supplier.h"
+#include "agent/hosting/supplier.h"
 
 namespace mayfly::api::mcp {
 

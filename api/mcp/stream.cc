@@ -1,9 +1,9 @@
 // The agent's end of `mayfly mcp`: one session, for as long as the request lasts.
 
 #include "agent/async/off_loop.h"
-#include "api/http/run_stream.h"
 #include "api/mcp/hub.h"
 #include "api/mcp/routes.h"
+#include "api/wire/run_stream.h"
 #include "base/random.h"
 #include "base/scope_exit.h"
 
@@ -15,13 +15,13 @@ constexpr std::chrono::seconds kHeartbeatInterval{30};
 
 class CommandStream {
  public:
-  explicit CommandStream(http::Request& request)
+  explicit CommandStream(Request& request)
       : request_(request),
         client_(std::make_shared<Client>(request.caller, agent_url_of(request), true)),
         outbox_(client_->outbox()) {}
 
   Task<> serve() {
-    co_await agent::within(http::Exchange::kPatience, advance());
+    co_await agent::within(Exchange::kPatience, advance());
     if (!is(Frame::kSpec)) {
       base::fail(base::ErrorKind::kInvalid, "the stream must start with a frame of type R");
     }
@@ -113,12 +113,12 @@ class CommandStream {
         bytes += frame_of(item.type, item.text);
       }
       last = outbox_.is_closed();
-      co_await request_.exchange.reply_piece(http::kFramesType, std::move(bytes), last);
+      co_await request_.exchange.reply_piece(kFramesType, std::move(bytes), last);
       co_await agent::within(kHeartbeatInterval, outbox_.until_filled());
     }
   }
 
-  http::Request& request_;
+  Request& request_;
   std::shared_ptr<Client> client_;
   Outbox& outbox_;
   std::shared_ptr<Session> session_;
@@ -130,7 +130,7 @@ class CommandStream {
 
 }  // namespace
 
-Task<> serve_stream(http::Request& request) {
+Task<> serve_stream(Request& request) {
   CommandStream stream(request);
   co_await stream.serve();
 }

@@ -14,7 +14,7 @@ using base::Json;
 
 constexpr std::size_t kMaxRulesTold = 40;
 
-std::string tell_rules(const std::vector<agent::egress::Rule>& rules) {
+std::string tell_rules(const std::vector<agent::gateway::Rule>& rules) {
   std::vector<std::string> texts;
   for (std::size_t i = 0; i < std::min(rules.size(), kMaxRulesTold); ++i) {
     texts.push_back(rules[i].text());
@@ -24,14 +24,14 @@ std::string tell_rules(const std::vector<agent::egress::Rule>& rules) {
 }
 
 std::string tell_network(const Spec& spec, const agent::Config& config) {
-  const agent::egress::Policy policy = spec.reach.policy.value_or(config.default_policy);
+  const agent::gateway::Policy policy = spec.network.policy.value_or(config.default_policy);
   if (!policy.allows_anything()) {
     return "There is no network, so nothing can be downloaded or installed.";
   }
   std::string text =
       fmt::format("The network reaches only {}, and you cannot change that.",
                   policy.allow_by_default ? "public hosts" : tell_rules(policy.allow));
-  for (const agent::egress::Secret& secret : spec.reach.secrets) {
+  for (const agent::gateway::Secret& secret : spec.network.secrets) {
     text +=
         fmt::format(" ${} holds a placeholder that works as a credential in HTTP headers to {}.",
                     secret.name, tell_rules(secret.hosts));
@@ -48,17 +48,17 @@ std::string tell_template(const agent::Definition& definition) {
 }
 
 /// The image's own words are left out, since a model would take them for ours.
-std::string tell_template(const agent::OwnTemplate& own) {
+std::string tell_template(const agent::TenantTemplate& own) {
   return fmt::format(
       "It runs in a Linux VM with {} MiB of memory, made from the user's template {}. Check what "
       "is installed before you rely on it.",
-      own.model.memory_bytes / base::kMiB, own.model.template_name);
+      own.spec.memory_bytes / base::kMiB, own.spec.template_name);
 }
 
 std::string tell_machine(Supplier& supplier) {
   const Spec& spec = supplier.spec();
   const agent::Services& services = supplier.services();
-  const agent::OwnTemplate* own = supplier.own_template();
+  const agent::TenantTemplate* own = supplier.own_template();
   std::string text = fmt::format(
       "{} {} {}",
       own != nullptr ? tell_template(*own)
@@ -106,7 +106,7 @@ Json annotations(std::string_view title, bool is_read_only, bool is_destructive,
 
 /// Code can destroy only what outlasts its VM.
 Json annotations_for_code(std::string_view title, const Spec& spec, const agent::Config& config) {
-  const bool has_network = spec.reach.policy.value_or(config.default_policy).allows_anything();
+  const bool has_network = spec.network.policy.value_or(config.default_policy).allows_anything();
   const bool has_effects = has_network || spec.isolation != Isolation::kCall ||
                            std::ranges::any_of(spec.shares, &Share::is_writable);
   return annotations(title, false, has_effects, !has_effects, has_network);

@@ -1,7 +1,7 @@
 // Tells a model what our own tools do, and what it will find in their VMs.
 #pragma once
 
-#include "api/mcp/supplier.h"
+#include "agent/hosting/supplier.h"
 
 namespace mayfly::api::mcp {
 

@@ -6,10 +6,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/base64.h"
-#include "api/http/events.h"
-#include "api/http/run_reply.h"
-#include "api/mcp/json_text.h"
+#include "agent/hosting/json_text.h"
+#include "agent/net/base64.h"
+#include "api/server/events.h"
+#include "api/wire/run_reply.h"
 #include "base/text.h"
 
 namespace mayfly::api::mcp {
@@ -52,7 +52,7 @@ std::string_view cut_cleanly(std::string_view text) {
   if (const std::size_t end = text.rfind('\n'); end != text.npos && end > text.size() / 2) {
     return text.substr(0, end + 1);
   }
-  const std::size_t whole = http::WholeCharacters().pass(text).size();
+  const std::size_t whole = WholeCharacters().pass(text).size();
   return whole > 0 ? text.substr(0, whole) : text;
 }
 
@@ -72,7 +72,7 @@ std::size_t escaped_size(std::string_view json) {
 }
 
 std::string text_result(std::string_view text, bool is_error) {
-  http::ClippedOutput clipped(8 * ToolResult::kMaxCharacters);
+  ClippedOutput clipped(8 * ToolResult::kMaxCharacters);
   clipped.append(text);
   return fitted([&](std::size_t percent) {
     return plain_result({clipped.text_of(2 * characters_at(percent))}, is_error);
@@ -86,7 +86,7 @@ std::string file_part_result(std::string_view part, std::uint64_t offset, std::u
     // A range that the model chose is cut only where it would split a character.
     if (shown.size() < part.size()) {
       shown = cut_cleanly(shown);
-    } else if (const std::size_t whole = http::WholeCharacters().pass(shown).size();
+    } else if (const std::size_t whole = WholeCharacters().pass(shown).size();
                whole > 0 && offset + shown.size() < file_size) {
       shown = shown.substr(0, whole);
     }
@@ -168,7 +168,7 @@ std::string ToolResult::without_images(std::size_t percent, bool is_run) const {
       result["content"].push_back({{"type", "resource_link"},
                                    {"uri", file.url},
                                    {"name", file.path},
-                                   {"mimeType", http::mime_type_of(file.path)},
+                                   {"mimeType", mime_type_of(file.path)},
                                    {"size", file.size}});
     }
   }
@@ -216,7 +216,7 @@ base::Json ToolResult::structured(std::size_t percent) const {
       {"timed_out", outcome_.timed_out},
       {"truncated", outcome_.truncated || more_files > 0 || stdout_.is_longer_than(characters) ||
                         stderr_.is_longer_than(characters) || values_.is_longer_than(characters)},
-      {"egress_denied", http::outcome_json(outcome_)["egress_denied"]},
+      {"egress_denied", outcome_json(outcome_)["egress_denied"]},
       {"files", base::Json::array()}};
   if (std::string value = values_.text_of(characters); !value.empty()) {
     value.pop_back();

@@ -7,9 +7,9 @@
 
 #include <string>
 
-#include "agent/sandboxes/call.h"
-#include "api/http/clipped_output.h"
+#include "agent/guest/call.h"
 #include "api/mcp/result_files.h"
+#include "api/wire/clipped_output.h"
 
 namespace mayfly::api::mcp {
 
@@ -64,10 +64,10 @@ class ToolResult {
   ResultFiles files_;
   bool has_link_items_;
 
-  http::ClippedOutput stdout_{4 * kMaxCharacters};
-  http::ClippedOutput stderr_{4 * kMaxCharacters};
-  http::ClippedOutput values_{4 * kMaxCharacters};
-  http::ClippedOutput notes_{4 * kMaxCharacters};
+  ClippedOutput stdout_{4 * kMaxCharacters};
+  ClippedOutput stderr_{4 * kMaxCharacters};
+  ClippedOutput values_{4 * kMaxCharacters};
+  ClippedOutput notes_{4 * kMaxCharacters};
   agent::Outcome outcome_;
   std::size_t plot_count_ = 0;
 };

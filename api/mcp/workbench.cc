@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/sandboxes/commands.h"
-#include "agent/sandboxes/guest_files.h"
-#include "api/http/json_call.h"
+#include "agent/guest/guest_files.h"
+#include "agent/sandbox/commands.h"
 #include "api/mcp/session_sandbox.h"
+#include "api/server/json_call.h"
 #include "base/text.h"
 
 namespace mayfly::api::mcp {
@@ -20,7 +20,7 @@ constexpr const char* kInterpreterLabel = "mcp_interpreter";
 Task<Lease> new_furnished_sandbox(std::shared_ptr<Supplier> supplier) {
   const Spec& spec = supplier->spec();
   agent::NewSandbox wanted{
-      .template_name = spec.template_name, .env = spec.env, .reach = spec.reach};
+      .template_name = spec.template_name, .env = spec.env, .network = spec.network};
   Lease sandbox = co_await supplier->create(std::move(wanted));
   co_await supplier->bring_in(*sandbox);
   co_return sandbox;
@@ -57,10 +57,10 @@ bool Workbench::has_ended() const {
          sandbox_->status() == agent::SandboxStatus::kDeleted;
 }
 
-Task<> Workbench::run(const http::RunRequest& request, ToolResult& result) {
+Task<> Workbench::run(const RunRequest& request, ToolResult& result) {
   using protocol::guest::Language;
   result.add_note(co_await supplier_->bring_in(*sandbox_));
-  for (const http::RunRequest::File& file : request.files) {
+  for (const agent::InputFile& file : request.files) {
     co_await put(file.path, file.content);
   }
   const agent::Call& call = request.call;
@@ -71,7 +71,7 @@ Task<> Workbench::run(const http::RunRequest& request, ToolResult& result) {
     protocol::guest::Exec exec{.command = is_node ? "node -" : call.code,
                                .timeout = call.run.timeout,
                                .wants_artifacts = true};
-    http::JsonInput input(is_node ? std::string_view(call.code) : "");
+    agent::BufferedInput input(is_node ? std::string_view(call.code) : "");
     const agent::Output output = std::bind_front(&ToolResult::add, &result);
     co_await agent::run_command(supplier_->services(), supplier_->owner(), *sandbox_,
                                 std::move(exec), input, output);
@@ -107,7 +107,7 @@ Task<std::string> Workbench::list_files(std::string path) {
   const agent::Sandbox::Use use = co_await reach("", path);
   const protocol::guest::List list{path};
   const std::vector<agent::Entry> entries = co_await agent::list_guest_folder(*use.vm(), list);
-  http::ClippedOutput lines(ToolResult::kMaxCharacters);
+  ClippedOutput lines(ToolResult::kMaxCharacters);
   for (const agent::Entry& entry : entries) {
     lines.append(entry.is_folder ? entry.name + "/\n"
                                  : fmt::format("{} ({} bytes)\n", entry.name, entry.size));
@@ -116,7 +116,7 @@ Task<std::string> Workbench::list_files(std::string path) {
 }
 
 Task<> Workbench::run_python(const agent::Call& call, ToolResult& result) {
-  const agent::Turns::Turn turn = co_await cells_.take();
+  const agent::AsyncMutex::Lock lock = co_await cells_.lock();
   if (interpreter_.empty()) {
     co_await open_interpreter();
   }
@@ -133,7 +133,7 @@ Task<> Workbench::run_python(const agent::Call& call, ToolResult& result) {
     return result.add(std::move(event));
   };
   for (const auto give_up = agent::Clock::now() + kInterruptLimit;;) {
-    http::JsonInput input;
+    agent::BufferedInput input;
     const agent::Failure failure = co_await agent::failure_of(
         agent::run_cell(supplier_->services(), supplier_->owner(), *sandbox_, cell, input, output));
     if (failure && failure->kind() == base::ErrorKind::kNotFound) {
@@ -142,7 +142,7 @@ Task<> Workbench::run_python(const agent::Call& call, ToolResult& result) {
     }
     if (!failure || failure->kind() != base::ErrorKind::kConflict || has_ended() ||
         agent::Clock::now() > give_up) {
-      agent::pass_on(failure);
+      agent::rethrow(failure);
       break;
     }
     co_await agent::sleep_for(kBusyInterval);

@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "api/http/run_request.h"
-#include "api/mcp/supplier.h"
+#include "agent/hosting/supplier.h"
 #include "api/mcp/tool_result.h"
+#include "api/wire/run_request.h"
 
 namespace mayfly::api::mcp {
 
@@ -17,7 +17,7 @@ class Workbench {
 
   bool has_ended() const;
 
-  Task<> run(const http::RunRequest& request, ToolResult& result);
+  Task<> run(const RunRequest& request, ToolResult& result);
 
   /// Returns the result: a part of a text, or else the whole file as an image or a link.
   Task<std::string> read_file(std::string path, std::uint64_t offset, std::size_t length,
@@ -40,7 +40,7 @@ class Workbench {
 
   /// Empty until the first cell, and after the interpreter has died.
   std::string interpreter_;
-  agent::Turns cells_;
+  agent::AsyncMutex cells_;
 };
 
 }  // namespace mayfly::api::mcp

@@ -7,8 +7,8 @@
 #include <gmock/gmock.h>
 
 #include "agent/async/failure.h"
-#include "agent/async/listener.h"
-#include "agent/http/client.h"
+#include "agent/net/http_client.h"
+#include "agent/net/listener.h"
 
 namespace mayfly::agent {
 
@@ -26,9 +26,9 @@ class LoopbackHttp {
     run_loop(first_of(std::move(test), listener_.serve(service, std::nullopt)));
   }
 
-  const Outside outside = this_machine(Config());
+  const Dialer dialer = host_dialer(Config());
   TaskGroup unused_without_tls;
-  HttpClient client{outside, unused_without_tls, {}};
+  HttpClient client{dialer, unused_without_tls, {}};
 
  private:
   static Task<> serve(base::Fd socket, const Handler& handler) {

@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 #include "base/random.h"
 
 namespace mayfly::agent {

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/egress/decision.h"
+#include "agent/gateway/decision.h"
 #include "api/cli/arguments.h"
 #include "api/cli/client.h"
 #include "api/cli/ids.h"
@@ -156,10 +156,10 @@ TEST(Table, GivesAgesAndSizesInWords) {
 }
 
 TEST(Denial, EndsWithTheFlagThatWouldHelpIfOneWould) {
-  namespace egress = agent::egress;
-  const egress::Policy policy{.block = {egress::Rule::parse("bad.example.org")}};
+  namespace gateway = agent::gateway;
+  const gateway::Policy policy{.block = {gateway::Rule::parse("bad.example.org")}};
   const auto line = [&](const std::string& host, std::uint16_t port) {
-    const egress::Destination destination{host, port};
+    const gateway::Destination destination{host, port};
     return denial_line({destination.text(), decide(policy, {}, destination).reason}, "--allow");
   };
   EXPECT_THAT(line("example.org", 0), testing::EndsWith(" --allow example.org"));
@@ -174,15 +174,15 @@ TEST(SecretFlag, GathersHostsAndTakesTheValueOutOfTheEnvironment) {
   ::setenv("CLI_TEST_TOKEN", "value\n", 1);
   const ReachOptions options{.secrets = {"CLI_TEST_TOKEN@a.test", "CLI_TEST_TOKEN@b.test:8443"}};
   base::Json request;
-  add_reach(request, options);
+  add_network_details(request, options);
   EXPECT_EQ(
       base::to_json_text(request),
       R"({"secrets":[{"hosts":["a.test","b.test:8443"],"name":"CLI_TEST_TOKEN","value":"value"}]})");
-  EXPECT_THAT([&] { add_reach(request, options); },
+  EXPECT_THAT([&] { add_network_details(request, options); },
               tests::fails_with(base::ErrorKind::kInvalid, "Export CLI_TEST_TOKEN"));
 
   ::setenv("CLI_TEST_TOKEN", "\xff", 1);
-  EXPECT_THAT([&] { add_reach(request, options); },
+  EXPECT_THAT([&] { add_network_details(request, options); },
               tests::fails_with(base::ErrorKind::kInvalid, "not UTF-8"));
 }
 

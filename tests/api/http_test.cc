@@ -1,12 +1,12 @@
 #include <rapidcheck.h>
 
-#include "agent/base64.h"
-#include "api/http/clipped_output.h"
-#include "api/http/events.h"
-#include "api/http/parser.h"
-#include "api/http/query.h"
-#include "api/http/run_reply.h"
-#include "api/http/run_request.h"
+#include "agent/net/base64.h"
+#include "api/server/events.h"
+#include "api/wire/clipped_output.h"
+#include "api/wire/parser.h"
+#include "api/wire/query.h"
+#include "api/wire/run_reply.h"
+#include "api/wire/run_request.h"
 #include "tests/support/errors.h"
 
 namespace mayfly::api::http {

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <rapidcheck.h>
 
+#include "agent/hosting/json_text.h"
 #include "api/cli/mcp/replay.h"
-#include "api/mcp/json_text.h"
 #include "api/mcp/tool_result.h"
 
 namespace mayfly::api::mcp {

@@ -3,10 +3,10 @@
 #include <nlohmann/json.hpp>
 #include <rapidcheck.h>
 
-#include "api/http/clipped_output.h"
-#include "api/mcp/json_text.h"
-#include "api/mcp/launch.h"
-#include "api/mcp/rpc.h"
+#include "agent/hosting/json_text.h"
+#include "agent/hosting/launch.h"
+#include "agent/hosting/rpc.h"
+#include "api/wire/clipped_output.h"
 #include "base/json.h"
 
 namespace mayfly::api::mcp {
@@ -53,7 +53,7 @@ TEST(Launch, SetsUpWithoutTheServersArguments) {
 }
 
 TEST(ClippedOutput, CountsCharactersOfAnyWidth) {
-  http::ClippedOutput output(16);
+  ClippedOutput output(16);
   output.append("é😀日a");
   EXPECT_EQ(output.text_of(4), "é😀日a");
   output.append(std::string(100, '.') + "😀😀");

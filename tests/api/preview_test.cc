@@ -1,9 +1,9 @@
 #include <rapidcheck.h>
 
-#include "agent/base64.h"
-#include "api/http/parser.h"
+#include "agent/net/base64.h"
 #include "api/http/preview/relay.h"
 #include "api/http/preview/reply_filter.h"
+#include "api/wire/parser.h"
 #include "tests/support/errors.h"
 
 namespace mayfly::api::http::preview {

@@ -1,6 +1,6 @@
-#include "api/http/websocket.h"
+#include "api/wire/websocket.h"
 
-#include "agent/async/stream.h"
+#include "agent/net/stream.h"
 #include "tests/support/errors.h"
 
 namespace mayfly::api::http {

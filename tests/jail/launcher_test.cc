@@ -6,8 +6,8 @@
 
 #include <gmock/gmock.h>
 
-#include "agent/launcher/cgroups.h"
-#include "agent/launcher/protections.h"
+#include "agent/runtime/cgroups.h"
+#include "agent/runtime/protections.h"
 #include "agent/templates/recipes.h"
 #include "base/text.h"
 #include "tests/jail/as_user.h"

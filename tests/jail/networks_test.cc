@@ -1,5 +1,5 @@
 // The real mayfly-net. The test's own network namespace plays the guest. Needs root.
-#include "agent/network/networks.h"
+#include "agent/runtime/networks.h"
 
 #include <arpa/inet.h>
 #include <linux/if_tun.h>

@@ -8,9 +8,9 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "agent/sandboxes/reply_checker.h"
+#include "agent/guest/reply_checker.h"
+#include "agent/hosting/json_text.h"
 #include "api/cli/version_control.h"
-#include "api/mcp/json_text.h"
 #include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"

@@ -6,9 +6,9 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "agent/hosting/json_text.h"
 #include "api/cli/mcp/link.h"
 #include "api/cli/table.h"
-#include "api/mcp/json_text.h"
 
 namespace mayfly::api::cli {
 namespace {

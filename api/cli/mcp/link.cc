@@ -4,12 +4,12 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/hosting/json_text.h"
+#include "agent/hosting/rpc.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
 #include "api/cli/status_line.h"
-#include "api/http/run_stream.h"
-#include "api/mcp/json_text.h"
-#include "api/mcp/rpc.h"
+#include "api/wire/run_stream.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -32,7 +32,7 @@ void McpLink::reconnect(bool has_called_before) {
 }
 
 void McpLink::start_stream(const std::string& spec, bool has_called_before) {
-  client_.start_stream("POST", mcp::kStreamPath, http::kFramesType);
+  client_.start_stream("POST", mcp::kStreamPath, kFramesType);
   send(mcp::Frame::kSpec, spec);
   send(mcp::Frame::kIdentity,
        base::to_json_text({{"secret", secret_}, {"has_called_before", has_called_before}}));

@@ -8,11 +8,11 @@
 #include <string>
 
 #include "agent/async/worker.h"
+#include "agent/hosting/frames.h"
 #include "api/cli/client.h"
 #include "api/cli/mcp/mirror.h"
 #include "api/cli/mcp/options.h"
-#include "api/http/events.h"
-#include "api/mcp/frames.h"
+#include "api/server/events.h"
 #include "base/random.h"
 
 namespace mayfly::api::cli {
@@ -57,7 +57,7 @@ class McpLink {
   std::uint64_t stream_ = 0;
   protocol::FrameReader frames_;
   std::set<std::string> denied_;
-  http::WholeCharacters stderr_;
+  WholeCharacters stderr_;
 
   /// By sandbox. Only the worker uses them.
   std::map<std::string, std::vector<Mirror>> mirrors_;

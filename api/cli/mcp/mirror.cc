@@ -4,7 +4,7 @@
 #include <ranges>
 #include <set>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 #include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "agent/hosting/spec.h"
 #include "api/cli/mcp/host_folder.h"
 #include "api/cli/sandbox_files.h"
-#include "api/mcp/spec.h"
 
 namespace mayfly::api::cli {
 

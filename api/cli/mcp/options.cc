@@ -10,12 +10,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/digest.h"
+#include "agent/hosting/json_text.h"
+#include "agent/hosting/launch.h"
+#include "agent/net/digest.h"
 #include "api/cli/arguments.h"
 #include "api/cli/client.h"
 #include "api/cli/network.h"
-#include "api/mcp/json_text.h"
-#include "api/mcp/launch.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -156,8 +156,8 @@ McpOptions options_in(const base::Value& table) {
   McpOptions options{.isolation = "session"};
   const std::map<std::string, std::vector<std::string>*> lists = {
       {"command", &options.command},
-      {"allow", &options.reach.allow},
-      {"secret", &options.reach.secrets},
+      {"allow", &options.network.allow},
+      {"secret", &options.network.secrets},
       {"setup-allow", &options.setup_allow},
       {"writable", &options.writable},
       {"tools", &options.tools},
@@ -208,7 +208,7 @@ void lend_back_secrets(const base::Value& spec, std::vector<std::string>& names)
 McpPlan::McpPlan(const McpOptions& options)
     : shares(read_shares(options.shares)), uploads(find_uploads(options.put, options.exclude)) {
   base::Json json = {{"env", read_variables(options.env)}};
-  add_reach(json, options.reach);
+  add_network_details(json, options.network);
   if (options.isolation) {
     json["isolation"] = *options.isolation;
   }

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "agent/hosting/spec.h"
 #include "api/cli/commands.h"
 #include "api/cli/uploads.h"
-#include "api/mcp/spec.h"
 
 namespace mayfly::api::cli {
 

@@ -1,6 +1,6 @@
 #include "api/cli/mcp/replay.h"
 
-#include "api/mcp/json_text.h"
+#include "agent/hosting/json_text.h"
 #include "base/random.h"
 
 namespace mayfly::api::cli {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "api/mcp/rpc.h"
+#include "agent/hosting/rpc.h"
 
 namespace mayfly::api::cli {
 

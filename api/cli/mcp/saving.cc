@@ -5,13 +5,13 @@
 
 #include <fmt/format.h>
 
-#include "agent/base64.h"
+#include "agent/hosting/json_text.h"
+#include "agent/net/base64.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/out_folder.h"
 #include "api/cli/status_line.h"
-#include "api/http/query.h"
-#include "api/mcp/json_text.h"
 #include "api/mcp/tool_result.h"
+#include "api/wire/query.h"
 #include "base/text.h"
 
 namespace mayfly::api::cli {
@@ -22,7 +22,7 @@ using mcp::text_at;
 
 agent::Path path_in(const std::string& uri) {
   try {
-    return http::parse_query("path=" + uri).at(0).second;
+    return parse_query("path=" + uri).at(0).second;
   } catch (const base::Error&) {
     return uri;
   }

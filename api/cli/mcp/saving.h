@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "agent/config/folders.h"
+#include "agent/store/folders.h"
 
 namespace mayfly::api::cli {
 

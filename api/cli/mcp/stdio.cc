@@ -11,12 +11,12 @@
 #include <future>
 #include <thread>
 
+#include "agent/hosting/greeting.h"
 #include "api/cli/mcp/link.h"
 #include "api/cli/mcp/replay.h"
 #include "api/cli/mcp/saving.h"
 #include "api/cli/out_folder.h"
 #include "api/cli/status_line.h"
-#include "api/mcp/greeting.h"
 #include "base/file.h"
 
 namespace mayfly::api::cli {

@@ -1,7 +1,7 @@
 // The three ways in which a request reaches a port of a guest.
 #pragma once
 
-#include "api/http/request.h"
+#include "api/server/request.h"
 
 namespace mayfly::api::http::preview {
 

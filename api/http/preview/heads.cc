@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "agent/base64.h"
+#include "agent/net/base64.h"
 #include "base/error.h"
 #include "base/text.h"
 

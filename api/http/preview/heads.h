@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "api/http/parser.h"
+#include "api/wire/parser.h"
 
 namespace mayfly::api::http::preview {
 

@@ -2,8 +2,8 @@
 
 #include <sys/socket.h>
 
-#include "api/http/parser.h"
 #include "api/http/preview/reply_filter.h"
+#include "api/wire/parser.h"
 
 namespace mayfly::api::http::preview {
 namespace {

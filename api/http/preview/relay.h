@@ -5,9 +5,9 @@
 
 #include <string>
 
-#include "agent/sandboxes/guest_channel.h"
-#include "api/http/exchange.h"
+#include "agent/runtime/guest_channel.h"
 #include "api/http/preview/heads.h"
+#include "api/server/exchange.h"
 
 namespace mayfly::api::http::preview {
 

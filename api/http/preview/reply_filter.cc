@@ -1,6 +1,6 @@
 #include "api/http/preview/reply_filter.h"
 
-#include "api/http/parser.h"
+#include "api/wire/parser.h"
 #include "base/error.h"
 
 namespace mayfly::api::http::preview {

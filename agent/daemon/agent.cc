@@ -1,0 +1,58 @@
+#include "agent/daemon/agent.h"
+
+#include "agent/async/log.h"
+#include "agent/fleet/roaming.h"
+#include "base/scope_exit.h"
+
+namespace mayfly::agent {
+namespace {
+
+/// Asking also has the first spares made.
+Task<> warn_if_impossible(Networks& networks) {
+  const std::string obstacle = co_await networks.obstacle();
+  if (!obstacle.empty()) {
+    log_warning("sandboxes will have no network: " + obstacle);
+  }
+}
+
+}  // namespace
+
+Agent::Agent(Config config, std::string admin_key, Builder builder, Keeper keeper, Dialer dialer,
+             std::optional<FleetConfig> fleet)
+    : services_(std::move(config), std::move(builder), std::move(keeper), std::move(dialer),
+                std::move(fleet)),
+      keys_(services_.store, std::move(admin_key)),
+      snapshots_(services_),
+      sandboxes_(services_, snapshots_),
+      previews_(services_, sandboxes_),
+      roaming_(services_.fleet
+                   ? std::make_unique<fleet::Roaming>(services_, keys_, snapshots_, sandboxes_)
+                   : nullptr) {}
+
+Agent::~Agent() = default;
+
+Task<> Agent::during(Task<> front_doors, PreviewDoor preview_door) {
+  return services_.background.during(serve(std::move(front_doors), preview_door));
+}
+
+Task<> Agent::serve(Task<> front_doors, PreviewDoor preview_door) {
+  services_.files.set_collecting(true);
+  const base::ScopeExit keep_the_rest([this] { services_.files.set_collecting(false); });
+  services_.background.start(warn_if_impossible(services_.networks));
+  services_.background.start(services_.launcher.pool().forget_cold_ones());
+  sandboxes_.recover();
+  services_.background.start(roaming_ ? roaming_->run() : sandboxes_.sweep_once_recovered());
+  // Previews end first, or a visitor would resume what has just been paused.
+  Previews::Door door = std::bind_front(preview_door, std::ref(*this));
+  co_await previews_.during(std::move(door), std::move(front_doors));
+  if (roaming_) {
+    roaming_->hold_still();
+  }
+  co_await sandboxes_.pause_all();
+  if (services_.fleet) {
+    co_await services_.fleet->leave();
+  }
+  co_await services_.audit.flush();
+}
+
+}  // namespace mayfly::agent

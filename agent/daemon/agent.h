@@ -1,0 +1,55 @@
+// The host agent, as its front doors see it.
+#pragma once
+
+#include <string>
+
+#include "agent/sandbox/previews.h"
+#include "agent/sandbox/sandboxes.h"
+#include "agent/sandbox/services.h"
+#include "agent/sandbox/snapshots.h"
+#include "agent/store/keys.h"
+
+namespace mayfly::agent {
+
+class Agent;
+
+namespace fleet {
+class Roaming;
+}
+
+/// Serves one connection to a preview's own loopback port.
+using PreviewDoor = Task<> (*)(Agent&, PreviewName, base::Fd);
+
+class Agent {
+ public:
+  /// config.accel is only reported: the agent always runs on the /dev/kvm that it finds.
+  Agent(Config config, std::string admin_key, Builder builder, Keeper keeper, Dialer dialer,
+        std::optional<FleetConfig> fleet = std::nullopt);
+  ~Agent();
+
+  const Config& config() const { return services_.config; }
+  Services& services() { return services_; }
+  AuditLog& audit() { return services_.audit; }
+  Keys& keys() { return keys_; }
+  Snapshots& snapshots() { return snapshots_; }
+  Sandboxes& sandboxes() { return sandboxes_; }
+  Previews& previews() { return previews_; }
+  /// Null on one host.
+  fleet::Roaming* roaming() { return roaming_.get(); }
+
+  /// Takes up what the last agent left, runs the front doors, and then pauses every sandbox and
+  /// ends all else that is under way.
+  Task<> during(Task<> front_doors, PreviewDoor preview_door);
+
+ private:
+  Task<> serve(Task<> front_doors, PreviewDoor preview_door);
+
+  Services services_;
+  Keys keys_;
+  Snapshots snapshots_;
+  Sandboxes sandboxes_;
+  Previews previews_;
+  std::unique_ptr<fleet::Roaming> roaming_;
+};
+
+}  // namespace mayfly::agent

@@ -1,0 +1,172 @@
+#include "agent/gateway/connection.h"
+
+#include <sys/ioctl.h>
+
+#include "agent/gateway/proxy_connection.h"
+#include "base/scope_exit.h"
+
+namespace mayfly::agent::gateway {
+
+Gateway::Connection::Connection(Gateway& gateway, Destination destination, Decision decision)
+    : gateway_(gateway),
+      parts_(gateway.parts_),
+      destination_(std::move(destination)),
+      decision_(std::move(decision)) {}
+
+Task<> Gateway::Connection::run(base::Fd guest) {
+  ProxyConnection passage{
+      .dial = [this] { return dial(); },
+      .check = [this](std::string_view name) { check(name); },
+      .count = [this](std::size_t sent, std::size_t got) { count(sent, got); },
+      // A server that cannot be reached looks the same to the guest, so it is listed too.
+      .refused = [this](const base::Error& why) { deny(refusal("built-in", "{}", why.what())); },
+      .destination = destination_,
+      .authority = parts_.authority,
+      .may_forward = [this] { return by_proxy_ && error_.empty(); },
+      .dial_proxy = [this] { return dial_proxy(); }};
+  for (const Secret& secret : parts_.secrets) {
+    if (secret.is_for(destination_)) {
+      passage.secrets.push_back(secret);
+    }
+  }
+  const base::ScopeExit record([this] {
+    if (was_dialled_) {
+      gateway_.ledger_.closed(destination_, decision_, traffic_, error_);
+    } else if (error_.empty()) {
+      gateway_.ledger_.closed(destination_, decision_, {},
+                              "it ended before the server had answered");
+    }
+  });
+  guest_ = guest.get();
+  co_await first_of(cut_.passed(), carry(std::move(guest), passage));
+}
+
+void Gateway::Connection::review() {
+  if (const Decision now = decide_now(); !now.allowed) {
+    deny(now);
+    cut_.set({});
+  }
+}
+
+bool Gateway::Connection::is_behind() const {
+  int unread = 0;
+  ::ioctl(guest_, FIONREAD, &unread);
+  return error_.empty() && (unread > 0 || traffic_.sent + traffic_.received == 0);
+}
+
+Decision Gateway::Connection::decide_now() const {
+  const HostRules& host = parts_.config.host_rules;
+  for (const Found& found : addresses_) {
+    if (Decision decision = decide(parts_.policy, host, destination_, found); !decision.allowed) {
+      return decision;
+    }
+  }
+  for (const std::string& name : presented_) {
+    if (Decision decision = decide_presented(parts_.policy, host, destination_, name);
+        !decision.allowed) {
+      return decision;
+    }
+  }
+  return decide(parts_.policy, host, destination_);
+}
+
+void Gateway::Connection::deny(const Decision& decision) {
+  if (error_.empty()) {
+    error_ = decision.reason;
+    gateway_.ledger_.denied(destination_, decision, traffic_);
+  }
+}
+
+void Gateway::Connection::require(const Decision& decision) {
+  if (!decision.allowed) {
+    deny(decision);
+  }
+  if (!error_.empty()) {
+    throw base::Error(base::ErrorKind::kForbidden, error_);
+  }
+}
+
+Task<base::Fd> Gateway::Connection::dial() {
+  // Under a wildcard, the guest chooses the name, and its owner sees the lookup.
+  require(gateway_.spend(destination_.host.size()));
+  const Lookup lookup = co_await parts_.dialer.look_up(destination_);
+  if (lookup.by_proxy) {
+    by_proxy_ = true;
+    addresses_ = lookup.found;
+    co_return co_await connect(std::nullopt);
+  }
+
+  Decision refused = refusal("built-in", "{} has no address", destination_.host);
+  std::vector<Found> allowed;
+  // IPv4 comes first: a host that lacks it fails at once, but broken IPv6 often just stays silent.
+  for (const bool is_v4 : {true, false}) {
+    for (const Found& each : lookup.found) {
+      if (each.address.v4().has_value() != is_v4) {
+        continue;
+      }
+      Decision decision = decide(parts_.policy, parts_.config.host_rules, destination_, each);
+      if (decision.allowed) {
+        allowed.push_back(each);
+      } else {
+        refused = std::move(decision);
+      }
+    }
+  }
+  if (allowed.empty()) {
+    require(refused);
+  }
+  co_return co_await dial_in_turn(std::move(allowed));
+}
+
+Task<base::Fd> Gateway::Connection::dial_in_turn(std::vector<Found> found) {
+  base::Fd server;
+  for (std::size_t i = 0; !server; ++i) {
+    addresses_.assign(1, found[i]);
+    if (i + 1 == found.size()) {
+      co_return co_await connect(found[i].address);
+    }
+    try {
+      co_await within(kTimeForOneAddress, into(server, connect(found[i].address)));
+    } catch (const base::Error&) {
+      // If none of them answers, the last one's failure is told.
+    }
+  }
+  co_return server;
+}
+
+Task<base::Fd> Gateway::Connection::connect(std::optional<Address> address) {
+  decision_ = decide_now();
+  require(decision_);
+  base::Fd server = co_await parts_.dialer.connect(destination_, address);
+  note_opened(address ? address->text() : "");
+  co_return server;
+}
+
+Task<UpstreamProxy> Gateway::Connection::dial_proxy() {
+  decision_ = decide_now();
+  require(decision_);
+  UpstreamProxy proxy = co_await parts_.dialer.connect_to_proxy();
+  note_opened("");
+  co_return proxy;
+}
+
+void Gateway::Connection::note_opened(std::string_view address) {
+  was_dialled_ = true;
+  gateway_.ledger_.opened(destination_, decision_, address);
+}
+
+void Gateway::Connection::check(std::string_view name) {
+  require(decide_presented(parts_.policy, parts_.config.host_rules, destination_, name));
+  presented_.emplace(name);
+  if (presented_.size() > kMaxPresented) {
+    require(refusal("built-in", "one connection named more than {} hosts", kMaxPresented));
+  }
+}
+
+void Gateway::Connection::count(std::size_t sent, std::size_t received) {
+  require(sent > 0 ? gateway_.spend(sent) : Decision{.allowed = true});
+  traffic_.sent += sent;
+  traffic_.received += received;
+}
+
+}  // namespace mayfly::agent::gateway

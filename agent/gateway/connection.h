@@ -1,0 +1,65 @@
+// A guest's connection that was allowed when it came. It stays subject to the policy until it ends.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/gateway/gateway.h"
+#include "base/error.h"
+
+namespace mayfly::agent::gateway {
+
+template <typename... Args>
+Decision refusal(std::string rule, fmt::format_string<Args...> format, Args&&... args) {
+  return {.rule = std::move(rule), .reason = fmt::format(format, std::forward<Args>(args)...)};
+}
+
+class Gateway::Connection {
+ public:
+  Connection(Gateway& gateway, Destination destination, Decision decision);
+
+  Task<> run(base::Fd guest);
+
+  /// Cuts it off if the policy now forbids it.
+  void review();
+
+  /// Whether the guest may have sent something that has yet to go on.
+  bool is_behind() const;
+
+ private:
+  /// Only a connection to an address can present more than one.
+  static constexpr std::size_t kMaxPresented = 16;
+  /// For an address that is not the last to be tried.
+  static constexpr std::chrono::seconds kTimeForOneAddress{3};
+
+  Decision decide_now() const;
+  void deny(const Decision& decision);
+  /// Throws for a refusal, and for every step after one.
+  void require(const Decision& decision);
+
+  Task<base::Fd> dial();
+  Task<base::Fd> dial_in_turn(std::vector<Found> found);
+  Task<base::Fd> connect(std::optional<Address> address);
+  Task<UpstreamProxy> dial_proxy();
+  void note_opened(std::string_view address);
+  void check(std::string_view name);
+  void count(std::size_t sent, std::size_t received);
+
+  Gateway& gateway_;
+  const Parts& parts_;
+  const Destination destination_;
+  Decision decision_;
+  /// The passage owns it.
+  int guest_ = -1;
+  /// The address that is dialled. A proxy picks one itself, so then these are all that we know of.
+  std::vector<Found> addresses_;
+  std::set<std::string> presented_;
+  bool by_proxy_ = false;
+  bool was_dialled_ = false;
+  Traffic traffic_;
+  std::string error_;
+  Deadline cut_;
+};
+
+}  // namespace mayfly::agent::gateway

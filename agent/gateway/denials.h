@@ -1,0 +1,41 @@
+// What a sandbox was refused, for the result of the command that was running.
+#pragma once
+
+#include <list>
+#include <string>
+#include <vector>
+
+namespace mayfly::agent::gateway {
+
+struct Denial {
+  /// As Destination::text() has it.
+  std::string destination;
+  std::string reason;
+};
+
+class Denials {
+ public:
+  /// Each destination is listed once. The audit log has the rest.
+  static constexpr std::size_t kMaxListed = 32;
+
+  /// Collects them for as long as it lasts, which must be no longer than the Denials do.
+  class Watch {
+   public:
+    explicit Watch(Denials& denials);
+    Watch(const Watch&) = delete;
+    ~Watch() { all_.erase(seen_); }
+
+    const std::vector<Denial>& seen() const { return *seen_; }
+
+   private:
+    std::list<std::vector<Denial>>& all_;
+    std::list<std::vector<Denial>>::iterator seen_;
+  };
+
+  void add(const Denial& denial);
+
+ private:
+  std::list<std::vector<Denial>> watched_;
+};
+
+}  // namespace mayfly::agent::gateway

@@ -1,0 +1,145 @@
+#include <ifaddrs.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "agent/gateway/host_proxy.h"
+#include "agent/gateway/places.h"
+#include "agent/net/dial.h"
+#include "agent/net/dialer.h"
+#include "agent/net/listener.h"
+#include "agent/net/resolver.h"
+#include "base/error.h"
+
+namespace mayfly::agent {
+namespace {
+
+constexpr std::chrono::seconds kLookupLimit{10};
+
+/// Behind a proxy, DNS often answers nothing at all, and every connection waits this long for it.
+constexpr std::chrono::seconds kLookupLimitBehindProxy{2};
+
+struct WayOut {
+  gateway::HostRules rules;
+  std::string dns;
+  HostProxy proxy;
+};
+
+/// Asked anew each time, because a machine's addresses change.
+std::vector<gateway::Address> interface_addresses() {
+  ifaddrs* first = nullptr;
+  base::check(::getifaddrs(&first), "cannot list the host's own addresses");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
+  std::vector<gateway::Address> addresses;
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    if (const auto address = address_in(each->ifa_addr)) {
+      addresses.push_back(*address);
+    }
+  }
+  return addresses;
+}
+
+std::vector<gateway::Found> with_owners(const std::vector<gateway::Address>& addresses,
+                                        std::uint16_t port) {
+  using enum gateway::Found::Owner;
+  const auto own = std::ranges::all_of(addresses, gateway::is_loopback)
+                       ? std::vector<gateway::Address>()
+                       : interface_addresses();
+  std::vector<gateway::Found> found;
+  for (const gateway::Address& address : addresses) {
+    const gateway::Address reached = gateway::embedded_v4(address).value_or(address);
+    const bool is_own = gateway::is_loopback(address) || std::ranges::count(own, address) > 0 ||
+                        std::ranges::count(own, reached) > 0;
+    found.push_back({address, !is_own ? kOther : Listener::is_any_at(port) ? kAgent : kHost});
+  }
+  return found;
+}
+
+Task<std::vector<gateway::Address>> addresses_of(const WayOut& way, std::string host,
+                                                 Clock::duration limit) {
+  if (const auto added = gateway::added_address(way.rules, host)) {
+    co_return std::vector<gateway::Address>(1, *added);
+  }
+  co_return co_await resolve_host(std::move(host), way.dns, limit);
+}
+
+Task<Lookup> look_up_here(std::shared_ptr<const WayOut> way, gateway::Destination destination) {
+  const bool is_for_proxy = way->proxy.takes(destination) &&
+                            !gateway::added_address(way->rules, destination.host) &&
+                            !gateway::is_loopback_name(destination.host);
+  const Clock::duration limit = is_for_proxy ? kLookupLimitBehindProxy : kLookupLimit;
+  std::vector<gateway::Address> addresses;
+  try {
+    addresses = co_await addresses_of(*way, destination.host, limit);
+  } catch (const base::Error&) {
+    if (!is_for_proxy) {
+      throw;
+    }
+  }
+  const bool is_local = !addresses.empty() && std::ranges::all_of(addresses, gateway::is_loopback);
+  Lookup lookup{with_owners(addresses, destination.port), is_for_proxy && !is_local};
+  co_return lookup;
+}
+
+Task<base::Fd> dial_proxy(const WayOut& way) {
+  const gateway::Destination& server = way.proxy.server();
+  std::vector<gateway::Address> addresses;
+  try {
+    addresses = co_await addresses_of(way, server.host, kLookupLimit);
+  } catch (const base::Error&) {
+    base::fail(base::ErrorKind::kSystem, "cannot look up the host's proxy. Check HTTPS_PROXY");
+  }
+  const std::string whom = "the host's proxy";
+  for (std::size_t i = 0;; ++i) {
+    try {
+      co_return co_await dial_address(addresses[i], server.port, whom);
+    } catch (const base::Error&) {
+      if (i + 1 == addresses.size()) {
+        throw;
+      }
+    }
+  }
+}
+
+Task<base::Fd> connect_here(std::shared_ptr<const WayOut> way, gateway::Destination destination,
+                            std::optional<gateway::Address> address) {
+  if (address) {
+    const std::string whom = destination.text();
+    co_return co_await dial_address(*address, destination.port, whom);
+  }
+  base::Fd socket = co_await dial_proxy(*way);
+  co_await way->proxy.open_tunnel(socket, destination);
+  co_return socket;
+}
+
+Task<UpstreamProxy> connect_to_proxy_here(std::shared_ptr<const WayOut> way) {
+  UpstreamProxy connection;
+  connection.socket = co_await dial_proxy(*way);
+  connection.authorization = way->proxy.authorization();
+  co_return connection;
+}
+
+Task<> listen_here(std::uint16_t port, std::function<void(std::uint16_t)> listening,
+                   Service service) {
+  std::optional<Listener> listener;
+  try {
+    listener.emplace(fmt::format("127.0.0.1:{}", port));
+  } catch (const base::Error&) {
+    listener.emplace("127.0.0.1:0");
+  }
+  listening(listener->port());
+  co_await listener->serve(std::move(service), std::nullopt);
+}
+
+}  // namespace
+
+Dialer host_dialer(const Config& config) {
+  const auto way = std::make_shared<const WayOut>(
+      WayOut{config.host_rules, config.dns, HostProxy::from_environment()});
+  return {.look_up = std::bind_front(look_up_here, way),
+          .connect = std::bind_front(connect_here, way),
+          .listen = listen_here,
+          .connect_to_proxy = std::bind_front(connect_to_proxy_here, way)};
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,69 @@
+// Puts a gateway's decisions in the audit log, and its refusals before the running commands.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "agent/async/rate_limiter.h"
+#include "agent/gateway/decision.h"
+#include "agent/gateway/denials.h"
+#include "agent/store/audit/audit_log.h"
+
+namespace mayfly::agent::gateway {
+
+struct Traffic {
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+};
+
+/// A guest must not be able to fill the disk with records. So each action has kBurst of them and
+/// then one a second, and the rest are summed up by destination.
+class Ledger {
+ public:
+  static constexpr std::chrono::seconds kBurst{2000};
+  static constexpr std::chrono::seconds kSumInterval{10};
+  /// For each action and interval. Further destinations are summed up as one.
+  static constexpr std::size_t kMaxSums = 16;
+
+  Ledger(AuditLog& audit, std::string tenant, std::string sandbox_id);
+
+  Denials& denials() { return denials_; }
+
+  void looked_up(const Destination& name, const Decision& decision);
+  void denied(const Destination& destination, const Decision& decision, Traffic traffic = {});
+
+  /// `address` is empty for a connection through the proxy. `error` is empty if there was none.
+  void opened(const Destination& destination, const Decision& decision, std::string_view address);
+  void closed(const Destination& destination, const Decision& decision, Traffic traffic,
+              std::string_view error);
+
+  /// Records the sums now and then. It ends only when cancelled.
+  Task<> keep_summing_up();
+  void sum_up();
+
+ private:
+  struct Sum {
+    std::string rule;
+    Traffic traffic;
+    std::uint64_t count = 0;
+  };
+  struct Account {
+    RateLimiter limiter{kBurst};
+    std::map<std::string, Sum> sums;
+  };
+
+  base::Json about(std::string_view destination, std::string_view rule, Traffic traffic) const;
+  void enter(const char* action, const Destination& destination, const Decision& decision,
+             Traffic traffic, const char* field = nullptr, std::string_view value = {});
+
+  AuditLog& audit_;
+  Caller caller_;
+  std::string sandbox_id_;
+  Denials denials_;
+  std::map<std::string_view, Account> accounts_;
+  bool has_sums_ = false;
+  Signal first_sum_;
+};
+
+}  // namespace mayfly::agent::gateway

@@ -1,0 +1,63 @@
+// The agent's side of one call to a guest, with every time limit enforced from the host.
+#pragma once
+
+#include "agent/guest/call_io.h"
+#include "agent/guest/reply_checker.h"
+#include "agent/runtime/guest_channel.h"
+#include "agent/runtime/guest_time.h"
+
+namespace mayfly::agent {
+
+struct Job {
+  /// What follows the input's files, up to the Run, Exec or Cell.
+  std::vector<protocol::guest::Message> opening;
+  /// Zero for none.
+  std::chrono::milliseconds timeout{};
+  bool wants_artifacts = false;
+};
+
+class GuestCall {
+ public:
+  struct Limits {
+    std::uint64_t disk_bytes = 0;
+    /// How long the guest may keep us waiting when it is not running the code.
+    Clock::duration patience = std::chrono::seconds(15);
+    /// How long it has after the code's timeout to report that itself.
+    Clock::duration grace = std::chrono::seconds(5);
+    GuestClock now = Clock::now;
+  };
+
+  GuestCall(GuestChannel channel, const Job& job, Input& input, Output output, Limits limits);
+
+  /// Delivers every event but the Outcome. If the guest let the call down, returns how, in words
+  /// that complete "the guest ...".
+  Task<std::optional<std::string>> hold();
+
+  /// Without its timings.
+  const Outcome& outcome() const { return outcome_; }
+  Clock::time_point code_ended_at() const { return code_ended_at_; }
+  bool has_code_ended() const { return checker_.stage() > ReplyChecker::Stage::kRunning; }
+
+ private:
+  Task<> send();
+  bool is_over() const;
+  Task<> receive();
+  Task<> deliver(protocol::guest::Message message);
+  Task<> note(std::string lines);
+
+  GuestChannel channel_;
+  const Job& job_;
+  Input& input_;
+  Output output_;
+  Limits limits_;
+  ReplyChecker checker_;
+  GuestDeadline deadline_;
+  Clock::time_point code_due_at_;
+  std::size_t late_bytes_ = 0;
+  bool closed_ = false;
+  bool is_mid_line_ = false;
+  Outcome outcome_;
+  Clock::time_point code_ended_at_;
+};
+
+}  // namespace mayfly::agent

@@ -1,0 +1,73 @@
+#include "agent/hosting/client.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/async/log.h"
+#include "agent/sandbox/fields.h"
+#include "base/error.h"
+#include "base/scope_exit.h"
+#include "base/text.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+constexpr std::uint64_t kLogRecordsPerSecond = 5;
+constexpr std::size_t kMaxLogRecordBytes = 2000;
+
+}  // namespace
+
+void Client::leave() {
+  outbox_.close();
+  reported_.notify();
+}
+
+void Client::show_denial(const agent::gateway::Denial& denial, std::string_view flag) {
+  // The audit log has them all anyway.
+  if (is_command_) {
+    show(Frame::kDenial,
+         base::to_json_text(
+             {{"destination", denial.destination}, {"reason", denial.reason}, {"flag", flag}}));
+  }
+}
+
+Task<std::string> Client::chore(std::string_view job, std::string sandbox) {
+  const std::uint64_t number = ++last_chore_;
+  const std::optional<base::Value>& report = reports_[number];
+  const base::ScopeExit forget([&] { reports_.erase(number); });
+  post_chore(job, sandbox, number);
+  while (!report) {
+    if (outbox_.is_closed()) {
+      base::fail(base::ErrorKind::kConflict, "the client that had the files has gone");
+    }
+    co_await reported_.wait();
+  }
+  if (const std::string error = agent::read_text(*report, "error"); !error.empty()) {
+    base::fail(base::ErrorKind::kConflict, "{}", error);
+  }
+  co_return agent::read_text(*report, "notes");
+}
+
+void Client::post_chore(std::string_view job, const std::string& sandbox, std::uint64_t number) {
+  outbox_.post(Frame::kChore,
+               base::to_json_text({{"number", number}, {"job", job}, {"sandbox", sandbox}}));
+}
+
+void Client::end_chore(const base::Value& report) {
+  if (const auto found = reports_.find(report["number"].integer<std::uint64_t>());
+      found != reports_.end()) {
+    found->second = report;
+    reported_.notify();
+  }
+}
+
+void Client::show(Frame type, std::string_view text) {
+  if (is_command_) {
+    outbox_.offer(type, std::string(text));
+  } else if (log_pace_.admit(kLogRecordsPerSecond)) {
+    // In quotes, so that no line can pass for one of the agent's.
+    const std::string start = base::printable(base::trim(text), kMaxLogRecordBytes);
+    agent::log_info(fmt::format("MCP server of {}: {}", caller_.tenant, base::to_json_text(start)));
+  }
+}
+
+}  // namespace mayfly::api::mcp

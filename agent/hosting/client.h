@@ -1,0 +1,70 @@
+// Whoever is at the other end of an MCP connection.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "agent/async/rate_limiter.h"
+#include "agent/gateway/denials.h"
+#include "agent/hosting/outbox.h"
+#include "agent/store/caller.h"
+#include "base/json.h"
+
+namespace mayfly::api::mcp {
+
+class Client {
+ public:
+  /// A command is `mayfly mcp`, which has a stderr and its user's files.
+  Client(agent::Caller caller, std::string agent_url, bool is_command)
+      : caller_(std::move(caller)), agent_url_(std::move(agent_url)), is_command_(is_command) {}
+
+  const agent::Caller& caller() const { return caller_; }
+  /// Where it reaches us.
+  const std::string& agent_url() const { return agent_url_; }
+
+  /// For what belongs to no request. It is closed once the client has gone.
+  Outbox& outbox() { return outbox_; }
+  void leave();
+
+  /// By this, a session of our own tools finds its sandbox again after the agent has restarted.
+  struct Identity {
+    std::string secret;
+    bool has_called_before = false;
+  };
+  const Identity& identity() const { return identity_; }
+  void identify(Identity identity) { identity_ = std::move(identity); }
+
+  /// Whether it has ended its session itself, as opposed to being cut off or idle.
+  bool is_done() const { return is_done_; }
+  void mark_done() { is_done_ = true; }
+
+  // For a person: these go to the command's stderr, or else to the agent's log.
+  void show_stderr(std::string_view bytes) { show(Frame::kStderr, bytes); }
+  void show_notice(std::string_view line) { show(Frame::kNotice, line); }
+  /// `flag` is what would allow it.
+  void show_denial(const agent::gateway::Denial& denial, std::string_view flag);
+
+  /// Has the command do a job in a sandbox, and returns its notes for the model.
+  Task<std::string> chore(std::string_view job, std::string sandbox);
+  /// The same without waiting.
+  void post_chore(std::string_view job, const std::string& sandbox, std::uint64_t number = 0);
+  void end_chore(const base::Value& report);
+
+ private:
+  void show(Frame type, std::string_view text);
+
+  agent::Caller caller_;
+  std::string agent_url_;
+  bool is_command_;
+  Identity identity_;
+  bool is_done_ = false;
+  Outbox outbox_;
+  agent::RateLimiter log_pace_{std::chrono::seconds(20)};
+
+  std::uint64_t last_chore_ = 0;
+  std::map<std::uint64_t, std::optional<base::Value>> reports_;
+  agent::Signal reported_;
+};
+
+}  // namespace mayfly::api::mcp

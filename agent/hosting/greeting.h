@@ -1,0 +1,20 @@
+// The answers of our own server that need no agent, so that `mayfly mcp` can give them at once.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "agent/hosting/rpc.h"
+
+namespace mayfly::api::mcp {
+
+/// Nothing unless the request is initialize, server/discover or ping. Throws RpcError.
+std::optional<Message> greet(const Message& request);
+
+/// What a handshake with these params settles on.
+std::string_view negotiated_revision(std::string_view params);
+
+/// Adds what the modern revision wants in every result, and in one that may be cached.
+std::string as_modern(std::string_view result, bool is_cacheable);
+
+}  // namespace mayfly::api::mcp

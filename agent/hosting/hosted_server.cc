@@ -1,0 +1,351 @@
+#include "agent/hosting/hosted_server.h"
+
+#include <climits>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/hosting/greeting.h"
+#include "agent/hosting/json_text.h"
+#include "agent/hosting/starting.h"
+#include "agent/hosting/tool_guard.h"
+#include "agent/net/digest.h"
+#include "base/scope_exit.h"
+#include "base/version.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+using InstanceRef = std::shared_ptr<Instance>;
+
+constexpr std::size_t kMaxSubscriptions = 1024;
+constexpr std::size_t kMaxInlinedLinks = 32;
+constexpr std::size_t kMaxReplayedBytes = 64 * base::kKiB;
+/// Since the modern revision, tasks are an extension.
+constexpr std::string_view kTasksExtension = "io.modelcontextprotocol/tasks";
+
+std::string shared_handshake() {
+  return base::to_json_text({{"protocolVersion", kHandshakeRevisions.front()},
+                             {"capabilities", base::Json::object()},
+                             {"clientInfo", {{"name", "mayfly"}, {"version", base::version()}}}});
+}
+
+/// A server that holds other secrets, or other files, is another server.
+std::string room_key(const Supplier& supplier) {
+  std::string key = supplier.owner().tenant + fingerprint_of(supplier.spec());
+  for (const agent::gateway::Secret& secret : supplier.spec().network.secrets) {
+    key += agent::sha256(secret.value);
+  }
+  return key + supplier.spec().files_digest;
+}
+
+/// Tasks would outlive a call's VM, and one client of a shared server could read another's.
+bool is_offered(std::string_view method, Isolation isolation) {
+  const bool subscribes = method.ends_with("subscribe") || method == "subscriptions/listen";
+  return isolation == Isolation::kSession ||
+         !(method.starts_with("tasks/") || (isolation == Isolation::kCall && subscribes));
+}
+
+std::string without_what_is_not_offered(std::string greeting, Isolation isolation) {
+  if (isolation != Isolation::kSession) {
+    greeting = with_text_at(greeting, {"capabilities", "tasks"}, "");
+    greeting = with_text_at(greeting, {"capabilities", "extensions", kTasksExtension}, "");
+  }
+  if (isolation == Isolation::kCall) {
+    greeting = with_text_at(greeting, {"capabilities", "resources", "subscribe"}, "");
+    for (const std::string_view list : {"tools", "prompts", "resources"}) {
+      greeting = with_text_at(greeting, {"capabilities", list, "listChanged"}, "");
+    }
+  }
+  return greeting;
+}
+
+/// Whether the response tells the client that a task is over.
+bool ends_a_task(const Message& request, const Message& response) {
+  if (request.method != "tasks/get" && request.method != "tasks/cancel") {
+    return request.method == "tasks/result";
+  }
+  const std::string status = string_at(response.body, {"status"});
+  return status == "completed" || status == "failed" || status == "cancelled";
+}
+
+/// Adds a text for the model to a tool's result. Anything else stays as it is.
+std::string with_notes(std::string result, const std::string& notes) {
+  const auto content = items_of(notes.empty() ? "" : text_at(result, {"content"}));
+  if (content.empty()) {
+    return result;
+  }
+  std::vector<std::string> items(content.begin(), content.end());
+  items.push_back(with_text_at(R"({"type":"text"})", {"text"}, json_string(notes)));
+  return with_text_at(result, {"content"}, array_of(items));
+}
+
+/// What a link leads to may be gone with the call's VM. One that cannot be read stays a link.
+Task<std::vector<std::string>> with_links_inlined(std::string_view result, const AskServer& ask) {
+  std::vector<std::string> items;
+  std::size_t links = 0;
+  std::size_t bytes = result.size();
+  for (const std::string_view item : items_of(text_at(result, {"content"}))) {
+    Message read;
+    if (string_at(item, {"type"}) == "resource_link" && ++links <= kMaxInlinedLinks) {
+      std::string params = with_text_at("{}", {"uri"}, text_at(item, {"uri"}));
+      read = co_await ask("resources/read", std::move(params));
+    }
+    const auto contents = items_of(text_at(read.body, {"contents"}));
+    if (contents.empty() || (bytes += read.body.size()) > kMaxMessageBytes) {
+      items.emplace_back(item);
+      continue;
+    }
+    for (const std::string_view each : contents) {
+      items.push_back(with_text_at(R"({"type":"resource"})", {"resource"}, each));
+    }
+  }
+  co_return items;
+}
+
+class HostedServer : public Server {
+ public:
+  explicit HostedServer(std::shared_ptr<Supplier> supplier)
+      : supplier_(std::move(supplier)),
+        spec_(supplier_->spec()),
+        seat_(std::make_shared<ClientState>(ClientState{supplier_->client()})),
+        room_(spec_.is_shared() ? supplier_->hub().room(room_key(*supplier_))
+                                : std::make_shared<Lazy<Instance>>()) {}
+
+  Task<Message> answer(Message request, Outbox& related) override {
+    const std::string claim = claimed_revision(request);
+    if (std::optional<Message> own = admit(request, claim)) {
+      co_return *std::move(own);
+    }
+    ToolGuard guard =
+        claim.empty() ? ToolGuard(*supplier_, *seat_, string_at(handshake_, {"protocolVersion"}),
+                                  text_at(handshake_, {"capabilities"}))
+                      : ToolGuard(*supplier_, *seat_, claim,
+                                  text_at(request.body, {"_meta", kCapabilitiesKey}));
+    co_await begin(guard);
+    const InstanceRef server = co_await find_server();
+    if (claim.empty() && !handshake_.empty()) {
+      Message greeting = co_await replay_handshake(*server, related);
+      if (greeting.kind == Message::Kind::kError) {
+        co_return greeting;
+      }
+      if (request.method == "initialize") {
+        co_await guard.check_greeting(greeting.body);
+        co_return fit_for_client(std::move(greeting), request);
+      }
+    }
+    co_return co_await serve(*server, std::move(request), guard, related);
+  }
+
+  void hear(Message message) override {
+    if (message.kind != Message::Kind::kNotification) {
+      if (const auto question = seat_->questions.extract(message.id)) {
+        message.id = question.mapped().id;
+        if (const InstanceRef asker = question.mapped().asker.lock()) {
+          asker->tell(message);
+        }
+      }
+    } else if (const InstanceRef server = room_->peek();
+               server && !spec_.is_shared() && message.method.starts_with("notifications/") &&
+               message.method != "notifications/initialized") {
+      server->tell(message);
+    }
+  }
+
+ private:
+  /// Notes what has to be replayed. Returns the response, if the server need not be asked.
+  std::optional<Message> admit(Message& request, const std::string& claim) {
+    const std::string& method = request.method;
+    if (!claim.empty() && spec_.is_shared()) {
+      throw handshake_needed("clients share this server");
+    }
+    if ((method == "initialize" || method == "logging/setLevel") &&
+        request.body.size() > kMaxReplayedBytes) {
+      throw RpcError(Code::kInvalidParams, fmt::format("the params of {} can have 64 KiB", method));
+    }
+    if (method == "initialize") {
+      handshake_ = spec_.is_shared() ? shared_handshake()
+                                     : with_text_at(request.body, {"_meta", "progressToken"}, "");
+    } else if (claim.empty() && handshake_.empty() && method != "ping") {
+      throw RpcError(Code::kInvalidRequest, "the first request must be initialize");
+    }
+    if (!is_offered(method, spec_.isolation)) {
+      throw no_such_method(method);
+    }
+    if (method == "tools/call") {
+      ToolGuard::check_chosen(spec_, string_at(request.body, {"name"}));
+      if (spec_.isolation != Isolation::kSession) {
+        request.body = with_text_at(request.body, {"task"}, "");
+      }
+    }
+    if (!claim.empty() && spec_.isolation != Isolation::kSession) {
+      request.body = with_text_at(request.body,
+                                  {"_meta", kCapabilitiesKey, "extensions", kTasksExtension}, "");
+    }
+    const bool is_per_call = spec_.isolation == Isolation::kCall;
+    if (is_per_call && method == "logging/setLevel") {
+      log_level_ = request.body;
+    }
+    const bool is_done = (is_per_call && (method == "ping" || method == "logging/setLevel")) ||
+                         (spec_.is_shared() && note_subscription(request));
+    return is_done ? std::optional(result_of("", "{}")) : std::nullopt;
+  }
+
+  /// Whether the request ends a subscription that the server has to keep up for others.
+  bool note_subscription(const Message& request) {
+    const std::string uri = string_at(request.body, {"uri"});
+    if (request.method == "resources/subscribe") {
+      if (seat_->subscriptions.size() == kMaxSubscriptions || uri.size() > base::kPageSize) {
+        throw RpcError(
+            Code::kInvalidParams,
+            fmt::format("a client can subscribe to {} URIs of 4 KiB", kMaxSubscriptions));
+      }
+      seat_->subscriptions.insert(uri);
+    } else if (request.method == "resources/unsubscribe") {
+      seat_->subscriptions.erase(uri);
+      return room_->peek() && room_->peek()->is_subscribed_to(uri);
+    }
+    return false;
+  }
+
+  /// Does what the spec asks for once, before the first request.
+  Task<> begin(ToolGuard& guard) {
+    const agent::AsyncMutex::Lock lock = co_await beginners_.lock();
+    if (!has_begun_ && spec_.accept_changes) {
+      co_await guard.reset_pins();
+    }
+    if (!has_begun_ && spec_.refresh) {
+      co_await discard_setup(supplier_);
+    }
+    has_begun_ = true;
+  }
+
+  /// One that has ended is replaced, so the connection lives on.
+  Task<InstanceRef> find_server() {
+    if (const InstanceRef known = room_->peek(); known && known->has_ended()) {
+      seat_->client->show_notice("starting the server again");
+      seat_->forget_checks();
+      room_->forget();
+    }
+    Task<InstanceRef> finding = spec_.isolation == Isolation::kCall
+                                    ? Instance::start(supplier_)
+                                    : room_->get(supplier_->hub().background(),
+                                                 std::bind_front(Instance::start, supplier_));
+    InstanceRef server = co_await std::move(finding);
+    server->add(seat_);
+    co_return server;
+  }
+
+  Task<Message> replay_handshake(Instance& server, Outbox& related) {
+    Message greeting = co_await server.greet(handshake_, *seat_, related);
+    if (!log_level_.empty()) {
+      co_await server.ask(request_of("logging/setLevel", log_level_), *seat_, related);
+    }
+    co_return greeting;
+  }
+
+  Message fit_for_client(Message greeting, const Message& request) const {
+    greeting.body = without_what_is_not_offered(std::move(greeting.body), spec_.isolation);
+    // An older client would hang up on a revision that it does not know.
+    const std::string_view asked = negotiated_revision(request.body);
+    if (spec_.is_shared() && asked < string_at(greeting.body, {"protocolVersion"})) {
+      greeting.body = with_text_at(greeting.body, {"protocolVersion"}, json_string(asked));
+    }
+    return greeting;
+  }
+
+  /// For requests of our own, on behalf of the client's.
+  AskServer asker_for(Instance& server, const Message& request, Outbox& related) const {
+    // Under the modern revision, they need the client's claims too.
+    std::string meta = claimed_revision(request).empty()
+                           ? ""
+                           : with_text_at(text_at(request.body, {"_meta"}), {"progressToken"}, "");
+    return [&server, &related, seat = seat_, meta = std::move(meta)](std::string method,
+                                                                     const std::string& params) {
+      return server.ask(request_of(std::move(method), with_text_at(params, {"_meta"}, meta)), *seat,
+                        related);
+    };
+  }
+
+  Task<Message> serve(Instance& server, Message request, ToolGuard& guard, Outbox& related) {
+    const AskServer ask = asker_for(server, request, related);
+    const std::string& method = request.method;
+    if (method == "tools/call") {
+      co_return co_await call_tool(server, std::move(request), guard, ask, related);
+    }
+    if (method == "prompts/get") {
+      std::string name = string_at(request.body, {"name"});
+      co_await guard.check_use("prompts", std::move(name), ask);
+    }
+    if (method.starts_with("resources/") || method == "prompts/get") {
+      co_await supplier_->bring_in(server.sandbox());
+    }
+    Message response = co_await server.ask(request, *seat_, related);
+    if (ends_a_task(request, response)) {
+      // The call returned before its work was done.
+      const std::string notes = co_await supplier_->take_back(server.sandbox());
+      response.body = with_notes(std::move(response.body), notes);
+    }
+    if (response.kind != Message::Kind::kResult) {
+      co_return response;
+    }
+    if (method == "tools/list" || method == "prompts/list") {
+      std::string list = method.substr(0, method.find('/'));
+      response.body =
+          co_await guard.check_list(std::move(list), request.body, std::move(response.body), ask);
+    } else if (method == "server/discover") {
+      co_await guard.check_greeting(response.body);
+      response.body = without_what_is_not_offered(std::move(response.body), spec_.isolation);
+    }
+    co_return response;
+  }
+
+  Task<Message> call_tool(Instance& server, Message request, ToolGuard& guard, const AskServer& ask,
+                          Outbox& related) {
+    const std::string tool = string_at(request.body, {"name"});
+    base::Json details = server.sandbox().audit_details();
+    details["server"] = label_of(spec_);
+    details["tool"] = tool.substr(0, NAME_MAX);
+    details["arguments_sha256"] = agent::sha256(text_at(request.body, {"arguments"}));
+    agent::AuditLog& audit = supplier_->services().audit;
+    audit.record(seat_->client->caller(), "mcp.call.start", details);
+    details["outcome"] = "failed";
+    const base::ScopeExit record(
+        [&] { audit.record(seat_->client->caller(), "mcp.call.end", details); });
+
+    co_await guard.check_use("tools", tool, ask);
+    std::string notes = co_await supplier_->bring_in(server.sandbox());
+    Message response = co_await server.ask(std::move(request), *seat_, related);
+    notes += co_await supplier_->take_back(server.sandbox());
+
+    const bool is_error =
+        response.kind == Message::Kind::kError || text_at(response.body, {"isError"}) == "true";
+    details["outcome"] = is_error ? "error" : "ok";
+    if (spec_.isolation == Isolation::kCall) {
+      const std::vector<std::string> items = co_await with_links_inlined(response.body, ask);
+      if (!items.empty()) {
+        response.body = with_text_at(response.body, {"content"}, array_of(items));
+      }
+    }
+    response.body = with_notes(std::move(response.body), notes);
+    co_return response;
+  }
+
+  std::shared_ptr<Supplier> supplier_;
+  const Spec& spec_;
+  std::shared_ptr<ClientState> seat_;
+  std::shared_ptr<Lazy<Instance>> room_;
+
+  /// The params that each new server is given.
+  std::string handshake_;
+  std::string log_level_;
+  bool has_begun_ = false;
+  agent::AsyncMutex beginners_;
+};
+
+}  // namespace
+
+std::unique_ptr<Server> make_hosted_server(std::shared_ptr<Supplier> supplier) {
+  return std::make_unique<HostedServer>(std::move(supplier));
+}
+
+}  // namespace mayfly::api::mcp

@@ -1,0 +1,481 @@
+#include "agent/hosting/instance.h"
+
+#include <algorithm>
+#include <charconv>
+#include <ranges>
+
+#include "agent/async/off_loop.h"
+#include "agent/hosting/json_text.h"
+#include "agent/hosting/launch.h"
+#include "agent/hosting/starting.h"
+#include "agent/sandbox/commands.h"
+#include "base/scope_exit.h"
+#include "base/text.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+constexpr std::uint64_t kMaxLinesPerSecond = 1000;
+constexpr std::uint64_t kMaxLogLinesPerSecond = 20'000;
+constexpr std::uint64_t kReportsPerSecond = 20;
+constexpr std::size_t kMaxQuestions = 256;
+constexpr std::size_t kMaxTaskTokens = 1024;
+constexpr std::size_t kMaxTaskTokenBytes = 1024;
+constexpr std::string_view kRelatedTaskKey = "io.modelcontextprotocol/related-task";
+constexpr std::chrono::seconds kTimeToExit{5};
+constexpr std::string_view kSubscriptionKey = "io.modelcontextprotocol/subscriptionId";
+
+/// The modern revision names a subscription by the id of the request that opened it.
+void restore_subscription(Message& message, const std::string& id) {
+  if (!text_at(message.body, {"_meta", kSubscriptionKey}).empty()) {
+    message.body = with_text_at(message.body, {"_meta", kSubscriptionKey}, id);
+  }
+}
+
+/// Of one of our ids or tokens. Zero for anything else.
+std::uint64_t number_in(std::string_view id) {
+  std::uint64_t number = 0;
+  std::from_chars(id.begin(), id.end(), number);
+  return number;
+}
+
+std::string related_task(const Message& message) {
+  return string_at(message.body, {"_meta", kRelatedTaskKey, "taskId"});
+}
+
+/// The specification has these wait for as long as a subscription or a task lasts.
+bool may_wait_for_ever(std::string_view method) {
+  return method == "subscriptions/listen" || method == "tasks/result";
+}
+
+/// Bytes that are not UTF-8 become U+FFFD, as in the official TypeScript client.
+Message parse_output(std::string_view line) {
+  try {
+    return parse_message(line);
+  } catch (const RpcError&) {
+    if (is_utf8(line)) {
+      throw;
+    }
+  }
+  Message message = parse_message(string_at(json_string(line), {}));
+  message.was_repaired = true;
+  return message;
+}
+
+}  // namespace
+
+Task<std::shared_ptr<Instance>> Instance::start(std::shared_ptr<Supplier> supplier) {
+  Lease sandbox = co_await parked_server(supplier);
+  const auto instance = std::make_shared<Instance>(*supplier, std::move(sandbox));
+  supplier->hub().background().start(live(instance, supplier->services(), supplier->owner(),
+                                          plan_launch(supplier->spec().command).start));
+  auto stop = [owner = instance](Instance*) mutable { std::exchange(owner, {})->stop_.set({}); };
+  co_return std::shared_ptr<Instance>(instance.get(), std::move(stop));
+}
+
+Instance::Instance(const Supplier& supplier, Lease sandbox)
+    : sandbox_(std::move(sandbox)),
+      isolation_(supplier.spec().isolation),
+      is_lasting_(supplier.spec().is_lasting),
+      usual_timeout_(supplier.spec().timeout),
+      timeout_(usual_timeout_ * (is_lasting_ ? kTimeoutsToStart : 1)),
+      denials_(sandbox_->denials()) {}
+
+void Instance::add(const std::shared_ptr<ClientState>& seat) {
+  std::erase_if(seats_, [&](const auto& each) { return each.expired() || each.lock() == seat; });
+  seats_.push_back(seat);
+}
+
+bool Instance::is_subscribed_to(const std::string& uri) const {
+  return std::ranges::any_of(seats(),
+                             [&](const auto& s) { return s->subscriptions.contains(uri); });
+}
+
+Task<Message> Instance::greet(std::string params, const ClientState& seat, Outbox& related) {
+  const agent::AsyncMutex::Lock lock = co_await greeters_.lock();
+  if (!greeting_) {
+    Message response = co_await ask(request_of("initialize", std::move(params)), seat, related);
+    if (response.kind == Message::Kind::kError) {
+      co_return response;
+    }
+    greeting_ = std::move(response);
+    tell(notification_of("notifications/initialized", ""));
+  }
+  co_return *greeting_;
+}
+
+Task<Message> Instance::ask(Message request, const ClientState& seat, Outbox& related) {
+  const std::uint64_t number = ++last_id_;
+  Pending& pending = pending_[number];
+  pending.seat = &seat;
+  pending.related = &related;
+  pending.id = std::exchange(request.id, std::to_string(number));
+  pending.method = request.method;
+  pending.task = request.method == "tasks/result" ? string_at(request.body, {"taskId"}) : "";
+  pending.token = text_at(request.body, {"_meta", "progressToken"});
+  if (!pending.token.empty()) {
+    request.body = with_text_at(request.body, {"_meta", "progressToken"}, request.id);
+  }
+  const base::ScopeExit withdraw([&] {
+    if (!pending.response && request.method != "initialize") {
+      tell(notification_of("notifications/cancelled", with_text_at("", {"requestId"}, request.id)));
+    }
+    pending_.erase(number);
+    show_denials();
+  });
+  pending.failure = ending_.value_or("");
+  if (!ending_ && !input_.offer(request)) {
+    pending.failure = explain("has stopped reading its stdin");
+  }
+  while (!pending.response && pending.failure.empty()) {
+    pending.silence.set(timeout_);
+    co_await pending.silence.passed();
+    if (!pending.response && pending.failure.empty() && !awaits_an_answer(seat) &&
+        !may_wait_for_ever(request.method)) {
+      pending.failure = explain(fmt::format("did not answer in {:g} s. --timeout gives it longer",
+                                            std::chrono::duration<double>(timeout_).count()));
+    }
+  }
+  if (!pending.response) {
+    base::fail(base::ErrorKind::kGuestFailed, "{}", pending.failure);
+  }
+  timeout_ = usual_timeout_;
+  restore_subscription(*pending.response, pending.id);
+  co_return std::move(*pending.response);
+}
+
+void Instance::tell(const Message& message) { input_.offer(message); }
+
+// The server's streams.
+
+Task<> Instance::live(std::shared_ptr<Instance> self, agent::Services& services,
+                      agent::Caller owner, std::string command) {
+  using enum protocol::guest::Parking;
+  protocol::guest::Exec exec{.command = std::move(command),
+                             .parking = self->is_lasting_ ? kNone : kUnpark};
+  const agent::Output output = std::bind_front(&Instance::take_event, self.get(), owner.tenant);
+  agent::Input& input = *self;
+  const agent::Failure failure = co_await agent::failure_of(agent::first_of(
+      agent::run_command(services, owner, *self->sandbox_, std::move(exec), input, output),
+      self->until_stopped()));
+  if (failure) {
+    self->end(fmt::format("has gone, because {}", failure->what()));
+  }
+}
+
+/// As a desktop's client does, this closes stdin first, so that a server can write out its data.
+Task<> Instance::until_stopped() {
+  co_await stop_.passed();
+  if (is_lasting_ && !ending_) {
+    input_.close();
+    co_await agent::sleep_for(kTimeToExit);
+  }
+}
+
+Task<std::optional<protocol::guest::Message>> Instance::next_file_part() { co_return std::nullopt; }
+
+Task<protocol::guest::Message> Instance::next_input() {
+  co_await input_.until_filled();
+  if (input_.is_empty()) {
+    co_return protocol::guest::StdinEnd();
+  }
+  protocol::guest::Message line = protocol::guest::Stdin{input_.pop().text + "\n"};
+  co_return line;
+}
+
+Task<> Instance::take_event(std::string tenant, agent::Event event) {
+  if (const auto* out = std::get_if<protocol::guest::Stdout>(&event)) {
+    // Bytes that make no line count too.
+    if (out->bytes.contains('\n') || keeps_pace()) {
+      std::vector<std::optional<std::string>> lines;
+      lines_.feed(out->bytes, [&](std::optional<std::string_view> line) {
+        if (line && !line->contains("\"jsonrpc\"")) {
+          take_log_line(*line);
+        } else {
+          lines.emplace_back(line);
+        }
+      });
+      for (const std::optional<std::string>& line : lines) {
+        co_await take_line(tenant, line);
+      }
+    }
+  } else if (const auto* err = std::get_if<protocol::guest::Stderr>(&event)) {
+    words_.append(err->bytes);
+    for (const auto& seat : seats()) {
+      seat->client->show_stderr(err->bytes);
+    }
+  } else if (const auto* outcome = std::get_if<agent::Outcome>(&event)) {
+    end(fmt::format("exited with {}", outcome->exit_code));
+  }
+}
+
+Task<> Instance::take_line(const std::string& tenant, const std::optional<std::string>& line) {
+  if (ending_) {
+    co_return;
+  }
+  if (!line) {
+    take_unreadable(envelope_in(lines_.outline()),
+                    fmt::format("sent a message of over {} MiB", kMaxMessageBytes / base::kMiB));
+    co_return;
+  }
+  Message message;
+  try {
+    std::function<void()> parse = [&] { message = parse_output(*line); };
+    co_await agent::run_off_loop(tenant, line->size(), std::move(parse));
+  } catch (const RpcError& error) {
+    take_unreadable(envelope_in(*line),
+                    fmt::format("sent a message that cannot be read ({}): {}",
+                                base::printable(error.what()), base::printable(*line)));
+    co_return;
+  }
+  // It may have ended while a long line was parsed.
+  if (ending_) {
+    co_return;
+  }
+  if (message.was_repaired) {
+    report_fault("sent text that is not Unicode, which became U+FFFD");
+  }
+  const bool is_response = message.kind > Message::Kind::kNotification;
+  if (Pending* pending = find_pending(message.id); is_response && pending && !pending->response) {
+    const std::uint64_t number = number_in(message.id);
+    take_response(number, std::move(message));
+    co_return;
+  }
+  if (!keeps_pace()) {
+    co_return;
+  }
+  if (message.kind == Message::Kind::kRequest) {
+    take_request(std::move(message));
+  } else if (!is_response) {
+    take_notification(std::move(message));
+  } else if (message.id.empty()) {
+    report_fault("sent an error for no request: " + base::printable(message.body));
+  }
+}
+
+/// Many servers log on stdout, so these have a far higher limit than messages, and cost little.
+void Instance::take_log_line(std::string_view line) {
+  if (ending_) {
+    return;
+  }
+  if (!log_pace_.admit(kMaxLogLinesPerSecond)) {
+    end(fmt::format("was ended for flooding: over {} log lines a second", kMaxLogLinesPerSecond));
+  } else if (report_pace_.admit(kReportsPerSecond)) {
+    show_notice("printed this on stdout, which is only for JSON-RPC: " + base::printable(line));
+  }
+}
+
+/// Only the request that the message belongs to fails, if there is one.
+void Instance::take_unreadable(const std::optional<Message>& envelope, std::string_view fault) {
+  if (!keeps_pace()) {
+    return;
+  }
+  report_fault(fault);
+  if (envelope && envelope->kind == Message::Kind::kRequest) {
+    tell(error_of(envelope->id, RpcError(Code::kInvalidRequest, "the request cannot be read")));
+  } else if (Pending* pending = envelope ? find_pending(envelope->id) : nullptr) {
+    fail_request(*pending, fault);
+  }
+}
+
+/// Counts output that nobody asked for.
+bool Instance::keeps_pace() {
+  if (!limiter_.admit(kMaxLinesPerSecond)) {
+    end(fmt::format("was ended for flooding: over {} lines a second", kMaxLinesPerSecond));
+  }
+  return !ending_;
+}
+
+void Instance::take_response(std::uint64_t number, Message response) {
+  Pending& pending = pending_.at(number);
+  if (!pending.task.empty()) {
+    std::erase_if(task_tokens_,
+                  [&](const auto& entry) { return entry.second.task == pending.task; });
+  } else if (!pending.token.empty() && isolation_ == Isolation::kSession) {
+    TaskToken kept{string_at(response.body, {"task", "taskId"}), pending.token};
+    if (!kept.task.empty() && kept.task.size() + kept.token.size() <= kMaxTaskTokenBytes) {
+      task_tokens_[number] = std::move(kept);
+    }
+    if (task_tokens_.size() > kMaxTaskTokens) {
+      task_tokens_.erase(task_tokens_.begin());
+    }
+  }
+  pending.response = std::move(response);
+  pending.silence.set({});
+}
+
+void Instance::take_request(Message request) {
+  const auto all = seats();
+  if (request.method == "ping") {
+    tell(result_of(request.id, "{}"));
+    return;
+  }
+  // Nobody can tell on whose behalf a shared server asks.
+  if (isolation_ > Isolation::kSession || all.empty()) {
+    tell(error_of(request.id, no_such_method(request.method)));
+    return;
+  }
+  ClientState& seat = *all.front();
+  std::erase_if(seat.questions, [](const auto& entry) { return entry.second.asker.expired(); });
+  const std::string id = std::exchange(request.id, std::to_string(++seat.last_question));
+  if (seat.questions.size() < kMaxQuestions && way_to(seat, related_task(request)).offer(request)) {
+    seat.questions[request.id] = {weak_from_this(), id};
+  } else {
+    tell(error_of(id, RpcError(Code::kInternalError, "the client has too much to answer")));
+  }
+}
+
+void Instance::take_notification(Message notification) {
+  const std::string& method = notification.method;
+  // Under `call`, every fork would say the same, and each call would have to list the tools again.
+  if (isolation_ != Isolation::kCall && (method == "notifications/tools/list_changed" ||
+                                         method == "notifications/prompts/list_changed")) {
+    for (const auto& seat : seats()) {
+      seat->forget_checks();
+    }
+  }
+  const std::string_view subscription = text_at(notification.body, {"_meta", kSubscriptionKey});
+  const std::string_view cancelled =
+      method == "notifications/cancelled" ? text_at(notification.body, {"requestId"}) : "";
+  if (method == "notifications/progress") {
+    take_progress(std::move(notification));
+  } else if (Pending* listen = find_pending(cancelled);
+             listen != nullptr && listen->method == "subscriptions/listen" && !listen->response) {
+    // The server has ended a subscription, and this comes in place of a response.
+    const std::uint64_t number = number_in(cancelled);
+    notification.body = with_text_at(notification.body, {"requestId"}, listen->id);
+    take_response(number, std::move(notification));
+  } else if (subscription.empty()) {
+    spread(std::move(notification));
+  } else if (Pending* pending = find_pending(subscription)) {
+    restore_subscription(notification, pending->id);
+    pending->related->offer(notification);
+  }
+}
+
+void Instance::take_progress(Message notification) {
+  const std::string token(text_at(notification.body, {"progressToken"}));
+  if (const auto kept = task_tokens_.find(number_in(token)); kept != task_tokens_.end()) {
+    notification.body = with_text_at(notification.body, {"progressToken"}, kept->second.token);
+    // Tasks are offered only where the server has one client.
+    for (const auto& seat : seats()) {
+      way_to(*seat, kept->second.task).offer(notification);
+    }
+  } else if (Pending* pending = find_pending(token);
+             pending != nullptr && !pending->token.empty() && !pending->response &&
+             pending->failure.empty()) {
+    notification.body = with_text_at(notification.body, {"progressToken"}, pending->token);
+    pending->related->offer(notification);
+    pending->silence.set(timeout_);
+  }
+}
+
+void Instance::spread(Message notification) {
+  const std::string& method = notification.method;
+  const bool is_about_a_list = method.ends_with("/list_changed");
+  const bool is_update = method == "notifications/resources/updated";
+  for (const auto& seat : seats()) {
+    // Every fork would say the same of its lists, and the client would ask each time.
+    bool is_for_it = isolation_ == Isolation::kCall     ? !is_about_a_list && !is_update
+                     : isolation_ == Isolation::kServer ? is_about_a_list
+                                                        : true;
+    if (is_update && isolation_ > Isolation::kSession) {
+      is_for_it = seat->subscriptions.contains(string_at(notification.body, {"uri"}));
+    } else if (method == "notifications/cancelled") {
+      const std::string_view id = text_at(notification.body, {"requestId"});
+      const auto question = std::ranges::find_if(seat->questions, [&](const auto& entry) {
+        return entry.second.id == id && entry.second.asker.lock().get() == this;
+      });
+      if ((is_for_it = question != seat->questions.end())) {
+        notification.body = with_text_at(notification.body, {"requestId"}, question->first);
+        seat->questions.erase(question);
+      }
+    }
+    if (is_for_it) {
+      way_to(*seat, related_task(notification)).offer(notification);
+    }
+  }
+}
+
+// Its clients.
+
+std::vector<std::shared_ptr<ClientState>> Instance::seats() const {
+  std::vector<std::shared_ptr<ClientState>> all;
+  for (const std::weak_ptr<ClientState>& each : seats_) {
+    if (auto seat = each.lock()) {
+      all.push_back(std::move(seat));
+    }
+  }
+  return all;
+}
+
+Instance::Pending* Instance::find_pending(std::string_view id) {
+  const auto found = pending_.find(number_in(id));
+  return found == pending_.end() ? nullptr : &found->second;
+}
+
+/// Over stdio only a task says what a message belongs to. Otherwise the newest request is the best
+/// guess, but for tasks/get, whose client has asked for a poll and not for a stream.
+Outbox& Instance::way_to(const ClientState& seat, std::string_view task) {
+  for (const auto& [number, pending] : pending_) {
+    if (pending.seat == &seat && !task.empty() && pending.task == task) {
+      return *pending.related;
+    }
+  }
+  for (const auto& [number, pending] : pending_ | std::views::reverse) {
+    if (pending.seat == &seat && pending.method != "tasks/get") {
+      return *pending.related;
+    }
+  }
+  return seat.client->outbox();
+}
+
+bool Instance::awaits_an_answer(const ClientState& seat) const {
+  return std::ranges::any_of(
+      seat.questions, [&](const auto& entry) { return entry.second.asker.lock().get() == this; });
+}
+
+void Instance::show_denials() {
+  for (; denials_shown_ < denials_.seen().size(); ++denials_shown_) {
+    for (const auto& seat : seats()) {
+      seat->client->show_denial(denials_.seen()[denials_shown_], "--allow");
+    }
+  }
+}
+
+/// What a server prints for one tenant is not for another to read.
+std::string Instance::explain(std::string_view what) const {
+  return isolation_ == Isolation::kServer
+             ? "the server has failed. The agent's log has its last lines"
+             : words_.explain(what, denials_.seen());
+}
+
+void Instance::fail_request(Pending& pending, std::string_view what) const {
+  pending.failure = explain(what);
+  pending.silence.set({});
+}
+
+void Instance::report_fault(std::string_view what) {
+  if (report_pace_.admit(kReportsPerSecond)) {
+    show_notice(what);
+  }
+}
+
+void Instance::show_notice(std::string_view what) {
+  for (const auto& seat : seats()) {
+    seat->client->show_notice(fmt::format("the server {}", what));
+  }
+}
+
+void Instance::end(std::string_view what) {
+  if (!ending_) {
+    ending_ = explain(what);
+    show_notice(what);
+    for (auto& [number, pending] : pending_) {
+      fail_request(pending, what);
+    }
+    stop_.set({});
+  }
+}
+
+}  // namespace mayfly::api::mcp

@@ -1,0 +1,57 @@
+// Something slow to make, which several requests wait for. The making goes on if they give up, so
+// a client that has timed out finds it done when it tries again.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "agent/async/failure.h"
+#include "agent/async/task_group.h"
+
+namespace mayfly::api::mcp {
+
+template <typename T>
+class Lazy {
+ public:
+  using Ref = std::shared_ptr<T>;
+  using Make = std::function<agent::Task<Ref>()>;
+
+  /// Makes it unless it is there, or on its way. A failure reaches only those who waited for it.
+  agent::Task<Ref> get(agent::TaskGroup& background, Make make) {
+    if (!state_ || state_->failure) {
+      state_ = std::make_shared<State>();
+      background.start(fill(state_, std::move(make)));
+    }
+    return wait_for(state_);
+  }
+
+  /// Null unless it has been made.
+  Ref peek() const { return state_ ? state_->made : nullptr; }
+  bool is_being_made() const { return state_ && !state_->made && !state_->failure; }
+
+  void forget() { state_.reset(); }
+
+ private:
+  struct State {
+    Ref made;
+    agent::Failure failure;
+    agent::Signal changed;
+  };
+
+  static agent::Task<> fill(std::shared_ptr<State> state, Make make) {
+    co_await agent::attempt(agent::into(state->made, make()), state->failure);
+    state->changed.notify();
+  }
+
+  static agent::Task<Ref> wait_for(std::shared_ptr<State> state) {
+    while (!state->made) {
+      agent::rethrow(state->failure);
+      co_await state->changed.wait();
+    }
+    co_return state->made;
+  }
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace mayfly::api::mcp

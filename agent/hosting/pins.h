@@ -1,0 +1,85 @@
+// Remembers each definition that a server has given, from the first time that it was seen.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/sandbox/services.h"
+
+namespace mayfly::api::mcp {
+
+using agent::Task;
+
+class Pins {
+ public:
+  static constexpr std::size_t kMaxBytesInSet = 4 * base::kMiB;
+
+  struct Key {
+    std::string tenant;
+    std::string server;
+    /// A digest of the revision and the capabilities. Servers offer more to some kinds of client.
+    std::string client_kind;
+  };
+
+  /// As JSON, by name.
+  using Definitions = std::multimap<std::string, std::string>;
+
+  struct Offer {
+    /// Such as "tools". Its first offer to a kind of client has to be whole.
+    std::string list;
+    Definitions definitions;
+    /// The others are pinned too, but their changes are not reported. Nothing means all.
+    std::optional<std::set<std::string>> chosen;
+    /// Whether the user has accepted whatever has no pin for this kind of client.
+    bool accepts_new = false;
+  };
+
+  struct Findings {
+    /// The difference for each that has changed. If there is one, nothing has been pinned.
+    std::map<std::string, std::string> changed;
+    /// Those that have appeared since the first offer to this kind of client. They are not pinned.
+    std::set<std::string> withheld;
+    /// Pinned just now beside older pins, and new or with new fields.
+    std::set<std::string> added;
+  };
+
+  /// Throws kCorrupt for a record from a newer release.
+  Pins(agent::Store& store, agent::Quotas& quotas);
+  explicit Pins(agent::Services& services) : Pins(services.store, services.quotas) {}
+
+  bool has_seen(const Key& key, const std::string& list) const;
+
+  Task<Findings> check(Key key, const Offer& offer);
+
+  /// Has the server's next offers pinned anew, for every kind of client.
+  Task<> reset(Key key);
+
+ private:
+  /// Definitions by name, by list.
+  using Lists = std::map<std::string, std::map<std::string, std::string>>;
+
+  struct Set {
+    Key key;
+    Lists lists;
+    /// The pins from before the last reset. This kind of client may still be given those, so that
+    /// accepting a server's text for one kind does not refuse its text for another.
+    Lists earlier;
+    agent::Quotas::Share share;
+  };
+
+  /// The same list as other kinds of client have it.
+  std::vector<const Lists::mapped_type*> lists_of_others(const Key& key,
+                                                         const std::string& list) const;
+  Task<> keep(std::string id, Set set, agent::Quotas::Check check);
+  Task<> remove(std::string id);
+
+  agent::Store& store_;
+  agent::Quotas& quotas_;
+  std::map<std::string, Set> sets_;
+  agent::AsyncMutex mutex_;
+};
+
+}  // namespace mayfly::api::mcp

@@ -1,0 +1,173 @@
+#include "agent/hosting/server_data.h"
+
+#include <utility>
+
+#include "agent/hosting/stderr_tail.h"
+#include "agent/sandbox/commands.h"
+#include "api/cli/arguments.h"
+#include "api/server/json_call.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+/// Sandboxes keep these files for good, so a later release has to go on reading them.
+///
+///   v1/list       a script that prints the names in the writable folders, with find's tests as
+///   "$@" v1/installed  what it printed before the first start v1/copied     the data that came
+///   from another sandbox, which is older than `installed`
+constexpr std::string_view kNoteInstalled = R"sh(mkdir v1
+cd v1
+cat >list
+: >copied
+sh list >names
+sort -u names >installed)sh";
+
+constexpr std::string_view kPackData = R"sh(cd v1
+sh list >names
+sort -u names >present
+sh list -newer installed >names
+comm -13 installed present >>names
+comm -12 copied present >>names
+sort -u names >sorted
+mv sorted copied
+echo "$PWD/copied" | cat copied - >names
+TAR_OPTIONS=--verbatim-files-from tar -cf - --no-recursion -T names)sh";
+
+constexpr std::string_view kUnpackData = "tar -xpf - -C /";
+
+/// Carries one command's stdout to another's stdin, a chunk at a time.
+class CommandPipe : public agent::Input {
+ public:
+  Task<> write(std::string bytes) {
+    while (!chunk_.empty() && !is_closed_) {
+      co_await changed_.wait();
+    }
+    chunk_ = std::move(bytes);
+    changed_.notify();
+  }
+
+  /// For either end.
+  void close() {
+    is_closed_ = true;
+    changed_.notify();
+  }
+
+  Task<std::optional<protocol::guest::Message>> next_file_part() override {
+    co_return std::nullopt;
+  }
+
+  Task<protocol::guest::Message> next_input() override {
+    while (chunk_.empty() && !is_closed_) {
+      co_await changed_.wait();
+    }
+    protocol::guest::Message message = protocol::guest::StdinEnd();
+    if (!chunk_.empty()) {
+      message = protocol::guest::Stdin{std::exchange(chunk_, {})};
+      changed_.notify();
+    }
+    co_return message;
+  }
+
+ private:
+  std::string chunk_;
+  bool is_closed_ = false;
+  agent::Signal changed_;
+};
+
+struct ScriptRun {
+  std::string_view script;
+  /// What has gone wrong with the server if it fails.
+  std::string failure;
+  agent::Input* input = nullptr;
+  CommandPipe* output = nullptr;
+};
+
+Task<> take_script_event(CommandPipe* pipe, StderrTail* words, int* exit_code, agent::Event event) {
+  if (auto* out = std::get_if<protocol::guest::Stdout>(&event); out != nullptr && pipe != nullptr) {
+    co_await pipe->write(std::move(out->bytes));
+  } else if (const auto* err = std::get_if<protocol::guest::Stderr>(&event)) {
+    words->append(err->bytes);
+  } else if (const auto* outcome = std::get_if<agent::Outcome>(&event)) {
+    *exit_code = outcome->exit_code;
+  }
+}
+
+Task<> run_script(Supplier& supplier, agent::Sandbox& sandbox, ScriptRun run) {
+  // The server's own variables must not change which tools run, or how they sort.
+  protocol::guest::Exec exec{.command = fmt::format("set -e\n{}", run.script),
+                             .folder = kListsFolder,
+                             .env = {{"LC_ALL", "C"}, {"PATH", "/usr/local/bin:/usr/bin:/bin"}},
+                             .timeout = supplier.services().config.limits.max_timeout};
+  StderrTail words;
+  int exit_code = 0;
+  const agent::Output output = std::bind_front(take_script_event, run.output, &words, &exit_code);
+  agent::BufferedInput closed;
+  agent::Input& input = run.input != nullptr ? *run.input : closed;
+  co_await agent::run_command(supplier.services(), supplier.owner(), sandbox, std::move(exec),
+                              input, output);
+  if (exit_code != 0) {
+    base::fail(base::ErrorKind::kGuestFailed, "{}",
+               words.explain(fmt::format("{}: a step exited with {}", run.failure, exit_code), {}));
+  }
+}
+
+Task<> run_and_close(Task<> run, CommandPipe& pipe) {
+  co_await std::move(run);
+  pipe.close();
+}
+
+/// As a pattern of find's that matches nothing else.
+std::string as_pattern(std::string_view path) {
+  std::string pattern;
+  for (const char each : path) {
+    pattern += std::string_view("*?[\\").contains(each) ? "\\" : "";
+    pattern += each;
+  }
+  return pattern;
+}
+
+/// Shared folders have their originals elsewhere, and the others hold nothing worth keeping.
+std::string listing_script(const std::vector<std::string>& writable,
+                           const std::vector<Share>& shares) {
+  std::vector<std::string> left_out = {"-name",    "__pycache__", "-o",    "-path",
+                                       "/dev/shm", "-o",          "-path", kListsFolder};
+  for (const Share& share : shares) {
+    left_out.insert(left_out.end(), {"-o", "-path", as_pattern(share.path)});
+  }
+  return fmt::format(R"sh(for folder in {}; do
+  find "$(realpath "$folder")" -xdev \( {} \) -prune -o ! -type s "$@" -print || exit
+done
+)sh",
+                     cli::shell_line(writable), cli::shell_line(left_out));
+}
+
+}  // namespace
+
+Task<> note_installed_files(Supplier& supplier, agent::Sandbox& sandbox) {
+  const std::string script =
+      listing_script(sandbox.record().config.writable.value_or(std::vector<std::string>()),
+                     supplier.spec().shares);
+  agent::BufferedInput input(script);
+  ScriptRun run{kNoteInstalled, "could not be set up", &input};
+  co_await run_script(supplier, sandbox, std::move(run));
+}
+
+Task<> copy_server_data(Supplier& supplier, agent::Sandbox& source, agent::Sandbox& target) {
+  const std::string failure =
+      fmt::format("still has its data in the sandbox {}, from which it could not be copied",
+                  source.record().id);
+  CommandPipe pipe;
+  Task<> packing = run_script(supplier, source, {kPackData, failure, nullptr, &pipe});
+  Task<> unpacking = run_script(supplier, target, {kUnpackData, failure, &pipe});
+  co_await agent::both(run_and_close(std::move(packing), pipe),
+                       run_and_close(std::move(unpacking), pipe));
+}
+
+Task<> end_server_processes(Supplier& supplier, agent::Sandbox& sandbox, bool gently) {
+  // kill fails if it finds nobody.
+  ScriptRun run{gently ? "kill -TERM -1 || :; sleep 2; kill -KILL -1 || :" : "kill -KILL -1 || :",
+                "could not be stopped"};
+  co_await run_script(supplier, sandbox, std::move(run));
+}
+
+}  // namespace mayfly::api::mcp

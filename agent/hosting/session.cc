@@ -1,0 +1,80 @@
+#include "agent/hosting/session.h"
+
+#include "agent/hosting/json_text.h"
+#include "base/error.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+Task<std::optional<Message>> refuse_request(std::string id, std::string why) {
+  const RpcError error(Code::kInvalidRequest, why);
+  co_return error_of(std::move(id), error);
+}
+
+Task<> ask_server(Server& server, Message request, Outbox& related,
+                  std::optional<Message>& response) {
+  response = co_await server.answer(std::move(request), related);
+}
+
+}  // namespace
+
+Task<std::optional<Message>> Session::answer(Message request, Outbox& related) {
+  std::erase_if(requests_, [](const auto& entry) { return entry.second.expired(); });
+  if (requests_.size() >= kMaxRequests) {
+    return refuse_request(request.id, fmt::format("{} requests are open already", kMaxRequests));
+  }
+  Cancel cancel = std::make_shared<agent::Deadline>();
+  if (!requests_.emplace(request.id, cancel).second) {
+    return refuse_request(request.id, "another open request has that id");
+  }
+  if (request.was_repaired) {
+    client_->show_notice("the client sent half of a surrogate pair, which became U+FFFD");
+  }
+  return respond(std::move(request), related, std::move(cancel));
+}
+
+void Session::hear(Message message) {
+  if (message.method != "notifications/cancelled") {
+    server_->hear(std::move(message));
+    return;
+  }
+  const std::string_view id = text_at(message.body, {"requestId"});
+  const auto found =
+      requests_.find(id.starts_with('"') ? json_string(string_at(id, {})) : std::string(id));
+  if (const Cancel cancel = found == requests_.end() ? nullptr : found->second.lock()) {
+    cancel->set({});
+  }
+}
+
+void Session::end() {
+  client_->mark_done();
+  client_->leave();
+  for (const auto& [id, open] : requests_) {
+    if (const Cancel cancel = open.lock()) {
+      cancel->set({});
+    }
+  }
+}
+
+Task<std::optional<Message>> Session::respond(Message request, Outbox& related, Cancel cancel) {
+  const std::string id = request.id;
+  std::optional<Message> response;
+  try {
+    co_await agent::first_of(ask_server(*server_, std::move(request), related, response),
+                             cancel->passed());
+  } catch (const boost::system::system_error&) {
+    // The connection is ending.
+    throw;
+  } catch (const std::exception& error) {
+    response = error_of(id, error);
+  }
+  if (cancel->left() <= agent::Clock::duration::zero()) {
+    response.reset();
+  } else if (response) {
+    response->id = id;
+  }
+  cancel.reset();
+  co_return response;
+}
+
+}  // namespace mayfly::api::mcp

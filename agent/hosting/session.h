@@ -1,0 +1,51 @@
+// One client's requests to one server: they run side by side, and each can be cancelled.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "agent/hosting/client.h"
+
+namespace mayfly::api::mcp {
+
+/// Our own tools, or someone else's server.
+class Server {
+ public:
+  virtual ~Server() = default;
+
+  /// The response need not have the id. What else belongs to the request goes to `related`.
+  virtual Task<Message> answer(Message request, Outbox& related) = 0;
+
+  /// A notification, or a response to what the server asked.
+  virtual void hear(Message message) = 0;
+};
+
+class Session {
+ public:
+  static constexpr std::size_t kMaxRequests = 64;
+
+  Session(std::shared_ptr<Client> client, std::unique_ptr<Server> server)
+      : client_(std::move(client)), server_(std::move(server)) {}
+  ~Session() { client_->leave(); }
+
+  Client& client() const { return *client_; }
+
+  /// The request can be cancelled from this call on, and then gets no response.
+  Task<std::optional<Message>> answer(Message request, Outbox& related);
+  void hear(Message message);
+
+  /// Cancels every request.
+  void end();
+
+ private:
+  using Cancel = std::shared_ptr<agent::Deadline>;
+
+  Task<std::optional<Message>> respond(Message request, Outbox& related, Cancel cancel);
+
+  std::shared_ptr<Client> client_;
+  std::unique_ptr<Server> server_;
+  std::map<std::string, std::weak_ptr<agent::Deadline>> requests_;
+};
+
+}  // namespace mayfly::api::mcp

@@ -1,0 +1,23 @@
+// Starts a stranger's server once, and hands out copies that await a request. One whose
+// copies would share random numbers is started anew each time.
+#pragma once
+
+#include <memory>
+
+#include "agent/hosting/supplier.h"
+
+namespace mayfly::api::mcp {
+
+/// Loading a server takes longer than most requests do.
+inline constexpr int kTimeoutsToStart = 5;
+
+/// Two specs with the same one behave alike. The values of secrets are no part of it.
+std::string fingerprint_of(const Spec& spec);
+
+/// A sandbox in which the server is parked, or a lasting one in which it has yet to be started.
+Task<Lease> parked_server(std::shared_ptr<Supplier> supplier);
+
+/// So that the next use begins with the set-up.
+Task<> discard_setup(std::shared_ptr<Supplier> supplier);
+
+}  // namespace mayfly::api::mcp

@@ -1,0 +1,92 @@
+// One mayfly-vmm process, as the agent sees it. Nothing that it says is trusted.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <string>
+
+#include "agent/async/task.h"
+#include "agent/net/stream.h"
+#include "agent/runtime/cgroups.h"
+#include "agent/runtime/console.h"
+#include "agent/runtime/protections.h"
+#include "base/process.h"
+#include "protocol/control.h"
+
+namespace mayfly::agent {
+
+class Vmm {
+ public:
+  /// It starts blank, and jails itself. `cgroup` may be null.
+  Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup);
+
+  /// One that an earlier agent started.
+  Vmm(base::Process process, base::Fd control);
+
+  /// Gives a blank VMM to a VM of this size. The VM's time counts from `started_at`.
+  void assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_point started_at);
+
+  bool has_ended() const;
+  bool is_adopted() const { return adopted_; }
+  pid_t pid() const { return process_.id(); }
+  const std::shared_ptr<Console>& console() const { return console_; }
+
+  Clock::time_point started_at() const { return started_at_; }
+  void restart_clock() { started_at_ = Clock::now(); }
+
+  /// What the socket has no room for is sent during supervise().
+  void send(protocol::control::Request request);
+
+  /// A stream to mayfly-guest, which may be written at once.
+  Stream connect();
+
+  /// Runs `work`, but throws as soon as the guest stops or the VMM dies.
+  Task<> supervise(Task<> work);
+
+  /// The answer to the oldest request that has one, or its failure. Only during supervise().
+  Task<protocol::control::Done> done();
+
+  /// For a VM that was restored with taps_on_demand. Only during supervise().
+  Task<> until_it_wants_taps();
+
+  /// Whether the guest's writes are being held until the host's disk has room. Only during
+  /// supervise().
+  bool is_disk_full() const { return is_disk_full_; }
+
+  /// Throws kGuestFailed: "the guest <what>", with the console's last lines. If the host's disk is
+  /// full, that is blamed instead.
+  [[noreturn]] void fail(std::string_view what) const;
+
+  Task<> kill();
+
+  /// Lets the process live on, for the next agent.
+  void let_go() { process_.detach(); }
+
+  /// Only after kill().
+  std::unique_ptr<Cgroup> release_cgroup() { return std::move(cgroup_); }
+
+ private:
+  struct Ends;
+  Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup, Ends ends);
+
+  void flush();
+  Task<> keep_flushing();
+  Task<> read_replies();
+  Task<> read_console();
+
+  Clock::time_point started_at_;
+  std::unique_ptr<Cgroup> cgroup_;
+  base::Fd control_;
+  Stream console_pipe_;
+  base::Process process_;
+  bool adopted_ = false;
+  bool wants_taps_ = false;
+  bool is_disk_full_ = false;
+  std::shared_ptr<Console> console_ = std::make_shared<Console>();
+  std::deque<protocol::control::Reply> answers_;
+  std::deque<protocol::control::Request> unsent_;
+  std::size_t unanswered_ = 0;
+  Signal changed_;
+};
+
+}  // namespace mayfly::agent

@@ -1,0 +1,80 @@
+// The ports of sandboxes that are open to requests with no key, and the way to any port of a guest.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/runtime/guest_channel.h"
+#include "agent/sandbox/concurrency_limiter.h"
+#include "agent/sandbox/preview_names.h"
+#include "agent/sandbox/sandboxes.h"
+
+namespace mayfly::agent {
+
+struct Preview {
+  std::uint16_t port = 0;
+  std::string url;
+};
+
+/// Talks to a server in a guest.
+using Visit = std::function<Task<>(RawChannel&)>;
+
+/// Resumes the sandbox if need be, and counts as use throughout. Throws as soon as the VM ends.
+Task<> visit_port(const Caller& caller, Sandbox& sandbox, std::uint16_t port, const Visit& visit);
+
+class Previews {
+ public:
+  static constexpr std::size_t kMaxPerSandbox = 16;
+  /// Of the whole agent. One tenant may have half.
+  static constexpr std::size_t kMaxLoopbackPorts = 256;
+  static constexpr std::size_t kMaxLoopbackConnections = 512;
+
+  using Door = std::function<Task<>(PreviewName, base::Fd)>;
+
+  Previews(Services& services, Sandboxes& sandboxes);
+
+  /// Gives `door` each connection to a loopback port, for as long as `owner` runs.
+  Task<> during(Door door, Task<> owner);
+
+  /// A port that is open already keeps its URL.
+  Task<Preview> open(const Caller& caller, SandboxRef sandbox, std::uint16_t port);
+  /// Ends its visits too. Throws kNotFound.
+  Task<> close(const Caller& caller, SandboxRef sandbox, std::uint16_t port);
+  Task<std::vector<Preview>> list(SandboxRef sandbox);
+
+  /// For someone with no key. Throws kNotFound unless the port is open.
+  Task<> visit(PreviewName name, const Visit& visit);
+
+ private:
+  struct Loopback;
+
+  // A sandbox's previews change in turn.
+  Task<> in_turn(std::string sandbox_id, Task<> change);
+  Task<> do_open(const Caller& caller, SandboxRef sandbox, Preview& preview);
+  Task<> do_close(const Caller& caller, SandboxRef sandbox, std::uint16_t port);
+  Task<> do_list(SandboxRef sandbox, std::vector<Preview>& previews);
+
+  Task<> reopen(SandboxRef sandbox);
+  Task<std::uint16_t> loopback_port(SandboxRef sandbox, PreviewName name);
+  Task<> keep_listening(SandboxRef sandbox, PreviewName name, std::shared_ptr<Loopback> loopback);
+  Task<> serve(std::string tenant, PreviewName name, base::Fd client);
+  void stop_listening(const PreviewName& name);
+  Task<> until_closed(const Sandbox& sandbox, std::uint16_t port);
+
+  Services& services_;
+  Sandboxes& sandboxes_;
+  ConcurrencyLimiter limiter_;
+  Door door_;
+  std::map<PreviewName, std::shared_ptr<Loopback>> loopbacks_;
+  /// The tenant of each.
+  std::multiset<std::string> connections_;
+  std::set<std::string> changing_;
+  Signal changed_;
+  TaskGroup tasks_;
+};
+
+}  // namespace mayfly::agent

@@ -1,0 +1,234 @@
+#include "agent/sandbox/records.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+
+#include <nlohmann/json.hpp>
+
+#include "base/random.h"
+#include "base/units.h"
+
+namespace mayfly::agent {
+namespace {
+
+using base::Json;
+using base::Value;
+
+/// Of a sandbox's record. Version 1 does not say that it is.
+constexpr std::uint32_t kSandboxVersion = 2;
+
+constexpr std::array<std::string_view, 5> kStatuses = {"starting", "running", "paused", "failed",
+                                                       "deleted"};
+
+Strings read_strings(const Value& json) {
+  Strings strings;
+  for (const auto& [name, value] : json.members()) {
+    strings[name] = value.string();
+  }
+  return strings;
+}
+
+base::WallTime read_time(const Value& json) {
+  return base::WallTime(base::WallTime::duration(json.integer<std::uint64_t>(0, 1ULL << 43)));
+}
+
+std::chrono::seconds read_seconds(const Value& json) {
+  return std::chrono::seconds(json.integer<std::uint32_t>(1, Lifecycle::kLongest.count()));
+}
+
+Json to_json(const SandboxConfig& config) {
+  return {{"model", to_json(config.spec)},
+          {"env", config.env},
+          {"writable", config.writable ? Json(*config.writable) : Json()},
+          {"egress", gateway::to_json(config.policy)},
+          {"names", config.names.to_json()},
+          {"hidden", config.hidden}};
+}
+
+SandboxConfig read_heritage(const Value& json) {
+  SandboxConfig config{.spec = read_vm_spec(json["model"]),
+                       .env = read_strings(json["env"]),
+                       .policy = gateway::read_policy(json["egress"]),
+                       .names = gateway::StandIns::read(json["names"]),
+                       .hidden = json["hidden"].boolean()};
+  if (const auto writable = json.find("writable")) {
+    config.writable.emplace();
+    for (const Value& folder : writable->items()) {
+      config.writable->push_back(folder.string());
+    }
+  }
+  return config;
+}
+
+SandboxStatus read_status(const Value& json) {
+  for (const auto each :
+       {SandboxStatus::kRunning, SandboxStatus::kPaused, SandboxStatus::kFailed}) {
+    if (name_of(each) == json.string()) {
+      return each;
+    }
+  }
+  json.reject("is not a status");
+}
+
+LastSave read_last_save(const Value& json) {
+  return {.at = read_time(json["at_ms"]),
+          .needs_confining = json["needs_confining"].boolean(),
+          .is_unfrozen = json["is_unfrozen"].boolean()};
+}
+
+void migrate_from_version_1(SandboxRecord& record) {
+  // It does not say whether these were stated or were its defaults. Only the latter loses no work.
+  constexpr std::chrono::seconds kDefaultTtl{300};
+  constexpr std::chrono::seconds kDefaultMaxLifetime{86400};
+  if (record.lifecycle.ttl == kDefaultTtl) {
+    record.lifecycle.ttl.reset();
+  }
+  if (record.lifecycle.max_lifetime == kDefaultMaxLifetime) {
+    record.lifecycle.max_lifetime = Lifecycle::kLongest;
+  }
+  if (!record.chain) {
+    return;
+  }
+  // Nor does it say whether the snapshot that a sandbox began as has the `writable` list.
+  const Stack& stack = record.chain->stack;
+  const bool may_need_confining = record.config.writable && stack.digest == record.digest;
+  if (stack.memory.size() > 1 && !may_need_confining) {
+    struct stat state{};
+    const bool is_here = ::stat(stack.state->path().c_str(), &state) == 0;
+    record.last_save = {.at = is_here ? base::WallTime(std::chrono::seconds(state.st_mtime))
+                                      : record.used_at};
+  }
+}
+
+}  // namespace
+
+std::uint64_t weight_of(const Strings& strings) {
+  constexpr std::uint64_t kPerEntry = 128;
+  std::uint64_t bytes = 0;
+  for (const auto& [name, value] : strings) {
+    bytes += name.size() + value.size() + kPerEntry;
+  }
+  return bytes;
+}
+
+std::uint64_t weight_of(const SandboxConfig& config) {
+  constexpr std::uint64_t kRuleBytes = 320;
+  std::uint64_t bytes = 4 * base::kKiB + config.spec.weight() + weight_of(config.env) +
+                        config.names.weight() +
+                        kRuleBytes * (config.policy.allow.size() + config.policy.block.size());
+  for (const std::string& folder : config.writable.value_or(std::vector<std::string>())) {
+    bytes += folder.size();
+  }
+  return bytes;
+}
+
+std::string new_id(std::string_view prefix) {
+  return fmt::format("{}-{}", prefix, base::random_hex(16));
+}
+
+std::string_view name_of(SandboxStatus status) { return kStatuses.at(std::to_underlying(status)); }
+
+Json to_json(const SandboxRecord& record) {
+  const auto& ttl = record.lifecycle.ttl;
+  Json json = {{"version", kSandboxVersion},
+               {"id", record.id},
+               {"tenant", record.tenant},
+               {"status", name_of(record.status)},
+               {"created_at_ms", record.created_at.time_since_epoch().count()},
+               {"used_at_ms", record.used_at.time_since_epoch().count()},
+               {"boot_ms", record.boot_ms},
+               {"ttl_seconds", ttl ? Json(ttl->count()) : Json()},
+               {"max_lifetime_seconds", record.lifecycle.max_lifetime.count()},
+               {"persistent", record.lifecycle.persistent},
+               {"metadata", record.metadata},
+               {"heritage", to_json(record.config)},
+               {"unplugged", record.unplugged},
+               {"secrets", record.secrets},
+               {"sent_bytes", record.sent_bytes},
+               {"ports", Json::array()},
+               {"from_snapshot", record.from_snapshot},
+               {"digest", record.digest},
+               {"error", record.error},
+               {"console", record.console}};
+  for (const auto& [guest, host] : record.ports) {
+    json["ports"].push_back({{"guest", guest}, {"host", host}});
+  }
+  if (record.chain) {
+    json["stack"] = to_json(record.chain->stack);
+    json["run"] = record.chain->run;
+    json["saves"] = record.chain->saves;
+  }
+  if (const auto& save = record.last_save) {
+    json["last_save"] = {{"at_ms", save->at.time_since_epoch().count()},
+                         {"needs_confining", save->needs_confining},
+                         {"is_unfrozen", save->is_unfrozen}};
+  }
+  return json;
+}
+
+Store::Change to_change(const SandboxRecord& record) {
+  return {SandboxRecord::kKind, record.id, base::to_json_text(to_json(record))};
+}
+
+SandboxRecord read_sandbox_record(const Value& json, Files& files, Whose whose) {
+  SandboxRecord record{.id = json["id"].string(),
+                       .tenant = json["tenant"].string(),
+                       .status = read_status(json["status"]),
+                       .created_at = read_time(json["created_at_ms"]),
+                       .used_at = read_time(json["used_at_ms"]),
+                       .boot_ms = json["boot_ms"].integer<std::uint64_t>(),
+                       .lifecycle = {.ttl = json.find("ttl_seconds").transform(read_seconds),
+                                     .max_lifetime = read_seconds(json["max_lifetime_seconds"]),
+                                     .persistent = json["persistent"].boolean()},
+                       .metadata = read_strings(json["metadata"]),
+                       .config = read_heritage(json["heritage"]),
+                       .unplugged = json["unplugged"].boolean(),
+                       .secrets = json["secrets"].string(),
+                       .sent_bytes = json["sent_bytes"].integer<std::uint64_t>(),
+                       .from_snapshot = json["from_snapshot"].string(),
+                       .digest = json["digest"].string(),
+                       .last_save = json.find("last_save").transform(read_last_save),
+                       .error = json["error"].string(),
+                       .console = json["console"].string()};
+  for (const Value& port : json["ports"].items()) {
+    record.ports[port["guest"].integer<std::uint16_t>(1)] = port["host"].integer<std::uint16_t>();
+  }
+  if (record.last_save || record.status == SandboxStatus::kPaused ||
+      (record.status == SandboxStatus::kRunning && whose == Whose::kOurs)) {
+    record.chain = {.stack = read_stack(json["stack"], files, record.tenant),
+                    .run = json["run"].string(),
+                    .saves = json["saves"].integer<std::uint64_t>()};
+  }
+  if (const auto version = json.find("version"); !version) {
+    migrate_from_version_1(record);
+  } else if (version->integer<std::uint32_t>() > kSandboxVersion) {
+    base::fail(base::ErrorKind::kCorrupt, "the record of {} is from a newer release", record.id);
+  }
+  return record;
+}
+
+Store::Change to_change(const Snapshot& snapshot) {
+  return {Snapshot::kKind, snapshot.id,
+          base::to_json_text({{"id", snapshot.id},
+                              {"tenant", snapshot.tenant},
+                              {"sandbox_id", snapshot.sandbox_id},
+                              {"purpose", snapshot.purpose},
+                              {"created_at_ms", snapshot.created_at.time_since_epoch().count()},
+                              {"heritage", to_json(snapshot.config)},
+                              {"stack", to_json(snapshot.stack)}})};
+}
+
+Snapshot read_snapshot(const Value& json, Files& files) {
+  const std::string tenant = json["tenant"].string();
+  return {.id = json["id"].string(),
+          .tenant = tenant,
+          .sandbox_id = json["sandbox_id"].string(),
+          .purpose = json["purpose"].string(),
+          .created_at = read_time(json["created_at_ms"]),
+          .config = read_heritage(json["heritage"]),
+          .stack = read_stack(json["stack"], files, tenant)};
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,120 @@
+// What is known of a sandbox and of a snapshot, and how the store holds it.
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "agent/gateway/policy.h"
+#include "agent/gateway/stand_ins.h"
+#include "agent/runtime/vm.h"
+#include "agent/sandbox/lifecycle.h"
+#include "agent/store/caller.h"
+#include "agent/store/store.h"
+#include "base/time.h"
+
+namespace mayfly::agent {
+
+using Strings = std::map<std::string, std::string>;
+
+/// Roughly what they take in memory.
+std::uint64_t weight_of(const Strings& strings);
+
+/// "<prefix>-" and 128 random bits.
+std::string new_id(std::string_view prefix);
+
+/// What passes from a sandbox to its snapshots and forks, besides its files.
+struct SandboxConfig {
+  VmSpec spec;
+  Strings env;
+  std::optional<std::vector<std::string>> writable;
+  gateway::Policy policy;
+  /// Programs in the guest remember these addresses.
+  gateway::StandIns names;
+  /// It counts against its tenant, but holds what is the operator's, who alone can reach it.
+  bool hidden = false;
+
+  bool is_hidden_from(const Caller& caller) const { return hidden && !caller.is_operator; }
+};
+
+/// The state that a sandbox goes on from when it is resumed. One that began as a snapshot or a fork
+/// has one from the start, and one that began as a template has none until it is saved.
+struct LastSave {
+  base::WallTime at;
+  /// It is that of a snapshot which lacks the sandbox's `writable` list.
+  bool needs_confining = false;
+  /// Its VMM made it alone, and so without freezing the guest's processes.
+  bool is_unfrozen = false;
+};
+
+///   kStarting ──► kRunning ◄──► kPaused
+///                    ▲
+///                    └──► kFailed         and from any of them to kDeleted
+///
+/// The first and the last are never stored, and no client sees them.
+enum class SandboxStatus : std::uint8_t { kStarting, kRunning, kPaused, kFailed, kDeleted };
+
+std::string_view name_of(SandboxStatus status);
+
+struct SandboxRecord {
+  static constexpr const char* kKind = "sandbox";
+
+  std::string id;
+  std::string tenant;
+  SandboxStatus status = SandboxStatus::kStarting;
+  base::WallTime created_at;
+  base::WallTime used_at;
+  std::uint64_t boot_ms = 0;
+  Lifecycle lifecycle;
+  Strings metadata;
+  SandboxConfig config;
+  bool unplugged = false;
+  /// As the vault sealed them; empty for none. Forks get them, and snapshots do not.
+  std::string secrets;
+  /// Through the gateway, as of when the record was stored.
+  std::uint64_t sent_bytes = 0;
+  /// The guest's ports that are open as previews, each with its port on the host, or zero.
+  std::map<std::uint16_t, std::uint16_t> ports;
+  /// Where it came from: a snapshot's id, if it had one, and the digest of what was restored.
+  std::string from_snapshot;
+  std::string digest;
+  /// A failed sandbox has one only with a last save, whose files it then names.
+  std::optional<SnapshotChain> chain;
+  std::optional<LastSave> last_save;
+  std::string error;
+  /// Stored when the VM ends.
+  std::string console;
+};
+
+struct Snapshot {
+  static constexpr const char* kKind = "snapshot";
+
+  std::string id;
+  std::string tenant;
+  std::string sandbox_id;
+  /// By which mayfly finds one that it took for its own use. Empty for a client's.
+  std::string purpose;
+  base::WallTime created_at;
+  SandboxConfig config;
+  Stack stack;
+};
+
+/// Roughly what a record with this takes in memory.
+std::uint64_t weight_of(const SandboxConfig& config);
+
+base::Json to_json(const SandboxRecord& record);
+Store::Change to_change(const SandboxRecord& record);
+Store::Change to_change(const Snapshot& snapshot);
+
+/// Of another host's sandbox, the files are known only if they are in the fleet's store.
+enum class Whose : std::uint8_t { kOurs, kAnotherHosts };
+
+/// Both claim the files that the record names.
+SandboxRecord read_sandbox_record(const base::Value& json, Files& files,
+                                  Whose whose = Whose::kOurs);
+Snapshot read_snapshot(const base::Value& json, Files& files);
+
+}  // namespace mayfly::agent

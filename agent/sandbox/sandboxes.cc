@@ -1,0 +1,322 @@
+#include "agent/sandbox/sandboxes.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/async/failure.h"
+#include "agent/async/log.h"
+#include "agent/runtime/adoption.h"
+#include "agent/store/full_disk.h"
+#include "agent/store/keys.h"
+#include "base/scope_exit.h"
+#include "base/text.h"
+
+namespace mayfly::agent {
+namespace {
+
+using base::ErrorKind;
+
+/// On KVM, a VM that cannot be paused waits for the next agent. In the emulated host it would be
+/// lost with the machine, so there the stop waits for a full disk to have room.
+Task<> pause_for_stop(SandboxRef sandbox, bool is_emulated) {
+  for (bool is_first = true;; is_first = false) {
+    const Failure failure = co_await failure_of(sandbox->pause_for_stop());
+    if (!failure) {
+      co_return;
+    }
+    const bool waits = is_emulated && is_due_to_full_disk(*failure);
+    if (is_first || !waits) {
+      log_warning(fmt::format("cannot pause {}: {}{}", sandbox->record().id, failure->what(),
+                              waits ? ". The stop waits for that" : ""));
+    }
+    if (!waits) {
+      co_return;
+    }
+    co_await sleep_for(std::chrono::seconds(2));
+  }
+}
+
+/// Each generation may add to these.
+void check_size(const Strings& strings, std::string_view field) {
+  if (weight_of(strings) > base::kMiB) {
+    base::fail(ErrorKind::kTooLarge, "\"{}\" is over 1 MiB, with what the sandbox inherits", field);
+  }
+}
+
+/// Without them the sandbox still has its files, and its servers get the placeholders.
+gateway::Secrets open_secrets(const SandboxRecord& record, gateway::Vault& vault) {
+  try {
+    return record.secrets.empty() ? gateway::Secrets() : vault.open(record.secrets, record.id);
+  } catch (const base::Error& error) {
+    log_warning(fmt::format("{} goes on without its secrets: {}", record.id, error.what()));
+    return {};
+  }
+}
+
+SandboxRecord new_record(const Caller& caller, Lifecycle lifecycle, Strings metadata) {
+  return {.id = new_id("sb"),
+          .tenant = caller.tenant,
+          .lifecycle = lifecycle,
+          .metadata = std::move(metadata)};
+}
+
+}  // namespace
+
+Sandboxes::Sandboxes(Services& services, Snapshots& snapshots)
+    : services_(services), snapshots_(snapshots) {
+  for (const base::Value& json : services_.store.load(SandboxRecord::kKind)) {
+    SandboxRecord record = read_sandbox_record(json, services_.files);
+    gateway::Secrets secrets = open_secrets(record, services_.vault);
+    by_id_[json["id"].string()] = make(std::move(record), std::move(secrets));
+  }
+}
+
+void Sandboxes::recover() {
+  auto waiting = find_waiting_vmms(services_.config.state_dir);
+  for (const auto& [id, sandbox] : by_id_) {
+    const SandboxRecord& record = sandbox->record();
+    const bool ran = record.status == SandboxStatus::kRunning;
+    recovering_.start(sandbox->recover(ran ? std::move(waiting[record.chain->run]) : nullptr));
+  }
+  for (auto& [run, orphan] : waiting) {
+    if (orphan) {
+      const Path socket = socket_of(services_.config.state_dir, run, orphan->pid());
+      orphan.reset();
+      ::unlink(socket.c_str());
+    }
+  }
+  services_.background.start(recovering_.during(recovering_.until_empty()));
+}
+
+Task<> Sandboxes::sweep_once_recovered() {
+  co_await recovering_.until_empty();
+  services_.files.sweep();
+}
+
+Task<> Sandboxes::pause_all() {
+  TaskGroup pausing;
+  for (const auto& [id, sandbox] : by_id_) {
+    if (sandbox->status() == SandboxStatus::kRunning) {
+      pausing.start(pause_for_stop(sandbox, services_.config.accel == Accel::kEmulated));
+    }
+  }
+  if (pausing.size() > 0) {
+    log_info(fmt::format("pausing the running sandboxes: {}", pausing.size()));
+  }
+  co_await pausing.during(pausing.until_empty());
+}
+
+Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
+  NetworkOptions& reach = wanted.network;
+  reach.check(caller);
+  reach.add_variables(wanted.env);
+  Quotas::Share share = admit(caller.tenant);
+  SandboxRecord record = new_record(caller, wanted.lifecycle, std::move(wanted.metadata));
+  std::shared_ptr<const Template> source;
+  if (wanted.from_snapshot) {
+    Snapshot snapshot = snapshots_.find(caller, *wanted.from_snapshot);
+    record.from_snapshot = snapshot.id;
+    record.config = std::move(snapshot.config);
+    record.chain = SnapshotChain{.stack = std::move(snapshot.stack)};
+    record.last_save = LastSave{.at = snapshot.created_at};
+  } else {
+    if (!wanted.origin) {
+      wanted.origin =
+          co_await find_origin(services_, caller, wanted.template_name, wanted.memory_bytes);
+    }
+    source = wanted.origin->built_in;
+    record.config.spec = std::move(wanted.origin->spec);
+    record.config.policy = services_.config.default_policy;
+    record.chain = SnapshotChain{.stack = std::move(wanted.origin->stack)};
+  }
+
+  SandboxConfig& config = record.config;
+  if (config.writable && wanted.writable && config.writable != wanted.writable) {
+    base::fail(ErrorKind::kInvalid,
+               "\"writable\" cannot differ from the list that the snapshot has");
+  }
+  const bool confine = wanted.writable && !config.writable;
+  if (confine) {
+    config.writable = std::move(wanted.writable);
+  }
+  if (record.last_save) {
+    record.last_save->needs_confining = confine;
+  }
+  wanted.env.merge(config.env);
+  config.env = std::move(wanted.env);
+  check_size(config.env, "env");
+  config.policy = reach.policy.value_or(config.policy);
+  config.hidden |= wanted.hidden;
+  record.unplugged = reach.unplugged;
+  if (!reach.unplugged) {
+    co_await services_.require_network_for(config.policy);
+  }
+
+  SandboxRef sandbox = make(std::move(record), std::move(reach.secrets), std::move(share));
+  if (reach.yardstick) {
+    sandbox->offer_yardstick();
+  }
+  try {
+    co_await uninterrupted(start(caller, sandbox, confine));
+  } catch (const base::Error& error) {
+    if (source && error.kind() == ErrorKind::kCorrupt) {
+      services_.templates.discard(*source);
+    }
+    throw;
+  }
+  co_return sandbox;
+}
+
+Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& parent, Forks wanted) {
+  // What cannot work is refused before the parent is disturbed.
+  const std::uint64_t each = parent.record().config.spec.memory_bytes;
+  const std::uint64_t memory = wanted.count * each;
+  const std::uint64_t with_parent =
+      memory + (parent.status() == SandboxStatus::kRunning ? each : 0);
+  if (with_parent > std::max(services_.launcher.memory_budget(), each)) {
+    base::fail(ErrorKind::kTooLarge,
+               "\"count\" children and their parent need {} MiB of memory, and this host has {}",
+               with_parent / base::kMiB, services_.launcher.memory_budget() / base::kMiB);
+  }
+  services_.quotas.take_memory(caller.tenant, memory).reset();
+  std::vector<Quotas::Share> shares;
+  while (shares.size() < wanted.count) {
+    shares.push_back(admit(caller.tenant));
+  }
+  const Stack stack = co_await parent.capture();
+
+  Lifecycle lifecycle = parent.record().lifecycle;
+  lifecycle.ttl = wanted.ttl ? wanted.ttl : lifecycle.ttl;
+  lifecycle.persistent = false;
+  Strings metadata = std::move(wanted.metadata);
+  metadata.insert(parent.record().metadata.begin(), parent.record().metadata.end());
+  metadata[kParentLabel] = parent.record().id;
+  metadata.erase(kTreeLabel);
+  if (wanted.as_tree) {
+    metadata[kTreeLabel] = new_id("tree");
+  }
+
+  check_size(metadata, "metadata");
+
+  std::vector<SandboxRef> children;
+  for (Quotas::Share& share : shares) {
+    SandboxRecord record = new_record(caller, lifecycle, metadata);
+    record.config = parent.record().config;
+    record.chain = SnapshotChain{.stack = stack};
+    record.last_save = parent.record().last_save;
+    record.unplugged = parent.record().unplugged;
+    children.push_back(make(std::move(record), parent.secrets(), std::move(share)));
+  }
+  co_await uninterrupted(start_all(caller, children));
+  base::Json details = parent.audit_details();
+  details["fork_digest"] = stack.digest;
+  for (const SandboxRef& child : children) {
+    details["children"].push_back(child->record().id);
+  }
+  services_.audit.record(caller, "sandbox.fork", details);
+  co_return children;
+}
+
+Task<> Sandboxes::start_all(const Caller& caller, const std::vector<SandboxRef>& children) {
+  TaskGroup starting;
+  Failure failure;
+  for (const SandboxRef& child : children) {
+    starting.start(attempt(start(caller, child, false), failure));
+  }
+  co_await starting.until_empty();
+  if (!failure) {
+    co_return;
+  }
+  for (const SandboxRef& child : children) {
+    if (by_id_.contains(child->record().id)) {
+      co_await attempt(child->remove(caller, "a sibling could not be started"), failure);
+    }
+  }
+  rethrow(failure);
+}
+
+/// Sandboxes that are not running have no count of their own, so their records have to fit.
+Quotas::Share Sandboxes::admit(const std::string& tenant) {
+  services_.quotas.take_record_bytes(tenant, 0).reset();
+  return services_.quotas.take_sandbox(tenant);
+}
+
+SandboxRef Sandboxes::make(SandboxRecord record, gateway::Secrets secrets, Quotas::Share share) {
+  if (record.status == SandboxStatus::kStarting) {
+    record.created_at = Clock::wall();
+    record.digest = record.chain->stack.digest;
+    record.secrets = secrets.empty() ? "" : services_.vault.seal(secrets, record.id);
+  }
+  return std::make_shared<Sandbox>(services_, std::move(record), std::move(secrets),
+                                   std::move(share),
+                                   [this](const Sandbox& gone) { by_id_.erase(gone.record().id); });
+}
+
+Task<> Sandboxes::start(const Caller& caller, SandboxRef sandbox, bool confine) {
+  starting_.insert(sandbox->record().id);
+  const base::ScopeExit started([&] { starting_.erase(sandbox->record().id); });
+  co_await sandbox->start(caller, confine);
+  if (sandbox->status() != SandboxStatus::kDeleted) {
+    by_id_[sandbox->record().id] = sandbox;
+  }
+}
+
+void Sandboxes::note_elsewhere(SandboxRecord record, gateway::Secrets secrets, HostName host) {
+  const std::string id = record.id;
+  elsewhere_[id] = std::make_shared<Sandbox>(services_, std::move(record), std::move(secrets),
+                                             Quotas::Share(), [](const Sandbox&) {});
+  elsewhere_[id]->place_on(std::move(host));
+}
+
+Task<SandboxRef> Sandboxes::move_in(SandboxRecord record, gateway::Secrets secrets) {
+  record.secrets = secrets.empty() ? "" : services_.vault.seal(secrets, record.id);
+  co_await services_.files.sync();
+  co_await services_.store.commit(to_change(record));
+  const SandboxRef sandbox = make(std::move(record), std::move(secrets));
+  by_id_[sandbox->record().id] = sandbox;
+  co_await sandbox->recover(nullptr);
+  co_return sandbox;
+}
+
+SandboxRef Sandboxes::find(const Caller& caller, const std::string& id) const {
+  const auto& home = elsewhere_.contains(id) ? elsewhere_ : by_id_;
+  const auto found = home.find(id);
+  if (found == home.end() || !caller.reaches(found->second->record().tenant) ||
+      found->second->record().config.is_hidden_from(caller)) {
+    base::fail(ErrorKind::kNotFound, "there is no sandbox \"{}\". It may have expired",
+               base::printable(id));
+  }
+  return found->second;
+}
+
+SandboxRef Sandboxes::find_for_anyone(const std::string& id) const {
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() || found->second->record().config.hidden ? nullptr : found->second;
+}
+
+std::vector<SandboxRef> Sandboxes::list(const Caller& caller,
+                                        const std::optional<std::string>& tenant) const {
+  std::vector<SandboxRef> own;
+  std::map<std::string, SandboxRef> everywhere = elsewhere_;
+  everywhere.insert(by_id_.begin(), by_id_.end());
+  for (const auto& [id, sandbox] : everywhere) {
+    const SandboxRecord& record = sandbox->record();
+    if (caller.lists(record.tenant, tenant) && !record.config.is_hidden_from(caller)) {
+      own.push_back(sandbox);
+    }
+  }
+  std::ranges::sort(own, {}, [](const SandboxRef& each) {
+    return std::tie(each->record().created_at, each->record().id);
+  });
+  return own;
+}
+
+std::size_t Sandboxes::count(SandboxStatus status) const {
+  return std::ranges::count(by_id_, status,
+                            [](const auto& entry) { return entry.second->status(); });
+}
+
+}  // namespace mayfly::agent

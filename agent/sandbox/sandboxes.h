@@ -1,0 +1,103 @@
+// Every tenant's sandboxes. To all but the operator, those of other tenants do not exist.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "agent/gateway/network_options.h"
+#include "agent/sandbox/origin.h"
+#include "agent/sandbox/sandbox.h"
+#include "agent/sandbox/snapshots.h"
+
+namespace mayfly::agent {
+
+inline constexpr const char* kParentLabel = "fork_parent_id";
+inline constexpr const char* kTreeLabel = "fork_tree_id";
+
+using SandboxRef = std::shared_ptr<Sandbox>;
+
+struct NewSandbox {
+  std::string template_name;
+  std::optional<std::uint64_t> memory_bytes;
+  /// Wins over the two above.
+  std::optional<std::string> from_snapshot;
+  /// So does this.
+  std::optional<Origin> origin;
+  Lifecycle lifecycle;
+  Strings metadata;
+  Strings env;
+  std::optional<std::vector<std::string>> writable;
+  NetworkOptions network;
+  bool hidden = false;
+};
+
+struct Forks {
+  std::size_t count = 1;
+  std::optional<std::chrono::seconds> ttl;
+  Strings metadata;
+  bool as_tree = false;
+};
+
+class Sandboxes {
+ public:
+  Sandboxes(Services& services, Snapshots& snapshots);
+
+  /// Adopts the VMs that still run, and ends those that no record names. Call it first.
+  void recover();
+  /// Removes the files that nothing names. Until then, some that a VM saved may not be claimed.
+  Task<> sweep_once_recovered();
+  /// Call it last.
+  Task<> pause_all();
+
+  Task<SandboxRef> create(const Caller& caller, NewSandbox wanted);
+
+  /// All of them, or none.
+  Task<std::vector<SandboxRef>> fork(const Caller& caller, Sandbox& parent, Forks wanted);
+
+  /// Throws kNotFound.
+  SandboxRef find(const Caller& caller, const std::string& id) const;
+
+  /// Whoever's it is, for a request that carries no key. Null if there is none, or it is hidden.
+  SandboxRef find_for_anyone(const std::string& id) const;
+  const std::map<std::string, SandboxRef>& all() const { return by_id_; }
+
+  /// Oldest first. See Caller::lists() for `tenant`.
+  std::vector<SandboxRef> list(const Caller& caller,
+                               const std::optional<std::string>& tenant = {}) const;
+
+  /// Of all tenants.
+  std::size_t count(SandboxStatus status) const;
+
+  // In a fleet. find() and list() also give the stand-ins for other hosts' sandboxes.
+
+  void note_elsewhere(SandboxRecord record, gateway::Secrets secrets, HostName host);
+  void forget_elsewhere(const std::string& id) { elsewhere_.erase(id); }
+  const std::map<std::string, SandboxRef>& elsewhere() const { return elsewhere_; }
+
+  /// Even if it is still starting.
+  bool is_here(const std::string& id) const {
+    return by_id_.contains(id) || starting_.contains(id);
+  }
+
+  /// Stores a paused or failed sandbox whose files are here.
+  Task<SandboxRef> move_in(SandboxRecord record, gateway::Secrets secrets);
+
+ private:
+  SandboxRef make(SandboxRecord record, gateway::Secrets secrets, Quotas::Share share = {});
+  Quotas::Share admit(const std::string& tenant);
+  Task<> start(const Caller& caller, SandboxRef sandbox, bool confine);
+  Task<> start_all(const Caller& caller, const std::vector<SandboxRef>& children);
+
+  Services& services_;
+  Snapshots& snapshots_;
+  std::map<std::string, SandboxRef> by_id_;
+  std::map<std::string, SandboxRef> elsewhere_;
+  std::set<std::string> starting_;
+  TaskGroup recovering_;
+};
+
+}  // namespace mayfly::agent

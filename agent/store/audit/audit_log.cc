@@ -1,0 +1,128 @@
+#include "agent/store/audit/audit_log.h"
+
+#include <nlohmann/json.hpp>
+
+#include "agent/async/log.h"
+#include "agent/store/keys.h"
+#include "base/error.h"
+#include "base/scope_exit.h"
+
+namespace mayfly::agent {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A short call has ended by then, so the writing takes nothing from it.
+constexpr auto kBatchDelay = 100ms;
+constexpr auto kRetryDelay = 1000ms;
+
+std::size_t size_of(const std::deque<std::string>& entries) {
+  std::size_t size = 0;
+  for (const std::string& entry : entries) {
+    size += entry.size();
+  }
+  return size;
+}
+
+}  // namespace
+
+AuditLog::AuditLog(const Config& config, TaskGroup& background)
+    : folder_(config.state_dir / "audit"),
+      background_(background),
+      writer_(folder_, config.audit_file_bytes, config.audit_files) {}
+
+AuditLog::~AuditLog() {
+  try {
+    write_held();
+  } catch (const std::exception& error) {
+    log_warning(fmt::format("{} audit records are lost: {}", taken_.size() + lost_, error.what()));
+  }
+}
+
+void AuditLog::record(const Caller& caller, std::string_view action, const base::Json& details) {
+  std::string entry = audit::make_entry(caller.tenant, caller.key_id, action, details);
+  {
+    const std::scoped_lock lock(mutex_);
+    // Once one is lost so are the next, until the count is written: it marks a single gap.
+    if (lost_ > 0 || held_bytes_ + entry.size() > kMaxHeldBytes) {
+      ++lost_;
+    } else {
+      held_bytes_ += entry.size();
+      queue_.push_back(std::move(entry));
+    }
+  }
+  if (!std::exchange(will_write_, true)) {
+    background_.start(write_soon());
+  }
+}
+
+Task<> AuditLog::flush() {
+  return writing_.run([this] { write_held(); });
+}
+
+Task<audit::Search> AuditLog::search(audit::Query query) {
+  co_await flush();
+  co_return audit::Search(folder_, std::move(query), last_seq_);
+}
+
+Task<std::vector<std::string>> AuditLog::read(audit::Search& search) {
+  std::vector<std::string> records;
+  const auto step = [&] { records = search.step(); };
+  while (records.empty() && !search.is_done()) {
+    co_await reading_.run(step);
+  }
+  co_return records;
+}
+
+Task<Verdict> AuditLog::verify() {
+  co_await flush();
+  Verdict verdict;
+  const auto job = [&] { verdict = verify_audit_log(folder_); };
+  co_await verifying_.run(job);
+  co_return verdict;
+}
+
+Task<> AuditLog::write_soon() {
+  const base::ScopeExit done([this] { will_write_ = false; });
+  for (bool failing = false, idle = false; !idle;) {
+    co_await sleep_for(failing ? kRetryDelay : kBatchDelay);
+    try {
+      co_await flush();
+      failing = false;
+    } catch (const std::exception& error) {
+      if (!std::exchange(failing, true)) {
+        log_warning(fmt::format("audit records wait in memory: {}", error.what()));
+      }
+    }
+    const std::scoped_lock lock(mutex_);
+    idle = !failing && held_bytes_ == 0 && lost_ == 0;
+  }
+}
+
+void AuditLog::write_held() {
+  for (bool again = true; again;) {
+    again = take_queue();
+    const base::ScopeExit release([this, before = size_of(taken_)] {
+      const std::size_t written = before - size_of(taken_);
+      last_seq_ = writer_.last_seq();
+      const std::scoped_lock lock(mutex_);
+      held_bytes_ -= written;
+    });
+    writer_.append(taken_);
+  }
+}
+
+/// Whether a count of lost records is still to be taken, once those before the gap are written.
+bool AuditLog::take_queue() {
+  const std::scoped_lock lock(mutex_);
+  std::ranges::move(queue_, std::back_inserter(taken_));
+  queue_.clear();
+  if (lost_ > 0 && taken_.empty()) {
+    taken_.push_back(audit::make_entry(kOperatorTenant, "", "audit.lost", {{"count", lost_}}));
+    held_bytes_ += taken_.back().size();
+    lost_ = 0;
+  }
+  return lost_ > 0;
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,44 @@
+// Appends to the audit log's files, so that a crash at any moment leaves a log that verifies.
+#pragma once
+
+#include <deque>
+#include <string>
+
+#include "agent/store/audit/format.h"
+
+namespace mayfly::agent::audit {
+
+/// Every call blocks. It never mends what someone else has changed: it goes on in a new file, whose
+/// first record says what it found.
+class Writer {
+ public:
+  /// `kept_files` is 0 for all.
+  Writer(Path folder, std::uint64_t file_bytes, std::uint64_t kept_files);
+
+  /// Takes entries from the front as they reach the disk. If it throws, the rest can be tried
+  /// again.
+  void append(std::deque<std::string>& entries);
+
+  std::uint64_t last_seq() const { return anchor_.end.seq; }
+
+ private:
+  void resume(const std::vector<std::uint64_t>& files);
+  void leave_behind(const std::string& fault);
+  void check_file();
+  void write_some(std::deque<std::string>& entries);
+  void move_anchor();
+
+  Path folder_;
+  std::uint64_t file_bytes_;
+  std::uint64_t kept_files_;
+  Anchor anchor_;
+  /// The file's end may hold a part of our own that is no record.
+  bool torn_ = false;
+  bool anchor_lags_ = false;
+  /// Of files: after a new one, and after an agent that may have died before it dropped the oldest.
+  bool may_have_surplus_ = true;
+  /// The entry that must be written before any other, and before the anchor.
+  std::optional<std::string> damage_;
+};
+
+}  // namespace mayfly::agent::audit

@@ -1,0 +1,122 @@
+// The files of sandboxes and snapshots in the state folder. Each lasts while anything refers to it.
+//
+// A record is committed after its files are durable, and its files are let go of after it is
+// removed. So a crash can only leave files that nothing refers to, and the next start sweeps those
+// away.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "agent/async/worker.h"
+#include "agent/store/checksums.h"
+#include "agent/store/folders.h"
+#include "base/fd.h"
+
+namespace mayfly::agent {
+
+/// What tenants' VMs wrote, and what templates brought.
+inline constexpr const char* kLayersFolder = "layers";
+inline constexpr const char* kTemplatesFolder = "templates";
+
+class Files;
+
+class StoredFile {
+ public:
+  StoredFile(Files& files, std::string name, std::string tenant);
+  StoredFile(const StoredFile&) = delete;
+  ~StoredFile();
+
+  /// Relative to the state folder.
+  const std::string& name() const { return name_; }
+  Path path() const;
+
+  /// Throws kCorrupt if it is missing.
+  base::Fd open() const;
+  base::Fd create() const;
+
+  /// The space that it took when it was last measured, which is charged to its tenant.
+  std::uint64_t bytes() const { return bytes_; }
+  void measure();
+
+  // A verification is remembered until the file changes or the agent stops. A disk can damage a
+  // file without changing it, so a tenant's layer is also read again after a long time out of use.
+
+  /// Throws kCorrupt if the layer is damaged.
+  Task<> verify();
+  /// The same for an image, whose checksum is in the oldest layer on it. That must be verified.
+  Task<> verify_as_image_of(const StoredFile& layer);
+  /// For a layer whose checksum has just been computed.
+  void note_verified();
+  /// Whether verify() has nothing to do. Asking counts as a use.
+  bool is_verified();
+
+ private:
+  FileStamp stamp() const;
+
+  Files& files_;
+  std::string name_;
+  std::string tenant_;
+  std::uint64_t bytes_ = 0;
+
+  std::optional<FileStamp> verified_as_;
+  Clock::time_point verified_until_;
+  std::optional<std::uint64_t> image_checksum_;
+  /// The forks of one snapshot all want the same files at once.
+  AsyncMutex verifying_;
+};
+
+using FileRef = std::shared_ptr<StoredFile>;
+
+class Files {
+ public:
+  explicit Files(Path state_folder, Checksummer checksummer = compute_checksum);
+
+  const Checksummer& checksummer() const { return checksummer_; }
+
+  /// The file of that name, which need not exist yet. A template's has no tenant.
+  FileRef claim(const std::string& name, const std::string& tenant);
+
+  /// Off at first, so that neither a start that fails nor a stop removes anything.
+  void set_collecting(bool collecting) { collecting_ = collecting; }
+
+  /// How to find the size of a file that only other hosts have, which counts against its tenant
+  /// too.
+  using Sizer = std::function<std::uint64_t(const std::string& name)>;
+  void ask_about_missing(Sizer sizer) { size_elsewhere_ = std::move(sizer); }
+
+  /// Removes every file that is not claimed.
+  void sweep();
+
+  /// Whether no process can write to the file any more, as far as this file system can tell.
+  bool is_sealed(const StoredFile& file) const;
+
+  /// Makes the names of new layers durable.
+  Task<> sync();
+
+  std::uint64_t bytes_of(const std::string& tenant) const;
+  std::uint64_t total_bytes() const;
+  std::size_t layer_count() const;
+
+ private:
+  friend class StoredFile;
+
+  void remove(const Path& path);
+
+  Path folder_;
+  Checksummer checksummer_;
+  base::Fd layers_;
+  bool has_leases_ = false;
+  bool collecting_ = false;
+  Sizer size_elsewhere_;
+  std::map<std::string, std::weak_ptr<StoredFile>> claimed_;
+  std::map<std::string, std::uint64_t> bytes_by_tenant_;
+  Worker syncer_;
+  Worker remover_;
+};
+
+}  // namespace mayfly::agent

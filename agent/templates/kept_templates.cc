@@ -1,0 +1,86 @@
+#include "agent/templates/kept_templates.h"
+
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/net/digest.h"
+#include "agent/templates/bake.h"
+
+namespace mayfly::agent {
+namespace {
+
+constexpr const char* kKind = "template";
+
+}  // namespace
+
+VmSpec spec_of(const Template& source) {
+  return {.template_name = source.definition.name,
+          .vcpus = source.definition.vcpus,
+          .memory_bytes = source.definition.memory_bytes,
+          .disk_bytes = source.disk_bytes,
+          .preload = source.definition.preload,
+          .sources = {source.digest}};
+}
+
+KeptTemplates::KeptTemplates(Store& store, Files& files, Keeper keeper)
+    : store_(store), files_(files), keeper_(std::move(keeper)) {
+  for (const base::Value& record : store_.load(kKind)) {
+    kept_[record["id"].string()] = read_stack(record["stack"], files_, "");
+  }
+}
+
+Task<Stack> KeptTemplates::get(const Template& source) {
+  const std::string id = source.definition.id();
+  if (kept_[id].digest != source.digest) {
+    const AsyncMutex::Lock lock = co_await mutex_.lock();
+    if (kept_[id].digest != source.digest) {
+      co_await uninterrupted(keep(source, id));
+    }
+  }
+  Stack stack = kept_[id];
+  try {
+    co_await verify_stack(stack);
+  } catch (const base::Error& error) {
+    if (error.kind() == base::ErrorKind::kCorrupt) {
+      forget_damaged(stack, id);
+    }
+    throw;
+  }
+  co_return stack;
+}
+
+/// The next use then keeps the template again. keep() would leave an image that exists alone.
+void KeptTemplates::forget_damaged(const Stack& stack, const std::string& id) {
+  kept_[id].digest.clear();
+  // The image is verified last.
+  if (stack.memory[0]->is_verified() && stack.disk[0]->is_verified()) {
+    ::unlink(stack.image->path().c_str());
+  }
+}
+
+Task<> KeptTemplates::keep(const Template& source, const std::string& id) {
+  const auto claim = [&](const std::string& origin, const char* part) {
+    return files_.claim(
+        fmt::format("{}/{}.{}", kTemplatesFolder, sha256(origin).substr(0, 32), part), "");
+  };
+  Stack stack{.digest = source.digest,
+              .state = claim(source.digest, kStateFile),
+              .image = claim(source.image_id, "image"),
+              .memory = {claim(source.digest, kMemoryFile)},
+              .disk = {claim(source.digest, kDiskFile)}};
+  const std::map<FileRef, Path> origins = {{stack.state, source.snapshot_folder / kStateFile},
+                                           {stack.image, source.image_file},
+                                           {stack.memory[0], source.snapshot_folder / kMemoryFile},
+                                           {stack.disk[0], source.snapshot_folder / kDiskFile}};
+  for (const auto& [file, cached] : origins) {
+    const FileRef draft = files_.claim(file->name() + ".draft", "");
+    co_await keeper_.keep(cached, file->path());
+    file->measure();
+  }
+  Store::Change change{kKind, id, base::to_json_text({{"id", id}, {"stack", to_json(stack)}})};
+  co_await store_.commit(std::move(change));
+  kept_[id] = std::move(stack);
+}
+
+}  // namespace mayfly::agent

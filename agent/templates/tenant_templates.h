@@ -1,0 +1,60 @@
+// The templates that tenants have built. To a tenant, those of the others do not exist.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "agent/runtime/quotas.h"
+#include "agent/store/stack.h"
+#include "agent/store/store.h"
+#include "base/time.h"
+
+namespace mayfly::agent {
+
+struct TenantTemplate {
+  std::string tenant;
+  base::WallTime created_at;
+  VmSpec spec;
+  Stack stack;
+};
+
+class TenantTemplates {
+ public:
+  static constexpr const char* kKind = "own-template";
+  static std::string record_id(const std::string& tenant, const std::string& name);
+
+  TenantTemplates(Store& store, Files& files, Quotas& quotas);
+
+  // What these two return is good until the next co_await.
+
+  /// Null if there is none.
+  const TenantTemplate* find(const std::string& tenant, const std::string& name) const;
+  /// In order of name.
+  std::vector<const TenantTemplate*> list(const std::string& tenant) const;
+
+  /// Those that have, or have had, a template.
+  std::vector<std::string> tenants() const;
+
+  /// Takes the place of any with its name.
+  Task<> put(TenantTemplate built);
+  Task<> remove(std::string tenant, std::string name);
+
+  /// Takes on a change that any host of the fleet has made. `record` is null for a removal. Returns
+  /// the name of the state file of what it replaces, if anything.
+  std::string follow(const std::string& id, const base::Value* record);
+
+ private:
+  struct Entry {
+    TenantTemplate built;
+    Quotas::Share share;
+  };
+
+  Store& store_;
+  Files& files_;
+  Quotas& quotas_;
+  std::map<std::string, std::map<std::string, Entry>> by_tenant_;
+  AsyncMutex mutex_;
+};
+
+}  // namespace mayfly::agent

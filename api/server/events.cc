@@ -1,0 +1,74 @@
+#include "api/server/events.h"
+
+#include <bit>
+
+#include <nlohmann/json.hpp>
+
+#include "api/wire/errors.h"
+#include "api/wire/run_reply.h"
+
+namespace mayfly::api {
+namespace {
+
+Task<> keep_alive(Exchange& exchange) {
+  while (true) {
+    co_await agent::sleep_for(kCommentInterval);
+    co_await exchange.reply_piece(kEventsType, ":\n\n", false);
+  }
+}
+
+}  // namespace
+
+std::string WholeCharacters::pass(std::string_view bytes) {
+  std::string text = rest().append(bytes);
+  for (std::size_t back = 1; back <= std::min<std::size_t>(3, text.size()); ++back) {
+    // A first byte starts with as many ones as its character has bytes, and the others with one.
+    const std::size_t ones = std::countl_one(static_cast<unsigned char>(text[text.size() - back]));
+    if (ones > back && ones <= 4) {
+      held_ = text.substr(text.size() - back);
+      text.resize(text.size() - back);
+    }
+    if (ones != 1) {
+      break;
+    }
+  }
+  return text;
+}
+
+Task<> send_event(Request& request, std::string_view name, const base::Json& data, bool last) {
+  // In ASCII, because some clients split lines at Unicode's own separators too.
+  const std::string json = data.dump(-1, ' ', true, base::Json::error_handler_t::replace);
+  const std::string label = name.empty() ? "" : fmt::format("event: {}\n", name);
+  return request.exchange.reply_piece(kEventsType, fmt::format("{}data: {}\n\n", label, json),
+                                      last);
+}
+
+Task<> open_events(Request& request) {
+  return request.exchange.reply_piece(kEventsType, "", false);
+}
+
+Task<> stream_events(Request& request, Task<> sender) {
+  base::Json failure;
+  try {
+    co_await request.unless_hung_up(
+        agent::first_of(std::move(sender), keep_alive(request.exchange)));
+  } catch (const std::exception& error) {
+    if (!request.exchange.has_replied()) {
+      throw;
+    }
+    failure = base::Json::parse(error_json(as_error(error)));
+  }
+  if (!failure.is_null()) {
+    co_await send_event(request, "error", failure, true);
+  }
+  co_await request.exchange.reply_piece(kEventsType, "", true);
+}
+
+base::Json exit_json(const agent::Outcome& outcome) {
+  base::Json json = outcome_json(outcome);
+  json.erase("timings");
+  json.erase("truncated");
+  return json;
+}
+
+}  // namespace mayfly::api

@@ -1,0 +1,41 @@
+// A reply of server-sent events.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "agent/guest/call.h"
+#include "api/server/request.h"
+
+namespace mayfly::api {
+
+inline constexpr std::string_view kEventsType = "text/event-stream; charset=utf-8";
+
+/// A silent stream gets a comment this often, which keeps proxies from closing it.
+inline constexpr std::chrono::seconds kCommentInterval{10};
+
+/// Holds back the start of a UTF-8 character until the rest of it has come.
+class WholeCharacters {
+ public:
+  std::string pass(std::string_view bytes);
+  std::string rest() { return std::exchange(held_, {}); }
+
+ private:
+  std::string held_;
+};
+
+/// An empty name is the default kind of event.
+Task<> send_event(Request& request, std::string_view name, const base::Json& data,
+                  bool last = false);
+
+/// Starts the reply before there is an event.
+Task<> open_events(Request& request);
+
+/// Runs `sender` while the client listens, and keeps a silent stream alive. Once the reply has
+/// begun, a failure becomes its last event.
+Task<> stream_events(Request& request, Task<> sender);
+
+/// The fields that say how a command ended.
+base::Json exit_json(const agent::Outcome& outcome);
+
+}  // namespace mayfly::api

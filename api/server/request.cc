@@ -1,0 +1,159 @@
+#include "api/server/request.h"
+
+#include <charconv>
+
+#include <nlohmann/json.hpp>
+
+#include "agent/async/off_loop.h"
+#include "api/wire/query.h"
+#include "base/text.h"
+
+namespace mayfly::api {
+
+using base::ErrorKind;
+
+std::vector<std::pair<std::string, std::string>> Request::query() const {
+  return parse_query(exchange.head().query);
+}
+
+std::optional<std::string> Request::query(std::string_view name) const {
+  std::optional<std::string> last;
+  for (auto& [key, value] : query()) {
+    if (key == name) {
+      last = std::move(value);
+    }
+  }
+  return last;
+}
+
+bool Request::flag(std::string_view name) const {
+  const std::string word = base::fold(query(name).value_or("0"));
+  if (word != "1" && word != "true" && word != "0" && word != "false") {
+    base::fail(ErrorKind::kInvalid, "\"{}\" must be 1, true, 0 or false", name);
+  }
+  return word == "1" || word == "true";
+}
+
+std::optional<std::uint64_t> Request::number(std::string_view name, std::uint64_t min,
+                                             std::uint64_t max) const {
+  return query(name).transform([&](const std::string& given) {
+    const std::string_view text = base::trim(given);
+    std::uint64_t value = 0;
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+    if (error != std::errc() || end != text.end() || value < min || value > max) {
+      base::fail(ErrorKind::kInvalid, "\"{}\" must be a whole number from {} to {}", name, min,
+                 max);
+    }
+    return value;
+  });
+}
+
+std::string_view Request::key() const {
+  constexpr std::size_t kSchemeSize = std::string_view("bearer ").size();
+  const std::string_view value = exchange.head().field("authorization");
+  const bool is_bearer =
+      value.size() > kSchemeSize && base::fold(value.substr(0, kSchemeSize)) == "bearer";
+  return is_bearer ? base::trim(value.substr(kSchemeSize)) : "";
+}
+
+void Request::authenticate() {
+  if (!caller.is_operator) {
+    caller = agent.keys().authenticate(key());
+  }
+  agent.services().quotas.admit_request(caller.tenant);
+}
+
+Task<base::Value> Request::json() {
+  const std::string body = co_await text();
+  co_return co_await parse(body);
+}
+
+Task<base::Value> Request::parse(std::string_view body) const {
+  std::optional<base::Value> value;
+  std::function<void()> job = [&] {
+    value = base::Value::parse_json(body.empty() ? "{}" : body, "the request's JSON",
+                                    kMaxRequestValues);
+  };
+  co_await agent::run_off_loop(caller.tenant, body.size(), std::move(job));
+  co_return *std::move(value);
+}
+
+Task<std::string> Request::text() {
+  const std::size_t limit = agent.config().limits.request_bytes;
+  std::string body;
+  std::size_t counted = 0;
+  while (std::max<std::uint64_t>(body.size(), exchange.head().content_length) <= limit) {
+    const std::string piece = co_await exchange.read_some_in_time();
+    body += piece;
+    // Only what has come is counted, so a client that stalls takes nothing from the others.
+    if (piece.empty() || body.size() >= counted + protocol::kChunkSize) {
+      hold(body.size() - std::exchange(counted, body.size()));
+    }
+    if (piece.empty()) {
+      co_return body;
+    }
+  }
+  base::fail(ErrorKind::kTooLarge,
+             "the request is larger than the limit of {} bytes. `mayfly run --put` and PUT .../fs "
+             "take files of any size",
+             limit);
+}
+
+Task<> Request::no_fields() {
+  const base::Value body = co_await json();
+  body.allow_only({});
+}
+
+void Request::hold(std::size_t bytes) {
+  held.push_back(agent.services().quotas.take_request_bytes(caller.tenant, bytes));
+}
+
+Task<> Request::unless_hung_up(Task<> work) {
+  return agent::first_of(std::move(work), exchange.until_hang_up());
+}
+
+agent::SandboxRef Request::sandbox(std::optional<std::string> id) {
+  agent::SandboxRef found = agent.sandboxes().find(caller, id ? *id : ids.at(0));
+  if (const agent::SandboxRecord& record = found->record(); record.tenant != caller.tenant) {
+    act_for(record.tenant, {{"sandbox", record.id}});
+  }
+  return found;
+}
+
+agent::Snapshot Request::snapshot(const std::string& id) {
+  agent::Snapshot found = agent.snapshots().find(caller, id);
+  act_for(found.tenant, {{"sandbox", found.sandbox_id}, {"snapshot", found.id}});
+  return found;
+}
+
+void Request::act_for(const std::string& tenant, base::Json details) {
+  if (tenant == caller.tenant) {
+    return;
+  }
+  agent::require_operator(caller, "act for another tenant");
+  details["method"] = exchange.head().method;
+  details["path"] = exchange.head().path;
+  details["target_tenant"] = tenant;
+  if (tenant != agent::kEveryTenant) {
+    caller.tenant = tenant;
+  }
+  agent.audit().record(caller, "operator.access", details);
+}
+
+std::optional<std::string> Request::listed_tenant() {
+  std::optional<std::string> tenant = query("tenant");
+  if (tenant) {
+    tenant = base::trim(*tenant) == agent::kEveryTenant ? agent::kEveryTenant
+                                                        : agent::tenant_named(*tenant);
+    act_for(*tenant, base::Json::object());
+  }
+  return tenant;
+}
+
+Task<> Request::reply(const base::Json& body, int status) {
+  return exchange.reply_json(status, base::to_json_text(body));
+}
+
+Task<> Request::reply_no_content() { return exchange.reply(204, "application/json", ""); }
+
+}  // namespace mayfly::api

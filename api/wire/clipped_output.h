@@ -1,0 +1,34 @@
+// Keeps the start and the end of a stream of any length, in bounded memory.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace mayfly::api {
+
+class ClippedOutput {
+ public:
+  explicit ClippedOutput(std::size_t limit) : limit_(limit) {}
+
+  void append(std::string_view bytes);
+
+  bool is_clipped() const { return total_ > limit_; }
+
+  /// At most `limit` of the stream's bytes. A cut splits no character, and a line marks it.
+  std::string text() const;
+
+  /// The same for a limit in characters, of which this holds a quarter as many as bytes.
+  bool is_longer_than(std::size_t characters) const;
+  std::string text_of(std::size_t characters) const;
+
+ private:
+  std::string joined(std::string_view head, std::string_view tail) const;
+
+  std::size_t limit_;
+  std::uint64_t total_ = 0;
+  std::string head_;
+  std::string tail_;
+};
+
+}  // namespace mayfly::api

@@ -1,0 +1,28 @@
+// The requests and replies of the sandbox routes. Readers throw kInvalid, naming the field.
+#pragma once
+
+#include "agent/sandbox/sandboxes.h"
+#include "base/json.h"
+#include "protocol/guest.h"
+
+namespace mayfly::api {
+
+agent::NewSandbox read_new_sandbox(const base::Value& body);
+std::vector<std::string> read_writable(const base::Value& list);
+/// From MiB to bytes.
+std::uint64_t read_memory(const base::Value& value);
+agent::Forks read_forks(const base::Value& body);
+
+/// Changes only what the body names.
+void read_lifecycle(const base::Value& body, agent::Lifecycle& lifecycle);
+
+protocol::guest::Exec read_exec(const base::Value& body, const agent::Limits& limits);
+protocol::guest::Cell read_cell(std::string session, const base::Value& body,
+                                const agent::Limits& limits);
+
+base::Json describe(const agent::Sandbox& sandbox);
+base::Json describe(const agent::Lifecycle& lifecycle);
+base::Json describe(const agent::Snapshot& snapshot);
+base::Json describe(const protocol::guest::Entry& entry);
+
+}  // namespace mayfly::api

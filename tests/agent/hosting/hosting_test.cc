@@ -1,0 +1,145 @@
+#include <cstdlib>
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+
+#include "agent/hosting/lasting_labels.h"
+#include "agent/hosting/launch.h"
+#include "agent/hosting/server_folders.h"
+#include "api/cli/mcp/options.h"
+#include "base/scope_exit.h"
+
+namespace mayfly::api::mcp {
+namespace {
+
+Spec hosted_spec(const std::string& changes = "{}") {
+  base::Json json = base::Json::parse(R"({
+    "command": ["npx", "-y", "server"], "env": {"A": "1"},
+    "egress": {"allow": ["a.example", "b.example:8080"]},
+    "secrets": [{"name": "K", "value": "one", "hosts": ["a.example"]}],
+    "shares": [{"path": "/data", "writable": true}]})");
+  json.update(base::Json::parse(changes));
+  return read_spec(base::Value::parse_json(json.dump(), "a spec"),
+                   {.max_timeout = std::chrono::hours(1)});
+}
+
+TEST(Spec, LastsUnlessItNamesAnotherIsolation) {
+  EXPECT_TRUE(hosted_spec().is_lasting);
+  EXPECT_TRUE(hosted_spec(R"({"isolation": "Lasting"})").is_lasting);
+  EXPECT_FALSE(hosted_spec(R"({"isolation": "session"})").is_lasting);
+  EXPECT_FALSE(hosted_spec(R"({"isolation": "call"})").is_lasting);
+  EXPECT_THROW(hosted_spec(R"({"isolation": "call", "data_from": "sb-1"})"), base::Error);
+}
+
+TEST(Spec, OfANamedServerKeepsClientsApartByDefault) {
+  agent::Config config;
+  config.servers = cli::specs_of_servers(
+      R"({"a": {"command": ["cat"]}, "b": {"command": ["cat"], "isolation": "lasting"}})", {});
+  const auto specs = read_named_specs(config);
+  EXPECT_FALSE(specs.at("a").is_lasting);
+  EXPECT_TRUE(specs.at("b").is_lasting);
+}
+
+// Stored sandboxes carry the key, so another value here would part every server from its data.
+TEST(LastingKey, IsTheSameInEveryRelease) {
+  EXPECT_EQ(lasting_key(hosted_spec()), "3a0e17b9a307098122db");
+}
+
+TEST(LastingKey, DiffersWithWhatAServerCanReachOrRead) {
+  for (const char* change : {
+           R"({"command": ["npx", "-y", "server", "x"]})",
+           R"({"template": "other"})",
+           R"({"setup": "true"})",
+           R"({"env": {"B": "1"}})",
+           R"({"egress": {"allow": ["a.example"]}})",
+           R"({"egress": {"default": "allow", "allow": ["a.example", "b.example:8080"]}})",
+           R"({"secrets": [{"name": "K", "value": "one", "hosts": ["b.example"]}]})",
+           R"({"shares": [{"path": "/data"}]})",
+           R"({"shares": [{"path": "/other", "writable": true}]})",
+           R"({"files_origin": "another machine"})",
+       }) {
+    EXPECT_NE(lasting_key(hosted_spec(change)), lasting_key(hosted_spec())) << change;
+  }
+}
+
+TEST(LastingKey, IgnoresOrderAndWhatOnlyConcernsOneClientOrOneSetUp) {
+  const Spec other = hosted_spec(R"({
+    "egress": {"allow": ["b.example:8080", "A.example"]}, "tools": ["t"], "timeout_seconds": 9,
+    "refresh": true, "accept_changes": true, "data_from": "sb-1", "files_digest": "edited",
+    "writable": ["/more"], "setup_egress": {"allow": ["c.example"]}})");
+  EXPECT_EQ(lasting_key(other), lasting_key(hosted_spec()));
+}
+
+TEST(LastingKey, SaysNothingOfValuesWhichAreComparedInstead) {
+  const Spec first = hosted_spec();
+  agent::Strings env = first.env;
+  first.network.add_variables(env);
+  EXPECT_TRUE(has_values_of(first, env, first.network.secrets));
+  EXPECT_FALSE(has_values_of(first, env, {}));
+  for (const char* change :
+       {R"({"secrets": [{"name": "K", "value": "two", "hosts": ["a.example"]}]})",
+        R"({"env": {"A": "2"}})"}) {
+    EXPECT_EQ(lasting_key(hosted_spec(change)), lasting_key(first));
+    EXPECT_FALSE(has_values_of(hosted_spec(change), env, first.network.secrets)) << change;
+  }
+}
+
+TEST(WritableFolders, HoldTheServersOwnPackageHoweverItCame) {
+  using testing::Contains;
+  using testing::IsSupersetOf;
+  using testing::Not;
+  EXPECT_THAT(writable_folders(hosted_spec(), nullptr),
+              testing::ElementsAre("/data", "/dev/shm", "/home/user", "/opt/mcp", "/tmp",
+                                   "/var/tmp", "/workspace"));
+  const auto of = [](const std::string& changes) {
+    return writable_folders(hosted_spec(changes), nullptr);
+  };
+  EXPECT_THAT(of(R"({"command": ["node", "/app/dist/index.js"]})"), Contains("/app"));
+  EXPECT_THAT(of(R"({"command": ["server"], "setup": "npm i -g server"})"),
+              Contains("/usr/local/lib"));
+  EXPECT_THAT(of(R"({"command": ["/usr/bin/cat"]})"), Not(Contains("/usr")));
+  EXPECT_THAT(of(R"({"command": ["node", "/srv/a.js"], "shares": [{"path": "/srv"}]})"),
+              Not(Contains("/srv")));
+
+  const protocol::guest::Profile image{.user = "node", .folder = "/usr/src/app/"};
+  EXPECT_THAT(writable_folders(hosted_spec(), &image), IsSupersetOf({"/home", "/usr/src/app"}));
+  const protocol::guest::Profile bare{.folder = "/"};
+  EXPECT_THAT(writable_folders(hosted_spec(), &bare), Not(Contains("/")));
+}
+
+TEST(Launch, NamesAServerWithoutItsSecrets) {
+  EXPECT_EQ(plan_launch({"npx", "-y", "@a/b", "--key", "k"}).label, "@a/b");
+  EXPECT_EQ(plan_launch({"npx", "git+https://u:k@a.example/b@1?t=k"}).label, "a.example/b@1");
+  EXPECT_EQ(plan_launch({"/usr/bin/python3.13", "-m", "a.b", "k"}).label, "python3.13 -m a.b");
+  EXPECT_EQ(plan_launch({"node", "a.js", "k"}).label, "node a.js");
+  EXPECT_EQ(plan_launch({"node", "-e", "k"}).label, "node");
+  EXPECT_EQ(plan_launch({"server", "k"}).label, "server");
+}
+
+TEST(McpPlan, TellsSharesApartByWhatIsExcluded) {
+  const auto origin = [](std::vector<std::string> exclude) {
+    cli::McpOptions options{.shares = {"/usr"}, .command = {"cat"}};
+    options.exclude = std::move(exclude);
+    return base::Json::parse(cli::McpPlan(options).spec).at("files_origin").dump();
+  };
+  EXPECT_NE(origin({}), origin({".env"}));
+  EXPECT_EQ(origin({"a", "b"}), origin({"b", "a"}));
+}
+
+TEST(McpPlan, UsesTheMirrorThatTheEnvironmentNames) {
+  const base::ScopeExit unset([] { ::unsetenv("MAYFLY_PYTHON_INDEX"); });
+  const auto plan = [](const char* url, std::vector<std::string> command) {
+    ::setenv("MAYFLY_PYTHON_INDEX", url, 1);
+    return base::Json::parse(cli::McpPlan({.command = std::move(command)}).spec);
+  };
+  const base::Json spec = plan("https://a.example:81/simple", {"uv", "tool", "run", "x"});
+  EXPECT_EQ(spec["command"][3], "--default-index=https://a.example:81/simple");
+  EXPECT_EQ(spec["setup_egress"].dump(), R"({"allow":["a.example:81"],"default":"allow"})");
+  EXPECT_FALSE(plan("https://a.example", {"python3", "x"}).contains("setup_egress"));
+  EXPECT_THROW(plan("https://u:k@a.example", {"uvx", "x"}), base::Error);
+  EXPECT_THROW(plan("a", {"uvx", "x"}), base::Error);
+}
+
+}  // namespace
+}  // namespace mayfly::api::mcp
