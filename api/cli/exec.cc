@@ -31,7 +31,6 @@
 namespace mayfly::api::cli {
 namespace {
 
-using WebSocket;
 using agent::Task;
 using base::ErrorKind;
 
