@@ -1,13 +1,13 @@
 #include "agent/daemon/agent.h"
 
 #include "agent/async/log.h"
-#include "agent/fleet/roaming.h"
+#include "agent/fleet/fleet_service.h"
 #include "base/scope_exit.h"
 
 namespace mayfly::agent {
 namespace {
 
-/// Asking also has the first spares made.
+/// The first call also starts filling the pool of network namespaces.
 Task<> warn_if_impossible(Networks& networks) {
   const std::string obstacle = co_await networks.obstacle();
   if (!obstacle.empty()) {
@@ -27,7 +27,9 @@ Agent::Agent(Config config, std::string admin_key, Builder builder, Keeper keepe
       previews_(services_, sandboxes_),
       roaming_(services_.fleet
                    ? std::make_unique<fleet::Roaming>(services_, keys_, snapshots_, sandboxes_)
-                   : nullptr) {}
+                   : nullptr),
+      service_(roaming_ ? std::make_unique<fleet::FleetService>(host_, *services_.fleet, *roaming_)
+                        : std::make_unique<SandboxService>(host_)) {}
 
 Agent::~Agent() = default;
 

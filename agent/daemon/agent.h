@@ -3,11 +3,8 @@
 
 #include <string>
 
-#include "agent/sandbox/previews.h"
-#include "agent/sandbox/sandboxes.h"
-#include "agent/sandbox/services.h"
-#include "agent/sandbox/snapshots.h"
-#include "agent/store/keys.h"
+#include "agent/sandbox/host_state.h"
+#include "agent/sandbox/service.h"
 
 namespace mayfly::agent {
 
@@ -28,6 +25,7 @@ class Agent {
   ~Agent();
 
   const Config& config() const { return services_.config; }
+  SandboxService& service() { return *service_; }
   Services& services() { return services_; }
   AuditLog& audit() { return services_.audit; }
   Keys& keys() { return keys_; }
@@ -49,7 +47,9 @@ class Agent {
   Snapshots snapshots_;
   Sandboxes sandboxes_;
   Previews previews_;
+  HostState host_{services_, keys_, snapshots_, sandboxes_, previews_};
   std::unique_ptr<fleet::Roaming> roaming_;
+  std::unique_ptr<SandboxService> service_;
 };
 
 }  // namespace mayfly::agent

@@ -458,8 +458,7 @@ std::string Fleet::vouch(const Member& peer, std::string_view method, std::strin
                          bool is_operator) const {
   const std::string claim = fmt::format("{}.{}", Clock::wall().time_since_epoch().count(),
                                         is_operator ? "operator" : "client");
-  return fmt::format("{}: {} {}\r\n", kPeerField, claim,
-                     voucher_code(config_.key, peer.id, claim, method, target));
+  return fmt::format("{} {}", claim, voucher_code(config_.key, peer.id, claim, method, target));
 }
 
 bool Fleet::check_voucher(std::string_view voucher, std::string_view method,

@@ -12,9 +12,6 @@
 
 namespace mayfly::agent::fleet {
 
-/// Carries the proof that a request comes from a peer.
-inline constexpr const char* kPeerField = "mayfly-peer";
-
 /// Throws kConflict if the store is that of a fleet's host. Alone, it could start what has moved.
 void require_no_fleet(const Store& store);
 
@@ -76,7 +73,7 @@ class Fleet {
 
   Task<base::Fd> dial(const Member& peer) { return client_.dial(peer.url); }
 
-  /// The header line with which `peer` takes this request for one of ours.
+  /// The value of kPeerField with which `peer` takes this request for one of ours.
   std::string vouch(const Member& peer, std::string_view method, std::string_view target,
                     bool is_operator) const;
   /// Whether the request is the operator's. Throws kUnauthorized unless a peer vouched for it.

@@ -216,9 +216,9 @@ Task<> Roaming::do_take_over(std::string id, Taking taking, bool& is_taken) {
   }
 }
 
-Task<Roaming::Drained> Roaming::drain(Caller caller) {
+Task<FleetHandle::Drained> Roaming::drain(Caller caller) {
   co_await fleet_.set_draining(true);
-  Drained drained;
+  FleetHandle::Drained drained;
   const std::map<std::string, SandboxRef> all = sandboxes_.all();
   for (const auto& [id, sandbox] : all) {
     if (sandbox->record().lifecycle.persistent && sandbox->status() != SandboxStatus::kFailed &&
@@ -253,7 +253,8 @@ Task<std::string> Roaming::move_away(Caller caller, SandboxRef sandbox) {
   const Member peer = choose(fleet_.members(), needs, fleet_.id()).value_or(fleet_.self());
   HttpRequest request{"POST", fmt::format("/v1/hosts/{}/sandboxes", peer.id), "",
                       base::to_json_text({{"sandbox_id", id}, {"resume", was_running}})};
-  request.fields = fleet_.vouch(peer, request.method, request.target, true);
+  request.fields = fmt::format("{}: {}\r\n", kPeerField,
+                               fleet_.vouch(peer, request.method, request.target, true));
   base::Fd socket = co_await fleet_.dial(peer);
   const HttpReply reply =
       co_await HttpClient::ask(std::move(socket), peer.url, request, kMoveLimit);

@@ -13,7 +13,7 @@
 #include <string>
 
 #include "agent/fleet/fleet.h"
-#include "agent/sandbox/sandboxes.h"
+#include "agent/sandbox/handles.h"
 #include "agent/store/keys.h"
 
 namespace mayfly::agent::fleet {
@@ -36,13 +36,8 @@ class Roaming {
   /// was uploaded. Throws kConflict if that host still takes connections.
   Task<bool> rescue(std::string id);
 
-  struct Drained {
-    /// By sandbox: the name of its new host, or why it has none.
-    std::map<std::string, std::string> moved;
-    std::map<std::string, std::string> failures;
-  };
   /// Takes no new sandbox from now on, and moves the persistent ones away.
-  Task<Drained> drain(Caller caller);
+  Task<FleetHandle::Drained> drain(Caller caller);
 
  private:
   void follow(const std::string& id, const base::Value* record);

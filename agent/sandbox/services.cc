@@ -76,6 +76,10 @@ Task<> Services::bring(const Stack& stack) {
   co_await verify_stack(stack);
 }
 
+std::uint64_t Services::fetched_bytes() const {
+  return fleet ? fleet->layers().fetched_bytes() : 0;
+}
+
 void Services::distrust(const Stack& stack) const {
   if (fleet) {
     fleet->layers().distrust(stack.files());

@@ -37,6 +37,7 @@ struct Services {
 
   /// Learns what other hosts have done. Throws kBusy if it cannot.
   Task<> catch_up() const;
+  std::uint64_t fetched_bytes() const;
   /// Has its files fetched again, since one is damaged.
   void distrust(const Stack& stack) const;
 

@@ -15,7 +15,7 @@ namespace {
 std::string head_for_peer(Request& request, const agent::fleet::Member& peer,
                           const std::optional<std::string>& body) {
   static const std::set<std::string> kOurs = {"connection", "content-length", "expect",
-                                              "transfer-encoding", agent::fleet::kPeerField};
+                                              "transfer-encoding", agent::kPeerField};
   // Each host has its own, and the peer could not keep ours from a guest.
   const preview::IsKey is_admin_key = [&](std::string_view word) {
     return request.agent.keys().knows(word) && request.agent.keys().authenticate(word).is_operator;
@@ -34,8 +34,9 @@ std::string head_for_peer(Request& request, const agent::fleet::Member& peer,
   } else if (body || head.fields.contains("content-length")) {
     text += fmt::format("Content-Length: {}\r\n", body ? body->size() : head.content_length);
   }
-  text += request.agent.services().fleet->vouch(peer, head.method, head.target,
-                                                request.caller.is_operator);
+  text += fmt::format("{}: {}\r\n", agent::kPeerField,
+                      request.agent.services().fleet->vouch(peer, head.method, head.target,
+                                                            request.caller.is_operator));
   return fmt::format("{}Connection: {}\r\n\r\n{}", text,
                      preview::asks_for_websocket(head) ? "Upgrade, close" : "close",
                      body.value_or(""));

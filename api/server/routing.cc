@@ -133,7 +133,7 @@ bool is_about_the_fleet(std::string_view route) {
 
 Task<> receive_in_fleet(Request& request, bool needs_key) {
   const Head& head = request.exchange.head();
-  if (const std::string_view voucher = head.field(agent::fleet::kPeerField); !voucher.empty()) {
+  if (const std::string_view voucher = head.field(agent::kPeerField); !voucher.empty()) {
     request.is_forwarded = true;
     if (fleet_of(request).check_voucher(voucher, head.method, head.target)) {
       request.caller = agent::the_operator();

@@ -1,0 +1,49 @@
+// The SandboxService of a host in a fleet. It decides which host serves each operation, and then
+// either lets the local service do it or throws ServedElsewhere.
+#pragma once
+
+#include "agent/fleet/roaming.h"
+#include "agent/sandbox/service.h"
+
+namespace mayfly::agent::fleet {
+
+class FleetService : public SandboxService {
+ public:
+  FleetService(HostState& host, Fleet& fleet, Roaming& roaming)
+      : SandboxService(host), fleet_(fleet), roaming_(roaming) {}
+
+  Task<> authenticate(RequestContext& context, std::optional<std::string> key) override;
+
+  Task<SandboxHandle> create(RequestContext& context, NewSandbox wanted) override;
+  Task<SandboxHandle> open(RequestContext& context, std::string id, Intent intent) override;
+  Task<SandboxInfo> describe(RequestContext& context, std::string id) override;
+  Task<> remove(RequestContext& context, std::string id, std::string reason) override;
+  Task<std::unique_ptr<FleetHandle>> fleet(RequestContext& context,
+                                           std::optional<std::string> host_name) override;
+
+  Task<> catch_up() override { return fleet_.registry().catch_up(); }
+  void locate_wanted_host(const RequestContext& context) override;
+  std::string id_prefix() const override { return fleet_.id() + "-"; }
+  void locate_id(const RequestContext& context, const std::string& id) override;
+  void locate_name(const RequestContext& context, const std::string& name) override;
+  Task<> locate_preview(const RequestContext& context, std::string sandbox_id) override;
+
+ private:
+  /// Returns only if `host` is this one, or is missing.
+  void send_to(const RequestContext& context, const std::optional<Member>& host);
+  /// Throws kNotFound.
+  Member host_named(const std::string& name) const;
+  std::optional<Member> wanted_host(const RequestContext& context) const;
+  Needs needs_of(const Caller& caller, const NewSandbox& wanted) const;
+
+  Task<SandboxRef> find_remote(std::string id);
+  Task<SandboxRef> find_remote_for(const RequestContext& context, std::string id);
+  Task<> locate_record(const RequestContext& context, std::string id);
+  Task<> follow(const RequestContext& context, SandboxRef remote);
+  Task<> rescue(const RequestContext& context, SandboxRef remote);
+
+  Fleet& fleet_;
+  Roaming& roaming_;
+};
+
+}  // namespace mayfly::agent::fleet

@@ -1,0 +1,165 @@
+// What a caller can do with calls, snapshots, templates, keys, the audit log and the hosts, once
+// SandboxService has authorized it. A handle must outlive the tasks that its methods return.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "agent/gateway/decision.h"
+#include "agent/runtime/usage.h"
+#include "agent/sandbox/builds.h"
+#include "agent/sandbox/request_context.h"
+#include "agent/sandbox/sandbox_handle.h"
+#include "agent/store/keys.h"
+
+namespace mayfly::agent {
+
+class Handle {
+ public:
+  Handle(HostState& host, RequestContext& context) : host_(host), context_(context) {}
+
+ protected:
+  const Caller& caller() const { return context_.caller; }
+
+  HostState& host_;
+  RequestContext& context_;
+};
+
+class CallsHandle : public Handle {
+ public:
+  using Handle::Handle;
+
+  /// Runs the call in a VM of its own, which is destroyed once the Outcome has been delivered.
+  Task<> run(Call call, Input& input, Output output) const;
+};
+
+// Wherever a method below takes a `tenant`, it is as a client typed it. Only the operator can name
+// another than its own, and that goes into the audit log.
+
+class SnapshotsHandle : public Handle {
+ public:
+  using Handle::Handle;
+
+  /// Throws kNotFound.
+  Snapshot find(const std::string& id) const;
+  /// Oldest first, and good until the next co_await.
+  std::vector<const Snapshot*> list(std::optional<std::string> tenant = {}) const;
+  Task<> remove(std::string id) const;
+};
+
+/// A built-in template or a tenant's. The pointer is good until the next co_await.
+using TemplateInfo = std::variant<const Definition*, const TenantTemplate*>;
+
+class TemplatesHandle : public Handle {
+ public:
+  using Handle::Handle;
+
+  bool has(const std::string& name) const;
+  /// Throws kNotFound.
+  TemplateInfo find(const std::string& name, const std::optional<std::string>& tenant = {}) const;
+  std::vector<TemplateInfo> list(std::optional<std::string> tenant = {}) const;
+};
+
+struct NewBuild {
+  /// The template that it is meant to become, if that is known.
+  std::optional<std::string> name;
+  Size size;
+  NewSandbox sandbox;
+};
+
+/// A build is a sandbox in which the client runs its steps, and which then becomes a template.
+class BuildsHandle : public Handle {
+ public:
+  using Handle::Handle;
+
+  /// Refuses what start() would, so that no image is sent in vain.
+  void check(const NewBuild& build) const;
+  std::unique_ptr<Upload> upload(std::uint64_t disk_bytes) const;
+  Task<SandboxHandle> start(NewBuild build, Origin origin) const;
+  Task<SandboxHandle> start(NewBuild build, std::string template_name) const;
+  /// The sandbox runs on. If this throws, any template that had the name stays.
+  Task<TenantTemplate> finish(const SandboxHandle& sandbox, std::string name) const;
+  Task<> remove_template(std::string name, const std::optional<std::string>& tenant) const;
+};
+
+class KeysHandle : public Handle {
+ public:
+  using Handle::Handle;
+
+  Task<NewKey> create(std::string tenant, std::set<Scope> scopes) const;
+  std::vector<Key> list() const;
+  Task<> revoke(std::string id) const;
+};
+
+class AuditHandle : public Handle {
+ public:
+  using Handle::Handle;
+
+  /// Gives `records` each batch that it finds, as JSON.
+  using Records = std::function<Task<>(std::vector<std::string>)>;
+  Task<> search(audit::Query query, Records records) const;
+};
+
+struct HostStats {
+  Usage process;
+  std::map<SandboxStatus, std::size_t> sandboxes;
+  std::size_t snapshots = 0;
+  std::size_t layers = 0;
+  std::uint64_t stored_bytes = 0;
+  std::size_t pooled_vms = 0;
+  std::size_t waiting_vms = 0;
+  std::uint64_t memory_bytes = 0;
+  std::uint64_t memory_limit_bytes = 0;
+  std::size_t spare_networks = 0;
+  bool is_making_networks = false;
+  /// From the fleet's store.
+  std::uint64_t fetched_bytes = 0;
+};
+
+/// The operator's view of this host.
+class HostHandle : public Handle {
+ public:
+  using Handle::Handle;
+
+  HostStats stats() const;
+  Task<Verdict> verify_audit_log() const;
+};
+
+/// The operator's view of a fleet, which agent/fleet implements.
+class FleetHandle {
+ public:
+  struct Host {
+    std::string id;
+    std::string name;
+    bool is_self = false;
+    std::string url;
+    std::string cpu;
+    std::uint64_t memory_bytes = 0;
+    std::uint64_t used_bytes = 0;
+    std::size_t sandboxes = 0;
+    bool is_draining = false;
+  };
+  struct Drained {
+    /// By sandbox: the name of its new host, or why it has none.
+    std::map<std::string, std::string> moved;
+    std::map<std::string, std::string> failures;
+  };
+
+  virtual ~FleetHandle() = default;
+
+  /// In order of name.
+  virtual std::vector<Host> hosts() const = 0;
+  /// This host takes no new sandbox from now on, and moves its persistent ones away.
+  virtual Task<Drained> drain() = 0;
+  virtual Task<> stop_draining() = 0;
+  /// Moves a paused sandbox to this host.
+  virtual Task<> take_sandbox(std::string id, bool resume) = 0;
+  /// Removes the layers that no record names from the fleet's store, and returns their number.
+  virtual Task<std::size_t> collect_layers() = 0;
+};
+
+}  // namespace mayfly::agent

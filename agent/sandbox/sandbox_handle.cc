@@ -1,0 +1,141 @@
+#include "agent/sandbox/sandbox_handle.h"
+
+#include "agent/sandbox/commands.h"
+#include "agent/sandbox/host_state.h"
+
+namespace mayfly::agent {
+
+SandboxInfo info_of(const SandboxRef& sandbox) {
+  return {.record = {sandbox, &sandbox->record()},
+          .status = sandbox->status(),
+          .error = sandbox->error(),
+          .host_name = sandbox->host().name,
+          .is_elsewhere = sandbox->is_elsewhere(),
+          .secrets = gateway::describe(sandbox->secrets()),
+          .idle_time = sandbox->idle_time()};
+}
+
+Task<> SandboxHandle::pause() const { return sandbox_->pause(caller_); }
+
+Task<std::optional<std::string>> SandboxHandle::resume() const { return sandbox_->resume(caller_); }
+
+Task<> SandboxHandle::ensure_running() const { co_await sandbox_->use(caller_); }
+
+Task<> SandboxHandle::remove(std::string reason) const {
+  return sandbox_->remove(caller_, std::move(reason));
+}
+
+Task<> SandboxHandle::update(std::function<void(Lifecycle&)> change) const {
+  return sandbox_->update(caller_, std::move(change));
+}
+
+Task<> SandboxHandle::set_policy(gateway::Policy policy) const {
+  return sandbox_->set_policy(caller_, std::move(policy));
+}
+
+Task<Snapshot> SandboxHandle::snapshot(std::string purpose) const {
+  return host_->snapshots.take(caller_, *sandbox_, std::move(purpose));
+}
+
+Task<std::vector<SandboxHandle>> SandboxHandle::fork(Forks wanted) const {
+  const auto children = co_await host_->sandboxes.fork(caller_, *sandbox_, std::move(wanted));
+  std::vector<SandboxHandle> handles;
+  for (const SandboxRef& child : children) {
+    handles.emplace_back(*host_, caller_, child);
+  }
+  co_return handles;
+}
+
+std::string SandboxHandle::tree_id() const {
+  const auto label = record().metadata.find(kTreeLabel);
+  if (label == record().metadata.end() || label->second.empty()) {
+    base::fail(base::ErrorKind::kConflict, "the sandbox is not a child of a fork-tree");
+  }
+  return label->second;
+}
+
+Task<> SandboxHandle::exec(protocol::guest::Exec exec, Input& input, Output output) const {
+  return run_command(host_->services, caller_, *sandbox_, std::move(exec), input,
+                     std::move(output));
+}
+
+Task<> SandboxHandle::run_cell(protocol::guest::Cell cell, Input& input, Output output) const {
+  return agent::run_cell(host_->services, caller_, *sandbox_, std::move(cell), input,
+                         std::move(output));
+}
+
+Task<std::string> SandboxHandle::open_session(Strings env) const {
+  return agent::open_session(host_->services, caller_, *sandbox_, std::move(env));
+}
+
+Task<> SandboxHandle::close_session(std::string session) const {
+  return agent::close_session(caller_, *sandbox_, std::move(session));
+}
+
+Task<Sandbox::Use> SandboxHandle::use_file(const char* action, std::string path) const {
+  Sandbox::Use use = co_await sandbox_->use(caller_);
+  base::Json details = sandbox_->audit_details();
+  details["path"] = std::move(path);
+  host_->services.audit.record(caller_, action, details);
+  co_return use;
+}
+
+Task<Entry> SandboxHandle::write_file(protocol::guest::Put put, std::uint64_t size,
+                                      Source content) const {
+  const Sandbox::Use use = co_await use_file("file.write", put.path);
+  if (const std::uint64_t disk = record().config.spec.disk_bytes; size > disk) {
+    base::fail(base::ErrorKind::kTooLarge, "the file is larger than the sandbox's disk of {} MiB",
+               disk / base::kMiB);
+  }
+  co_return co_await write_guest_file(*use.vm(), std::move(put), std::move(content));
+}
+
+Task<Entry> SandboxHandle::make_link(protocol::guest::Symlink link) const {
+  const Sandbox::Use use = co_await use_file("file.write", link.path);
+  co_await make_guest_link(*use.vm(), link);
+  co_return co_await describe_guest_file(*use.vm(), link.path);
+}
+
+Task<> SandboxHandle::read_file(std::string path, Sink content) const {
+  const Sandbox::Use use = co_await use_file("file.read", path);
+  co_await read_guest_file(*use.vm(), std::move(path), std::move(content));
+}
+
+Task<FilePart> SandboxHandle::read_file_part(std::string path, std::uint64_t offset,
+                                             std::size_t length) const {
+  const Sandbox::Use use = co_await use_file("file.read", path);
+  co_return co_await read_guest_file_part(*use.vm(), std::move(path), offset, length);
+}
+
+Task<> SandboxHandle::remove_file(protocol::guest::Remove remove) const {
+  const Sandbox::Use use = co_await use_file("file.remove", remove.path);
+  co_await remove_guest_file(*use.vm(), std::move(remove));
+}
+
+Task<Entry> SandboxHandle::describe_file(std::string path) const {
+  const Sandbox::Use use = co_await sandbox_->use(caller_);
+  co_return co_await describe_guest_file(*use.vm(), std::move(path));
+}
+
+Task<std::vector<Entry>> SandboxHandle::list_folder(protocol::guest::List list) const {
+  const Sandbox::Use use = co_await sandbox_->use(caller_);
+  co_return co_await list_guest_folder(*use.vm(), std::move(list));
+}
+
+Task<> SandboxHandle::visit_port(std::uint16_t port, const Visit& visit) const {
+  return agent::visit_port(caller_, *sandbox_, port, visit);
+}
+
+Task<Preview> SandboxHandle::open_preview(std::uint16_t port) const {
+  return host_->previews.open(caller_, sandbox_, port);
+}
+
+Task<> SandboxHandle::close_preview(std::uint16_t port) const {
+  return host_->previews.close(caller_, sandbox_, port);
+}
+
+Task<std::vector<Preview>> SandboxHandle::previews() const {
+  return host_->previews.list(sandbox_);
+}
+
+}  // namespace mayfly::agent

@@ -1,0 +1,99 @@
+// What a caller can do with one sandbox on this host.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/guest/call_io.h"
+#include "agent/guest/guest_files.h"
+#include "agent/sandbox/previews.h"
+#include "agent/sandbox/sandboxes.h"
+
+namespace mayfly::agent {
+
+struct HostState;
+
+/// How a sandbox looks from outside, on whichever host it is.
+struct SandboxInfo {
+  std::shared_ptr<const SandboxRecord> record;
+  SandboxStatus status{};
+  std::string error;
+  /// Empty without a fleet.
+  std::string host_name;
+  bool is_elsewhere = false;
+  /// Their names and hosts, without the values.
+  base::Json secrets;
+  std::chrono::seconds idle_time{};
+};
+
+SandboxInfo info_of(const SandboxRef& sandbox);
+
+/// A handle is cheap to copy, and must outlive the tasks that its methods return. Those that need
+/// the guest resume a paused sandbox, and keep it from being idle while they run.
+class SandboxHandle {
+ public:
+  SandboxHandle(HostState& host, Caller caller, SandboxRef sandbox)
+      : host_(&host), caller_(std::move(caller)), sandbox_(std::move(sandbox)) {}
+
+  const SandboxRecord& record() const { return sandbox_->record(); }
+  const std::string& id() const { return record().id; }
+  SandboxStatus status() const { return sandbox_->status(); }
+  SandboxInfo info() const { return info_of(sandbox_); }
+  std::shared_ptr<Console> console() const { return sandbox_->console(); }
+
+  // Its life.
+  Task<> pause() const;
+  /// Also takes a failed one back to its last save, and then returns why it had failed.
+  Task<std::optional<std::string>> resume() const;
+  /// Resumes a paused one, and throws for one that cannot run.
+  Task<> ensure_running() const;
+  Task<> remove(std::string reason) const;
+  Task<> update(std::function<void(Lifecycle&)> change) const;
+  Task<> set_policy(gateway::Policy policy) const;
+
+  // Copies of it.
+  /// `purpose` marks one that mayfly takes for its own use.
+  Task<Snapshot> snapshot(std::string purpose = {}) const;
+  /// All of them, or none.
+  Task<std::vector<SandboxHandle>> fork(Forks wanted) const;
+  /// Throws kConflict unless it was forked as part of a tree.
+  std::string tree_id() const;
+
+  // Code. The sandbox's variables lie under each request's own. If the caller gives up, the guest
+  // is told to stop.
+  Task<> exec(protocol::guest::Exec exec, Input& input, Output output) const;
+  Task<> run_cell(protocol::guest::Cell cell, Input& input, Output output) const;
+  /// Returns the id of a new interpreter.
+  Task<std::string> open_session(Strings env) const;
+  Task<> close_session(std::string session) const;
+
+  // Files.
+  /// `size` is the least that the content will have. If `content` throws, the old file stays.
+  Task<Entry> write_file(protocol::guest::Put put, std::uint64_t size, Source content) const;
+  Task<Entry> make_link(protocol::guest::Symlink link) const;
+  Task<> read_file(std::string path, Sink content) const;
+  Task<FilePart> read_file_part(std::string path, std::uint64_t offset, std::size_t length) const;
+  Task<> remove_file(protocol::guest::Remove remove) const;
+  Task<Entry> describe_file(std::string path) const;
+  Task<std::vector<Entry>> list_folder(protocol::guest::List list) const;
+
+  // Ports.
+  /// Connects to any port of the guest. Throws as soon as the VM ends.
+  Task<> visit_port(std::uint16_t port, const Visit& visit) const;
+  Task<Preview> open_preview(std::uint16_t port) const;
+  Task<> close_preview(std::uint16_t port) const;
+  Task<std::vector<Preview>> previews() const;
+
+ private:
+  friend class BuildsHandle;
+
+  Task<Sandbox::Use> use_file(const char* action, std::string path) const;
+
+  HostState* host_;
+  Caller caller_;
+  SandboxRef sandbox_;
+};
+
+}  // namespace mayfly::agent

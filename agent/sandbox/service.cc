@@ -1,0 +1,149 @@
+#include "agent/sandbox/service.h"
+
+#include "agent/sandbox/host_state.h"
+
+namespace mayfly::agent {
+
+const Config& SandboxService::config() const { return host_.services.config; }
+
+Task<> SandboxService::authenticate(RequestContext& context, std::optional<std::string> key) {
+  if (key) {
+    // A peer may have vouched for the operator already.
+    if (!context.caller.is_operator) {
+      context.caller = host_.keys.authenticate(*key);
+    }
+    host_.services.quotas.admit_request(context.caller.tenant);
+  }
+  co_return;
+}
+
+std::optional<Caller> SandboxService::owner_of_key(std::string_view word) const {
+  return host_.keys.knows(word) ? std::optional(host_.keys.authenticate(word)) : std::nullopt;
+}
+
+Quotas::Share SandboxService::reserve_memory(const Caller& caller, std::size_t bytes) {
+  return host_.services.quotas.take_request_bytes(caller.tenant, bytes);
+}
+
+Task<SandboxHandle> SandboxService::create(RequestContext& context, NewSandbox wanted) {
+  require(context.caller, Scope::kSandboxes);
+  if (wanted.from_snapshot) {
+    // The sandbox belongs to the snapshot's tenant.
+    SnapshotsHandle(host_, context).find(*wanted.from_snapshot);
+  }
+  SandboxRef sandbox = co_await host_.sandboxes.create(context.caller, std::move(wanted));
+  co_return SandboxHandle(host_, context.caller, std::move(sandbox));
+}
+
+Task<SandboxHandle> SandboxService::open(RequestContext& context, std::string id, Intent) {
+  require(context.caller, Scope::kSandboxes);
+  SandboxRef sandbox = host_.sandboxes.find(context.caller, id);
+  host_.act_for(context, sandbox->record().tenant, {{"sandbox", id}});
+  co_return SandboxHandle(host_, context.caller, std::move(sandbox));
+}
+
+Task<SandboxInfo> SandboxService::describe(RequestContext& context, std::string id) {
+  const SandboxHandle sandbox = co_await SandboxService::open(context, id, Intent::kUse);
+  co_return sandbox.info();
+}
+
+Task<> SandboxService::remove(RequestContext& context, std::string id, std::string reason) {
+  const SandboxHandle sandbox = co_await SandboxService::open(context, id, Intent::kUse);
+  co_await sandbox.remove(std::move(reason));
+}
+
+Task<std::vector<SandboxInfo>> SandboxService::list(RequestContext& context,
+                                                    std::optional<std::string> tenant) {
+  co_await shared<Handle>(context, Scope::kSandboxes);
+  tenant = host_.listed_tenant(context, tenant);
+  std::vector<SandboxInfo> found;
+  for (const SandboxRef& sandbox : host_.sandboxes.list(context.caller, tenant)) {
+    found.push_back(info_of(sandbox));
+  }
+  co_return found;
+}
+
+Task<Promotion> SandboxService::remove_siblings(const SandboxHandle& winner,
+                                                RequestContext context) {
+  context.is_placed = true;
+  const std::string tree = winner.tree_id();
+  const std::vector<SandboxInfo> all = co_await list(context, std::nullopt);
+  Promotion promotion;
+  for (const SandboxInfo& sibling : all) {
+    const std::string id = sibling.record->id;
+    const auto label = sibling.record->metadata.find(kTreeLabel);
+    if (id == winner.id() || label == sibling.record->metadata.end() || label->second != tree) {
+      continue;
+    }
+    try {
+      co_await remove(context, id, "a sibling was promoted");
+      promotion.deleted.push_back(id);
+    } catch (const base::Error& error) {
+      promotion.failures[id] = error.what();
+    }
+  }
+  co_return promotion;
+}
+
+template <typename T>
+Task<T> SandboxService::shared(RequestContext& context, std::optional<Scope> scope) {
+  if (scope) {
+    require(context.caller, *scope);
+  }
+  co_await catch_up();
+  locate_wanted_host(context);
+  co_return T(host_, context);
+}
+
+Task<SnapshotsHandle> SandboxService::snapshots(RequestContext& context) {
+  return shared<SnapshotsHandle>(context, Scope::kSandboxes);
+}
+
+Task<TemplatesHandle> SandboxService::templates(RequestContext& context) {
+  return shared<TemplatesHandle>(context, std::nullopt);
+}
+
+Task<BuildsHandle> SandboxService::builds(RequestContext& context) {
+  return shared<BuildsHandle>(context, Scope::kSandboxes);
+}
+
+Task<KeysHandle> SandboxService::keys(RequestContext& context) {
+  return shared<KeysHandle>(context, Scope::kAdmin);
+}
+
+CallsHandle SandboxService::calls(RequestContext& context) {
+  require(context.caller, Scope::kRun);
+  locate_wanted_host(context);
+  return {host_, context};
+}
+
+AuditHandle SandboxService::audit(RequestContext& context) {
+  require(context.caller, Scope::kAdmin);
+  locate_wanted_host(context);
+  return {host_, context};
+}
+
+HostHandle SandboxService::host(RequestContext& context) {
+  require_operator(context.caller, "use this route");
+  locate_wanted_host(context);
+  return {host_, context};
+}
+
+Task<std::unique_ptr<FleetHandle>> SandboxService::fleet(RequestContext& context,
+                                                         std::optional<std::string>) {
+  require_operator(context.caller, "use this route");
+  base::fail(base::ErrorKind::kConflict, "this agent is in no fleet. Set etcd and s3 to make one");
+}
+
+gateway::Decision SandboxService::check_egress(const RequestContext& context,
+                                               const std::optional<gateway::Policy>& policy,
+                                               const gateway::Destination& destination) {
+  locate_wanted_host(context);
+  return decide(policy.value_or(config().default_policy), config().host_rules, destination);
+}
+
+Task<> SandboxService::visit_preview(PreviewName name, const Visit& visit) {
+  return host_.previews.visit(std::move(name), visit);
+}
+
+}  // namespace mayfly::agent
