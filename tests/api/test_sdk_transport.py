@@ -151,7 +151,7 @@ def test_a_local_agent_that_has_closed_its_port_is_waited_out(server, state, awa
     with socket.socket() as closed, pytest.MonkeyPatch.context() as patch:
         closed.bind(("127.0.0.1", 0))
         patch.setattr(
-            "mayfly._client.asyncio" if awaited else "mayfly._client.time",
+            "mayfly._async_client.asyncio" if awaited else "mayfly._client.time",
             types.SimpleNamespace(sleep=pass_on),
         )
         with announcing(state, f"http://127.0.0.1:{closed.getsockname()[1]}"):

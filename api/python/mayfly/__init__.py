@@ -6,8 +6,9 @@ with mayfly.Sandbox.create("base") as sandbox:
     print(sandbox.exec("uname -a").stdout)
 """
 
+from ._async_client import AsyncClient, run_async
 from ._async_sandbox import AsyncFilesystem, AsyncNetwork, AsyncSandbox, AsyncSession, AsyncSnapshot
-from ._client import AsyncClient, Client, run, run_async
+from ._client import Client, run
 from ._errors import (
     AgentConnectionError,
     AgentTimeoutError,

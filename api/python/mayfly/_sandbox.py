@@ -1,3 +1,4 @@
+# Generated from _async_sandbox.py by scripts/generate_sdk.py. Do not edit.
 """Sandboxes, and their files, sessions and snapshots."""
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ if TYPE_CHECKING:
 
 
 class Sandbox(SandboxHandle):
-    """A VM that lasts. Leaving a `with` block kills it, even if it is persistent."""
+    """A VM that lasts. Leaving its `with` block kills it, even if it is persistent."""
 
     def __init__(self, client: Client, info: SandboxInfo) -> None:
         self._client = client
@@ -246,7 +247,7 @@ class Network:
 
 
 class Session:
-    """A Python interpreter in a sandbox. Leaving a `with` block closes it."""
+    """A Python interpreter in a sandbox. Leaving its `with` block closes it."""
 
     def __init__(self, client: Client, sandbox_id: str, session_id: str) -> None:
         self._client = client
@@ -270,7 +271,7 @@ class Session:
 
 
 class Snapshot(SnapshotHandle):
-    """A sandbox's memory and disk at one moment. Leaving a `with` block deletes it."""
+    """A sandbox's memory and disk at one moment. Leaving its `with` block deletes it."""
 
     def __init__(self, client: Client, info: SnapshotInfo) -> None:
         self._client = client

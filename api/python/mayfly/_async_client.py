@@ -1,0 +1,99 @@
+"""Carries calls to an agent."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import httpx
+
+from . import _calls as calls
+from . import _replies as replies
+from ._calls import Call
+from ._endpoint import Endpoint, Retries, talking
+from ._errors import MayflyError
+from ._local_files import LocalPath, Upload
+from ._options import RunOptions
+from ._records import RunResult
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+T = TypeVar("T")
+
+
+class AsyncClient:
+    """An agent and the connections to it.
+
+    Threads may share a blocking client, and the tasks of one event loop may share an asyncio one.
+
+    `url`, `key` and `ca_file` default to MAYFLY_API, MAYFLY_API_KEY and MAYFLY_CA_FILE. With no
+    address it uses the local agent, and starts one if none runs. `timeout_seconds` is how long the
+    agent may be silent beyond the time limit of the work. A call that was refused for want of room
+    is tried again for up to `retry_seconds`. Without `keep_alive` there is nothing to close.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        key: str | None = None,
+        *,
+        ca_file: LocalPath | None = None,
+        timeout_seconds: float = 300,
+        retry_seconds: float = 30,
+        keep_alive: bool = True,
+    ) -> None:
+        self._endpoint = Endpoint(url, key, ca_file, timeout_seconds, retry_seconds)
+        self._http = httpx.AsyncClient(**self._endpoint.http_options(keep_alive))
+
+    async def run(self, code: str, **options: Unpack[RunOptions]) -> RunResult:
+        """Runs the code in a VM of its own, which is then destroyed."""
+        return await self._send(calls.run(code, options))
+
+    async def aclose(self) -> None:
+        """Closes its connections. Sandboxes live on."""
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def _send(self, call: Call[T]) -> T:
+        async with self._open(call) as response:
+            await response.aread()
+        with replies.reading():
+            return call.read(response)
+
+    @contextlib.asynccontextmanager
+    async def _open(self, call: Call[Any]) -> AsyncIterator[httpx.Response]:
+        retries = Retries(self._endpoint, call)
+        while isinstance(outcome := await self._try(call), MayflyError):
+            await asyncio.sleep(retries.delay_after(outcome))
+        with talking():
+            async with contextlib.aclosing(outcome):
+                yield outcome
+
+    async def _try(self, call: Call[Any]) -> httpx.Response | MayflyError:
+        url = self._endpoint.url() or await asyncio.to_thread(self._endpoint.start)
+        body = call.content.async_pieces() if isinstance(call.content, Upload) else call.content
+        try:
+            with talking():
+                request = self._endpoint.request(url, call, body)
+                response = await self._http.send(request, stream=True)
+                if response.is_success:
+                    return response
+                async with contextlib.aclosing(response):
+                    await response.aread()
+        except MayflyError as error:
+            return error
+        return replies.refusal(response)
+
+
+async def run_async(code: str, **options: Unpack[RunOptions]) -> RunResult:
+    """Runs the code in a VM of its own, which is destroyed when the call ends or is cancelled."""
+    async with AsyncClient() as client:
+        return await client.run(code, **options)
