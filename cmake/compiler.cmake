@@ -23,17 +23,24 @@ if(MAYFLY_TESTS)
 endif()
 
 if(MAYFLY_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
+  # With libFuzzer's coverage, the tests and the fuzzers can share every object.
+  add_compile_options(-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
-if(MAYFLY_FUZZ)
-  add_compile_options(-fsanitize=fuzzer-no-link)
+if(MAYFLY_ASAN_AGENT)
+  add_compile_options(-fsanitize=address -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address)
+endif()
+if(MAYFLY_SANITIZE OR MAYFLY_ASAN_AGENT)
+  # ASan cannot see the use of a dead coroutine's frame if Asio keeps the frame for the next one.
+  add_compile_definitions(BOOST_ASIO_DISABLE_AWAITABLE_FRAME_RECYCLING)
 endif()
 
 # Baked templates are cached by a hash of the programs, so every checkout must build the same bytes.
 add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 find_program(CCACHE ccache)
-if(CCACHE)
+# ccache does not cache a unit that uses a precompiled header.
+if(CCACHE AND NOT MAYFLY_SANITIZE)
   set(CMAKE_CXX_COMPILER_LAUNCHER
     ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1
     "CCACHE_IGNOREOPTIONS=-Werror -Wno-mismatched-new-delete" ${CCACHE})

@@ -19,6 +19,37 @@ function(mayfly_group_by_folder target)
   endforeach()
 endfunction()
 
+# mayfly_precompile(TARGET [TEST] USES target...)
+#
+# Under MAYFLY_SANITIZE, gives the target precompiled.h. Targets share one of four forms of it: with
+# or without Asio, which only the agent links, and with or without the test libraries.
+add_custom_target(precompiled-headers)
+function(mayfly_precompile target)
+  if(NOT MAYFLY_SANITIZE)
+    return()
+  endif()
+  cmake_parse_arguments(PARSE_ARGV 1 arg "TEST" "" "USES")
+  set(form precompiled)
+  set(definitions "")
+  if(target MATCHES "^agent_" OR arg_USES MATCHES "agent_|api_|bench")
+    string(APPEND form _asio)
+    list(APPEND definitions
+      MAYFLY_PRECOMPILE_ASIO $<TARGET_PROPERTY:agent_async,INTERFACE_COMPILE_DEFINITIONS>)
+  endif()
+  if(arg_TEST)
+    string(APPEND form _test)
+    list(APPEND definitions MAYFLY_PRECOMPILE_TEST)
+  endif()
+  if(NOT TARGET ${form})
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cc CONTENT "")
+    add_library(${form} STATIC EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/empty.cc)
+    target_compile_definitions(${form} PRIVATE ${definitions})
+    target_precompile_headers(${form} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
+    add_dependencies(precompiled-headers ${form})
+  endif()
+  target_precompile_headers(${target} REUSE_FROM ${form})
+endfunction()
+
 # mayfly_sources(VARIABLE [EXCEPT file...])
 #
 # Every C++ file beneath the current folder.
@@ -47,6 +78,7 @@ function(mayfly_library name)
 
   add_library(${name} STATIC ${arg_SOURCES})
   mayfly_group_by_folder(${name} ${arg_SOURCES})
+  mayfly_precompile(${name} USES ${arg_USES})
   target_include_directories(${name} PUBLIC ${PROJECT_BINARY_DIR}/include/${include_dir})
   target_link_libraries(${name} PUBLIC ${arg_USES})
 endfunction()
@@ -65,6 +97,7 @@ function(mayfly_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "STATIC" "" "SOURCES;USES")
   add_executable(${name} ${arg_SOURCES})
   mayfly_group_by_folder(${name} ${arg_SOURCES})
+  mayfly_precompile(${name} USES ${arg_USES})
   target_link_libraries(${name} PRIVATE ${arg_USES})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   if(arg_STATIC AND NOT MAYFLY_SANITIZE)
@@ -87,7 +120,8 @@ endfunction()
 # mayfly_test(NAME [LABEL label] SOURCES file... USES target...)
 #
 # A GoogleTest program. Its label says where it runs: "unit", the default, anywhere; "guest" on any
-# KVM, with tiny guests; "linux" in the emulated host.
+# KVM, with tiny guests; "linux" in the emulated host; "full" there too, but only in
+# `scripts/test --full`.
 function(mayfly_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;USES")
   if(NOT arg_LABEL)
@@ -95,12 +129,14 @@ function(mayfly_test name)
   endif()
   add_executable(${name} ${arg_SOURCES})
   mayfly_group_by_folder(${name} ${arg_SOURCES})
+  mayfly_precompile(${name} TEST USES ${arg_USES})
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PRIVATE ${arg_USES} GTest::gmock GTest::gtest_main ${RAPIDCHECK})
   # A test's own speed does not matter, and optimising it takes longer than running it.
   target_compile_options(${name} PRIVATE -O0 -U_FORTIFY_SOURCE)
   set(host_for_guest ${PROJECT_SOURCE_DIR}/tests/emulated/with_kvm $<TARGET_FILE:emulated-run>)
   set(host_for_linux $<TARGET_FILE:emulated-run> --kernel --image base --)
+  set(host_for_full ${host_for_linux})
   add_test(NAME ${name} COMMAND ${host_for_${arg_LABEL}} $<TARGET_FILE:${name}> --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES
     LABELS ${arg_LABEL} TIMEOUT 1200 ENVIRONMENT "RC_PARAMS=seed=1")

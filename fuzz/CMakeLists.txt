@@ -7,14 +7,19 @@ target_link_libraries(fuzz_guest PUBLIC fake_driver)
 
 # mayfly_fuzzer(NAME RUNS target...)
 #
-# NAME_fuzzer.cc defines the fuzz() of input.h. ctest gives it RUNS inputs, a few seconds' worth.
+# NAME_fuzzer.cc defines the fuzz() of input.h. `scripts/test --full` gives it RUNS inputs from a
+# fixed seed, and the other tiers replay the first tenth of those.
 function(mayfly_fuzzer name runs)
   add_executable(${name}_fuzzer ${name}_fuzzer.cc)
   target_link_libraries(${name}_fuzzer PRIVATE fuzz_input ${ARGN})
   target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers ${name}_fuzzer)
-  add_test(NAME ${name}_fuzzer
-    COMMAND ${name}_fuzzer -seed=1 -runs=${runs} -max_len=512 -len_control=0 -timeout=60)
+  mayfly_precompile(${name}_fuzzer USES ${ARGN})
+  set(command ${name}_fuzzer -seed=1 -max_len=512 -len_control=0 -timeout=60)
+  math(EXPR few "${runs} / 10")
+  add_test(NAME ${name}_replay COMMAND ${command} -runs=${few})
+  add_test(NAME ${name}_fuzzer COMMAND ${command} -runs=${runs})
+  set_tests_properties(${name}_replay PROPERTIES LABELS replay TIMEOUT 600)
   set_tests_properties(${name}_fuzzer PROPERTIES LABELS fuzz TIMEOUT 600)
 endfunction()
 

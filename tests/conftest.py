@@ -1,11 +1,23 @@
-import os
-import time
+"""Gives the mark `full` to the tests that full.txt lists."""
+
+import re
+from pathlib import Path
 
 import pytest
 
+ROOT = Path(__file__).resolve().parent.parent
+FULL = re.findall(r"^[^#\s]+", (ROOT / "tests/full.txt").read_text(), re.M)
 
-def pytest_runtest_setup(item):
-    """CI has a time limit, which a slow machine would pass. What is left out is listed."""
-    deadline = float(os.environ.get("MAYFLY_TEST_LONG_UNTIL", "inf"))
-    if item.get_closest_marker("long") and time.time() > deadline:
-        pytest.skip(f"{item.nodeid} is long, and MAYFLY_TEST_LONG_UNTIL has passed")
+
+def pytest_configure():
+    for entry in FULL:
+        path, _, name = entry.partition("::")
+        file = ROOT / path
+        if not file.is_file() or (name and f"def {name}(" not in file.read_text()):
+            raise pytest.UsageError(f"tests/full.txt lists {entry}, which does not exist")
+
+
+def pytest_itemcollected(item):
+    test = item.nodeid.partition("[")[0]
+    if test in FULL or test.partition("::")[0] in FULL:
+        item.add_marker("full")

@@ -25,7 +25,6 @@ void mount_at(const std::string& source, const Path& target, const char* type,
 }
 
 void mount_all(const base::Value& plan) {
-  mount_at("proc", "/proc", "proc");
   mount_at("sysfs", "/sys", "sysfs");
   mount_at("cgroup2", "/sys/fs/cgroup", "cgroup2");
   base::write_all(base::open_file("/sys/fs/cgroup/cgroup.subtree_control", O_WRONLY).get(),

@@ -45,7 +45,6 @@ def test_a_tiny_guest_is_restored_by_ours_the_peer_and_a_bare_program(tmp_path):
     assert all(series["counts"]["page_faults"] > 0 for series in tiny["series"])
 
 
-@pytest.mark.long
 def test_linux_parts_reach_every_ratio_that_has_a_target(tmp_path):
     counts = {"calls": 4, "rate": 4, "memory": 3, "fork": 2, "boot": 1, "io": 6}
     only = os.environ.get("MAYFLY_TEST_BENCH", "calls,rate,boot")

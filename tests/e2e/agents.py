@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 
 ROOT = Path(__file__).resolve().parents[2]
-MAYFLY = ROOT / "build/bin/mayfly"
+MAYFLY = ROOT / os.environ.get("MAYFLY_TEST_PROGRAM", "build/bin/mayfly")
 DEADLINE_SECONDS = 600
 
 

@@ -125,7 +125,6 @@ def cache(agent):
         yield Path(home, "mayfly")
 
 
-@pytest.mark.long
 def test_a_damaged_snapshot_is_named_and_then_baked_again(cache, tmp_path):
     def serve():
         return Agent(tmp_path / "state", XDG_CACHE_HOME=cache.parent)

@@ -188,7 +188,6 @@ def test_doctor_fails_on_a_bad_config(tmp_path):
     assert b"accel must be" in done.stdout
 
 
-@pytest.mark.long
 def test_bench_reports_each_of_its_parts_and_leaves_nothing(agent):
     def held():
         lists = (agent.http.get(f"/v1/{kind}").json() for kind in ("sandboxes", "snapshots"))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.agents import ROOT, Agent, Box, wait_for
+from tests.e2e.agents import MAYFLY, ROOT, Agent, Box, wait_for
 from tests.e2e.test_agent import CACHE, family_of, is_running
 from tests.e2e.test_sandboxes import assert_counting, start_counting
 from tests.e2e.workload import CUT_OFF, Client
@@ -24,18 +24,20 @@ def play_inside(scenarios, tmp_path):
     """The template is baked and kept for the emulated host first, even where there is KVM."""
     with Agent(tmp_path / "state", "--accel", "emulated") as lender, lender.create():
         templates = lender.state / "emulated-host.templates"
-    inside = ["python3", "-B", HERE / "crash_scenarios.py", scenarios, ROOT / "build/bin/mayfly"]
+    inside = ["python3", "-B", HERE / "crash_scenarios.py", scenarios, MAYFLY]
     command = [ROOT / "build/tests/bin/emulated-run", "--readable", templates, "--"]
     return subprocess.run([*command, *inside, CACHE.parent, templates], cwd=HERE).returncode
 
 
+def test_vms_are_adopted_by_the_agent_that_follows_a_killed_one(tmp_path):
+    assert play_inside("adoption", tmp_path) == 0
+
+
 @pytest.mark.timeout(3600)
-@pytest.mark.long
-def test_vms_are_adopted_and_neither_a_full_disk_nor_random_kills_lose_anything(tmp_path):
-    assert play_inside("adoption,full_disk,random_kills", tmp_path) == 0
+def test_neither_a_full_disk_nor_random_kills_lose_anything(tmp_path):
+    assert play_inside("full_disk,random_kills", tmp_path) == 0
 
 
-@pytest.mark.full
 def test_a_vmm_whose_agent_stays_away_saves_its_guest_and_ends(tmp_path):
     assert play_inside("abandonment", tmp_path) == 0
 
@@ -80,7 +82,6 @@ def test_a_power_cut_loses_nothing_acknowledged_and_a_clean_stop_pauses_sandboxe
 
 
 @pytest.mark.timeout(3600)
-@pytest.mark.full
 def test_eight_clients_leave_memory_and_descriptors_flat(tmp_path):
     seconds = int(os.environ.get("MAYFLY_TEST_SOAK_SECONDS", 30))
     with Agent(tmp_path / "state", "--memory-mib", "20480", "--queue-seconds", "600") as agent:

@@ -97,7 +97,6 @@ def test_an_upload_that_is_cut_off_leaves_the_old_file_and_no_other(agent, box):
 
 
 @pytest.mark.timeout(900 + 5 * LARGE_FILE_MIB)
-@pytest.mark.long
 def test_a_large_file_goes_in_and_out_unchanged_with_flat_memory(agent, box):
     sent, received = hashlib.sha256(), hashlib.sha256()
     resident = [agent.usage()["resident_bytes"]]

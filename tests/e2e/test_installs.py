@@ -20,7 +20,6 @@ from tests.e2e.outside import INDEX
     ],
     ids=["pip", "npm"],
 )
-@pytest.mark.long
 def test_an_install_says_what_it_lacks_and_works_once_that_is_allowed(
     box, outside, tls_site, install, use
 ):

@@ -85,7 +85,6 @@ def test_a_template_is_rehearsed_for_waking_for_a_call_and_for_a_fork(agent):
     assert 0 < wake < min(call, thaw)
 
 
-@pytest.mark.long
 @pytest.mark.usefixtures("agent")
 def test_the_pool_has_only_the_memory_that_nothing_else_wants(tmp_path):
     flags = ["--pool", "3", "--memory-mib", "2048", "--queue-seconds", "0"]
@@ -97,7 +96,6 @@ def test_the_pool_has_only_the_memory_that_nothing_else_wants(tmp_path):
         assert small.idle_usage()["pooled_vms"] == 2
 
 
-@pytest.mark.long
 @pytest.mark.usefixtures("agent")
 def test_with_no_pool_no_vm_waits(tmp_path):
     with Agent(tmp_path / "state", "--pool", "0") as bare:

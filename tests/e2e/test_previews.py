@@ -206,7 +206,6 @@ def test_a_request_resumes_a_paused_sandbox_and_a_fork_has_ports_of_its_own(site
     assert site.call("GET")["status"] == "running"
 
 
-@pytest.mark.long
 def test_previews_outlast_their_agent_and_follow_its_settings(tmp_path, stranger):
     with Agent(tmp_path / "state") as first:
         box = first.create()

@@ -248,7 +248,6 @@ def test_a_figure_as_the_last_expression_comes_once(python):
     assert len(plots(reply)) == len(reply["results"]) == 1
 
 
-@pytest.mark.long
 def test_a_new_interpreter_returns_plots_too(python):
     code = "import matplotlib.pyplot as plt\nplt.figure(figsize=(1, 1))\nplt.get_backend()"
     reply = python(code, env={"MPLBACKEND": "svg"})
@@ -256,7 +255,6 @@ def test_a_new_interpreter_returns_plots_too(python):
     assert len(plots(reply)) == 1
 
 
-@pytest.mark.long
 def test_a_package_installed_by_pip_imports_at_once(python):
     wheel = io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:

@@ -145,7 +145,6 @@ def check_the_python_snippet(terminal):
     assert terminal.run(". venv/bin/activate && python", snippet) == "4 sales.csv\n\n"
 
 
-@pytest.mark.long
 def test_every_command_and_snippet_does_what_it_says(terminal, tls_site):
     assert terminal.enter("scripts/mayfly run -c") == "42\n"
     # That is the command which has started this test.

@@ -8,8 +8,6 @@ import json
 import re
 import tarfile
 
-import pytest
-
 from tests.e2e.agents import ROOT, Agent
 from tests.e2e.mcp.wire import NODE, Stdio
 from tests.e2e.outside import INDEX
@@ -70,7 +68,6 @@ def client_of(name, env):
     return Stdio([command, *servers[name]["args"]], env).initialize()
 
 
-@pytest.mark.long
 def test_both_entries_work_and_the_memory_outlasts_its_client_and_the_agent(
     start_agent, outside, site
 ):

@@ -177,7 +177,6 @@ def test_a_new_interpreter_takes_over_once_a_package_that_pandas_looked_for_is_i
         assert Session(box).value("import sys; 'pandas' in sys.modules") is False
 
 
-@pytest.mark.long
 def test_compiled_packages_load_anew_if_they_change_before_a_cell_imports_them(agent):
     with agent.create(template="code-interpreter") as box:
         session = Session(box)

@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from tests.e2e.agents import ROOT, Agent, Box
 
 
@@ -54,7 +52,6 @@ def test_a_flipped_bit_is_corrupt_and_nothing_is_lost_if_it_is_put_right(tmp_pat
         assert Box(last, box.info).out("cat account") == "balance=1000"
 
 
-@pytest.mark.long
 def test_a_full_disk_is_named_and_all_goes_on_once_there_is_room(tmp_path):
     own_mounts = ["unshare", "--map-root-user", "--mount"]
     scenario = [sys.executable, "-B", "-m", "tests.e2e.full_disk", tmp_path]

@@ -164,7 +164,6 @@ def test_mcp_runs_its_tools_in_the_template(agent):
         assert ask("tools/call", call)["structuredContent"]["stdout"] == "good day = $HOME\n"
 
 
-@pytest.mark.long
 @pytest.mark.usefixtures("pushed")
 def test_a_step_reaches_only_what_the_build_allows_and_the_template_nothing(agent, site):
     step = f"wget -qO /page http://{API}:{site.port}/page"
@@ -179,7 +178,6 @@ def test_a_step_reaches_only_what_the_build_allows_and_the_template_nothing(agen
     assert agent.cli("template", "rm", "online").returncode == 0
 
 
-@pytest.mark.long
 def test_a_template_from_base_has_a_warm_interpreter_and_none_of_the_builds_processes(agent):
     step = "echo 'answer = 42' >/usr/lib/python3/dist-packages/mine.py; sleep 1000 >&- 2>&- &"
     build(agent, "mine", "--from", "base", "--run", step)
@@ -189,7 +187,6 @@ def test_a_template_from_base_has_a_warm_interpreter_and_none_of_the_builds_proc
     assert agent.cli("template", "rm", "mine").returncode == 0
 
 
-@pytest.mark.long
 def test_a_template_outlasts_its_agent_and_a_new_build_replaces_it(agent, tmp_path):
     image = write_layout(tmp_path / "layout", [layer(busybox())])
     archive = f"docker-archive:{tmp_path}/saved.tar"

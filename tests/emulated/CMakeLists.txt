@@ -1,5 +1,6 @@
 add_executable(emulated-run emulated_run.cc)
 target_link_libraries(emulated-run PRIVATE agent_emulated)
+mayfly_precompile(emulated-run USES agent_emulated)
 target_compile_options(emulated-run PRIVATE -O0 -U_FORTIFY_SOURCE)
 target_compile_definitions(emulated-run PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 

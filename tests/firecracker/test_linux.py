@@ -3,8 +3,6 @@
 import subprocess
 from pathlib import Path
 
-import pytest
-
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
 
@@ -15,12 +13,10 @@ def play(scenario, *arguments, options=()):
     return subprocess.run(command, cwd=HERE).returncode
 
 
-@pytest.mark.long
 def test_debians_kernel_mounts_its_root_uses_the_network_and_powers_off(debian_kernel):
     assert play("debian", debian_kernel) == 0
 
 
-@pytest.mark.long
 def test_the_go_sdk_configures_boots_pauses_saves_and_restores_a_vm(sdk_client):
     assert play("sdk", sdk_client, options=["--kernel"]) == 0
 

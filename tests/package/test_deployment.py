@@ -4,11 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.e2e.agents import ROOT, clean_environment
 
-pytestmark = pytest.mark.long
 HERE = Path(__file__).parent
 
 

@@ -74,7 +74,6 @@ def test_the_package_depends_on_what_images_and_the_emulated_host_need_but_on_no
     assert not depends & {"gcc", "g++", "make", "linux-source-6.12"}
 
 
-@pytest.mark.long
 def test_the_package_runs_the_first_example_on_its_own_kernel(root, cache_home, tmp_path):
     example = re.search(r"^scripts/mayfly (run .*)", (ROOT / "README.md").read_text(), re.M)[1]
     env = clean_environment(tmp_path / "state", XDG_CACHE_HOME=cache_home)

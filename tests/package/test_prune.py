@@ -115,7 +115,6 @@ def test_a_bad_limit_is_named(cache):
     assert b"cache-mib must be a whole number" in done.stderr
 
 
-@pytest.mark.long
 def test_an_agent_keeps_to_both_limits_and_loses_nothing_to_a_prune(cache_home, tmp_path):
     cache = Cache(cache_home)
     files = [file for file in cache.folder.rglob("*") if file.is_file()]

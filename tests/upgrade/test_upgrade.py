@@ -13,7 +13,7 @@ from tests.e2e.outside import API, Outside, Resolver, Site, running
 from tests.e2e.test_secrets import found_in_files
 from tests.support.cache import cached
 
-pytestmark = [pytest.mark.full, pytest.mark.timeout(3600)]
+pytestmark = pytest.mark.timeout(3600)
 
 RELEASES = ["4b8c91c"]
 CURL = 'curl -sSf -H "Authorization: Bearer $TOKEN"'

@@ -15,7 +15,7 @@ mayfly_test(vmm_guest_test LABEL guest
     tiny_guest_test.cc
   USES vmm vmm_process)
 
-mayfly_test(vmm_linux_test LABEL linux
+mayfly_test(vmm_linux_test LABEL full
   SOURCES
     linux_guest_test.cc
   USES vmm_process)

@@ -190,7 +190,6 @@ def test_uvx_is_set_up_once_before_anything_is_attached_and_its_forks_differ(hos
         assert (site.requests, "setting the server up" in peer.stderr()) == ([], False)
 
 
-@pytest.mark.long
 def test_npx_is_set_up_too_and_the_server_then_reaches_nothing(host, site):
     index = f"{INDEX}:{site.port}"
     site.pages = node_index(f"http://{index}", "#!/usr/bin/env node\n" + FIXTURE[-1])

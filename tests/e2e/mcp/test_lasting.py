@@ -99,7 +99,6 @@ def test_clients_share_files_but_not_a_process_and_the_files_outlast_them(agent,
 BUSYBOX = "for each in find sort realpath; do ln -s /bin/busybox /usr/local/bin/$each; done; "
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("tools", ["", BUSYBOX], ids=["gnu", "busybox"])
 def test_a_new_set_up_keeps_the_data_and_nothing_that_the_old_one_installed(
     tenant, start, tmp_path, tools
@@ -189,7 +188,6 @@ def test_clients_that_share_a_folder_do_not_take_each_others_changes_for_conflic
     assert {each.name: each.read_text() for each in shared.iterdir()} == {"log": "1\n2\n3\n4\n"}
 
 
-@pytest.mark.long
 def test_a_named_server_lasts_for_each_tenant_if_the_operator_says_so(host):
     def has_note(tenant):
         with Http(tenant.http, "/mcp/per-lasting").initialize() as peer:

@@ -11,8 +11,6 @@ import pytest
 from tests.e2e.mcp.wire import NODE, Http, Stdio, handshake, wrapped
 from tests.e2e.tenants import Tenant
 
-pytestmark = pytest.mark.long
-
 SERVERS = ["everything", "filesystem", "memory"]
 EXPECTED_FAILURES = json.loads((NODE / "expected_failures.json").read_text())
 
@@ -68,7 +66,6 @@ def call(tool, **arguments):
     return "tools/call", {"name": tool, "arguments": arguments}
 
 
-@pytest.mark.full
 def test_everything_answers_as_it_does_directly(both):
     direct, inside = both("everything")
     lists = ["tools", "prompts", "resources", "resources/templates"]
@@ -93,7 +90,6 @@ def test_everything_offers_a_capable_client_more_and_runs_its_task(host, install
         assert "mayflies" in report["content"][0]["text"]
 
 
-@pytest.mark.full
 def test_filesystem_edits_the_shared_folder_and_nothing_else(both, tmp_path):
     shared, outside = tmp_path / "shared", tmp_path / "outside.txt"
     shared.mkdir()
@@ -112,7 +108,6 @@ def test_filesystem_edits_the_shared_folder_and_nothing_else(both, tmp_path):
     assert outside.read_text() == "kept"
 
 
-@pytest.mark.full
 def test_memory_lasts_as_long_as_its_isolation_says(host, node_modules, installed):
     def start(isolation, key=None):
         flags = ["--isolation", isolation]

@@ -1,7 +1,5 @@
 """MCP clients go on working when the agent is stopped and started under them."""
 
-import pytest
-
 from tests.e2e.agents import Agent, wait_for
 from tests.e2e.mcp.wire import Http, tools_of, wrapped
 
@@ -12,7 +10,6 @@ def run(peer, code):
     return peer.call("run_code", code=code, timeout_seconds=300)["content"][0]["text"]
 
 
-@pytest.mark.long
 def test_sessions_keep_their_files_and_variables(agent, tmp_path):
     state = tmp_path / "state"
     with Agent(state) as first:
