@@ -1,7 +1,7 @@
 // A guest's DNS queries, and the names that they lead the gateway to decide on and remember.
 #include "agent/gateway/decision.h"
 #include "agent/gateway/dns.h"
-#include "agent/gateway/stand_ins.h"
+#include "agent/gateway/fake_ips.h"
 #include "fuzz/input.h"
 
 namespace mayfly::fuzz {
@@ -45,7 +45,7 @@ void fuzz(Input& input) {
   require(gateway::decide(policy, {}, {.host = question->name}).allowed ==
               question->name.ends_with(".example.org"),
           "exactly the allowed names can be looked up");
-  gateway::StandIns names;
+  gateway::FakeIps names;
   const gateway::Address address = names.address_for(question->name);
   require(names.name_at(address) == question->name, "a stand-in leads back to its name");
   require(gateway::answer(*question, address).size() <= 512, "an answer fits a plain UDP packet");

@@ -206,21 +206,21 @@ void apply_network_setting(Config& config, const std::string& key, std::string_v
   if (key == "allow") {
     config.default_policy.allow = rules_in(key, text);
   } else if (key == "block") {
-    config.host_rules.block = rules_in(key, text);
+    config.gateway.host_rules.block = rules_in(key, text);
   } else if (key == "add-host") {
     for (const std::string_view item : items_in(text)) {
-      add_host(config.host_rules, item);
+      add_host(config.gateway.host_rules, item);
     }
   } else if (key == "dns") {
     config.dns = dns_server(text);
   } else if (key == "egress-ca-file") {
     config.egress_ca_file = absolute(expand_home(text));
   } else if (key == "egress-connections") {
-    config.egress_limits.connections = whole_number(key, text, 1, 1U << 16);
+    config.gateway.limits.connections = whole_number(key, text, 1, 1U << 16);
   } else if (key == "egress-connections-per-second") {
-    config.egress_limits.connections_per_second = whole_number(key, text, 1, 1U << 20);
+    config.gateway.limits.connections_per_second = whole_number(key, text, 1, 1U << 20);
   } else if (key == "egress-sent-mib") {
-    config.egress_limits.sent_bytes = whole_number(key, text, 1, 1U << 30) * base::kMiB;
+    config.gateway.limits.sent_bytes = whole_number(key, text, 1, 1U << 30) * base::kMiB;
   } else if (key == "preview-domain") {
     config.preview_domain = domain_of_previews(text);
   } else if (key == "preview-all-ports") {

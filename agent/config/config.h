@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "agent/gateway/decision.h"
+#include "agent/gateway/options.h"
 #include "agent/store/folders.h"
 #include "base/units.h"
 
@@ -38,15 +38,6 @@ struct Allowance {
   /// Of its snapshots and paused sandboxes, without what they share with templates.
   std::uint64_t stored_bytes = 64 * base::kGiB;
   std::uint64_t requests_per_second = 1000;
-};
-
-/// What one sandbox may do through the gateway.
-struct EgressLimits {
-  std::uint64_t connections = 256;
-  /// A second's worth may come at once.
-  std::uint64_t connections_per_second = 200;
-  /// In all its life.
-  std::uint64_t sent_bytes = base::kGiB;
 };
 
 struct Config {
@@ -82,8 +73,7 @@ struct Config {
 
   /// For sandboxes that are created with no policy.
   gateway::Policy default_policy;
-  gateway::HostRules host_rules;
-  EgressLimits egress_limits;
+  gateway::Options gateway;
   /// IP:PORT. Without it, the host's resolvers.
   std::string dns;
   /// PEM: whom the gateway trusts when it verifies a secret's host. Without it, whom the host does.

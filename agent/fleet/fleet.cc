@@ -63,7 +63,7 @@ Fleet::Fleet(FleetConfig config, Services& services)
       credentials_(config_.credentials, renewal_for(config_, services.dialer)),
       s3_(config_.s3, config_.s3_region, credentials_, client_),
       layers_(registry_, s3_, services.files),
-      vault_(gateway::Vault::with_key(hmac(config_.key, "secrets"))),
+      vault_(Vault::with_key(hmac(config_.key, "secrets"))),
       id_(base::random_hex(8)),
       cpu_(sha256(cpu_identity()).substr(0, 16)),
       cpu_features_(offered_cpu_features(services.launcher.program())),
@@ -378,7 +378,7 @@ std::string Fleet::owner_of(const std::string& sandbox) const {
 }
 
 Task<> Fleet::publish(SandboxRecord record, gateway::Secrets secrets, bool is_new) {
-  record.secrets = secrets.empty() ? "" : vault_.seal(secrets, record.id);
+  record.secrets = secrets.empty() ? "" : seal_secrets(secrets, vault_, record.id);
   record.console.clear();
   const bool names_save = record.status == SandboxStatus::kPaused ||
                           (record.last_save && layers_.has_all(record.chain->stack.files()));

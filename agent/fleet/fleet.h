@@ -27,7 +27,7 @@ class Fleet {
   const std::string& name() const { return config_.host_name; }
   Registry& registry() { return registry_; }
   LayerStore& layers() { return layers_; }
-  gateway::Vault& vault() { return vault_; }
+  Vault& vault() { return vault_; }
 
   /// Keeps this host in the fleet, through any outage, until it is cancelled.
   Task<> take_part();
@@ -105,7 +105,7 @@ class Fleet {
   CredentialCache credentials_;
   S3 s3_;
   LayerStore layers_;
-  gateway::Vault vault_;
+  Vault vault_;
 
   std::string id_;
   /// That of the fleet which this state folder joined. Empty before that.

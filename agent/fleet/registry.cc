@@ -35,9 +35,7 @@ std::pair<std::string, std::string> kind_and_id_of(const std::string& key) {
 }  // namespace
 
 Registry::Registry(Etcd& etcd, std::string fleet_key)
-    : etcd_(etcd),
-      key_(std::move(fleet_key)),
-      vault_(gateway::Vault::with_key(hmac(key_, "env"))) {}
+    : etcd_(etcd), key_(std::move(fleet_key)), vault_(Vault::with_key(hmac(key_, "env"))) {}
 
 const Registry::Records& Registry::all(const std::string& kind) const {
   static const Records kNone;

@@ -89,7 +89,7 @@ class Registry {
 
   Etcd& etcd_;
   std::string key_;
-  mutable gateway::Vault vault_;
+  mutable Vault vault_;
   std::map<std::string, Records> records_;
   /// When each key that the fleet did not sign last changed.
   std::map<std::string, Revision> foreign_;

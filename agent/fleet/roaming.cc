@@ -34,7 +34,7 @@ Roaming::Roaming(Services& services, Keys& keys, Snapshots& snapshots, Sandboxes
 SandboxRecord Roaming::read(const base::Value& json, gateway::Secrets& secrets) {
   SandboxRecord record = read_sandbox_record(json, services_.files, Whose::kAnotherHosts);
   if (!record.secrets.empty()) {
-    secrets = fleet_.vault().open(record.secrets, record.id);
+    secrets = gateway::unseal_secrets(record.secrets, fleet_.vault(), record.id);
   }
   return record;
 }

@@ -31,10 +31,10 @@ Task<> Gateway::Connection::run(base::Fd guest) {
   }
   const base::ScopeExit record([this] {
     if (was_dialled_) {
-      gateway_.ledger_.closed(destination_, decision_, traffic_, error_);
+      gateway_.recorder_.closed(destination_, decision_, traffic_, error_);
     } else if (error_.empty()) {
-      gateway_.ledger_.closed(destination_, decision_, {},
-                              "it ended before the server had answered");
+      gateway_.recorder_.closed(destination_, decision_, {},
+                                "it ended before the server had answered");
     }
   });
   guest_ = guest.get();
@@ -55,7 +55,7 @@ bool Gateway::Connection::is_behind() const {
 }
 
 Decision Gateway::Connection::decide_now() const {
-  const HostRules& host = parts_.config.host_rules;
+  const HostRules& host = parts_.options.host_rules;
   for (const Found& found : addresses_) {
     if (Decision decision = decide(parts_.policy, host, destination_, found); !decision.allowed) {
       return decision;
@@ -73,7 +73,7 @@ Decision Gateway::Connection::decide_now() const {
 void Gateway::Connection::deny(const Decision& decision) {
   if (error_.empty()) {
     error_ = decision.reason;
-    gateway_.ledger_.denied(destination_, decision, traffic_);
+    gateway_.recorder_.denied(destination_, decision, traffic_);
   }
 }
 
@@ -104,7 +104,7 @@ Task<base::Fd> Gateway::Connection::dial() {
       if (each.address.v4().has_value() != is_v4) {
         continue;
       }
-      Decision decision = decide(parts_.policy, parts_.config.host_rules, destination_, each);
+      Decision decision = decide(parts_.policy, parts_.options.host_rules, destination_, each);
       if (decision.allowed) {
         allowed.push_back(each);
       } else {
@@ -152,11 +152,11 @@ Task<UpstreamProxy> Gateway::Connection::dial_proxy() {
 
 void Gateway::Connection::note_opened(std::string_view address) {
   was_dialled_ = true;
-  gateway_.ledger_.opened(destination_, decision_, address);
+  gateway_.recorder_.opened(destination_, decision_, address);
 }
 
 void Gateway::Connection::check(std::string_view name) {
-  require(decide_presented(parts_.policy, parts_.config.host_rules, destination_, name));
+  require(decide_presented(parts_.policy, parts_.options.host_rules, destination_, name));
   presented_.emplace(name);
   if (presented_.size() > kMaxPresented) {
     require(refusal("built-in", "one connection named more than {} hosts", kMaxPresented));

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "agent/gateway/places.h"
+#include "agent/gateway/address_ranges.h"
 #include "base/text.h"
 
 namespace mayfly::agent::gateway {
@@ -19,7 +19,7 @@ struct Subject {
   /// For a name, only once it is known.
   std::optional<Address> address;
   std::optional<Address> embedded;
-  Place place;
+  AddressClass place;
   /// The operator gave the name this address.
   bool is_added = false;
 
@@ -27,12 +27,13 @@ struct Subject {
     is_added = is_added && address == at;
     address = at;
     embedded = embedded_v4(at);
-    place = place_of(at);
+    place = classify(at);
   }
 
   /// Whether `*` and the default reach it.
   bool is_public() const {
-    return name.empty() ? place.kind == Place::Kind::kPublic : !is_added && !is_loopback_name(name);
+    return name.empty() ? place.kind == AddressClass::Kind::kPublic
+                        : !is_added && !is_loopback_name(name);
   }
 
   /// The start of a sentence about its address.
@@ -73,7 +74,7 @@ bool rule_blocks(const Rule& rule, const Subject& subject) {
 }
 
 bool rule_names_address(const Rule& rule, const Subject& subject) {
-  return range_holds(rule, subject.address) && (subject.place.kind == Place::Kind::kPublic ||
+  return range_holds(rule, subject.address) && (subject.place.kind == AddressClass::Kind::kPublic ||
                                                 rule.prefix_bits >= subject.place.naming_bits);
 }
 
@@ -158,7 +159,7 @@ std::optional<Decision> veto(const Policy& policy, const HostRules& host, const 
   if (is_metadata_name(subject.name)) {
     return built_in_refusal(subject.name + " is a cloud metadata service, which no rule can allow");
   }
-  if (subject.place.kind == Place::Kind::kForbidden) {
+  if (subject.place.kind == AddressClass::Kind::kForbidden) {
     return built_in_refusal(subject.whereabouts() + ", which no rule can allow");
   }
   for (const auto* rules : {&host.block, &policy.block}) {
@@ -246,8 +247,8 @@ Decision decide(const Policy& policy, const HostRules& host, const Destination& 
                             " is the agent's own API or a preview, which no rule can allow");
   }
   subject->locate(found.address);
-  if (found.owner == Found::Owner::kHost && subject->place.kind == Place::Kind::kPublic) {
-    subject->place = {Place::Kind::kPrivate, "one of the host's own addresses"};
+  if (found.owner == Found::Owner::kHost && subject->place.kind == AddressClass::Kind::kPublic) {
+    subject->place = {AddressClass::Kind::kPrivate, "one of the host's own addresses"};
   }
   if (auto refused = veto(policy, host, *subject, destination, port)) {
     return *std::move(refused);
@@ -255,7 +256,7 @@ Decision decide(const Policy& policy, const HostRules& host, const Destination& 
   const auto names_it = [&](const Rule& rule) {
     return opens_port(rule, port) && rule_names_address(rule, *subject);
   };
-  if (subject->place.kind == Place::Kind::kPublic || subject->is_added ||
+  if (subject->place.kind == AddressClass::Kind::kPublic || subject->is_added ||
       std::ranges::any_of(policy.allow, names_it)) {
     return by_host;
   }

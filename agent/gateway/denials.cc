@@ -4,10 +4,11 @@
 
 namespace mayfly::agent::gateway {
 
-Denials::Watch::Watch(Denials& denials) : all_(denials.watched_), seen_(all_.emplace(all_.end())) {}
+Denials::Collector::Collector(Denials& denials)
+    : all_(denials.collected_), seen_(all_.emplace(all_.end())) {}
 
 void Denials::add(const Denial& denial) {
-  for (std::vector<Denial>& seen : watched_) {
+  for (std::vector<Denial>& seen : collected_) {
     if (seen.size() < kMaxListed &&
         std::ranges::find(seen, denial.destination, &Denial::destination) == seen.end()) {
       seen.push_back(denial);

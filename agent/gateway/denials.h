@@ -19,11 +19,11 @@ class Denials {
   static constexpr std::size_t kMaxListed = 32;
 
   /// Collects them for as long as it lasts, which must be no longer than the Denials do.
-  class Watch {
+  class Collector {
    public:
-    explicit Watch(Denials& denials);
-    Watch(const Watch&) = delete;
-    ~Watch() { all_.erase(seen_); }
+    explicit Collector(Denials& denials);
+    Collector(const Collector&) = delete;
+    ~Collector() { all_.erase(seen_); }
 
     const std::vector<Denial>& seen() const { return *seen_; }
 
@@ -35,7 +35,7 @@ class Denials {
   void add(const Denial& denial);
 
  private:
-  std::list<std::vector<Denial>> watched_;
+  std::list<std::vector<Denial>> collected_;
 };
 
 }  // namespace mayfly::agent::gateway

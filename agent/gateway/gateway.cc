@@ -8,14 +8,13 @@
 #include "agent/gateway/dns.h"
 #include "agent/gateway/proxy_connection.h"
 #include "agent/gateway/sockets.h"
-#include "agent/gateway/yardstick.h"
 #include "agent/net/stream.h"
 #include "base/scope_exit.h"
 
 namespace mayfly::agent::gateway {
 
 Gateway::Gateway(Parts parts)
-    : parts_(std::move(parts)), ledger_(parts_.audit, parts_.tenant, parts_.sandbox_id) {}
+    : parts_(std::move(parts)), recorder_(parts_.audit, parts_.tenant, parts_.sandbox_id) {}
 
 Gateway::~Gateway() = default;
 
@@ -49,7 +48,7 @@ void Gateway::note_change() {
 }
 
 Decision Gateway::spend(std::size_t bytes) {
-  const std::uint64_t limit = parts_.config.egress_limits.sent_bytes;
+  const std::uint64_t limit = parts_.options.limits.sent_bytes;
   std::uint64_t& sent = parts_.sent_bytes;
   if (sent + bytes > limit) {
     return refusal("egress-sent-mib", "the sandbox has sent its limit of {} MiB",
@@ -62,11 +61,11 @@ Decision Gateway::spend(std::size_t bytes) {
   return {.allowed = true};
 }
 
-Task<> Gateway::serve(Network network) {
-  const base::ScopeExit the_last([this] { ledger_.sum_up(); });
+Task<> Gateway::serve(base::Fd connections, base::Fd queries) {
+  const base::ScopeExit the_last([this] { recorder_.sum_up(); });
   TaskGroup tasks;
-  co_await tasks.during(both(accept_connections(network.connections, tasks),
-                             both(answer_queries(network.queries), ledger_.keep_summing_up())));
+  co_await tasks.during(both(accept_connections(connections, tasks),
+                             both(answer_queries(queries), recorder_.keep_summing_up())));
 }
 
 Task<> Gateway::answer_queries(const base::Fd& socket) {
@@ -83,24 +82,24 @@ std::string Gateway::reply_to(std::string_view query) {
     return {};
   }
   if (question->name.empty()) {
-    ledger_.denied({.host = "(malformed name)"},
-                   refusal("built-in", "a DNS query held something other than a host's name"));
+    recorder_.denied({.host = "(malformed name)"},
+                     refusal("built-in", "a DNS query held something other than a host's name"));
     return deny(*question);
   }
   const Destination name{.host = question->name};
-  const Decision decision = decide(parts_.policy, parts_.config.host_rules, name);
+  const Decision decision = decide(parts_.policy, parts_.options.host_rules, name);
   if (!decision.allowed) {
     // Programs ask whether a host has a service record, and carry on when it has none.
     const Destination host{.host = host_in_question(*question)};
     const Decision on_host =
-        host.host == name.host ? decision : decide(parts_.policy, parts_.config.host_rules, host);
+        host.host == name.host ? decision : decide(parts_.policy, parts_.options.host_rules, host);
     if (!on_host.allowed) {
-      ledger_.denied(host, on_host);
+      recorder_.denied(host, on_host);
     }
     return deny(*question);
   }
   if (!parts_.names.knows(name.host)) {
-    ledger_.looked_up(name, decision);
+    recorder_.looked_up(name, decision);
     note_change();
   }
   return answer(*question, parts_.names.address_for(name.host));
@@ -121,36 +120,32 @@ Task<> Gateway::accept_connections(const base::Fd& listener, TaskGroup& tasks) {
 
 void Gateway::admit(base::Fd guest, TaskGroup& tasks) {
   const auto [address, port] = intended_for(guest);
-  if (has_yardstick_ && port == kYardstickPort) {
-    tasks.start(serve_yardstick(std::move(guest)));
-    return;
-  }
   const std::optional<std::string> name = parts_.names.name_at(address);
   const Destination destination{name.value_or(address.text()), port};
-  const EgressLimits& limits = parts_.config.egress_limits;
+  const Limits& limits = parts_.options.limits;
 
   // Telling a guest why takes a task, so past these limits it is simply cut off.
   const bool is_full = tasks.size() >= limits.connections;
   if (is_full || !limiter_.admit(limits.connections_per_second)) {
-    ledger_.denied(destination, is_full ? refusal("egress-connections",
-                                                  "the sandbox already has {} connections open",
-                                                  limits.connections)
-                                        : refusal("egress-connections-per-second",
-                                                  "the sandbox may open {} connections a second",
-                                                  limits.connections_per_second));
+    recorder_.denied(destination, is_full ? refusal("egress-connections",
+                                                    "the sandbox already has {} connections open",
+                                                    limits.connections)
+                                          : refusal("egress-connections-per-second",
+                                                    "the sandbox may open {} connections a second",
+                                                    limits.connections_per_second));
     const linger at_once{.l_onoff = 1};
     ::setsockopt(guest.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
     return;
   }
 
-  Decision decision = decide(parts_.policy, parts_.config.host_rules, destination);
-  if (!name && StandIns::is_in_range(address)) {
+  Decision decision = decide(parts_.policy, parts_.options.host_rules, destination);
+  if (!name && FakeIps::is_in_range(address)) {
     decision = refusal("built-in", "{} stands for no name. Look the name up again", address.text());
   }
   if (decision.allowed) {
     tasks.start(run_connection(std::move(guest), destination, std::move(decision)));
   } else {
-    ledger_.denied(destination, decision);
+    recorder_.denied(destination, decision);
     tasks.start(turn_away(std::move(guest), decision.reason));
   }
 }

@@ -4,26 +4,27 @@
 #include <list>
 #include <string>
 
+#include "agent/async/task_group.h"
 #include "agent/gateway/authority.h"
-#include "agent/gateway/ledger.h"
+#include "agent/gateway/fake_ips.h"
+#include "agent/gateway/options.h"
+#include "agent/gateway/recorder.h"
 #include "agent/gateway/secrets.h"
-#include "agent/gateway/stand_ins.h"
 #include "agent/net/dialer.h"
-#include "agent/runtime/networks.h"
 
 namespace mayfly::agent::gateway {
 
 class Gateway {
  public:
   struct Parts {
-    const Config& config;
+    const Options& options;
     const Dialer& dialer;
     Authority& authority;
     AuditLog& audit;
     std::string tenant;
     std::string sandbox_id;
     Policy policy;
-    StandIns names;
+    FakeIps names;
     Secrets secrets;
     std::uint64_t sent_bytes = 0;
   };
@@ -32,8 +33,10 @@ class Gateway {
   Gateway(const Gateway&) = delete;
   ~Gateway();
 
-  /// Until it is cancelled, which resets every connection. The network's tap is not used.
-  Task<> serve(Network network);
+  /// Runs until it is cancelled, which resets every connection. `connections` accepts every TCP
+  /// connection of the guest, with the address that it was going to as the local one. `queries`
+  /// gets UDP for port 53 of any address, has IP_PKTINFO on, and may answer from any address.
+  Task<> serve(base::Fd connections, base::Fd queries);
 
   /// A guest's send() succeeds before the gateway has even dialled. So before a VM is destroyed,
   /// this waits a little for what its code sent last.
@@ -45,14 +48,10 @@ class Gateway {
   /// Closes the connections that it forbids.
   void set_policy(Policy policy);
 
-  /// From now on the agent itself answers kYardstickPort of any address, as a server on the tap
-  /// would.
-  void offer_yardstick() { has_yardstick_ = true; }
-
-  const StandIns& names() const { return parts_.names; }
+  const FakeIps& names() const { return parts_.names; }
   const Secrets& secrets() const { return parts_.secrets; }
   std::uint64_t sent_bytes() const { return parts_.sent_bytes; }
-  Denials& denials() { return ledger_.denials(); }
+  Denials& denials() { return recorder_.denials(); }
 
   /// What the guest has to trust; empty if it has no secrets.
   std::string certificate() const;
@@ -74,11 +73,10 @@ class Gateway {
   Task<> run_connection(base::Fd guest, Destination destination, Decision decision);
 
   Parts parts_;
-  Ledger ledger_;
+  Recorder recorder_;
   RateLimiter limiter_;
   bool has_changed_ = false;
   Signal changed_;
-  bool has_yardstick_ = false;
   std::list<Connection*> connections_;
 };
 

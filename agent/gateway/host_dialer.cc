@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "agent/gateway/address_ranges.h"
 #include "agent/gateway/host_proxy.h"
-#include "agent/gateway/places.h"
 #include "agent/net/dial.h"
 #include "agent/net/dialer.h"
 #include "agent/net/listener.h"
@@ -135,7 +135,7 @@ Task<> listen_here(std::uint16_t port, std::function<void(std::uint16_t)> listen
 
 Dialer host_dialer(const Config& config) {
   const auto way = std::make_shared<const WayOut>(
-      WayOut{config.host_rules, config.dns, HostProxy::from_environment()});
+      WayOut{config.gateway.host_rules, config.dns, HostProxy::from_environment()});
   return {.look_up = std::bind_front(look_up_here, way),
           .connect = std::bind_front(connect_here, way),
           .listen = listen_here,

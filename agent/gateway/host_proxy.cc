@@ -7,7 +7,7 @@
 
 #include <openssl/evp.h>
 
-#include "agent/gateway/places.h"
+#include "agent/gateway/address_ranges.h"
 #include "agent/net/stream.h"
 #include "base/error.h"
 #include "base/text.h"

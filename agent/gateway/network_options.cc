@@ -8,9 +8,6 @@
 namespace mayfly::agent {
 
 void NetworkOptions::check(const Caller& caller) const {
-  if (yardstick) {
-    require_operator(caller, "ask for a yardstick");
-  }
   if (!policy && secrets.empty()) {
     return;
   }

@@ -17,8 +17,6 @@ struct NetworkOptions {
   gateway::Secrets secrets;
   /// No network at all, not even one that refuses.
   bool unplugged = false;
-  /// For mayfly bench: see Gateway::offer_yardstick().
-  bool yardstick = false;
 
   /// Throws unless the caller may ask for this, and it makes sense.
   void check(const Caller& caller) const;

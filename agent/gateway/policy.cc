@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/gateway/places.h"
+#include "agent/gateway/address_ranges.h"
 #include "base/error.h"
 #include "base/text.h"
 

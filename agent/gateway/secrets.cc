@@ -109,4 +109,17 @@ base::Json describe(const Secrets& secrets) {
   return list;
 }
 
+std::string seal_secrets(const Secrets& secrets, Vault& vault, std::string_view owner) {
+  base::Json list = describe(secrets);
+  for (std::size_t i = 0; i < secrets.size(); ++i) {
+    list[i]["value"] = secrets[i].value;
+  }
+  return vault.seal_text(base::to_cbor(list), owner);
+}
+
+Secrets unseal_secrets(std::string_view sealed, Vault& vault, std::string_view owner) {
+  return read_secrets(
+      base::Value::parse_cbor(vault.open_text(sealed, owner), "the stored secrets"));
+}
+
 }  // namespace mayfly::agent::gateway

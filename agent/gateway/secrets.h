@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "agent/gateway/policy.h"
+#include "agent/store/vault.h"
 #include "base/json.h"
 
 namespace mayfly::agent::gateway {
@@ -41,5 +42,11 @@ Secrets read_secrets(const base::Value& json);
 
 /// Names and hosts, for a reply or the audit log.
 base::Json describe(const Secrets& secrets);
+
+/// Encrypts them for a record, which `owner` names.
+std::string seal_secrets(const Secrets& secrets, Vault& vault, std::string_view owner);
+
+/// Throws kCorrupt.
+Secrets unseal_secrets(std::string_view sealed, Vault& vault, std::string_view owner);
 
 }  // namespace mayfly::agent::gateway

@@ -116,7 +116,7 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
   std::chrono::milliseconds usual_timeout_;
   /// Longer until the first response, if the server has yet to load.
   std::chrono::milliseconds timeout_;
-  agent::gateway::Denials::Watch denials_;
+  agent::gateway::Denials::Collector denials_;
   std::size_t denials_shown_ = 0;
 
   std::vector<std::weak_ptr<ClientState>> seats_;

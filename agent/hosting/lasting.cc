@@ -85,7 +85,7 @@ std::string lasting_version(Supplier& supplier) {
 bool is_outdated(Supplier& supplier, const agent::Sandbox& sandbox) {
   // That limit is for a sandbox's whole life, so in time it would cut any server off for good.
   const bool has_sent_much =
-      sandbox.record().sent_bytes > supplier.services().config.egress_limits.sent_bytes / 2;
+      sandbox.record().sent_bytes > supplier.services().config.gateway.limits.sent_bytes / 2;
   return supplier.spec().refresh || has_sent_much ||
          label_in(sandbox.record(), kVersionLabel) != lasting_version(supplier) ||
          !has_values_of(supplier.spec(), sandbox.record().config.env, sandbox.secrets());

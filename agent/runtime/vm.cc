@@ -93,7 +93,9 @@ Task<> Vm::until_ended() {
 }
 
 Task<> Vm::serve_network() {
-  return plugged_ ? parts_.gateway.serve(*std::move(parts_.network)) : until_cancelled();
+  return plugged_ ? parts_.gateway.serve(std::move(parts_.network->connections),
+                                         std::move(parts_.network->queries))
+                  : until_cancelled();
 }
 
 Task<> Vm::during(Task<> work) { return first_of(until_ended(), std::move(work)); }

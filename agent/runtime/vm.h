@@ -14,6 +14,7 @@
 #include "agent/runtime/final_save.h"
 #include "agent/runtime/guest_time.h"
 #include "agent/runtime/launcher.h"
+#include "agent/runtime/networks.h"
 #include "agent/runtime/quotas.h"
 #include "agent/sandbox/lifecycle.h"
 #include "agent/store/stack.h"

@@ -32,7 +32,7 @@ Task<Outcome> run_job(Services& services, const Sandbox::Use& use, std::string i
                       Input& input, const Output& output) {
   const Clock::time_point start = Clock::now();
   const std::shared_ptr<Vm>& vm = use.vm();
-  const gateway::Denials::Watch denials(use.sandbox().denials());
+  const gateway::Denials::Collector denials(use.sandbox().denials());
   GuestCall guest_call(GuestChannel(vm->connect()), job, input, output,
                        {.disk_bytes = vm->spec().disk_bytes, .now = vm->clock()});
   const base::ScopeExit unless_ended([&] {

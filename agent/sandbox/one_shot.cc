@@ -72,7 +72,7 @@ class OneShot {
     co_await start_vm();
 
     gateway::Gateway gateway = make_gateway();
-    const gateway::Denials::Watch denials(gateway.denials());
+    const gateway::Denials::Collector denials(gateway.denials());
     WakeInfo wake_info{id_, link_after_restore(is_plugged, stack_), gateway.certificate()};
     // The work is sent without waiting for the restore, so it is there when the guest wakes.
     co_await vmm_->supervise(first_of(converse(std::move(wake_info), gateway), attend(gateway)));
@@ -141,7 +141,9 @@ class OneShot {
       replug.taps.push_back(std::move(network->tap));
     }
     co_await ask(std::move(replug));
-    Task<> serving = network ? gateway.serve(*std::move(network)) : until_cancelled();
+    Task<> serving =
+        network ? gateway.serve(std::move(network->connections), std::move(network->queries))
+                : until_cancelled();
     co_await std::move(serving);
   }
 
@@ -152,7 +154,7 @@ class OneShot {
   }
 
   gateway::Gateway make_gateway() {
-    return gateway::Gateway({.config = services_.config,
+    return gateway::Gateway({.options = services_.config.gateway,
                              .dialer = services_.dialer,
                              .authority = services_.authority,
                              .audit = services_.audit,
@@ -228,7 +230,7 @@ class OneShot {
   base::Json details_;
   VmSpec spec_;
   gateway::Policy policy_;
-  gateway::StandIns names_;
+  gateway::FakeIps names_;
   /// One or the other.
   std::shared_ptr<const Template> template_;
   Stack stack_;

@@ -51,7 +51,7 @@ SandboxConfig read_heritage(const Value& json) {
   SandboxConfig config{.spec = read_vm_spec(json["model"]),
                        .env = read_strings(json["env"]),
                        .policy = gateway::read_policy(json["egress"]),
-                       .names = gateway::StandIns::read(json["names"]),
+                       .names = gateway::FakeIps::read(json["names"]),
                        .hidden = json["hidden"].boolean()};
   if (const auto writable = json.find("writable")) {
     config.writable.emplace();

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/gateway/fake_ips.h"
 #include "agent/gateway/policy.h"
-#include "agent/gateway/stand_ins.h"
 #include "agent/runtime/vm.h"
 #include "agent/sandbox/lifecycle.h"
 #include "agent/store/caller.h"
@@ -33,7 +33,7 @@ struct SandboxConfig {
   std::optional<std::vector<std::string>> writable;
   gateway::Policy policy;
   /// Programs in the guest remember these addresses.
-  gateway::StandIns names;
+  gateway::FakeIps names;
   /// It counts against its tenant, but holds what is the operator's, who alone can reach it.
   bool hidden = false;
 

@@ -37,7 +37,7 @@ Sandbox::Sandbox(Services& services, SandboxRecord record, gateway::Secrets secr
       record_(std::move(record)),
       share_(std::move(share)),
       on_deleted_(std::move(on_deleted)),
-      gateway_({.config = services.config,
+      gateway_({.options = services.config.gateway,
                 .dialer = services.dialer,
                 .authority = services.authority,
                 .audit = services.audit,

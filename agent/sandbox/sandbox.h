@@ -53,7 +53,6 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   std::chrono::seconds idle_time() const;
   std::shared_ptr<Console> console() const;
-  void offer_yardstick() { gateway_.offer_yardstick(); }
   const gateway::Secrets& secrets() const { return gateway_.secrets(); }
   gateway::Denials& denials() { return gateway_.denials(); }
 

@@ -47,9 +47,10 @@ void check_size(const Strings& strings, std::string_view field) {
 }
 
 /// Without them the sandbox still has its files, and its servers get the placeholders.
-gateway::Secrets open_secrets(const SandboxRecord& record, gateway::Vault& vault) {
+gateway::Secrets open_secrets(const SandboxRecord& record, Vault& vault) {
   try {
-    return record.secrets.empty() ? gateway::Secrets() : vault.open(record.secrets, record.id);
+    return record.secrets.empty() ? gateway::Secrets()
+                                  : gateway::unseal_secrets(record.secrets, vault, record.id);
   } catch (const base::Error& error) {
     log_warning(fmt::format("{} goes on without its secrets: {}", record.id, error.what()));
     return {};
@@ -156,9 +157,6 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
   }
 
   SandboxRef sandbox = make(std::move(record), std::move(reach.secrets), std::move(share));
-  if (reach.yardstick) {
-    sandbox->offer_yardstick();
-  }
   try {
     co_await uninterrupted(start(caller, sandbox, confine));
   } catch (const base::Error& error) {
@@ -248,7 +246,7 @@ SandboxRef Sandboxes::make(SandboxRecord record, gateway::Secrets secrets, Quota
   if (record.status == SandboxStatus::kStarting) {
     record.created_at = Clock::wall();
     record.digest = record.chain->stack.digest;
-    record.secrets = secrets.empty() ? "" : services_.vault.seal(secrets, record.id);
+    record.secrets = secrets.empty() ? "" : seal_secrets(secrets, services_.vault, record.id);
   }
   return std::make_shared<Sandbox>(services_, std::move(record), std::move(secrets),
                                    std::move(share),
@@ -272,7 +270,7 @@ void Sandboxes::note_elsewhere(SandboxRecord record, gateway::Secrets secrets, H
 }
 
 Task<SandboxRef> Sandboxes::move_in(SandboxRecord record, gateway::Secrets secrets) {
-  record.secrets = secrets.empty() ? "" : services_.vault.seal(secrets, record.id);
+  record.secrets = secrets.empty() ? "" : seal_secrets(secrets, services_.vault, record.id);
   co_await services_.files.sync();
   co_await services_.store.commit(to_change(record));
   const SandboxRef sandbox = make(std::move(record), std::move(secrets));

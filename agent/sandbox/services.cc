@@ -19,7 +19,7 @@ Task<> flush_or_warn(AuditLog& audit) {
 /// No tenant's policy may open the way to etcd.
 Config guarding(Config config, const std::optional<FleetConfig>& fleet) {
   for (const ServerUrl& member : fleet ? fleet->etcd : std::vector<ServerUrl>()) {
-    config.host_rules.block.push_back(gateway::Rule::parse(member.server.text()));
+    config.gateway.host_rules.block.push_back(gateway::Rule::parse(member.server.text()));
   }
   return config;
 }

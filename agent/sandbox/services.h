@@ -55,7 +55,7 @@ struct Services {
   Files files;
   AuditLog audit;
   Quotas quotas;
-  gateway::Vault vault;
+  Vault vault;
   gateway::Authority authority;
   Networks networks;
   Launcher launcher;

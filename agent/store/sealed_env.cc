@@ -31,7 +31,7 @@ bool is_clear_env(const base::Json* env) { return env->is_object() && !env->empt
 
 }  // namespace
 
-std::string seal_env(std::string_view json, gateway::Vault& vault, std::string_view owner) {
+std::string seal_env(std::string_view json, Vault& vault, std::string_view owner) {
   // A record that has no variables is not even parsed.
   if (!json.contains(R"("env":{")")) {
     return std::string(json);
@@ -45,7 +45,7 @@ std::string seal_env(std::string_view json, gateway::Vault& vault, std::string_v
   return base::to_json_text(record);
 }
 
-base::Value open_env(base::Value stored, gateway::Vault& vault, std::string_view owner) {
+base::Value open_env(base::Value stored, Vault& vault, std::string_view owner) {
   if (!has_sealed_env(stored)) {
     return stored;
   }

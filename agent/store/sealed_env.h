@@ -11,16 +11,14 @@
 
 namespace mayfly::agent {
 
-namespace gateway {
 class Vault;
-}
 
 /// `json` is as base::to_json_text() writes it, and `owner` names the record.
-std::string seal_env(std::string_view json, gateway::Vault& vault, std::string_view owner);
+std::string seal_env(std::string_view json, Vault& vault, std::string_view owner);
 
 /// Variables that cannot be opened are left out with a warning, since the record's files are still
 /// worth having.
-base::Value open_env(base::Value stored, gateway::Vault& vault, std::string_view owner);
+base::Value open_env(base::Value stored, Vault& vault, std::string_view owner);
 
 bool has_sealed_env(const base::Value& stored);
 

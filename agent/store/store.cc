@@ -17,7 +17,7 @@ std::string owner_of_env(std::string_view kind, std::string_view id) {
 
 /// Going on without it would write the records back with no variables, and putting the key back
 /// could not undo that.
-void require_vault_key(gateway::Vault& vault, const Path& folder) {
+void require_vault_key(Vault& vault, const Path& folder) {
   if (const Path key = folder / "secrets.key"; !exists(key)) {
     base::fail(
         base::ErrorKind::kCorrupt,

@@ -60,7 +60,7 @@ class Store {
 
   Path file_;
   /// Reads its key at first use.
-  mutable gateway::Vault vault_;
+  mutable Vault vault_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_;
   /// Space that is given up when there is none for the record of a removal.
   base::Fd reserve_;

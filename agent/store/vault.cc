@@ -1,6 +1,5 @@
 #include "agent/store/vault.h"
 
-#include <nlohmann/json.hpp>
 #include <openssl/evp.h>
 
 #include "agent/net/base64.h"
@@ -9,7 +8,7 @@
 #include "base/random.h"
 #include "base/units.h"
 
-namespace mayfly::agent::gateway {
+namespace mayfly::agent {
 namespace {
 
 /// After it come the nonce, the encrypted bytes and the tag, together in base64.
@@ -73,18 +72,6 @@ const std::string& Vault::key() {
   return key_;
 }
 
-std::string Vault::seal(const Secrets& secrets, std::string_view owner) {
-  base::Json list = describe(secrets);
-  for (std::size_t i = 0; i < secrets.size(); ++i) {
-    list[i]["value"] = secrets[i].value;
-  }
-  return seal_text(base::to_cbor(list), owner);
-}
-
-Secrets Vault::open(std::string_view sealed, std::string_view owner) {
-  return read_secrets(base::Value::parse_cbor(open_text(sealed, owner), "the stored secrets"));
-}
-
 std::string Vault::seal_text(std::string text, std::string_view owner) {
   if (key_.empty() && !exists(key_file_)) {
     base::replace_file(key_file_, to_base64(random_bytes(kVaultKeyBytes)) + "\n");
@@ -120,4 +107,4 @@ std::string Vault::open_text(std::string_view sealed, std::string_view owner) {
   return text;
 }
 
-}  // namespace mayfly::agent::gateway
+}  // namespace mayfly::agent

@@ -5,10 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "agent/gateway/secrets.h"
 #include "agent/store/folders.h"
 
-namespace mayfly::agent::gateway {
+namespace mayfly::agent {
 
 class Vault {
  public:
@@ -16,14 +15,11 @@ class Vault {
   /// Under 32 bytes that come from elsewhere.
   static Vault with_key(std::string key);
 
-  /// Printable text that carries its version, and opens only for the same `owner`.
-  std::string seal(const Secrets& secrets, std::string_view owner);
+  /// Returns printable text that carries its version, and opens only for the same `owner`. `text`
+  /// must not be empty.
+  std::string seal_text(std::string text, std::string_view owner);
 
   /// Throws kCorrupt.
-  Secrets open(std::string_view sealed, std::string_view owner);
-
-  /// The same two, for any bytes but none.
-  std::string seal_text(std::string text, std::string_view owner);
   std::string open_text(std::string_view sealed, std::string_view owner);
 
  private:
@@ -33,4 +29,4 @@ class Vault {
   std::string key_;
 };
 
-}  // namespace mayfly::agent::gateway
+}  // namespace mayfly::agent

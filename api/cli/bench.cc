@@ -45,13 +45,14 @@ void print_table(std::string_view title, const base::Json& rows) {
 void print_network(const base::Json& rows, const base::Json& gateway) {
   print_table(fmt::format("Network, transfers of {} MiB", gateway["transfer_mib"].get<int>()),
               rows);
-  fmt::print("\nThe gateway adds {:.2f} ms to a new connection, and {:.2f} ms to a round trip.\n",
-             gateway["added_ms"]["connection"].get<double>(),
-             gateway["added_ms"]["round_trip"].get<double>());
+  fmt::print(
+      "\nThe tap and the gateway add {:.2f} ms to a connection, and {:.2f} ms to a round trip.\n",
+      gateway["added_ms"]["connection"].get<double>(),
+      gateway["added_ms"]["round_trip"].get<double>());
   for (const std::string direction : {"download", "upload"}) {
     const base::Json& rates = gateway[direction + "_mib_per_second"];
-    fmt::print("It {}s {:.1f} MiB/s, and a direct tap {:.1f}.\n", direction,
-               rates["gateway"].get<double>(), rates["direct_tap"].get<double>());
+    fmt::print("The gateway {}s {:.1f} MiB/s, and the guest's loopback {:.1f}.\n", direction,
+               rates["gateway"].get<double>(), rates["guest_loopback"].get<double>());
   }
 }
 

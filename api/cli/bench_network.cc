@@ -1,11 +1,15 @@
 // The part of mayfly bench on the egress gateway. The guest does the timing.
 
+#include <netinet/in.h>
+
+#include <cstring>
+
 #include <nlohmann/json.hpp>
 
 #include "agent/async/worker.h"
 #include "agent/gateway/decision.h"
-#include "agent/gateway/yardstick.h"
 #include "agent/net/listener.h"
+#include "agent/net/stream.h"
 #include "api/cli/bench.h"
 #include "api/cli/bench_made.h"
 #include "api/cli/ids.h"
@@ -17,10 +21,11 @@ namespace {
 
 constexpr unsigned kTransferMebibytes = 4;
 
-/// Prints the milliseconds of each of kNetworkSteps, by each of kNetworkWays.
+/// Prints the milliseconds of each of kNetworkSteps, by each of kNetworkRoutes. Its serve() does
+/// what serve_transfers() does.
 constexpr std::string_view kProbe = R"(
-import json, socket, struct, sys, time
-host, port, tap_port, size = sys.argv[1], *map(int, sys.argv[2:])
+import json, socket, struct, sys, threading, time
+host, port, size = sys.argv[1], *map(int, sys.argv[2:])
 payload, space = bytes(size), bytearray(1 << 20)
 
 def exchange(peer, up, down):
@@ -48,35 +53,79 @@ def measure(address):
         return [timed(lambda: connect(address).close(), 5), timed(lambda: exchange(peer, 0, 1), 20),
                 timed(lambda: exchange(peer, 0, size)), timed(lambda: exchange(peer, size, 1))]
 
-ways = [("192.0.2.1", tap_port), (socket.gethostbyname(host), port)]
-print(json.dumps([measure(address) for address in ways]))
+def serve(peer):
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with peer:
+        while request := peer.recv(8, socket.MSG_WAITALL):
+            up, down = struct.unpack("!II", request)
+            while up:
+                up -= peer.recv_into(space) or sys.exit("the client hung up")
+            peer.sendall(payload[:down])
+
+def accept(listener):
+    while True:
+        threading.Thread(target=serve, args=listener.accept()[:1], daemon=True).start()
+
+loopback = socket.create_server(("127.0.0.1", 0))
+threading.Thread(target=accept, args=[loopback], daemon=True).start()
+routes = [loopback.getsockname(), (socket.gethostbyname(host), port)]
+print(json.dumps([measure(address) for address in routes]))
 )";
 
-constexpr std::array kNetworkWays = {"direct tap", "gateway"};
+constexpr std::array kNetworkRoutes = {"guest loopback", "gateway"};
 constexpr std::array kNetworkSteps = {"new connection", "round trip", "download", "upload"};
 
+/// Each request is two big-endian 32-bit counts: of the bytes that follow it, and of those wanted
+/// back.
+agent::Task<> serve_transfers(base::Fd client) {
+  agent::Stream stream(std::move(client));
+  stream.send_without_delay();
+  const std::string zeros(protocol::kChunkSize, '\0');
+  std::array<std::uint32_t, 2> counts{};
+  while (true) {
+    std::string request;
+    while (request.size() < sizeof(counts)) {
+      const std::string_view bytes = co_await stream.read(sizeof(counts) - request.size());
+      if (bytes.empty()) {
+        co_return;
+      }
+      request += bytes;
+    }
+    std::memcpy(counts.data(), request.data(), sizeof(counts));
+
+    for (std::size_t left = ntohl(counts[0]), count = 1; left > 0 && count > 0; left -= count) {
+      const std::string_view bytes = co_await stream.read(left);
+      count = bytes.size();
+    }
+    for (std::size_t left = ntohl(counts[1]), count = 1; left > 0 && count > 0; left -= count) {
+      count = co_await stream.write_some(std::string_view(zeros).substr(0, left));
+    }
+  }
+}
+
 void probe_network(unsigned runs, const std::string& port, base::Json& report) {
-  base::Json fields = {{"yardstick", true}};
+  base::Json fields;
   fields["egress"]["allow"].push_back(fmt::format("{}:{}", agent::gateway::kHostName, port));
   const Made sandbox(post(std::string(kSandboxes.path), sandbox_request(fields)));
   const std::string command =
-      fmt::format("python3 - {} {} {} {} <<'END'{}END\n", agent::gateway::kHostName, port,
-                  agent::gateway::kYardstickPort, kTransferMebibytes * base::kMiB, kProbe);
+      fmt::format("python3 - {} {} {} <<'END'{}END\n", agent::gateway::kHostName, port,
+                  kTransferMebibytes * base::kMiB, kProbe);
 
-  std::array<std::array<Series, kNetworkWays.size()>, kNetworkSteps.size()> times;
+  std::array<std::array<Series, kNetworkRoutes.size()>, kNetworkSteps.size()> times;
   for (unsigned round = 0; round < runs; ++round) {
     show_status(fmt::format("network: round {} of {}", round + 1, runs));
-    const auto ways = base::Value::parse_json(sandbox.exec(command), "the probe's output").items();
-    for (std::size_t way = 0; way < kNetworkWays.size(); ++way) {
+    const auto routes =
+        base::Value::parse_json(sandbox.exec(command), "the probe's output").items();
+    for (std::size_t route = 0; route < kNetworkRoutes.size(); ++route) {
       for (std::size_t step = 0; step < kNetworkSteps.size(); ++step) {
-        times[step][way].name = fmt::format("{}, {}", kNetworkSteps[step], kNetworkWays[way]);
-        times[step][way].samples.push_back(ways.at(way).items().at(step).number());
+        times[step][route].name = fmt::format("{}, {}", kNetworkSteps[step], kNetworkRoutes[route]);
+        times[step][route].samples.push_back(routes.at(route).items().at(step).number());
       }
     }
   }
 
-  for (const auto& [direct, gateway] : times) {
-    report["network"].push_back(direct.summary());
+  for (const auto& [loopback, gateway] : times) {
+    report["network"].push_back(loopback.summary());
     report["network"].push_back(gateway.summary());
   }
   const auto& [connection, round_trip, download, upload] = times;
@@ -84,7 +133,7 @@ void probe_network(unsigned runs, const std::string& port, base::Json& report) {
     return pair[1].percentile(0.5) - pair[0].percentile(0.5);
   };
   const auto rates = [](const auto& pair) {
-    return base::Json{{"direct_tap", kTransferMebibytes * 1000 / pair[0].percentile(0.5)},
+    return base::Json{{"guest_loopback", kTransferMebibytes * 1000 / pair[0].percentile(0.5)},
                       {"gateway", kTransferMebibytes * 1000 / pair[1].percentile(0.5)}};
   };
   report["gateway"] = {
@@ -99,8 +148,8 @@ agent::Task<> probe_beside_server(unsigned runs, base::Json& report) {
   agent::Worker client;
   const std::string port = server.url().substr(server.url().rfind(':') + 1);
   const std::function<void()> probe = [&] { probe_network(runs, port, report); };
-  const agent::Service yardstick = agent::gateway::serve_yardstick;
-  co_await agent::first_of(client.run(probe), server.serve(yardstick, std::nullopt));
+  const agent::Service service = serve_transfers;
+  co_await agent::first_of(client.run(probe), server.serve(service, std::nullopt));
 }
 
 }  // namespace

@@ -41,7 +41,8 @@ Task<> post_egress_check(Request& request) {
   body.allow_only({"egress", "host", "port"});
   const gateway::Policy policy =
       body.find("egress").transform(gateway::read_policy).value_or(config.default_policy);
-  const gateway::Decision decision = decide(policy, config.host_rules, read_destination(body));
+  const gateway::Decision decision =
+      decide(policy, config.gateway.host_rules, read_destination(body));
   const base::Json reply = {
       {"allowed", decision.allowed}, {"reason", decision.reason}, {"rule", decision.rule}};
   co_await request.reply(reply);

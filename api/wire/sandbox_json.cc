@@ -57,8 +57,7 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json
 
 agent::NewSandbox read_new_sandbox(const Value& body) {
   body.allow_only({"template", "from_snapshot", "ttl_seconds", "max_lifetime_seconds", "persistent",
-                   "metadata", "env", "writable", "memory_mb", "egress", "secrets", "network",
-                   "yardstick"});
+                   "metadata", "env", "writable", "memory_mb", "egress", "secrets", "network"});
   const auto folded = [](const Value& value) { return base::fold(value.string()); };
   agent::NewSandbox wanted{
       .template_name = body.find("template").transform(folded).value_or(agent::kDefaultTemplate),
@@ -70,9 +69,6 @@ agent::NewSandbox read_new_sandbox(const Value& body) {
       .network = agent::read_network_options(body)};
   if (wanted.memory_bytes && wanted.from_snapshot) {
     body["memory_mb"].reject("cannot go with from_snapshot, which has its own");
-  }
-  if (const auto yardstick = body.find("yardstick")) {
-    wanted.network.yardstick = yardstick->boolean();
   }
   read_lifecycle(body, wanted.lifecycle);
   return wanted;

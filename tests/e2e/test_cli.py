@@ -216,7 +216,7 @@ def test_bench_reports_each_of_its_parts_and_leaves_nothing(agent):
         "create_with_network_as_without": pytest.approx(create / unplugged),
     }
     times, gateway = {row["name"]: row["p50_ms"] for row in report["network"]}, report["gateway"]
-    added = times["round trip, gateway"] - times["round trip, direct tap"]
+    added = times["round trip, gateway"] - times["round trip, guest loopback"]
     assert gateway["added_ms"]["round_trip"] == pytest.approx(added)
     rate = gateway["transfer_mib"] * 1000 / times["upload, gateway"]
     assert gateway["upload_mib_per_second"]["gateway"] == pytest.approx(rate)

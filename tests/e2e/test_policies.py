@@ -77,8 +77,6 @@ def test_a_policy_or_a_secret_needs_the_egress_scope(agent):
             assert response.status_code == 403, response.text
             assert "egress" in response.json()["error"]
         assert tenant.get(path) == NOTHING
-    with Tenant(agent, "offline") as tenant:
-        assert tenant.http.post("/v1/sandboxes", json={"yardstick": True}).status_code == 403
 
 
 def test_the_command_line_says_what_would_allow_a_denial(agent, site):

@@ -113,20 +113,21 @@ TEST(Config, ReadsTheNetworksSettings) {
   using testing::ElementsAre;
   EXPECT_THAT(config.default_policy.allow,
               ElementsAre(Rule::parse("a.example.org"), Rule::parse("b.example.org:443")));
-  EXPECT_THAT(config.host_rules.block, ElementsAre(Rule::parse("10.0.0.0/8")));
-  EXPECT_THAT(config.host_rules.added_hosts,
+  EXPECT_THAT(config.gateway.host_rules.block, ElementsAre(Rule::parse("10.0.0.0/8")));
+  EXPECT_THAT(config.gateway.host_rules.added_hosts,
               ElementsAre(testing::Pair("db.example.org", *Address::parse("127.0.0.1")),
                           testing::Pair("six.example.org", *Address::parse("::1"))));
   EXPECT_EQ(config.dns, "127.0.0.53:53");
   EXPECT_EQ(config.egress_ca_file, "/etc/our ca.pem");
-  EXPECT_THAT(config.egress_limits, testing::FieldsAre(3U, 4U, 5 * base::kMiB));
+  EXPECT_THAT(config.gateway.limits, testing::FieldsAre(3U, 4U, 5 * base::kMiB));
   EXPECT_EQ(config.preview_domain, "preview.example.org");
   EXPECT_TRUE(config.preview_all_ports);
 }
 
 TEST(Config, TakesAListThatIsEmptyOrHasAnItemOnEachLine) {
   EXPECT_FALSE(config_from("allow = []").default_policy.allows_anything());
-  EXPECT_EQ(make_config({{"block", "a.org\r\n\r\n  b.org \n"}}).host_rules.block.size(), 2U);
+  EXPECT_EQ(make_config({{"block", "a.org\r\n\r\n  b.org \n"}}).gateway.host_rules.block.size(),
+            2U);
 }
 
 TEST(Config, RefusesAMistakeInTheNetworksSettings) {

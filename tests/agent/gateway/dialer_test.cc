@@ -151,7 +151,7 @@ TEST_F(ThisMachine, TriesNoSearchDomain) {
 }
 
 TEST_F(ThisMachine, AsksNobodyAboutAddressesAndAddedHosts) {
-  config.host_rules.added_hosts["db.test"] = app;
+  config.gateway.host_rules.added_hosts["db.test"] = app;
   EXPECT_EQ(look_up("db.test").found.at(0).address, app);
   EXPECT_EQ(look_up("host.mayfly.internal").found.at(0).address, loopback);
   EXPECT_EQ(look_up("localhost").found.at(0).owner, gateway::Found::Owner::kHost);
@@ -228,7 +228,7 @@ TEST_F(ThisMachine, ConnectsToExactlyTheAddressThatItIsGiven) {
 TEST_F(ThisMachine, SendsAllByTheProxyButWhatIsLocalOrExcepted) {
   ::setenv("https_proxy", server.text().c_str(), 1);
   ::setenv("no_proxy", "near.test", 1);
-  config.host_rules.added_hosts["db.test"] = gateway::Address::parse("2001:db8::7").value();
+  config.gateway.host_rules.added_hosts["db.test"] = gateway::Address::parse("2001:db8::7").value();
   EXPECT_THAT(look_up("far.test"), testing::FieldsAre(testing::IsEmpty(), true));
   EXPECT_THAT(look_up("2001:db8::7"), testing::FieldsAre(testing::SizeIs(1), true));
   for (const char* host : {"127.0.0.1", "::1", "app.test", "db.test", "host.mayfly.internal"}) {

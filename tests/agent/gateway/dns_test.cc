@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/gateway/places.h"
-#include "agent/gateway/stand_ins.h"
+#include "agent/gateway/address_ranges.h"
+#include "agent/gateway/fake_ips.h"
 #include "tests/support/errors.h"
 
 namespace mayfly::agent::gateway {
@@ -67,54 +67,54 @@ TEST(Dns, IgnoresWhatIsNotOneWholeQuestion) {
   EXPECT_FALSE(read_question(dns_query({label, label, label, label.substr(1)})));
 }
 
-StandIns stand_ins_from(const std::string& json) {
-  return StandIns::read(base::Value::parse_json(json, "the names"));
+FakeIps stand_ins_from(const std::string& json) {
+  return FakeIps::read(base::Value::parse_json(json, "the names"));
 }
 
-TEST(StandIns, GiveEachNameAnAddressOfItsOwnThatSurvivesBeingStored) {
-  StandIns names;
+TEST(FakeIps, GiveEachNameAnAddressOfItsOwnThatSurvivesBeingStored) {
+  FakeIps names;
   std::map<Address, std::string> given;
   // So many that some of their hashes collide.
-  for (std::size_t i = 0; i < StandIns::kMaxNames; ++i) {
+  for (std::size_t i = 0; i < FakeIps::kMaxNames; ++i) {
     const std::string name = fmt::format("n{}.example.org", i);
     given[names.address_for(name)] = name;
   }
-  EXPECT_EQ(given.size(), StandIns::kMaxNames);
-  StandIns restored = stand_ins_from(base::to_json_text(names.to_json()));
+  EXPECT_EQ(given.size(), FakeIps::kMaxNames);
+  FakeIps restored = stand_ins_from(base::to_json_text(names.to_json()));
   EXPECT_EQ(restored.to_json(), names.to_json());
   for (const auto& [address, name] : given) {
-    EXPECT_TRUE(StandIns::is_in_range(address));
+    EXPECT_TRUE(FakeIps::is_in_range(address));
     EXPECT_EQ(restored.name_at(address), name);
     EXPECT_EQ(restored.address_for(name), address);
   }
 }
 
-TEST(StandIns, ForgetTheNameThatWasAskedForLongestAgo) {
-  StandIns names;
+TEST(FakeIps, ForgetTheNameThatWasAskedForLongestAgo) {
+  FakeIps names;
   const Address busy = names.address_for("busy.org");
   const Address idle = names.address_for("idle.org");
-  for (std::size_t i = 0; i < StandIns::kMaxNames - 1; ++i) {
+  for (std::size_t i = 0; i < FakeIps::kMaxNames - 1; ++i) {
     names.address_for("busy.org");
     names.address_for(fmt::format("n{}.org", i));
   }
   EXPECT_EQ(names.name_at(busy), "busy.org");
   EXPECT_EQ(names.name_at(idle), std::nullopt);
   EXPECT_FALSE(names.knows("idle.org"));
-  EXPECT_EQ(names.to_json().size(), StandIns::kMaxNames);
+  EXPECT_EQ(names.to_json().size(), FakeIps::kMaxNames);
 }
 
-TEST(StandIns, ArePublicAndOneThatAStoredGuestRemembersStillLeadsToItsName) {
+TEST(FakeIps, ArePublicAndOneThatAStoredGuestRemembersStillLeadsToItsName) {
   const std::string record = R"([{"address":"198.19.1.2","name":"a.org"}])";
-  StandIns names = stand_ins_from(record);
+  FakeIps names = stand_ins_from(record);
   const Address given = names.address_for("a.org");
   EXPECT_EQ(given.text(), "28.155.1.2");
   EXPECT_EQ(names.name_at(given), "a.org");
   EXPECT_EQ(names.name_at(Address::parse("198.19.1.2").value()), "a.org");
   EXPECT_EQ(names.to_json(), base::Json::parse(record));
-  EXPECT_EQ(place_of(names.address_for("b.org")).kind, Place::Kind::kPublic);
+  EXPECT_EQ(classify(names.address_for("b.org")).kind, AddressClass::Kind::kPublic);
 }
 
-TEST(StandIns, RefuseADamagedRecord) {
+TEST(FakeIps, RefuseADamagedRecord) {
   for (const char* second : {R"({"name": "a.org", "address": "198.18.0.2"})",
                              R"({"name": "B.org", "address": "198.18.0.2"})",
                              R"({"name": "b.org", "address": "198.18.0.1"})",

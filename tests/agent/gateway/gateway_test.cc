@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/config/config.h"
 #include "agent/net/stream.h"
 #include "tests/agent/scratch.h"
 #include "tests/support/errors.h"
@@ -43,11 +44,10 @@ class GatewayTest : public testing::Test {
 
   void run(Task<> steps) {
     gateway.emplace(
-        Gateway::Parts{config, dialer, authority, *audit, "t", "sb", policy_blocking({})});
-    const Denials::Watch watch(gateway->denials());
+        Gateway::Parts{config.gateway, dialer, authority, *audit, "t", "sb", policy_blocking({})});
+    const Denials::Collector watch(gateway->denials());
     auto [queries, resolver] = base::make_socket_pair(SOCK_DGRAM);
-    Network network{.connections = listener.duplicate(), .queries = std::move(queries)};
-    run_loop(background.during(serve_and_read_records(std::move(steps), std::move(network))));
+    run_loop(background.during(serve_and_read_records(std::move(steps), std::move(queries))));
     denied = watch.seen();
   }
 
@@ -101,7 +101,7 @@ class GatewayTest : public testing::Test {
   }
 
   Task<> connect_until_one_is_refused() {
-    const Denials::Watch watch(gateway->denials());
+    const Denials::Collector watch(gateway->denials());
     std::list<Stream> guests;
     for (int i = 0; i < 16; ++i) {
       guests.push_back(guest_sends(""));
@@ -111,12 +111,12 @@ class GatewayTest : public testing::Test {
     }
   }
 
-  Task<> deny_many(Ledger& ledger, std::size_t count) {
+  Task<> deny_many(Recorder& recorder, std::size_t count) {
     for (std::size_t i = 0; i < count; ++i) {
-      ledger.denied({fmt::format("{}.example.org", i)}, {.rule = "default"}, {.sent = 1});
+      recorder.denied({fmt::format("{}.example.org", i)}, {.rule = "default"}, {.sent = 1});
     }
-    ledger.opened({"api.example.com", 443}, {.allowed = true}, "");
-    ledger.sum_up();
+    recorder.opened({"api.example.com", 443}, {.allowed = true}, "");
+    recorder.sum_up();
     co_return;
   }
 
@@ -158,9 +158,9 @@ class GatewayTest : public testing::Test {
     co_return std::move(near);
   }
 
-  Task<> serve_and_read_records(Task<> steps, Network network) {
-    const bool ended =
-        co_await within(60s, first_of(gateway->serve(std::move(network)), std::move(steps)));
+  Task<> serve_and_read_records(Task<> steps, base::Fd queries) {
+    const bool ended = co_await within(
+        60s, first_of(gateway->serve(listener.duplicate(), std::move(queries)), std::move(steps)));
     EXPECT_TRUE(ended);
     const audit::Query query{.tenant = "t", .limit = 10'000};
     audit::Search search = co_await audit->search(query);
@@ -198,25 +198,25 @@ TEST_F(GatewayTest, CutsAProxiedConnectionWhenAnyOfItsAddressesIsBlocked) {
 }
 
 TEST_F(GatewayTest, ResolvesNothingForASandboxThatHasSentItsLimit) {
-  config.egress_limits.sent_bytes = 4;
+  config.gateway.limits.sent_bytes = 4;
   run(send_until_cut_off("\1 x"));
   EXPECT_EQ(lookups, 0);
   EXPECT_EQ(records_of("egress.deny").at(0)["rule"], "egress-sent-mib");
 }
 
 TEST_F(GatewayTest, RefusesConnectionsThatComeTooFast) {
-  config.egress_limits.connections_per_second = 1;
+  config.gateway.limits.connections_per_second = 1;
   run(connect_until_one_is_refused());
   EXPECT_EQ(records_of("egress.deny").at(0)["rule"], "egress-connections-per-second");
 }
 
 TEST_F(GatewayTest, SumsUpAFloodOfRefusalsAndStillRecordsAConnection) {
   constexpr std::size_t kFlood = 3000;
-  Ledger ledger(*audit, "t", "sb");
-  run(deny_many(ledger, kFlood));
+  Recorder recorder(*audit, "t", "sb");
+  run(deny_many(recorder, kFlood));
 
   const auto sums = records_of("egress.sum");
-  EXPECT_EQ(sums.size(), Ledger::kMaxSums + 1);
+  EXPECT_EQ(sums.size(), Recorder::kMaxSums + 1);
   std::size_t accounted = records_of("egress.deny").size();
   for (const base::Json& sum : sums) {
     EXPECT_EQ(sum["count"], sum["bytes_sent"]);

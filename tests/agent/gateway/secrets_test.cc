@@ -107,18 +107,29 @@ TEST(Secrets, StayOutOfARequestThatIsEchoedOrNamesNoHostOrGrowsTooLarge) {
   EXPECT_THAT(put, fails_with(ErrorKind::kForbidden, "limit"));
 }
 
+std::string seal_afresh(const Path& folder) {
+  Vault vault(folder);
+  return seal_secrets(one_secret(), vault, "one");
+}
+
+Secrets unseal_afresh(std::string_view sealed, const Path& folder) {
+  Vault vault(folder);
+  return unseal_secrets(sealed, vault, "one");
+}
+
 TEST(Vault, OpensOnlyWhatItSealedForThatOwner) {
   const DraftFolder folder = scratch_folder();
   Vault vault(folder.path());
   EXPECT_TRUE(is_empty(folder.path()));
-  const std::string sealed = vault.seal(one_secret(), "one");
+  const std::string sealed = seal_secrets(one_secret(), vault, "one");
   EXPECT_TRUE(is_private(folder.path() / "secrets.key"));
-  EXPECT_NE(vault.seal(one_secret(), "one"), sealed);
+  EXPECT_NE(seal_secrets(one_secret(), vault, "one"), sealed);
 
-  const Secrets opened = Vault(folder.path()).open(sealed, "one");
+  const Secrets opened = unseal_afresh(sealed, folder.path());
   EXPECT_EQ(describe(opened), describe(one_secret()));
   EXPECT_EQ(opened.at(0).value, "hunter2");
-  EXPECT_THAT([&] { vault.open(sealed, "two"); }, fails_with(ErrorKind::kCorrupt, "damaged"));
+  EXPECT_THAT([&] { unseal_secrets(sealed, vault, "two"); },
+              fails_with(ErrorKind::kCorrupt, "damaged"));
 
   const std::string bytes = from_base64(sealed.substr(3)).value();
   EXPECT_FALSE(bytes.contains("hunter2"));
@@ -128,7 +139,8 @@ TEST(Vault, OpensOnlyWhatItSealedForThatOwner) {
     for (const std::string& text :
          {"v1:" + to_base64(changed), "v1:" + to_base64(bytes.substr(0, i)),
           "v2" + sealed.substr(2)}) {
-      EXPECT_THAT([&] { vault.open(text, "one"); }, fails_with(ErrorKind::kCorrupt, "damaged"));
+      EXPECT_THAT([&] { unseal_secrets(text, vault, "one"); },
+                  fails_with(ErrorKind::kCorrupt, "damaged"));
     }
   }
 }
@@ -136,14 +148,13 @@ TEST(Vault, OpensOnlyWhatItSealedForThatOwner) {
 TEST(Vault, NeverReplacesADamagedKey) {
   const DraftFolder folder = scratch_folder();
   const Path file = folder.path() / "secrets.key";
-  const std::string sealed = Vault(folder.path()).seal(one_secret(), "one");
+  const std::string sealed = seal_afresh(folder.path());
   remove(file);
-  EXPECT_THAT([&] { Vault(folder.path()).open(sealed, "one"); },
+  EXPECT_THAT([&] { unseal_afresh(sealed, folder.path()); },
               fails_with(ErrorKind::kCorrupt, "missing"));
   EXPECT_FALSE(exists(file));
   base::replace_file(file, "short");
-  EXPECT_THAT([&] { Vault(folder.path()).seal(one_secret(), "one"); },
-              fails_with(ErrorKind::kCorrupt, file.string()));
+  EXPECT_THAT([&] { seal_afresh(folder.path()); }, fails_with(ErrorKind::kCorrupt, file.string()));
   EXPECT_EQ(base::read_file(file, 100), "short");
 }
 

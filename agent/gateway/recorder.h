@@ -19,14 +19,14 @@ struct Traffic {
 
 /// A guest must not be able to fill the disk with records. So each action has kBurst of them and
 /// then one a second, and the rest are summed up by destination.
-class Ledger {
+class Recorder {
  public:
   static constexpr std::chrono::seconds kBurst{2000};
   static constexpr std::chrono::seconds kSumInterval{10};
   /// For each action and interval. Further destinations are summed up as one.
   static constexpr std::size_t kMaxSums = 16;
 
-  Ledger(AuditLog& audit, std::string tenant, std::string sandbox_id);
+  Recorder(AuditLog& audit, std::string tenant, std::string sandbox_id);
 
   Denials& denials() { return denials_; }
 

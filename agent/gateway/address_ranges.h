@@ -24,7 +24,7 @@ struct AddressRange {
   bool contains(const Address& other) const;
 };
 
-struct Place {
+struct AddressClass {
   enum class Kind : std::uint8_t {
     kPublic,
     kPrivate,    ///< Only for a rule that names it.
@@ -38,7 +38,7 @@ struct Place {
   std::uint8_t naming_bits = 128;
 };
 
-Place place_of(const Address& address);
+AddressClass classify(const Address& address);
 
 /// The IPv4 address that a translator or tunnel, such as NAT64 or 6to4, would deliver to.
 std::optional<Address> embedded_v4(const Address& address);

@@ -1,4 +1,4 @@
-#include "agent/gateway/places.h"
+#include "agent/gateway/address_ranges.h"
 
 #include <algorithm>
 #include <charconv>
@@ -8,16 +8,16 @@ namespace mayfly::agent::gateway {
 namespace {
 
 struct SpecialRange {
-  SpecialRange(std::string_view text, Place::Kind kind, std::string_view what)
+  SpecialRange(std::string_view text, AddressClass::Kind kind, std::string_view what)
       : range(AddressRange::parse(text).value()), place{kind, what, range.prefix_bits} {}
 
   AddressRange range;
-  Place place;
+  AddressClass place;
 };
 
 /// The first that holds an address counts.
 const std::vector<SpecialRange>& special_ranges() {
-  using enum Place::Kind;
+  using enum AddressClass::Kind;
   constexpr std::string_view kMetadata = "a cloud metadata address";
   constexpr std::string_view kReserved = "a reserved address";
   static const std::vector<SpecialRange> kRanges = {
@@ -66,13 +66,13 @@ const std::vector<SpecialRange>& special_ranges() {
   return kRanges;
 }
 
-Place listed_place(const Address& address) {
+AddressClass listed_class(const Address& address) {
   for (const auto& [range, place] : special_ranges()) {
     if (range.contains(address)) {
-      return place.kind == Place::Kind::kPublic ? Place() : place;
+      return place.kind == AddressClass::Kind::kPublic ? AddressClass() : place;
     }
   }
-  return {Place::Kind::kPrivate, "a reserved address", 16};
+  return {AddressClass::Kind::kPrivate, "a reserved address", 16};
 }
 
 }  // namespace
@@ -138,10 +138,10 @@ std::optional<Address> embedded_v4(const Address& address) {
   return std::nullopt;
 }
 
-Place place_of(const Address& address) {
-  const Place outer = listed_place(address);
+AddressClass classify(const Address& address) {
+  const AddressClass outer = listed_class(address);
   if (const auto embedded = embedded_v4(address)) {
-    if (const Place inner = listed_place(*embedded); inner.kind > outer.kind) {
+    if (const AddressClass inner = listed_class(*embedded); inner.kind > outer.kind) {
       return {inner.kind, inner.what};
     }
   }

@@ -1,4 +1,4 @@
-#include "agent/gateway/stand_ins.h"
+#include "agent/gateway/fake_ips.h"
 
 #include <xxhash.h>
 
@@ -25,9 +25,9 @@ std::optional<std::uint32_t> offset_of(const Address& address) {
 
 }  // namespace
 
-bool StandIns::is_in_range(const Address& address) { return offset_of(address).has_value(); }
+bool FakeIps::is_in_range(const Address& address) { return offset_of(address).has_value(); }
 
-Address StandIns::address_for(const std::string& name) {
+Address FakeIps::address_for(const std::string& name) {
   if (const auto known = by_name_.find(name); known != by_name_.end()) {
     // The guest is about to use it, so it must not be the next to go.
     std::erase(oldest_first_, known->second);
@@ -46,12 +46,12 @@ Address StandIns::address_for(const std::string& name) {
   return Address::from_v4(kFirstStandIn + offset);
 }
 
-std::optional<std::string> StandIns::name_at(const Address& address) const {
+std::optional<std::string> FakeIps::name_at(const Address& address) const {
   const auto found = by_offset_.find(offset_of(address).value_or(kStandInCount));
   return found == by_offset_.end() ? std::nullopt : std::optional(found->second);
 }
 
-std::uint64_t StandIns::weight() const {
+std::uint64_t FakeIps::weight() const {
   constexpr std::uint64_t kNodeBytes = 80;
   std::uint64_t bytes = 0;
   for (const auto& [name, address] : by_name_) {
@@ -60,8 +60,8 @@ std::uint64_t StandIns::weight() const {
   return bytes;
 }
 
-StandIns StandIns::read(const base::Value& json) {
-  StandIns names;
+FakeIps FakeIps::read(const base::Value& json) {
+  FakeIps names;
   for (const base::Value& item : json.items()) {
     const std::string name = item["name"].string();
     const auto address = Address::parse(item["address"].string());
@@ -79,7 +79,7 @@ StandIns StandIns::read(const base::Value& json) {
   return names;
 }
 
-base::Json StandIns::to_json() const {
+base::Json FakeIps::to_json() const {
   base::Json list = base::Json::array();
   for (const std::uint32_t offset : oldest_first_) {
     list.push_back({{"name", by_offset_.at(offset)},
@@ -88,7 +88,7 @@ base::Json StandIns::to_json() const {
   return list;
 }
 
-void StandIns::remember(const std::string& name, std::uint32_t offset) {
+void FakeIps::remember(const std::string& name, std::uint32_t offset) {
   by_name_.emplace(name, offset);
   by_offset_.emplace(offset, name);
   oldest_first_.push_back(offset);

@@ -14,7 +14,7 @@ namespace mayfly::agent::gateway {
 
 /// In 28.154.0.0/15, at a hash of the name, so that a name that has been forgotten is unlikely to
 /// find its address given to another.
-class StandIns {
+class FakeIps {
  public:
   /// Beyond this, the one that was last asked for longest ago is forgotten.
   static constexpr std::size_t kMaxNames = 1024;
@@ -28,7 +28,7 @@ class StandIns {
   /// Roughly what it takes in memory.
   std::uint64_t weight() const;
 
-  static StandIns read(const base::Value& json);
+  static FakeIps read(const base::Value& json);
   base::Json to_json() const;
 
  private:

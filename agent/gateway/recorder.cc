@@ -1,33 +1,33 @@
-#include "agent/gateway/ledger.h"
+#include "agent/gateway/recorder.h"
 
 #include <nlohmann/json.hpp>
 
 namespace mayfly::agent::gateway {
 
-Ledger::Ledger(AuditLog& audit, std::string tenant, std::string sandbox_id)
+Recorder::Recorder(AuditLog& audit, std::string tenant, std::string sandbox_id)
     : audit_(audit), caller_{.tenant = std::move(tenant)}, sandbox_id_(std::move(sandbox_id)) {}
 
-void Ledger::looked_up(const Destination& name, const Decision& decision) {
+void Recorder::looked_up(const Destination& name, const Decision& decision) {
   enter("egress.lookup", name, decision, {});
 }
 
-void Ledger::denied(const Destination& destination, const Decision& decision, Traffic traffic) {
+void Recorder::denied(const Destination& destination, const Decision& decision, Traffic traffic) {
   denials_.add({destination.text(), decision.reason});
   enter("egress.deny", destination, decision, traffic, "reason", decision.reason);
 }
 
-void Ledger::opened(const Destination& destination, const Decision& decision,
-                    std::string_view address) {
+void Recorder::opened(const Destination& destination, const Decision& decision,
+                      std::string_view address) {
   enter("egress.open", destination, decision, {}, "address", address.empty() ? "proxy" : address);
 }
 
-void Ledger::closed(const Destination& destination, const Decision& decision, Traffic traffic,
-                    std::string_view error) {
+void Recorder::closed(const Destination& destination, const Decision& decision, Traffic traffic,
+                      std::string_view error) {
   enter("egress.close", destination, decision, traffic, "reason", error);
 }
 
-base::Json Ledger::about(std::string_view destination, std::string_view rule,
-                         Traffic traffic) const {
+base::Json Recorder::about(std::string_view destination, std::string_view rule,
+                           Traffic traffic) const {
   return {{"sandbox", sandbox_id_},
           {"destination", destination},
           {"rule", rule},
@@ -35,8 +35,8 @@ base::Json Ledger::about(std::string_view destination, std::string_view rule,
           {"bytes_received", traffic.received}};
 }
 
-void Ledger::enter(const char* action, const Destination& destination, const Decision& decision,
-                   Traffic traffic, const char* field, std::string_view value) {
+void Recorder::enter(const char* action, const Destination& destination, const Decision& decision,
+                     Traffic traffic, const char* field, std::string_view value) {
   auto& [limiter, sums] = accounts_[action];
   const std::string text = destination.text();
   if (limiter.admit(1)) {
@@ -57,7 +57,7 @@ void Ledger::enter(const char* action, const Destination& destination, const Dec
   }
 }
 
-void Ledger::sum_up() {
+void Recorder::sum_up() {
   for (auto& [action, account] : accounts_) {
     for (const auto& [destination, sum] : std::exchange(account.sums, {})) {
       base::Json details = about(destination, sum.rule, sum.traffic);
@@ -69,7 +69,7 @@ void Ledger::sum_up() {
   has_sums_ = false;
 }
 
-Task<> Ledger::keep_summing_up() {
+Task<> Recorder::keep_summing_up() {
   while (true) {
     while (!has_sums_) {
       co_await first_sum_.wait();
