@@ -5,7 +5,7 @@
 
 #include "agent/fleet/fleet.h"
 #include "agent/net/splice.h"
-#include "api/http/preview/relay.h"
+#include "api/server/relay.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {
@@ -17,15 +17,14 @@ std::string head_for_peer(Request& request, const agent::fleet::Member& peer,
   static const std::set<std::string> kOurs = {"connection", "content-length", "expect",
                                               "transfer-encoding", agent::kPeerField};
   // Each host has its own, and the peer could not keep ours from a guest.
-  const preview::IsKey is_admin_key = [&](std::string_view word) {
+  const IsKey is_admin_key = [&](std::string_view word) {
     return request.agent.keys().knows(word) && request.agent.keys().authenticate(word).is_operator;
   };
   const Head& head = request.exchange.head();
   std::string text =
       fmt::format("{} {} HTTP/1.{}\r\n", head.method, head.target, head.is_http_1_0 ? 0 : 1);
   for (const auto& [name, value] : head.lines) {
-    if (!preview::holds_key(base::fold(name), value, is_admin_key) &&
-        !kOurs.contains(base::fold(name))) {
+    if (!holds_key(base::fold(name), value, is_admin_key) && !kOurs.contains(base::fold(name))) {
       text += fmt::format("{}: {}\r\n", name, value);
     }
   }
@@ -38,8 +37,7 @@ std::string head_for_peer(Request& request, const agent::fleet::Member& peer,
                       request.agent.services().fleet->vouch(peer, head.method, head.target,
                                                             request.caller.is_operator));
   return fmt::format("{}Connection: {}\r\n\r\n{}", text,
-                     preview::asks_for_websocket(head) ? "Upgrade, close" : "close",
-                     body.value_or(""));
+                     asks_for_websocket(head) ? "Upgrade, close" : "close", body.value_or(""));
 }
 
 Task<> send_whole(Exchange& exchange, std::string request, agent::Stream& peer) {
@@ -81,7 +79,7 @@ Task<> forward(Request& request, agent::fleet::Member peer, std::optional<std::s
   agent::Stream stream(std::move(socket));
   std::string head = head_for_peer(request, peer, body);
   Task<> sending = body ? send_whole(exchange, std::move(head), stream)
-                        : preview::pass_request(exchange, std::move(head), stream);
+                        : pass_request(exchange, std::move(head), stream);
   co_await agent::first_of(std::move(sending), pass_reply_on(stream, exchange, peer.name));
   if (exchange.status() == 101) {
     agent::Stream client(exchange.upgrade());

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <optional>
-#include <set>
 
-#include "agent/net/base64.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -31,25 +29,8 @@ constexpr auto kOriginWideFields = std::to_array<std::string_view>(
 constexpr std::string_view kInertPage =
     "Content-Security-Policy: sandbox; default-src 'none'\r\nX-Content-Type-Options: nosniff\r\n";
 
-constexpr std::string_view kKeyPrefix = "mf-";
-constexpr std::size_t kKeyDigits = 48;
-
 bool is_among(const auto& names, std::string_view name) {
   return std::ranges::find(names, name) != names.end();
-}
-
-/// The items of every field of that name, in lower case.
-std::multiset<std::string> items_of(const Head& head, std::string_view wanted) {
-  std::multiset<std::string> items;
-  for (const auto& [name, value] : head.lines) {
-    std::string_view rest = base::fold(name) == wanted ? value : std::string_view();
-    while (!rest.empty()) {
-      const std::string_view item = rest.substr(0, rest.find(','));
-      items.insert(base::fold(item));
-      rest.remove_prefix(std::min(item.size() + 1, rest.size()));
-    }
-  }
-  return items;
 }
 
 void add_field(std::string& out, std::string_view name, std::string_view value) {
@@ -132,33 +113,6 @@ void add_location(std::string& out, std::string_view given, const Way& way) {
 
 bool has_plain_coding(const Head& head) {
   return items_of(head, "transfer-encoding").size() == (head.is_chunked ? 1 : 0);
-}
-
-/// No other upgrade is passed on: in HTTP/2, later requests would reach the guest unread.
-bool holds_key(std::string_view name, std::string_view value, const IsKey& is_key) {
-  // Keys that the agent made are found wherever they stand.
-  for (std::size_t at = 0; (at = value.find(kKeyPrefix, at)) != value.npos; ++at) {
-    const std::string_view word = value.substr(at, kKeyPrefix.size() + kKeyDigits);
-    if (word.find_first_not_of("0123456789abcdef", kKeyPrefix.size()) == word.npos &&
-        is_key(word)) {
-      return true;
-    }
-  }
-  // The operator's may be any word.
-  if (name != "authorization" && name != "x-api-key") {
-    return false;
-  }
-  const std::string_view word = value.substr(value.find_last_of(" \t") + 1);
-  const std::string basic = agent::from_base64(word).value_or("");
-  const std::size_t colon = basic.find(':');
-  return is_key(word) || (colon != basic.npos &&
-                          (is_key(basic.substr(0, colon)) || is_key(basic.substr(colon + 1))));
-}
-
-bool asks_for_websocket(const Head& request) {
-  return request.method == "GET" && !request.is_http_1_0 && !request.is_chunked &&
-         request.content_length == 0 && items_of(request, "connection").contains("upgrade") &&
-         items_of(request, "upgrade").contains("websocket");
 }
 
 std::string head_for_guest(const Head& request, const Way& way, const IsKey& is_key) {

@@ -4,11 +4,10 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <string_view>
 
-#include "api/wire/parser.h"
+#include "api/server/relay.h"
 
 namespace mayfly::api::http::preview {
 
@@ -23,13 +22,6 @@ struct Way {
   /// Whether the client is a browser that has other programs' cookies under this host name.
   bool shares_cookies = false;
 };
-
-using IsKey = std::function<bool(std::string_view)>;
-
-/// `name` is in lower case.
-bool holds_key(std::string_view name, std::string_view value, const IsKey& is_key);
-
-bool asks_for_websocket(const Head& request);
 
 /// Whole, with its blank line. Throws kInvalid for a request that cannot be passed on.
 std::string head_for_guest(const Head& request, const Way& way, const IsKey& is_key);

@@ -1,7 +1,5 @@
 #include "api/http/preview/relay.h"
 
-#include <sys/socket.h>
-
 #include "api/http/preview/reply_filter.h"
 #include "api/wire/parser.h"
 
@@ -9,26 +7,6 @@ namespace mayfly::api::http::preview {
 namespace {
 
 using agent::Stream;
-
-/// A server may answer without reading it all. The rest is then dropped, so that its answer still
-/// passes and a client that leaves is still noticed.
-class ToGuest {
- public:
-  explicit ToGuest(Stream& guest) : guest_(guest) {}
-
-  Task<> send(std::string_view bytes) {
-    if (reads_ && !bytes.empty()) {
-      reads_ = co_await guest_.write_within(Exchange::kPatience, bytes);
-      if (!reads_) {
-        guest_.shut_down(SHUT_WR);
-      }
-    }
-  }
-
- private:
-  Stream& guest_;
-  bool reads_ = true;
-};
 
 Task<> pass_reply(agent::RawChannel& guest, ReplyFilter& filter, Exchange& exchange) {
   for (std::string_view bytes = guest.first_bytes; !filter.is_done(); bytes = {}) {
@@ -42,7 +20,7 @@ Task<> pass_reply(agent::RawChannel& guest, ReplyFilter& filter, Exchange& excha
   }
 }
 
-Task<> pass_frames_in(Stream& client, std::string start, ToGuest& guest) {
+Task<> pass_frames_in(Stream& client, std::string start, UpstreamWriter& guest) {
   // A client's frame has the mask bit in its second byte, and text has not. So a request that
   // follows the handshake, perhaps with a key, is not taken for frames however the guest answered.
   while (start.size() < 2) {
@@ -73,23 +51,8 @@ Task<> pass_frames_out(Stream& guest, Stream& client) {
 
 }  // namespace
 
-Task<> pass_request(Exchange& exchange, std::string head, Stream& server) {
-  ToGuest guest(server);
-  co_await guest.send(head);
-  const bool in_chunks = exchange.head().is_chunked;
-  for (bool more = true; more;) {
-    std::string piece = co_await exchange.read_some();
-    more = !piece.empty();
-    if (in_chunks) {
-      piece = more ? chunk_of(piece) : std::string(kLastChunk);
-    }
-    co_await guest.send(piece);
-  }
-  co_await exchange.until_hang_up();
-}
-
 Task<> relay(Exchange& exchange, const Way& way, std::string head, agent::RawChannel& guest) {
-  ToGuest to_guest(guest.stream);
+  UpstreamWriter to_guest(guest.stream);
   ReplyFilter filter(exchange.head(), way);
   co_await agent::first_of(pass_request(exchange, std::move(head), guest.stream),
                            pass_reply(guest, filter, exchange));

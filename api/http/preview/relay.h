@@ -11,9 +11,6 @@
 
 namespace mayfly::api::http::preview {
 
-/// Sends `head`, and then the request's body, framed as it came. Ends when the client leaves.
-Task<> pass_request(Exchange& exchange, std::string head, agent::Stream& server);
-
 /// `head` is from head_for_guest(). Ends with the reply or the WebSocket, or if the client leaves.
 Task<> relay(Exchange& exchange, const Way& way, std::string head, agent::RawChannel& guest);
 
