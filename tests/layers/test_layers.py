@@ -60,7 +60,7 @@ def test_an_include_that_points_upward_or_sideways_does_not_compile(commands, la
     compiler_and_flags = command[: command.index("-o")]
 
     def include_from(other):
-        header = min((ROOT / other).glob("*.h")).relative_to(ROOT)
+        header = min((ROOT / other).rglob("*.h")).relative_to(ROOT)
         probe = [*compiler_and_flags, "-E", "-x", "c++", "-o", "probe.ii", "-"]
         source = f'#include "{header}"\n'
         return subprocess.run(probe, input=source, cwd=tmp_path, capture_output=True, text=True)
