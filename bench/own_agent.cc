@@ -6,9 +6,11 @@
 
 #include "agent/store/state_folder.h"
 #include "api/cli/status_line.h"
+#include "base/error.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "bench/waiting.h"
 
 namespace mayfly::bench {

@@ -8,7 +8,7 @@
 #include "base/scope_exit.h"
 #include "base/text.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 constexpr std::uint64_t kLogRecordsPerSecond = 5;
@@ -21,7 +21,7 @@ void Client::leave() {
   reported_.notify();
 }
 
-void Client::show_denial(const agent::gateway::Denial& denial, std::string_view flag) {
+void Client::show_denial(const gateway::Denial& denial, std::string_view flag) {
   // The audit log has them all anyway.
   if (is_command_) {
     show(Frame::kDenial,
@@ -30,29 +30,29 @@ void Client::show_denial(const agent::gateway::Denial& denial, std::string_view 
   }
 }
 
-Task<std::string> Client::chore(std::string_view job, std::string sandbox) {
-  const std::uint64_t number = ++last_chore_;
+Task<std::string> Client::run_file_job(std::string_view job, std::string sandbox) {
+  const std::uint64_t number = ++last_job_;
   const std::optional<base::Value>& report = reports_[number];
   const base::ScopeExit forget([&] { reports_.erase(number); });
-  post_chore(job, sandbox, number);
+  post_file_job(job, sandbox, number);
   while (!report) {
     if (outbox_.is_closed()) {
       base::fail(base::ErrorKind::kConflict, "the client that had the files has gone");
     }
     co_await reported_.wait();
   }
-  if (const std::string error = agent::read_text(*report, "error"); !error.empty()) {
+  if (const std::string error = read_text(*report, "error"); !error.empty()) {
     base::fail(base::ErrorKind::kConflict, "{}", error);
   }
-  co_return agent::read_text(*report, "notes");
+  co_return read_text(*report, "notes");
 }
 
-void Client::post_chore(std::string_view job, const std::string& sandbox, std::uint64_t number) {
-  outbox_.post(Frame::kChore,
+void Client::post_file_job(std::string_view job, const std::string& sandbox, std::uint64_t number) {
+  outbox_.post(Frame::kFileJob,
                base::to_json_text({{"number", number}, {"job", job}, {"sandbox", sandbox}}));
 }
 
-void Client::end_chore(const base::Value& report) {
+void Client::end_file_job(const base::Value& report) {
   if (const auto found = reports_.find(report["number"].integer<std::uint64_t>());
       found != reports_.end()) {
     found->second = report;
@@ -63,11 +63,11 @@ void Client::end_chore(const base::Value& report) {
 void Client::show(Frame type, std::string_view text) {
   if (is_command_) {
     outbox_.offer(type, std::string(text));
-  } else if (log_pace_.admit(kLogRecordsPerSecond)) {
+  } else if (log_limiter_.admit(kLogRecordsPerSecond)) {
     // In quotes, so that no line can pass for one of the agent's.
     const std::string start = base::printable(base::trim(text), kMaxLogRecordBytes);
-    agent::log_info(fmt::format("MCP server of {}: {}", caller_.tenant, base::to_json_text(start)));
+    log_info(fmt::format("MCP server of {}: {}", caller_.tenant, base::to_json_text(start)));
   }
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

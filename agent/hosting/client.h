@@ -11,15 +11,15 @@
 #include "agent/store/caller.h"
 #include "base/json.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 class Client {
  public:
   /// A command is `mayfly mcp`, which has a stderr and its user's files.
-  Client(agent::Caller caller, std::string agent_url, bool is_command)
+  Client(Caller caller, std::string agent_url, bool is_command)
       : caller_(std::move(caller)), agent_url_(std::move(agent_url)), is_command_(is_command) {}
 
-  const agent::Caller& caller() const { return caller_; }
+  const Caller& caller() const { return caller_; }
   /// Where it reaches us.
   const std::string& agent_url() const { return agent_url_; }
 
@@ -43,28 +43,28 @@ class Client {
   void show_stderr(std::string_view bytes) { show(Frame::kStderr, bytes); }
   void show_notice(std::string_view line) { show(Frame::kNotice, line); }
   /// `flag` is what would allow it.
-  void show_denial(const agent::gateway::Denial& denial, std::string_view flag);
+  void show_denial(const gateway::Denial& denial, std::string_view flag);
 
   /// Has the command do a job in a sandbox, and returns its notes for the model.
-  Task<std::string> chore(std::string_view job, std::string sandbox);
+  Task<std::string> run_file_job(std::string_view job, std::string sandbox);
   /// The same without waiting.
-  void post_chore(std::string_view job, const std::string& sandbox, std::uint64_t number = 0);
-  void end_chore(const base::Value& report);
+  void post_file_job(std::string_view job, const std::string& sandbox, std::uint64_t number = 0);
+  void end_file_job(const base::Value& report);
 
  private:
   void show(Frame type, std::string_view text);
 
-  agent::Caller caller_;
+  Caller caller_;
   std::string agent_url_;
   bool is_command_;
   Identity identity_;
   bool is_done_ = false;
   Outbox outbox_;
-  agent::RateLimiter log_pace_{std::chrono::seconds(20)};
+  RateLimiter log_limiter_{std::chrono::seconds(20)};
 
-  std::uint64_t last_chore_ = 0;
+  std::uint64_t last_job_ = 0;
   std::map<std::uint64_t, std::optional<base::Value>> reports_;
-  agent::Signal reported_;
+  Signal reported_;
 };
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -11,7 +11,7 @@
 #include "base/json.h"
 #include "base/text.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 constexpr std::size_t kMaxDifferences = 20;
@@ -175,4 +175,4 @@ Comparison compare_across_clients(const std::set<std::string_view>& others,
   return {fmt::format("{}", fmt::join(lines, "")), has_new_fields};
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

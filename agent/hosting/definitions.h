@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 /// The start of a JSON text, in ASCII, since text can hide among invisible characters.
 std::string quoted_in_ascii(std::string_view json);
@@ -25,4 +25,4 @@ struct Comparison {
 Comparison compare_across_clients(const std::set<std::string_view>& others,
                                   std::string_view definition);
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -8,19 +8,19 @@
 
 #include "protocol/frame.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 inline constexpr std::string_view kStreamPath = "/v1/mcp/stream";
 
-///   request: kSpec kIdentity? (kMessage | kChore | kEnd)*
-///   reply:   (kMessage | kChore | kStderr | kNotice | kDenial | kHeartbeat)*
+///   request: kSpec kIdentity? (kMessage | kFileJob | kEnd)*
+///   reply:   (kMessage | kFileJob | kStderr | kNotice | kDenial | kHeartbeat)*
 enum class Frame : std::uint8_t {
   kSpec = 'R',
   /// {secret, has_called_before}. The secret is the same over each connection of one command.
   kIdentity = 'I',
   kMessage = 'M',
   /// To the command: {number, job, sandbox}. Back, unless the number is 0: {number, notes, error}.
-  kChore = 'C',
+  kFileJob = 'C',
   /// No more messages will come. The reply ends once those so far have been answered.
   kEnd = 'Z',
   kStderr = 'E',
@@ -32,8 +32,8 @@ enum class Frame : std::uint8_t {
 
 /// The jobs that need the client's files.
 inline constexpr std::string_view kPutFiles = "put";
-inline constexpr std::string_view kBringIn = "bring_in";
-inline constexpr std::string_view kTakeBack = "take_back";
+inline constexpr std::string_view kSyncIn = "bring_in";
+inline constexpr std::string_view kSyncOut = "take_back";
 inline constexpr std::string_view kForget = "forget";
 
 inline std::string frame_of(Frame type, std::string_view payload = {}) {
@@ -42,4 +42,4 @@ inline std::string frame_of(Frame type, std::string_view payload = {}) {
   return frame;
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -4,18 +4,18 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/greeting.h"
+#include "agent/hosting/handshake.h"
 #include "agent/hosting/json_text.h"
-#include "agent/hosting/starting.h"
+#include "agent/hosting/server_start.h"
 #include "agent/hosting/tool_guard.h"
 #include "agent/net/digest.h"
 #include "base/scope_exit.h"
 #include "base/version.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
-using InstanceRef = std::shared_ptr<Instance>;
+using ProcessRef = std::shared_ptr<ServerProcess>;
 
 constexpr std::size_t kMaxSubscriptions = 1024;
 constexpr std::size_t kMaxInlinedLinks = 32;
@@ -30,12 +30,12 @@ std::string shared_handshake() {
 }
 
 /// A server that holds other secrets, or other files, is another server.
-std::string room_key(const Supplier& supplier) {
-  std::string key = supplier.owner().tenant + fingerprint_of(supplier.spec());
-  for (const agent::gateway::Secret& secret : supplier.spec().network.secrets) {
-    key += agent::sha256(secret.value);
+std::string sharing_key(const SessionContext& context) {
+  std::string key = context.owner().tenant + fingerprint_of(context.spec());
+  for (const gateway::Secret& secret : context.spec().network.secrets) {
+    key += sha256(secret.value);
   }
-  return key + supplier.spec().files_digest;
+  return key + context.spec().files_digest;
 }
 
 /// Tasks would outlive a call's VM, and one client of a shared server could read another's.
@@ -45,18 +45,18 @@ bool is_offered(std::string_view method, Isolation isolation) {
          !(method.starts_with("tasks/") || (isolation == Isolation::kCall && subscribes));
 }
 
-std::string without_what_is_not_offered(std::string greeting, Isolation isolation) {
+std::string without_what_is_not_offered(std::string handshake, Isolation isolation) {
   if (isolation != Isolation::kSession) {
-    greeting = with_text_at(greeting, {"capabilities", "tasks"}, "");
-    greeting = with_text_at(greeting, {"capabilities", "extensions", kTasksExtension}, "");
+    handshake = with_text_at(handshake, {"capabilities", "tasks"}, "");
+    handshake = with_text_at(handshake, {"capabilities", "extensions", kTasksExtension}, "");
   }
   if (isolation == Isolation::kCall) {
-    greeting = with_text_at(greeting, {"capabilities", "resources", "subscribe"}, "");
+    handshake = with_text_at(handshake, {"capabilities", "resources", "subscribe"}, "");
     for (const std::string_view list : {"tools", "prompts", "resources"}) {
-      greeting = with_text_at(greeting, {"capabilities", list, "listChanged"}, "");
+      handshake = with_text_at(handshake, {"capabilities", list, "listChanged"}, "");
     }
   }
-  return greeting;
+  return handshake;
 }
 
 /// Whether the response tells the client that a task is over.
@@ -104,12 +104,12 @@ Task<std::vector<std::string>> with_links_inlined(std::string_view result, const
 
 class HostedServer : public Server {
  public:
-  explicit HostedServer(std::shared_ptr<Supplier> supplier)
-      : supplier_(std::move(supplier)),
-        spec_(supplier_->spec()),
-        seat_(std::make_shared<ClientState>(ClientState{supplier_->client()})),
-        room_(spec_.is_shared() ? supplier_->hub().room(room_key(*supplier_))
-                                : std::make_shared<Lazy<Instance>>()) {}
+  explicit HostedServer(std::shared_ptr<SessionContext> context)
+      : context_(std::move(context)),
+        spec_(context_->spec()),
+        state_(std::make_shared<ClientState>(ClientState{context_->client()})),
+        process_(spec_.is_shared() ? context_->hub().room(sharing_key(*context_))
+                                   : std::make_shared<SharedTask<ServerProcess>>()) {}
 
   Task<Message> answer(Message request, Outbox& related) override {
     const std::string claim = claimed_revision(request);
@@ -117,37 +117,37 @@ class HostedServer : public Server {
       co_return *std::move(own);
     }
     ToolGuard guard =
-        claim.empty() ? ToolGuard(*supplier_, *seat_, string_at(handshake_, {"protocolVersion"}),
+        claim.empty() ? ToolGuard(*context_, *state_, string_at(handshake_, {"protocolVersion"}),
                                   text_at(handshake_, {"capabilities"}))
-                      : ToolGuard(*supplier_, *seat_, claim,
+                      : ToolGuard(*context_, *state_, claim,
                                   text_at(request.body, {"_meta", kCapabilitiesKey}));
     co_await begin(guard);
-    const InstanceRef server = co_await find_server();
+    const ProcessRef server = co_await find_server();
     if (claim.empty() && !handshake_.empty()) {
-      Message greeting = co_await replay_handshake(*server, related);
-      if (greeting.kind == Message::Kind::kError) {
-        co_return greeting;
+      Message handshake = co_await replay_handshake(*server, related);
+      if (handshake.kind == Message::Kind::kError) {
+        co_return handshake;
       }
       if (request.method == "initialize") {
-        co_await guard.check_greeting(greeting.body);
-        co_return fit_for_client(std::move(greeting), request);
+        co_await guard.check_handshake(handshake.body);
+        co_return fit_for_client(std::move(handshake), request);
       }
     }
     co_return co_await serve(*server, std::move(request), guard, related);
   }
 
-  void hear(Message message) override {
+  void receive(Message message) override {
     if (message.kind != Message::Kind::kNotification) {
-      if (const auto question = seat_->questions.extract(message.id)) {
+      if (const auto question = state_->questions.extract(message.id)) {
         message.id = question.mapped().id;
-        if (const InstanceRef asker = question.mapped().asker.lock()) {
-          asker->tell(message);
+        if (const ProcessRef asker = question.mapped().asker.lock()) {
+          asker->send(message);
         }
       }
-    } else if (const InstanceRef server = room_->peek();
+    } else if (const ProcessRef server = process_->peek();
                server && !spec_.is_shared() && message.method.starts_with("notifications/") &&
                message.method != "notifications/initialized") {
-      server->tell(message);
+      server->send(message);
     }
   }
 
@@ -194,79 +194,79 @@ class HostedServer : public Server {
   bool note_subscription(const Message& request) {
     const std::string uri = string_at(request.body, {"uri"});
     if (request.method == "resources/subscribe") {
-      if (seat_->subscriptions.size() == kMaxSubscriptions || uri.size() > base::kPageSize) {
+      if (state_->subscriptions.size() == kMaxSubscriptions || uri.size() > base::kPageSize) {
         throw RpcError(
             Code::kInvalidParams,
             fmt::format("a client can subscribe to {} URIs of 4 KiB", kMaxSubscriptions));
       }
-      seat_->subscriptions.insert(uri);
+      state_->subscriptions.insert(uri);
     } else if (request.method == "resources/unsubscribe") {
-      seat_->subscriptions.erase(uri);
-      return room_->peek() && room_->peek()->is_subscribed_to(uri);
+      state_->subscriptions.erase(uri);
+      return process_->peek() && process_->peek()->is_subscribed_to(uri);
     }
     return false;
   }
 
   /// Does what the spec asks for once, before the first request.
   Task<> begin(ToolGuard& guard) {
-    const agent::AsyncMutex::Lock lock = co_await beginners_.lock();
+    const AsyncMutex::Lock lock = co_await begin_mutex_.lock();
     if (!has_begun_ && spec_.accept_changes) {
       co_await guard.reset_pins();
     }
     if (!has_begun_ && spec_.refresh) {
-      co_await discard_setup(supplier_);
+      co_await discard_setup(context_);
     }
     has_begun_ = true;
   }
 
   /// One that has ended is replaced, so the connection lives on.
-  Task<InstanceRef> find_server() {
-    if (const InstanceRef known = room_->peek(); known && known->has_ended()) {
-      seat_->client->show_notice("starting the server again");
-      seat_->forget_checks();
-      room_->forget();
+  Task<ProcessRef> find_server() {
+    if (const ProcessRef known = process_->peek(); known && known->has_ended()) {
+      state_->client->show_notice("starting the server again");
+      state_->forget_checks();
+      process_->forget();
     }
-    Task<InstanceRef> finding = spec_.isolation == Isolation::kCall
-                                    ? Instance::start(supplier_)
-                                    : room_->get(supplier_->hub().background(),
-                                                 std::bind_front(Instance::start, supplier_));
-    InstanceRef server = co_await std::move(finding);
-    server->add(seat_);
+    Task<ProcessRef> finding = spec_.isolation == Isolation::kCall
+                                   ? ServerProcess::start(context_)
+                                   : process_->get(context_->hub().background(),
+                                                   std::bind_front(ServerProcess::start, context_));
+    ProcessRef server = co_await std::move(finding);
+    server->add(state_);
     co_return server;
   }
 
-  Task<Message> replay_handshake(Instance& server, Outbox& related) {
-    Message greeting = co_await server.greet(handshake_, *seat_, related);
+  Task<Message> replay_handshake(ServerProcess& server, Outbox& related) {
+    Message handshake = co_await server.initialize(handshake_, *state_, related);
     if (!log_level_.empty()) {
-      co_await server.ask(request_of("logging/setLevel", log_level_), *seat_, related);
+      co_await server.ask(request_of("logging/setLevel", log_level_), *state_, related);
     }
-    co_return greeting;
+    co_return handshake;
   }
 
-  Message fit_for_client(Message greeting, const Message& request) const {
-    greeting.body = without_what_is_not_offered(std::move(greeting.body), spec_.isolation);
+  Message fit_for_client(Message handshake, const Message& request) const {
+    handshake.body = without_what_is_not_offered(std::move(handshake.body), spec_.isolation);
     // An older client would hang up on a revision that it does not know.
     const std::string_view asked = negotiated_revision(request.body);
-    if (spec_.is_shared() && asked < string_at(greeting.body, {"protocolVersion"})) {
-      greeting.body = with_text_at(greeting.body, {"protocolVersion"}, json_string(asked));
+    if (spec_.is_shared() && asked < string_at(handshake.body, {"protocolVersion"})) {
+      handshake.body = with_text_at(handshake.body, {"protocolVersion"}, json_string(asked));
     }
-    return greeting;
+    return handshake;
   }
 
   /// For requests of our own, on behalf of the client's.
-  AskServer asker_for(Instance& server, const Message& request, Outbox& related) const {
+  AskServer asker_for(ServerProcess& server, const Message& request, Outbox& related) const {
     // Under the modern revision, they need the client's claims too.
     std::string meta = claimed_revision(request).empty()
                            ? ""
                            : with_text_at(text_at(request.body, {"_meta"}), {"progressToken"}, "");
-    return [&server, &related, seat = seat_, meta = std::move(meta)](std::string method,
-                                                                     const std::string& params) {
-      return server.ask(request_of(std::move(method), with_text_at(params, {"_meta"}, meta)), *seat,
-                        related);
+    return [&server, &related, state = state_, meta = std::move(meta)](std::string method,
+                                                                       const std::string& params) {
+      return server.ask(request_of(std::move(method), with_text_at(params, {"_meta"}, meta)),
+                        *state, related);
     };
   }
 
-  Task<Message> serve(Instance& server, Message request, ToolGuard& guard, Outbox& related) {
+  Task<Message> serve(ServerProcess& server, Message request, ToolGuard& guard, Outbox& related) {
     const AskServer ask = asker_for(server, request, related);
     const std::string& method = request.method;
     if (method == "tools/call") {
@@ -277,12 +277,12 @@ class HostedServer : public Server {
       co_await guard.check_use("prompts", std::move(name), ask);
     }
     if (method.starts_with("resources/") || method == "prompts/get") {
-      co_await supplier_->bring_in(server.sandbox());
+      co_await context_->sync_in(server.sandbox());
     }
-    Message response = co_await server.ask(request, *seat_, related);
+    Message response = co_await server.ask(request, *state_, related);
     if (ends_a_task(request, response)) {
       // The call returned before its work was done.
-      const std::string notes = co_await supplier_->take_back(server.sandbox());
+      const std::string notes = co_await context_->sync_out(server.sandbox());
       response.body = with_notes(std::move(response.body), notes);
     }
     if (response.kind != Message::Kind::kResult) {
@@ -293,29 +293,29 @@ class HostedServer : public Server {
       response.body =
           co_await guard.check_list(std::move(list), request.body, std::move(response.body), ask);
     } else if (method == "server/discover") {
-      co_await guard.check_greeting(response.body);
+      co_await guard.check_handshake(response.body);
       response.body = without_what_is_not_offered(std::move(response.body), spec_.isolation);
     }
     co_return response;
   }
 
-  Task<Message> call_tool(Instance& server, Message request, ToolGuard& guard, const AskServer& ask,
-                          Outbox& related) {
+  Task<Message> call_tool(ServerProcess& server, Message request, ToolGuard& guard,
+                          const AskServer& ask, Outbox& related) {
     const std::string tool = string_at(request.body, {"name"});
     base::Json details = server.sandbox().audit_details();
     details["server"] = label_of(spec_);
     details["tool"] = tool.substr(0, NAME_MAX);
-    details["arguments_sha256"] = agent::sha256(text_at(request.body, {"arguments"}));
-    agent::AuditLog& audit = supplier_->services().audit;
-    audit.record(seat_->client->caller(), "mcp.call.start", details);
+    details["arguments_sha256"] = sha256(text_at(request.body, {"arguments"}));
+    AuditLog& audit = context_->services().audit;
+    audit.record(state_->client->caller(), "mcp.call.start", details);
     details["outcome"] = "failed";
     const base::ScopeExit record(
-        [&] { audit.record(seat_->client->caller(), "mcp.call.end", details); });
+        [&] { audit.record(state_->client->caller(), "mcp.call.end", details); });
 
     co_await guard.check_use("tools", tool, ask);
-    std::string notes = co_await supplier_->bring_in(server.sandbox());
-    Message response = co_await server.ask(std::move(request), *seat_, related);
-    notes += co_await supplier_->take_back(server.sandbox());
+    std::string notes = co_await context_->sync_in(server.sandbox());
+    Message response = co_await server.ask(std::move(request), *state_, related);
+    notes += co_await context_->sync_out(server.sandbox());
 
     const bool is_error =
         response.kind == Message::Kind::kError || text_at(response.body, {"isError"}) == "true";
@@ -330,22 +330,22 @@ class HostedServer : public Server {
     co_return response;
   }
 
-  std::shared_ptr<Supplier> supplier_;
+  std::shared_ptr<SessionContext> context_;
   const Spec& spec_;
-  std::shared_ptr<ClientState> seat_;
-  std::shared_ptr<Lazy<Instance>> room_;
+  std::shared_ptr<ClientState> state_;
+  std::shared_ptr<SharedTask<ServerProcess>> process_;
 
   /// The params that each new server is given.
   std::string handshake_;
   std::string log_level_;
   bool has_begun_ = false;
-  agent::AsyncMutex beginners_;
+  AsyncMutex begin_mutex_;
 };
 
 }  // namespace
 
-std::unique_ptr<Server> make_hosted_server(std::shared_ptr<Supplier> supplier) {
-  return std::make_unique<HostedServer>(std::move(supplier));
+std::unique_ptr<Server> make_hosted_server(std::shared_ptr<SessionContext> context) {
+  return std::make_unique<HostedServer>(std::move(context));
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "base/text.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 constexpr std::size_t kMaxOutlineBytes = 4096;
@@ -120,8 +120,6 @@ std::string array_of(const std::vector<std::string>& items) {
 
 std::string json_string(std::string_view text) { return base::to_json_text(text); }
 
-bool is_utf8(std::string_view text) { return decoded(json_string(text)) == text; }
-
 std::optional<std::string> without_lone_surrogates(std::string_view json) {
   constexpr std::size_t kSize = kReplacementEscape.size();
   std::optional<std::string> repaired;
@@ -158,4 +156,4 @@ void Outline::feed(std::string_view bytes) {
   }
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 using JsonPath = std::initializer_list<std::string_view>;
 
@@ -28,8 +28,6 @@ std::vector<std::string_view> items_of(std::string_view array);
 std::string array_of(const std::vector<std::string>& items);
 
 std::string json_string(std::string_view text);
-
-bool is_utf8(std::string_view text);
 
 /// Takes any text. Returns it with U+FFFD in place of each escape for half a surrogate pair, or
 /// nothing if it has none. JavaScript and Python write those, and stricter parsers refuse them.
@@ -49,4 +47,4 @@ class Outline {
   bool is_escaped_ = false;
 };
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

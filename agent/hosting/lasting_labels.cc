@@ -9,14 +9,14 @@
 #include "agent/net/digest.h"
 #include "agent/sandbox/sandboxes.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 constexpr std::size_t kKeyDigits = 20;
 
-std::set<std::string> texts_of(const std::vector<agent::gateway::Rule>& rules) {
+std::set<std::string> texts_of(const std::vector<gateway::Rule>& rules) {
   std::set<std::string> texts;
-  for (const agent::gateway::Rule& rule : rules) {
+  for (const gateway::Rule& rule : rules) {
     texts.insert(rule.text());
   }
   return texts;
@@ -24,9 +24,9 @@ std::set<std::string> texts_of(const std::vector<agent::gateway::Rule>& rules) {
 
 /// The order of flags makes no difference.
 base::Json identity_of(const Spec& spec) {
-  const auto policy = spec.network.policy.value_or(agent::gateway::Policy());
+  const auto policy = spec.network.policy.value_or(gateway::Policy());
   std::map<std::string, std::set<std::string>> secrets;
-  for (const agent::gateway::Secret& secret : spec.network.secrets) {
+  for (const gateway::Secret& secret : spec.network.secrets) {
     secrets[secret.name] = texts_of(secret.hosts);
   }
   std::set<std::string> variables;
@@ -44,23 +44,22 @@ base::Json identity_of(const Spec& spec) {
 
 }  // namespace
 
-std::string label_in(const agent::SandboxRecord& record, const std::string& name) {
+std::string label_in(const SandboxRecord& record, const std::string& name) {
   const auto found = record.metadata.find(name);
   return found == record.metadata.end() ? "" : found->second;
 }
 
-bool is_lasting(const agent::SandboxRecord& record) {
-  return record.metadata.contains(kKeyLabel) && !record.metadata.contains(agent::kParentLabel);
+bool is_lasting(const SandboxRecord& record) {
+  return record.metadata.contains(kKeyLabel) && !record.metadata.contains(kParentLabel);
 }
 
 std::string lasting_key(const Spec& spec) {
   // Whatever the operator changes, a named server is still the same one.
   const base::Json identity = spec.name.empty() ? identity_of(spec) : base::Json(spec.name);
-  return agent::sha256(base::to_json_text(identity)).substr(0, kKeyDigits);
+  return sha256(base::to_json_text(identity)).substr(0, kKeyDigits);
 }
 
-bool has_values_of(const Spec& spec, const agent::Strings& env,
-                   const agent::gateway::Secrets& secrets) {
+bool has_values_of(const Spec& spec, const Strings& env, const gateway::Secrets& secrets) {
   // A sandbox's variables also hold its secrets' placeholders.
   return std::ranges::includes(env, spec.env) &&
          std::ranges::is_permutation(secrets, spec.network.secrets,
@@ -69,4 +68,4 @@ bool has_values_of(const Spec& spec, const agent::Strings& env,
                                      });
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -6,7 +6,7 @@
 #include "agent/hosting/spec.h"
 #include "agent/sandbox/records.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 /// The server's name, on every sandbox that runs one.
 inline constexpr const char* kServerLabel = "mcp_server";
@@ -18,10 +18,10 @@ inline constexpr const char* kVersionLabel = "mcp_version";
 inline constexpr const char* kDataFromLabel = "mcp_data_from";
 
 /// Empty if it has none.
-std::string label_in(const agent::SandboxRecord& record, const std::string& name);
+std::string label_in(const SandboxRecord& record, const std::string& name);
 
 /// A fork has its parent's labels, but is its user's own.
-bool is_lasting(const agent::SandboxRecord& record);
+bool is_lasting(const SandboxRecord& record);
 
 /// Stands for all that clients must agree on to share a sandbox, but for their tenant and the
 /// values of their variables and secrets. It must stay the same in every release, or servers would
@@ -30,7 +30,6 @@ std::string lasting_key(const Spec& spec);
 
 /// Whether a sandbox's variables and secrets have the spec's values. These are compared and not
 /// hashed, since a hash in a label would let them be guessed.
-bool has_values_of(const Spec& spec, const agent::Strings& env,
-                   const agent::gateway::Secrets& secrets);
+bool has_values_of(const Spec& spec, const Strings& env, const gateway::Secrets& secrets);
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

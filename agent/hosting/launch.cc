@@ -3,13 +3,12 @@
 #include <set>
 #include <span>
 
-#include "api/cli/arguments.h"
+#include "agent/sandbox/fields.h"
 #include "base/error.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
-using cli::shell_line;
 using Words = std::vector<std::string>;
 
 /// npx finds the package's program itself, and has its script shell run that. Ours writes it down.
@@ -157,4 +156,4 @@ Launch plan_launch(const Words& command) {
   return plan_program(command);
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

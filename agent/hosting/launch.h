@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 /// Where npx's and uvx's packages are installed.
 inline constexpr const char* kPackageFolder = "/opt/mcp";
@@ -22,4 +22,4 @@ struct Launch {
 /// Throws kInvalid for an npx or uvx command that names nothing to run.
 Launch plan_launch(const std::vector<std::string>& command);
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -8,9 +8,7 @@
 #include "agent/hosting/frames.h"
 #include "agent/hosting/rpc.h"
 
-namespace mayfly::api::mcp {
-
-using agent::Task;
+namespace mayfly::agent::hosting {
 
 class Outbox {
  public:
@@ -71,7 +69,7 @@ class Outbox {
   std::deque<Item> items_;
   std::size_t bytes_ = 0;
   bool is_closed_ = false;
-  agent::Signal changed_;
+  Signal changed_;
 };
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

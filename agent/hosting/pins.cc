@@ -9,21 +9,21 @@
 #include "agent/sandbox/records.h"
 #include "base/error.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 constexpr const char* kPinsKind = "mcp-pins";
 /// A record of version 1 has no "version", and "tools" in place of "lists" and "earlier".
 constexpr std::uint64_t kPinsVersion = 2;
 
-using PinnedLists = std::map<std::string, agent::Strings>;
+using PinnedLists = std::map<std::string, Strings>;
 
 std::string record_id(const Pins::Key& key) {
-  return agent::sha256(key.tenant + "\n" + key.server + "\n" + key.client_kind);
+  return sha256(key.tenant + "\n" + key.server + "\n" + key.client_kind);
 }
 
-agent::Strings read_pins(const base::Value& object) {
-  agent::Strings pins;
+Strings read_pins(const base::Value& object) {
+  Strings pins;
   for (const auto& [name, definition] : object.members()) {
     pins[name] = definition.string();
   }
@@ -40,8 +40,8 @@ PinnedLists read_lists(const base::Value& object) {
 
 std::uint64_t weight_of_lists(const PinnedLists& lists) {
   std::uint64_t bytes = 0;
-  for (const agent::Strings& pins : lists | std::views::values) {
-    bytes += agent::weight_of(pins);
+  for (const Strings& pins : lists | std::views::values) {
+    bytes += weight_of(pins);
   }
   return bytes;
 }
@@ -58,10 +58,10 @@ std::string change_from(const std::string& pin, const std::string& definition) {
 }
 
 /// What no other kind of client has been given counts as all new fields.
-Comparison compare_with_others(const std::vector<const agent::Strings*>& others,
-                               const std::string& name, const std::string& definition) {
+Comparison compare_with_others(const std::vector<const Strings*>& others, const std::string& name,
+                               const std::string& definition) {
   std::set<std::string_view> theirs;
-  for (const agent::Strings* pins : others) {
+  for (const Strings* pins : others) {
     if (const auto pin = pins->find(name); pin != pins->end()) {
       theirs.insert(pin->second);
     }
@@ -72,7 +72,7 @@ Comparison compare_with_others(const std::vector<const agent::Strings*>& others,
 
 }  // namespace
 
-Pins::Pins(agent::Store& store, agent::Quotas& quotas) : store_(store), quotas_(quotas) {
+Pins::Pins(Store& store, Quotas& quotas) : store_(store), quotas_(quotas) {
   for (const base::Value& record : store_.load(kPinsKind)) {
     const auto version = record.find("version");
     if (version && version->integer<std::uint64_t>() > kPinsVersion) {
@@ -90,7 +90,7 @@ Pins::Pins(agent::Store& store, agent::Quotas& quotas) : store_(store), quotas_(
     }
     set.share = quotas_.take_record_bytes(set.key.tenant,
                                           weight_of_lists(set.lists) + weight_of_lists(set.earlier),
-                                          agent::Quotas::Check::kNo);
+                                          Quotas::Check::kNo);
   }
 }
 
@@ -100,7 +100,7 @@ bool Pins::has_seen(const Key& key, const std::string& list) const {
 }
 
 Task<Pins::Findings> Pins::check(Key key, const Offer& offer) {
-  const agent::AsyncMutex::Lock lock = co_await mutex_.lock();
+  const AsyncMutex::Lock lock = co_await mutex_.lock();
   const std::string id = record_id(key);
   const Set none;
   const Set& own = sets_.contains(id) ? sets_.at(id) : none;
@@ -144,13 +144,13 @@ Task<Pins::Findings> Pins::check(Key key, const Offer& offer) {
       next.earlier[offer.list].erase(name);
     }
     next.lists[offer.list].merge(fresh[offer.list]);
-    co_await agent::uninterrupted(keep(id, std::move(next), agent::Quotas::Check::kYes));
+    co_await uninterrupted(keep(id, std::move(next), Quotas::Check::kYes));
   }
   co_return findings;
 }
 
 Task<> Pins::reset(Key key) {
-  const agent::AsyncMutex::Lock lock = co_await mutex_.lock();
+  const AsyncMutex::Lock lock = co_await mutex_.lock();
   for (auto next = sets_.begin(); next != sets_.end();) {
     const auto& [id, set] = *next++;
     if (set.key.tenant != key.tenant || set.key.server != key.server) {
@@ -158,17 +158,16 @@ Task<> Pins::reset(Key key) {
     }
     // A kind of client that has not come since the last reset is forgotten.
     if (set.lists.empty()) {
-      co_await agent::uninterrupted(remove(id));
+      co_await uninterrupted(remove(id));
     } else {
       Set unpinned{.key = set.key, .earlier = set.lists};
-      co_await agent::uninterrupted(keep(id, std::move(unpinned), agent::Quotas::Check::kNo));
+      co_await uninterrupted(keep(id, std::move(unpinned), Quotas::Check::kNo));
     }
   }
 }
 
-std::vector<const agent::Strings*> Pins::lists_of_others(const Key& key,
-                                                         const std::string& list) const {
-  std::vector<const agent::Strings*> lists;
+std::vector<const Strings*> Pins::lists_of_others(const Key& key, const std::string& list) const {
+  std::vector<const Strings*> lists;
   for (const Set& set : sets_ | std::views::values) {
     if (set.key.tenant == key.tenant && set.key.server == key.server &&
         set.key.client_kind != key.client_kind && set.lists.contains(list)) {
@@ -178,7 +177,7 @@ std::vector<const agent::Strings*> Pins::lists_of_others(const Key& key,
   return lists;
 }
 
-Task<> Pins::keep(std::string id, Set set, agent::Quotas::Check check) {
+Task<> Pins::keep(std::string id, Set set, Quotas::Check check) {
   const std::uint64_t bytes = weight_of_lists(set.lists);
   if (bytes > kMaxBytesInSet) {
     base::fail(base::ErrorKind::kTooLarge, "the server's definitions are over {} MiB",
@@ -193,15 +192,15 @@ Task<> Pins::keep(std::string id, Set set, agent::Quotas::Check check) {
                              {"capabilities", set.key.client_kind},
                              {"lists", set.lists},
                              {"earlier", set.earlier}};
-  agent::Store::Change change{kPinsKind, id, base::to_json_text(record)};
+  Store::Change change{kPinsKind, id, base::to_json_text(record)};
   co_await store_.commit(std::move(change));
   sets_[id] = std::move(set);
 }
 
 Task<> Pins::remove(std::string id) {
-  agent::Store::Change change{kPinsKind, id};
+  Store::Change change{kPinsKind, id};
   co_await store_.commit(std::move(change));
   sets_.erase(id);
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -9,9 +9,7 @@
 
 #include "agent/sandbox/services.h"
 
-namespace mayfly::api::mcp {
-
-using agent::Task;
+namespace mayfly::agent::hosting {
 
 class Pins {
  public:
@@ -47,8 +45,8 @@ class Pins {
   };
 
   /// Throws kCorrupt for a record from a newer release.
-  Pins(agent::Store& store, agent::Quotas& quotas);
-  explicit Pins(agent::Services& services) : Pins(services.store, services.quotas) {}
+  Pins(Store& store, Quotas& quotas);
+  explicit Pins(Services& services) : Pins(services.store, services.quotas) {}
 
   bool has_seen(const Key& key, const std::string& list) const;
 
@@ -67,19 +65,19 @@ class Pins {
     /// The pins from before the last reset. This kind of client may still be given those, so that
     /// accepting a server's text for one kind does not refuse its text for another.
     Lists earlier;
-    agent::Quotas::Share share;
+    Quotas::Share share;
   };
 
   /// The same list as other kinds of client have it.
   std::vector<const Lists::mapped_type*> lists_of_others(const Key& key,
                                                          const std::string& list) const;
-  Task<> keep(std::string id, Set set, agent::Quotas::Check check);
+  Task<> keep(std::string id, Set set, Quotas::Check check);
   Task<> remove(std::string id);
 
-  agent::Store& store_;
-  agent::Quotas& quotas_;
+  Store& store_;
+  Quotas& quotas_;
   std::map<std::string, Set> sets_;
-  agent::AsyncMutex mutex_;
+  AsyncMutex mutex_;
 };
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

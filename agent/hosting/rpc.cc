@@ -5,11 +5,11 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/hosting/json_text.h"
-#include "api/wire/errors.h"
+#include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 constexpr std::size_t kMaxIdBytes = 256;
@@ -134,7 +134,8 @@ Message result_of(std::string id, std::string result) {
 
 Message error_of(std::string id, const std::exception& error) {
   const auto* ours = dynamic_cast<const RpcError*>(&error);
-  const bool is_invalid = as_error(error).kind() == base::ErrorKind::kInvalid;
+  const auto* failure = dynamic_cast<const base::Error*>(&error);
+  const bool is_invalid = failure != nullptr && failure->kind() == base::ErrorKind::kInvalid;
   const Code code = ours != nullptr ? ours->code
                     : is_invalid    ? Code::kInvalidParams
                                     : Code::kInternalError;
@@ -174,7 +175,7 @@ RpcError no_such_method(std::string_view method) {
   return {Code::kMethodNotFound, fmt::format("there is no method {}", base::printable(method))};
 }
 
-void Lines::feed(std::string_view bytes, const Take& take) {
+void LineSplitter::feed(std::string_view bytes, const Take& take) {
   while (!bytes.empty()) {
     const std::string_view piece = bytes.substr(0, bytes.find('\n'));
     const bool is_whole = piece.size() < bytes.size();
@@ -200,4 +201,4 @@ void Lines::feed(std::string_view bytes, const Take& take) {
   }
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -12,7 +12,7 @@
 #include "agent/hosting/json_text.h"
 #include "base/units.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 /// The official Node client drops a connection that brings much more.
 inline constexpr std::size_t kMaxMessageBytes = 8 * base::kMiB;
@@ -89,7 +89,7 @@ RpcError handshake_needed(std::string_view why);
 RpcError no_such_method(std::string_view method);
 
 /// Cuts a stream into the lines that messages are.
-class Lines {
+class LineSplitter {
  public:
   /// A line over kMaxMessageBytes is given as nothing. Blank ones are passed over.
   using Take = std::function<void(std::optional<std::string_view>)>;
@@ -105,4 +105,4 @@ class Lines {
   Outline outline_;
 };
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

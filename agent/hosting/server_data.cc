@@ -2,12 +2,12 @@
 
 #include <utility>
 
+#include "agent/guest/buffered_input.h"
 #include "agent/hosting/stderr_tail.h"
 #include "agent/sandbox/commands.h"
-#include "api/cli/arguments.h"
-#include "api/server/json_call.h"
+#include "agent/sandbox/fields.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 /// Sandboxes keep these files for good, so a later release has to go on reading them.
@@ -36,7 +36,7 @@ TAR_OPTIONS=--verbatim-files-from tar -cf - --no-recursion -T names)sh";
 constexpr std::string_view kUnpackData = "tar -xpf - -C /";
 
 /// Carries one command's stdout to another's stdin, a chunk at a time.
-class CommandPipe : public agent::Input {
+class CommandPipe : public Input {
  public:
   Task<> write(std::string bytes) {
     while (!chunk_.empty() && !is_closed_) {
@@ -71,40 +71,40 @@ class CommandPipe : public agent::Input {
  private:
   std::string chunk_;
   bool is_closed_ = false;
-  agent::Signal changed_;
+  Signal changed_;
 };
 
 struct ScriptRun {
   std::string_view script;
   /// What has gone wrong with the server if it fails.
   std::string failure;
-  agent::Input* input = nullptr;
+  Input* input = nullptr;
   CommandPipe* output = nullptr;
 };
 
-Task<> take_script_event(CommandPipe* pipe, StderrTail* words, int* exit_code, agent::Event event) {
+Task<> take_script_event(CommandPipe* pipe, StderrTail* words, int* exit_code, Event event) {
   if (auto* out = std::get_if<protocol::guest::Stdout>(&event); out != nullptr && pipe != nullptr) {
     co_await pipe->write(std::move(out->bytes));
   } else if (const auto* err = std::get_if<protocol::guest::Stderr>(&event)) {
     words->append(err->bytes);
-  } else if (const auto* outcome = std::get_if<agent::Outcome>(&event)) {
+  } else if (const auto* outcome = std::get_if<Outcome>(&event)) {
     *exit_code = outcome->exit_code;
   }
 }
 
-Task<> run_script(Supplier& supplier, agent::Sandbox& sandbox, ScriptRun run) {
+Task<> run_script(SessionContext& context, Sandbox& sandbox, ScriptRun run) {
   // The server's own variables must not change which tools run, or how they sort.
   protocol::guest::Exec exec{.command = fmt::format("set -e\n{}", run.script),
                              .folder = kListsFolder,
                              .env = {{"LC_ALL", "C"}, {"PATH", "/usr/local/bin:/usr/bin:/bin"}},
-                             .timeout = supplier.services().config.limits.max_timeout};
+                             .timeout = context.services().config.limits.max_timeout};
   StderrTail words;
   int exit_code = 0;
-  const agent::Output output = std::bind_front(take_script_event, run.output, &words, &exit_code);
-  agent::BufferedInput closed;
-  agent::Input& input = run.input != nullptr ? *run.input : closed;
-  co_await agent::run_command(supplier.services(), supplier.owner(), sandbox, std::move(exec),
-                              input, output);
+  const Output output = std::bind_front(take_script_event, run.output, &words, &exit_code);
+  BufferedInput closed;
+  Input& input = run.input != nullptr ? *run.input : closed;
+  co_await run_command(context.services(), context.owner(), sandbox, std::move(exec), input,
+                       output);
   if (exit_code != 0) {
     base::fail(base::ErrorKind::kGuestFailed, "{}",
                words.explain(fmt::format("{}: a step exited with {}", run.failure, exit_code), {}));
@@ -138,36 +138,34 @@ std::string listing_script(const std::vector<std::string>& writable,
   find "$(realpath "$folder")" -xdev \( {} \) -prune -o ! -type s "$@" -print || exit
 done
 )sh",
-                     cli::shell_line(writable), cli::shell_line(left_out));
+                     shell_line(writable), shell_line(left_out));
 }
 
 }  // namespace
 
-Task<> note_installed_files(Supplier& supplier, agent::Sandbox& sandbox) {
-  const std::string script =
-      listing_script(sandbox.record().config.writable.value_or(std::vector<std::string>()),
-                     supplier.spec().shares);
-  agent::BufferedInput input(script);
+Task<> note_installed_files(SessionContext& context, Sandbox& sandbox) {
+  const std::string script = listing_script(
+      sandbox.record().config.writable.value_or(std::vector<std::string>()), context.spec().shares);
+  BufferedInput input(script);
   ScriptRun run{kNoteInstalled, "could not be set up", &input};
-  co_await run_script(supplier, sandbox, std::move(run));
+  co_await run_script(context, sandbox, std::move(run));
 }
 
-Task<> copy_server_data(Supplier& supplier, agent::Sandbox& source, agent::Sandbox& target) {
+Task<> copy_server_data(SessionContext& context, Sandbox& source, Sandbox& target) {
   const std::string failure =
       fmt::format("still has its data in the sandbox {}, from which it could not be copied",
                   source.record().id);
   CommandPipe pipe;
-  Task<> packing = run_script(supplier, source, {kPackData, failure, nullptr, &pipe});
-  Task<> unpacking = run_script(supplier, target, {kUnpackData, failure, &pipe});
-  co_await agent::both(run_and_close(std::move(packing), pipe),
-                       run_and_close(std::move(unpacking), pipe));
+  Task<> packing = run_script(context, source, {kPackData, failure, nullptr, &pipe});
+  Task<> unpacking = run_script(context, target, {kUnpackData, failure, &pipe});
+  co_await both(run_and_close(std::move(packing), pipe), run_and_close(std::move(unpacking), pipe));
 }
 
-Task<> end_server_processes(Supplier& supplier, agent::Sandbox& sandbox, bool gently) {
+Task<> end_server_processes(SessionContext& context, Sandbox& sandbox, bool gently) {
   // kill fails if it finds nobody.
   ScriptRun run{gently ? "kill -TERM -1 || :; sleep 2; kill -KILL -1 || :" : "kill -KILL -1 || :",
                 "could not be stopped"};
-  co_await run_script(supplier, sandbox, std::move(run));
+  co_await run_script(context, sandbox, std::move(run));
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

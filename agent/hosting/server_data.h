@@ -6,20 +6,20 @@
 
 #include <string>
 
-#include "agent/hosting/supplier.h"
+#include "agent/hosting/session_context.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 /// Holds the lists that these functions keep in a sandbox, so it has to be writable there.
 inline constexpr const char* kListsFolder = "/var/lib/mayfly-mcp";
 
 /// Call it before the server's first start, and before any data is copied in.
-Task<> note_installed_files(Supplier& supplier, agent::Sandbox& sandbox);
+Task<> note_installed_files(SessionContext& context, Sandbox& sandbox);
 
 /// `target` needs all the writable folders of `source`, whose data stays as it is.
-Task<> copy_server_data(Supplier& supplier, agent::Sandbox& source, agent::Sandbox& target);
+Task<> copy_server_data(SessionContext& context, Sandbox& source, Sandbox& target);
 
 /// Kills every process of the server's user. With `gently`, they first get time to save their work.
-Task<> end_server_processes(Supplier& supplier, agent::Sandbox& sandbox, bool gently);
+Task<> end_server_processes(SessionContext& context, Sandbox& sandbox, bool gently);
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

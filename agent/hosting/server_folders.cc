@@ -6,7 +6,7 @@
 
 #include "agent/hosting/launch.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 /// /app for /app/dist/index.js. Empty if the file is the system's, or in a shared folder.
@@ -51,4 +51,4 @@ std::vector<std::string> writable_folders(const Spec& spec, const protocol::gues
   return {folders.begin(), folders.end()};
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -3,7 +3,7 @@
 #include "agent/hosting/json_text.h"
 #include "base/error.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 Task<std::optional<Message>> refuse_request(std::string id, std::string why) {
@@ -23,7 +23,7 @@ Task<std::optional<Message>> Session::answer(Message request, Outbox& related) {
   if (requests_.size() >= kMaxRequests) {
     return refuse_request(request.id, fmt::format("{} requests are open already", kMaxRequests));
   }
-  Cancel cancel = std::make_shared<agent::Deadline>();
+  Cancel cancel = std::make_shared<Deadline>();
   if (!requests_.emplace(request.id, cancel).second) {
     return refuse_request(request.id, "another open request has that id");
   }
@@ -33,9 +33,9 @@ Task<std::optional<Message>> Session::answer(Message request, Outbox& related) {
   return respond(std::move(request), related, std::move(cancel));
 }
 
-void Session::hear(Message message) {
+void Session::receive(Message message) {
   if (message.method != "notifications/cancelled") {
-    server_->hear(std::move(message));
+    server_->receive(std::move(message));
     return;
   }
   const std::string_view id = text_at(message.body, {"requestId"});
@@ -60,15 +60,15 @@ Task<std::optional<Message>> Session::respond(Message request, Outbox& related, 
   const std::string id = request.id;
   std::optional<Message> response;
   try {
-    co_await agent::first_of(ask_server(*server_, std::move(request), related, response),
-                             cancel->passed());
+    co_await first_of(ask_server(*server_, std::move(request), related, response),
+                      cancel->passed());
   } catch (const boost::system::system_error&) {
     // The connection is ending.
     throw;
   } catch (const std::exception& error) {
     response = error_of(id, error);
   }
-  if (cancel->left() <= agent::Clock::duration::zero()) {
+  if (cancel->left() <= Clock::duration::zero()) {
     response.reset();
   } else if (response) {
     response->id = id;
@@ -77,4 +77,4 @@ Task<std::optional<Message>> Session::respond(Message request, Outbox& related, 
   co_return response;
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

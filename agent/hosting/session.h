@@ -7,7 +7,7 @@
 
 #include "agent/hosting/client.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 /// Our own tools, or someone else's server.
 class Server {
@@ -18,7 +18,7 @@ class Server {
   virtual Task<Message> answer(Message request, Outbox& related) = 0;
 
   /// A notification, or a response to what the server asked.
-  virtual void hear(Message message) = 0;
+  virtual void receive(Message message) = 0;
 };
 
 class Session {
@@ -33,19 +33,19 @@ class Session {
 
   /// The request can be cancelled from this call on, and then gets no response.
   Task<std::optional<Message>> answer(Message request, Outbox& related);
-  void hear(Message message);
+  void receive(Message message);
 
   /// Cancels every request.
   void end();
 
  private:
-  using Cancel = std::shared_ptr<agent::Deadline>;
+  using Cancel = std::shared_ptr<Deadline>;
 
   Task<std::optional<Message>> respond(Message request, Outbox& related, Cancel cancel);
 
   std::shared_ptr<Client> client_;
   std::unique_ptr<Server> server_;
-  std::map<std::string, std::weak_ptr<agent::Deadline>> requests_;
+  std::map<std::string, std::weak_ptr<Deadline>> requests_;
 };
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

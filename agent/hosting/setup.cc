@@ -4,24 +4,24 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/guest/buffered_input.h"
 #include "agent/hosting/launch.h"
 #include "agent/hosting/server_folders.h"
 #include "agent/hosting/stderr_tail.h"
 #include "agent/net/digest.h"
 #include "agent/sandbox/commands.h"
-#include "api/server/json_call.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 /// Keeps stdin open.
-class Silence : public agent::Input {
+class Silence : public Input {
  public:
   Task<std::optional<protocol::guest::Message>> next_file_part() override {
     co_return std::nullopt;
   }
   Task<protocol::guest::Message> next_input() override {
-    co_await agent::until_cancelled();
+    co_await until_cancelled();
     co_return protocol::guest::StdinEnd();
   }
 };
@@ -36,71 +36,69 @@ std::vector<std::string> setup_steps(const Spec& spec) {
   return steps;
 }
 
-std::string setup_purpose(const Supplier& supplier) {
-  const Spec& spec = supplier.spec();
+std::string setup_purpose(const SessionContext& context) {
+  const Spec& spec = context.spec();
   const auto own = base::Json::array({spec.template_name, setup_steps(spec), spec.files_digest});
-  return supplier.purpose_of("setup",
-                             short_digest(spec.name.empty() ? own : base::Json(spec.name)));
+  return context.purpose_of("setup", short_digest(spec.name.empty() ? own : base::Json(spec.name)));
 }
 
-Task<Lease> set_up(std::shared_ptr<Supplier> supplier) {
-  const Spec& spec = supplier->spec();
+Task<SandboxLease> set_up(std::shared_ptr<SessionContext> context) {
+  const Spec& spec = context->spec();
   const std::vector<std::string> steps = setup_steps(spec);
-  agent::NewSandbox wanted{.template_name = spec.template_name};
+  NewSandbox wanted{.template_name = spec.template_name};
   const bool needs_network = !spec.setup.empty() || !plan_launch(spec.command).setup.empty();
-  wanted.network.policy = needs_network ? spec.setup_policy : agent::gateway::Policy();
+  wanted.network.policy = needs_network ? spec.setup_policy : gateway::Policy();
   if (spec.name.empty() && wanted.network.policy->allows_anything()) {
-    wanted.network.check(supplier->client()->caller());
+    wanted.network.check(context->client()->caller());
   }
-  Lease sandbox = co_await supplier->create(std::move(wanted));
-  supplier->client()->show_notice(
+  SandboxLease sandbox = co_await context->create(std::move(wanted));
+  context->client()->show_notice(
       fmt::format("setting the server up, once, in the sandbox {}", sandbox->record().id));
   if (!spec.files_digest.empty()) {
-    co_await supplier->client()->chore(kPutFiles, sandbox->record().id);
+    co_await context->client()->run_file_job(kPutFiles, sandbox->record().id);
   }
   for (const std::string& step : steps) {
     protocol::guest::Exec exec{.command = step,
-                               .timeout = supplier->services().config.limits.max_timeout};
-    co_await run_step(*supplier, *sandbox, std::move(exec));
+                               .timeout = context->services().config.limits.max_timeout};
+    co_await run_step(*context, *sandbox, std::move(exec));
   }
   // Whoever starts from its snapshot would inherit the policy.
-  co_await sandbox->set_policy(supplier->owner(), agent::gateway::Policy());
+  co_await sandbox->set_policy(context->owner(), gateway::Policy());
   co_return sandbox;
 }
 
 }  // namespace
 
 std::string short_digest(const base::Json& json) {
-  return agent::sha256(base::to_json_text(json)).substr(0, 32);
+  return sha256(base::to_json_text(json)).substr(0, 32);
 }
 
-Task<agent::Strings> run_step(Supplier& supplier, agent::Sandbox& sandbox,
-                              protocol::guest::Exec exec) {
+Task<Strings> run_step(SessionContext& context, Sandbox& sandbox, protocol::guest::Exec exec) {
   const bool is_start = exec.parking == protocol::guest::Parking::kPark;
   const auto seconds = std::chrono::ceil<std::chrono::seconds>(exec.timeout).count();
   StderrTail words;
-  agent::Outcome outcome;
-  agent::Strings result;
-  const auto take = [&](const agent::Event& event) {
+  Outcome outcome;
+  Strings result;
+  const auto take = [&](const Event& event) {
     const auto* out = std::get_if<protocol::guest::Stdout>(&event);
     const auto* err = std::get_if<protocol::guest::Stderr>(&event);
     if (out != nullptr || err != nullptr) {
       words.append(out != nullptr ? out->bytes : err->bytes);
-      supplier.client()->show_stderr(out != nullptr ? out->bytes : err->bytes);
+      context.client()->show_stderr(out != nullptr ? out->bytes : err->bytes);
     } else if (const auto* said = std::get_if<protocol::guest::Result>(&event)) {
       result = said->formats;
-    } else if (const auto* last = std::get_if<agent::Outcome>(&event)) {
+    } else if (const auto* last = std::get_if<Outcome>(&event)) {
       outcome = *last;
     }
   };
-  const agent::Output output = agent::at_once(take);
+  const Output output = at_once(take);
   Silence open;
-  agent::BufferedInput closed;
-  agent::Input& input = is_start ? static_cast<agent::Input&>(open) : closed;
-  co_await agent::run_command(supplier.services(), supplier.owner(), sandbox, std::move(exec),
-                              input, output);
-  for (const agent::gateway::Denial& denial : outcome.denied) {
-    supplier.client()->show_denial(denial, is_start ? "--allow" : "--setup-allow");
+  BufferedInput closed;
+  Input& input = is_start ? static_cast<Input&>(open) : closed;
+  co_await run_command(context.services(), context.owner(), sandbox, std::move(exec), input,
+                       output);
+  for (const gateway::Denial& denial : outcome.denied) {
+    context.client()->show_denial(denial, is_start ? "--allow" : "--setup-allow");
   }
   if (outcome.exit_code != 0 || !outcome.error.empty()) {
     const std::string how = outcome.timed_out ? fmt::format("was still at it after {} s", seconds)
@@ -112,45 +110,45 @@ Task<agent::Strings> run_step(Supplier& supplier, agent::Sandbox& sandbox,
   co_return result;
 }
 
-std::string setup_version(Supplier& supplier) {
-  const Spec& spec = supplier.spec();
+std::string setup_version(SessionContext& context) {
+  const Spec& spec = context.spec();
   // A template that has been built again outdates what was made from it.
-  const agent::TenantTemplate* own = supplier.own_template();
+  const TenantTemplate* own = context.own_template();
   return short_digest(
       base::Json::array({spec.template_name, own != nullptr ? own->stack.digest : "",
                          setup_steps(spec), to_json(spec.setup_policy), spec.files_digest}));
 }
 
-Task<std::optional<std::string>> setup_snapshot(std::shared_ptr<Supplier> supplier) {
-  const Spec& spec = supplier->spec();
+Task<std::optional<std::string>> setup_snapshot(std::shared_ptr<SessionContext> context) {
+  const Spec& spec = context->spec();
   if (setup_steps(spec).empty() && spec.files_digest.empty()) {
     co_return std::nullopt;
   }
-  Supplier::Make make = std::bind_front(set_up, supplier);
-  co_return co_await supplier->snapshot_for(setup_purpose(*supplier), setup_version(*supplier),
-                                            std::move(make));
+  SessionContext::Make make = std::bind_front(set_up, context);
+  co_return co_await context->snapshot_for(setup_purpose(*context), setup_version(*context),
+                                           std::move(make));
 }
 
-Task<> drop_setup_snapshot(Supplier& supplier) {
-  return supplier.drop_snapshots_for(setup_purpose(supplier));
+Task<> drop_setup_snapshot(SessionContext& context) {
+  return context.drop_snapshots_for(setup_purpose(context));
 }
 
 // The policy is always stated, since the agent's default is not for strangers.
-agent::NewSandbox wanted_for_running(const Spec& spec, std::optional<std::string> from_snapshot) {
-  agent::NewSandbox wanted{.template_name = spec.template_name,
-                           .from_snapshot = std::move(from_snapshot),
-                           .network = spec.network};
-  wanted.network.policy = spec.network.policy.value_or(agent::gateway::Policy());
+NewSandbox wanted_for_running(const Spec& spec, std::optional<std::string> from_snapshot) {
+  NewSandbox wanted{.template_name = spec.template_name,
+                    .from_snapshot = std::move(from_snapshot),
+                    .network = spec.network};
+  wanted.network.policy = spec.network.policy.value_or(gateway::Policy());
   return wanted;
 }
 
-agent::NewSandbox wanted_for_starting(Supplier& supplier, std::optional<std::string> setup) {
-  const Spec& spec = supplier.spec();
-  agent::NewSandbox wanted = wanted_for_running(spec, std::move(setup));
+NewSandbox wanted_for_starting(SessionContext& context, std::optional<std::string> setup) {
+  const Spec& spec = context.spec();
+  NewSandbox wanted = wanted_for_running(spec, std::move(setup));
   wanted.env = spec.env;
-  const agent::TenantTemplate* own = supplier.own_template();
+  const TenantTemplate* own = context.own_template();
   wanted.writable = writable_folders(spec, own != nullptr ? &own->spec.profile : nullptr);
   return wanted;
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

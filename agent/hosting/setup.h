@@ -5,28 +5,27 @@
 #include <optional>
 #include <string>
 
-#include "agent/hosting/supplier.h"
+#include "agent/hosting/session_context.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 std::string short_digest(const base::Json& json);
 
 /// Runs a step of the set-up, or parks the server. Both streams are shown to the user, since
 /// nothing on stdout can be a message yet. Returns the formats of the guest's Result, if it sent
 /// one. Throws kGuestFailed unless the step succeeds.
-Task<agent::Strings> run_step(Supplier& supplier, agent::Sandbox& sandbox,
-                              protocol::guest::Exec exec);
+Task<Strings> run_step(SessionContext& context, Sandbox& sandbox, protocol::guest::Exec exec);
 
 /// Changes with anything that the set-up depends on.
-std::string setup_version(Supplier& supplier);
+std::string setup_version(SessionContext& context);
 
 /// The id of the snapshot that the set-up left, or nothing if there is nothing to set up.
-Task<std::optional<std::string>> setup_snapshot(std::shared_ptr<Supplier> supplier);
-Task<> drop_setup_snapshot(Supplier& supplier);
+Task<std::optional<std::string>> setup_snapshot(std::shared_ptr<SessionContext> context);
+Task<> drop_setup_snapshot(SessionContext& context);
 
 /// For a snapshot in which the server has been started.
-agent::NewSandbox wanted_for_running(const Spec& spec, std::optional<std::string> from_snapshot);
+NewSandbox wanted_for_running(const Spec& spec, std::optional<std::string> from_snapshot);
 /// For the set-up's snapshot. This adds the server's variables and its writable folders.
-agent::NewSandbox wanted_for_starting(Supplier& supplier, std::optional<std::string> setup);
+NewSandbox wanted_for_starting(SessionContext& context, std::optional<std::string> setup);
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

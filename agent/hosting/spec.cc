@@ -5,10 +5,9 @@
 
 #include "agent/sandbox/fields.h"
 #include "agent/templates/catalog.h"
-#include "api/wire/sandbox_json.h"
 #include "base/text.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 constexpr std::size_t kMaxShares = 16;
@@ -34,7 +33,7 @@ std::vector<Share> read_shares(const base::Value& list) {
   for (const base::Value& item : list.items()) {
     item.allow_only({"path", "writable"});
     const std::string& path = item["path"].string();
-    if (!agent::is_path(path) || !path.starts_with('/') || path.ends_with('/')) {
+    if (!is_path(path) || !path.starts_with('/') || path.ends_with('/')) {
       item["path"].reject("must be the absolute path of a folder other than the root");
     }
     if (shares.size() == kMaxShares) {
@@ -45,8 +44,8 @@ std::vector<Share> read_shares(const base::Value& list) {
   return shares;
 }
 
-void read_hosting(const base::Value& json, const agent::Limits& limits, Spec& spec) {
-  agent::ExecStrings strings;
+void read_hosting(const base::Value& json, const Limits& limits, Spec& spec) {
+  ExecStrings strings;
   for (const base::Value& word : json["command"].items()) {
     spec.command.push_back(strings.admit(word));
   }
@@ -57,7 +56,7 @@ void read_hosting(const base::Value& json, const agent::Limits& limits, Spec& sp
     spec.setup = strings.admit(*setup);
   }
   if (const auto policy = json.find("setup_egress")) {
-    spec.setup_policy = agent::gateway::read_policy(*policy);
+    spec.setup_policy = gateway::read_policy(*policy);
   }
   if (const auto folders = json.find("writable")) {
     spec.writable = read_writable(*folders);
@@ -69,12 +68,12 @@ void read_hosting(const base::Value& json, const agent::Limits& limits, Spec& sp
     }
   }
   if (json.find("timeout_seconds")) {
-    spec.timeout = agent::read_timeout(json, limits);
+    spec.timeout = read_timeout(json, limits);
   }
-  spec.files_digest = agent::read_text(json, "files_digest");
-  spec.files_origin = agent::read_text(json, "files_origin");
+  spec.files_digest = read_text(json, "files_digest");
+  spec.files_origin = read_text(json, "files_origin");
   spec.is_lasting = true;
-  spec.data_from = agent::read_text(json, "data_from");
+  spec.data_from = read_text(json, "data_from");
   spec.snapshot = !read_flag(json, "no_snapshot");
   spec.accept_changes = read_flag(json, "accept_changes");
   spec.refresh = read_flag(json, "refresh");
@@ -82,12 +81,12 @@ void read_hosting(const base::Value& json, const agent::Limits& limits, Spec& sp
 
 }  // namespace
 
-Spec read_spec(const base::Value& json, const agent::Limits& limits) {
+Spec read_spec(const base::Value& json, const Limits& limits) {
   const bool is_hosted = json.find("command").has_value();
   Spec spec{.isolation = is_hosted ? Isolation::kSession : Isolation::kCall,
-            .template_name = is_hosted ? "base" : agent::kDefaultTemplate,
-            .env = agent::read_env(json),
-            .network = agent::read_network_options(json)};
+            .template_name = is_hosted ? "base" : kDefaultTemplate,
+            .env = read_env(json),
+            .network = read_network_options(json)};
   if (is_hosted) {
     json.allow_only({"isolation", "template", "env", "egress", "secrets", "shares", "command",
                      "setup", "setup_egress", "files_digest", "writable", "tools",
@@ -118,7 +117,7 @@ Spec read_spec(const base::Value& json, const agent::Limits& limits) {
   return spec;
 }
 
-std::map<std::string, Spec> read_named_specs(const agent::Config& config) {
+std::map<std::string, Spec> read_named_specs(const Config& config) {
   std::map<std::string, Spec> specs;
   for (const auto& [name, json] : base::Value::parse_json(config.servers, "servers").members()) {
     (specs[name] = read_spec(json, config.limits)).name = name;
@@ -126,4 +125,4 @@ std::map<std::string, Spec> read_named_specs(const agent::Config& config) {
   return specs;
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -13,7 +13,7 @@
 #include "agent/store/keys.h"
 #include "base/json.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 /// What gets a VM of its own.
 enum class Isolation : std::uint8_t { kCall, kSession, kTenant, kServer };
@@ -29,7 +29,7 @@ struct Spec {
   Isolation isolation = Isolation::kCall;
   std::string template_name;
   std::map<std::string, std::string> env;
-  agent::NetworkOptions network;
+  NetworkOptions network;
   std::vector<Share> shares;
 
   /// Empty for our own tools, which have none of the rest.
@@ -43,7 +43,7 @@ struct Spec {
   /// Stands for the machine and the places that shared and put files come from. Empty for none.
   std::string files_origin;
   std::string setup;
-  agent::gateway::Policy setup_policy{.allow_by_default = true};
+  gateway::Policy setup_policy{.allow_by_default = true};
   /// Stands for the files that the client puts in before the set-up. Empty for none.
   std::string files_digest;
   std::vector<std::string> writable;
@@ -56,15 +56,15 @@ struct Spec {
   bool is_shared() const { return isolation > Isolation::kSession; }
 
   /// Whose template it means. No tenant may put its own under the operator's server and secrets.
-  std::string template_tenant(const agent::Caller& caller) const {
-    return name.empty() ? caller.tenant : agent::kOperatorTenant;
+  std::string template_tenant(const Caller& caller) const {
+    return name.empty() ? caller.tenant : kOperatorTenant;
   }
 };
 
 /// Throws kInvalid, naming the field.
-Spec read_spec(const base::Value& json, const agent::Limits& limits);
+Spec read_spec(const base::Value& json, const Limits& limits);
 
 /// Those of the agent's config, by name.
-std::map<std::string, Spec> read_named_specs(const agent::Config& config);
+std::map<std::string, Spec> read_named_specs(const Config& config);
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 constexpr std::size_t kTailBytes = 2 * base::kKiB;
@@ -16,9 +16,9 @@ void StderrTail::append(std::string_view bytes) {
 }
 
 std::string StderrTail::explain(std::string_view what,
-                                const std::vector<agent::gateway::Denial>& denials) const {
+                                const std::vector<gateway::Denial>& denials) const {
   std::string text = "the server " + std::string(what);
-  for (const agent::gateway::Denial& denial : denials) {
+  for (const gateway::Denial& denial : denials) {
     text += (&denial == denials.data() ? ". It was denied " : ", ") + denial.destination;
   }
   if (const std::string_view lines = base::last_lines(tail_, kTailLines); !lines.empty()) {
@@ -27,4 +27,4 @@ std::string StderrTail::explain(std::string_view what,
   return text;
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -6,18 +6,17 @@
 #include "agent/gateway/denials.h"
 #include "agent/guest/call.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 class StderrTail {
  public:
   void append(std::string_view bytes);
 
   /// "the server <what>", with the last lines and with what `denials` holds.
-  std::string explain(std::string_view what,
-                      const std::vector<agent::gateway::Denial>& denials) const;
+  std::string explain(std::string_view what, const std::vector<gateway::Denial>& denials) const;
 
  private:
   std::string tail_;
 };
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

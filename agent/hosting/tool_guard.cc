@@ -10,7 +10,7 @@
 #include "agent/net/digest.h"
 #include "base/text.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 constexpr int kMaxPages = 100;
@@ -18,7 +18,7 @@ constexpr std::size_t kMaxChangesShown = 10;
 constexpr std::size_t kMaxWithheldRemembered = 1024;
 
 /// Pinned as a list that has the instructions, and the name of each list that the server declares.
-constexpr const char* kGreetingList = "greeting";
+constexpr const char* kHandshakeList = "greeting";
 
 /// Returns the cursor of the next page as JSON, or nothing after the last.
 std::string_view add_page(Pins::Offer& offer, std::string_view result) {
@@ -41,18 +41,18 @@ std::string label_of(const Spec& spec) {
   return spec.name.empty() ? plan_launch(spec.command).label : spec.name;
 }
 
-ToolGuard::ToolGuard(Supplier& supplier, ClientState& seat, std::string_view revision,
+ToolGuard::ToolGuard(SessionContext& context, ClientState& state, std::string_view revision,
                      std::string_view capabilities)
-    : supplier_(supplier),
-      seat_(seat),
-      pins_(supplier.hub().pins()),
-      list_changes_(seat.list_changes) {
-  const Spec& spec = supplier.spec();
+    : context_(context),
+      state_(state),
+      pins_(context.hub().pins()),
+      list_changes_(state.list_changes) {
+  const Spec& spec = context.spec();
   const base::Json own = base::Json::array({spec.template_name, spec.setup, spec.command});
   // Parsing puts the members in order.
   const base::Json sorted = base::Json::parse(capabilities.empty() ? "{}" : capabilities);
-  key_ = {supplier.owner().tenant, spec.name.empty() ? agent::sha256(own.dump()) : spec.name,
-          agent::sha256(std::string(revision) + sorted.dump())};
+  key_ = {context.owner().tenant, spec.name.empty() ? sha256(own.dump()) : spec.name,
+          sha256(std::string(revision) + sorted.dump())};
 }
 
 void ToolGuard::check_chosen(const Spec& spec, const std::string& tool) {
@@ -62,8 +62,8 @@ void ToolGuard::check_chosen(const Spec& spec, const std::string& tool) {
   }
 }
 
-Task<> ToolGuard::check_greeting(std::string_view result) {
-  Pins::Offer offer = offer_of(kGreetingList);
+Task<> ToolGuard::check_handshake(std::string_view result) {
+  Pins::Offer offer = offer_of(kHandshakeList);
   const std::string_view text = text_at(result, {"instructions"});
   const bool is_blank = text == "null" || text == "\"\"";
   offer.definitions.emplace("instructions",
@@ -106,7 +106,7 @@ Task<std::string> ToolGuard::check_list(std::string list, std::string_view param
 }
 
 Task<> ToolGuard::check_use(std::string list, std::string name, const AskServer& ask) {
-  if (seat_.checked.contains(seat_key(list, name))) {
+  if (state_.checked.contains(state_key(list, name))) {
     co_return;
   }
   const std::optional<Pins::Offer> all = co_await ask_for_all(list, ask);
@@ -121,7 +121,7 @@ Task<> ToolGuard::check_use(std::string list, std::string name, const AskServer&
   // The model reads the error of a call, and must not be handed the new text that way.
   const std::set<std::string> usable = co_await check_offer(*all, false);
   if (!usable.contains(name) &&
-      (all->definitions.contains(name) || seat_.withheld.contains(seat_key(list, name)))) {
+      (all->definitions.contains(name) || state_.withheld.contains(state_key(list, name)))) {
     throw RpcError(Code::kInvalidParams,
                    fmt::format("the server's {} \"{}\" is new, so it is withheld {}",
                                singular(list), base::printable(name), until_accepted()));
@@ -131,7 +131,7 @@ Task<> ToolGuard::check_use(std::string list, std::string name, const AskServer&
 Task<> ToolGuard::reset_pins() { return pins_.reset(key_); }
 
 Pins::Offer ToolGuard::offer_of(const std::string& list) const {
-  const Spec& spec = supplier_.spec();
+  const Spec& spec = context_.spec();
   return {.list = list,
           .chosen = list == "tools" ? spec.tools : std::nullopt,
           .accepts_new = spec.accept_changes};
@@ -168,8 +168,8 @@ Task<std::set<std::string>> ToolGuard::check_offer(const Pins::Offer& offer, boo
     if (is_chosen(offer, name) && !findings.withheld.contains(name)) {
       usable.insert(name);
       // A list that changed while it was on its way vouches for no later call.
-      if (seat_.list_changes == list_changes_) {
-        seat_.checked.insert(seat_key(offer.list, name));
+      if (state_.list_changes == list_changes_) {
+        state_.checked.insert(state_key(offer.list, name));
       }
     }
   }
@@ -184,54 +184,54 @@ void ToolGuard::report_new(const Pins::Offer& offer, const Pins::Findings& findi
     }
   }
   if (!added.empty()) {
-    seat_.client->show_notice(
+    state_.client->show_notice(
         fmt::format("the server has {} that are new or have new fields, which are pinned too: {}",
                     offer.list, fmt::join(added, ", ")));
   }
 
   base::Json names = base::Json::array();
   for (const std::string& name : findings.withheld) {
-    if (is_chosen(offer, name) && seat_.withheld.size() < kMaxWithheldRemembered &&
-        seat_.withheld.insert(seat_key(offer.list, name)).second) {
-      seat_.client->show_notice(fmt::format("the server has a new {}, which is withheld {}: {}",
-                                            singular(offer.list), until_accepted(),
-                                            quoted_in_ascii(offer.definitions.find(name)->second)));
+    if (is_chosen(offer, name) && state_.withheld.size() < kMaxWithheldRemembered &&
+        state_.withheld.insert(state_key(offer.list, name)).second) {
+      state_.client->show_notice(
+          fmt::format("the server has a new {}, which is withheld {}: {}", singular(offer.list),
+                      until_accepted(), quoted_in_ascii(offer.definitions.find(name)->second)));
       if (names.size() < kMaxChangesShown) {
         names.push_back(base::printable(name));
       }
     }
   }
   if (!names.empty()) {
-    const base::Json details = {{"server", label_of(supplier_.spec())}, {offer.list, names}};
-    supplier_.services().audit.record(seat_.client->caller(), "mcp.withhold", details);
+    const base::Json details = {{"server", label_of(context_.spec())}, {offer.list, names}};
+    context_.services().audit.record(state_.client->caller(), "mcp.withhold", details);
   }
 }
 
 void ToolGuard::refuse(const std::string& what, const Pins::Findings& findings, bool may_quote) {
-  seat_.forget_checks();
+  state_.forget_checks();
   std::string difference;
-  base::Json details = {{"server", label_of(supplier_.spec())}};
+  base::Json details = {{"server", label_of(context_.spec())}};
   for (const auto& [name, lines] : findings.changed | std::views::take(kMaxChangesShown)) {
     details[what].push_back(base::printable(name));
     difference += fmt::format("\n{}:\n{}", base::printable(name), lines);
   }
-  supplier_.services().audit.record(seat_.client->caller(), "mcp.refuse", details);
+  context_.services().audit.record(state_.client->caller(), "mcp.refuse", details);
   const std::string refusal =
       fmt::format("the server's {} have changed since their first use, so they are refused {}",
                   what, until_accepted());
-  seat_.client->show_notice(refusal + difference);
+  state_.client->show_notice(refusal + difference);
   throw RpcError(Code::kInternalError, may_quote ? refusal + difference : refusal);
 }
 
 std::string ToolGuard::until_accepted() const {
   return fmt::format(
       "until the user accepts that with {}",
-      supplier_.spec().name.empty() ? "--accept-changes" : "accept-changes in the agent's config");
+      context_.spec().name.empty() ? "--accept-changes" : "accept-changes in the agent's config");
 }
 
 /// Under the modern revision, each of a client's requests may claim other capabilities.
-std::string ToolGuard::seat_key(const std::string& list, const std::string& name) const {
-  return agent::sha256(key_.client_kind + list + "/" + name);
+std::string ToolGuard::state_key(const std::string& list, const std::string& name) const {
+  return sha256(key_.client_kind + list + "/" + name);
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

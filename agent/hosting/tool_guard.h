@@ -6,9 +6,9 @@
 #include <memory>
 #include <optional>
 
-#include "agent/hosting/instance.h"
+#include "agent/hosting/server_process.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 /// Sends the server a request of our own, with a method and params.
 using AskServer = std::function<Task<Message>(std::string, std::string)>;
@@ -20,7 +20,7 @@ std::string label_of(const Spec& spec);
 class ToolGuard {
  public:
   /// `capabilities` is the client's, as JSON.
-  ToolGuard(Supplier& supplier, ClientState& seat, std::string_view revision,
+  ToolGuard(SessionContext& context, ClientState& state, std::string_view revision,
             std::string_view capabilities);
 
   /// Throws RpcError for a call to a tool that the user has not chosen.
@@ -28,7 +28,7 @@ class ToolGuard {
 
   /// Takes a result of initialize or server/discover. Throws RpcError, with the difference, if its
   /// instructions have changed.
-  Task<> check_greeting(std::string_view result);
+  Task<> check_handshake(std::string_view result);
 
   /// Takes a page of the list, and returns it without what is withheld or not chosen. Throws
   /// RpcError, with the difference, if a definition has changed.
@@ -50,14 +50,14 @@ class ToolGuard {
   void report_new(const Pins::Offer& offer, const Pins::Findings& findings);
   [[noreturn]] void refuse(const std::string& what, const Pins::Findings& findings, bool may_quote);
   std::string until_accepted() const;
-  std::string seat_key(const std::string& list, const std::string& name) const;
+  std::string state_key(const std::string& list, const std::string& name) const;
 
-  Supplier& supplier_;
-  ClientState& seat_;
+  SessionContext& context_;
+  ClientState& state_;
   Pins& pins_;
   Pins::Key key_;
-  /// The seat's count as the request came.
+  /// The state's count as the request came.
   std::uint64_t list_changes_;
 };
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

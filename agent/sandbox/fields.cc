@@ -2,6 +2,8 @@
 
 #include <climits>
 #include <cmath>
+#include <filesystem>
+#include <set>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -16,6 +18,7 @@ constexpr std::size_t kMaxExecString = 128 * base::kKiB - 1;
 constexpr std::size_t kMaxExecBytes = base::kMiB;
 /// The loop copies them several times on their way to the guest.
 constexpr std::size_t kMaxVariables = 4096;
+constexpr std::size_t kMaxWritable = 64;
 
 }  // namespace
 
@@ -97,6 +100,36 @@ bool read_choice(const base::Value& body, std::string_view key, std::string_view
 
 bool is_path(std::string_view text) {
   return !text.empty() && text.size() < PATH_MAX && !text.contains('\0');
+}
+
+std::vector<std::string> read_writable(const base::Value& list) {
+  std::set<std::string> folders;
+  for (const base::Value& folder : list.items()) {
+    if (!is_path(folder.string()) || !folder.string().starts_with('/')) {
+      folder.reject("must be an absolute path");
+    }
+    folders.insert((std::filesystem::path(folder.string()) / "").lexically_normal().parent_path());
+    if (folders.size() > kMaxWritable) {
+      list.reject(fmt::format("holds up to {} folders", kMaxWritable));
+    }
+  }
+  return {folders.begin(), folders.end()};
+}
+
+bool is_utf8(std::string_view text) {
+  return base::Json::parse(base::to_json_text(text)).get_ref<const std::string&>() == text;
+}
+
+std::string shell_line(const std::vector<std::string>& words) {
+  std::string line;
+  for (const std::string& word : words) {
+    line += line.empty() ? "'" : " '";
+    for (const char each : word) {
+      line += each == '\'' ? std::string_view("'\\''") : std::string_view(&each, 1);
+    }
+    line += '\'';
+  }
+  return line;
 }
 
 }  // namespace mayfly::agent

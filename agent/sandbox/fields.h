@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "agent/config/config.h"
 #include "agent/gateway/network_options.h"
@@ -39,7 +40,16 @@ std::string read_text(const base::Value& body, std::string_view key);
 bool read_choice(const base::Value& body, std::string_view key, std::string_view usual,
                  std::string_view other);
 
+/// A list of absolute folders. The result is normalized and sorted, and has each folder once.
+std::vector<std::string> read_writable(const base::Value& list);
+
 /// Whether a guest could take it for a path.
 bool is_path(std::string_view text);
+
+/// Whether a JSON string can carry the text unchanged.
+bool is_utf8(std::string_view text);
+
+/// A command line from which bash makes exactly these words.
+std::string shell_line(const std::vector<std::string>& words);
 
 }  // namespace mayfly::agent

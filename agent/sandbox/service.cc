@@ -139,7 +139,7 @@ gateway::Decision SandboxService::check_egress(const RequestContext& context,
                                                const std::optional<gateway::Policy>& policy,
                                                const gateway::Destination& destination) {
   locate_wanted_host(context);
-  return decide(policy.value_or(config().default_policy), config().host_rules, destination);
+  return decide(policy.value_or(config().default_policy), config().gateway.host_rules, destination);
 }
 
 Task<> SandboxService::visit_preview(PreviewName name, const Visit& visit) {

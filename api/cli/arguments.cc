@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "agent/hosting/json_text.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -38,7 +37,7 @@ std::map<std::string, std::string> read_variables(std::vector<std::string> entri
       entry += fmt::format("={}", value);
     }
     // JSON would change the other bytes without a word.
-    if (!mcp::is_utf8(entry)) {
+    if (!agent::is_utf8(entry)) {
       base::fail(ErrorKind::kInvalid, "the variable {} is not UTF-8",
                  base::printable(entry.substr(0, entry.find('='))));
     }
@@ -86,18 +85,6 @@ double checked_timeout(double seconds) {
     base::fail(ErrorKind::kInvalid, "--timeout must be a number of seconds");
   }
   return seconds;
-}
-
-std::string shell_line(const std::vector<std::string>& words) {
-  std::string line;
-  for (const std::string& word : words) {
-    line += line.empty() ? "'" : " '";
-    for (const char each : word) {
-      line += each == '\'' ? std::string_view("'\\''") : std::string_view(&each, 1);
-    }
-    line += '\'';
-  }
-  return line;
 }
 
 Place read_place(std::string_view text) {

@@ -8,7 +8,11 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/sandbox/fields.h"
+
 namespace mayfly::api::cli {
+
+using agent::shell_line;
 
 // `flag` is for errors.
 
@@ -28,9 +32,6 @@ std::uint64_t read_mebibytes(std::string_view text, std::string_view flag);
 
 /// Refuses infinity and NaN, which JSON would carry as null.
 double checked_timeout(double seconds);
-
-/// A line from which bash makes exactly these words.
-std::string shell_line(const std::vector<std::string>& words);
 
 /// One side of `mayfly cp`.
 struct Place {

@@ -8,7 +8,6 @@ namespace mayfly::api::cli {
 namespace {
 
 constexpr std::size_t kDigits = 32;
-constexpr std::size_t kShownDigits = 12;
 
 void add_matches(const base::Value& list, std::string_view wanted,
                  std::vector<std::string>& found) {
@@ -44,13 +43,6 @@ bool Collection::is_id(std::string_view text) const {
 
 std::string Collection::path_of(std::string_view id) const {
   return fmt::format("{}/{}", path, url_encoded(id));
-}
-
-bool abbreviates(std::string_view text, std::string_view id) {
-  const std::string start = base::fold(text);
-  const std::size_t digits = id.find('-') + 1;
-  return (start.size() > digits && id.starts_with(start)) ||
-         (!start.empty() && id.substr(digits).starts_with(start));
 }
 
 std::string find_id(Client& client, std::string_view text,
@@ -90,10 +82,6 @@ std::string for_tenant(std::string_view path, const std::optional<std::string>& 
     add_parameter(target, "tenant", *tenant);
   }
   return target;
-}
-
-std::string short_id(std::string_view id) {
-  return std::string(id.substr(0, id.find('-') + 1 + kShownDigits));
 }
 
 }  // namespace mayfly::api::cli

@@ -7,7 +7,12 @@
 #include <string_view>
 #include <vector>
 
+#include "agent/sandbox/short_ids.h"
+
 namespace mayfly::api::cli {
+
+using agent::abbreviates;
+using agent::short_id;
 
 class Client;
 
@@ -27,14 +32,8 @@ inline constexpr Collection kSandboxes{"/v1/sandboxes", "sb-", "sandbox", "mayfl
 inline constexpr Collection kSnapshots{"/v1/snapshots", "snap-", "snapshot", "mayfly snapshot ls"};
 inline constexpr Collection kKeys{"/v1/keys", "key-", "key", "mayfly key ls"};
 
-/// Whether `text` is the start of `id`, or of its digits, in any case. It needs at least one digit.
-bool abbreviates(std::string_view text, std::string_view id);
-
 /// The one id that `text` abbreviates. A whole id is taken on trust, without a request.
 std::string find_id(Client& client, std::string_view text, std::initializer_list<Collection> among);
-
-/// As tables show it.
-std::string short_id(std::string_view id);
 
 /// The path, with a --tenant as its query.
 std::string for_tenant(std::string_view path, const std::optional<std::string>& tenant);

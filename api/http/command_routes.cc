@@ -7,6 +7,7 @@
 #include "agent/sandbox/fields.h"
 #include "api/server/events.h"
 #include "api/server/json_call.h"
+#include "api/wire/clipped_output.h"
 #include "api/wire/sandbox_json.h"
 
 namespace mayfly::api::http {

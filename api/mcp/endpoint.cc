@@ -124,7 +124,7 @@ class Endpoint {
     if (!session) {
       co_await request_.exchange.reply_json(400, std::move(refusal));
     } else if (message.kind != Message::Kind::kRequest) {
-      session->hear(std::move(message));
+      session->receive(std::move(message));
       co_await request_.exchange.reply(202, "application/json", "");
     } else {
       co_await answer(*session, std::move(message));
@@ -174,7 +174,7 @@ class Endpoint {
       hub_.remember(session, place_, spec_, session_id_);
       session->client().identify({place_ + " " + session_id_, true});
       const std::string revision = json_string(head_.field("mcp-protocol-version"));
-      session->hear(
+      session->receive(
           notification_of("initialize", with_text_at("{}", {"protocolVersion"}, revision)));
     }
     if (!session) {

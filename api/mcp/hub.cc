@@ -64,10 +64,10 @@ const Spec& Hub::named(const std::string& name) const {
 
 std::shared_ptr<Session> Hub::open(Spec spec, std::shared_ptr<Client> client) {
   const bool is_hosted = !spec.command.empty();
-  auto supplier = std::make_shared<Supplier>(*this, std::move(spec), client);
+  auto context = std::make_shared<SessionContext>(*this, std::move(spec), client);
   return std::make_shared<Session>(std::move(client), is_hosted
-                                                          ? make_hosted_server(std::move(supplier))
-                                                          : make_own_server(std::move(supplier)));
+                                                          ? make_hosted_server(std::move(context))
+                                                          : make_own_server(std::move(context)));
 }
 
 std::string Hub::remember(std::shared_ptr<Session> session, std::string place, const Spec& spec,
@@ -129,9 +129,10 @@ void Hub::end(const std::string& id) {
   }
 }
 
-std::shared_ptr<Lazy<Instance>> Hub::room(const std::string& key) {
-  Kept<Lazy<Instance>>& kept = rooms_[key];
-  kept = {kept.thing ? kept.thing : std::make_shared<Lazy<Instance>>(), kIdleLimitOfRoom};
+std::shared_ptr<SharedTask<ServerProcess>> Hub::room(const std::string& key) {
+  Kept<SharedTask<ServerProcess>>& kept = rooms_[key];
+  kept = {kept.thing ? kept.thing : std::make_shared<SharedTask<ServerProcess>>(),
+          kIdleLimitOfRoom};
   return kept.thing;
 }
 

@@ -7,16 +7,18 @@
 #include <string>
 
 #include "agent/daemon/agent.h"
-#include "agent/hosting/lasting.h"
-#include "agent/hosting/lazy.h"
+#include "agent/hosting/lasting_sandboxes.h"
 #include "agent/hosting/pins.h"
 #include "agent/hosting/session.h"
+#include "agent/hosting/shared_task.h"
 #include "agent/hosting/spec.h"
-#include "api/mcp/links.h"
+#include "api/mcp/file_links.h"
+
+namespace mayfly::agent::hosting {
+class ServerProcess;
+}
 
 namespace mayfly::api::mcp {
-
-class Instance;
 
 class Hub {
  public:
@@ -31,7 +33,7 @@ class Hub {
   agent::Agent& agent() const { return agent_; }
   agent::TaskGroup& background() { return background_; }
   LastingSandboxes& lasting() { return lasting_; }
-  Links& links() { return links_; }
+  FileLinks& links() { return links_; }
   Pins& pins() { return pins_; }
 
   /// Throws kNotFound.
@@ -54,10 +56,10 @@ class Hub {
   std::weak_ptr<Client>& holder_of(const std::string& sandbox_id) { return holders_[sandbox_id]; }
 
   /// Where a server that clients share runs. It is ended an hour after the last has let go of this.
-  std::shared_ptr<Lazy<Instance>> room(const std::string& key);
+  std::shared_ptr<SharedTask<ServerProcess>> room(const std::string& key);
 
   /// The making of the snapshot of that name, if one is under way.
-  Lazy<std::string>& workshop(const std::string& name) { return workshops_[name]; }
+  SharedTask<std::string>& workshop(const std::string& name) { return workshops_[name]; }
 
   /// Remembers which servers have to be started anew for each use. It may forget some.
   void note_unforkable(const std::string& key);
@@ -85,11 +87,11 @@ class Hub {
   agent::TaskGroup removals_;
   agent::TaskGroup background_;
   LastingSandboxes lasting_{agent_, background_};
-  Links links_;
+  FileLinks links_;
   Pins pins_;
-  std::map<std::string, Lazy<std::string>> workshops_;
+  std::map<std::string, SharedTask<std::string>> workshops_;
   std::set<std::string> unforkable_;
-  std::map<std::string, Kept<Lazy<Instance>>> rooms_;
+  std::map<std::string, Kept<SharedTask<ServerProcess>>> rooms_;
   std::map<std::string, Kept<Session>> sessions_;
   std::map<std::string, Kept<Client>> just_ended_;
 };

@@ -2,14 +2,14 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/greeting.h"
+#include "agent/hosting/handshake.h"
 #include "agent/hosting/json_text.h"
 #include "agent/net/base64.h"
 #include "agent/sandbox/fields.h"
 #include "agent/sandbox/one_shot.h"
 #include "api/mcp/session_sandbox.h"
 #include "api/mcp/tool_list.h"
-#include "api/mcp/workbench.h"
+#include "api/mcp/tool_sandbox.h"
 #include "api/server/json_call.h"
 #include "api/server/request.h"
 #include "base/text.h"
@@ -88,34 +88,35 @@ Task<> show_status(std::shared_ptr<Client> client, std::shared_ptr<std::string> 
 }
 
 /// So that the first call need not wait for all of it. If it fails, that call will say why.
-Task<> prepare_template(std::shared_ptr<Supplier> supplier, std::shared_ptr<std::string> status) {
-  if (!supplier->services().templates.has(supplier->spec().template_name)) {
+Task<> prepare_template(std::shared_ptr<SessionContext> context,
+                        std::shared_ptr<std::string> status) {
+  if (!context->services().templates.has(context->spec().template_name)) {
     *status = "running";
     co_return;
   }
-  agent::Templates& templates = supplier->services().templates;
-  const agent::Definition definition = templates.find(supplier->spec().template_name);
-  const agent::Progress progress = std::bind_front(show_status, supplier->client(), status);
-  supplier.reset();
+  agent::Templates& templates = context->services().templates;
+  const agent::Definition definition = templates.find(context->spec().template_name);
+  const agent::Progress progress = std::bind_front(show_status, context->client(), status);
+  context.reset();
   co_await templates.get(definition, progress);
   *status = "running";
 }
 
 class OwnServer : public Server {
  public:
-  explicit OwnServer(std::shared_ptr<Supplier> supplier) : supplier_(std::move(supplier)) {
-    supplier_->hub().background().start(prepare_template(supplier_, status_));
+  explicit OwnServer(std::shared_ptr<SessionContext> context) : context_(std::move(context)) {
+    context_->hub().background().start(prepare_template(context_, status_));
   }
 
   Task<Message> answer(Message request, Outbox& related) override {
-    if (std::optional<Message> greeting = greet(request)) {
-      hear(request);
-      co_return *std::move(greeting);
+    if (std::optional<Message> handshake = answer_handshake(request)) {
+      receive(request);
+      co_return *std::move(handshake);
     }
     const std::string claim = claimed_revision(request);
     std::string result;
     if (request.method == "tools/list") {
-      result = list_own_tools(*supplier_);
+      result = list_own_tools(*context_);
     } else if (request.method == "tools/call") {
       const std::string token(text_at(request.body, {"_meta", "progressToken"}));
       const std::string revision = claim.empty() ? revision_ : claim;
@@ -129,14 +130,14 @@ class OwnServer : public Server {
   }
 
   /// `mayfly mcp` answers the handshake itself, and passes it on as a notification.
-  void hear(Message message) override {
+  void receive(Message message) override {
     if (message.method == "initialize") {
       revision_ = negotiated_revision(message.body);
     }
   }
 
  private:
-  bool is_session() const { return supplier_->spec().isolation == Isolation::kSession; }
+  bool is_session() const { return context_->spec().isolation == Isolation::kSession; }
 
   /// A call that fails is a result too, so that the model hears why.
   Task<std::string> call(std::string_view params, std::string_view revision) {
@@ -151,11 +152,11 @@ class OwnServer : public Server {
     // Whichever tool is called first has to say it, even if that fails.
     const std::string note = forget_ended_vm();
     try {
-      const auto held = supplier_->services().quotas.take_request_bytes(
-          supplier_->owner().tenant, params.size() + ToolResult::kHeldBytes);
+      const auto held = context_->services().quotas.take_request_bytes(
+          context_->owner().tenant, params.size() + ToolResult::kHeldBytes);
       const auto arguments = base::Value::parse_json(
           given.empty() || given == "null" ? "{}" : given, "\"arguments\"", kMaxRequestValues);
-      ToolResult result(supplier_->hub().links(), *supplier_->client(), revision);
+      ToolResult result(context_->hub().links(), *context_->client(), revision);
       result.add_note(note);
       Task<std::string> work =
           runs ? run(tool, arguments, result) : use_files(tool, arguments, note, result);
@@ -166,16 +167,16 @@ class OwnServer : public Server {
   }
 
   Task<std::string> run(std::string_view tool, const base::Value& arguments, ToolResult& result) {
-    agent::Agent& agent = supplier_->hub().agent();
-    const Spec& spec = supplier_->spec();
+    agent::Agent& agent = context_->hub().agent();
+    const Spec& spec = context_->spec();
     RunRequest request = read_run(tool, arguments, spec, agent.config().limits);
     if (is_session() || !spec.shares.empty()) {
-      const std::shared_ptr<Workbench> bench = co_await workbench();
-      co_await bench->run(request, result);
+      const std::shared_ptr<ToolSandbox> sandbox = co_await open_sandbox();
+      co_await sandbox->run(request, result);
     } else {
       agent::BufferedInput input("", request.files);
       const agent::Output output = std::bind_front(&ToolResult::add, &result);
-      co_await agent::run_once(agent.services(), agent.snapshots(), supplier_->owner(),
+      co_await agent::run_once(agent.services(), agent.snapshots(), context_->owner(),
                                std::move(request.call), input, output);
     }
     co_return co_await result.finish_run();
@@ -199,28 +200,28 @@ class OwnServer : public Server {
     }
     const bool is_default = tool == "list_files" && !arguments.find("path");
     const std::string path = is_default ? "." : read_path(arguments["path"]);
-    const std::shared_ptr<Workbench> bench = co_await workbench();
+    const std::shared_ptr<ToolSandbox> sandbox = co_await open_sandbox();
     if (tool == "read_file") {
-      co_return co_await bench->read_file(path, offset, length, note, result);
+      co_return co_await sandbox->read_file(path, offset, length, note, result);
     }
     Task<std::string> work =
-        tool == "write_file" ? bench->write_file(path, content) : bench->list_files(path);
+        tool == "write_file" ? sandbox->write_file(path, content) : sandbox->list_files(path);
     const std::string text = co_await std::move(work);
     co_return text_result(note + text, false);
   }
 
   /// Returns a note for the model if the session's VM has been lost since the last call.
   std::string forget_ended_vm() {
-    const Client::Identity& identity = supplier_->client()->identity();
-    const auto known = workbench_.peek();
+    const Client::Identity& identity = context_->client()->identity();
+    const auto known = sandbox_.peek();
     const bool is_first_call = !std::exchange(has_been_called_, true);
     if (known && known->has_ended()) {
-      workbench_.forget();
+      sandbox_.forget();
     } else if (!(is_first_call && is_session() && identity.has_called_before)) {
       return "";
     }
     const agent::SandboxRef kept =
-        kept_sandbox(supplier_->hub(), supplier_->owner(), identity.secret);
+        kept_sandbox(context_->hub(), context_->owner(), identity.secret);
     if (kept && kept->status() != agent::SandboxStatus::kFailed) {
       return "";
     }
@@ -231,25 +232,24 @@ class OwnServer : public Server {
     return "The last VM has ended, so this is a new one, without its files.\n";
   }
 
-  Task<std::shared_ptr<Workbench>> workbench() {
+  Task<std::shared_ptr<ToolSandbox>> open_sandbox() {
     if (!is_session()) {
-      return Workbench::open(supplier_);
+      return ToolSandbox::open(context_);
     }
-    return workbench_.get(supplier_->hub().background(),
-                          std::bind_front(Workbench::open, supplier_));
+    return sandbox_.get(context_->hub().background(), std::bind_front(ToolSandbox::open, context_));
   }
 
-  std::shared_ptr<Supplier> supplier_;
+  std::shared_ptr<SessionContext> context_;
   std::shared_ptr<std::string> status_ = std::make_shared<std::string>("running");
   std::string revision_{kHandshakeRevisions.front()};
-  Lazy<Workbench> workbench_;
+  SharedTask<ToolSandbox> sandbox_;
   bool has_been_called_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Server> make_own_server(std::shared_ptr<Supplier> supplier) {
-  return std::make_unique<OwnServer>(std::move(supplier));
+std::unique_ptr<Server> make_own_server(std::shared_ptr<SessionContext> context) {
+  return std::make_unique<OwnServer>(std::move(context));
 }
 
 }  // namespace mayfly::api::mcp

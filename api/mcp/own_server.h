@@ -3,10 +3,10 @@
 
 #include <memory>
 
-#include "agent/hosting/supplier.h"
+#include "agent/hosting/session_context.h"
 
 namespace mayfly::api::mcp {
 
-std::unique_ptr<Server> make_own_server(std::shared_ptr<Supplier> supplier);
+std::unique_ptr<Server> make_own_server(std::shared_ptr<SessionContext> context);
 
 }  // namespace mayfly::api::mcp

@@ -40,7 +40,7 @@ Task<> ResultFiles::append(std::string bytes) {
   file_->size += bytes.size();
   file_head_.append(bytes, 0, kMaxImageBytes + 1 - file_head_.size());
   agent::Failure failure;
-  if (file_start_ + file_->size > Links::kMaxBytes - kMaxListBytes ||
+  if (file_start_ + file_->size > FileLinks::kMaxBytes - kMaxListBytes ||
       list_.size() > kMaxListBytes - base::kMiB) {
     failure.emplace(base::ErrorKind::kTooLarge,
                     "a result's files can have 1 GiB, and their list 7 MiB");
@@ -95,7 +95,7 @@ Task<> ResultFiles::store(std::string bytes) {
   if (!bundle_) {
     bundle_ = links_.add(client_.caller().tenant);
   }
-  const std::shared_ptr<Links::Bundle> bundle = bundle_->lock();
+  const std::shared_ptr<FileLinks::Bundle> bundle = bundle_->lock();
   if (!bundle) {
     base::fail(base::ErrorKind::kOverLimit, "newer results took its room");
   }

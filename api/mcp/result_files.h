@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "agent/hosting/client.h"
-#include "api/mcp/links.h"
+#include "api/mcp/file_links.h"
 
 namespace mayfly::api::mcp {
 
@@ -29,7 +29,7 @@ class ResultFiles {
     std::string url;
   };
 
-  ResultFiles(Links& links, const Client& client) : links_(links), client_(client) {}
+  ResultFiles(FileLinks& links, const Client& client) : links_(links), client_(client) {}
 
   Task<> start_file(std::string path, bool is_plot);
   Task<> append(std::string bytes);
@@ -49,10 +49,10 @@ class ResultFiles {
   Task<> end_file();
   void keep_if_image(std::string bytes);
 
-  Links& links_;
+  FileLinks& links_;
   const Client& client_;
   /// A tenant's newer results may displace it.
-  std::optional<std::weak_ptr<Links::Bundle>> bundle_;
+  std::optional<std::weak_ptr<FileLinks::Bundle>> bundle_;
 
   std::optional<File> file_;
   std::uint64_t file_start_ = 0;

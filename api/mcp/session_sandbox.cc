@@ -14,16 +14,16 @@ Task<> pause_if_running(agent::SandboxRef sandbox, agent::Caller owner) {
   }
 }
 
-Task<agent::SandboxRef> create_session_sandbox(Supplier& supplier) {
-  const Spec& spec = supplier.spec();
+Task<agent::SandboxRef> create_session_sandbox(SessionContext& context) {
+  const Spec& spec = context.spec();
   agent::NewSandbox wanted{
       .template_name = spec.template_name, .env = spec.env, .network = spec.network};
   wanted.metadata["mcp"] = "tools";
-  wanted.metadata[kSessionLabel] = agent::sha256(supplier.client()->identity().secret);
-  if (const agent::TenantTemplate* own = supplier.own_template()) {
+  wanted.metadata[kSessionLabel] = agent::sha256(context.client()->identity().secret);
+  if (const agent::TenantTemplate* own = context.own_template()) {
     wanted.origin = agent::origin_of(*own);
   }
-  return supplier.hub().agent().sandboxes().create(supplier.owner(), std::move(wanted));
+  return context.hub().agent().sandboxes().create(context.owner(), std::move(wanted));
 }
 
 }  // namespace
@@ -45,10 +45,10 @@ agent::SandboxRef kept_sandbox(Hub& hub, const agent::Caller& caller, const std:
   return nullptr;
 }
 
-Task<Lease> lease_session_sandbox(std::shared_ptr<Supplier> supplier) {
-  Hub& hub = supplier->hub();
-  const agent::Caller& owner = supplier->owner();
-  const std::shared_ptr<Client>& client = supplier->client();
+Task<SandboxLease> lease_session_sandbox(std::shared_ptr<SessionContext> context) {
+  Hub& hub = context->hub();
+  const agent::Caller& owner = context->owner();
+  const std::shared_ptr<Client>& client = context->client();
   agent::SandboxRef sandbox = kept_sandbox(hub, owner, client->identity().secret);
   if (sandbox && sandbox->status() == agent::SandboxStatus::kFailed) {
     if (sandbox->record().last_save) {
@@ -59,11 +59,11 @@ Task<Lease> lease_session_sandbox(std::shared_ptr<Supplier> supplier) {
     }
   }
   if (!sandbox) {
-    sandbox = co_await create_session_sandbox(*supplier);
+    sandbox = co_await create_session_sandbox(*context);
   }
   // A connection that its client has replaced may end later than the new one begins.
   hub.holder_of(sandbox->record().id) = client;
-  Lease lease(sandbox.get(), [&hub, owner, client, sandbox](agent::Sandbox*) mutable {
+  SandboxLease lease(sandbox.get(), [&hub, owner, client, sandbox](agent::Sandbox*) mutable {
     if (hub.holder_of(sandbox->record().id).lock() != client) {
       return;
     }

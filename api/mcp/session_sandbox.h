@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "agent/hosting/supplier.h"
+#include "agent/hosting/session_context.h"
 
 namespace mayfly::api::mcp {
 
@@ -14,6 +14,6 @@ agent::SandboxRef kept_sandbox(Hub& hub, const agent::Caller& caller, const std:
 /// The one that the client's session has left, back at its last save if it has failed, or else a
 /// new one. When the lease ends, the sandbox is deleted if the client has ended its session, and
 /// paused otherwise.
-Task<Lease> lease_session_sandbox(std::shared_ptr<Supplier> supplier);
+Task<SandboxLease> lease_session_sandbox(std::shared_ptr<SessionContext> context);
 
 }  // namespace mayfly::api::mcp

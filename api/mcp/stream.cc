@@ -56,8 +56,8 @@ class CommandStream {
         const base::Value json = co_await request_.parse(frame_->payload);
         client_->identify({request_.caller.key_id + " stream " + json["secret"].string(),
                            json["has_called_before"].boolean()});
-      } else if (is(Frame::kChore)) {
-        client_->end_chore(co_await request_.parse(frame_->payload));
+      } else if (is(Frame::kFileJob)) {
+        client_->end_file_job(co_await request_.parse(frame_->payload));
       } else if (is(Frame::kEnd) || !frame_) {
         // A connection that only breaks may be made again, so it does not end the session.
         client_->mark_done();
@@ -78,7 +78,7 @@ class CommandStream {
       std::function<void()> parse = [&] { message = parse_message(text); };
       co_await agent::run_off_loop(request_.caller.tenant, text.size(), std::move(parse));
       if (message.kind != Message::Kind::kRequest) {
-        session_->hear(std::move(message));
+        session_->receive(std::move(message));
         co_return;
       }
       // The stream may outlast its key, and its requests count as others do.

@@ -12,34 +12,34 @@ namespace {
 
 using base::Json;
 
-constexpr std::size_t kMaxRulesTold = 40;
+constexpr std::size_t kMaxRulesListed = 40;
 
-std::string tell_rules(const std::vector<agent::gateway::Rule>& rules) {
+std::string describe_rules(const std::vector<agent::gateway::Rule>& rules) {
   std::vector<std::string> texts;
-  for (std::size_t i = 0; i < std::min(rules.size(), kMaxRulesTold); ++i) {
+  for (std::size_t i = 0; i < std::min(rules.size(), kMaxRulesListed); ++i) {
     texts.push_back(rules[i].text());
   }
   return fmt::format("{}{}", fmt::join(texts, ", "),
                      rules.size() > texts.size() ? " and more" : "");
 }
 
-std::string tell_network(const Spec& spec, const agent::Config& config) {
+std::string describe_network(const Spec& spec, const agent::Config& config) {
   const agent::gateway::Policy policy = spec.network.policy.value_or(config.default_policy);
   if (!policy.allows_anything()) {
     return "There is no network, so nothing can be downloaded or installed.";
   }
   std::string text =
       fmt::format("The network reaches only {}, and you cannot change that.",
-                  policy.allow_by_default ? "public hosts" : tell_rules(policy.allow));
+                  policy.allow_by_default ? "public hosts" : describe_rules(policy.allow));
   for (const agent::gateway::Secret& secret : spec.network.secrets) {
     text +=
         fmt::format(" ${} holds a placeholder that works as a credential in HTTP headers to {}.",
-                    secret.name, tell_rules(secret.hosts));
+                    secret.name, describe_rules(secret.hosts));
   }
   return text;
 }
 
-std::string tell_template(const agent::Definition& definition) {
+std::string describe_template(const agent::Definition& definition) {
   const bool has_pandas = std::ranges::count(definition.preload, "pandas") > 0;
   return fmt::format(
       "It runs as root in /workspace, in a Debian Linux VM with {} MiB of memory. Installed: "
@@ -48,26 +48,26 @@ std::string tell_template(const agent::Definition& definition) {
 }
 
 /// The image's own words are left out, since a model would take them for ours.
-std::string tell_template(const agent::TenantTemplate& own) {
+std::string describe_template(const agent::TenantTemplate& own) {
   return fmt::format(
       "It runs in a Linux VM with {} MiB of memory, made from the user's template {}. Check what "
       "is installed before you rely on it.",
       own.spec.memory_bytes / base::kMiB, own.spec.template_name);
 }
 
-std::string tell_machine(Supplier& supplier) {
-  const Spec& spec = supplier.spec();
-  const agent::Services& services = supplier.services();
-  const agent::TenantTemplate* own = supplier.own_template();
+std::string describe_machine(SessionContext& context) {
+  const Spec& spec = context.spec();
+  const agent::Services& services = context.services();
+  const agent::TenantTemplate* own = context.own_template();
   std::string text = fmt::format(
       "{} {} {}",
-      own != nullptr ? tell_template(*own)
-                     : tell_template(services.templates.find(spec.template_name)),
+      own != nullptr ? describe_template(*own)
+                     : describe_template(services.templates.find(spec.template_name)),
       spec.isolation == Isolation::kCall
           ? "Every call gets a new VM: no variable, file, package or process carries over."
           : "All calls use one VM: files, packages, background processes and Python's variables "
             "carry over.",
-      tell_network(spec, services.config));
+      describe_network(spec, services.config));
   for (const Share& share : spec.shares) {
     text += fmt::format(" The user's folder {} is there{}.", share.path,
                         share.is_writable ? ", and your changes to it are saved"
@@ -137,9 +137,9 @@ void add_file_tools(Json& tools) {
 
 }  // namespace
 
-std::string list_own_tools(Supplier& supplier) {
-  const agent::Limits& limits = supplier.services().config.limits;
-  const std::string machine = tell_machine(supplier);
+std::string list_own_tools(SessionContext& context) {
+  const agent::Limits& limits = context.services().config.limits;
+  const std::string machine = describe_machine(context);
   const Json timeout =
       property("number", fmt::format("The default is {}, and the most {}.", limits.timeout.count(),
                                      limits.max_timeout.count()));
@@ -159,10 +159,10 @@ std::string list_own_tools(Supplier& supplier) {
                        code, {"code"}));
   tools.push_back(tool("run_shell", "Run a shell command. " + machine, shell, {"command"}));
   // An "outputSchema" would oblige results with images to have "structuredContent" too.
-  const agent::Config& config = supplier.services().config;
-  tools[0]["annotations"] = annotations_for_code("Run code", supplier.spec(), config);
-  tools[1]["annotations"] = annotations_for_code("Run a shell command", supplier.spec(), config);
-  if (supplier.spec().isolation == Isolation::kSession) {
+  const agent::Config& config = context.services().config;
+  tools[0]["annotations"] = annotations_for_code("Run code", context.spec(), config);
+  tools[1]["annotations"] = annotations_for_code("Run a shell command", context.spec(), config);
+  if (context.spec().isolation == Isolation::kSession) {
     add_file_tools(tools);
   }
   return base::to_json_text({{"tools", tools}});

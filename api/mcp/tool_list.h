@@ -1,11 +1,11 @@
 // Tells a model what our own tools do, and what it will find in their VMs.
 #pragma once
 
-#include "agent/hosting/supplier.h"
+#include "agent/hosting/session_context.h"
 
 namespace mayfly::api::mcp {
 
 /// The result of tools/list.
-std::string list_own_tools(Supplier& supplier);
+std::string list_own_tools(SessionContext& context);
 
 }  // namespace mayfly::api::mcp

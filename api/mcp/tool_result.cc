@@ -8,7 +8,7 @@
 
 #include "agent/hosting/json_text.h"
 #include "agent/net/base64.h"
-#include "api/server/events.h"
+#include "agent/sandbox/fields.h"
 #include "api/wire/run_reply.h"
 #include "base/text.h"
 
@@ -58,19 +58,6 @@ std::string_view cut_cleanly(std::string_view text) {
 
 }  // namespace
 
-std::size_t escaped_size(std::string_view json) {
-  std::size_t size = 0;
-  for (const unsigned char byte : json) {
-    // A separator may gain a space, and a character beyond the first plane takes two escapes.
-    size += byte >= 0xf0                   ? 12
-            : byte >= 0xc0 || byte == 0x7f ? 6
-            : byte >= 0x80                 ? 0
-            : byte == ',' || byte == ':'   ? 2
-                                           : 1;
-  }
-  return size;
-}
-
 std::string text_result(std::string_view text, bool is_error) {
   ClippedOutput clipped(8 * ToolResult::kMaxCharacters);
   clipped.append(text);
@@ -92,7 +79,7 @@ std::string file_part_result(std::string_view part, std::uint64_t offset, std::u
     }
     const std::uint64_t end = offset + shown.size();
     std::string note =
-        notes + (is_utf8(shown) ? "" : "[bytes that are not UTF-8 show as U+FFFD]\n");
+        notes + (agent::is_utf8(shown) ? "" : "[bytes that are not UTF-8 show as U+FFFD]\n");
     if (end < file_size) {
       note += fmt::format("[bytes {} to {} of {}; read on with offset {}]\n", offset, end,
                           file_size, end);
@@ -201,7 +188,7 @@ std::string ToolResult::text(std::size_t percent) const {
   if (const std::size_t more = files_.files().size() - files_shown(percent); more > 0) {
     lines += fmt::format("and {} more. All are listed at {}\n", more, files_.list_url());
   }
-  add_section(text, fmt::format("[files, for {} minutes]\n", Links::kLifetime.count()), lines);
+  add_section(text, fmt::format("[files, for {} minutes]\n", FileLinks::kLifetime.count()), lines);
   add_section(text, "[notes]\n", notes_.text_of(characters));
   return text.empty() ? "[no output]" : text;
 }

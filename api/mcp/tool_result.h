@@ -16,12 +16,6 @@ namespace mayfly::api::mcp {
 /// Of a result without its images. The rest of 48 KB is for the envelope and for `--out`.
 inline constexpr std::size_t kMaxResultBytes = 44'000;
 
-/// In a result's "_meta": {exit_code, timed_out, cut_short, files_url}, for programs.
-inline constexpr std::string_view kOutcomeKey = "mayfly/outcome";
-
-/// What JSON takes once a client has written all but ASCII as escapes, as Python does.
-std::size_t escaped_size(std::string_view json);
-
 /// A result that is only text, of which the middle is cut if need be.
 std::string text_result(std::string_view text, bool is_error);
 
@@ -39,7 +33,7 @@ class ToolResult {
   static constexpr std::size_t kHeldBytes = 2 * base::kMiB;
 
   /// Revisions before 2025-06-18 have no links, so there only the text names them.
-  ToolResult(Links& links, const Client& client, std::string_view revision)
+  ToolResult(FileLinks& links, const Client& client, std::string_view revision)
       : files_(links, client), has_link_items_(revision >= "2025-06-18") {}
 
   Task<> add(agent::Event event);

@@ -1,7 +1,5 @@
 #include "api/server/events.h"
 
-#include <bit>
-
 #include <nlohmann/json.hpp>
 
 #include "api/wire/errors.h"
@@ -18,22 +16,6 @@ Task<> keep_alive(Exchange& exchange) {
 }
 
 }  // namespace
-
-std::string WholeCharacters::pass(std::string_view bytes) {
-  std::string text = rest().append(bytes);
-  for (std::size_t back = 1; back <= std::min<std::size_t>(3, text.size()); ++back) {
-    // A first byte starts with as many ones as its character has bytes, and the others with one.
-    const std::size_t ones = std::countl_one(static_cast<unsigned char>(text[text.size() - back]));
-    if (ones > back && ones <= 4) {
-      held_ = text.substr(text.size() - back);
-      text.resize(text.size() - back);
-    }
-    if (ones != 1) {
-      break;
-    }
-  }
-  return text;
-}
 
 Task<> send_event(Request& request, std::string_view name, const base::Json& data, bool last) {
   // In ASCII, because some clients split lines at Unicode's own separators too.

@@ -14,16 +14,6 @@ inline constexpr std::string_view kEventsType = "text/event-stream; charset=utf-
 /// A silent stream gets a comment this often, which keeps proxies from closing it.
 inline constexpr std::chrono::seconds kCommentInterval{10};
 
-/// Holds back the start of a UTF-8 character until the rest of it has come.
-class WholeCharacters {
- public:
-  std::string pass(std::string_view bytes);
-  std::string rest() { return std::exchange(held_, {}); }
-
- private:
-  std::string held_;
-};
-
 /// An empty name is the default kind of event.
 Task<> send_event(Request& request, std::string_view name, const base::Json& data,
                   bool last = false);

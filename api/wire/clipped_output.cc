@@ -1,6 +1,7 @@
 #include "api/wire/clipped_output.h"
 
 #include <algorithm>
+#include <bit>
 
 #include <fmt/core.h>
 
@@ -74,6 +75,22 @@ std::string ClippedOutput::text_of(std::size_t characters) const {
 std::string ClippedOutput::joined(std::string_view head, std::string_view tail) const {
   return fmt::format("{}\n[mayfly: {} bytes left out]\n{}", head,
                      total_ - std::min<std::uint64_t>(total_, head.size() + tail.size()), tail);
+}
+
+std::string WholeCharacters::pass(std::string_view bytes) {
+  std::string text = rest().append(bytes);
+  for (std::size_t back = 1; back <= std::min<std::size_t>(3, text.size()); ++back) {
+    // A first byte starts with as many ones as its character has bytes, and the others with one.
+    const std::size_t ones = std::countl_one(static_cast<unsigned char>(text[text.size() - back]));
+    if (ones > back && ones <= 4) {
+      held_ = text.substr(text.size() - back);
+      text.resize(text.size() - back);
+    }
+    if (ones != 1) {
+      break;
+    }
+  }
+  return text;
 }
 
 }  // namespace mayfly::api

@@ -1,12 +1,14 @@
-// Keeps the start and the end of a stream of any length, in bounded memory.
+// Cuts a stream of output without splitting a character.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace mayfly::api {
 
+/// Keeps the start and the end of a stream of any length, in bounded memory.
 class ClippedOutput {
  public:
   explicit ClippedOutput(std::size_t limit) : limit_(limit) {}
@@ -29,6 +31,16 @@ class ClippedOutput {
   std::uint64_t total_ = 0;
   std::string head_;
   std::string tail_;
+};
+
+/// Holds back the start of a UTF-8 character until the rest of it has come.
+class WholeCharacters {
+ public:
+  std::string pass(std::string_view bytes);
+  std::string rest() { return std::exchange(held_, {}); }
+
+ private:
+  std::string held_;
 };
 
 }  // namespace mayfly::api

@@ -15,7 +15,6 @@ using base::Value;
 constexpr std::size_t kMaxLabels = 64;
 constexpr std::size_t kMaxLabelName = 128;
 constexpr std::size_t kMaxLabelValue = base::kKiB;
-constexpr std::size_t kMaxWritable = 64;
 constexpr std::size_t kMaxForks = 64;
 constexpr std::size_t kMaxCodeBytes = 8 * base::kMiB;
 
@@ -65,7 +64,7 @@ agent::NewSandbox read_new_sandbox(const Value& body) {
       .from_snapshot = body.find("from_snapshot").transform(folded),
       .metadata = read_metadata(body),
       .env = agent::read_env(body),
-      .writable = body.find("writable").transform(read_writable),
+      .writable = body.find("writable").transform(agent::read_writable),
       .network = agent::read_network_options(body)};
   if (wanted.memory_bytes && wanted.from_snapshot) {
     body["memory_mb"].reject("cannot go with from_snapshot, which has its own");
@@ -88,20 +87,6 @@ agent::Forks read_forks(const Value& body) {
   return {.count = count ? count->integer<std::size_t>(1, kMaxForks) : 1,
           .ttl = read_span(body, "ttl_seconds"),
           .metadata = read_metadata(body)};
-}
-
-std::vector<std::string> read_writable(const Value& list) {
-  std::set<std::string> folders;
-  for (const Value& folder : list.items()) {
-    if (!agent::is_path(folder.string()) || !folder.string().starts_with('/')) {
-      folder.reject("must be an absolute path");
-    }
-    folders.insert((agent::Path(folder.string()) / "").lexically_normal().parent_path());
-    if (folders.size() > kMaxWritable) {
-      list.reject(fmt::format("holds up to {} folders", kMaxWritable));
-    }
-  }
-  return {folders.begin(), folders.end()};
 }
 
 void read_lifecycle(const Value& body, agent::Lifecycle& lifecycle) {

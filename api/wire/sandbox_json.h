@@ -8,7 +8,6 @@
 namespace mayfly::api {
 
 agent::NewSandbox read_new_sandbox(const base::Value& body);
-std::vector<std::string> read_writable(const base::Value& list);
 /// From MiB to bytes.
 std::uint64_t read_memory(const base::Value& value);
 agent::Forks read_forks(const base::Value& body);

@@ -7,7 +7,7 @@
 
 #include "api/cli/ids.h"
 #include "api/cli/local_agent.h"
-#include "api/cli/mcp/link.h"
+#include "api/cli/mcp/connection.h"
 #include "api/cli/status_line.h"
 
 namespace mayfly::api::cli {
@@ -28,8 +28,8 @@ double time_first_answer(const McpOptions& server) {
   McpPlan plan(server);
   let_agent_settle();
   const auto start = std::chrono::steady_clock::now();
-  McpLink link(std::move(plan));
-  link.initialize();
+  McpConnection connection(std::move(plan));
+  connection.initialize();
   return Milliseconds(std::chrono::steady_clock::now() - start).count();
 }
 

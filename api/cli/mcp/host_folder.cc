@@ -9,7 +9,7 @@
 #include <filesystem>
 
 #include "agent/guest/reply_checker.h"
-#include "agent/hosting/json_text.h"
+#include "agent/sandbox/fields.h"
 #include "api/cli/version_control.h"
 #include "base/error.h"
 #include "base/random.h"
@@ -93,7 +93,7 @@ std::string HostFolder::why_left_out(const std::string& path, const Stamp& stamp
   if (stamp.kind == kOther) {
     return "not a file, a folder or a link";
   }
-  if (!mcp::is_utf8(path) || !mcp::is_utf8(stamp.target)) {
+  if (!agent::is_utf8(path) || !agent::is_utf8(stamp.target)) {
     return "not UTF-8";
   }
   const int wanted = stamp.kind == kFolder ? R_OK | X_OK : R_OK;

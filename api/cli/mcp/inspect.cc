@@ -7,8 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/hosting/json_text.h"
-#include "api/cli/mcp/link.h"
+#include "api/cli/mcp/connection.h"
 #include "api/cli/table.h"
+#include "api/wire/mcp.h"
 
 namespace mayfly::api::cli {
 namespace {
@@ -31,16 +32,17 @@ constexpr std::array kOffers = {
     Offer{"resources", "resources/list", "resources", "Resources"},
     Offer{"resources", "resources/templates/list", "resourceTemplates", "Resource templates"}};
 
-base::Json list_all(McpLink& link, const Offer& offer) {
+base::Json list_all(McpConnection& connection, const Offer& offer) {
   base::Json all = base::Json::array();
   std::string cursor;
   for (int page = 0; page == 0 || (page < kMaxPages && cursor.starts_with('"')); ++page) {
     const std::string result =
-        link.ask(offer.method, mcp::with_text_at("{}", {"cursor"}, cursor)).value_or("{}");
-    for (const std::string_view item : mcp::items_of(mcp::text_at(result, {offer.key}))) {
+        connection.ask(offer.method, hosting::with_text_at("{}", {"cursor"}, cursor))
+            .value_or("{}");
+    for (const std::string_view item : hosting::items_of(hosting::text_at(result, {offer.key}))) {
       all.push_back(base::Json::parse(item));
     }
-    cursor = mcp::text_at(result, {"nextCursor"});
+    cursor = hosting::text_at(result, {"nextCursor"});
   }
   return all;
 }
@@ -85,16 +87,17 @@ int inspect_mcp(McpOptions options, Format format) {
   options.no_snapshot = true;
   // Looking at a server must not touch the data that it keeps.
   options.isolation = "session";
-  McpLink link{McpPlan(options)};
-  const std::string greeting = link.initialize();
-  base::Json report = {{"server", base::Json::parse(greeting)}};
+  McpConnection connection{McpPlan(options)};
+  const std::string handshake = connection.initialize();
+  base::Json report = {{"server", base::Json::parse(handshake)}};
   for (const Offer& offer : kOffers) {
-    const bool is_offered = !mcp::text_at(greeting, {"capabilities", offer.capability}).empty();
-    report[offer.key] = is_offered ? list_all(link, offer) : base::Json::array();
+    const bool is_offered =
+        !hosting::text_at(handshake, {"capabilities", offer.capability}).empty();
+    report[offer.key] = is_offered ? list_all(connection, offer) : base::Json::array();
   }
   std::this_thread::sleep_for(kWatchTime);
-  link.ask("ping", "");
-  report["denied"] = link.denied();
+  connection.ask("ping", "");
+  report["denied"] = connection.denied();
   format.json ? print(laid_bare(report, 2) + "\n") : print_findings(std::move(report));
   return 0;
 }

@@ -38,7 +38,7 @@ bool is_about_a_path(const base::Error& error) {
 
 }  // namespace
 
-void Mirror::bring_in(SandboxFiles& guest) {
+void Mirror::sync_in(SandboxFiles& guest) {
   HostFolder::Scan scan = host_.scan(exclusions_);
   const Stamps& host = scan.stamps;
   note_left_out(std::move(scan.left_out));
@@ -79,7 +79,7 @@ void Mirror::bring_in(SandboxFiles& guest) {
   is_new_ = false;
 }
 
-void Mirror::take_back(SandboxFiles& guest) {
+void Mirror::sync_out(SandboxFiles& guest) {
   if (!share_.is_writable || is_new_) {
     return;
   }

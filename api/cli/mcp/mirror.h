@@ -9,19 +9,20 @@
 #include "agent/hosting/spec.h"
 #include "api/cli/mcp/host_folder.h"
 #include "api/cli/sandbox_files.h"
+#include "api/wire/mcp.h"
 
 namespace mayfly::api::cli {
 
 class Mirror {
  public:
-  explicit Mirror(mcp::Share share)
+  explicit Mirror(hosting::Share share)
       : share_(std::move(share)), host_(share_.path), exclusions_(share_.exclude, share_.path) {}
 
   /// Makes the copy like the folder, but for changes that have yet to be taken back.
-  void bring_in(SandboxFiles& guest);
+  void sync_in(SandboxFiles& guest);
 
   /// Where both have changed, the copy's version is saved beside the folder's.
-  void take_back(SandboxFiles& guest);
+  void sync_out(SandboxFiles& guest);
 
   /// A line for each entry that could not be brought in or taken back, since the last call.
   std::string take_notes();
@@ -42,7 +43,7 @@ class Mirror {
   void remove(const std::string& path);
   void attempt(std::string_view what, const std::string& path, const std::function<void()>& step);
 
-  mcp::Share share_;
+  hosting::Share share_;
   HostFolder host_;
   Exclusions exclusions_;
   /// What the sandbox has made under excluded names. Each is named once.

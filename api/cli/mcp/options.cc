@@ -13,6 +13,7 @@
 #include "agent/hosting/json_text.h"
 #include "agent/hosting/launch.h"
 #include "agent/net/digest.h"
+#include "agent/sandbox/fields.h"
 #include "api/cli/arguments.h"
 #include "api/cli/client.h"
 #include "api/cli/network.h"
@@ -24,7 +25,7 @@ namespace {
 
 using base::ErrorKind;
 
-mcp::Share read_share(std::string_view text) {
+hosting::Share read_share(std::string_view text) {
   text = base::trim(text);
   const std::string ending =
       base::fold(text.substr(text.size() - std::min<std::size_t>(text.size(), 3)));
@@ -35,18 +36,18 @@ mcp::Share read_share(std::string_view text) {
   std::error_code error;
   const agent::Path path =
       (absolute(agent::expand_home(text), error) / "").lexically_normal().parent_path();
-  if (!is_directory(path, error) || !mcp::is_utf8(path.string())) {
+  if (!is_directory(path, error) || !agent::is_utf8(path.string())) {
     base::fail(ErrorKind::kInvalid, "cannot share {}: it is not a folder with a name in UTF-8",
                base::printable(text));
   }
   return {path, ending == ":rw"};
 }
 
-std::vector<mcp::Share> read_shares(const std::vector<std::string>& texts) {
-  std::vector<mcp::Share> shares;
+std::vector<hosting::Share> read_shares(const std::vector<std::string>& texts) {
+  std::vector<hosting::Share> shares;
   for (const std::string& text : texts) {
-    const mcp::Share share = read_share(text);
-    for (const mcp::Share& other : shares) {
+    const hosting::Share share = read_share(text);
+    for (const hosting::Share& other : shares) {
       if ((share.path + "/").starts_with(other.path + "/") ||
           other.path.starts_with(share.path + "/")) {
         base::fail(ErrorKind::kInvalid, "cannot share both {} and {}: one holds the other",
@@ -91,7 +92,7 @@ void use_mirror(base::Json& spec, std::vector<std::string> command) {
   const char* variable = is_npx ? "MAYFLY_NPM_REGISTRY" : "MAYFLY_PYTHON_INDEX";
   const char* value = std::getenv(variable);
   const std::string url(base::trim(value != nullptr ? value : ""));
-  const std::string setup = mcp::plan_launch(command).setup;
+  const std::string setup = hosting::plan_launch(command).setup;
   const std::string flag = is_npx ? "--registry" : "--default-index";
   const bool names_its_own =
       setup.contains(flag) || setup.contains("'--index-url") || setup.contains("'-i'");
@@ -113,7 +114,7 @@ void use_mirror(base::Json& spec, std::vector<std::string> command) {
 }
 
 void add_hosting(base::Json& spec, const McpOptions& options) {
-  mcp::plan_launch(options.command);
+  hosting::plan_launch(options.command);
   spec["command"] = options.command;
   spec["writable"] = options.writable;
   spec["no_snapshot"] = options.no_snapshot;
@@ -215,7 +216,7 @@ McpPlan::McpPlan(const McpOptions& options)
   if (options.template_name) {
     json["template"] = *options.template_name;
   }
-  for (mcp::Share& share : shares) {
+  for (hosting::Share& share : shares) {
     share.exclude = options.exclude;
     json["shares"].push_back({{"path", share.path}, {"writable", share.is_writable}});
   }
@@ -227,8 +228,8 @@ McpPlan::McpPlan(const McpOptions& options)
   }
   spec = base::to_json_text(json);
   // A mistake shows now, and not after the handshake. Only the agent knows its own limits.
-  mcp::read_spec(base::Value::parse_json(spec, "the flags"),
-                 {.max_timeout = std::chrono::days(30)});
+  hosting::read_spec(base::Value::parse_json(spec, "the flags"),
+                     {.max_timeout = std::chrono::days(30)});
 }
 
 std::string specs_of_servers(const std::string& tables, const agent::Limits& limits) {
@@ -242,7 +243,7 @@ std::string specs_of_servers(const std::string& tables, const agent::Limits& lim
       }
       const auto spec = base::Value::parse_json(McpPlan(options_in(table)).spec, "the server");
       lend_back_secrets(spec, lent);
-      mcp::read_spec(spec, limits);
+      hosting::read_spec(spec, limits);
       specs[name] = spec.json();
     } catch (const base::Error& error) {
       base::fail(ErrorKind::kInvalid, "[servers.{}]: {}", base::printable(spelled), error.what());

@@ -7,6 +7,7 @@
 #include "agent/hosting/spec.h"
 #include "api/cli/commands.h"
 #include "api/cli/uploads.h"
+#include "api/wire/mcp.h"
 
 namespace mayfly::api::cli {
 
@@ -16,7 +17,7 @@ struct McpPlan {
 
   /// As JSON.
   std::string spec;
-  std::vector<mcp::Share> shares;
+  std::vector<hosting::Share> shares;
   std::vector<Upload> uploads;
 };
 

@@ -12,39 +12,41 @@ constexpr std::size_t kMaxReplayedMessageBytes = 64 * base::kKiB;
 
 }  // namespace
 
-void Replay::note_sent(const mcp::Message& message) {
+void Replay::note_sent(const hosting::Message& message) {
   const std::string& method = message.method;
-  if (message.kind == mcp::Message::Kind::kRequest) {
+  if (message.kind == hosting::Message::Kind::kRequest) {
     open_.insert(message.id);
   }
   has_called_a_tool_ |= method == "tools/call";
   if (method == "notifications/cancelled") {
-    open_.erase(std::string(mcp::text_at(message.body, {"requestId"})));
+    open_.erase(std::string(hosting::text_at(message.body, {"requestId"})));
   } else if (method == "resources/unsubscribe") {
-    settings_.erase("resources/subscribe" + mcp::string_at(message.body, {"uri"}));
+    settings_.erase("resources/subscribe" + hosting::string_at(message.body, {"uri"}));
   } else if ((method == "initialize" || method == "logging/setLevel" ||
               method == "resources/subscribe") &&
              settings_.size() < kMaxReplayedMessages &&
              message.body.size() <= kMaxReplayedMessageBytes) {
-    mcp::Message& kept = settings_[method + mcp::string_at(message.body, {"uri"})] = message;
-    kept.body = mcp::with_text_at(kept.body, {"_meta", "progressToken"}, "");
+    hosting::Message& kept = settings_[method + hosting::string_at(message.body, {"uri"})] =
+        message;
+    kept.body = hosting::with_text_at(kept.body, {"_meta", "progressToken"}, "");
   }
 }
 
-bool Replay::note_received(const mcp::Message& message) {
-  if (message.kind != mcp::Message::Kind::kResult && message.kind != mcp::Message::Kind::kError) {
+bool Replay::note_received(const hosting::Message& message) {
+  if (message.kind != hosting::Message::Kind::kResult &&
+      message.kind != hosting::Message::Kind::kError) {
     return true;
   }
   open_.erase(message.id);
   return replayed_ids_.erase(message.id) == 0;
 }
 
-std::vector<mcp::Message> Replay::messages() {
+std::vector<hosting::Message> Replay::messages() {
   replayed_ids_.clear();
-  std::vector<mcp::Message> messages;
+  std::vector<hosting::Message> messages;
   for (const auto& [name, message] : settings_) {
-    if (messages.emplace_back(message).kind == mcp::Message::Kind::kRequest) {
-      messages.back().id = mcp::json_string(base::random_hex(16));
+    if (messages.emplace_back(message).kind == hosting::Message::Kind::kRequest) {
+      messages.back().id = hosting::json_string(base::random_hex(16));
       replayed_ids_.insert(messages.back().id);
     }
   }

@@ -10,15 +10,15 @@
 #include "api/cli/local_agent.h"
 #include "api/cli/out_folder.h"
 #include "api/cli/status_line.h"
-#include "api/mcp/tool_result.h"
+#include "api/wire/mcp.h"
 #include "api/wire/query.h"
 #include "base/text.h"
 
 namespace mayfly::api::cli {
 namespace {
 
-using mcp::string_at;
-using mcp::text_at;
+using hosting::string_at;
+using hosting::text_at;
 
 agent::Path path_in(const std::string& uri) {
   try {
@@ -49,7 +49,7 @@ std::string free_plot_name(const agent::Path& folder, const std::string& extensi
 void save_embedded(const std::string& result, const agent::Path& folder, OutFolder& out) {
   constexpr std::size_t kMaxFiles = 100;
   std::size_t count = 0;
-  for (const std::string_view item : mcp::items_of(text_at(result, {"content"}))) {
+  for (const std::string_view item : hosting::items_of(text_at(result, {"content"}))) {
     const std::string type = string_at(item, {"type"});
     const std::string_view resource = text_at(item, {"resource"});
     const auto bytes = type == "image" ? agent::from_base64(string_at(item, {"data"}))
@@ -70,7 +70,7 @@ void save_embedded(const std::string& result, const agent::Path& folder, OutFold
 }
 
 void request_link(Client& client, const std::string& url) {
-  client.start_request("GET", url.substr(url.find(std::string(mcp::kLinksPath) + "/")));
+  client.start_request("GET", url.substr(url.find(std::string(kLinksPath) + "/")));
 }
 
 /// Our own tools' files keep their paths, unless one was read from outside the working folder.
@@ -106,7 +106,7 @@ std::string cut_for_result(const std::string& text) {
   constexpr std::size_t kMaxEscapedBytes = 800;
   for (std::size_t limit = kMaxEscapedBytes;; limit = limit * 3 / 4) {
     const std::string start = base::printable(text, limit);
-    if (mcp::escaped_size(mcp::json_string(start)) <= kMaxEscapedBytes) {
+    if (escaped_size(hosting::json_string(start)) <= kMaxEscapedBytes) {
       return text.size() > limit ? start + " and more\n" : start + "\n";
     }
   }
@@ -128,10 +128,10 @@ std::string describe(const OutFolder::Report& report, const agent::Path& folder)
 
 }  // namespace
 
-std::string save_files(const std::string& result, const agent::Path& folder, bool is_our_own) {
-  const std::string_view outcome = is_our_own ? text_at(result, {"_meta", mcp::kOutcomeKey}) : "";
+std::string save_files(const std::string& result, const agent::Path& folder, bool is_built_in) {
+  const std::string_view outcome = is_built_in ? text_at(result, {"_meta", kOutcomeKey}) : "";
   OutFolder out(folder);
-  if (!is_our_own) {
+  if (!is_built_in) {
     save_embedded(result, folder, out);
   } else if (const std::string url = string_at(outcome, {"files_url"}); !url.empty()) {
     save_linked(url, folder, out);
@@ -142,13 +142,14 @@ std::string save_files(const std::string& result, const agent::Path& folder, boo
   if (lines.empty()) {
     return result;
   }
-  const auto content = mcp::items_of(text_at(result, {"content"}));
+  const auto content = hosting::items_of(text_at(result, {"content"}));
   std::vector<std::string> items(content.begin(), content.end());
-  items.push_back(mcp::with_text_at(R"({"type":"text"})", {"text"}, mcp::json_string(lines)));
-  std::string told = mcp::with_text_at(result, {"content"}, mcp::array_of(items));
-  if (is_our_own && !text_at(result, {"structuredContent"}).empty()) {
+  items.push_back(
+      hosting::with_text_at(R"({"type":"text"})", {"text"}, hosting::json_string(lines)));
+  std::string told = hosting::with_text_at(result, {"content"}, hosting::array_of(items));
+  if (is_built_in && !text_at(result, {"structuredContent"}).empty()) {
     const std::string notes = string_at(result, {"structuredContent", "notes"}) + lines;
-    told = mcp::with_text_at(told, {"structuredContent", "notes"}, mcp::json_string(notes));
+    told = hosting::with_text_at(told, {"structuredContent", "notes"}, hosting::json_string(notes));
   }
   return told;
 }

@@ -9,6 +9,6 @@ namespace mayfly::api::cli {
 
 /// Returns the result, with a line that says where they are. Links are followed only in our own
 /// tools' results, and only to the agent.
-std::string save_files(const std::string& result, const agent::Path& folder, bool is_our_own);
+std::string save_files(const std::string& result, const agent::Path& folder, bool is_built_in);
 
 }  // namespace mayfly::api::cli

@@ -11,20 +11,21 @@
 #include <future>
 #include <thread>
 
-#include "agent/hosting/greeting.h"
-#include "api/cli/mcp/link.h"
+#include "agent/hosting/handshake.h"
+#include "api/cli/mcp/connection.h"
 #include "api/cli/mcp/replay.h"
 #include "api/cli/mcp/saving.h"
 #include "api/cli/out_folder.h"
 #include "api/cli/status_line.h"
+#include "api/wire/mcp.h"
 #include "base/file.h"
 
 namespace mayfly::api::cli {
 namespace {
 
-class Bridge {
+class StdioRelay {
  public:
-  explicit Bridge(const McpOptions& options) : is_our_own_(options.command.empty()) {
+  explicit StdioRelay(const McpOptions& options) : is_built_in_(options.command.empty()) {
     if (options.out) {
       out_ = absolute(agent::expand_home(*options.out));
       OutFolder(*out_).finish();
@@ -33,15 +34,15 @@ class Bridge {
 
   void run(McpPlan plan) {
     // The client is read and answered while the agent starts.
-    std::thread(&Bridge::read_stdin, this).detach();
-    link_.emplace(std::move(plan));
+    std::thread(&StdioRelay::read_stdin, this).detach();
+    connection_.emplace(std::move(plan));
     connected_.set_value();
     while (true) {
       const base::Error cause = relay_to_stdout();
       std::unique_lock lock(state_);
       is_cut_off_ = true;
       for (const std::string& id : replay_.take_open_requests()) {
-        print_message(mcp::error_of(id, cause).text());
+        print_message(hosting::error_of(id, cause).text());
       }
       changed_.wait(lock, [&] { return !is_cut_off_ || has_input_ended_; });
       if (is_cut_off_) {
@@ -56,9 +57,9 @@ class Bridge {
     while (true) {
       std::optional<std::string> text;
       try {
-        text = link_->next_message();
+        text = connection_->next_message();
       } catch (const base::Error& error) {
-        if (!link_->was_accepted()) {
+        if (!connection_->was_accepted()) {
           throw;
         }
         show_message(error.what());
@@ -67,7 +68,7 @@ class Bridge {
       if (!text) {
         return {base::ErrorKind::kSystem, "the agent ended the session before it had answered"};
       }
-      const auto envelope = mcp::envelope_in(*text);
+      const auto envelope = hosting::envelope_in(*text);
       std::unique_lock lock(state_);
       const bool is_the_clients = !envelope || replay_.note_received(*envelope);
       lock.unlock();
@@ -78,7 +79,7 @@ class Bridge {
   }
 
   void read_stdin() {
-    const mcp::Lines::Take take = std::bind_front(&Bridge::take_line, this);
+    const hosting::LineSplitter::Take take = std::bind_front(&StdioRelay::take_line, this);
     std::array<char, protocol::kChunkSize> buffer;
     try {
       for (std::string_view bytes;
@@ -90,7 +91,7 @@ class Bridge {
       show_message(error.what());
     }
     is_connected_.wait();
-    link_->send(mcp::Frame::kEnd);
+    connection_->send(hosting::Frame::kEnd);
     std::unique_lock lock(state_);
     has_input_ended_ = true;
     changed_.notify_one();
@@ -103,38 +104,40 @@ class Bridge {
   }
 
   void take_line(std::optional<std::string_view> line) {
-    mcp::Message message;
+    hosting::Message message;
     try {
       if (!line) {
-        const auto envelope = mcp::envelope_in(lines_.outline());
-        message.id = envelope && envelope->kind == mcp::Message::Kind::kRequest ? envelope->id : "";
-        throw mcp::RpcError(
-            mcp::Code::kInvalidRequest,
-            fmt::format("a message can have {} MiB", mcp::kMaxMessageBytes / base::kMiB));
+        const auto envelope = hosting::envelope_in(lines_.outline());
+        message.id =
+            envelope && envelope->kind == hosting::Message::Kind::kRequest ? envelope->id : "";
+        throw hosting::RpcError(
+            hosting::Code::kInvalidRequest,
+            fmt::format("a message can have {} MiB", hosting::kMaxMessageBytes / base::kMiB));
       }
-      message = mcp::parse_message(*line);
-      const bool is_request = message.kind == mcp::Message::Kind::kRequest;
-      if (const auto greeting = is_our_own_ && is_request ? greet(message) : std::nullopt) {
-        print_message(greeting->text());
+      message = hosting::parse_message(*line);
+      const bool is_request = message.kind == hosting::Message::Kind::kRequest;
+      if (const auto answer =
+              is_built_in_ && is_request ? answer_handshake(message) : std::nullopt) {
+        print_message(answer->text());
         if (message.method == "initialize") {
-          const mcp::Message handshake = mcp::notification_of(message.method, message.body);
+          const hosting::Message handshake = hosting::notification_of(message.method, message.body);
           send(handshake, handshake.text());
         }
         return;
       }
       send(message, *line);
     } catch (const std::exception& error) {
-      print_message(mcp::error_of(message.id, error).text());
+      print_message(hosting::error_of(message.id, error).text());
     }
   }
 
   /// Only a request reconnects, or an agent that was stopped would be started again at once.
-  void send(const mcp::Message& message, std::string_view text) {
+  void send(const hosting::Message& message, std::string_view text) {
     is_connected_.wait();
-    std::vector<mcp::Message> replayed;
+    std::vector<hosting::Message> replayed;
     std::unique_lock lock(state_);
-    if (is_cut_off_ && message.kind == mcp::Message::Kind::kRequest) {
-      link_->reconnect(replay_.has_called_a_tool());
+    if (is_cut_off_ && message.kind == hosting::Message::Kind::kRequest) {
+      connection_->reconnect(replay_.has_called_a_tool());
       replayed = replay_.messages();
       is_cut_off_ = false;
       changed_.notify_one();
@@ -142,17 +145,17 @@ class Bridge {
     replay_.note_sent(message);
     // The agent may take no more until what it has sent is read.
     lock.unlock();
-    for (const mcp::Message& each : replayed) {
-      link_->send(mcp::Frame::kMessage, each.text());
+    for (const hosting::Message& each : replayed) {
+      connection_->send(hosting::Frame::kMessage, each.text());
     }
-    link_->send(mcp::Frame::kMessage, text);
+    connection_->send(hosting::Frame::kMessage, text);
   }
 
   std::string with_files_saved(const std::string& text) const {
     try {
-      mcp::Message message = mcp::parse_message(text);
-      if (message.kind == mcp::Message::Kind::kResult) {
-        message.body = save_files(message.body, *out_, is_our_own_);
+      hosting::Message message = hosting::parse_message(text);
+      if (message.kind == hosting::Message::Kind::kResult) {
+        message.body = save_files(message.body, *out_, is_built_in_);
       }
       return message.text();
     } catch (const std::exception& error) {
@@ -166,12 +169,12 @@ class Bridge {
     base::write_all(STDOUT_FILENO, text + "\n", "stdout");
   }
 
-  bool is_our_own_;
+  bool is_built_in_;
   std::optional<agent::Path> out_;
-  std::optional<McpLink> link_;
+  std::optional<McpConnection> connection_;
   std::promise<void> connected_;
   std::future<void> is_connected_ = connected_.get_future();
-  mcp::Lines lines_;
+  hosting::LineSplitter lines_;
   std::mutex printing_;
 
   /// Guards what follows.
@@ -187,8 +190,8 @@ class Bridge {
 int serve_mcp(const McpOptions& options) {
   McpPlan plan(options);
   // Never freed: its thread may wait for stdin until the process ends.
-  static auto* bridge = new Bridge(options);
-  bridge->run(std::move(plan));
+  static auto* relay = new StdioRelay(options);
+  relay->run(std::move(plan));
   return 0;
 }
 

@@ -1,5 +1,3 @@
-#include <cstdlib>
-
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
@@ -7,10 +5,8 @@
 #include "agent/hosting/lasting_labels.h"
 #include "agent/hosting/launch.h"
 #include "agent/hosting/server_folders.h"
-#include "api/cli/mcp/options.h"
-#include "base/scope_exit.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 Spec hosted_spec(const std::string& changes = "{}") {
@@ -30,15 +26,6 @@ TEST(Spec, LastsUnlessItNamesAnotherIsolation) {
   EXPECT_FALSE(hosted_spec(R"({"isolation": "session"})").is_lasting);
   EXPECT_FALSE(hosted_spec(R"({"isolation": "call"})").is_lasting);
   EXPECT_THROW(hosted_spec(R"({"isolation": "call", "data_from": "sb-1"})"), base::Error);
-}
-
-TEST(Spec, OfANamedServerKeepsClientsApartByDefault) {
-  agent::Config config;
-  config.servers = cli::specs_of_servers(
-      R"({"a": {"command": ["cat"]}, "b": {"command": ["cat"], "isolation": "lasting"}})", {});
-  const auto specs = read_named_specs(config);
-  EXPECT_FALSE(specs.at("a").is_lasting);
-  EXPECT_TRUE(specs.at("b").is_lasting);
 }
 
 // Stored sandboxes carry the key, so another value here would part every server from its data.
@@ -73,7 +60,7 @@ TEST(LastingKey, IgnoresOrderAndWhatOnlyConcernsOneClientOrOneSetUp) {
 
 TEST(LastingKey, SaysNothingOfValuesWhichAreComparedInstead) {
   const Spec first = hosted_spec();
-  agent::Strings env = first.env;
+  Strings env = first.env;
   first.network.add_variables(env);
   EXPECT_TRUE(has_values_of(first, env, first.network.secrets));
   EXPECT_FALSE(has_values_of(first, env, {}));
@@ -117,29 +104,5 @@ TEST(Launch, NamesAServerWithoutItsSecrets) {
   EXPECT_EQ(plan_launch({"server", "k"}).label, "server");
 }
 
-TEST(McpPlan, TellsSharesApartByWhatIsExcluded) {
-  const auto origin = [](std::vector<std::string> exclude) {
-    cli::McpOptions options{.shares = {"/usr"}, .command = {"cat"}};
-    options.exclude = std::move(exclude);
-    return base::Json::parse(cli::McpPlan(options).spec).at("files_origin").dump();
-  };
-  EXPECT_NE(origin({}), origin({".env"}));
-  EXPECT_EQ(origin({"a", "b"}), origin({"b", "a"}));
-}
-
-TEST(McpPlan, UsesTheMirrorThatTheEnvironmentNames) {
-  const base::ScopeExit unset([] { ::unsetenv("MAYFLY_PYTHON_INDEX"); });
-  const auto plan = [](const char* url, std::vector<std::string> command) {
-    ::setenv("MAYFLY_PYTHON_INDEX", url, 1);
-    return base::Json::parse(cli::McpPlan({.command = std::move(command)}).spec);
-  };
-  const base::Json spec = plan("https://a.example:81/simple", {"uv", "tool", "run", "x"});
-  EXPECT_EQ(spec["command"][3], "--default-index=https://a.example:81/simple");
-  EXPECT_EQ(spec["setup_egress"].dump(), R"({"allow":["a.example:81"],"default":"allow"})");
-  EXPECT_FALSE(plan("https://a.example", {"python3", "x"}).contains("setup_egress"));
-  EXPECT_THROW(plan("https://u:k@a.example", {"uvx", "x"}), base::Error);
-  EXPECT_THROW(plan("a", {"uvx", "x"}), base::Error);
-}
-
 }  // namespace
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

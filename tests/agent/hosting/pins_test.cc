@@ -10,7 +10,7 @@
 #include "tests/agent/scratch.h"
 #include "tests/support/errors.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 using testing::ElementsAre;
@@ -90,7 +90,7 @@ class PinnedServer : public testing::Test {
   Pins::Findings check(Pins::Key key, const Pins::Offer& offered) {
     Pins pins(store, quotas);
     Pins::Findings findings;
-    agent::run_loop(agent::into(findings, pins.check(std::move(key), offered)));
+    run_loop(into(findings, pins.check(std::move(key), offered)));
     return findings;
   }
 
@@ -101,19 +101,19 @@ class PinnedServer : public testing::Test {
 
   void reset() {
     Pins pins(store, quotas);
-    agent::run_loop(pins.reset({"acme", "server", ""}));
+    run_loop(pins.reset({"acme", "server", ""}));
   }
 
   void store_record(const std::string& kind, base::Json record) {
-    const std::string id = agent::sha256("acme\nserver\n" + kind);
+    const std::string id = sha256("acme\nserver\n" + kind);
     record.update({{"id", id}, {"tenant", "acme"}, {"server", "server"}, {"capabilities", kind}});
-    agent::run_loop(store.commit({"mcp-pins", id, record.dump()}));
+    run_loop(store.commit({"mcp-pins", id, record.dump()}));
   }
 
-  const agent::DraftFolder folder = agent::scratch_folder();
-  const agent::Config config{};
-  agent::Store store{folder.path() / "state.db"};
-  agent::Quotas quotas{config};
+  const DraftFolder folder = scratch_folder();
+  const Config config{};
+  Store store{folder.path() / "state.db"};
+  Quotas quotas{config};
 };
 
 TEST_F(PinnedServer, CannotChangeADescriptionForAnyKindOfClient) {
@@ -184,4 +184,4 @@ TEST_F(PinnedServer, IsHeldToRecordsOfVersionOne) {
 }
 
 }  // namespace
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -8,7 +8,7 @@
 #include "agent/hosting/json_text.h"
 #include "base/json.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 std::string refusal_of(std::string_view text) {
@@ -64,9 +64,9 @@ TEST(Outline, KeepsTheTopLevelWhereverTheTextIsCut) {
 }
 
 TEST(Rpc, FindsTheIdOfAResponseThatIsTooLongAndNoneInALogLine) {
-  Lines lines;
+  LineSplitter lines;
   std::vector<std::string> seen;
-  const Lines::Take take = [&](std::optional<std::string_view> line) {
+  const LineSplitter::Take take = [&](std::optional<std::string_view> line) {
     seen.emplace_back(line ? std::string(*line) : envelope_in(lines.outline()).value().id);
   };
   lines.feed(R"({"result":{"id":1,"text":")" + std::string(kMaxMessageBytes, 'x'), take);
@@ -78,4 +78,4 @@ TEST(Rpc, FindsTheIdOfAResponseThatIsTooLongAndNoneInALogLine) {
 }
 
 }  // namespace
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -10,15 +10,15 @@
 
 #include "agent/async/worker.h"
 #include "api/server/request.h"
+#include "api/wire/mcp.h"
 #include "base/random.h"
 
 namespace mayfly::api::mcp {
 
 using agent::Task;
+using namespace hosting;
 
-inline constexpr std::string_view kLinksPath = "/mcp-files";
-
-class Links {
+class FileLinks {
  public:
   static constexpr std::chrono::minutes kLifetime{60};
   /// Of one tenant. Its oldest make way for new ones.
@@ -40,7 +40,7 @@ class Links {
     void truncate(std::uint64_t new_size);
   };
 
-  Links(agent::Path folder, std::string id_prefix)
+  FileLinks(agent::Path folder, std::string id_prefix)
       : folder_(std::move(folder)), id_prefix_(std::move(id_prefix)) {}
 
   std::shared_ptr<Bundle> add(const std::string& tenant);

@@ -11,60 +11,58 @@
 #include "agent/daemon/agent.h"
 #include "agent/hosting/client.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
-class Supplier;
+class SessionContext;
 
 /// With the last copy of this the sandbox is deleted, or paused if it is a lasting one.
-using Lease = agent::SandboxRef;
+using SandboxLease = SandboxRef;
 
 class LastingSandboxes {
  public:
-  LastingSandboxes(agent::Agent& agent, agent::TaskGroup& background)
-      : agent_(agent), background_(background) {}
+  LastingSandboxes(Agent& agent, TaskGroup& background) : agent_(agent), background_(background) {}
 
-  /// The one for the supplier's tenant and spec, running. It is made or set up again if need be.
-  Task<Lease> join(std::shared_ptr<Supplier> supplier);
+  /// The one for the context's tenant and spec, running. It is made or set up again if need be.
+  Task<SandboxLease> join(std::shared_ptr<SessionContext> context);
 
   /// So that a crash loses little of what a call wrote. A failure is shown to `client`.
-  void save_soon(const agent::Sandbox& sandbox, std::shared_ptr<Client> client);
+  void save_soon(const Sandbox& sandbox, std::shared_ptr<Client> client);
 
   /// One client copies the shared folders for all, since two would take each other's changes for
   /// conflicts. Null if it has left.
-  std::shared_ptr<Client> syncer_of(const agent::Sandbox& sandbox) const;
+  std::shared_ptr<Client> syncer_of(const Sandbox& sandbox) const;
   /// The same, but `client` takes over from one that has left.
-  std::shared_ptr<Client> appoint_syncer(const agent::Sandbox& sandbox,
-                                         std::shared_ptr<Client> client);
+  std::shared_ptr<Client> appoint_syncer(const Sandbox& sandbox, std::shared_ptr<Client> client);
 
   /// For those that an agent's crash, or a user's command, has left running.
   void pause_unused();
 
  private:
   struct Usage {
-    agent::SandboxRef sandbox;
+    SandboxRef sandbox;
     std::size_t leases = 0;
     /// The VM in which the clients' processes were started.
     std::string run;
     std::weak_ptr<Client> syncer;
     bool is_save_due = false;
-    agent::Clock::time_point next_save_at;
+    Clock::time_point next_save_at;
   };
 
   /// Lets one change at a time happen to the sandboxes of a tenant's key.
-  std::shared_ptr<agent::AsyncMutex> turns_for(const std::string& tenant, const std::string& key);
+  std::shared_ptr<AsyncMutex> mutex_for(const std::string& tenant, const std::string& key);
 
-  Lease hold(agent::SandboxRef sandbox);
-  Task<Lease> wake(Supplier& supplier, agent::SandboxRef sandbox);
-  Task<Lease> rebuild(std::shared_ptr<Supplier> supplier, agent::SandboxRef current,
-                      agent::SandboxRef donor);
-  Task<> pause_if_unused(agent::SandboxRef sandbox);
+  SandboxLease hold(SandboxRef sandbox);
+  Task<SandboxLease> wake(SessionContext& context, SandboxRef sandbox);
+  Task<SandboxLease> rebuild(std::shared_ptr<SessionContext> context, SandboxRef current,
+                             SandboxRef donor);
+  Task<> pause_if_unused(SandboxRef sandbox);
   static Task<> save(std::shared_ptr<Usage> usage, std::shared_ptr<Client> client);
 
-  agent::Agent& agent_;
-  agent::TaskGroup& background_;
-  std::map<std::string, std::weak_ptr<agent::AsyncMutex>> mutex_;
+  Agent& agent_;
+  TaskGroup& background_;
+  std::map<std::string, std::weak_ptr<AsyncMutex>> mutex_;
   /// By the sandbox's id, for as long as it has leases.
   std::map<std::string, std::shared_ptr<Usage>> usages_;
 };
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

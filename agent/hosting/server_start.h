@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "agent/hosting/supplier.h"
+#include "agent/hosting/session_context.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 /// Loading a server takes longer than most requests do.
 inline constexpr int kTimeoutsToStart = 5;
@@ -15,9 +15,9 @@ inline constexpr int kTimeoutsToStart = 5;
 std::string fingerprint_of(const Spec& spec);
 
 /// A sandbox in which the server is parked, or a lasting one in which it has yet to be started.
-Task<Lease> parked_server(std::shared_ptr<Supplier> supplier);
+Task<SandboxLease> parked_server(std::shared_ptr<SessionContext> context);
 
 /// So that the next use begins with the set-up.
-Task<> discard_setup(std::shared_ptr<Supplier> supplier);
+Task<> discard_setup(std::shared_ptr<SessionContext> context);
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

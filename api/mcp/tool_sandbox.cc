@@ -1,4 +1,4 @@
-#include "api/mcp/workbench.h"
+#include "api/mcp/tool_sandbox.h"
 
 #include <nlohmann/json.hpp>
 
@@ -17,12 +17,12 @@ constexpr std::chrono::milliseconds kBusyInterval{100};
 /// Holds the id of a session's interpreter, for the next agent.
 constexpr const char* kInterpreterLabel = "mcp_interpreter";
 
-Task<Lease> new_furnished_sandbox(std::shared_ptr<Supplier> supplier) {
-  const Spec& spec = supplier->spec();
+Task<SandboxLease> new_sandbox_with_shares(std::shared_ptr<SessionContext> context) {
+  const Spec& spec = context->spec();
   agent::NewSandbox wanted{
       .template_name = spec.template_name, .env = spec.env, .network = spec.network};
-  Lease sandbox = co_await supplier->create(std::move(wanted));
-  co_await supplier->bring_in(*sandbox);
+  SandboxLease sandbox = co_await context->create(std::move(wanted));
+  co_await context->sync_in(*sandbox);
   co_return sandbox;
 }
 
@@ -34,32 +34,33 @@ Task<std::string> next_chunk(std::string_view& bytes) {
 
 }  // namespace
 
-Task<std::shared_ptr<Workbench>> Workbench::open(std::shared_ptr<Supplier> supplier) {
-  const Supplier::Make make = std::bind_front(new_furnished_sandbox, supplier);
-  Task<Lease> making = supplier->spec().isolation == Isolation::kCall
-                           ? supplier->copy_of_original(make)
-                           : lease_session_sandbox(supplier);
-  Lease sandbox = co_await std::move(making);
-  agent::Sandbox::Use use = co_await sandbox->use(supplier->owner());
-  co_return std::make_shared<Workbench>(supplier, std::move(sandbox), std::move(use));
+Task<std::shared_ptr<ToolSandbox>> ToolSandbox::open(std::shared_ptr<SessionContext> context) {
+  const SessionContext::Make make = std::bind_front(new_sandbox_with_shares, context);
+  Task<SandboxLease> making = context->spec().isolation == Isolation::kCall
+                                  ? context->copy_of_original(make)
+                                  : lease_session_sandbox(context);
+  SandboxLease sandbox = co_await std::move(making);
+  agent::Sandbox::Use use = co_await sandbox->use(context->owner());
+  co_return std::make_shared<ToolSandbox>(context, std::move(sandbox), std::move(use));
 }
 
-Workbench::Workbench(std::shared_ptr<Supplier> supplier, Lease sandbox, agent::Sandbox::Use use)
-    : supplier_(std::move(supplier)), sandbox_(std::move(sandbox)), use_(std::move(use)) {
+ToolSandbox::ToolSandbox(std::shared_ptr<SessionContext> context, SandboxLease sandbox,
+                         agent::Sandbox::Use use)
+    : context_(std::move(context)), sandbox_(std::move(sandbox)), use_(std::move(use)) {
   const agent::Strings& labels = sandbox_->record().metadata;
   if (const auto found = labels.find(kInterpreterLabel); found != labels.end()) {
     interpreter_ = found->second;
   }
 }
 
-bool Workbench::has_ended() const {
+bool ToolSandbox::has_ended() const {
   return sandbox_->status() == agent::SandboxStatus::kFailed ||
          sandbox_->status() == agent::SandboxStatus::kDeleted;
 }
 
-Task<> Workbench::run(const RunRequest& request, ToolResult& result) {
+Task<> ToolSandbox::run(const RunRequest& request, ToolResult& result) {
   using protocol::guest::Language;
-  result.add_note(co_await supplier_->bring_in(*sandbox_));
+  result.add_note(co_await context_->sync_in(*sandbox_));
   for (const agent::InputFile& file : request.files) {
     co_await put(file.path, file.content);
   }
@@ -73,14 +74,14 @@ Task<> Workbench::run(const RunRequest& request, ToolResult& result) {
                                .wants_artifacts = true};
     agent::BufferedInput input(is_node ? std::string_view(call.code) : "");
     const agent::Output output = std::bind_front(&ToolResult::add, &result);
-    co_await agent::run_command(supplier_->services(), supplier_->owner(), *sandbox_,
-                                std::move(exec), input, output);
+    co_await agent::run_command(context_->services(), context_->owner(), *sandbox_, std::move(exec),
+                                input, output);
   }
-  result.add_note(co_await supplier_->take_back(*sandbox_));
+  result.add_note(co_await context_->sync_out(*sandbox_));
 }
 
-Task<std::string> Workbench::read_file(std::string path, std::uint64_t offset, std::size_t length,
-                                       std::string note, ToolResult& result) {
+Task<std::string> ToolSandbox::read_file(std::string path, std::uint64_t offset, std::size_t length,
+                                         std::string note, ToolResult& result) {
   const agent::Sandbox::Use use = co_await reach("file.read", path);
   const agent::FilePart part =
       co_await agent::read_guest_file_part(*use.vm(), path, offset, length);
@@ -96,14 +97,14 @@ Task<std::string> Workbench::read_file(std::string path, std::uint64_t offset, s
   co_return co_await result.finish_read();
 }
 
-Task<std::string> Workbench::write_file(std::string path, std::string_view content) {
+Task<std::string> ToolSandbox::write_file(std::string path, std::string_view content) {
   co_await reach("file.write", path);
   co_await put(path, content);
-  const std::string notes = co_await supplier_->take_back(*sandbox_);
+  const std::string notes = co_await context_->sync_out(*sandbox_);
   co_return fmt::format("Wrote {} bytes to {}\n{}", content.size(), path, notes);
 }
 
-Task<std::string> Workbench::list_files(std::string path) {
+Task<std::string> ToolSandbox::list_files(std::string path) {
   const agent::Sandbox::Use use = co_await reach("", path);
   const protocol::guest::List list{path};
   const std::vector<agent::Entry> entries = co_await agent::list_guest_folder(*use.vm(), list);
@@ -115,7 +116,7 @@ Task<std::string> Workbench::list_files(std::string path) {
   co_return entries.empty() ? "[the folder is empty]" : lines.text();
 }
 
-Task<> Workbench::run_python(const agent::Call& call, ToolResult& result) {
+Task<> ToolSandbox::run_python(const agent::Call& call, ToolResult& result) {
   const agent::AsyncMutex::Lock lock = co_await cells_.lock();
   if (interpreter_.empty()) {
     co_await open_interpreter();
@@ -135,7 +136,7 @@ Task<> Workbench::run_python(const agent::Call& call, ToolResult& result) {
   for (const auto give_up = agent::Clock::now() + kInterruptLimit;;) {
     agent::BufferedInput input;
     const agent::Failure failure = co_await agent::failure_of(
-        agent::run_cell(supplier_->services(), supplier_->owner(), *sandbox_, cell, input, output));
+        agent::run_cell(context_->services(), context_->owner(), *sandbox_, cell, input, output));
     if (failure && failure->kind() == base::ErrorKind::kNotFound) {
       interpreter_.clear();
       base::fail(failure->kind(), "Python has ended, and its variables are gone. Try again");
@@ -149,35 +150,35 @@ Task<> Workbench::run_python(const agent::Call& call, ToolResult& result) {
   }
 }
 
-Task<> Workbench::open_interpreter() {
-  interpreter_ = co_await agent::open_session(supplier_->services(), supplier_->owner(), *sandbox_,
+Task<> ToolSandbox::open_interpreter() {
+  interpreter_ = co_await agent::open_session(context_->services(), context_->owner(), *sandbox_,
                                               agent::Strings());
-  if (supplier_->spec().isolation == Isolation::kCall) {
+  if (context_->spec().isolation == Isolation::kCall) {
     co_return;
   }
   const agent::Sandbox::Amendment label = [id = interpreter_](agent::SandboxRecord& record,
                                                               base::Json&) {
     record.metadata[kInterpreterLabel] = id;
   };
-  co_await sandbox_->amend(supplier_->owner(), "sandbox.update", label);
+  co_await sandbox_->amend(context_->owner(), "sandbox.update", label);
 }
 
-Task<> Workbench::put(std::string path, std::string_view content) {
-  const agent::Sandbox::Use use = co_await sandbox_->use(supplier_->owner());
+Task<> ToolSandbox::put(std::string path, std::string_view content) {
+  const agent::Sandbox::Use use = co_await sandbox_->use(context_->owner());
   const protocol::guest::Put request{std::move(path)};
   const agent::Source source = [&] { return next_chunk(content); };
   co_await agent::write_guest_file(*use.vm(), request, source);
 }
 
 /// `action`, unless it is empty, goes on record.
-Task<agent::Sandbox::Use> Workbench::reach(std::string_view action, const std::string& path) {
-  co_await supplier_->bring_in(*sandbox_);
+Task<agent::Sandbox::Use> ToolSandbox::reach(std::string_view action, const std::string& path) {
+  co_await context_->sync_in(*sandbox_);
   if (!action.empty()) {
     base::Json details = sandbox_->audit_details();
     details["path"] = path;
-    supplier_->services().audit.record(supplier_->owner(), action, details);
+    context_->services().audit.record(context_->owner(), action, details);
   }
-  co_return co_await sandbox_->use(supplier_->owner());
+  co_return co_await sandbox_->use(context_->owner());
 }
 
 }  // namespace mayfly::api::mcp

@@ -1,4 +1,4 @@
-#include "agent/hosting/instance.h"
+#include "agent/hosting/server_process.h"
 
 #include <algorithm>
 #include <charconv>
@@ -7,12 +7,13 @@
 #include "agent/async/off_loop.h"
 #include "agent/hosting/json_text.h"
 #include "agent/hosting/launch.h"
-#include "agent/hosting/starting.h"
+#include "agent/hosting/server_start.h"
 #include "agent/sandbox/commands.h"
+#include "agent/sandbox/fields.h"
 #include "base/scope_exit.h"
 #include "base/text.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 constexpr std::uint64_t kMaxLinesPerSecond = 1000;
@@ -64,50 +65,53 @@ Message parse_output(std::string_view line) {
 
 }  // namespace
 
-Task<std::shared_ptr<Instance>> Instance::start(std::shared_ptr<Supplier> supplier) {
-  Lease sandbox = co_await parked_server(supplier);
-  const auto instance = std::make_shared<Instance>(*supplier, std::move(sandbox));
-  supplier->hub().background().start(live(instance, supplier->services(), supplier->owner(),
-                                          plan_launch(supplier->spec().command).start));
-  auto stop = [owner = instance](Instance*) mutable { std::exchange(owner, {})->stop_.set({}); };
-  co_return std::shared_ptr<Instance>(instance.get(), std::move(stop));
+Task<std::shared_ptr<ServerProcess>> ServerProcess::start(std::shared_ptr<SessionContext> context) {
+  SandboxLease sandbox = co_await parked_server(context);
+  const auto instance = std::make_shared<ServerProcess>(*context, std::move(sandbox));
+  context->hub().background().start(run(instance, context->services(), context->owner(),
+                                        plan_launch(context->spec().command).start));
+  auto stop = [owner = instance](ServerProcess*) mutable {
+    std::exchange(owner, {})->stop_.set({});
+  };
+  co_return std::shared_ptr<ServerProcess>(instance.get(), std::move(stop));
 }
 
-Instance::Instance(const Supplier& supplier, Lease sandbox)
+ServerProcess::ServerProcess(const SessionContext& context, SandboxLease sandbox)
     : sandbox_(std::move(sandbox)),
-      isolation_(supplier.spec().isolation),
-      is_lasting_(supplier.spec().is_lasting),
-      usual_timeout_(supplier.spec().timeout),
+      isolation_(context.spec().isolation),
+      is_lasting_(context.spec().is_lasting),
+      usual_timeout_(context.spec().timeout),
       timeout_(usual_timeout_ * (is_lasting_ ? kTimeoutsToStart : 1)),
       denials_(sandbox_->denials()) {}
 
-void Instance::add(const std::shared_ptr<ClientState>& seat) {
-  std::erase_if(seats_, [&](const auto& each) { return each.expired() || each.lock() == seat; });
-  seats_.push_back(seat);
+void ServerProcess::add(const std::shared_ptr<ClientState>& state) {
+  std::erase_if(clients_, [&](const auto& each) { return each.expired() || each.lock() == state; });
+  clients_.push_back(state);
 }
 
-bool Instance::is_subscribed_to(const std::string& uri) const {
-  return std::ranges::any_of(seats(),
+bool ServerProcess::is_subscribed_to(const std::string& uri) const {
+  return std::ranges::any_of(clients(),
                              [&](const auto& s) { return s->subscriptions.contains(uri); });
 }
 
-Task<Message> Instance::greet(std::string params, const ClientState& seat, Outbox& related) {
-  const agent::AsyncMutex::Lock lock = co_await greeters_.lock();
-  if (!greeting_) {
-    Message response = co_await ask(request_of("initialize", std::move(params)), seat, related);
+Task<Message> ServerProcess::initialize(std::string params, const ClientState& state,
+                                        Outbox& related) {
+  const AsyncMutex::Lock lock = co_await handshake_mutex_.lock();
+  if (!handshake_) {
+    Message response = co_await ask(request_of("initialize", std::move(params)), state, related);
     if (response.kind == Message::Kind::kError) {
       co_return response;
     }
-    greeting_ = std::move(response);
-    tell(notification_of("notifications/initialized", ""));
+    handshake_ = std::move(response);
+    send(notification_of("notifications/initialized", ""));
   }
-  co_return *greeting_;
+  co_return *handshake_;
 }
 
-Task<Message> Instance::ask(Message request, const ClientState& seat, Outbox& related) {
+Task<Message> ServerProcess::ask(Message request, const ClientState& state, Outbox& related) {
   const std::uint64_t number = ++last_id_;
   Pending& pending = pending_[number];
-  pending.seat = &seat;
+  pending.state = &state;
   pending.related = &related;
   pending.id = std::exchange(request.id, std::to_string(number));
   pending.method = request.method;
@@ -118,7 +122,7 @@ Task<Message> Instance::ask(Message request, const ClientState& seat, Outbox& re
   }
   const base::ScopeExit withdraw([&] {
     if (!pending.response && request.method != "initialize") {
-      tell(notification_of("notifications/cancelled", with_text_at("", {"requestId"}, request.id)));
+      send(notification_of("notifications/cancelled", with_text_at("", {"requestId"}, request.id)));
     }
     pending_.erase(number);
     show_denials();
@@ -130,7 +134,7 @@ Task<Message> Instance::ask(Message request, const ClientState& seat, Outbox& re
   while (!pending.response && pending.failure.empty()) {
     pending.silence.set(timeout_);
     co_await pending.silence.passed();
-    if (!pending.response && pending.failure.empty() && !awaits_an_answer(seat) &&
+    if (!pending.response && pending.failure.empty() && !awaits_an_answer(state) &&
         !may_wait_for_ever(request.method)) {
       pending.failure = explain(fmt::format("did not answer in {:g} s. --timeout gives it longer",
                                             std::chrono::duration<double>(timeout_).count()));
@@ -144,37 +148,39 @@ Task<Message> Instance::ask(Message request, const ClientState& seat, Outbox& re
   co_return std::move(*pending.response);
 }
 
-void Instance::tell(const Message& message) { input_.offer(message); }
+void ServerProcess::send(const Message& message) { input_.offer(message); }
 
 // The server's streams.
 
-Task<> Instance::live(std::shared_ptr<Instance> self, agent::Services& services,
-                      agent::Caller owner, std::string command) {
+Task<> ServerProcess::run(std::shared_ptr<ServerProcess> self, Services& services, Caller owner,
+                          std::string command) {
   using enum protocol::guest::Parking;
   protocol::guest::Exec exec{.command = std::move(command),
                              .parking = self->is_lasting_ ? kNone : kUnpark};
-  const agent::Output output = std::bind_front(&Instance::take_event, self.get(), owner.tenant);
-  agent::Input& input = *self;
-  const agent::Failure failure = co_await agent::failure_of(agent::first_of(
-      agent::run_command(services, owner, *self->sandbox_, std::move(exec), input, output),
-      self->until_stopped()));
+  const Output output = std::bind_front(&ServerProcess::take_event, self.get(), owner.tenant);
+  Input& input = *self;
+  const Failure failure = co_await failure_of(
+      first_of(run_command(services, owner, *self->sandbox_, std::move(exec), input, output),
+               self->until_stopped()));
   if (failure) {
     self->end(fmt::format("has gone, because {}", failure->what()));
   }
 }
 
 /// As a desktop's client does, this closes stdin first, so that a server can write out its data.
-Task<> Instance::until_stopped() {
+Task<> ServerProcess::until_stopped() {
   co_await stop_.passed();
   if (is_lasting_ && !ending_) {
     input_.close();
-    co_await agent::sleep_for(kTimeToExit);
+    co_await sleep_for(kTimeToExit);
   }
 }
 
-Task<std::optional<protocol::guest::Message>> Instance::next_file_part() { co_return std::nullopt; }
+Task<std::optional<protocol::guest::Message>> ServerProcess::next_file_part() {
+  co_return std::nullopt;
+}
 
-Task<protocol::guest::Message> Instance::next_input() {
+Task<protocol::guest::Message> ServerProcess::next_input() {
   co_await input_.until_filled();
   if (input_.is_empty()) {
     co_return protocol::guest::StdinEnd();
@@ -183,10 +189,10 @@ Task<protocol::guest::Message> Instance::next_input() {
   co_return line;
 }
 
-Task<> Instance::take_event(std::string tenant, agent::Event event) {
+Task<> ServerProcess::take_event(std::string tenant, Event event) {
   if (const auto* out = std::get_if<protocol::guest::Stdout>(&event)) {
     // Bytes that make no line count too.
-    if (out->bytes.contains('\n') || keeps_pace()) {
+    if (out->bytes.contains('\n') || admit_line()) {
       std::vector<std::optional<std::string>> lines;
       lines_.feed(out->bytes, [&](std::optional<std::string_view> line) {
         if (line && !line->contains("\"jsonrpc\"")) {
@@ -200,16 +206,16 @@ Task<> Instance::take_event(std::string tenant, agent::Event event) {
       }
     }
   } else if (const auto* err = std::get_if<protocol::guest::Stderr>(&event)) {
-    words_.append(err->bytes);
-    for (const auto& seat : seats()) {
-      seat->client->show_stderr(err->bytes);
+    stderr_.append(err->bytes);
+    for (const auto& state : clients()) {
+      state->client->show_stderr(err->bytes);
     }
-  } else if (const auto* outcome = std::get_if<agent::Outcome>(&event)) {
+  } else if (const auto* outcome = std::get_if<Outcome>(&event)) {
     end(fmt::format("exited with {}", outcome->exit_code));
   }
 }
 
-Task<> Instance::take_line(const std::string& tenant, const std::optional<std::string>& line) {
+Task<> ServerProcess::take_line(const std::string& tenant, const std::optional<std::string>& line) {
   if (ending_) {
     co_return;
   }
@@ -221,7 +227,7 @@ Task<> Instance::take_line(const std::string& tenant, const std::optional<std::s
   Message message;
   try {
     std::function<void()> parse = [&] { message = parse_output(*line); };
-    co_await agent::run_off_loop(tenant, line->size(), std::move(parse));
+    co_await run_off_loop(tenant, line->size(), std::move(parse));
   } catch (const RpcError& error) {
     take_unreadable(envelope_in(*line),
                     fmt::format("sent a message that cannot be read ({}): {}",
@@ -241,7 +247,7 @@ Task<> Instance::take_line(const std::string& tenant, const std::optional<std::s
     take_response(number, std::move(message));
     co_return;
   }
-  if (!keeps_pace()) {
+  if (!admit_line()) {
     co_return;
   }
   if (message.kind == Message::Kind::kRequest) {
@@ -254,39 +260,40 @@ Task<> Instance::take_line(const std::string& tenant, const std::optional<std::s
 }
 
 /// Many servers log on stdout, so these have a far higher limit than messages, and cost little.
-void Instance::take_log_line(std::string_view line) {
+void ServerProcess::take_log_line(std::string_view line) {
   if (ending_) {
     return;
   }
-  if (!log_pace_.admit(kMaxLogLinesPerSecond)) {
+  if (!log_limiter_.admit(kMaxLogLinesPerSecond)) {
     end(fmt::format("was ended for flooding: over {} log lines a second", kMaxLogLinesPerSecond));
-  } else if (report_pace_.admit(kReportsPerSecond)) {
+  } else if (report_limiter_.admit(kReportsPerSecond)) {
     show_notice("printed this on stdout, which is only for JSON-RPC: " + base::printable(line));
   }
 }
 
 /// Only the request that the message belongs to fails, if there is one.
-void Instance::take_unreadable(const std::optional<Message>& envelope, std::string_view fault) {
-  if (!keeps_pace()) {
+void ServerProcess::take_unreadable(const std::optional<Message>& envelope,
+                                    std::string_view fault) {
+  if (!admit_line()) {
     return;
   }
   report_fault(fault);
   if (envelope && envelope->kind == Message::Kind::kRequest) {
-    tell(error_of(envelope->id, RpcError(Code::kInvalidRequest, "the request cannot be read")));
+    send(error_of(envelope->id, RpcError(Code::kInvalidRequest, "the request cannot be read")));
   } else if (Pending* pending = envelope ? find_pending(envelope->id) : nullptr) {
     fail_request(*pending, fault);
   }
 }
 
 /// Counts output that nobody asked for.
-bool Instance::keeps_pace() {
+bool ServerProcess::admit_line() {
   if (!limiter_.admit(kMaxLinesPerSecond)) {
     end(fmt::format("was ended for flooding: over {} lines a second", kMaxLinesPerSecond));
   }
   return !ending_;
 }
 
-void Instance::take_response(std::uint64_t number, Message response) {
+void ServerProcess::take_response(std::uint64_t number, Message response) {
   Pending& pending = pending_.at(number);
   if (!pending.task.empty()) {
     std::erase_if(task_tokens_,
@@ -304,34 +311,35 @@ void Instance::take_response(std::uint64_t number, Message response) {
   pending.silence.set({});
 }
 
-void Instance::take_request(Message request) {
-  const auto all = seats();
+void ServerProcess::take_request(Message request) {
+  const auto all = clients();
   if (request.method == "ping") {
-    tell(result_of(request.id, "{}"));
+    send(result_of(request.id, "{}"));
     return;
   }
   // Nobody can tell on whose behalf a shared server asks.
   if (isolation_ > Isolation::kSession || all.empty()) {
-    tell(error_of(request.id, no_such_method(request.method)));
+    send(error_of(request.id, no_such_method(request.method)));
     return;
   }
-  ClientState& seat = *all.front();
-  std::erase_if(seat.questions, [](const auto& entry) { return entry.second.asker.expired(); });
-  const std::string id = std::exchange(request.id, std::to_string(++seat.last_question));
-  if (seat.questions.size() < kMaxQuestions && way_to(seat, related_task(request)).offer(request)) {
-    seat.questions[request.id] = {weak_from_this(), id};
+  ClientState& state = *all.front();
+  std::erase_if(state.questions, [](const auto& entry) { return entry.second.asker.expired(); });
+  const std::string id = std::exchange(request.id, std::to_string(++state.last_question));
+  if (state.questions.size() < kMaxQuestions &&
+      outbox_for(state, related_task(request)).offer(request)) {
+    state.questions[request.id] = {weak_from_this(), id};
   } else {
-    tell(error_of(id, RpcError(Code::kInternalError, "the client has too much to answer")));
+    send(error_of(id, RpcError(Code::kInternalError, "the client has too much to answer")));
   }
 }
 
-void Instance::take_notification(Message notification) {
+void ServerProcess::take_notification(Message notification) {
   const std::string& method = notification.method;
   // Under `call`, every fork would say the same, and each call would have to list the tools again.
   if (isolation_ != Isolation::kCall && (method == "notifications/tools/list_changed" ||
                                          method == "notifications/prompts/list_changed")) {
-    for (const auto& seat : seats()) {
-      seat->forget_checks();
+    for (const auto& state : clients()) {
+      state->forget_checks();
     }
   }
   const std::string_view subscription = text_at(notification.body, {"_meta", kSubscriptionKey});
@@ -346,20 +354,20 @@ void Instance::take_notification(Message notification) {
     notification.body = with_text_at(notification.body, {"requestId"}, listen->id);
     take_response(number, std::move(notification));
   } else if (subscription.empty()) {
-    spread(std::move(notification));
+    broadcast(std::move(notification));
   } else if (Pending* pending = find_pending(subscription)) {
     restore_subscription(notification, pending->id);
     pending->related->offer(notification);
   }
 }
 
-void Instance::take_progress(Message notification) {
+void ServerProcess::take_progress(Message notification) {
   const std::string token(text_at(notification.body, {"progressToken"}));
   if (const auto kept = task_tokens_.find(number_in(token)); kept != task_tokens_.end()) {
     notification.body = with_text_at(notification.body, {"progressToken"}, kept->second.token);
     // Tasks are offered only where the server has one client.
-    for (const auto& seat : seats()) {
-      way_to(*seat, kept->second.task).offer(notification);
+    for (const auto& state : clients()) {
+      outbox_for(*state, kept->second.task).offer(notification);
     }
   } else if (Pending* pending = find_pending(token);
              pending != nullptr && !pending->token.empty() && !pending->response &&
@@ -370,104 +378,104 @@ void Instance::take_progress(Message notification) {
   }
 }
 
-void Instance::spread(Message notification) {
+void ServerProcess::broadcast(Message notification) {
   const std::string& method = notification.method;
   const bool is_about_a_list = method.ends_with("/list_changed");
   const bool is_update = method == "notifications/resources/updated";
-  for (const auto& seat : seats()) {
+  for (const auto& state : clients()) {
     // Every fork would say the same of its lists, and the client would ask each time.
     bool is_for_it = isolation_ == Isolation::kCall     ? !is_about_a_list && !is_update
                      : isolation_ == Isolation::kServer ? is_about_a_list
                                                         : true;
     if (is_update && isolation_ > Isolation::kSession) {
-      is_for_it = seat->subscriptions.contains(string_at(notification.body, {"uri"}));
+      is_for_it = state->subscriptions.contains(string_at(notification.body, {"uri"}));
     } else if (method == "notifications/cancelled") {
       const std::string_view id = text_at(notification.body, {"requestId"});
-      const auto question = std::ranges::find_if(seat->questions, [&](const auto& entry) {
+      const auto question = std::ranges::find_if(state->questions, [&](const auto& entry) {
         return entry.second.id == id && entry.second.asker.lock().get() == this;
       });
-      if ((is_for_it = question != seat->questions.end())) {
+      if ((is_for_it = question != state->questions.end())) {
         notification.body = with_text_at(notification.body, {"requestId"}, question->first);
-        seat->questions.erase(question);
+        state->questions.erase(question);
       }
     }
     if (is_for_it) {
-      way_to(*seat, related_task(notification)).offer(notification);
+      outbox_for(*state, related_task(notification)).offer(notification);
     }
   }
 }
 
 // Its clients.
 
-std::vector<std::shared_ptr<ClientState>> Instance::seats() const {
+std::vector<std::shared_ptr<ClientState>> ServerProcess::clients() const {
   std::vector<std::shared_ptr<ClientState>> all;
-  for (const std::weak_ptr<ClientState>& each : seats_) {
-    if (auto seat = each.lock()) {
-      all.push_back(std::move(seat));
+  for (const std::weak_ptr<ClientState>& each : clients_) {
+    if (auto state = each.lock()) {
+      all.push_back(std::move(state));
     }
   }
   return all;
 }
 
-Instance::Pending* Instance::find_pending(std::string_view id) {
+ServerProcess::Pending* ServerProcess::find_pending(std::string_view id) {
   const auto found = pending_.find(number_in(id));
   return found == pending_.end() ? nullptr : &found->second;
 }
 
 /// Over stdio only a task says what a message belongs to. Otherwise the newest request is the best
 /// guess, but for tasks/get, whose client has asked for a poll and not for a stream.
-Outbox& Instance::way_to(const ClientState& seat, std::string_view task) {
+Outbox& ServerProcess::outbox_for(const ClientState& state, std::string_view task) {
   for (const auto& [number, pending] : pending_) {
-    if (pending.seat == &seat && !task.empty() && pending.task == task) {
+    if (pending.state == &state && !task.empty() && pending.task == task) {
       return *pending.related;
     }
   }
   for (const auto& [number, pending] : pending_ | std::views::reverse) {
-    if (pending.seat == &seat && pending.method != "tasks/get") {
+    if (pending.state == &state && pending.method != "tasks/get") {
       return *pending.related;
     }
   }
-  return seat.client->outbox();
+  return state.client->outbox();
 }
 
-bool Instance::awaits_an_answer(const ClientState& seat) const {
+bool ServerProcess::awaits_an_answer(const ClientState& state) const {
   return std::ranges::any_of(
-      seat.questions, [&](const auto& entry) { return entry.second.asker.lock().get() == this; });
+      state.questions, [&](const auto& entry) { return entry.second.asker.lock().get() == this; });
 }
 
-void Instance::show_denials() {
+void ServerProcess::show_denials() {
   for (; denials_shown_ < denials_.seen().size(); ++denials_shown_) {
-    for (const auto& seat : seats()) {
-      seat->client->show_denial(denials_.seen()[denials_shown_], "--allow");
+    for (const auto& state : clients()) {
+      state->client->show_denial(denials_.seen()[denials_shown_], "--allow");
     }
   }
 }
 
 /// What a server prints for one tenant is not for another to read.
-std::string Instance::explain(std::string_view what) const {
+std::string ServerProcess::explain(std::string_view what) const {
   return isolation_ == Isolation::kServer
              ? "the server has failed. The agent's log has its last lines"
-             : words_.explain(what, denials_.seen());
+             : stderr_.explain(what, denials_.seen());
 }
 
-void Instance::fail_request(Pending& pending, std::string_view what) const {
+void ServerProcess::fail_request(Pending& pending, std::string_view what) const {
   pending.failure = explain(what);
   pending.silence.set({});
 }
 
-void Instance::report_fault(std::string_view what) {
-  if (report_pace_.admit(kReportsPerSecond)) {
+void ServerProcess::report_fault(std::string_view what) {
+  if (report_limiter_.admit(kReportsPerSecond)) {
     show_notice(what);
   }
 }
 
-void Instance::show_notice(std::string_view what) {
-  for (const auto& seat : seats()) {
-    seat->client->show_notice(fmt::format("the server {}", what));
+void ServerProcess::show_notice(std::string_view what) {
+  for (const auto& state : clients()) {
+    state->client->show_notice(fmt::format("the server {}", what));
   }
 }
 
-void Instance::end(std::string_view what) {
+void ServerProcess::end(std::string_view what) {
   if (!ending_) {
     ending_ = explain(what);
     show_notice(what);
@@ -478,4 +486,4 @@ void Instance::end(std::string_view what) {
   }
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

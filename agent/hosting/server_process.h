@@ -7,16 +7,16 @@
 #include <set>
 
 #include "agent/guest/call_io.h"
+#include "agent/hosting/session_context.h"
 #include "agent/hosting/stderr_tail.h"
-#include "agent/hosting/supplier.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 /// What running servers know of one client.
 struct ClientState {
   /// A server's request that the client has yet to answer.
   struct Question {
-    std::weak_ptr<Instance> asker;
+    std::weak_ptr<ServerProcess> asker;
     std::string id;
   };
 
@@ -38,32 +38,32 @@ struct ClientState {
   }
 };
 
-class Instance : public std::enable_shared_from_this<Instance>, private agent::Input {
+class ServerProcess : public std::enable_shared_from_this<ServerProcess>, private Input {
  public:
   /// The server is ended with the last copy of the result.
-  static Task<std::shared_ptr<Instance>> start(std::shared_ptr<Supplier> supplier);
+  static Task<std::shared_ptr<ServerProcess>> start(std::shared_ptr<SessionContext> context);
 
-  Instance(const Supplier& supplier, Lease sandbox);
+  ServerProcess(const SessionContext& context, SandboxLease sandbox);
 
-  const agent::Sandbox& sandbox() const { return *sandbox_; }
+  const Sandbox& sandbox() const { return *sandbox_; }
   bool has_ended() const { return ending_.has_value(); }
 
-  /// For as long as the seat lasts, it gets what the server sends unasked.
-  void add(const std::shared_ptr<ClientState>& seat);
+  /// For as long as the state lasts, it gets what the server sends unasked.
+  void add(const std::shared_ptr<ClientState>& state);
   bool is_subscribed_to(const std::string& uri) const;
 
   /// Makes the handshake, once. Returns the server's response to it.
-  Task<Message> greet(std::string params, const ClientState& seat, Outbox& related);
+  Task<Message> initialize(std::string params, const ClientState& state, Outbox& related);
 
   /// Throws if the server ends, or stays silent for too long.
-  Task<Message> ask(Message request, const ClientState& seat, Outbox& related);
+  Task<Message> ask(Message request, const ClientState& state, Outbox& related);
 
   /// A notification, or a response to the server's own request.
-  void tell(const Message& message);
+  void send(const Message& message);
 
  private:
   struct Pending {
-    const ClientState* seat = nullptr;
+    const ClientState* state = nullptr;
     Outbox* related = nullptr;
     /// As the client knows them.
     std::string id;
@@ -71,7 +71,7 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
     std::string method;
     /// The one that a tasks/result waits for.
     std::string task;
-    agent::Deadline silence;
+    Deadline silence;
     std::optional<Message> response;
     std::string failure;
   };
@@ -82,27 +82,27 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
     std::string token;
   };
 
-  static Task<> live(std::shared_ptr<Instance> self, agent::Services& services, agent::Caller owner,
-                     std::string command);
+  static Task<> run(std::shared_ptr<ServerProcess> self, Services& services, Caller owner,
+                    std::string command);
   Task<> until_stopped();
   Task<std::optional<protocol::guest::Message>> next_file_part() override;
   Task<protocol::guest::Message> next_input() override;
 
-  Task<> take_event(std::string tenant, agent::Event event);
+  Task<> take_event(std::string tenant, Event event);
   Task<> take_line(const std::string& tenant, const std::optional<std::string>& line);
   void take_log_line(std::string_view line);
   void take_unreadable(const std::optional<Message>& envelope, std::string_view fault);
-  bool keeps_pace();
+  bool admit_line();
   void take_response(std::uint64_t number, Message response);
   void take_request(Message request);
   void take_notification(Message notification);
   void take_progress(Message notification);
-  void spread(Message notification);
+  void broadcast(Message notification);
 
-  std::vector<std::shared_ptr<ClientState>> seats() const;
+  std::vector<std::shared_ptr<ClientState>> clients() const;
   Pending* find_pending(std::string_view id);
-  Outbox& way_to(const ClientState& seat, std::string_view task);
-  bool awaits_an_answer(const ClientState& seat) const;
+  Outbox& outbox_for(const ClientState& state, std::string_view task);
+  bool awaits_an_answer(const ClientState& state) const;
   void show_denials();
   void show_notice(std::string_view what);
   void report_fault(std::string_view what);
@@ -110,31 +110,31 @@ class Instance : public std::enable_shared_from_this<Instance>, private agent::I
   void fail_request(Pending& pending, std::string_view what) const;
   void end(std::string_view what);
 
-  Lease sandbox_;
+  SandboxLease sandbox_;
   Isolation isolation_;
   bool is_lasting_;
   std::chrono::milliseconds usual_timeout_;
   /// Longer until the first response, if the server has yet to load.
   std::chrono::milliseconds timeout_;
-  agent::gateway::Denials::Collector denials_;
+  gateway::Denials::Collector denials_;
   std::size_t denials_shown_ = 0;
 
-  std::vector<std::weak_ptr<ClientState>> seats_;
+  std::vector<std::weak_ptr<ClientState>> clients_;
   std::map<std::uint64_t, Pending> pending_;
   /// By the token that the server was given.
   std::map<std::uint64_t, TaskToken> task_tokens_;
   std::uint64_t last_id_ = 0;
-  std::optional<Message> greeting_;
-  agent::AsyncMutex greeters_;
+  std::optional<Message> handshake_;
+  AsyncMutex handshake_mutex_;
 
   Outbox input_;
-  Lines lines_;
-  agent::RateLimiter limiter_{std::chrono::seconds(5)};
-  agent::RateLimiter log_pace_{std::chrono::seconds(5)};
-  agent::RateLimiter report_pace_{std::chrono::seconds(10)};
-  StderrTail words_;
+  LineSplitter lines_;
+  RateLimiter limiter_{std::chrono::seconds(5)};
+  RateLimiter log_limiter_{std::chrono::seconds(5)};
+  RateLimiter report_limiter_{std::chrono::seconds(10)};
+  StderrTail stderr_;
   std::optional<std::string> ending_;
-  agent::Deadline stop_;
+  Deadline stop_;
 };
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

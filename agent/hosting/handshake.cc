@@ -1,4 +1,4 @@
-#include "agent/hosting/greeting.h"
+#include "agent/hosting/handshake.h"
 
 #include <algorithm>
 
@@ -8,14 +8,14 @@
 #include "base/json.h"
 #include "base/version.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
 
 base::Json own_info() { return {{"name", "mayfly"}, {"version", base::version()}}; }
 
 }  // namespace
 
-std::optional<Message> greet(const Message& request) {
+std::optional<Message> answer_handshake(const Message& request) {
   const bool is_modern = !claimed_revision(request).empty();
   base::Json result = {{"capabilities", {{"tools", base::Json::object()}}}};
   if (request.method == "initialize") {
@@ -51,4 +51,4 @@ std::string as_modern(std::string_view result, bool is_cacheable) {
   return with_text_at(modern, {"resultType"}, "\"complete\"");
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -8,16 +8,16 @@
 #include "agent/async/failure.h"
 #include "agent/async/task_group.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 template <typename T>
-class Lazy {
+class SharedTask {
  public:
   using Ref = std::shared_ptr<T>;
-  using Make = std::function<agent::Task<Ref>()>;
+  using Make = std::function<Task<Ref>()>;
 
   /// Makes it unless it is there, or on its way. A failure reaches only those who waited for it.
-  agent::Task<Ref> get(agent::TaskGroup& background, Make make) {
+  Task<Ref> get(TaskGroup& background, Make make) {
     if (!state_ || state_->failure) {
       state_ = std::make_shared<State>();
       background.start(fill(state_, std::move(make)));
@@ -34,18 +34,18 @@ class Lazy {
  private:
   struct State {
     Ref made;
-    agent::Failure failure;
-    agent::Signal changed;
+    Failure failure;
+    Signal changed;
   };
 
-  static agent::Task<> fill(std::shared_ptr<State> state, Make make) {
-    co_await agent::attempt(agent::into(state->made, make()), state->failure);
+  static Task<> fill(std::shared_ptr<State> state, Make make) {
+    co_await attempt(into(state->made, make()), state->failure);
     state->changed.notify();
   }
 
-  static agent::Task<Ref> wait_for(std::shared_ptr<State> state) {
+  static Task<Ref> wait_for(std::shared_ptr<State> state) {
     while (!state->made) {
-      agent::rethrow(state->failure);
+      rethrow(state->failure);
       co_await state->changed.wait();
     }
     co_return state->made;
@@ -54,4 +54,4 @@ class Lazy {
   std::shared_ptr<State> state_;
 };
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -1,4 +1,5 @@
-// The command line's end of an MCP session with the agent. It does the chores that need our files.
+// The command line's end of an MCP session with the agent. It also does the jobs that need
+// the user's files.
 #pragma once
 
 #include <map>
@@ -12,14 +13,15 @@
 #include "api/cli/client.h"
 #include "api/cli/mcp/mirror.h"
 #include "api/cli/mcp/options.h"
-#include "api/server/events.h"
+#include "api/wire/clipped_output.h"
+#include "api/wire/mcp.h"
 #include "base/random.h"
 
 namespace mayfly::api::cli {
 
-class McpLink {
+class McpConnection {
  public:
-  explicit McpLink(McpPlan plan);
+  explicit McpConnection(McpPlan plan);
 
   /// Starts a new stream for the same session, once the last one has ended.
   void reconnect(bool has_called_before);
@@ -28,7 +30,7 @@ class McpLink {
   bool was_accepted() const { return was_accepted_; }
 
   /// Any thread may call this.
-  void send(mcp::Frame type, std::string_view payload = {});
+  void send(hosting::Frame type, std::string_view payload = {});
 
   /// Nothing once the agent has ended the session. What is meant for a person goes to stderr.
   std::optional<std::string> next_message();
@@ -45,15 +47,15 @@ class McpLink {
  private:
   void start_stream(const std::string& spec, bool has_called_before);
   void take(protocol::Frame frame);
-  void do_chore(const base::Value& chore, std::uint64_t stream);
-  std::string carry_out(const std::string& job, const std::string& sandbox);
+  void report_file_job(const base::Value& job, std::uint64_t stream);
+  std::string do_file_job(const std::string& job, const std::string& sandbox);
 
   McpPlan plan_;
   Client client_;
   std::string secret_ = base::random_hex(16);
   bool was_accepted_ = false;
   std::recursive_mutex sending_;
-  /// Counts them, since each has its own numbers for chores.
+  /// Counts the streams, since each numbers its file jobs anew.
   std::uint64_t stream_ = 0;
   protocol::FrameReader frames_;
   std::set<std::string> denied_;
@@ -61,7 +63,7 @@ class McpLink {
 
   /// By sandbox. Only the worker uses them.
   std::map<std::string, std::vector<Mirror>> mirrors_;
-  agent::Worker chores_;
+  agent::Worker file_jobs_;
 };
 
 }  // namespace mayfly::api::cli

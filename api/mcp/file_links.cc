@@ -1,12 +1,14 @@
-#include "api/mcp/links.h"
+#include "api/mcp/file_links.h"
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
 
+#include <boost/url/encode.hpp>
+#include <boost/url/rfc/unreserved_chars.hpp>
+
 #include "agent/net/digest.h"
-#include "api/cli/client.h"
 #include "base/file.h"
 #include "base/random.h"
 
@@ -28,23 +30,23 @@ bool read_range(std::string_view text, std::uint64_t& start, std::uint64_t& end)
 
 }  // namespace
 
-std::string Links::Bundle::signed_range(std::uint64_t start, std::uint64_t stop) const {
+std::string FileLinks::Bundle::signed_range(std::uint64_t start, std::uint64_t stop) const {
   const std::string range = fmt::format("{}-{}", start, stop);
   return range + "-" + agent::to_hex(agent::hmac(key, range).substr(0, kSignatureBytes));
 }
 
-std::string Links::Bundle::path_from(std::uint64_t start, std::string_view name) const {
+std::string FileLinks::Bundle::path_from(std::uint64_t start, std::string_view name) const {
   return fmt::format("{}/{}/{}/{}", kLinksPath, id, signed_range(start, size),
-                     cli::url_encoded(name));
+                     boost::urls::encode(name, boost::urls::unreserved_chars));
 }
 
-void Links::Bundle::truncate(std::uint64_t new_size) {
+void FileLinks::Bundle::truncate(std::uint64_t new_size) {
   size = new_size;
   base::check(::ftruncate(file.get(), static_cast<off_t>(size)), "cannot shorten {}", kLinkedFile);
   ::lseek(file.get(), 0, SEEK_END);
 }
 
-std::shared_ptr<Links::Bundle> Links::add(const std::string& tenant) {
+std::shared_ptr<FileLinks::Bundle> FileLinks::add(const std::string& tenant) {
   bundles_.push_back(std::make_shared<Bundle>(
       Bundle{id_prefix_ + base::random_hex(16), tenant, agent::Clock::now() + kLifetime,
              base::open_file(folder_, O_TMPFILE | O_RDWR)}));
@@ -52,7 +54,7 @@ std::shared_ptr<Links::Bundle> Links::add(const std::string& tenant) {
   return bundles_.back();
 }
 
-Task<> Links::append(std::shared_ptr<Bundle> bundle, std::string bytes) {
+Task<> FileLinks::append(std::shared_ptr<Bundle> bundle, std::string bytes) {
   const std::function<void()> write = [&] {
     base::write_all(bundle->file.get(), bytes, kLinkedFile);
   };
@@ -61,7 +63,7 @@ Task<> Links::append(std::shared_ptr<Bundle> bundle, std::string bytes) {
   make_room(bundle->tenant);
 }
 
-Task<> Links::send(Exchange& exchange, std::string id, std::string range) {
+Task<> FileLinks::send(Exchange& exchange, std::string id, std::string range) {
   drop_expired();
   const auto found = std::ranges::find(bundles_, id, &Bundle::id);
   std::uint64_t next = 0;
@@ -85,13 +87,13 @@ Task<> Links::send(Exchange& exchange, std::string id, std::string range) {
   } while (next < end);
 }
 
-void Links::drop_expired() {
+void FileLinks::drop_expired() {
   while (!bundles_.empty() && bundles_.front()->end <= agent::Clock::now()) {
     bundles_.pop_front();
   }
 }
 
-void Links::make_room(const std::string& tenant) {
+void FileLinks::make_room(const std::string& tenant) {
   std::size_t count = 0;
   std::uint64_t bytes = 0;
   for (auto bundle = bundles_.end(); bundle != bundles_.begin();) {

@@ -1,4 +1,4 @@
-#include "agent/hosting/supplier.h"
+#include "agent/hosting/session_context.h"
 
 #include <algorithm>
 #include <ranges>
@@ -7,10 +7,8 @@
 #include "agent/hosting/launch.h"
 #include "base/text.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 namespace {
-
-using agent::Scope;
 
 /// A sandbox that an agent's crash leaves behind goes after this long.
 constexpr std::chrono::minutes kOrphanTtl{5};
@@ -18,16 +16,16 @@ constexpr std::chrono::hours kOriginalTtl{24};
 /// Of one tenant. Every change to a server's command or variables makes another.
 constexpr std::size_t kMaxSnapshots = 64;
 
-agent::Caller owner_for(const Spec& spec, agent::Caller caller) {
+Caller owner_for(const Spec& spec, Caller caller) {
   if (!spec.name.empty()) {
     // The operator has chosen what it may reach, and its sandboxes are hidden from the tenant.
-    agent::require(caller, Scope::kRun);
+    require(caller, Scope::kRun);
     caller.is_operator = true;
-    caller.tenant = spec.isolation == Isolation::kServer ? agent::kOperatorTenant : caller.tenant;
+    caller.tenant = spec.isolation == Isolation::kServer ? kOperatorTenant : caller.tenant;
   } else {
     const bool lasts =
         !spec.command.empty() || !spec.shares.empty() || spec.isolation != Isolation::kCall;
-    agent::require(caller, lasts ? Scope::kSandboxes : Scope::kRun);
+    require(caller, lasts ? Scope::kSandboxes : Scope::kRun);
     spec.network.check(caller);
   }
   // Setting a policy that allows nothing needs this too.
@@ -37,7 +35,7 @@ agent::Caller owner_for(const Spec& spec, agent::Caller caller) {
 
 }  // namespace
 
-Supplier::Supplier(Hub& hub, Spec spec, std::shared_ptr<Client> client)
+SessionContext::SessionContext(Hub& hub, Spec spec, std::shared_ptr<Client> client)
     : hub_(hub),
       spec_(std::move(spec)),
       client_(std::move(client)),
@@ -45,63 +43,64 @@ Supplier::Supplier(Hub& hub, Spec spec, std::shared_ptr<Client> client)
   own_template();
 }
 
-const agent::TenantTemplate* Supplier::own_template() {
-  return agent::find_own(services(), spec_.template_tenant(owner_), spec_.template_name);
+const TenantTemplate* SessionContext::own_template() {
+  return find_own(services(), spec_.template_tenant(owner_), spec_.template_name);
 }
 
-std::string Supplier::server_name() const {
+std::string SessionContext::server_name() const {
   return base::printable(spec_.name.empty() ? plan_launch(spec_.command).label : spec_.name);
 }
 
-std::string Supplier::purpose_of(std::string_view kind, std::string_view digest) const {
+std::string SessionContext::purpose_of(std::string_view kind, std::string_view digest) const {
   return fmt::format("mcp-{} {} [{}]", kind, server_name(), digest);
 }
 
-Task<Lease> Supplier::create(agent::NewSandbox wanted) {
-  wanted.lifecycle = {.ttl = kOrphanTtl, .max_lifetime = agent::Lifecycle::kLongest};
+Task<SandboxLease> SessionContext::create(NewSandbox wanted) {
+  wanted.lifecycle = {.ttl = kOrphanTtl, .max_lifetime = Lifecycle::kLongest};
   wanted.metadata["mcp"] = spec_.command.empty() ? "tools" : "server";
   if (!spec_.command.empty()) {
     wanted.metadata[kServerLabel] = server_name();
   }
   wanted.hidden = !spec_.name.empty();
-  if (const agent::TenantTemplate* own = wanted.from_snapshot ? nullptr : own_template()) {
-    wanted.origin = agent::origin_of(*own);
+  if (const TenantTemplate* own = wanted.from_snapshot ? nullptr : own_template()) {
+    wanted.origin = origin_of(*own);
   }
-  agent::SandboxRef sandbox = co_await hub_.agent().sandboxes().create(owner_, std::move(wanted));
+  SandboxRef sandbox = co_await hub_.agent().sandboxes().create(owner_, std::move(wanted));
   co_return lease(std::move(sandbox));
 }
 
-Task<Lease> Supplier::copy_of_original(Make make) {
-  if (const Lease known = original_.peek();
-      known && known->status() != agent::SandboxStatus::kPaused) {
+Task<SandboxLease> SessionContext::copy_of_original(Make make) {
+  if (const SandboxLease known = original_.peek();
+      known && known->status() != SandboxStatus::kPaused) {
     original_.forget();
   }
   Make paused = std::bind_front(make_and_pause, shared_from_this(), std::move(make));
-  const Lease original = co_await original_.get(hub_.background(), std::move(paused));
-  agent::Forks one{.ttl = kOrphanTtl};
+  const SandboxLease original = co_await original_.get(hub_.background(), std::move(paused));
+  Forks one{.ttl = kOrphanTtl};
   auto copies = co_await hub_.agent().sandboxes().fork(owner_, *original, std::move(one));
   co_return lease(std::move(copies.front()));
 }
 
-Task<std::string> Supplier::snapshot_for(std::string purpose, std::string version, Make make) {
+Task<std::string> SessionContext::snapshot_for(std::string purpose, std::string version,
+                                               Make make) {
   const std::string whole = purpose + " " + version;
   if (std::string id = find_snapshot(whole); !id.empty()) {
     co_return id;
   }
-  Lazy<std::string>& workshop = hub_.workshop(owner_.tenant + " " + whole);
+  SharedTask<std::string>& workshop = hub_.workshop(owner_.tenant + " " + whole);
   if (!workshop.is_being_made()) {
     workshop.forget();
   }
-  Lazy<std::string>::Make saved =
+  SharedTask<std::string>::Make saved =
       std::bind_front(make_and_save, shared_from_this(), purpose, version, std::move(make));
   const auto id = co_await workshop.get(hub_.background(), std::move(saved));
   co_return *id;
 }
 
-Task<> Supplier::drop_snapshots_for(std::string purpose, std::string but_for_id) {
+Task<> SessionContext::drop_snapshots_for(std::string purpose, std::string but_for_id) {
   std::vector<std::string> ids;
   const auto all = hub_.agent().snapshots().list(owner_);
-  for (std::size_t kept = 0; const agent::Snapshot* snapshot : all | std::views::reverse) {
+  for (std::size_t kept = 0; const Snapshot* snapshot : all | std::views::reverse) {
     // Nothing looks for one that names no server.
     const bool is_nameless =
         snapshot->purpose.starts_with("mcp-") && !snapshot->purpose.contains('[');
@@ -116,17 +115,17 @@ Task<> Supplier::drop_snapshots_for(std::string purpose, std::string but_for_id)
   }
 }
 
-Task<std::string> Supplier::bring_in(const agent::Sandbox& sandbox) {
+Task<std::string> SessionContext::sync_in(const Sandbox& sandbox) {
   if (spec_.shares.empty()) {
     co_return "";
   }
   const std::shared_ptr<Client> syncer =
       spec_.is_lasting ? hub_.lasting().appoint_syncer(sandbox, client_) : client_;
   syncer_ = syncer;
-  co_return co_await syncer->chore(kBringIn, sandbox.record().id);
+  co_return co_await syncer->run_file_job(kSyncIn, sandbox.record().id);
 }
 
-Task<std::string> Supplier::take_back(const agent::Sandbox& sandbox) {
+Task<std::string> SessionContext::sync_out(const Sandbox& sandbox) {
   if (spec_.is_lasting) {
     hub_.lasting().save_soon(sandbox, client_);
   }
@@ -140,15 +139,15 @@ Task<std::string> Supplier::take_back(const agent::Sandbox& sandbox) {
     co_return "This call's changes to shared folders were not saved, because the client that "
         "copied them has left. Make them again.\n";
   }
-  co_return co_await syncer->chore(kTakeBack, sandbox.record().id);
+  co_return co_await syncer->run_file_job(kSyncOut, sandbox.record().id);
 }
 
-Lease Supplier::lease(agent::SandboxRef sandbox) {
-  agent::Sandbox* leased = sandbox.get();
+SandboxLease SessionContext::lease(SandboxRef sandbox) {
+  Sandbox* leased = sandbox.get();
   const std::weak_ptr<Client> with_files = spec_.shares.empty() ? nullptr : client_;
-  return {leased, [&hub = hub_, owner = owner_, with_files, sandbox](agent::Sandbox*) mutable {
+  return {leased, [&hub = hub_, owner = owner_, with_files, sandbox](Sandbox*) mutable {
             if (const auto client = with_files.lock()) {
-              client->post_chore(kForget, sandbox->record().id);
+              client->post_file_job(kForget, sandbox->record().id);
             }
             if (!is_lasting(sandbox->record())) {
               hub.remove_later(std::move(sandbox), owner);
@@ -156,8 +155,8 @@ Lease Supplier::lease(agent::SandboxRef sandbox) {
           }};
 }
 
-std::string Supplier::find_snapshot(const std::string& purpose) const {
-  for (const agent::Snapshot* snapshot : hub_.agent().snapshots().list(owner_)) {
+std::string SessionContext::find_snapshot(const std::string& purpose) const {
+  for (const Snapshot* snapshot : hub_.agent().snapshots().list(owner_)) {
     if (snapshot->purpose == purpose) {
       return snapshot->id;
     }
@@ -165,9 +164,9 @@ std::string Supplier::find_snapshot(const std::string& purpose) const {
   return "";
 }
 
-Task<Lease> Supplier::make_and_pause(std::shared_ptr<Supplier> self, Make make) {
-  Lease original = co_await make();
-  const std::function<void(agent::Lifecycle&)> prolong = [](agent::Lifecycle& lifecycle) {
+Task<SandboxLease> SessionContext::make_and_pause(std::shared_ptr<SessionContext> self, Make make) {
+  SandboxLease original = co_await make();
+  const std::function<void(Lifecycle&)> prolong = [](Lifecycle& lifecycle) {
     lifecycle.ttl = kOriginalTtl;
   };
   co_await original->update(self->owner_, prolong);
@@ -175,14 +174,13 @@ Task<Lease> Supplier::make_and_pause(std::shared_ptr<Supplier> self, Make make) 
   co_return original;
 }
 
-Task<std::shared_ptr<std::string>> Supplier::make_and_save(std::shared_ptr<Supplier> self,
-                                                           std::string purpose, std::string version,
-                                                           Make make) {
-  const Lease made = co_await make();
-  const agent::Snapshot snapshot =
+Task<std::shared_ptr<std::string>> SessionContext::make_and_save(
+    std::shared_ptr<SessionContext> self, std::string purpose, std::string version, Make make) {
+  const SandboxLease made = co_await make();
+  const Snapshot snapshot =
       co_await self->hub_.agent().snapshots().take(self->owner_, *made, purpose + " " + version);
   co_await self->drop_snapshots_for(purpose, snapshot.id);
   co_return std::make_shared<std::string>(snapshot.id);
 }
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting

@@ -3,17 +3,18 @@
 
 #include <memory>
 
-#include "agent/hosting/supplier.h"
+#include "agent/hosting/session_context.h"
 #include "api/mcp/tool_result.h"
 #include "api/wire/run_request.h"
 
 namespace mayfly::api::mcp {
 
-class Workbench {
+class ToolSandbox {
  public:
-  static Task<std::shared_ptr<Workbench>> open(std::shared_ptr<Supplier> supplier);
+  static Task<std::shared_ptr<ToolSandbox>> open(std::shared_ptr<SessionContext> context);
 
-  Workbench(std::shared_ptr<Supplier> supplier, Lease sandbox, agent::Sandbox::Use use);
+  ToolSandbox(std::shared_ptr<SessionContext> context, SandboxLease sandbox,
+              agent::Sandbox::Use use);
 
   bool has_ended() const;
 
@@ -33,8 +34,8 @@ class Workbench {
   Task<> put(std::string path, std::string_view content);
   Task<agent::Sandbox::Use> reach(std::string_view action, const std::string& path);
 
-  std::shared_ptr<Supplier> supplier_;
-  Lease sandbox_;
+  std::shared_ptr<SessionContext> context_;
+  SandboxLease sandbox_;
   /// Keeps it from expiring.
   agent::Sandbox::Use use_;
 

@@ -1,4 +1,4 @@
-#include "api/cli/mcp/link.h"
+#include "api/cli/mcp/connection.h"
 
 #include <unistd.h>
 
@@ -16,37 +16,37 @@
 
 namespace mayfly::api::cli {
 
-McpLink::McpLink(McpPlan plan) : plan_(std::move(plan)), client_(connect_to_agent()) {
+McpConnection::McpConnection(McpPlan plan) : plan_(std::move(plan)), client_(connect_to_agent()) {
   start_stream(plan_.spec, false);
 }
 
-void McpLink::reconnect(bool has_called_before) {
+void McpConnection::reconnect(bool has_called_before) {
   Client client = connect_to_agent();
   const std::scoped_lock lock(sending_);
   client_ = std::move(client);
   frames_ = {};
   ++stream_;
   // Each of these was asked for once.
-  const std::string spec = mcp::with_text_at(plan_.spec, {"accept_changes"}, "");
-  start_stream(mcp::with_text_at(spec, {"refresh"}, ""), has_called_before);
+  const std::string spec = hosting::with_text_at(plan_.spec, {"accept_changes"}, "");
+  start_stream(hosting::with_text_at(spec, {"refresh"}, ""), has_called_before);
 }
 
-void McpLink::start_stream(const std::string& spec, bool has_called_before) {
-  client_.start_stream("POST", mcp::kStreamPath, kFramesType);
-  send(mcp::Frame::kSpec, spec);
-  send(mcp::Frame::kIdentity,
+void McpConnection::start_stream(const std::string& spec, bool has_called_before) {
+  client_.start_stream("POST", hosting::kStreamPath, kFramesType);
+  send(hosting::Frame::kSpec, spec);
+  send(hosting::Frame::kIdentity,
        base::to_json_text({{"secret", secret_}, {"has_called_before", has_called_before}}));
 }
 
-void McpLink::send(mcp::Frame type, std::string_view payload) {
+void McpConnection::send(hosting::Frame type, std::string_view payload) {
   const std::scoped_lock lock(sending_);
   client_.send_piece(frame_of(type, payload));
 }
 
-std::optional<std::string> McpLink::next_message() {
+std::optional<std::string> McpConnection::next_message() {
   while (true) {
     while (const auto frame = frames_.next()) {
-      if (frame->type == std::to_underlying(mcp::Frame::kMessage)) {
+      if (frame->type == std::to_underlying(hosting::Frame::kMessage)) {
         return std::string(frame->payload);
       }
       take(*frame);
@@ -60,29 +60,31 @@ std::optional<std::string> McpLink::next_message() {
   }
 }
 
-std::optional<std::string> McpLink::ask(const std::string& method, const std::string& params) {
-  using Kind = mcp::Message::Kind;
-  send(mcp::Frame::kMessage, mcp::Message{Kind::kRequest, "1", method, params}.text());
+std::optional<std::string> McpConnection::ask(const std::string& method,
+                                              const std::string& params) {
+  using Kind = hosting::Message::Kind;
+  send(hosting::Frame::kMessage, hosting::Message{Kind::kRequest, "1", method, params}.text());
   while (const auto text = next_message()) {
-    const mcp::Message message = mcp::parse_message(*text);
+    const hosting::Message message = hosting::parse_message(*text);
     if (message.kind == Kind::kRequest) {
-      send(mcp::Frame::kMessage, error_of(message.id, mcp::no_such_method(message.method)).text());
+      send(hosting::Frame::kMessage,
+           error_of(message.id, hosting::no_such_method(message.method)).text());
     } else if (message.kind == Kind::kResult) {
       return message.body;
     } else if (message.kind == Kind::kError) {
-      if (mcp::text_at(message.body, {"code"}) ==
-          std::to_string(std::to_underlying(mcp::Code::kMethodNotFound))) {
+      if (hosting::text_at(message.body, {"code"}) ==
+          std::to_string(std::to_underlying(hosting::Code::kMethodNotFound))) {
         return std::nullopt;
       }
       base::fail(base::ErrorKind::kGuestFailed, "{} failed: {}", method,
-                 base::printable(mcp::string_at(message.body, {"message"}), 64 * base::kKiB));
+                 base::printable(hosting::string_at(message.body, {"message"}), 64 * base::kKiB));
     }
   }
   base::fail(base::ErrorKind::kSystem, "the agent ended the session before it had answered");
 }
 
-std::string McpLink::initialize() {
-  const base::Json params = {{"protocolVersion", mcp::kHandshakeRevisions.front()},
+std::string McpConnection::initialize() {
+  const base::Json params = {{"protocolVersion", hosting::kHandshakeRevisions.front()},
                              {"capabilities", base::Json::object()},
                              {"clientInfo", {{"name", "mayfly"}, {"version", base::version()}}}};
   const auto result = ask("initialize", base::to_json_text(params));
@@ -92,46 +94,47 @@ std::string McpLink::initialize() {
   return *result;
 }
 
-void McpLink::take(protocol::Frame frame) {
-  const auto type = static_cast<mcp::Frame>(frame.type);
-  if (type == mcp::Frame::kStderr) {
+void McpConnection::take(protocol::Frame frame) {
+  const auto type = static_cast<hosting::Frame>(frame.type);
+  if (type == hosting::Frame::kStderr) {
     // Halves of a control character could otherwise meet on the terminal.
-    const std::string text = mcp::string_at(mcp::json_string(stderr_.pass(frame.payload)), {});
+    const std::string text =
+        hosting::string_at(hosting::json_string(stderr_.pass(frame.payload)), {});
     std::fputs(base::printable(text, text.size()).c_str(), stderr);
-  } else if (type == mcp::Frame::kNotice) {
+  } else if (type == hosting::Frame::kNotice) {
     show_message(base::printable(frame.payload, frame.payload.size()));
-  } else if (type == mcp::Frame::kDenial) {
+  } else if (type == hosting::Frame::kDenial) {
     const auto denial = base::Value::parse_json(frame.payload, "a denial");
     if (const std::string& destination = denial["destination"].string();
         denied_.size() < base::kKiB && denied_.insert(destination).second) {
       show_message(denial_line({destination, denial["reason"].string()}, denial["flag"].string()));
     }
-  } else if (type == mcp::Frame::kChore) {
-    chores_.post(std::bind_front(&McpLink::do_chore, this,
-                                 base::Value::parse_json(frame.payload, "a chore"), stream_));
+  } else if (type == hosting::Frame::kFileJob) {
+    file_jobs_.post(std::bind_front(&McpConnection::report_file_job, this,
+                                    base::Value::parse_json(frame.payload, "a file job"), stream_));
   }
 }
 
-void McpLink::do_chore(const base::Value& chore, std::uint64_t stream) {
-  base::Json report = {{"number", chore.json().value("number", base::Json())}};
+void McpConnection::report_file_job(const base::Value& job, std::uint64_t stream) {
+  base::Json report = {{"number", job.json().value("number", base::Json())}};
   try {
-    report["notes"] = carry_out(chore["job"].string(), chore["sandbox"].string());
+    report["notes"] = do_file_job(job["job"].string(), job["sandbox"].string());
   } catch (const std::exception& error) {
     report["error"] = error.what();
   }
   const std::scoped_lock lock(sending_);
   if (report["number"] != 0 && stream == stream_) {
-    send(mcp::Frame::kChore, base::to_json_text(report));
+    send(hosting::Frame::kFileJob, base::to_json_text(report));
   }
 }
 
-std::string McpLink::carry_out(const std::string& job, const std::string& sandbox) {
-  if (job == mcp::kForget) {
+std::string McpConnection::do_file_job(const std::string& job, const std::string& sandbox) {
+  if (job == hosting::kForget) {
     mirrors_.erase(sandbox);
     return "";
   }
   SandboxFiles guest(connect_to_agent(), sandbox);
-  if (job == mcp::kPutFiles) {
+  if (job == hosting::kPutFiles) {
     for (const Upload& upload : plan_.uploads) {
       const mode_t mode = ::access(upload.local.c_str(), X_OK) == 0 ? 0755 : 0644;
       guest.write(upload.guest, {mode}, base::open_file(upload.local).get(), upload.local.string());
@@ -144,7 +147,7 @@ std::string McpLink::carry_out(const std::string& job, const std::string& sandbo
   }
   std::string notes;
   for (Mirror& mirror : mirrors) {
-    job == mcp::kTakeBack ? mirror.take_back(guest) : mirror.bring_in(guest);
+    job == hosting::kSyncOut ? mirror.sync_out(guest) : mirror.sync_in(guest);
     notes += mirror.take_notes();
   }
   if (!notes.empty()) {

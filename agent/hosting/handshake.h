@@ -6,10 +6,10 @@
 
 #include "agent/hosting/rpc.h"
 
-namespace mayfly::api::mcp {
+namespace mayfly::agent::hosting {
 
 /// Nothing unless the request is initialize, server/discover or ping. Throws RpcError.
-std::optional<Message> greet(const Message& request);
+std::optional<Message> answer_handshake(const Message& request);
 
 /// What a handshake with these params settles on.
 std::string_view negotiated_revision(std::string_view params);
@@ -17,4 +17,4 @@ std::string_view negotiated_revision(std::string_view params);
 /// Adds what the modern revision wants in every result, and in one that may be cached.
 std::string as_modern(std::string_view result, bool is_cacheable);
 
-}  // namespace mayfly::api::mcp
+}  // namespace mayfly::agent::hosting
