@@ -267,9 +267,9 @@ void apply_setting(Config& config, const std::string& key, std::string_view text
   } else if (key == "tls-key") {
     config.tls_key = absolute(expand_home(text));
   } else if (key == "audit-file-kib") {
-    config.audit_file_bytes = whole_number(key, text, 1, 1U << 20) * base::kKiB;
+    config.audit_rotation.file_bytes = whole_number(key, text, 1, 1U << 20) * base::kKiB;
   } else if (key == "audit-files") {
-    config.audit_files = whole_number(key, text, 0, 1U << 20);
+    config.audit_rotation.kept_files = whole_number(key, text, 0, 1U << 20);
   } else if (key == "dangerously-skip-jail") {
     config.dangerously_skip_jail = truth(key, text);
   } else if (key == "mcp-origin") {

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "agent/gateway/options.h"
+#include "agent/store/audit/writer.h"
 #include "agent/store/folders.h"
 #include "base/units.h"
 
@@ -66,9 +67,7 @@ struct Config {
   /// Both or neither.
   Path tls_certificate;
   Path tls_key;
-  /// The size at which the audit log goes on in a new file, and how many are kept; 0 for all.
-  std::uint64_t audit_file_bytes = 16 * base::kMiB;
-  std::uint64_t audit_files = 0;
+  audit::Rotation audit_rotation;
   bool dangerously_skip_jail = false;
 
   /// For sandboxes that are created with no policy.

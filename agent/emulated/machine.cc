@@ -62,7 +62,7 @@ Path stage_program(const Path& root) {
 void write_plan(const Machine& machine) {
   base::Json shares = base::Json::array();
   for (const Share& share : machine.shares) {
-    shares.push_back({{"path", share.inside.string()}, {"writable", share.writable}});
+    shares.push_back({{"path", share.mount_point.string()}, {"writable", share.writable}});
   }
   const base::Json plan = {
       {"shares", shares}, {"disk", !machine.disk.empty()}, {"job", machine.job}};
@@ -148,7 +148,7 @@ std::vector<std::string> qemu_arguments(const Machine& machine, const Path& prog
   add("-device", "virtserialport,chardev=link");
   add("-virtfs", share_option(machine.root, "root", false));
   for (std::size_t i = 0; const Share& share : machine.shares) {
-    add("-virtfs", share_option(share.dialer, fmt::format("share{}", i++), share.writable));
+    add("-virtfs", share_option(share.source, fmt::format("share{}", i++), share.writable));
   }
   if (!machine.disk.empty()) {
     // A write that finds no room stops the machine, and is done again: see disk_space.h.

@@ -24,8 +24,8 @@ inline constexpr const char* kPlanFile = "plan.cbor";
 inline constexpr const char* kDiskFolder = "/state";
 
 struct Share {
-  Path dialer;
-  Path inside;
+  Path source;
+  Path mount_point;
   bool writable = false;
 };
 

@@ -10,11 +10,11 @@
 #include <openssl/x509.h>
 
 #include "agent/config/host.h"
-#include "agent/emulated/chores.h"
 #include "agent/emulated/disk_space.h"
+#include "agent/emulated/host_calls.h"
 #include "agent/emulated/inside.h"
 #include "agent/emulated/machine.h"
-#include "agent/emulated/network_chores.h"
+#include "agent/emulated/network_calls.h"
 #include "agent/emulated/tunnel.h"
 #include "base/bytes.h"
 #include "base/file.h"
@@ -75,10 +75,10 @@ Machine describe_machine(Settings& settings, Path host, const Path& root) {
   std::vector<Share> shares = {{cache_folder(), cache_folder()},
                                {snapshots_folder(), snapshots_folder(), true}};
   // Out here, templates can be links to the cache, and the audit log can be read without an agent.
-  for (const auto& [dialer, inside] :
+  for (const auto& [name, inside] :
        {std::pair(kKeptFolder, kTemplatesFolder), {"audit", "audit"}}) {
-    make_private_folder(config.state_dir / dialer);
-    shares.push_back({config.state_dir / dialer, Path(kDiskFolder) / inside, true});
+    make_private_folder(config.state_dir / name);
+    shares.push_back({config.state_dir / name, Path(kDiskFolder) / inside, true});
   }
 
   return {.host = std::move(host),
@@ -171,7 +171,7 @@ Task<> serve_until_gone(Running& running, const Settings& settings, const DiskRe
     const bool is_in_fleet = read_fleet_config(settings).has_value();
     const Dialer dialer = host_dialer(config);
     Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside, [&](base::Fd socket) {
-      return serve_chore(std::move(socket), config.state_dir, dialer, tunnel, is_in_fleet);
+      return serve_host_call(std::move(socket), config.state_dir, dialer, tunnel, is_in_fleet);
     });
     co_await first_of(tunnel.run(), listen_when_ready(tunnel, reserve, listen, finished));
   }

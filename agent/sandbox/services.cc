@@ -32,7 +32,7 @@ Services::Services(Config settings, Builder builder, Keeper keeper, Dialer machi
       dialer(std::move(machine)),
       store(config.state_dir / "mayfly.db"),
       files(config.state_dir, keeper.checksum),
-      audit(config, background),
+      audit(config.state_dir / "audit", config.audit_rotation, background),
       quotas(config),
       vault(config.state_dir),
       authority(config.state_dir, config.egress_ca_file),

@@ -26,10 +26,8 @@ std::size_t size_of(const std::deque<std::string>& entries) {
 
 }  // namespace
 
-AuditLog::AuditLog(const Config& config, TaskGroup& background)
-    : folder_(config.state_dir / "audit"),
-      background_(background),
-      writer_(folder_, config.audit_file_bytes, config.audit_files) {}
+AuditLog::AuditLog(Path folder, audit::Rotation rotation, TaskGroup& background)
+    : folder_(std::move(folder)), background_(background), writer_(folder_, rotation) {}
 
 AuditLog::~AuditLog() {
   try {

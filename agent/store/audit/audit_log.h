@@ -9,7 +9,6 @@
 #include "agent/async/task.h"
 #include "agent/async/task_group.h"
 #include "agent/async/worker.h"
-#include "agent/config/config.h"
 #include "agent/store/audit/redact.h"
 #include "agent/store/audit/search.h"
 #include "agent/store/audit/verify.h"
@@ -24,8 +23,8 @@ class AuditLog {
   /// Of records that wait for the disk. Further ones are only counted, in an "audit.lost" record.
   static constexpr std::size_t kMaxHeldBytes = 16 * base::kMiB;
 
-  /// Goes on from the last record in config.state_dir / "audit".
-  AuditLog(const Config& config, TaskGroup& background);
+  /// Continues from the last record in `folder`.
+  AuditLog(Path folder, audit::Rotation rotation, TaskGroup& background);
 
   /// Writes what was recorded as the last tasks ended.
   ~AuditLog();

@@ -35,8 +35,7 @@ void sync(const base::Fd& file, const Path& path) {
 
 }  // namespace
 
-Writer::Writer(Path folder, std::uint64_t file_bytes, std::uint64_t kept_files)
-    : folder_(std::move(folder)), file_bytes_(file_bytes), kept_files_(kept_files) {
+Writer::Writer(Path folder, Rotation rotation) : folder_(std::move(folder)), rotation_(rotation) {
   make_private_folder(folder_);
   const auto files = list_files(folder_).files;
   if (const auto anchor = read_anchor(folder_)) {
@@ -124,7 +123,7 @@ void Writer::check_file() {
   }
   torn_ = false;
 
-  if (anchor_.end.offset >= file_bytes_) {
+  if (anchor_.end.offset >= rotation_.file_bytes) {
     anchor_.end.file = anchor_.end.seq + 1;
     anchor_.end.offset = 0;
     check_file();
@@ -137,7 +136,8 @@ void Writer::write_some(std::deque<std::string>& entries) {
   auto next = entries.begin();
   do {
     lines += make_line(*next++, end);
-  } while (next != entries.end() && end.offset < file_bytes_ && lines.size() < kBatchBytes);
+  } while (next != entries.end() && end.offset < rotation_.file_bytes &&
+           lines.size() < kBatchBytes);
 
   const Path path = file_path(folder_, end.file);
   const base::Fd file = base::open_file(path, O_RDWR | O_CREAT);
@@ -158,10 +158,10 @@ void Writer::write_some(std::deque<std::string>& entries) {
 
 void Writer::move_anchor() {
   std::vector<std::uint64_t> dropped;
-  if (may_have_surplus_ && kept_files_ > 0) {
+  if (may_have_surplus_ && rotation_.kept_files > 0) {
     dropped = list_files(folder_).files;
     std::erase_if(dropped, [&](std::uint64_t file) { return file > anchor_.end.file; });
-    const std::size_t count = dropped.size() - std::min(dropped.size(), kept_files_);
+    const std::size_t count = dropped.size() - std::min(dropped.size(), rotation_.kept_files);
     if (count > 0) {
       anchor_.first_seq = std::max(anchor_.first_seq, dropped[count]);
     }

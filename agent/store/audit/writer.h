@@ -8,12 +8,18 @@
 
 namespace mayfly::agent::audit {
 
+struct Rotation {
+  /// The size at which the log continues in a new file.
+  std::uint64_t file_bytes = 16 * base::kMiB;
+  /// 0 keeps all files.
+  std::uint64_t kept_files = 0;
+};
+
 /// Every call blocks. It never mends what someone else has changed: it goes on in a new file, whose
 /// first record says what it found.
 class Writer {
  public:
-  /// `kept_files` is 0 for all.
-  Writer(Path folder, std::uint64_t file_bytes, std::uint64_t kept_files);
+  Writer(Path folder, Rotation rotation);
 
   /// Takes entries from the front as they reach the disk. If it throws, the rest can be tried
   /// again.
@@ -29,8 +35,7 @@ class Writer {
   void move_anchor();
 
   Path folder_;
-  std::uint64_t file_bytes_;
-  std::uint64_t kept_files_;
+  Rotation rotation_;
   Anchor anchor_;
   /// The file's end may hold a part of our own that is no record.
   bool torn_ = false;

@@ -22,7 +22,7 @@ class GatewayTest : public testing::Test {
  public:
   GatewayTest() {
     config.state_dir = state.path();
-    audit.emplace(config, background);
+    audit.emplace(config.state_dir / "audit", audit::Rotation(), background);
     socklen_t size = sizeof(door);
     base::check(::bind(listener.get(), reinterpret_cast<sockaddr*>(&door), size), "cannot bind");
     ::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&door), &size);

@@ -66,14 +66,12 @@ Task<> nothing() { co_return; }
 class Audit : public testing::Test {
  protected:
   Audit() {
-    config.state_dir = state.path();
-    config.audit_file_bytes = base::kKiB;
     // A group that has ended starts nothing, so records are written only when a test says so.
     run_loop(ended.during(nothing()));
     restart();
   }
 
-  void restart() { log.emplace(config, ended); }
+  void restart() { log.emplace(folder, rotation, ended); }
   void flush() { run_loop(log->flush()); }
 
   void add(int count) {
@@ -134,7 +132,7 @@ class Audit : public testing::Test {
   const Path folder = state.path() / "audit";
   const Path anchor = folder / "anchor.json";
   const Caller acme{.tenant = "acme", .key_id = "key-1"};
-  Config config;
+  audit::Rotation rotation{.file_bytes = base::kKiB};
   TaskGroup ended;
   std::optional<AuditLog> log;
 };
@@ -166,7 +164,7 @@ TEST_F(Audit, ChainsRecordsAcrossFilesAndRestartsAsItsPageSays) {
 
 TEST_F(Audit, WritesWithoutBeingAsked) {
   TaskGroup background;
-  log.emplace(config, background);
+  log.emplace(folder, rotation, background);
   log->record(acme, "run.start", Json::object());
   bool written = false;
   run_loop(background.during(into(written, within(60s, until_written(folder, 1)))));
@@ -279,7 +277,7 @@ TEST_F(Audit, SurvivesACrashAtAnyPointOfAWrite) {
 }
 
 TEST_F(Audit, KeepsOnlyTheNewestFilesAndStillKnowsItsStart) {
-  config.audit_files = 3;
+  rotation.kept_files = 3;
   restart();
   add(12);
   const Path oldest = files().front();
@@ -301,7 +299,7 @@ TEST_F(Audit, KeepsOnlyTheNewestFilesAndStillKnowsItsStart) {
 }
 
 TEST_F(Audit, VerifiesWhileItIsWrittenAndRotated) {
-  config.audit_files = 2;
+  rotation.kept_files = 2;
   restart();
   const std::jthread verifier([&](const std::stop_token& stop) {
     do {
@@ -314,7 +312,7 @@ TEST_F(Audit, VerifiesWhileItIsWrittenAndRotated) {
 }
 
 TEST_F(Audit, HoldsOnlySoMuchForAFullDiskAndCountsTheRest) {
-  config.audit_file_bytes = 32 * base::kMiB;
+  rotation.file_bytes = 32 * base::kMiB;
   restart();
   add(1);
   constexpr std::size_t kRecords = 400;

@@ -1,8 +1,8 @@
-#include "agent/emulated/chores.h"
+#include "agent/emulated/host_calls.h"
 
 #include "agent/async/failure.h"
 #include "agent/emulated/machine.h"
-#include "agent/emulated/network_chores.h"
+#include "agent/emulated/network_calls.h"
 #include "agent/fleet/aws_credentials.h"
 #include "agent/store/files.h"
 #include "agent/store/keep.h"
@@ -46,12 +46,12 @@ Task<> answer_credentials(Stream& asker, const Dialer& dialer, bool is_in_fleet)
   }
   const CredentialReader read = fleet::aws_credentials_here(dialer);
   const S3Credentials credentials = co_await read();
-  co_await send_frame(asker, Chore::kDone, fleet::credentials_text(credentials));
+  co_await send_frame(asker, HostCall::kDone, fleet::credentials_text(credentials));
 }
 
 Task<S3Credentials> request_credentials(Tunnel& tunnel) {
   Stream stream = tunnel.dial();
-  const std::string text = co_await ask(stream, Chore::kCredentials, "", Progress());
+  const std::string text = co_await ask(stream, HostCall::kCredentials, "", Progress());
   co_return fleet::parse_credentials(text, "the real machine");
 }
 
@@ -71,39 +71,39 @@ Task<std::string> checksum_as_asked(std::string request, const Path& state_folde
 
 }  // namespace
 
-Task<> serve_chore(base::Fd socket, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
-                   bool is_in_fleet) {
+Task<> serve_host_call(base::Fd socket, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
+                       bool is_in_fleet) {
   Stream stream(std::move(socket));
   const auto request = co_await stream.read_frame();
   if (!request) {
     co_return;
   }
-  const auto type = static_cast<Chore>(request->type);
+  const auto type = static_cast<HostCall>(request->type);
   const std::string text(request->payload);
-  if (type == Chore::kNoteActivity) {
+  if (type == HostCall::kNoteActivity) {
     note_activity();
     co_return;
   }
-  if (type == Chore::kCredentials) {
+  if (type == HostCall::kCredentials) {
     const Failure failure = co_await failure_of(answer_credentials(stream, dialer, is_in_fleet));
     if (failure) {
       co_await send_failure(stream, *failure);
     }
     co_return;
   }
-  if (type != Chore::kBuild && type != Chore::kKeep && type != Chore::kChecksum) {
-    co_await serve_network_chore(stream, type, text, dialer, tunnel);
+  if (type != HostCall::kBuild && type != HostCall::kKeep && type != HostCall::kChecksum) {
+    co_await serve_network_call(stream, type, text, dialer, tunnel);
     co_return;
   }
   const Progress progress = [&](std::string line) {
-    return send_frame(stream, Chore::kProgress, std::move(line));
+    return send_frame(stream, HostCall::kProgress, std::move(line));
   };
   Path output;
   std::optional<base::Error> failure;
   try {
-    if (type == Chore::kKeep) {
+    if (type == HostCall::kKeep) {
       co_await keep_as_asked(text, state_folder);
-    } else if (type == Chore::kChecksum) {
+    } else if (type == HostCall::kChecksum) {
       output = co_await checksum_as_asked(text, state_folder);
     } else {
       output = co_await build(recipe_named(text), progress);
@@ -114,12 +114,12 @@ Task<> serve_chore(base::Fd socket, Path state_folder, const Dialer& dialer, Tun
   if (failure) {
     co_await send_failure(stream, *failure);
   } else {
-    co_await send_frame(stream, Chore::kDone, output.filename());
+    co_await send_frame(stream, HostCall::kDone, output.filename());
   }
 }
 
 Task<Path> request_build(Stream stream, Recipe recipe, Progress progress) {
-  const std::string output = co_await ask(stream, Chore::kBuild, name_of(recipe), progress);
+  const std::string output = co_await ask(stream, HostCall::kBuild, name_of(recipe), progress);
   co_return cache_folder() / output;
 }
 
@@ -128,7 +128,7 @@ Task<> pass_activity_on(Tunnel& tunnel) {
     co_await until_activity();
     try {
       Stream stream = tunnel.dial();
-      co_await send_frame(stream, Chore::kNoteActivity, "");
+      co_await send_frame(stream, HostCall::kNoteActivity, "");
     } catch (const base::Error&) {
       // The tunnel is full of a busy guest's connections. The next measurement tries again.
     }
@@ -137,7 +137,7 @@ Task<> pass_activity_on(Tunnel& tunnel) {
 
 Task<> request_keep(Stream stream, Path cached, Path kept) {
   const Path request = kept.filename() / cached.lexically_relative(cache_folder());
-  co_await ask(stream, Chore::kKeep, request, Progress());
+  co_await ask(stream, HostCall::kKeep, request, Progress());
 }
 
 Task<std::uint64_t> request_checksum(Tunnel& tunnel, Path file, std::uint64_t size) {
@@ -146,7 +146,7 @@ Task<std::uint64_t> request_checksum(Tunnel& tunnel, Path file, std::uint64_t si
   }
   Stream stream = tunnel.dial();
   const std::string request = fmt::format("{} {}", size, file.string());
-  const std::string sum = co_await ask(stream, Chore::kChecksum, request, Progress());
+  const std::string sum = co_await ask(stream, HostCall::kChecksum, request, Progress());
   co_return std::stoull(sum);
 }
 

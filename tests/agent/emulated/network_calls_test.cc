@@ -1,8 +1,8 @@
 // An agent's Outside, through both ends of a tunnel, to a real machine made of socket pairs.
-#include "agent/emulated/network_chores.h"
+#include "agent/emulated/network_calls.h"
 
 #include "agent/async/failure.h"
-#include "agent/emulated/chores.h"
+#include "agent/emulated/host_calls.h"
 #include "base/scope_exit.h"
 #include "tests/support/errors.h"
 
@@ -32,7 +32,7 @@ Task<> greet_visitor(base::Fd socket) {
   co_await until_cancelled();
 }
 
-class NetworkChores : public testing::Test {
+class NetworkCalls : public testing::Test {
  protected:
   void run(Task<> test) {
     run_loop(first_of(std::move(test), first_of(supervisor.run(), agent.run())));
@@ -145,21 +145,21 @@ class NetworkChores : public testing::Test {
   int hanging = 0;
   Signal changed;
 
-  const Dialer machine{std::bind_front(&NetworkChores::look_up, this),
-                       std::bind_front(&NetworkChores::connect, this),
-                       std::bind_front(&NetworkChores::listen, this),
-                       std::bind_front(&NetworkChores::connect_to_proxy, this)};
+  const Dialer machine{std::bind_front(&NetworkCalls::look_up, this),
+                       std::bind_front(&NetworkCalls::connect, this),
+                       std::bind_front(&NetworkCalls::listen, this),
+                       std::bind_front(&NetworkCalls::connect_to_proxy, this)};
   std::pair<base::Fd, base::Fd> link = base::make_socket_pair();
   Tunnel supervisor{std::move(link.first), Tunnel::Side::kOutside, [this](base::Fd socket) {
-                      return serve_chore(std::move(socket), "", machine, supervisor, false);
+                      return serve_host_call(std::move(socket), "", machine, supervisor, false);
                     }};
   Tunnel agent{std::move(link.second), Tunnel::Side::kInside, Service()};
   const Dialer inside = outside_through(agent);
 };
 
-TEST_F(NetworkChores, AConnectionToTheProxyArrivesWithItsLogin) { run(reach_the_proxy()); }
+TEST_F(NetworkCalls, AConnectionToTheProxyArrivesWithItsLogin) { run(reach_the_proxy()); }
 
-TEST_F(NetworkChores, ALookupArrivesWithItsOwners) {
+TEST_F(NetworkCalls, ALookupArrivesWithItsOwners) {
   known = {{{*Address::parse("2001:db8::1"), Owner::kOther},
             {*Address::parse("127.0.0.1"), Owner::kAgent}},
            true};
@@ -174,30 +174,30 @@ TEST_F(NetworkChores, ALookupArrivesWithItsOwners) {
   }
 }
 
-TEST_F(NetworkChores, AFailureKeepsItsKindAndItsWords) {
+TEST_F(NetworkCalls, AFailureKeepsItsKindAndItsWords) {
   base::Fd socket;
   EXPECT_THAT([&] { run(into(socket, inside.connect({"missing.example.org", 80}, {}))); },
               tests::fails_with(base::ErrorKind::kNotFound, "there is no such name"));
 }
 
-TEST_F(NetworkChores, TheSupervisorRefusesAHostThatIsNotAName) {
+TEST_F(NetworkCalls, TheSupervisorRefusesAHostThatIsNotAName) {
   base::Fd socket;
   EXPECT_THAT([&] { run(into(socket, inside.connect({"a\r\nb: c", 80}, {}))); },
               tests::fails_with(base::ErrorKind::kInvalid, "neither a name"));
   EXPECT_EQ(asked, "");
 }
 
-TEST_F(NetworkChores, AServerMaySpeakFirstAndStopFirst) {
+TEST_F(NetworkCalls, AServerMaySpeakFirstAndStopFirst) {
   run(converse(std::string(3 * base::kMiB, 'x')));
   EXPECT_EQ(asked, "example.org:443 at 2001:db8::1");
 }
 
-TEST_F(NetworkChores, AClientThatClosesAfterItsLastByteStillFreesTheServersSocket) {
+TEST_F(NetworkCalls, AClientThatClosesAfterItsLastByteStillFreesTheServersSocket) {
   run(leave_a_silent_server());
   EXPECT_EQ(asked, "example.org:443 by proxy");
 }
 
-TEST_F(NetworkChores, CancellingALookupOrAConnectionCancelsItOutside) {
+TEST_F(NetworkCalls, CancellingALookupOrAConnectionCancelsItOutside) {
   Lookup lookup;
   base::Fd socket;
   const Destination slow{"slow.example.org", 80};
@@ -211,7 +211,7 @@ TEST_F(NetworkChores, CancellingALookupOrAConnectionCancelsItOutside) {
   EXPECT_FALSE(socket);
 }
 
-TEST_F(NetworkChores, AListenerTellsItsPortBeforeItsFirstVisitorAndClosesWhenCancelled) {
+TEST_F(NetworkCalls, AListenerTellsItsPortBeforeItsFirstVisitorAndClosesWhenCancelled) {
   std::uint16_t port = 0;
   run(visit_and_close(port));
   EXPECT_EQ(port, 8001);

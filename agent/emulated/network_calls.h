@@ -1,7 +1,7 @@
 // The emulated host has no network, so its agent uses the real machine's through the tunnel.
 #pragma once
 
-#include "agent/emulated/chore_frames.h"
+#include "agent/emulated/host_call_frames.h"
 #include "agent/emulated/tunnel.h"
 #include "agent/net/dialer.h"
 
@@ -11,7 +11,7 @@ namespace mayfly::agent::emulated {
 Dialer outside_through(Tunnel& tunnel);
 
 /// Outside: does kLookUp, kConnect or kListen, for as long as the asker stays.
-Task<> serve_network_chore(Stream& asker, Chore type, std::string request, const Dialer& dialer,
-                           Tunnel& tunnel);
+Task<> serve_network_call(Stream& asker, HostCall type, std::string request, const Dialer& dialer,
+                          Tunnel& tunnel);
 
 }  // namespace mayfly::agent::emulated

@@ -10,7 +10,7 @@
 namespace mayfly::agent::emulated {
 
 /// A request is followed by any number of kProgress, and then kDone or kFailed.
-enum class Chore : std::uint8_t {
+enum class HostCall : std::uint8_t {
   kBuild,
   kKeep,
   kChecksum,
@@ -25,10 +25,10 @@ enum class Chore : std::uint8_t {
   kFailed,
 };
 
-Task<> send_frame(Stream& stream, Chore type, std::string text);
+Task<> send_frame(Stream& stream, HostCall type, std::string text);
 Task<> send_failure(Stream& stream, base::Error error);
 
 /// Returns the text of kDone, or throws the failure.
-Task<std::string> ask(Stream& stream, Chore type, std::string request, Progress progress);
+Task<std::string> ask(Stream& stream, HostCall type, std::string request, Progress progress);
 
 }  // namespace mayfly::agent::emulated

@@ -13,8 +13,8 @@ namespace mayfly::agent::emulated {
 inline constexpr const char* kKeptFolder = "emulated-host.templates";
 
 /// Outside: answers one request. Only the host of a fleet is given this user's credentials for S3.
-Task<> serve_chore(base::Fd socket, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
-                   bool is_in_fleet);
+Task<> serve_host_call(base::Fd socket, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
+                       bool is_in_fleet);
 
 /// Inside: as build() and keep_file(). The folders are shared, so the files are then there.
 Task<Path> request_build(Stream stream, Recipe recipe, Progress progress);

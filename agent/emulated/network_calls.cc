@@ -1,4 +1,4 @@
-#include "agent/emulated/network_chores.h"
+#include "agent/emulated/network_calls.h"
 
 #include <nlohmann/json.hpp>
 
@@ -63,14 +63,16 @@ Lookup decode_lookup(std::string_view bytes) {
 Task<Lookup> request_look_up(Tunnel& tunnel, Destination destination) {
   Stream stream = tunnel.dial();
   std::string request = request_for(destination, {});
-  const std::string answer = co_await ask(stream, Chore::kLookUp, std::move(request), Progress());
+  const std::string answer =
+      co_await ask(stream, HostCall::kLookUp, std::move(request), Progress());
   co_return decode_lookup(answer);
 }
 
 Task<UpstreamProxy> request_socket(Tunnel& tunnel, std::string request) {
   Stream stream = tunnel.dial();
   UpstreamProxy connection;
-  connection.authorization = co_await ask(stream, Chore::kConnect, std::move(request), Progress());
+  connection.authorization =
+      co_await ask(stream, HostCall::kConnect, std::move(request), Progress());
   // The server's bytes are held back until this one, or they could be read along with the answer.
   co_await stream.write("!");
   connection.socket = stream.duplicate();
@@ -102,7 +104,7 @@ class FarListener {
     std::string unused;
     co_await first_of(
         tunnel.serve_door(door, admit),
-        attempt(into(unused, ask(stream, Chore::kListen, request, on_port)), failure));
+        attempt(into(unused, ask(stream, HostCall::kListen, request, on_port)), failure));
     if (!has_port_) {
       rethrow(failure);
     }
@@ -180,7 +182,7 @@ Task<> answer_connect(Stream& asker, base::Value request, const Dialer& dialer) 
   }
   Stream server(std::move(made.socket));
   server.send_without_delay();
-  co_await send_frame(asker, Chore::kDone, made.authorization);
+  co_await send_frame(asker, HostCall::kDone, made.authorization);
   co_await until_asker_stirs(asker);
   co_await first_of(pour_to_server(asker, server), pour_to_asker(server, asker));
 }
@@ -188,14 +190,14 @@ Task<> answer_connect(Stream& asker, base::Value request, const Dialer& dialer) 
 Task<> answer_look_up(Stream& asker, base::Value request, const Dialer& dialer) {
   const Destination destination = destination_in(request);
   const Lookup lookup = co_await dialer.look_up(destination);
-  co_await send_frame(asker, Chore::kDone, encode_lookup(lookup));
+  co_await send_frame(asker, HostCall::kDone, encode_lookup(lookup));
 }
 
 Task<> tell_port(Stream& asker, const std::optional<std::uint16_t>& port, Signal& known) {
   while (!port) {
     co_await known.wait();
   }
-  co_await send_frame(asker, Chore::kProgress, std::to_string(*port));
+  co_await send_frame(asker, HostCall::kProgress, std::to_string(*port));
 }
 
 Task<> answer_listen(Stream& asker, base::Value request, const Dialer& dialer, Tunnel& tunnel) {
@@ -211,11 +213,12 @@ Task<> answer_listen(Stream& asker, base::Value request, const Dialer& dialer, T
   co_await both(dialer.listen(wanted, listening, forward), tell_port(asker, port, known));
 }
 
-Task<> answer(Stream& asker, Chore type, std::string bytes, const Dialer& dialer, Tunnel& tunnel) {
+Task<> answer(Stream& asker, HostCall type, std::string bytes, const Dialer& dialer,
+              Tunnel& tunnel) {
   const auto request = base::Value::parse_cbor(bytes, "the emulated host's request");
-  if (type == Chore::kConnect) {
+  if (type == HostCall::kConnect) {
     co_await answer_connect(asker, request, dialer);
-  } else if (type == Chore::kLookUp) {
+  } else if (type == HostCall::kLookUp) {
     co_await first_of(answer_look_up(asker, request, dialer), until_asker_stirs(asker));
   } else {
     co_await first_of(answer_listen(asker, request, dialer, tunnel), until_asker_stirs(asker));
@@ -231,8 +234,8 @@ Dialer outside_through(Tunnel& tunnel) {
           .connect_to_proxy = std::bind_front(request_proxy, std::ref(tunnel))};
 }
 
-Task<> serve_network_chore(Stream& asker, Chore type, std::string request, const Dialer& dialer,
-                           Tunnel& tunnel) {
+Task<> serve_network_call(Stream& asker, HostCall type, std::string request, const Dialer& dialer,
+                          Tunnel& tunnel) {
   const Failure failure =
       co_await failure_of(answer(asker, type, std::move(request), dialer, tunnel));
   if (failure) {
