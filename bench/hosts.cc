@@ -14,7 +14,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/config/host.h"
-#include "agent/emulated/inside.h"
+#include "agent/emulated/first_process.h"
 #include "agent/emulated/machine.h"
 #include "agent/templates/recipes.h"
 #include "api/cli/status_line.h"
@@ -250,7 +250,7 @@ base::Json compare(const base::Value& job) {
 }
 
 void serve_in_emulated_host() {
-  emulated::enter([](const std::string& text, base::Fd link) {
+  emulated::run_as_first_process([](const std::string& text, base::Fd link) {
     const auto job = base::Value::parse_json(text, "the job");
     std::filesystem::current_path(emulated::kDiskFolder);
     ::setenv("XDG_CACHE_HOME", std::filesystem::absolute("cache").c_str(), 1);

@@ -5,7 +5,8 @@
 
 namespace mayfly::bench {
 
-/// `job` is from api/cli/bench.cc. Returns the report, in which a part that failed has an "error".
+/// `job` is from api/cli/bench/bench.cc. Returns the report, in which a part that failed has an
+/// "error".
 base::Json compare(const base::Value& job);
 
 /// The emulated host's first process.

@@ -7,7 +7,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "api/cli/bench_statistics.h"
+#include "api/cli/bench/statistics.h"
 
 namespace mayfly::bench {
 namespace {

@@ -15,7 +15,8 @@ namespace mayfly::agent::emulated {
 /// Where the running program finds itself, its libraries and its data inside.
 inline constexpr const char* kInstallFolder = "/opt/mayfly";
 
-/// The one argument that the running program is started with there. It must then call enter().
+/// The one argument that the running program is started with there. It must then call
+/// run_as_first_process().
 inline constexpr const char* kInsideCommand = "emulated-host";
 
 /// The file in the root that lists the mounts and holds Machine::job.
@@ -44,7 +45,7 @@ struct Machine {
 
 struct Running {
   base::Process qemu;
-  /// A stream whose other end enter() returns.
+  /// A stream whose other end run_as_first_process() returns.
   base::Fd link;
   /// QEMU's monitor, which speaks QMP.
   base::Fd monitor;

@@ -11,8 +11,8 @@
 
 #include "agent/config/host.h"
 #include "agent/emulated/disk_space.h"
+#include "agent/emulated/first_process.h"
 #include "agent/emulated/host_calls.h"
-#include "agent/emulated/inside.h"
 #include "agent/emulated/machine.h"
 #include "agent/emulated/network_calls.h"
 #include "agent/emulated/tunnel.h"
@@ -220,7 +220,7 @@ Task<> supervise(const Settings& settings, const std::string& key, Progress prog
 }
 
 void serve_inside(Task<> (*serve)(Agent&, Listen)) {
-  enter([&](const std::string&, base::Fd link) {
+  run_as_first_process([&](const std::string&, base::Fd link) {
     const base::Value job = receive_job(link);
     for (const auto& [path, content] : job["files"].members()) {
       base::replace_file(path, content.string());

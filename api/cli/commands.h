@@ -13,7 +13,7 @@ namespace mayfly::api::cli {
 /// The exit status when mayfly itself fails, as with `docker run` and `timeout`.
 inline constexpr int kOwnFailure = 125;
 
-struct ReachOptions {
+struct NetworkFlags {
   std::vector<std::string> allow;
   /// NAME@HOST
   std::vector<std::string> secrets;
@@ -31,7 +31,7 @@ struct RunOptions {
   std::vector<std::string> put;
   std::vector<std::string> exclude;
   std::optional<std::string> out;
-  ReachOptions network;
+  NetworkFlags network;
   bool json = false;
 };
 
@@ -53,7 +53,7 @@ struct CreateOptions {
   std::vector<std::string> labels;
   std::vector<std::string> env;
   std::vector<std::string> writable;
-  ReachOptions network;
+  NetworkFlags network;
 };
 
 int create(const CreateOptions& options, Format format);
@@ -91,7 +91,7 @@ struct TemplateOptions {
   std::optional<std::string> from;
   std::vector<std::string> steps;
   std::vector<std::string> put;
-  ReachOptions network;
+  NetworkFlags network;
   std::optional<unsigned> cpus;
   std::optional<std::string> memory;
   std::optional<std::string> disk;
@@ -159,7 +159,7 @@ struct McpOptions {
   std::optional<std::string> isolation;
   std::optional<std::string> template_name;
   std::vector<std::string> env;
-  ReachOptions network;
+  NetworkFlags network;
   std::vector<std::string> shares;
   std::vector<std::string> exclude;
   std::optional<std::string> out;

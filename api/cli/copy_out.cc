@@ -7,10 +7,10 @@
 
 #include "agent/guest/reply_checker.h"
 #include "api/cli/copy.h"
-#include "api/cli/draft_file.h"
-#include "api/cli/last_act.h"
+#include "api/cli/fatal_signal.h"
 #include "api/cli/status_line.h"
 #include "api/cli/table.h"
+#include "api/cli/temporary_file.h"
 #include "api/cli/version_control.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -91,8 +91,8 @@ class Download {
   }
 
   void fetch_file(const fs::path& from, const GuestEntry& entry, const Slot& to, bool was_named) {
-    DraftFile draft(to.folder, to.name, to.shown(), 0600);
-    const LastAct remove([&] { draft.drop(); });
+    TemporaryFile draft(to.folder, to.name, to.shown(), 0600);
+    const OnFatalSignal remove([&] { draft.drop(); });
     files_.read(from, [&](std::string_view bytes) { draft.append(bytes); });
     if (!was_named && starts_repository(to.name, draft) &&
         !find_repository(root_, to.from_root.string())) {

@@ -84,7 +84,7 @@ void print_policy(const base::Value& policy) {
 
 }  // namespace
 
-void add_network_details(base::Json& request, const ReachOptions& options) {
+void add_network_details(base::Json& request, const NetworkFlags& options) {
   if (!options.allow.empty()) {
     request["egress"]["allow"] = options.allow;
   }

@@ -12,7 +12,7 @@ namespace mayfly::api::cli {
 
 /// Adds "egress" and "secrets", if they were asked for. Takes each secret's value out of our
 /// environment, so that an agent that we start does not inherit it.
-void add_network_details(base::Json& request, const ReachOptions& options);
+void add_network_details(base::Json& request, const NetworkFlags& options);
 
 /// `remedy` is what to type in front of a rule.
 std::string denial_line(const agent::gateway::Denial& denial, std::string_view remedy);

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "agent/store/folders.h"
-#include "api/cli/draft_file.h"
 #include "api/cli/out_record.h"
+#include "api/cli/temporary_file.h"
 #include "api/cli/uploads.h"
 #include "base/fd.h"
 #include "protocol/guest.h"
@@ -83,7 +83,7 @@ class OutFolder {
   /// The versions of the files that went in, by their paths in the sandbox.
   std::map<std::string, std::string> uploaded_;
 
-  std::optional<DraftFile> draft_;
+  std::optional<TemporaryFile> draft_;
   agent::Path draft_path_;
   std::vector<Plot> plots_;
   std::vector<Waiting> waiting_;

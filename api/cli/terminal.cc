@@ -19,7 +19,7 @@ termios current_modes() {
 
 }  // namespace
 
-RawTerminal::RawTerminal() : saved_(current_modes()), last_act_([this] { restore(); }) {
+RawTerminal::RawTerminal() : saved_(current_modes()), on_fatal_signal_([this] { restore(); }) {
   termios raw = saved_;
   ::cfmakeraw(&raw);
   base::check(::tcsetattr(STDIN_FILENO, TCSANOW, &raw), "cannot set the terminal's modes");

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "api/cli/last_act.h"
+#include "api/cli/fatal_signal.h"
 #include "base/fd.h"
 #include "protocol/guest.h"
 
@@ -21,7 +21,7 @@ class RawTerminal {
   void restore() const;
 
   termios saved_;
-  LastAct last_act_;
+  OnFatalSignal on_fatal_signal_;
 };
 
 /// Nothing if there is no terminal, or it does not know.

@@ -81,7 +81,7 @@ bool is_named_head(std::string_view path) {
   return comparable(path.substr(path.rfind('/') + 1)) == "head";
 }
 
-bool starts_repository(std::string_view path, const DraftFile& file) {
+bool starts_repository(std::string_view path, const TemporaryFile& file) {
   constexpr std::size_t kDigitsOfCommit = 40;
   const std::string start = is_named_head(path) ? file.start(kDigitsOfCommit) : "";
   return start.starts_with("ref:") ||

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "api/cli/draft_file.h"
+#include "api/cli/temporary_file.h"
 #include "base/fd.h"
 
 namespace mayfly::api::cli {
@@ -30,6 +30,6 @@ std::optional<RepositoryPath> find_repository(const base::Fd& root, std::string_
 bool is_named_head(std::string_view path);
 
 /// Whether the file could turn its folder into a bare repository, whose settings git would obey.
-bool starts_repository(std::string_view path, const DraftFile& file);
+bool starts_repository(std::string_view path, const TemporaryFile& file);
 
 }  // namespace mayfly::api::cli

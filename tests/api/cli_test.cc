@@ -172,7 +172,7 @@ TEST(Denial, EndsWithTheFlagThatWouldHelpIfOneWould) {
 
 TEST(SecretFlag, GathersHostsAndTakesTheValueOutOfTheEnvironment) {
   ::setenv("CLI_TEST_TOKEN", "value\n", 1);
-  const ReachOptions options{.secrets = {"CLI_TEST_TOKEN@a.test", "CLI_TEST_TOKEN@b.test:8443"}};
+  const NetworkFlags options{.secrets = {"CLI_TEST_TOKEN@a.test", "CLI_TEST_TOKEN@b.test:8443"}};
   base::Json request;
   add_network_details(request, options);
   EXPECT_EQ(

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include "api/cli/bench_statistics.h"
+#include "api/cli/bench/statistics.h"
 #include "bench/rounds.h"
 #include "bench/waiting.h"
 

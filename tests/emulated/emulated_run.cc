@@ -7,7 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/emulated/inside.h"
+#include "agent/emulated/first_process.h"
 #include "agent/emulated/machine.h"
 #include "agent/templates/recipes.h"
 #include "base/error.h"
@@ -103,7 +103,7 @@ int run_outside(std::span<char*> arguments) {
     share(folder, false);
   }
   // A folder is mounted before those inside it.
-  std::ranges::sort(machine.shares, {}, &Share::inside);
+  std::ranges::sort(machine.shares, {}, &Share::mount_point);
   machine.job = base::to_json_text({{"argv", std::vector<std::string>(next + 1, arguments.end())},
                                     {"env", env},
                                     {"folder", std::filesystem::current_path().string()}});
@@ -122,7 +122,7 @@ int main(int argc, char** argv) {
   namespace emulated = mayfly::agent::emulated;
   try {
     if (::getpid() == 1) {
-      emulated::enter(emulated::run_inside);
+      emulated::run_as_first_process(emulated::run_inside);
     }
     return emulated::run_outside(std::span(argv, argc).subspan(1));
   } catch (const std::exception& error) {

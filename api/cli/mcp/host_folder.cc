@@ -115,7 +115,7 @@ bool HostFolder::is_obeyed(const std::string& path, Stamp::Kind kind) const {
          (kind == Stamp::Kind::kLink || repository->is_obeyed(kind == Stamp::Kind::kFolder));
 }
 
-bool HostFolder::would_start_repository(const std::string& path, const DraftFile& file) const {
+bool HostFolder::would_start_repository(const std::string& path, const TemporaryFile& file) const {
   return starts_repository(path, file) && !find_repository(root_, path);
 }
 
@@ -165,9 +165,9 @@ void HostFolder::make_folder(const std::string& path) const {
 }
 
 void HostFolder::write(const std::string& path, bool is_executable,
-                       const std::function<void(DraftFile&)>& fill) const {
+                       const std::function<void(TemporaryFile&)>& fill) const {
   const base::Fd parent = parent_of(path, true);
-  DraftFile draft(parent, last_name(path), "it", is_executable ? 0777 : 0666);
+  TemporaryFile draft(parent, last_name(path), "it", is_executable ? 0777 : 0666);
   draft.inherit_mode(is_executable);
   fill(draft);
   draft.keep();

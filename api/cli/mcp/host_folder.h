@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "api/cli/draft_file.h"
 #include "api/cli/exclusions.h"
+#include "api/cli/temporary_file.h"
 #include "base/units.h"
 
 namespace mayfly::api::cli {
@@ -55,14 +55,14 @@ class HostFolder {
 
   /// Whether version control would run what is written there, the next time that the user calls it.
   bool is_obeyed(const std::string& path, Stamp::Kind kind) const;
-  bool would_start_repository(const std::string& path, const DraftFile& file) const;
+  bool would_start_repository(const std::string& path, const TemporaryFile& file) const;
 
   /// Replaces a file or a link. Throws for a link that leads out, or into a version-control folder.
   void make_link(const std::string& path, const std::string& target) const;
 
   /// A file that is replaced keeps its mode, but for being executable or not.
   void write(const std::string& path, bool is_executable,
-             const std::function<void(DraftFile&)>& fill) const;
+             const std::function<void(TemporaryFile&)>& fill) const;
 
   /// A folder only if it is empty.
   void remove(const std::string& path, Stamp::Kind kind) const;

@@ -225,7 +225,7 @@ void Mirror::pull(SandboxFiles& guest, const std::string& path, const Stamp& cop
   }
   const std::string ending = ".sandbox-" + base::random_hex(3);
   bool conflicts = false;
-  host_.write(path, copy.is_executable, [&](DraftFile& draft) {
+  host_.write(path, copy.is_executable, [&](TemporaryFile& draft) {
     guest.read(share_.path + "/" + path, [&](std::string_view bytes) {
       if (bytes.size() > room_) {
         base::fail(base::ErrorKind::kTooLarge, "the call has written too much");

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 from ._records import EgressPolicy, Secret
 
 
-class ReachOptions(TypedDict, total=False):
+class NetworkFlags(TypedDict, total=False):
     egress: EgressPolicy | Mapping[str, Any] | None
     secrets: Sequence[Secret | Mapping[str, Any]] | None
     network: bool | None
@@ -18,7 +18,7 @@ class LifecycleOptions(TypedDict, total=False):
     persistent: bool | None
 
 
-class RestoreOptions(LifecycleOptions, ReachOptions, total=False):
+class RestoreOptions(LifecycleOptions, NetworkFlags, total=False):
     metadata: Mapping[str, str] | None
     env: Mapping[str, str] | None
     writable: Sequence[str] | None
@@ -55,7 +55,7 @@ class CellOptions(TypedDict, total=False):
     check: bool
 
 
-class RunOptions(ProcessOptions, ReachOptions, total=False):
+class RunOptions(ProcessOptions, NetworkFlags, total=False):
     language: str | None
     template: str | None
     from_snapshot: str | None

@@ -13,6 +13,6 @@ using Job = std::function<void(const std::string& job, base::Fd link)>;
 
 /// Mounts what the machine was given, does the job, reports its failure on the console, and powers
 /// the machine off. Anywhere else it throws, before it has touched anything.
-[[noreturn]] void enter(const Job& job);
+[[noreturn]] void run_as_first_process(const Job& job);
 
 }  // namespace mayfly::agent::emulated

@@ -1,4 +1,4 @@
-#include "api/cli/bench.h"
+#include "api/cli/bench/bench.h"
 
 #include <unistd.h>
 
@@ -8,7 +8,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/cli/bench_statistics.h"
+#include "api/cli/bench/statistics.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"

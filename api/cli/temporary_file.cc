@@ -1,4 +1,4 @@
-#include "api/cli/draft_file.h"
+#include "api/cli/temporary_file.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -23,7 +23,8 @@ base::Fd enter_folder(const base::Fd& parent, const std::string& name, std::stri
                   "cannot write {}", shown));
 }
 
-DraftFile::DraftFile(const base::Fd& folder, std::string name, std::string shown, mode_t mode)
+TemporaryFile::TemporaryFile(const base::Fd& folder, std::string name, std::string shown,
+                             mode_t mode)
     : folder_(folder.duplicate()),
       name_(std::move(name)),
       shown_(std::move(shown)),
@@ -32,12 +33,12 @@ DraftFile::DraftFile(const base::Fd& folder, std::string name, std::string shown
           ::openat(folder_.get(), draft_name_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode),
           "cannot write {}", shown_)) {}
 
-void DraftFile::append(std::string_view bytes) { base::write_all(file_.get(), bytes, shown_); }
+void TemporaryFile::append(std::string_view bytes) { base::write_all(file_.get(), bytes, shown_); }
 
 // Some file systems have no modes, which is no reason to lose the file.
-void DraftFile::set_mode(mode_t mode) { ::fchmod(file_.get(), mode); }
+void TemporaryFile::set_mode(mode_t mode) { ::fchmod(file_.get(), mode); }
 
-bool DraftFile::inherit_mode(std::optional<bool> is_executable) {
+bool TemporaryFile::inherit_mode(std::optional<bool> is_executable) {
   struct stat old{};
   if (::fstatat(folder_.get(), name_.c_str(), &old, AT_SYMLINK_NOFOLLOW) < 0 ||
       !S_ISREG(old.st_mode)) {
@@ -53,19 +54,19 @@ bool DraftFile::inherit_mode(std::optional<bool> is_executable) {
   return true;
 }
 
-void DraftFile::stamp_time() {
+void TemporaryFile::stamp_time() {
   timespec now{};
   ::clock_gettime(CLOCK_REALTIME, &now);
   ::futimens(file_.get(), std::array{now, now}.data());
 }
 
-std::string DraftFile::start(std::size_t size) const {
+std::string TemporaryFile::start(std::size_t size) const {
   std::string bytes(size, '\0');
   bytes.resize(base::check(::pread(file_.get(), bytes.data(), size, 0), "cannot read {}", shown_));
   return bytes;
 }
 
-bool DraftFile::equals_existing() const {
+bool TemporaryFile::equals_existing() const {
   const std::uint64_t size = base::file_size(file_, shown_);
   struct stat old{};
   if (::fstatat(folder_.get(), name_.c_str(), &old, AT_SYMLINK_NOFOLLOW) < 0 ||
@@ -87,18 +88,18 @@ bool DraftFile::equals_existing() const {
   return true;
 }
 
-std::string DraftFile::set_aside() {
+std::string TemporaryFile::set_aside() {
   file_ = {};
   return draft_name_;
 }
 
-void DraftFile::keep() {
+void TemporaryFile::keep() {
   base::check(::renameat(folder_.get(), draft_name_.c_str(), folder_.get(), name_.c_str()),
               "cannot write {}", shown_);
   file_ = {};
 }
 
-void DraftFile::drop() const {
+void TemporaryFile::drop() const {
   if (file_) {
     ::unlinkat(folder_.get(), draft_name_.c_str(), 0);
   }

@@ -7,7 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/cli/bench.h"
+#include "api/cli/bench/bench.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
 #include "api/wire/run_reply.h"

@@ -1,4 +1,4 @@
-#include "agent/emulated/inside.h"
+#include "agent/emulated/first_process.h"
 
 #include <sys/mount.h>
 #include <sys/reboot.h>
@@ -76,7 +76,7 @@ base::Fd open_link() {
 
 }  // namespace
 
-void enter(const Job& job) {
+void run_as_first_process(const Job& job) {
   if (::getpid() != 1) {
     base::fail(base::ErrorKind::kInvalid, "this command is only for the emulated host's own use");
   }

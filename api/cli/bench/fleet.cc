@@ -3,8 +3,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/cli/bench.h"
-#include "api/cli/bench_made.h"
+#include "api/cli/bench/bench.h"
+#include "api/cli/bench/resources.h"
 #include "api/cli/ids.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
@@ -18,15 +18,15 @@ base::Value create_on(const std::string& host, const base::Json& fields) {
 }
 
 base::Value snapshot_on(const std::string& host, const std::string& template_name) {
-  const Made parent(create_on(host, {{"template", template_name}}));
+  const Resource parent(create_on(host, {{"template", template_name}}));
   parent.exec("head -c 1048576 /dev/urandom > written");
   return post(parent.path() + "/snapshots", "{}");
 }
 
-double time_fork(const std::string& host, const Made& snapshot) {
+double time_fork(const std::string& host, const Resource& snapshot) {
   let_agent_settle();
   const auto start = std::chrono::steady_clock::now();
-  const Made child(create_on(host, {{"from_snapshot", snapshot.id()}}));
+  const Resource child(create_on(host, {{"from_snapshot", snapshot.id()}}));
   return Milliseconds(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -47,8 +47,8 @@ void bench_fleet(unsigned runs, const std::string& template_name, base::Json& re
   }
   const PostponedSignals signals;
   show_status("moving the template; its first upload can take minutes");
-  const Made local(snapshot_on(here, template_name));
-  const Made earlier(snapshot_on(there, template_name));
+  const Resource local(snapshot_on(here, template_name));
+  const Resource earlier(snapshot_on(there, template_name));
   time_fork(here, earlier);
 
   Series first{"first fork of another host's"};
@@ -58,7 +58,7 @@ void bench_fleet(unsigned runs, const std::string& template_name, base::Json& re
   for (unsigned round = 0; round < runs; ++round) {
     show_status(fmt::format("fleet: round {} of {}", round + 1, runs));
     const base::Value taken = snapshot_on(there, template_name);
-    const Made remote(taken);
+    const Resource remote(taken);
     const std::uint64_t before = bytes_fetched();
     first.samples.push_back(time_fork(here, remote));
     moved.samples.push_back(static_cast<double>(bytes_fetched() - before) /

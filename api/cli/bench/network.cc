@@ -10,8 +10,8 @@
 #include "agent/gateway/decision.h"
 #include "agent/net/listener.h"
 #include "agent/net/stream.h"
-#include "api/cli/bench.h"
-#include "api/cli/bench_made.h"
+#include "api/cli/bench/bench.h"
+#include "api/cli/bench/resources.h"
 #include "api/cli/ids.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
@@ -106,7 +106,7 @@ agent::Task<> serve_transfers(base::Fd client) {
 void probe_network(unsigned runs, const std::string& port, base::Json& report) {
   base::Json fields;
   fields["egress"]["allow"].push_back(fmt::format("{}:{}", agent::gateway::kHostName, port));
-  const Made sandbox(post(std::string(kSandboxes.path), sandbox_request(fields)));
+  const Resource sandbox(post(std::string(kSandboxes.path), sandbox_request(fields)));
   const std::string command =
       fmt::format("python3 - {} {} {} <<'END'{}END\n", agent::gateway::kHostName, port,
                   kTransferMebibytes * base::kMiB, kProbe);

@@ -1,10 +1,9 @@
 // The part of mayfly bench on a wrapped MCP server.
 
-#include "api/cli/bench.h"
-
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "api/cli/bench/bench.h"
 #include "api/cli/ids.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/mcp/connection.h"

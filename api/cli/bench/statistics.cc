@@ -1,4 +1,4 @@
-#include "api/cli/bench_statistics.h"
+#include "api/cli/bench/statistics.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "api/cli/last_act.h"
+#include "api/cli/fatal_signal.h"
 
 #include <atomic>
 #include <csignal>
@@ -18,7 +18,7 @@ void act_and_end(int number) {
 
 }  // namespace
 
-LastAct::LastAct(std::function<void()> action) : action_(std::move(action)) {
+OnFatalSignal::OnFatalSignal(std::function<void()> action) : action_(std::move(action)) {
   current = &action_;
   for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGPIPE, SIGTERM}) {
     // One that is ignored, as under nohup, stays so.
@@ -29,6 +29,6 @@ LastAct::LastAct(std::function<void()> action) : action_(std::move(action)) {
   }
 }
 
-LastAct::~LastAct() { current = nullptr; }
+OnFatalSignal::~OnFatalSignal() { current = nullptr; }
 
 }  // namespace mayfly::api::cli

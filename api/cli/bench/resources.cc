@@ -1,4 +1,4 @@
-#include "api/cli/bench_made.h"
+#include "api/cli/bench/resources.h"
 
 #include <atomic>
 #include <csignal>
@@ -47,7 +47,7 @@ base::Value post(const std::string& path, const std::string& body, const std::st
   return client.ask("POST", path, body);
 }
 
-Made::~Made() {
+Resource::~Resource() {
   try {
     connect_to_agent().request("DELETE", path());
   } catch (const std::exception& error) {
@@ -55,11 +55,11 @@ Made::~Made() {
   }
 }
 
-std::string Made::path() const {
+std::string Resource::path() const {
   return (kSnapshots.is_id(id_) ? kSnapshots : kSandboxes).path_of(id_);
 }
 
-std::string Made::exec(const std::string& command) const {
+std::string Resource::exec(const std::string& command) const {
   const auto reply =
       post(path() + "/exec",
            base::to_json_text({{"cmd", command}, {"timeout_seconds", kCommandSeconds}}));

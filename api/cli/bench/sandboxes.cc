@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/cli/bench.h"
-#include "api/cli/bench_made.h"
+#include "api/cli/bench/bench.h"
+#include "api/cli/bench/resources.h"
 #include "api/cli/ids.h"
 #include "api/cli/status_line.h"
 
@@ -22,7 +22,7 @@ struct Operation {
   std::string path;
   std::string body;
   /// Writes 1 MiB before each request.
-  const Made* writer = nullptr;
+  const Resource* writer = nullptr;
 };
 
 double measure(const Operation& job) {
@@ -34,7 +34,7 @@ double measure(const Operation& job) {
   const base::Value reply = post(job.path, job.body);
   const Milliseconds total = std::chrono::steady_clock::now() - start;
   const auto children = reply.find("children");
-  const Made made(children ? children->items().at(0) : reply);
+  const Resource made(children ? children->items().at(0) : reply);
   return total.count();
 }
 
@@ -54,11 +54,11 @@ void bench_sandboxes(unsigned runs, base::Json& report) {
   const PostponedSignals signals;
   show_status("starting sandboxes; each size is baked on first use");
   const std::string sandboxes(kSandboxes.path);
-  const Made small(post(sandboxes, sandbox_request({{"memory_mb", kSmallMemoryMb}})));
-  const Made large(post(sandboxes, sandbox_request({{"memory_mb", 10 * kSmallMemoryMb}})));
-  const Made parent(post(sandboxes, sandbox_request({})));
+  const Resource small(post(sandboxes, sandbox_request({{"memory_mb", kSmallMemoryMb}})));
+  const Resource large(post(sandboxes, sandbox_request({{"memory_mb", 10 * kSmallMemoryMb}})));
+  const Resource parent(post(sandboxes, sandbox_request({})));
   parent.exec(kWriteMebibyte);
-  const Made snapshot(post(parent.path() + "/snapshots", "{}"));
+  const Resource snapshot(post(parent.path() + "/snapshots", "{}"));
 
   std::array<Operation, kOperationCount> jobs = {{
       {{"create"}, sandboxes, sandbox_request({})},

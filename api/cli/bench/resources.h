@@ -20,11 +20,11 @@ class PostponedSignals {
 base::Value post(const std::string& path, const std::string& body, const std::string& host = {});
 
 /// A sandbox or a snapshot, which is deleted with this object.
-class Made {
+class Resource {
  public:
-  explicit Made(const base::Value& reply) : id_(reply["id"].string()) {}
-  Made(const Made&) = delete;
-  ~Made();
+  explicit Resource(const base::Value& reply) : id_(reply["id"].string()) {}
+  Resource(const Resource&) = delete;
+  ~Resource();
 
   const std::string& id() const { return id_; }
   std::string path() const;

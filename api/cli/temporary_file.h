@@ -15,12 +15,12 @@ namespace mayfly::api::cli {
 base::Fd enter_folder(const base::Fd& parent, const std::string& name, std::string_view shown);
 
 /// A file under a passing name, which is removed unless it is kept.
-class DraftFile {
+class TemporaryFile {
  public:
   /// The umask applies to `mode`.
-  DraftFile(const base::Fd& folder, std::string name, std::string shown, mode_t mode);
-  DraftFile(const DraftFile&) = delete;
-  ~DraftFile() { drop(); }
+  TemporaryFile(const base::Fd& folder, std::string name, std::string shown, mode_t mode);
+  TemporaryFile(const TemporaryFile&) = delete;
+  ~TemporaryFile() { drop(); }
 
   void append(std::string_view bytes);
   void set_mode(mode_t mode);

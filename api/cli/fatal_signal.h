@@ -7,11 +7,11 @@ namespace mayfly::api::cli {
 
 /// While one lives, a fatal signal runs its action first, which must be safe in a signal handler.
 /// There is one at a time.
-class LastAct {
+class OnFatalSignal {
  public:
-  explicit LastAct(std::function<void()> action);
-  LastAct(const LastAct&) = delete;
-  ~LastAct();
+  explicit OnFatalSignal(std::function<void()> action);
+  OnFatalSignal(const OnFatalSignal&) = delete;
+  ~OnFatalSignal();
 
  private:
   std::function<void()> action_;
