@@ -1,5 +1,5 @@
-// For a task that has more to wait for before it can pass a failure on, since a handler cannot
-// wait.
+// Holds an exception as a value, for a task that must wait for something before it rethrows.
+// A catch block cannot co_await.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@ namespace mayfly::agent {
 
 using Failure = std::optional<base::Error>;
 
-/// Keeps what the task threw, unless `failure` holds one already.
+/// Stores what the task throws, unless `failure` holds an error already.
 inline Task<> attempt(Task<> task, Failure& failure) {
   try {
     co_await std::move(task);

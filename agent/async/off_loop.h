@@ -1,4 +1,4 @@
-// Keeps work whose size a client chooses from holding up everybody else.
+// Moves work whose size a client chooses off the event loop, so that it delays no other client.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +9,7 @@
 
 namespace mayfly::agent {
 
-/// Work on fewer bytes takes less time than starting a thread is worth.
+/// Work on fewer bytes is not worth starting a thread for.
 inline constexpr std::size_t kMaxBytesOnLoop = 65536;
 
 /// Runs `job`, whose time grows with `bytes`: at once if they are few, and otherwise on a thread of

@@ -11,24 +11,24 @@ namespace mayfly::agent {
 
 class RateLimiter {
  public:
-  /// That long's worth of events may come at once.
   RateLimiter() = default;
+  /// As many events as the rate allows in `burst` may come at once.
   explicit RateLimiter(std::chrono::seconds burst) : burst_(burst) {}
 
   bool admit(std::uint64_t per_second, Clock::time_point now = Clock::now()) {
     constexpr Clock::duration kSecond = std::chrono::seconds(1);
-    const Clock::time_point paid_at =
+    const Clock::time_point next =
         std::max(busy_until_, now) + kSecond / static_cast<Clock::rep>(per_second);
-    if (paid_at > now + burst_) {
+    if (next > now + burst_) {
       return false;
     }
-    busy_until_ = paid_at;
+    busy_until_ = next;
     return true;
   }
 
  private:
   std::chrono::seconds burst_{1};
-  /// When the events so far will have been paid for.
+  /// When the admitted events would end if they were spaced evenly.
   Clock::time_point busy_until_;
 };
 

@@ -28,7 +28,7 @@ class StopSignals {
   // Asio 1.81 cannot cancel one wait on a signal_set, so tasks wait on timers instead.
   Deadline asked_;
   Deadline insisted_;
-  /// For a handler that was queued before this object went.
+  /// A handler that is still queued learns from this that the object has been destroyed.
   std::shared_ptr<StopSignals*> self_ = std::make_shared<StopSignals*>(this);
 };
 

@@ -14,7 +14,7 @@ namespace mayfly::agent {
 namespace {
 
 /// Asio's `||` will not do: it waits for the other task when the first one throws.
-Task<> side_by_side(Task<> one, Task<> other, asio::cancellation_type after_success) {
+Task<> run_pair(Task<> one, Task<> other, asio::cancellation_type after_success) {
   auto group = asio::experimental::make_parallel_group(
       asio::co_spawn(loop(), std::move(one), asio::deferred),
       asio::co_spawn(loop(), std::move(other), asio::deferred));
@@ -33,7 +33,7 @@ Task<> side_by_side(Task<> one, Task<> other, asio::cancellation_type after_succ
   }
 }
 
-Task<> note_end(Task<> task, bool& ended) {
+Task<> set_when_done(Task<> task, bool& ended) {
   co_await std::move(task);
   ended = true;
 }
@@ -53,7 +53,7 @@ asio::io_context& loop() {
 }
 
 void run_loop(Task<> task) {
-  // A Stream whose reader has gone says so in its result.
+  // A write to a closed Stream reports that in its result.
   std::signal(SIGPIPE, SIG_IGN);
   std::exception_ptr failure;
   asio::co_spawn(loop(), std::move(task),
@@ -66,23 +66,23 @@ void run_loop(Task<> task) {
 }
 
 Task<> first_of(Task<> one, Task<> other) {
-  return side_by_side(std::move(one), std::move(other), asio::cancellation_type::terminal);
+  return run_pair(std::move(one), std::move(other), asio::cancellation_type::terminal);
 }
 
 Task<> both(Task<> one, Task<> other) {
-  return side_by_side(std::move(one), std::move(other), asio::cancellation_type::none);
+  return run_pair(std::move(one), std::move(other), asio::cancellation_type::none);
 }
 
 Task<bool> within(Clock::duration limit, Task<> task) {
-  // The timer is asked, because a task that is cancelled in its last wait may still end normally.
+  // The timer decides, because a task that is cancelled in its last wait may still end normally.
   bool too_late = false;
-  co_await first_of(std::move(task), note_end(sleep_for(limit), too_late));
+  co_await first_of(std::move(task), set_when_done(sleep_for(limit), too_late));
   co_return !too_late;
 }
 
 Task<> uninterrupted(Task<> task) {
-  auto deaf = asio::bind_cancellation_slot(asio::cancellation_slot(), asio::use_awaitable);
-  co_await asio::co_spawn(loop(), std::move(task), deaf);
+  auto uncancellable = asio::bind_cancellation_slot(asio::cancellation_slot(), asio::use_awaitable);
+  co_await asio::co_spawn(loop(), std::move(task), uncancellable);
 }
 
 Task<> sleep_for(Clock::duration duration) {

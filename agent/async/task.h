@@ -9,8 +9,8 @@
 #include <utility>
 
 #include <boost/asio/awaitable.hpp>
+#include <boost/asio/basic_waitable_timer.hpp>
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/steady_timer.hpp>
 
 #include "agent/async/clock.h"
 
@@ -21,18 +21,18 @@ namespace asio = boost::asio;
 template <typename T = void>
 using Task = asio::awaitable<T>;
 
-using Timer = asio::basic_waitable_timer<Clock>;
+using Timer = asio::basic_waitable_timer<Clock, Clock>;
 
 /// The process's event loop.
 asio::io_context& loop();
 
-/// Runs the loop until the task and all that was started beside it have ended.
+/// Runs the loop until the task, and every other task on the loop, has ended.
 void run_loop(Task<> task);
 
 /// Runs both until one ends, cancels the other and waits for it. Throws what the first one threw.
 Task<> first_of(Task<> one, Task<> other);
 
-/// Runs both to their end. One that throws cancels the other.
+/// Runs both to their end. If one throws, the other is cancelled.
 Task<> both(Task<> one, Task<> other);
 
 /// Whether the task ended in time. If not, it is cancelled.
@@ -41,7 +41,7 @@ Task<bool> within(Clock::duration limit, Task<> task);
 /// Runs the task to its end even if the caller is cancelled, which then takes effect afterwards.
 Task<> uninterrupted(Task<> task);
 
-/// For the functions above, which take only tasks that have no result.
+/// Stores a task's result, for the functions above, which take only tasks that have none.
 template <typename T>
 Task<> into(T& result, Task<T> task) {
   result = co_await std::move(task);
@@ -60,7 +60,7 @@ class Signal {
   Timer timer_{loop(), Clock::time_point::max()};
 };
 
-/// Lets one task at a time through, until it drops what lock() gave it.
+/// A mutex that suspends the task instead of blocking the thread.
 class AsyncMutex {
  public:
   struct Unlock {
@@ -75,7 +75,7 @@ class AsyncMutex {
   Signal unlocked_;
 };
 
-/// A point in time that can be moved while a task waits for it. At first it is never.
+/// A point in time that can be moved while a task waits for it. It starts unset.
 class Deadline {
  public:
   void set(Clock::duration from_now) { timer_.expires_after(from_now); }

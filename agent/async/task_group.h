@@ -1,4 +1,4 @@
-// Tasks that run in the background, under an owner that ends them before it goes.
+// Tasks that run in the background, under an owner that cancels them when it ends.
 #pragma once
 
 #include <cstddef>

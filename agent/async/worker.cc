@@ -1,14 +1,19 @@
 #include "agent/async/worker.h"
 
+#include <atomic>
+
 #include <boost/asio/post.hpp>
 #include <boost/asio/thread_pool.hpp>
 
 namespace mayfly::agent {
 namespace {
 
-Task<> hand_over(asio::thread_pool& pool, const std::function<void()>& job) {
+std::atomic<int> unfinished = 0;
+
+Task<> run_on(asio::thread_pool& pool, const std::function<void()>& job) {
   std::exception_ptr failure;
   Deadline finished;
+  ++unfinished;
   asio::post(pool, [&] {
     try {
       job();
@@ -16,6 +21,7 @@ Task<> hand_over(asio::thread_pool& pool, const std::function<void()>& job) {
       failure = std::current_exception();
     }
     asio::post(loop(), [&] { finished.set({}); });
+    --unfinished;
   });
   co_await finished.passed();
   if (failure) {
@@ -38,7 +44,9 @@ void Worker::post(std::move_only_function<void()> job) {
 }
 
 Task<> Worker::run(std::function<void()> job) {
-  co_await uninterrupted(hand_over(thread_->pool, job));
+  co_await uninterrupted(run_on(thread_->pool, job));
 }
+
+int Worker::unfinished_jobs() { return unfinished; }
 
 }  // namespace mayfly::agent

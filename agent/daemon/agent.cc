@@ -17,10 +17,10 @@ Task<> warn_if_impossible(Networks& networks) {
 
 }  // namespace
 
-Agent::Agent(Config config, std::string admin_key, Builder builder, Keeper keeper, Dialer dialer,
-             std::optional<FleetConfig> fleet)
-    : services_(std::move(config), std::move(builder), std::move(keeper), std::move(dialer),
-                std::move(fleet)),
+Agent::Agent(Config config, std::string admin_key, Spawner& spawner, Builder builder, Keeper keeper,
+             Dialer dialer, std::optional<FleetConfig> fleet)
+    : services_(std::move(config), spawner, std::move(builder), std::move(keeper),
+                std::move(dialer), std::move(fleet)),
       keys_(services_.store, std::move(admin_key)),
       snapshots_(services_),
       sandboxes_(services_, snapshots_),

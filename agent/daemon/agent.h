@@ -20,8 +20,8 @@ using PreviewDoor = Task<> (*)(Agent&, PreviewName, base::Fd);
 class Agent {
  public:
   /// config.accel is only reported: the agent always runs on the /dev/kvm that it finds.
-  Agent(Config config, std::string admin_key, Builder builder, Keeper keeper, Dialer dialer,
-        std::optional<FleetConfig> fleet = std::nullopt);
+  Agent(Config config, std::string admin_key, Spawner& spawner, Builder builder, Keeper keeper,
+        Dialer dialer, std::optional<FleetConfig> fleet = std::nullopt);
   ~Agent();
 
   const Config& config() const { return services_.config; }

@@ -16,7 +16,9 @@
 #include "agent/emulated/machine.h"
 #include "agent/emulated/network_calls.h"
 #include "agent/emulated/tunnel.h"
+#include "agent/runtime/process_spawner.h"
 #include "base/bytes.h"
+#include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -240,8 +242,10 @@ void serve_inside(Task<> (*serve)(Agent&, Listen)) {
       return request_keep(tunnel.dial(), std::move(cached), std::move(kept));
     };
     keeper.checksum = std::bind_front(request_checksum, std::ref(tunnel));
+    const Config config = make_config(settings);
+    ProcessSpawner spawner({.jailed = !config.dangerously_skip_jail});
     Agent agent(
-        make_config(settings), job["key"].string(),
+        config, job["key"].string(), spawner,
         [&](Recipe recipe, Progress progress) {
           return request_build(tunnel.dial(), std::move(recipe), std::move(progress));
         },

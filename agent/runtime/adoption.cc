@@ -4,14 +4,14 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <fstream>
 
 namespace mayfly::agent {
 namespace {
 
 constexpr const char* kFolder = "vms";
 
-/// `join` is bind or connect. An address is short, so it goes through the open folder.
+/// `join` is bind or connect. A socket's address is too short for every path, so it names the
+/// folder by a descriptor.
 base::Fd make_socket(const Path& path, int (*join)(int, const sockaddr*, socklen_t)) {
   const base::Fd folder = base::open_file(path.parent_path(), O_PATH);
   sockaddr_un address{.sun_family = AF_UNIX};
@@ -24,15 +24,13 @@ base::Fd make_socket(const Path& path, int (*join)(int, const sockaddr*, socklen
   return joined ? std::move(socket) : base::Fd();
 }
 
-std::unique_ptr<Vmm> reach(const Path& socket) {
-  const std::string ending = socket.extension();
-  const pid_t pid = ending.empty() ? 0 : std::atoi(ending.c_str() + 1);
+std::unique_ptr<Vmm> adopt_vmm(Spawner& spawner, const Path& socket) {
+  const std::string suffix = socket.extension();
+  const pid_t pid = suffix.empty() ? 0 : std::atoi(suffix.c_str() + 1);
   // Only the VMM holds the listener. So if that answers, the process is the one that had this pid.
   base::Fd control = make_socket(socket, ::connect);
-  std::string name;
-  std::ifstream(fmt::format("/proc/{}/comm", pid)) >> name;
-  auto process = control && name == "mayfly-vmm" ? base::Process::adopt(pid) : std::nullopt;
-  return process ? std::make_unique<Vmm>(*std::move(process), std::move(control)) : nullptr;
+  auto process = control ? spawner.adopt(pid, std::move(control)) : nullptr;
+  return process ? std::make_unique<Vmm>(std::move(process)) : nullptr;
 }
 
 }  // namespace
@@ -50,11 +48,12 @@ base::Fd listen_for_next_agent(const Path& socket) {
   return listener;
 }
 
-std::map<std::string, std::unique_ptr<Vmm>> find_waiting_vmms(const Path& state_folder) {
+std::map<std::string, std::unique_ptr<Vmm>> find_waiting_vmms(Spawner& spawner,
+                                                              const Path& state_folder) {
   make_private_folder(state_folder / kFolder);
   std::map<std::string, std::unique_ptr<Vmm>> found;
   for (const Path& socket : std::filesystem::directory_iterator(state_folder / kFolder)) {
-    if (auto vmm = reach(socket)) {
+    if (auto vmm = adopt_vmm(spawner, socket)) {
       found[socket.stem()] = std::move(vmm);
     } else {
       ::unlink(socket.c_str());

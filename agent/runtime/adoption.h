@@ -12,10 +12,11 @@ namespace mayfly::agent {
 /// "<state folder>/vms/<run>.<pid>"
 Path socket_of(const Path& state_folder, const std::string& run, pid_t vmm);
 
-/// For control::Outlive.
+/// The listener of a control::Outlive.
 base::Fd listen_for_next_agent(const Path& socket);
 
-/// The VMMs that still wait, by their runs. The sockets of the others are removed.
-std::map<std::string, std::unique_ptr<Vmm>> find_waiting_vmms(const Path& state_folder);
+/// Adopts the VMMs that are waiting, and returns them by run. Removes the sockets of the others.
+std::map<std::string, std::unique_ptr<Vmm>> find_waiting_vmms(Spawner& spawner,
+                                                              const Path& state_folder);
 
 }  // namespace mayfly::agent

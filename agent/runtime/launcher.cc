@@ -6,32 +6,15 @@
 
 namespace mayfly::agent {
 
-Launcher::Launcher(VmmProgram program, std::uint64_t memory_budget, std::chrono::seconds max_wait,
+Launcher::Launcher(Spawner& spawner, std::uint64_t memory_budget, std::chrono::seconds max_wait,
                    std::size_t pool_depth, TaskGroup& background)
-    : program_(std::move(program)),
+    : spawner_(spawner),
       pool_(pool_depth, [this](std::unique_ptr<Vmm> vmm) { Retire{this, 0}(vmm.release()); }),
       memory_budget_(memory_budget),
       max_wait_(max_wait),
-      background_(background) {
-  std::string held_by;
-  for (const auto& [name, is_on, detail] : find_protections(program_)) {
-    if (is_on) {
-      held_by += held_by.empty() ? name : ", " + name;
-    } else {
-      log_info(fmt::format("no {}: {}", name, detail));
-    }
-  }
-  try {
-    held_by += fmt::format(", cgroup limits ({})", cgroups_.emplace().controllers());
-  } catch (const base::Error& error) {
-    log_info(fmt::format("no cgroup limits: {}", error.what()));
-  }
-  log_info("VMMs run with " + held_by);
-}
+      background_(background) {}
 
-std::unique_ptr<Vmm> Launcher::start_blank() {
-  return std::make_unique<Vmm>(program_, cgroups_ ? cgroups_->take() : nullptr);
-}
+std::unique_ptr<Vmm> Launcher::start_blank() { return std::make_unique<Vmm>(spawner_.spawn()); }
 
 std::unique_ptr<Vmm> Launcher::assign(std::unique_ptr<Vmm> blank, std::uint32_t vcpus,
                                       std::uint64_t memory_bytes) {
@@ -140,11 +123,7 @@ Task<> Launcher::reap(std::unique_ptr<Vmm> vmm, std::uint64_t memory_bytes) {
     const base::ScopeExit give_back([&] { Retire{this, memory_bytes}.give_back(); });
     co_await vmm->kill();
   }
-  if (cgroups_ && vmm->is_adopted()) {
-    cgroups_->remove_abandoned();
-  } else if (cgroups_) {
-    cgroups_->give_back(vmm->release_cgroup());
-  }
+  vmm.reset();
   restock();
 }
 

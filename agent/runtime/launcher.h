@@ -29,11 +29,10 @@ class Launcher {
   };
   using Handle = std::unique_ptr<Vmm, Retire>;
 
-  /// Throws if this host cannot confine a VMM as `program` asks.
-  Launcher(VmmProgram program, std::uint64_t memory_budget, std::chrono::seconds max_wait,
+  Launcher(Spawner& spawner, std::uint64_t memory_budget, std::chrono::seconds max_wait,
            std::size_t pool_depth, TaskGroup& background);
 
-  const Path& program() const { return program_.path; }
+  Spawner& spawner() const { return spawner_; }
   /// The VMMs that serve nobody yet.
   std::size_t idle_vmms() const { return pool_.size() + (blank_ ? 1 : 0); }
   Pool& pool() { return pool_; }
@@ -66,8 +65,7 @@ class Launcher {
   bool has_room(std::uint64_t memory_bytes) const;
   void wake_first();
 
-  VmmProgram program_;
-  std::optional<CgroupTree> cgroups_;
+  Spawner& spawner_;
   /// Started between calls, so that the next does not wait for a process and its jail.
   std::unique_ptr<Vmm> blank_;
   /// It has only the room that nothing else wants.

@@ -24,7 +24,7 @@ class NetworkMaker {
     if (::send(socket_.get(), "?", 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0) {
       co_return std::nullopt;
     }
-    const bool answered = co_await within(kPatience, until_readable(socket_));
+    const bool answered = co_await within(kTimeout, until_readable(socket_));
     if (!answered) {
       co_return std::nullopt;
     }
@@ -32,7 +32,7 @@ class NetworkMaker {
   }
 
  private:
-  static constexpr std::chrono::seconds kPatience{60};
+  static constexpr std::chrono::seconds kTimeout{60};
 
   NetworkMaker(const Path& program, std::pair<base::Fd, base::Fd> ends)
       : process_({.argv = {program}, .descriptors = {ends.second.get(), -1, STDERR_FILENO}}),
@@ -59,6 +59,7 @@ Task<Network> make_network(std::optional<NetworkMaker>& maker, const Path& progr
   }
   auto& [text, ends] = *reply;
   if (ends.size() != 3) {
+    maker.reset();
     throw base::Error(base::ErrorKind::kSystem, text);
   }
   co_return Network{std::move(ends[0]), std::move(ends[1]), std::move(ends[2])};
@@ -66,11 +67,17 @@ Task<Network> make_network(std::optional<NetworkMaker>& maker, const Path& progr
 
 }  // namespace
 
+NetworkFactory namespace_factory(Path program) {
+  return [maker = std::make_shared<std::optional<NetworkMaker>>(), program = std::move(program)] {
+    return make_network(*maker, program);
+  };
+}
+
 struct Networks::State {
   static constexpr std::chrono::seconds kRetryInterval{5};
 
   TaskGroup& background;
-  Path program;
+  NetworkFactory factory;
   /// With one CPU, a spare that was made at once would slow the call that took the last one.
   std::chrono::milliseconds refill_delay{std::thread::hardware_concurrency() > 1 ? 0 : 1000};
 
@@ -81,7 +88,7 @@ struct Networks::State {
   bool is_started = false;
   bool has_stopped = false;
   bool has_made_one = false;
-  /// Of the last attempt. If that was also the first, only obstacle() makes another.
+  /// Why the last attempt failed. If none has ever succeeded, only obstacle() tries again.
   std::string failure;
   std::uint64_t failures = 0;
   Signal changed;
@@ -90,11 +97,11 @@ struct Networks::State {
 
   void start() {
     if (!std::exchange(is_started, true)) {
-      background.start(keep_stocked());
+      background.start(refill());
     }
   }
 
-  /// Whoever was told of it may have removed it since.
+  /// The operator may have fixed the host since the obstacle was reported.
   void forget_old_obstacle() {
     if (is_impossible() && has_stopped && Clock::now() >= refill_at) {
       failures = 0;
@@ -113,16 +120,15 @@ struct Networks::State {
     }
   }
 
-  Task<> keep_stocked() {
+  Task<> refill() {
     const base::ScopeExit stop([this] {
       has_stopped = true;
       changed.notify();
     });
-    std::optional<NetworkMaker> maker;
     while (!is_impossible()) {
       co_await until_needed();
       try {
-        Network network = co_await make_network(maker, program);
+        Network network = co_await factory();
         spares.push_back(std::move(network));
         has_made_one = true;
         failure.clear();
@@ -132,14 +138,14 @@ struct Networks::State {
         refill_at = Clock::now() + kRetryInterval;
       }
       changed.notify();
-      // Those who waited have their turn first.
+      // The tasks that were waiting run first.
       co_await sleep_for({});
     }
   }
 };
 
-Networks::Networks(TaskGroup& background, Path program)
-    : state_(new State{.background = background, .program = std::move(program)}) {}
+Networks::Networks(TaskGroup& background, NetworkFactory factory)
+    : state_(new State{.background = background, .factory = std::move(factory)}) {}
 
 Networks::~Networks() = default;
 

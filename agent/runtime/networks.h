@@ -1,7 +1,8 @@
-// Makes a network namespace for each VM, ahead of need. All that leads out of one is in Network.
+// A pool of network namespaces, one for each VM. The descriptors in Network are its only exits.
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,7 +14,7 @@
 
 namespace mayfly::agent {
 
-/// The namespace lasts as long as any of these. They do not block, nor does closing one.
+/// The namespace lasts as long as any of these. They are non-blocking, and closing one is quick.
 struct Network {
   /// For the VMM.
   base::Fd tap;
@@ -23,22 +24,28 @@ struct Network {
   base::Fd queries;
 };
 
+/// Makes one network at a time, or throws.
+using NetworkFactory = std::function<Task<Network>()>;
+
+/// Uses a mayfly-net process, which is started on first use and again after a failure.
+NetworkFactory namespace_factory(Path program = install_folder() / "bin/mayfly-net");
+
 class Networks {
  public:
   static constexpr std::size_t kSpares = 4;
 
   /// Spares are made from the first take() or obstacle() on, until the background ends.
-  explicit Networks(TaskGroup& background, Path program = install_folder() / "bin/mayfly-net");
+  explicit Networks(TaskGroup& background, NetworkFactory factory = namespace_factory());
   ~Networks();
 
   /// Nothing if this host cannot make any, in which case VMs run unplugged. Throws if it can, but
   /// failed to.
   Task<std::optional<Network>> take();
 
-  /// Why this host cannot, and what to do; empty if it can.
+  /// Why this host cannot make networks, and what to do about it. Empty if it can.
   Task<std::string> obstacle();
 
-  /// Whether it could when it last tried.
+  /// The same question, without trying again after a failure.
   Task<bool> are_possible();
 
   std::size_t spares() const;

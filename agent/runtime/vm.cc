@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <ctime>
-
 #include "agent/async/failure.h"
 #include "agent/runtime/adoption.h"
 #include "agent/store/full_disk.h"
@@ -62,7 +60,7 @@ Task<> Vm::live() {
   } catch (...) {
     // The agent is stopping, and could not pause it. It waits for the next, as after a crash.
     if (!ending_) {
-      parts_.vmm->let_go();
+      parts_.vmm->detach();
       end({ErrorKind::kSystem, "the agent is stopping"});
       throw;
     }
@@ -217,12 +215,7 @@ Task<GuestActivity> Vm::activity() {
       activity.network_frames += count;
     }
   }
-  clockid_t clock{};
-  timespec used{};
-  if (::clock_getcpuclockid(parts_.vmm->pid(), &clock) != 0 || ::clock_gettime(clock, &used) < 0) {
-    base::fail(ErrorKind::kSystem, "cannot read the CPU time of mayfly-vmm");
-  }
-  activity.cpu_time = std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
+  activity.cpu_time = parts_.vmm->cpu_time();
   co_return activity;
 }
 

@@ -1,8 +1,6 @@
 #include "agent/runtime/vmm.h"
 
 #include <poll.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
 
 #include "agent/store/full_disk.h"
 #include "base/text.h"
@@ -23,15 +21,6 @@ short events_of(const base::Fd& socket) {
   return state.revents;
 }
 
-/// The VMM still holds the writing end, and a pipe can be opened again through that.
-base::Fd reopen_console(pid_t vmm) {
-  base::Fd pipe(
-      ::open(fmt::format("/proc/{}/fd/1", vmm).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  struct stat status{};
-  const bool is_pipe = pipe && ::fstat(pipe.get(), &status) == 0 && S_ISFIFO(status.st_mode);
-  return is_pipe ? std::move(pipe) : base::make_pipe().reader;
-}
-
 bool is_answer(const control::Reply& reply) {
   return std::holds_alternative<control::Done>(reply) ||
          std::holds_alternative<control::Failure>(reply);
@@ -45,37 +34,15 @@ Task<> read_to_end(Console& console) {
 
 }  // namespace
 
-struct Vmm::Ends {
-  std::pair<base::Fd, base::Fd> control = base::make_socket_pair(SOCK_SEQPACKET);
-  base::Pipe console = base::make_pipe();
-};
-
-Vmm::Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup)
-    : Vmm(program, std::move(cgroup), Ends()) {}
-
-Vmm::Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup, Ends ends)
-    : cgroup_(std::move(cgroup)),
-      control_(std::move(ends.control.first)),
-      console_pipe_(std::move(ends.console.reader)),
-      process_(program.command(ends.control.second, ends.console.writer,
-                               cgroup_ ? cgroup_->open().get() : -1)) {
-  base::set_nonblocking(control_);
-}
-
-Vmm::Vmm(base::Process process, base::Fd control)
-    : control_(std::move(control)),
-      console_pipe_(reopen_console(process.id())),
-      process_(std::move(process)),
-      adopted_(true) {}
+Vmm::Vmm(std::unique_ptr<VmmProcess> process)
+    : process_(std::move(process)), console_pipe_(std::move(process_->console)) {}
 
 void Vmm::assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_point started_at) {
   started_at_ = started_at;
-  if (cgroup_) {
-    cgroup_->fit(vcpus, memory_bytes);
-  }
+  process_->set_limits(vcpus, memory_bytes);
 }
 
-bool Vmm::has_ended() const { return (events_of(control_) & (POLLHUP | POLLERR)) != 0; }
+bool Vmm::has_ended() const { return (events_of(process_->control) & (POLLHUP | POLLERR)) != 0; }
 
 void Vmm::send(control::Request request) {
   const bool is_connect = std::holds_alternative<control::Connect>(request);
@@ -91,11 +58,11 @@ void Vmm::send(control::Request request) {
 }
 
 void Vmm::flush() {
-  while (!unsent_.empty() && events_of(control_) != 0) {
+  while (!unsent_.empty() && events_of(process_->control) != 0) {
     const control::Request request = std::move(unsent_.front());
     unsent_.pop_front();
     try {
-      control::send(control_, request);
+      control::send(process_->control, request);
     } catch (const base::Error&) {
       // supervise() will say why the VMM has gone, which is more use than "broken pipe".
       if (!has_ended()) {
@@ -105,7 +72,7 @@ void Vmm::flush() {
   }
 }
 
-/// The socket is rarely full, and can have only one watcher.
+/// This polls, because the socket is rarely full and read_replies() is its one watcher.
 Task<> Vmm::keep_flushing() {
   while (true) {
     Task<> wait = unsent_.empty() ? changed_.wait() : sleep_for(5ms);
@@ -155,23 +122,13 @@ void Vmm::fail(std::string_view what) const {
              excerpt.empty() ? "" : ". The last lines of its console:\n", excerpt);
 }
 
-Task<> Vmm::kill() {
-  // Tearing a VM down is work that no caller is waiting for.
-  if (!adopted_ && !has_ended()) {
-    ::setpriority(PRIO_PGRP, process_.id(), PRIO_MAX);
-  }
-  if (cgroup_) {
-    cgroup_->set_yielding(true);
-  }
-  process_.signal(SIGKILL);
-  co_await exit_status(process_);
-}
+Task<> Vmm::kill() { co_await process_->kill(); }
 
 Task<> Vmm::read_replies() {
   std::optional<control::Reply> reply;
   while (true) {
-    co_await until_readable(control_);
-    reply = control::receive_reply(control_);
+    co_await until_readable(process_->control);
+    reply = control::receive_reply(process_->control);
     if (reply && std::holds_alternative<control::WantsTaps>(*reply) && !wants_taps_) {
       wants_taps_ = true;
     } else if (reply && std::holds_alternative<control::DiskFull>(*reply)) {
@@ -191,10 +148,9 @@ Task<> Vmm::read_replies() {
     fail(console_->tail().contains("Kernel panic") ? "kernel panicked"
                                                    : base::printable(stopped->reason));
   }
-  process_.signal(SIGKILL);
-  const int status = co_await exit_status(process_);
-  fail(adopted_ ? "was lost: mayfly-vmm ended"
-                : fmt::format("was lost: mayfly-vmm ended with status {}", status));
+  const int status = co_await process_->kill();
+  fail(is_adopted() ? "was lost: mayfly-vmm ended"
+                    : fmt::format("was lost: mayfly-vmm ended with status {}", status));
 }
 
 Task<> Vmm::read_console() {

@@ -7,34 +7,29 @@
 
 #include "agent/async/task.h"
 #include "agent/net/stream.h"
-#include "agent/runtime/cgroups.h"
 #include "agent/runtime/console.h"
-#include "agent/runtime/protections.h"
-#include "base/process.h"
+#include "agent/runtime/spawner.h"
 #include "protocol/control.h"
 
 namespace mayfly::agent {
 
 class Vmm {
  public:
-  /// It starts blank, and jails itself. `cgroup` may be null.
-  Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup);
-
-  /// One that an earlier agent started.
-  Vmm(base::Process process, base::Fd control);
+  explicit Vmm(std::unique_ptr<VmmProcess> process);
 
   /// Gives a blank VMM to a VM of this size. The VM's time counts from `started_at`.
   void assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_point started_at);
 
   bool has_ended() const;
-  bool is_adopted() const { return adopted_; }
-  pid_t pid() const { return process_.id(); }
+  bool is_adopted() const { return process_->is_adopted; }
+  pid_t pid() const { return process_->id(); }
+  std::chrono::nanoseconds cpu_time() const { return process_->cpu_time(); }
   const std::shared_ptr<Console>& console() const { return console_; }
 
   Clock::time_point started_at() const { return started_at_; }
   void restart_clock() { started_at_ = Clock::now(); }
 
-  /// What the socket has no room for is sent during supervise().
+  /// If the socket is full, the request is queued, and sent during supervise().
   void send(protocol::control::Request request);
 
   /// A stream to mayfly-guest, which may be written at once.
@@ -46,7 +41,7 @@ class Vmm {
   /// The answer to the oldest request that has one, or its failure. Only during supervise().
   Task<protocol::control::Done> done();
 
-  /// For a VM that was restored with taps_on_demand. Only during supervise().
+  /// For a VM that was restored with `taps_on_demand`. Only during supervise().
   Task<> until_it_wants_taps();
 
   /// Whether the guest's writes are being held until the host's disk has room. Only during
@@ -59,27 +54,18 @@ class Vmm {
 
   Task<> kill();
 
-  /// Lets the process live on, for the next agent.
-  void let_go() { process_.detach(); }
-
-  /// Only after kill().
-  std::unique_ptr<Cgroup> release_cgroup() { return std::move(cgroup_); }
+  /// Leaves the process running, for the next agent.
+  void detach() { process_->detach(); }
 
  private:
-  struct Ends;
-  Vmm(const VmmProgram& program, std::unique_ptr<Cgroup> cgroup, Ends ends);
-
   void flush();
   Task<> keep_flushing();
   Task<> read_replies();
   Task<> read_console();
 
   Clock::time_point started_at_;
-  std::unique_ptr<Cgroup> cgroup_;
-  base::Fd control_;
+  std::unique_ptr<VmmProcess> process_;
   Stream console_pipe_;
-  base::Process process_;
-  bool adopted_ = false;
   bool wants_taps_ = false;
   bool is_disk_full_ = false;
   std::shared_ptr<Console> console_ = std::make_shared<Console>();

@@ -76,7 +76,7 @@ Sandboxes::Sandboxes(Services& services, Snapshots& snapshots)
 }
 
 void Sandboxes::recover() {
-  auto waiting = find_waiting_vmms(services_.config.state_dir);
+  auto waiting = find_waiting_vmms(services_.launcher.spawner(), services_.config.state_dir);
   for (const auto& [id, sandbox] : by_id_) {
     const SandboxRecord& record = sandbox->record();
     const bool ran = record.status == SandboxStatus::kRunning;

@@ -26,8 +26,8 @@ Config guarding(Config config, const std::optional<FleetConfig>& fleet) {
 
 }  // namespace
 
-Services::Services(Config settings, Builder builder, Keeper keeper, Dialer machine,
-                   std::optional<FleetConfig> fleet_config)
+Services::Services(Config settings, Spawner& spawner, Builder builder, Keeper keeper,
+                   Dialer machine, std::optional<FleetConfig> fleet_config)
     : config(guarding(std::move(settings), fleet_config)),
       dialer(std::move(machine)),
       store(config.state_dir / "mayfly.db"),
@@ -36,10 +36,9 @@ Services::Services(Config settings, Builder builder, Keeper keeper, Dialer machi
       quotas(config),
       vault(config.state_dir),
       authority(config.state_dir, config.egress_ca_file),
-      networks(background),
-      launcher({.jailed = !config.dangerously_skip_jail},
-               config.memory_bytes.value_or(host_memory_bytes() / 4 * 3), config.queue_limit,
-               config.pool, background),
+      networks(background, spawner.network_factory()),
+      launcher(spawner, config.memory_bytes.value_or(host_memory_bytes() / 4 * 3),
+               config.queue_limit, config.pool, background),
       templates(std::move(builder), keeper.checksum, launcher, background),
       kept_templates(store, files, std::move(keeper)),
       tenant_templates(store, files, quotas),

@@ -25,7 +25,7 @@ class Fleet;
 
 /// Each uses only those above it.
 struct Services {
-  Services(Config settings, Builder builder, Keeper keeper, Dialer machine,
+  Services(Config settings, Spawner& spawner, Builder builder, Keeper keeper, Dialer machine,
            std::optional<FleetConfig> fleet_config);
   ~Services();
 

@@ -29,8 +29,6 @@ std::string host_kernel() {
   return host.release;
 }
 
-Path initrd_file() { return share_folder() / "guest/initrd"; }
-
 bool is_whole(const Path& snapshot) {
   return exists(snapshot / kStateFile) && exists(snapshot / kMemoryFile) &&
          exists(snapshot / kDiskFile);
@@ -105,7 +103,7 @@ Task<protocol::control::Boot> Templates::boot_request(std::uint32_t vcpus,
   protocol::control::Boot boot{.vcpus = vcpus,
                                .memory_bytes = memory_bytes,
                                .kernel = base::open_file(kernel / "vmlinux"),
-                               .initrd = base::open_file(initrd_file()),
+                               .initrd = base::open_file(launcher_.spawner().initrd()),
                                .command_line = kKernelCommandLine,
                                .unplugged = 1};
   co_return boot;
@@ -127,11 +125,14 @@ Task<> Templates::prepare(Definition definition, std::shared_ptr<Preparation> pr
 Task<Template> Templates::load(const Definition& definition, Progress progress) {
   const Path kernel = co_await builder_(guest_kernel_recipe(), progress);
   const Path image = co_await builder_(image_recipe(definition.name), progress);
-  const Path initrd = initrd_file();
+  const Path initrd = launcher_.spawner().initrd();
 
   // The image's recipe holds the definition, so the image's id stands for that too.
   CacheKey key;
-  key.add_file(kernel / "id").add_file(image / "id").add_file(initrd).add_file(launcher_.program());
+  key.add_file(kernel / "id")
+      .add_file(image / "id")
+      .add_file(initrd)
+      .add_file(launcher_.spawner().program());
   key.add(kKernelCommandLine).add(cpu_identity()).add(host_kernel());
   const Path snapshot = snapshots_folder() / key.name(definition.id());
   mark_used(snapshot);

@@ -10,6 +10,7 @@
 #include "agent/daemon/agent.h"
 #include "agent/emulated/supervisor.h"
 #include "agent/net/listener.h"
+#include "agent/runtime/process_spawner.h"
 #include "agent/store/admin_key.h"
 #include "agent/store/state_folder.h"
 #include "agent/templates/pruning.h"
@@ -91,8 +92,9 @@ class Server {
  private:
   Task<> run_directly() {
     config_.accel = agent::Accel::kKvm;
-    agent::Agent agent(config_, key_, agent::build, agent::Keeper(), agent::host_dialer(config_),
-                       agent::read_fleet_config(settings_));
+    agent::ProcessSpawner spawner({.jailed = !config_.dangerously_skip_jail});
+    agent::Agent agent(config_, key_, spawner, agent::build, agent::Keeper(),
+                       agent::host_dialer(config_), agent::read_fleet_config(settings_));
     const agent::Listen listening = std::bind_front(&Server::listen, this);
     co_await http::serve(agent, listening);
   }

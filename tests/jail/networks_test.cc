@@ -141,7 +141,7 @@ class NetworksTest : public AsUser {
 
   Fd guest_tap;
   agent::TaskGroup background;
-  Networks networks{background, built("../../bin/mayfly-net")};
+  Networks networks{background, agent::namespace_factory(built("../../bin/mayfly-net"))};
   std::vector<Network> taken;
 };
 
