@@ -9,10 +9,7 @@
 #include "agent/config/host.h"
 #include "agent/net/digest.h"
 #include "base/error.h"
-#include "base/file.h"
 #include "base/json.h"
-#include "base/process.h"
-#include "base/units.h"
 #include "snapshot/state.h"
 
 namespace mayfly::agent::fleet {
@@ -29,16 +26,8 @@ CpuFeatures cpu_features_in(const std::string& text) {
 
 }  // namespace
 
-CpuFeatures offered_cpu_features(const Path& vmm) {
-  base::Pipe output = base::make_pipe();
-  base::Process process(
-      {.argv = {vmm, "--cpu-features"}, .descriptors = {-1, output.writer.get(), STDERR_FILENO}});
-  output.writer = {};
-  CpuFeatures features =
-      cpu_features_in(base::read_all(output.reader.get(), base::kMiB, "the CPU's features"));
-  if (process.wait() != 0) {
-    base::fail(base::ErrorKind::kSystem, "mayfly-vmm cannot list the CPU's features");
-  }
+CpuFeatures offered_cpu_features(const std::string& listed_by_vmm) {
+  CpuFeatures features = cpu_features_in(listed_by_vmm);
   const std::string identity = cpu_identity();
   const std::string spec = identity.substr(0, identity.find("flags"));
   features.insert(std::string(kCpuModelPrefix) + sha256(spec).substr(0, 16));

@@ -12,8 +12,8 @@ namespace mayfly::agent::fleet {
 /// The vendor and the features, by mayfly-vmm's names for them.
 using CpuFeatures = std::set<std::string>;
 
-/// What this host can give a guest, and a word for its CPU's model. Blocks while `vmm` runs.
-CpuFeatures offered_cpu_features(const Path& vmm);
+/// What this host can give a guest, and a word for its CPU's model.
+CpuFeatures offered_cpu_features(const std::string& listed_by_vmm);
 
 /// What the guest in a state file needs, if it runs on a host that offers `here`. A state that does
 /// not say may need all of that.

@@ -66,7 +66,7 @@ Fleet::Fleet(FleetConfig config, Services& services)
       vault_(Vault::with_key(hmac(config_.key, "secrets"))),
       id_(base::random_hex(8)),
       cpu_(sha256(cpu_identity()).substr(0, 16)),
-      cpu_features_(offered_cpu_features(services.launcher.spawner().program())),
+      cpu_features_(offered_cpu_features(services.launcher.spawner().cpu_features())),
       instance_(base::random_hex(8)) {
   for (const base::Value& record : services_.store.load(kFleetKind)) {
     id_ = record["host"].string();

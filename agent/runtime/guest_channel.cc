@@ -16,7 +16,7 @@ std::string greeting(const std::optional<WakeInfo>& wake_info) {
   std::string bytes;
   guest::append_message(bytes, guest::Hello());
   if (wake_info) {
-    guest::Wake wake{.now = std::chrono::system_clock::now(),
+    guest::Wake wake{.now = Clock::wall(),
                      .sandbox_id = wake_info->sandbox_id,
                      .link = wake_info->link,
                      .certificate = wake_info->certificate};

@@ -9,7 +9,9 @@
 #include "agent/async/log.h"
 #include "agent/net/stream.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/process.h"
+#include "base/units.h"
 
 namespace mayfly::agent {
 namespace {
@@ -127,6 +129,18 @@ std::unique_ptr<VmmProcess> ProcessSpawner::adopt(pid_t id, base::Fd control) {
   process->console = reopen_console(id);
   process->is_adopted = true;
   return process;
+}
+
+std::string ProcessSpawner::cpu_features() const {
+  base::Pipe output = base::make_pipe();
+  base::Process process({.argv = {program_.path, "--cpu-features"},
+                         .descriptors = {-1, output.writer.get(), STDERR_FILENO}});
+  output.writer = {};
+  std::string features = base::read_all(output.reader.get(), base::kMiB, "the CPU's features");
+  if (process.wait() != 0) {
+    base::fail(base::ErrorKind::kSystem, "mayfly-vmm cannot list the CPU's features");
+  }
+  return features;
 }
 
 }  // namespace mayfly::agent

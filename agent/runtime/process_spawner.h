@@ -19,6 +19,8 @@ class ProcessSpawner : public Spawner {
   NetworkFactory network_factory() override { return namespace_factory(); }
   Path program() const override { return program_.path; }
   Path initrd() const override { return share_folder() / "guest/initrd"; }
+  Path catalog_folder() const override { return share_folder() / "templates"; }
+  std::string cpu_features() const override;
 
  private:
   VmmProgram program_;

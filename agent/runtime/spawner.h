@@ -1,5 +1,5 @@
-// All that the runtime needs from the machine: VMM processes and network namespaces.
-// ProcessSpawner is the real one, and the tests have one that starts no VM.
+// All that the runtime needs from the machine: VMM processes, network namespaces and the
+// installed files. ProcessSpawner is the real one, and the tests have one that starts no VM.
 #pragma once
 
 #include <sys/types.h>
@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "agent/async/task.h"
 #include "agent/runtime/networks.h"
@@ -55,6 +56,11 @@ class Spawner {
   /// The VMM's program, and the initrd that holds mayfly-guest. A baked template depends on both.
   virtual Path program() const = 0;
   virtual Path initrd() const = 0;
+  /// Holds the definitions of the built-in templates.
+  virtual Path catalog_folder() const = 0;
+
+  /// The features that the VMM offers a guest, as words with space between them.
+  virtual std::string cpu_features() const = 0;
 };
 
 }  // namespace mayfly::agent

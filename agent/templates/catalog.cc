@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "agent/store/folders.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/units.h"
@@ -20,9 +19,9 @@ Definition read_definition(const Path& file) {
 
 }  // namespace
 
-std::vector<Definition> read_catalog() {
+std::vector<Definition> read_catalog(const Path& folder) {
   std::vector<Definition> catalog;
-  for (const auto& entry : std::filesystem::directory_iterator(share_folder() / "templates")) {
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     if (entry.path().extension() == ".json") {
       catalog.push_back(read_definition(entry.path()));
     }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/store/folders.h"
 #include "base/units.h"
 
 namespace mayfly::agent {
@@ -23,6 +24,6 @@ struct Definition {
 };
 
 /// In order of name.
-std::vector<Definition> read_catalog();
+std::vector<Definition> read_catalog(const Path& folder = share_folder() / "templates");
 
 }  // namespace mayfly::agent

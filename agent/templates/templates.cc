@@ -45,7 +45,8 @@ Path snapshots_folder() { return cache_folder() / "snapshots"; }
 
 Templates::Templates(Builder builder, Checksummer checksummer, Launcher& launcher,
                      TaskGroup& background)
-    : builder_(std::move(builder)),
+    : catalog_(read_catalog(launcher.spawner().catalog_folder())),
+      builder_(std::move(builder)),
       checksummer_(std::move(checksummer)),
       launcher_(launcher),
       background_(background) {}

@@ -49,7 +49,7 @@ class Templates {
   Task<Template> load(const Definition& definition, Progress progress);
   Task<> verify(const Path& snapshot, const base::Fd& state);
 
-  std::vector<Definition> catalog_ = read_catalog();
+  std::vector<Definition> catalog_;
   std::map<std::string, std::shared_ptr<Preparation>> preparations_;
   Builder builder_;
   Checksummer checksummer_;
