@@ -40,8 +40,8 @@ Task<> Agent::during(Task<> front_doors, PreviewDoor preview_door) {
 Task<> Agent::serve(Task<> front_doors, PreviewDoor preview_door) {
   services_.files.set_collecting(true);
   const base::ScopeExit keep_the_rest([this] { services_.files.set_collecting(false); });
-  services_.background.start(warn_if_impossible(services_.networks));
-  services_.background.start(services_.launcher.pool().forget_cold_ones());
+  services_.background.start(warn_if_impossible(services_.runtime.networks()));
+  services_.background.start(services_.runtime.pool().forget_cold_sources());
   sandboxes_.recover();
   services_.background.start(roaming_ ? roaming_->run() : sandboxes_.sweep_once_recovered());
   // Previews end first, or a visitor would resume what has just been paused.

@@ -66,7 +66,7 @@ Fleet::Fleet(FleetConfig config, Services& services)
       vault_(Vault::with_key(hmac(config_.key, "secrets"))),
       id_(base::random_hex(8)),
       cpu_(sha256(cpu_identity()).substr(0, 16)),
-      cpu_features_(offered_cpu_features(services.launcher.spawner().cpu_features())),
+      cpu_features_(offered_cpu_features(services.runtime.spawner().cpu_features())),
       instance_(base::random_hex(8)) {
   for (const base::Value& record : services_.store.load(kFleetKind)) {
     id_ = record["host"].string();
@@ -253,8 +253,8 @@ Member Fleet::self() const {
           .url = config_.advertise,
           .cpu = cpu_,
           .cpu_features = cpu_features_,
-          .memory_bytes = services_.launcher.memory_budget(),
-          .used_bytes = services_.launcher.memory_in_use(),
+          .memory_bytes = services_.runtime.admission().budget(),
+          .used_bytes = services_.runtime.admission().reserved(),
           .is_draining = is_draining_,
           .holds = {held_.begin(), held_.end()}};
 }

@@ -27,7 +27,7 @@ Roaming::Roaming(Services& services, Keys& keys, Snapshots& snapshots, Sandboxes
   registry.follow(Snapshot::kKind, std::bind_front(&Snapshots::follow, &snapshots));
   registry.follow(SandboxRecord::kKind, std::bind_front(&Roaming::follow, this));
   registry.follow(TenantTemplates::kKind, [this](const std::string& id, const base::Value* record) {
-    services_.launcher.pool().forget(services_.tenant_templates.follow(id, record));
+    services_.runtime.pool().forget(services_.tenant_templates.follow(id, record));
   });
 }
 

@@ -49,11 +49,12 @@ base::Fd listen_for_next_agent(const Path& socket) {
 }
 
 std::map<std::string, std::unique_ptr<Vmm>> find_waiting_vmms(Spawner& spawner,
-                                                              const Path& state_folder) {
+                                                              const Path& state_folder,
+                                                              const std::set<std::string>& runs) {
   make_private_folder(state_folder / kFolder);
   std::map<std::string, std::unique_ptr<Vmm>> found;
   for (const Path& socket : std::filesystem::directory_iterator(state_folder / kFolder)) {
-    if (auto vmm = adopt_vmm(spawner, socket)) {
+    if (auto vmm = adopt_vmm(spawner, socket); vmm && runs.contains(socket.stem())) {
       found[socket.stem()] = std::move(vmm);
     } else {
       ::unlink(socket.c_str());

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "agent/templates/bake.h"
+#include "agent/runtime/vm_source.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/file.h"

@@ -3,93 +3,146 @@
 #include <algorithm>
 #include <ranges>
 
+#include "agent/async/log.h"
+
 namespace mayfly::agent {
-namespace {
 
-const std::string& name_on(const Pool::Shelf& shelf) { return shelf.kind.name; }
-
-}  // namespace
+Pool::Pool(Spawner& spawner, const Admission& admission, std::size_t depth, Path scratch_folder,
+           TaskGroup& background)
+    : spawner_(spawner),
+      admission_(admission),
+      depth_(depth),
+      scratch_folder_(std::move(scratch_folder)),
+      background_(background) {}
 
 std::size_t Pool::size() const {
   std::size_t count = 0;
-  for (const Shelf& shelf : shelves_) {
-    count += shelf.vmms.size();
+  for (const Entry& entry : entries_) {
+    count += entry.vmms.size();
   }
   return count;
 }
 
 std::uint64_t Pool::memory_bytes() const {
   std::uint64_t bytes = 0;
-  for (const Shelf& shelf : shelves_) {
-    bytes += shelf.vmms.size() * shelf.kind.memory_bytes;
+  for (const Entry& entry : entries_) {
+    bytes += entry.vmms.size() * entry.spec.memory_bytes;
   }
   return bytes;
 }
 
-std::unique_ptr<Vmm> Pool::take(Standby kind) {
-  if (depth_ == 0) {
+std::unique_ptr<Vmm> Pool::take_vm(const VmSpec& spec, const VmSource& source) {
+  // A pooled VM must not overtake those that wait for admission.
+  if (depth_ == 0 || admission_.waiting() > 0) {
     return nullptr;
   }
-  const auto known = std::ranges::find(shelves_, kind.name, name_on);
-  if (known == shelves_.end()) {
-    if (shelves_.size() == kMaxKinds) {
-      forget(std::string(name_on(shelves_.back())));
+  const auto* built_in = std::get_if<BakedTemplate>(&source);
+  const std::string& key =
+      built_in != nullptr ? built_in->files->digest : std::get<Stack>(source).state->name();
+  const auto entry = std::ranges::find(entries_, key, &Entry::key);
+  if (entry == entries_.end()) {
+    if (entries_.size() == kMaxSources) {
+      forget(entries_.back().key);
     }
-    const bool is_hot = kind.is_built_in;
-    shelves_.push_front({.kind = std::move(kind), .used_at = Clock::now(), .is_hot = is_hot});
+    entries_.push_front({key, spec, source, Clock::now(), built_in != nullptr});
     added_.notify();
     return nullptr;
   }
-  shelves_.splice(shelves_.begin(), shelves_, known);
-  known->used_at = Clock::now();
-  known->is_hot = true;
-  while (!known->vmms.empty()) {
-    std::unique_ptr<Vmm> vmm = std::move(known->vmms.front());
-    known->vmms.pop_front();
+  entries_.splice(entries_.begin(), entries_, entry);
+  entry->used_at = Clock::now();
+  entry->is_hot = true;
+  while (!entry->vmms.empty()) {
+    std::unique_ptr<Vmm> vmm = std::move(entry->vmms.front());
+    entry->vmms.pop_front();
     if (!vmm->has_ended()) {
+      vmm->restart_clock();
       return vmm;
     }
-    retire_(std::move(vmm));
+    retire(std::move(vmm));
   }
   return nullptr;
 }
 
-Pool::Shelf* Pool::next_to_fill(std::uint64_t room) {
-  const std::uint64_t taken = memory_bytes();
-  const auto found = std::ranges::find_if(shelves_, [&](const Shelf& shelf) {
-    return shelf.is_hot && shelf.vmms.size() < depth_ && taken + shelf.kind.memory_bytes <= room;
-  });
-  return found == shelves_.end() ? nullptr : &*found;
+std::unique_ptr<Vmm> Pool::take_process(const VmSpec& spec, bool may_be_spare) {
+  const Clock::time_point now = Clock::now();
+  std::unique_ptr<Vmm> vmm = may_be_spare ? std::move(spare_) : nullptr;
+  if (!vmm || vmm->has_ended()) {
+    vmm = std::make_unique<Vmm>(spawner_.spawn());
+  }
+  vmm->assign(spec.vcpus, spec.memory_bytes, now);
+  return vmm;
 }
 
-void Pool::shrink_to(std::uint64_t room) {
-  for (Shelf& shelf : std::views::reverse(shelves_)) {
-    for (; !shelf.vmms.empty() && memory_bytes() > room; shelf.vmms.pop_back()) {
-      retire_(std::move(shelf.vmms.back()));
+void Pool::retire(std::unique_ptr<Vmm> vmm, Admission::Reservation memory) {
+  background_.start(reap(std::move(vmm), std::move(memory)));
+}
+
+Task<> Pool::reap(std::unique_ptr<Vmm> vmm, Admission::Reservation memory) {
+  co_await vmm->kill();
+  memory.reset();
+  vmm.reset();
+  refill();
+}
+
+bool Pool::has_room_for_more(const Entry& entry) const {
+  return entry.vmms.size() < depth_ && admission_.waiting() == 0 &&
+         memory_bytes() + entry.spec.memory_bytes <= admission_.available();
+}
+
+/// A failure is only logged: the next call will meet it too, and can report it.
+void Pool::refill() {
+  try {
+    for (Entry& entry : entries_) {
+      while (entry.is_hot && has_room_for_more(entry)) {
+        // If this fails, it is not tried again before the source's next call.
+        entry.is_hot = false;
+        auto request = restore_request(entry.source, scratch_layer(scratch_folder_));
+        request.paging = protocol::control::Paging::kForCall;
+        request.track_writes = false;
+        request.taps_on_demand = true;
+        request.paused = !entry.is_built_in();
+        std::unique_ptr<Vmm> vmm = take_process(entry.spec);
+        vmm->send(std::move(request));
+        entry.vmms.push_back(std::move(vmm));
+        entry.is_hot = true;
+      }
+    }
+    if (!spare_ && depth_ > 0) {
+      spare_ = std::make_unique<Vmm>(spawner_.spawn());
+    }
+  } catch (const base::Error& error) {
+    log_warning(fmt::format("cannot ready a VM: {}", error.what()));
+  }
+}
+
+void Pool::shrink() {
+  for (Entry& entry : std::views::reverse(entries_)) {
+    for (; !entry.vmms.empty() && memory_bytes() > admission_.available(); entry.vmms.pop_back()) {
+      retire(std::move(entry.vmms.back()));
     }
   }
 }
 
-void Pool::forget(const std::string& name) {
-  const auto shelf = std::ranges::find(shelves_, name, name_on);
-  if (shelf != shelves_.end()) {
-    for (std::unique_ptr<Vmm>& vmm : shelf->vmms) {
-      retire_(std::move(vmm));
+void Pool::forget(const std::string& key) {
+  const auto entry = std::ranges::find(entries_, key, &Entry::key);
+  if (entry != entries_.end()) {
+    for (std::unique_ptr<Vmm>& vmm : entry->vmms) {
+      retire(std::move(vmm));
     }
-    shelves_.erase(shelf);
+    entries_.erase(entry);
   }
 }
 
-Task<> Pool::forget_cold_ones() {
+Task<> Pool::forget_cold_sources() {
   while (true) {
-    const auto coldest = std::find_if(shelves_.rbegin(), shelves_.rend(),
-                                      [](const Shelf& shelf) { return !shelf.kind.is_built_in; });
-    if (coldest == shelves_.rend()) {
+    const auto coldest =
+        std::find_if_not(entries_.rbegin(), entries_.rend(), std::mem_fn(&Entry::is_built_in));
+    if (coldest == entries_.rend()) {
       co_await added_.wait();
     } else if (const auto left = coldest->used_at + kHotFor - Clock::now(); left.count() > 0) {
       co_await sleep_for(left);
     } else {
-      forget(std::string(name_on(*coldest)));
+      forget(coldest->key);
     }
   }
 }

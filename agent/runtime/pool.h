@@ -1,71 +1,85 @@
-// VMs that were restored ahead of a call. Each serves one, and none has been woken: it gets its
-// entropy, its name and its network only from the call that takes it.
+// Keeps the slow parts of a VM's life off a call's path. It restores VMs ahead of calls, keeps one
+// spare VMM process, and reaps VMMs in the background.
+//
+// A pooled VM serves one call and has never been woken: it gets its entropy, its name and its
+// network from the call that takes it. The pool uses only memory that nobody has reserved.
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <list>
 #include <memory>
 #include <string>
 
+#include "agent/async/task_group.h"
+#include "agent/runtime/admission.h"
+#include "agent/runtime/vm_source.h"
 #include "agent/runtime/vmm.h"
 
 namespace mayfly::agent {
 
-/// A kind of VM.
-struct Standby {
-  /// A built-in template's digest, or else the name of a state file, which no VMM can choose.
-  std::string name;
-  std::uint32_t vcpus = 1;
-  std::uint64_t memory_bytes = 0;
-  /// Only a built-in template is trusted to run while it waits, and is kept however rarely it is
-  /// used.
-  bool is_built_in = false;
-  std::function<protocol::control::Restore()> request;
-};
-
 class Pool {
  public:
   /// A tenant's snapshot is hot from its second call within this time, until so long after its
-  /// last.
+  /// last. A built-in template is hot from its first call on.
   static constexpr std::chrono::seconds kHotFor{60};
-  static constexpr std::size_t kMaxKinds = 32;
+  static constexpr std::size_t kMaxSources = 32;
 
-  struct Shelf {
-    Standby kind;
+  /// Keeps up to `depth` VMs for each hot source.
+  Pool(Spawner& spawner, const Admission& admission, std::size_t depth, Path scratch_folder,
+       TaskGroup& background);
+
+  /// The number of pooled VMs.
+  std::size_t size() const;
+  /// The same, plus the spare process.
+  std::size_t idle_vmms() const { return size() + (spare_ ? 1 : 0); }
+
+  /// Counts as a call on `source`, and returns null if no VM is ready. The answer to the VM's
+  /// Restore has yet to be read. A VM from a Stack is paused, because only a built-in template is
+  /// trusted to run while it waits.
+  std::unique_ptr<Vmm> take_vm(const VmSpec& spec, const VmSource& source);
+
+  /// A VMM that has no VM yet, with the limits for one of this size.
+  std::unique_ptr<Vmm> take_process(const VmSpec& spec, bool may_be_spare = true);
+
+  /// Kills the VMM, releases `memory` once the process has ended, and then refills the pool.
+  void retire(std::unique_ptr<Vmm> vmm, Admission::Reservation memory = {});
+
+  /// Retires VMs until the rest fit the available memory, least recently used source first.
+  void shrink();
+
+  /// `key` is a built-in template's digest, or else the name of a Stack's state file. Unlike a
+  /// Stack's digest, that name is not something that a VMM can choose.
+  void forget(const std::string& key);
+
+  /// Must run for as long as the pool is in use.
+  Task<> forget_cold_sources();
+
+ private:
+  struct Entry {
+    std::string key;
+    VmSpec spec;
+    VmSource source;
     Clock::time_point used_at;
     bool is_hot = false;
     std::deque<std::unique_ptr<Vmm>> vmms;
+
+    bool is_built_in() const { return std::holds_alternative<BakedTemplate>(source); }
   };
 
-  /// `retire` ends a VMM that is no longer wanted.
-  Pool(std::size_t depth, std::function<void(std::unique_ptr<Vmm>)> retire)
-      : depth_(depth), retire_(std::move(retire)) {}
-
-  std::size_t depth() const { return depth_; }
-  std::size_t size() const;
-
-  /// Notes the call. Null if none is ready. The answer to its Restore has yet to be read.
-  std::unique_ptr<Vmm> take(Standby kind);
-
-  /// The one that was used last, among those that lack a VM which would fit. Null if there is none.
-  Shelf* next_to_fill(std::uint64_t room);
-
-  /// Retires VMs, first those whose kind was used longest ago, until the rest fit.
-  void shrink_to(std::uint64_t room);
-
-  void forget(const std::string& name);
-
-  /// Must run for as long as the pool is in use.
-  Task<> forget_cold_ones();
-
- private:
   std::uint64_t memory_bytes() const;
+  bool has_room_for_more(const Entry& entry) const;
+  void refill();
+  Task<> reap(std::unique_ptr<Vmm> vmm, Admission::Reservation memory);
 
+  Spawner& spawner_;
+  const Admission& admission_;
   std::size_t depth_;
-  std::function<void(std::unique_ptr<Vmm>)> retire_;
-  /// The one that was used last comes first.
-  std::list<Shelf> shelves_;
+  Path scratch_folder_;
+  TaskGroup& background_;
+  /// Started between calls, so that the next does not wait for a process and its jail.
+  std::unique_ptr<Vmm> spare_;
+  /// Most recently used first.
+  std::list<Entry> entries_;
   Signal added_;
 };
 

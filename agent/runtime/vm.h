@@ -1,28 +1,25 @@
-// A sandbox's VMM while it runs: from a restore or an adoption until a pause, a deletion or a
-// crash.
-//
-// Its files are named after its run and the number of its saves. An agent that adopts it therefore
-// needs only that number to find what was saved but never recorded.
+// A running VM, and all that it holds: its VMM, its memory in the budget and the quota, its network
+// and the files of its saves. Runtime makes it, and dropping it kills it.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 
-#include "agent/gateway/gateway.h"
+#include "agent/runtime/admission.h"
 #include "agent/runtime/final_save.h"
+#include "agent/runtime/guest_activity.h"
 #include "agent/runtime/guest_time.h"
-#include "agent/runtime/launcher.h"
-#include "agent/runtime/networks.h"
-#include "agent/runtime/quotas.h"
-#include "agent/sandbox/lifecycle.h"
-#include "agent/store/stack.h"
+#include "agent/runtime/vm_options.h"
+#include "agent/runtime/vmm.h"
 #include "protocol/guest.h"
 
 namespace mayfly::agent {
 
-/// What a VM is, as far as a record has to say.
+class Runtime;
+
+/// What a record has to say about a persistent VM. Its files are named after the run and the number
+/// of the save, so an agent that adopts it can find what was saved but never recorded.
 struct SnapshotChain {
   /// What its next save will lie on.
   Stack stack;
@@ -31,100 +28,138 @@ struct SnapshotChain {
   std::uint64_t saves = 0;
 };
 
-/// A template has no connections to lose, so its guests are spared the search for them.
-protocol::guest::Link link_after_restore(bool is_plugged, const Stack& stack);
-
-class Vm {
+class Vm : public std::enable_shared_from_this<Vm> {
  public:
-  struct Parts {
-    Launcher::Handle vmm;
-    Quotas::Share memory;
-    Files& files;
-    std::string tenant;
-    VmSpec spec;
-    SnapshotChain chain;
-    /// Where the next agent finds it.
-    Path socket;
-    /// How long it waits for that agent, before it makes its final save and ends.
-    std::chrono::seconds patience;
-    gateway::Gateway& gateway;
-    /// Without it, the VM is unplugged.
-    std::optional<Network> network;
+  struct Startup {
+    bool is_pooled = false;
+    /// From started_at() until the VMM said that the vCPUs run.
+    Clock::duration duration{};
+    /// The VMM's own account of that time. Empty for a pooled VM.
+    std::vector<protocol::control::Phase> phases;
   };
 
-  explicit Vm(Parts parts);
+  Vm(Runtime& runtime, VmOptions options, std::unique_ptr<Vmm> vmm, Admission::Reservation memory);
   Vm(const Vm&) = delete;
+  ~Vm();
 
-  /// Must run for as long as anything else is called. Ends once the VMM has gone.
-  Task<> live();
+  const VmSpec& spec() const { return options_.spec; }
+  const std::shared_ptr<Console>& console() const { return vmm_->console(); }
+  /// When it was admitted.
+  Clock::time_point started_at() const { return vmm_->started_at(); }
 
-  const SnapshotChain& chain() const { return parts_.chain; }
-  /// Of the last save() of this agent's.
-  base::WallTime saved_at() const { return saved_at_; }
-  const VmSpec& spec() const { return parts_.spec; }
-  const std::shared_ptr<Console>& console() const { return parts_.vmm->console(); }
+  bool is_plugged() const { return is_plugged_; }
+  /// What the guest is told about its network when it is first woken.
+  protocol::guest::Link link() const;
 
-  /// Why it runs no more.
-  const std::optional<base::Error>& ending() const { return ending_; }
+  /// A connection to mayfly-guest, which may be written before the VM has started.
+  Stream connect() { return vmm_->connect(); }
+  GuestClock clock() const;
+  Task<protocol::control::Done> measure() { return ask(protocol::control::Measure()); }
+  Task<GuestActivity> activity();
 
-  /// Kills it. Whatever is waiting for it then throws `reason`.
-  void end(const base::Error& reason);
-  Task<> until_gone();
+  /// Whether its guest is waiting for room on the host's disk.
+  bool is_disk_full() const { return !ending_ && vmm_->is_disk_full(); }
+  /// Throws if so.
+  void require_disk_space() const;
+
+  /// Throws kGuestFailed, "the guest <what>".
+  [[noreturn]] void fail(std::string_view what) const { vmm_->fail(what); }
+  /// The same after a short wait, because a crash that the VMM reports is the better message.
+  Task<> blame_guest(std::string what);
 
   /// Runs `work`, but throws as soon as the VM ends.
   Task<> during(Task<> work);
 
-  /// A connection to mayfly-guest.
-  Stream connect();
-  GuestClock clock() const;
-  bool is_plugged() const { return plugged_; }
+  /// Kills the VMM and waits until it has exited, and so has closed its files.
+  Task<> kill();
 
-  /// Whether its guest is waiting for room on the host's disk.
-  bool is_disk_full() const { return !ending_ && parts_.vmm->is_disk_full(); }
-  /// Throws if so.
-  void require_disk_space() const;
+  // For a VM that is not persistent.
 
-  /// Throws kGuestFailed, "the guest <what>", unless the VM is about to end for a better reason.
-  Task<> blame_guest(std::string what);
+  /// Runs `work` and serves the VM's network, but throws as soon as the start fails, the guest
+  /// stops or the VMM dies. Call it once, and do everything else with the VM inside `work`.
+  Task<> supervise(Task<> work);
+  Task<> until_started();
+  bool has_started() const { return has_started_; }
+  /// Complete once it has started.
+  const Startup& startup() const { return startup_; }
+  /// After a ColdBoot, waits until mayfly-guest takes connections.
+  Task<> until_booted();
+  /// Stops the vCPUs for good, saves the VM and seals its private layer.
+  Task<> save_to(protocol::control::Save files);
 
-  // One at a time, and not to be cancelled.
+  // For a persistent VM.
 
-  /// Starts a blank VMM. From then on it outlives the agent.
-  Task<> restore();
-  /// Catches up with an adopted VMM, gives it its new network, and leaves it paused.
-  Task<> rejoin();
+  const SnapshotChain& chain() const { return saves_->chain; }
+  /// The time of this agent's last save().
+  base::WallTime saved_at() const { return saves_->saved_at; }
+
+  /// Why it has ended, if it has.
+  const std::optional<base::Error>& ending() const { return ending_; }
+  /// Kills it. Whatever is waiting for it then throws `reason`.
+  void end(const base::Error& reason);
+  Task<> until_gone();
+
+  // These run one at a time, and must not be cancelled.
+
   /// Stops the vCPUs and adds a layer to the stack. However it ends, resume() is due.
   Task<> save();
   Task<> resume();
-  Task<GuestActivity> activity();
   /// Makes what was saved fit for a record to refer to.
   Task<> seal();
-  void note_recorded() { unrecorded_.clear(); }
+  void note_recorded() { saves_->unrecorded.clear(); }
 
  private:
+  friend class Runtime;
+
+  struct Saves {
+    SnapshotChain chain;
+    /// Where the next agent finds the VMM.
+    Path socket;
+    FinalSave final_save;
+    FileRef private_layer;
+    /// The next agent would need these, even if they have been merged away.
+    std::vector<FileRef> unrecorded;
+    base::WallTime saved_at;
+  };
+
+  void send_start(bool is_pooled);
+  Task<> take_network();
+  Task<> serve_network();
   Task<protocol::control::Done> ask(protocol::control::Request request);
   Task<protocol::control::Done> answer();
   Task<> until_ended();
-  Task<> serve_network();
+
+  // These are in vm_persistence.cc.
+  void persist(SnapshotChain chain);
+  static Task<> supervise_until_gone(std::shared_ptr<Vm> self);
+  Task<> restore();
+  Task<> rejoin();
   FileRef file(std::uint64_t save, const char* part) const;
   void count_save();
   Task<> restack();
   Task<> sync_unrecorded();
 
-  Parts parts_;
-  const bool plugged_;
-  /// Until the VMM has it.
+  Runtime& runtime_;
+  VmOptions options_;
+  std::unique_ptr<Vmm> vmm_;
+  Admission::Reservation memory_;
+  bool is_plugged_;
+  /// Whether the source is more than a template, whose guest has no connections to lose.
+  bool may_have_connections_;
+  std::optional<Network> network_;
+  /// Held until the VMM gets them.
   std::vector<base::Fd> taps_;
-  FileRef private_layer_;
-  FinalSave final_save_;
-  base::WallTime saved_at_;
-  /// The next agent would need these, even if they have been merged away.
-  std::vector<FileRef> unrecorded_;
+  std::optional<Saves> saves_;
+
+  Startup startup_;
+  bool has_started_ = false;
+  /// The VMM answers in the order of the requests, so only one task may wait for an answer.
+  AsyncMutex asking_;
   std::optional<base::Error> ending_;
-  bool gone_ = false;
+  bool is_gone_ = false;
   Signal changed_;
-  Clock::duration held_for_{};
-  std::optional<Clock::time_point> held_since_;
+  Clock::duration paused_for_{};
+  std::optional<Clock::time_point> paused_since_;
 };
 
 }  // namespace mayfly::agent

@@ -40,25 +40,27 @@ Task<> bake_anew(Services& services, const std::string& tenant, Origin& origin,
   Stack& stack = origin.stack;
   check_room(services, tenant);
   const Quotas::Share share = services.quotas.take_memory(tenant, spec.memory_bytes);
-  Baking baking{.name = spec.template_name, .prepare = std::move(prepare)};
-  baking.boot = co_await services.templates.boot_request(spec.vcpus, spec.memory_bytes);
+  BakeJob job{.spec = spec, .prepare = std::move(prepare)};
+  job.files = co_await services.templates.boot_files();
 
   if (stack.disk.empty()) {
-    baking.image_checksum = co_await compute_checksum(stack.image->path(), spec.disk_bytes);
+    job.image_checksum = co_await compute_checksum(stack.image->path(), spec.disk_bytes);
   }
   co_await verify_stack(stack);
 
   const FileRef disk = new_file(services, tenant, kDiskFile);
-  baking.boot.drives.push_back(stack.drive({}));
+  protocol::control::Drive drive = stack.drive({});
+  job.files.image = std::move(drive.image);
+  job.files.disk = std::move(drive.layers);
   stack.disk.push_back(disk);
   stack.state = new_file(services, tenant, kStateFile);
   stack.memory = {new_file(services, tenant, kMemoryFile)};
-  baking.disk = disk->path();
-  baking.state = stack.state->path();
-  baking.memory = stack.memory[0]->path();
+  job.disk = disk->path();
+  job.state = stack.state->path();
+  job.memory = stack.memory[0]->path();
   const Progress progress = quietly;
   try {
-    co_await bake(std::move(baking), services.launcher, services.files.checksummer(), progress);
+    co_await bake(std::move(job), services.runtime, services.files.checksummer(), progress);
   } catch (const base::Error& error) {
     throw naming_full_disk(error);
   }
@@ -95,7 +97,7 @@ Task<> publish(Services& services, const Caller& caller, const TenantTemplate& b
       services.tenant_templates.find(built.tenant, built.spec.template_name);
   const std::string replaced = old != nullptr ? old->stack.state->name() : "";
   co_await services.tenant_templates.put(built);
-  services.launcher.pool().forget(replaced);
+  services.runtime.pool().forget(replaced);
   base::Json details = audit_details(built);
   details["sandbox"] = sandbox_id;
   co_await services.record_audit(caller, "template.create", details);
@@ -103,7 +105,7 @@ Task<> publish(Services& services, const Caller& caller, const TenantTemplate& b
 
 Task<> withdraw(Services& services, const Caller& caller, TenantTemplate built) {
   co_await services.tenant_templates.remove(built.tenant, built.spec.template_name);
-  services.launcher.pool().forget(built.stack.state->name());
+  services.runtime.pool().forget(built.stack.state->name());
   co_await services.record_audit(caller, "template.delete", audit_details(built));
 }
 

@@ -140,16 +140,16 @@ HostStats HostHandle::stats() const {
   using enum SandboxStatus;
   Services& services = host_.services;
   HostStats stats{
-      .process = measure_usage(services.config.state_dir, services.launcher.idle_vmms()),
+      .process = measure_usage(services.config.state_dir, services.runtime.pool().idle_vmms()),
       .snapshots = host_.snapshots.size(),
       .layers = services.files.layer_count(),
       .stored_bytes = services.files.total_bytes(),
-      .pooled_vms = services.launcher.pool().size(),
-      .waiting_vms = services.launcher.waiting(),
-      .memory_bytes = services.launcher.memory_in_use(),
-      .memory_limit_bytes = services.launcher.memory_budget(),
-      .spare_networks = services.networks.spares(),
-      .is_making_networks = services.networks.is_busy(),
+      .pooled_vms = services.runtime.pool().size(),
+      .waiting_vms = services.runtime.admission().waiting(),
+      .memory_bytes = services.runtime.admission().reserved(),
+      .memory_limit_bytes = services.runtime.admission().budget(),
+      .spare_networks = services.runtime.networks().spares(),
+      .is_making_networks = services.runtime.networks().is_busy(),
       .fetched_bytes = services.fetched_bytes()};
   for (const SandboxStatus status : {kRunning, kPaused, kFailed}) {
     stats.sandboxes[status] = host_.sandboxes.count(status);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "agent/runtime/guest_activity.h"
 #include "base/time.h"
 
 namespace mayfly::agent {
@@ -47,14 +48,6 @@ std::optional<Due> pause_of(const Lifecycle& lifecycle, const SandboxTimes& time
 /// For a sandbox whose host has left the fleet, and may be serving it all the same.
 std::optional<Due> deletion_without_host(Lifecycle lifecycle, base::WallTime created_at,
                                          base::WallTime missed_since);
-
-/// What a VM has done since it started, as the host counts it.
-struct GuestActivity {
-  base::WallTime measured_at;
-  std::chrono::nanoseconds cpu_time{};
-  std::uint64_t disk_bytes = 0;
-  std::uint64_t network_frames = 0;
-};
 
 /// Whether the guest did more between the two than an idle Linux does.
 bool was_busy(const GuestActivity& before, const GuestActivity& after);

@@ -36,9 +36,9 @@ Origin origin_of(const TenantTemplate& own) {
 }
 
 void check_memory_fits(const Services& services, std::uint64_t memory_bytes) {
-  if (memory_bytes > services.launcher.memory_budget()) {
+  if (memory_bytes > services.runtime.admission().budget()) {
     base::fail(base::ErrorKind::kInvalid, "\"memory_mb\" is more than this host's {}",
-               services.launcher.memory_budget() / base::kMiB);
+               services.runtime.admission().budget() / base::kMiB);
   }
 }
 
@@ -75,7 +75,7 @@ Task<Origin> find_origin(Services& services, const Caller& caller, const std::st
     services.templates.discard(*origin.built_in);
     base::fail(error.kind(), "{}. The next call will bake the template again", error.what());
   }
-  origin.spec = spec_of(*origin.built_in);
+  origin.spec = origin.built_in->spec;
   co_return origin;
 }
 

@@ -7,10 +7,8 @@
 #include "agent/fleet/fleet.h"
 #include "agent/gateway/network_options.h"
 #include "agent/guest/guest_request.h"
-#include "agent/runtime/adoption.h"
 #include "agent/store/full_disk.h"
 #include "agent/store/keys.h"
-#include "base/random.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
@@ -23,11 +21,6 @@ using enum SandboxStatus;
 
 /// How long to leave a gateway that has just been stored.
 constexpr auto kGatewayStoringInterval = 5s;
-
-Task<> bring_up(Vm& vm, WakeInfo wake_info, guest::Message first) {
-  co_await vm.restore();
-  co_await ask_guest(vm, std::move(first), std::move(wake_info));
-}
 
 }  // namespace
 
@@ -304,37 +297,42 @@ Task<> Sandbox::do_store_gateway() {
 
 /// Until the record says that it runs, it stays as it was, whatever happens to the new VM.
 Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
-  const VmSpec& spec = record_.config.spec;
   Quotas::Share place = record_.status == kStarting ? std::move(share_)
                                                     : services_.quotas.take_sandbox(record_.tenant);
-  Quotas::Share memory = services_.quotas.take_memory(record_.tenant, spec.memory_bytes);
+  VmOptions options = vm_options(Quotas::Check::kYes);
+  options.asked_at = asked_at;
   if (services_.fleet) {
     co_await claim();
   } else {
     co_await services_.bring(record_.chain->stack);
   }
-  Launcher::Handle vmm =
-      co_await services_.launcher.launch(spec.vcpus, spec.memory_bytes, asked_at);
-  const Clock::time_point started_at = vmm->started_at();
-  std::optional<Network> network = co_await take_network();
-  WakeInfo wake_info{record_.id, link_after_restore(network.has_value(), record_.chain->stack),
-                     gateway_.certificate()};
-  const auto vm =
-      make_vm(std::move(vmm), std::move(memory),
-              {.stack = record_.chain->stack, .run = base::random_hex(16)}, std::move(network));
+  options.source = record_.chain->stack;
+  WakeInfo wake_info{.sandbox_id = record_.id, .certificate = gateway_.certificate()};
+  std::shared_ptr<Vm> vm;
+  try {
+    vm = co_await services_.runtime.start(std::move(options));
+  } catch (const base::Error& error) {
+    if (error.kind() == ErrorKind::kCorrupt) {
+      services_.distrust(record_.chain->stack);
+    }
+    throw;
+  }
+  services_.background.start(watch(shared_from_this(), vm));
+  wake_info.link = vm->link();
 
   guest::Message first = guest::Ping();
   if (confine) {
     first = guest::Confine{*record_.config.writable};
   }
-  auto failure = co_await failure_of(bring_up(*vm, std::move(wake_info), std::move(first)));
+  auto failure = co_await failure_of(ask_guest(*vm, std::move(first), std::move(wake_info)));
   if (!failure) {
     note_use();
     SandboxRecord next = record_;
     next.status = kRunning;
     next.error.clear();
     next.chain = vm->chain();
-    next.boot_ms = std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - started_at).count();
+    next.boot_ms =
+        std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - vm->started_at()).count();
     failure = co_await failure_of(store(std::move(next)));
   }
   if (failure) {
@@ -342,9 +340,6 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
     // The fleet may be told that it is paused only once nothing of it runs.
     if (services_.fleet) {
       co_await vm->until_gone();
-    }
-    if (failure->kind() == ErrorKind::kCorrupt) {
-      services_.distrust(record_.chain->stack);
     }
     rethrow(failure);
   }
@@ -433,33 +428,21 @@ void Sandbox::check_room_to_save() const {
                                 services_.files.total_bytes());
 }
 
-Task<std::optional<Network>> Sandbox::take_network() {
-  if (record_.unplugged) {
-    co_return std::nullopt;
-  }
-  co_return co_await services_.networks.take();
-}
-
-std::shared_ptr<Vm> Sandbox::make_vm(Launcher::Handle vmm, Quotas::Share memory,
-                                     SnapshotChain chain, std::optional<Network> network) {
-  vmm->console()->append(record_.console);
-  const Path socket = socket_of(services_.config.state_dir, chain.run, vmm->pid());
-  auto vm = std::make_shared<Vm>(Vm::Parts{.vmm = std::move(vmm),
-                                           .memory = std::move(memory),
-                                           .files = services_.files,
-                                           .tenant = record_.tenant,
-                                           .spec = record_.config.spec,
-                                           .chain = std::move(chain),
-                                           .socket = socket,
-                                           .patience = services_.config.idle_pause,
-                                           .gateway = gateway_,
-                                           .network = std::move(network)});
-  services_.background.start(watch(shared_from_this(), vm));
-  return vm;
+VmOptions Sandbox::vm_options(Quotas::Check check) {
+  const VmSpec& spec = record_.config.spec;
+  return {.spec = spec,
+          .saving = Saving::kPersistent,
+          .quota = services_.quotas.take_memory(record_.tenant, spec.memory_bytes, check),
+          .gateway = record_.unplugged
+                         ? nullptr
+                         : std::shared_ptr<gateway::Gateway>(shared_from_this(), &gateway_),
+          .sandbox_id = record_.id,
+          .tenant = record_.tenant,
+          .earlier_console = record_.console};
 }
 
 Task<> Sandbox::watch(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm) {
-  co_await vm->live();
+  co_await vm->until_gone();
   vm.reset();
   co_await self->in_turn(self->do_notice_crash());
 }

@@ -144,9 +144,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   void require_alive() const;
   void require_fleet() const;
   void check_room_to_save() const;
-  std::shared_ptr<Vm> make_vm(Launcher::Handle vmm, Quotas::Share memory, SnapshotChain chain,
-                              std::optional<Network> network);
-  Task<std::optional<Network>> take_network();
+  VmOptions vm_options(Quotas::Check check);
   Caller nobody() const { return {.tenant = record_.tenant}; }
   SandboxTimes times() const;
   std::optional<base::WallTime> next_measurement() const;

@@ -31,20 +31,10 @@ Task<> Sandbox::do_recover(std::unique_ptr<Vmm> waiting) {
 }
 
 Task<> Sandbox::adopt(std::unique_ptr<Vmm> waiting) {
-  const std::uint64_t bytes = record_.config.spec.memory_bytes;
-  std::optional<Network> network;
-  const auto unplugged = co_await failure_of(into(network, take_network()));
-  if (unplugged) {
-    log_warning(fmt::format("{} goes on unplugged: {}", record_.id, unplugged->what()));
-  }
-  vm_ = make_vm(services_.launcher.adopt(std::move(waiting), bytes),
-                services_.quotas.take_memory(record_.tenant, bytes, Quotas::Check::kNo),
-                *record_.chain, std::move(network));
-  const auto failure = co_await failure_of(vm_->rejoin());
-  if (failure) {
-    vm_->end({base::ErrorKind::kGuestFailed,
-              fmt::format("it could not be adopted: {}", failure->what())});
-  } else {
+  VmOptions options = vm_options(Quotas::Check::kNo);
+  vm_ = co_await services_.runtime.adopt(std::move(options), *record_.chain, std::move(waiting));
+  services_.background.start(watch(shared_from_this(), vm_));
+  if (!vm_->ending()) {
     using protocol::guest::Link;
     const Link link = vm_->is_plugged() ? Link::kNew : Link::kNone;
     co_await thaw(link);

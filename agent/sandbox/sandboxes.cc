@@ -8,7 +8,6 @@
 
 #include "agent/async/failure.h"
 #include "agent/async/log.h"
-#include "agent/runtime/adoption.h"
 #include "agent/store/full_disk.h"
 #include "agent/store/keys.h"
 #include "base/scope_exit.h"
@@ -76,18 +75,17 @@ Sandboxes::Sandboxes(Services& services, Snapshots& snapshots)
 }
 
 void Sandboxes::recover() {
-  auto waiting = find_waiting_vmms(services_.launcher.spawner(), services_.config.state_dir);
+  std::set<std::string> runs;
+  for (const auto& [id, sandbox] : by_id_) {
+    if (sandbox->record().status == SandboxStatus::kRunning) {
+      runs.insert(sandbox->record().chain->run);
+    }
+  }
+  auto waiting = services_.runtime.find_survivors(runs);
   for (const auto& [id, sandbox] : by_id_) {
     const SandboxRecord& record = sandbox->record();
     const bool ran = record.status == SandboxStatus::kRunning;
     recovering_.start(sandbox->recover(ran ? std::move(waiting[record.chain->run]) : nullptr));
-  }
-  for (auto& [run, orphan] : waiting) {
-    if (orphan) {
-      const Path socket = socket_of(services_.config.state_dir, run, orphan->pid());
-      orphan.reset();
-      ::unlink(socket.c_str());
-    }
   }
   services_.background.start(recovering_.during(recovering_.until_empty()));
 }
@@ -174,10 +172,10 @@ Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& par
   const std::uint64_t memory = wanted.count * each;
   const std::uint64_t with_parent =
       memory + (parent.status() == SandboxStatus::kRunning ? each : 0);
-  if (with_parent > std::max(services_.launcher.memory_budget(), each)) {
+  if (with_parent > std::max(services_.runtime.admission().budget(), each)) {
     base::fail(ErrorKind::kTooLarge,
                "\"count\" children and their parent need {} MiB of memory, and this host has {}",
-               with_parent / base::kMiB, services_.launcher.memory_budget() / base::kMiB);
+               with_parent / base::kMiB, services_.runtime.admission().budget() / base::kMiB);
   }
   services_.quotas.take_memory(caller.tenant, memory).reset();
   std::vector<Quotas::Share> shares;

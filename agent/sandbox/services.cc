@@ -2,7 +2,6 @@
 
 #include "agent/async/failure.h"
 #include "agent/async/log.h"
-#include "agent/config/host.h"
 #include "agent/fleet/fleet.h"
 
 namespace mayfly::agent {
@@ -36,10 +35,8 @@ Services::Services(Config settings, Spawner& spawner, Builder builder, Keeper ke
       quotas(config),
       vault(config.state_dir),
       authority(config.state_dir, config.egress_ca_file),
-      networks(background, spawner.network_factory()),
-      launcher(spawner, config.memory_bytes.value_or(host_memory_bytes() / 4 * 3),
-               config.queue_limit, config.pool, background),
-      templates(std::move(builder), keeper.checksum, launcher, background),
+      runtime(config, spawner, files, background),
+      templates(std::move(builder), keeper.checksum, runtime, background),
       kept_templates(store, files, std::move(keeper)),
       tenant_templates(store, files, quotas),
       fleet(fleet_config ? std::make_unique<fleet::Fleet>(*fleet_config, *this) : nullptr) {
@@ -65,7 +62,7 @@ Task<> Services::bring(const Stack& stack) {
     rethrow(failure);
     co_return;
   }
-  launcher.pool().forget(stack.state->name());
+  runtime.pool().forget(stack.state->name());
   if (!fleet) {
     rethrow(failure);
   }
@@ -89,7 +86,7 @@ Task<> Services::require_network_for(const gateway::Policy& policy) {
   if (!policy.allows_anything()) {
     co_return;
   }
-  const std::string obstacle = co_await networks.obstacle();
+  const std::string obstacle = co_await runtime.networks().obstacle();
   if (!obstacle.empty()) {
     base::fail(base::ErrorKind::kConflict, "sandboxes on this host have no network: {}", obstacle);
   }

@@ -6,9 +6,7 @@
 #include "agent/config/fleet_config.h"
 #include "agent/gateway/authority.h"
 #include "agent/net/dialer.h"
-#include "agent/runtime/launcher.h"
-#include "agent/runtime/networks.h"
-#include "agent/runtime/quotas.h"
+#include "agent/runtime/runtime.h"
 #include "agent/store/audit/audit_log.h"
 #include "agent/store/files.h"
 #include "agent/store/store.h"
@@ -57,8 +55,7 @@ struct Services {
   Quotas quotas;
   Vault vault;
   gateway::Authority authority;
-  Networks networks;
-  Launcher launcher;
+  Runtime runtime;
   Templates templates;
   KeptTemplates kept_templates;
   TenantTemplates tenant_templates;

@@ -32,7 +32,7 @@ void Snapshots::follow(const std::string& id, const base::Value* record) {
                                                      Quotas::Check::kNo);
   } else if (const auto gone = by_id_.extract(id)) {
     shares_.erase(id);
-    services_.launcher.pool().forget(gone.mapped().stack.state->name());
+    services_.runtime.pool().forget(gone.mapped().stack.state->name());
   }
 }
 

@@ -1,11 +1,8 @@
 #include "agent/templates/bake.h"
 
-#include <unistd.h>
-
 #include "agent/runtime/guest_channel.h"
 #include "agent/templates/rehearsal.h"
 #include "base/random.h"
-#include "base/scope_exit.h"
 
 namespace mayfly::agent {
 namespace {
@@ -27,54 +24,32 @@ void remove_abandoned_drafts(const Path& folder) {
   }
 }
 
-/// Without its private layer.
-control::Drive copy_of(const control::Drive& drive) {
-  control::Drive copy{.image = drive.image.duplicate()};
-  std::ranges::transform(drive.layers, std::back_inserter(copy.layers), &base::Fd::duplicate);
-  return copy;
-}
-
-control::Restore restore_baked(const Baking& baking, const control::Drive& below,
-                               const Path& scratch) {
-  control::Restore request{.state = base::open_file(baking.state)};
-  request.memory_layers.push_back(base::open_file(baking.memory));
-  control::Drive& drive = request.drives.emplace_back(copy_of(below));
-  drive.layers.push_back(base::open_file(baking.disk));
-  drive.private_layer = base::open_file(scratch, O_RDWR | O_CREAT | O_TRUNC);
-  return request;
-}
-
-Task<> warm_up(Vmm& vmm, const Baking& baking) {
-  GuestChannel channel(vmm.connect(), WakeInfo{baking.name});
-  channel.queue(baking.prepare);
+Task<> warm_up(Vm& vm, const BakeJob& job) {
+  GuestChannel channel(vm.connect(), WakeInfo{job.spec.template_name});
+  channel.queue(job.prepare);
   co_await channel.flush();
   const auto answer = co_await channel.receive();
   if (!answer || !std::holds_alternative<guest::Done>(*answer)) {
     // If it crashed, the VMM is about to say so.
     co_await sleep_for(2s);
-    vmm.fail("did not start its interpreter");
+    vm.fail("did not start its interpreter");
   }
   co_await channel.receive();
 }
 
-Task<> boot_and_save(Vmm& vmm, Baking& baking, const Progress& progress) {
-  co_await progress(fmt::format("baking {}: booting", baking.name));
-  vmm.send(std::move(baking.boot));
-  co_await vmm.done();
-  co_await until_booted(vmm);
+Task<> boot_and_save(Vm& vm, const BakeJob& job, const Progress& progress) {
+  co_await progress(fmt::format("baking {}: booting", job.spec.template_name));
+  co_await vm.until_started();
+  co_await vm.until_booted();
 
-  co_await progress(fmt::format("baking {}: warming up Python", baking.name));
-  co_await warm_up(vmm, baking);
+  co_await progress(fmt::format("baking {}: warming up Python", job.spec.template_name));
+  co_await warm_up(vm, job);
   // Whatever the guest has not finished by the save, every restored VM would do again.
   co_await sleep_for(500ms);
 
-  co_await progress(fmt::format("baking {}: saving the snapshot", baking.name));
-  vmm.send(control::Pause());
-  co_await vmm.done();
-  control::Save save{.state = create(baking.state), .memory_layer = create(baking.memory)};
-  save.next_private_layers.push_back(base::make_memory_file("unused layer"));
-  vmm.send(std::move(save));
-  co_await vmm.done();
+  co_await progress(fmt::format("baking {}: saving the snapshot", job.spec.template_name));
+  control::Save files{.state = create(job.state), .memory_layer = create(job.memory)};
+  co_await vm.save_to(std::move(files));
 }
 
 }  // namespace
@@ -86,46 +61,48 @@ bool is_abandoned_bake(const Path& draft) {
          std::filesystem::file_time_type::clock::now() - 2 * kBakeLimit;
 }
 
-Task<> bake(Baking baking, Launcher& launcher, const Checksummer& checksummer,
+Task<> bake(BakeJob job, Runtime& runtime, const Checksummer& checksummer,
             const Progress& progress) {
-  control::Drive& drive = baking.boot.drives.at(0);
-  drive.private_layer = create(baking.disk);
-  const control::Drive below = copy_of(drive);
-  Launcher::Handle vmm = co_await launcher.launch(baking.boot.vcpus, baking.boot.memory_bytes);
-  const bool saved =
-      co_await within(kBakeLimit, vmm->supervise(boot_and_save(*vmm, baking, progress)));
+  const auto files = std::make_shared<TemplateFiles>(std::move(job.files));
+  VmOptions options{.spec = job.spec,
+                    .source = ColdBoot{files},
+                    .saving = Saving::kOnce,
+                    .private_layer = create(job.disk)};
+  std::shared_ptr<Vm> vm = co_await runtime.start(std::move(options));
+  const bool saved = co_await within(kBakeLimit, vm->supervise(boot_and_save(*vm, job, progress)));
   if (!saved) {
-    vmm->fail(fmt::format("was not ready to be saved after {} minutes", kBakeLimit.count()));
+    vm->fail(fmt::format("was not ready to be saved after {} minutes", kBakeLimit.count()));
   }
   // A sealed file must have no writer.
-  co_await vmm->kill();
-  vmm.reset();
+  co_await vm->kill();
+  vm.reset();
 
-  co_await progress(fmt::format("baking {}: rehearsing", baking.name));
-  const Path scratch = baking.disk.string() + ".scratch";
-  const base::ScopeExit tidy([&] { ::unlink(scratch.c_str()); });
-  const Standby kind{.vcpus = baking.boot.vcpus,
-                     .memory_bytes = baking.boot.memory_bytes,
-                     .request = [&] { return restore_baked(baking, below, scratch); }};
-  co_await rehearse(kind, baking.memory, launcher);
-  co_await store_checksums(checksummer, baking.memory);
-  co_await store_checksums(checksummer, baking.disk, baking.image_checksum);
+  co_await progress(fmt::format("baking {}: rehearsing", job.spec.template_name));
+  files->state = base::open_file(job.state);
+  files->memory = base::open_file(job.memory);
+  files->disk.push_back(base::open_file(job.disk));
+  const BakedTemplate baked{files};
+  co_await rehearse(runtime, job.spec, baked, job.memory);
+  co_await store_checksums(checksummer, job.memory);
+  co_await store_checksums(checksummer, job.disk, job.image_checksum);
 }
 
-Task<> bake(const Template& source, Launcher& launcher, const Checksummer& checksummer,
+Task<> bake(const Template& source, Runtime& runtime, const Checksummer& checksummer,
             const Progress& progress) {
   const DraftFolder draft(
       fmt::format("{}{}{}", source.snapshot_folder.string(), kDraftMark, base::random_hex(6)));
   remove_abandoned_drafts(draft.path().parent_path());
 
-  Baking baking{.name = source.definition.name,
-                .boot = boot_request(source, {}),
-                .prepare = {.preload = source.definition.preload},
-                .disk = draft.path() / kDiskFile,
-                .state = draft.path() / kStateFile,
-                .memory = draft.path() / kMemoryFile,
-                .image_checksum = source.image_checksum};
-  co_await bake(std::move(baking), launcher, checksummer, progress);
+  BakeJob job{.spec = source.spec,
+              .files = {.kernel = source.files->kernel.duplicate(),
+                        .initrd = source.files->initrd.duplicate(),
+                        .image = source.files->image.duplicate()},
+              .prepare = {.preload = source.definition.preload},
+              .disk = draft.path() / kDiskFile,
+              .state = draft.path() / kStateFile,
+              .memory = draft.path() / kMemoryFile,
+              .image_checksum = recorded_checksum(source.image_file)};
+  co_await bake(std::move(job), runtime, checksummer, progress);
 
   std::error_code error;
   rename(draft.path(), source.snapshot_folder, error);

@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/net/digest.h"
-#include "agent/templates/bake.h"
 
 namespace mayfly::agent {
 namespace {
@@ -13,15 +12,6 @@ namespace {
 constexpr const char* kKind = "template";
 
 }  // namespace
-
-VmSpec spec_of(const Template& source) {
-  return {.template_name = source.definition.name,
-          .vcpus = source.definition.vcpus,
-          .memory_bytes = source.definition.memory_bytes,
-          .disk_bytes = source.disk_bytes,
-          .preload = source.definition.preload,
-          .sources = {source.digest}};
-}
 
 KeptTemplates::KeptTemplates(Store& store, Files& files, Keeper keeper)
     : store_(store), files_(files), keeper_(std::move(keeper)) {
@@ -32,9 +22,9 @@ KeptTemplates::KeptTemplates(Store& store, Files& files, Keeper keeper)
 
 Task<Stack> KeptTemplates::get(const Template& source) {
   const std::string id = source.definition.id();
-  if (kept_[id].digest != source.digest) {
+  if (kept_[id].digest != source.files->digest) {
     const AsyncMutex::Lock lock = co_await mutex_.lock();
-    if (kept_[id].digest != source.digest) {
+    if (kept_[id].digest != source.files->digest) {
       co_await uninterrupted(keep(source, id));
     }
   }
@@ -64,11 +54,11 @@ Task<> KeptTemplates::keep(const Template& source, const std::string& id) {
     return files_.claim(
         fmt::format("{}/{}.{}", kTemplatesFolder, sha256(origin).substr(0, 32), part), "");
   };
-  Stack stack{.digest = source.digest,
-              .state = claim(source.digest, kStateFile),
+  Stack stack{.digest = source.files->digest,
+              .state = claim(source.files->digest, kStateFile),
               .image = claim(source.image_id, "image"),
-              .memory = {claim(source.digest, kMemoryFile)},
-              .disk = {claim(source.digest, kDiskFile)}};
+              .memory = {claim(source.files->digest, kMemoryFile)},
+              .disk = {claim(source.files->digest, kDiskFile)}};
   const std::map<FileRef, Path> origins = {{stack.state, source.snapshot_folder / kStateFile},
                                            {stack.image, source.image_file},
                                            {stack.memory[0], source.snapshot_folder / kMemoryFile},

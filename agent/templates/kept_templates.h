@@ -11,8 +11,6 @@
 
 namespace mayfly::agent {
 
-VmSpec spec_of(const Template& source);
-
 /// The newest bake of each stays, even with no sandbox that uses it.
 class KeptTemplates {
  public:

@@ -6,9 +6,9 @@
 #include "agent/async/log.h"
 #include "agent/async/worker.h"
 #include "agent/runtime/guest_channel.h"
-#include "agent/sandbox/records.h"
 #include "base/file.h"
 #include "base/mapping.h"
+#include "base/random.h"
 #include "snapshot/layer.h"
 #include "snapshot/working_set.h"
 
@@ -40,8 +40,8 @@ std::array<Script, std::tuple_size_v<snapshot::WorkingSets>> scripts() {
   return {Script{wake}, Script{call}, Script{freeze, thaw}};
 }
 
-Task<> play(Vmm& vmm, const Scene& scene) {
-  GuestChannel channel(vmm.connect(), WakeInfo{new_id("sb"), scene.link});
+Task<> play(Vm& vm, const Scene& scene) {
+  GuestChannel channel(vm.connect(), WakeInfo{"sb-" + base::random_hex(16), scene.link});
   for (const protocol::guest::Message& message : scene.messages) {
     channel.queue(message);
   }
@@ -53,21 +53,16 @@ Task<> play(Vmm& vmm, const Scene& scene) {
 }
 
 /// Leaves a diff of what the guest wrote in `written`.
-Task<> play_and_save(Vmm& vmm, const Script& script, const base::Fd& written) {
-  namespace control = protocol::control;
-  co_await vmm.done();
+Task<> play_and_save(Vm& vm, const Script& script, const base::Fd& written) {
+  co_await vm.until_started();
   for (const Scene& scene : script) {
     // An image without Python refuses the call, after it has touched what any other would.
-    co_await failure_of(play(vmm, scene));
+    co_await failure_of(play(vm, scene));
   }
-  vmm.send(control::Pause());
-  co_await vmm.done();
-  control::Save save{.state = base::make_memory_file("unused state"),
-                     .memory_layer = written.duplicate(),
-                     .diff = true};
-  save.next_private_layers.push_back(base::make_memory_file("unused layer"));
-  vmm.send(std::move(save));
-  co_await vmm.done();
+  protocol::control::Save files{.state = base::make_memory_file("unused state"),
+                                .memory_layer = written.duplicate(),
+                                .diff = true};
+  co_await vm.save_to(std::move(files));
 }
 
 /// The guest's pages for which the layer's data is in the page cache.
@@ -96,26 +91,27 @@ std::uint64_t size_of(const std::vector<snapshot::Run>& runs) {
 }
 
 /// KVM logs writes alone. Reads show in the page cache, which was emptied before.
-Task<> observe(const Standby& kind, const Script& script, const base::Fd& layer, Launcher& launcher,
-               WorkingSet& set) {
-  const Launcher::Handle vmm = co_await launcher.launch(kind.vcpus, kind.memory_bytes);
+Task<> observe(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked,
+               const Script& script, const base::Fd& layer, WorkingSet& set) {
   ::posix_fadvise(layer.get(), 0, 0, POSIX_FADV_DONTNEED);
   // A file system in memory cannot drop them, and then reads go unseen.
   const bool shows_reads = size_of(cached_pages(layer).runs()) < base::kMiB;
-  protocol::control::Restore request = kind.request();
-  request.paging = protocol::control::Paging::kPageByPage;
-  vmm->send(std::move(request));
+  VmOptions options{.spec = spec,
+                    .source = baked,
+                    .saving = Saving::kOnce,
+                    .paging = protocol::control::Paging::kPageByPage};
+  const std::shared_ptr<Vm> vm = co_await runtime.start(std::move(options));
   const base::Fd diff = base::make_memory_file("written pages");
   const bool played =
-      co_await within(kRehearsalLimit, vmm->supervise(play_and_save(*vmm, script, diff)));
-  co_await vmm->kill();
+      co_await within(kRehearsalLimit, vm->supervise(play_and_save(*vm, script, diff)));
+  co_await vm->kill();
   if (!played) {
-    vmm->fail("took too long");
+    vm->fail("took too long");
   }
 
   snapshot::PageSet written;
   for (const snapshot::Extent& extent : snapshot::read_layer_index(diff, kRehearsed).extents) {
-    if (extent.end() <= kind.memory_bytes) {
+    if (extent.end() <= spec.memory_bytes) {
       written.add({extent.start, extent.size});
     }
   }
@@ -130,13 +126,15 @@ Task<> observe(const Standby& kind, const Script& script, const base::Fd& layer,
 
 }  // namespace
 
-Task<> rehearse(const Standby& kind, const Path& memory, Launcher& launcher) {
+Task<> rehearse(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked,
+                const Path& memory) {
   const base::Fd layer = base::open_file(memory, O_RDWR);
   ::posix_fadvise(layer.get(), 0, 0, POSIX_FADV_RANDOM);
   const auto all = scripts();
   snapshot::WorkingSets sets;
   for (std::size_t i = 0; i < sets.size(); ++i) {
-    const auto failure = co_await failure_of(observe(kind, all.at(i), layer, launcher, sets.at(i)));
+    const auto failure =
+        co_await failure_of(observe(runtime, spec, baked, all.at(i), layer, sets.at(i)));
     if (failure) {
       log_warning(fmt::format("a template goes without a working set: {}", failure->what()));
     }

@@ -29,33 +29,37 @@ std::string host_kernel() {
   return host.release;
 }
 
+TemplateFiles open_boot_files(const Path& kernel_folder, const Path& initrd) {
+  return {.kernel = base::open_file(kernel_folder / "vmlinux"), .initrd = base::open_file(initrd)};
+}
+
 bool is_whole(const Path& snapshot) {
   return exists(snapshot / kStateFile) && exists(snapshot / kMemoryFile) &&
          exists(snapshot / kDiskFile);
 }
 
-std::array<FileStamp, 3> stamps_of(const Template& loaded) {
-  return {stamp_of_shared(loaded.image), stamp_of_shared(loaded.memory),
-          stamp_of_shared(loaded.disk)};
+std::array<FileStamp, 3> stamps_of(const TemplateFiles& files) {
+  return {stamp_of_shared(files.image), stamp_of_shared(files.memory),
+          stamp_of_shared(files.disk.at(0))};
 }
 
 }  // namespace
 
 Path snapshots_folder() { return cache_folder() / "snapshots"; }
 
-Templates::Templates(Builder builder, Checksummer checksummer, Launcher& launcher,
+Templates::Templates(Builder builder, Checksummer checksummer, Runtime& runtime,
                      TaskGroup& background)
-    : catalog_(read_catalog(launcher.spawner().catalog_folder())),
+    : catalog_(read_catalog(runtime.spawner().catalog_folder())),
       builder_(std::move(builder)),
       checksummer_(std::move(checksummer)),
-      launcher_(launcher),
+      runtime_(runtime),
       background_(background) {}
 
 Task<std::shared_ptr<const Template>> Templates::get(Definition definition, Progress progress) {
   std::shared_ptr<Preparation> preparation = preparations_[definition.id()];
   if (preparation && preparation->ready &&
-      preparation->ready->stamps != stamps_of(*preparation->ready)) {
-    launcher_.pool().forget(preparation->ready->digest);
+      preparation->ready->stamps != stamps_of(*preparation->ready->files)) {
+    runtime_.pool().forget(preparation->ready->files->digest);
     preparation.reset();
   }
   if (!preparation || preparation->failure) {
@@ -82,7 +86,7 @@ void Templates::discard(const Template& damaged) {
   // Several calls may have met the same damage, and a later one must not remove the new snapshot.
   const auto found = preparations_.find(damaged.definition.id());
   if (found != preparations_.end() && found->second->ready.get() == &damaged) {
-    launcher_.pool().forget(damaged.digest);
+    runtime_.pool().forget(damaged.files->digest);
     preparations_.erase(found);
     remove_all(damaged.snapshot_folder);
   }
@@ -97,17 +101,10 @@ const Definition& Templates::find(const std::string& name) const {
                      catalog_.begin());
 }
 
-Task<protocol::control::Boot> Templates::boot_request(std::uint32_t vcpus,
-                                                      std::uint64_t memory_bytes) {
+Task<TemplateFiles> Templates::boot_files() {
   const Progress progress = quietly;
   const Path kernel = co_await builder_(guest_kernel_recipe(), progress);
-  protocol::control::Boot boot{.vcpus = vcpus,
-                               .memory_bytes = memory_bytes,
-                               .kernel = base::open_file(kernel / "vmlinux"),
-                               .initrd = base::open_file(launcher_.spawner().initrd()),
-                               .command_line = kKernelCommandLine,
-                               .unplugged = 1};
-  co_return boot;
+  co_return open_boot_files(kernel, runtime_.spawner().initrd());
 }
 
 Task<> Templates::prepare(Definition definition, std::shared_ptr<Preparation> preparation) {
@@ -126,39 +123,43 @@ Task<> Templates::prepare(Definition definition, std::shared_ptr<Preparation> pr
 Task<Template> Templates::load(const Definition& definition, Progress progress) {
   const Path kernel = co_await builder_(guest_kernel_recipe(), progress);
   const Path image = co_await builder_(image_recipe(definition.name), progress);
-  const Path initrd = launcher_.spawner().initrd();
+  const Path initrd = runtime_.spawner().initrd();
 
   // The image's recipe holds the definition, so the image's id stands for that too.
   CacheKey key;
   key.add_file(kernel / "id")
       .add_file(image / "id")
       .add_file(initrd)
-      .add_file(launcher_.spawner().program());
+      .add_file(runtime_.spawner().program());
   key.add(kKernelCommandLine).add(cpu_identity()).add(host_kernel());
   const Path snapshot = snapshots_folder() / key.name(definition.id());
   mark_used(snapshot);
 
+  const auto files = std::make_shared<TemplateFiles>(open_boot_files(kernel, initrd));
+  files->image = base::open_file(image / "image");
   Template loaded{.definition = definition,
-                  .kernel = base::open_file(kernel / "vmlinux"),
-                  .initrd = base::open_file(initrd),
-                  .image = base::open_file(image / "image"),
+                  .spec = {.template_name = definition.name,
+                           .vcpus = definition.vcpus,
+                           .memory_bytes = definition.memory_bytes,
+                           .disk_bytes = file_size(image / "image"),
+                           .preload = definition.preload},
+                  .files = files,
                   .image_file = image / "image",
                   .image_id = base::read_file(image / "id", base::kPageSize),
-                  .image_checksum = recorded_checksum(image / "image"),
-                  .disk_bytes = file_size(image / "image"),
                   .snapshot_folder = snapshot};
   if (exists(snapshot) && !is_whole(snapshot)) {
     remove_all(snapshot);
   }
   if (!exists(snapshot)) {
-    co_await bake(loaded, launcher_, checksummer_, progress);
+    co_await bake(loaded, runtime_, checksummer_, progress);
   }
-  loaded.state = base::open_file(snapshot / kStateFile);
-  loaded.digest = digest_of_state(loaded.state);
-  loaded.memory = base::open_file(snapshot / kMemoryFile);
-  loaded.disk = base::open_file(snapshot / kDiskFile);
-  loaded.stamps = stamps_of(loaded);
-  co_await verify(snapshot, loaded.state);
+  files->state = base::open_file(snapshot / kStateFile);
+  files->digest = digest_of_state(files->state);
+  files->memory = base::open_file(snapshot / kMemoryFile);
+  files->disk.push_back(base::open_file(snapshot / kDiskFile));
+  loaded.spec.sources = {files->digest};
+  loaded.stamps = stamps_of(*files);
+  co_await verify(snapshot, files->state);
   co_return loaded;
 }
 

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "agent/async/task_group.h"
-#include "agent/runtime/launcher.h"
+#include "agent/runtime/runtime.h"
 #include "agent/templates/recipes.h"
 #include "agent/templates/template.h"
 
@@ -19,7 +19,7 @@ Path snapshots_folder();
 
 class Templates {
  public:
-  Templates(Builder builder, Checksummer checksummer, Launcher& launcher, TaskGroup& background);
+  Templates(Builder builder, Checksummer checksummer, Runtime& runtime, TaskGroup& background);
 
   const std::vector<Definition>& catalog() const { return catalog_; }
 
@@ -27,8 +27,8 @@ class Templates {
   /// For a name that it has.
   const Definition& find(const std::string& name) const;
 
-  /// Boots a VM of this size, which has no disk yet.
-  Task<protocol::control::Boot> boot_request(std::uint32_t vcpus, std::uint64_t memory_bytes);
+  /// The kernel and the initrd that every template boots.
+  Task<TemplateFiles> boot_files();
 
   /// The work goes on if the caller gives up. Throws kCorrupt for a snapshot that is damaged, and
   /// the next use then bakes a new one.
@@ -53,7 +53,7 @@ class Templates {
   std::map<std::string, std::shared_ptr<Preparation>> preparations_;
   Builder builder_;
   Checksummer checksummer_;
-  Launcher& launcher_;
+  Runtime& runtime_;
   TaskGroup& background_;
 };
 

@@ -27,7 +27,7 @@ Task<> get_description(Request& request) {
 Task<> get_usage(Request& request) {
   const agent::Services& services = request.agent.services();
   const agent::Usage usage =
-      agent::measure_usage(services.config.state_dir, services.launcher.idle_vmms());
+      agent::measure_usage(services.config.state_dir, services.runtime.pool().idle_vmms());
   return request.reply(
       {{"vms", usage.vms},
        {"sandboxes", request.agent.sandboxes().count(agent::SandboxStatus::kRunning)},
@@ -35,10 +35,10 @@ Task<> get_usage(Request& request) {
        {"resident_bytes", usage.resident_bytes},
        {"files", usage.files},
        {"layers", services.files.layer_count()},
-       {"pooled_vms", request.agent.services().launcher.pool().size()},
+       {"pooled_vms", request.agent.services().runtime.pool().size()},
        {"fetched_bytes", services.fleet ? services.fleet->layers().fetched_bytes() : 0},
-       {"spare_networks", services.networks.spares()},
-       {"making_networks", services.networks.is_busy()}});
+       {"spare_networks", services.runtime.networks().spares()},
+       {"making_networks", services.runtime.networks().is_busy()}});
 }
 
 }  // namespace mayfly::api::http

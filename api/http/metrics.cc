@@ -66,8 +66,9 @@ void count_request(const Route& route, int status, agent::Clock::duration time) 
 Task<> get_metrics(Request& request) {
   using enum agent::SandboxStatus;
   const agent::Services& services = request.agent.services();
-  const agent::Launcher& launcher = services.launcher;
-  const agent::Usage usage = agent::measure_usage(services.config.state_dir, launcher.idle_vmms());
+  const agent::Admission& admission = services.runtime.admission();
+  const agent::Usage usage =
+      agent::measure_usage(services.config.state_dir, services.runtime.pool().idle_vmms());
 
   std::string text = heading("mayfly_sandboxes", "gauge", "Sandboxes, by status.");
   for (const auto status : {kRunning, kPaused, kFailed}) {
@@ -78,12 +79,11 @@ Task<> get_metrics(Request& request) {
   text += gauge("mayfly_stored_bytes", "Sealed layers and kept templates.",
                 services.files.total_bytes());
   text += gauge("mayfly_vms", "VMM processes that have a VM.", usage.vms);
-  text += gauge("mayfly_vms_waiting", "VMs that wait for room.", launcher.waiting());
-  text += gauge("mayfly_vm_memory_bytes", "RAM of the running VMs.", launcher.memory_in_use());
-  text +=
-      gauge("mayfly_vm_memory_limit_bytes", "RAM that they may have.", launcher.memory_budget());
+  text += gauge("mayfly_vms_waiting", "VMs that wait for room.", admission.waiting());
+  text += gauge("mayfly_vm_memory_bytes", "RAM of the running VMs.", admission.reserved());
+  text += gauge("mayfly_vm_memory_limit_bytes", "RAM that they may have.", admission.budget());
   text += gauge("mayfly_spare_networks", "Network namespaces that wait for a VM.",
-                services.networks.spares());
+                services.runtime.networks().spares());
   text += gauge("process_open_fds", "The agent's descriptors.", usage.descriptors);
   text += gauge("process_resident_memory_bytes", "The agent's own memory.", usage.resident_bytes);
   return request.exchange.reply(200, "text/plain; version=0.0.4; charset=utf-8",

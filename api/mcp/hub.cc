@@ -85,8 +85,8 @@ std::string Hub::remember(std::shared_ptr<Session> session, std::string place, c
   const agent::Services& services = agent_.services();
   const std::uint64_t needed = agent::memory_of(
       services, spec.template_tenant(session->client().caller()), spec.template_name);
-  if (has_vm &&
-      services.launcher.memory_in_use() + 2 * needed > services.launcher.memory_budget()) {
+  if (has_vm && services.runtime.admission().reserved() + 2 * needed >
+                    services.runtime.admission().budget()) {
     end_idlest(
         [&](const auto& kept) { return is_its(kept) && kept.idle_limit == kIdleLimitWithVm; });
   }
