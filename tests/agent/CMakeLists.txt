@@ -1,8 +1,20 @@
+# The agent with fake VMs, for tests alone.
+file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS fake/*.cc)
+add_library(fake_agent STATIC EXCLUDE_FROM_ALL ${sources})
+mayfly_group_by_folder(fake_agent ${sources})
+mayfly_precompile(fake_agent TEST USES agent_daemon)
+target_include_directories(fake_agent PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(fake_agent PUBLIC agent_daemon GTest::gmock)
+target_compile_options(fake_agent PRIVATE -O0 -U_FORTIFY_SOURCE)
+
 # One program for each layer's folder.
 file(GLOB entries RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *)
 foreach(layer ${entries})
   file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${layer}/*_test.cc)
   if(sources)
     mayfly_test(${layer}_test SOURCES ${sources} USES agent_${layer} ${brotlienc_LIBRARIES})
+    if(layer MATCHES "^(runtime|guest|templates|sandbox|fleet|hosting|daemon)$")
+      target_link_libraries(${layer}_test PRIVATE fake_agent)
+    endif()
   endif()
 endforeach()
