@@ -42,8 +42,8 @@ Task<bool> within(Clock::duration limit, Task<> task);
 Task<> uninterrupted(Task<> task);
 
 /// Stores a task's result, for the functions above, which take only tasks that have none.
-template <typename T>
-Task<> into(T& result, Task<T> task) {
+template <typename Result, typename T>
+Task<> into(Result& result, Task<T> task) {
   result = co_await std::move(task);
 }
 

@@ -14,7 +14,7 @@ struct InputFile {
   std::string content;
 };
 
-/// What it is given must outlive it.
+/// It does not copy its arguments, so they must outlive it.
 class BufferedInput : public Input {
  public:
   explicit BufferedInput(std::string_view stdin_bytes = {}, std::span<const InputFile> files = {})

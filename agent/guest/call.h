@@ -16,14 +16,14 @@ namespace mayfly::agent {
 
 struct Call {
   std::string template_name;
-  /// Wins over the template.
+  /// If this is set, the template is ignored.
   std::optional<std::string> from_snapshot;
   std::string code;
   protocol::guest::Run run;
   NetworkOptions network;
   /// Boots the template's image instead of restoring its snapshot, for comparison.
   bool cold_boot = false;
-  /// Without this it takes no VM or process that was made ahead, for comparison too.
+  /// If false, the call takes no VM or process that was started ahead, also for comparison.
   bool uses_pool = true;
   bool wants_counters = false;
   bool wants_artifacts = true;
@@ -43,7 +43,7 @@ struct Timings {
   /// Whether the VM had been restored before the call came.
   bool pooled = false;
 
-  /// In all of the VMM's life.
+  /// Counted over the whole life of the VMM.
   struct Counters {
     std::uint64_t page_faults = 0;
     std::uint64_t vm_exits = 0;
@@ -61,7 +61,7 @@ struct Outcome {
   /// Whether results or artifacts were left out, or were still being written. A line on stderr says
   /// which.
   bool truncated = false;
-  /// What ended a cell.
+  /// The exception that ended a cell.
   std::string error;
   /// What the sandbox was refused while the code ran.
   std::vector<gateway::Denial> denied;

@@ -24,7 +24,7 @@ class Input {
 /// The guest waits for as long as this takes, so output never piles up.
 using Output = std::function<Task<>(Event)>;
 
-/// For a taker of events that never has to wait.
+/// Makes an Output of a function that never has to wait.
 inline Output at_once(std::function<void(const Event&)> take) {
   return [take = std::move(take)](const Event& event) {
     take(event);

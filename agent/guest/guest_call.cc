@@ -10,8 +10,8 @@ using Stage = ReplyChecker::Stage;
 constexpr int kTimeoutExitCode = 124;
 constexpr std::size_t kMaxErrorBytes = 4 * base::kKiB;
 
-/// Artifacts buy time as they arrive, at 200 KB a second, so a guest cannot live on by trickling.
-/// The time cannot be saved up.
+/// Artifacts extend the deadline as they arrive, by one second for 200 KB, so a guest cannot keep
+/// the call open by sending slowly. The deadline is never more than `answer_limit` away.
 constexpr auto kTimePerByte = 5us;
 constexpr auto kTimePerFile = 20ms;
 
@@ -42,7 +42,7 @@ GuestCall::GuestCall(GuestChannel channel, const Job& job, Input& input, Output 
       checker_(limits_.disk_bytes),
       deadline_(limits_.now) {}
 
-Task<std::optional<std::string>> GuestCall::hold() {
+Task<std::optional<std::string>> GuestCall::run() {
   co_await first_of(first_of(send(), receive()), deadline_.passed());
 
   if (closed_) {
@@ -52,20 +52,22 @@ Task<std::optional<std::string>> GuestCall::hold() {
     code_ended_at_ = Clock::now();
     outcome_.exit_code = kTimeoutExitCode;
     outcome_.timed_out = true;
-    co_await note(job_.wants_artifacts
-                      ? "mayfly: the guest did not stop the code in time, so its files are lost\n"
-                      : "mayfly: the guest did not stop the code in time\n");
+    co_await tell_user(
+        job_.wants_artifacts
+            ? "mayfly: the guest did not stop the code in time, so its files are lost\n"
+            : "mayfly: the guest did not stop the code in time\n");
   } else if (!is_over()) {
     co_return checker_.stage() == Stage::kStarting ? "did not answer"
                                                    : "stopped answering while it sent its files";
   }
   if (outcome_.timed_out) {
-    co_await note(fmt::format("mayfly: out of time: the code was stopped at its timeout of {} s\n",
-                              std::chrono::duration<double>(job_.timeout).count()));
+    co_await tell_user(
+        fmt::format("mayfly: out of time: the code was stopped at its timeout of {} s\n",
+                    std::chrono::duration<double>(job_.timeout).count()));
   }
   if (!checker_.omissions().empty()) {
     outcome_.truncated = true;
-    co_await note(checker_.omissions());
+    co_await tell_user(checker_.omissions());
   }
   co_return std::nullopt;
 }
@@ -75,7 +77,7 @@ bool GuestCall::is_over() const {
          (checker_.stage() == Stage::kArtifacts && !job_.wants_artifacts);
 }
 
-/// A guest that stops reading has a reason, which receive() will find. So this never ends the call.
+/// If the guest stops reading, receive() finds out why. So this task never ends the call.
 Task<> GuestCall::send() {
   bool open = true;
   while (open) {
@@ -85,7 +87,7 @@ Task<> GuestCall::send() {
     }
     channel_.queue(*part);
     if (channel_.queued_bytes() >= protocol::kChunkSize) {
-      deadline_.set(limits_.patience);
+      deadline_.set(limits_.answer_limit);
       open = co_await channel_.flush();
       if (open) {
         // A slow client is not the guest's fault.
@@ -97,7 +99,7 @@ Task<> GuestCall::send() {
   for (const guest::Message& message : job_.opening) {
     channel_.queue(message);
   }
-  deadline_.set(limits_.patience + channel_.queued_bytes() * kTimePerByte);
+  deadline_.set(limits_.answer_limit + channel_.queued_bytes() * kTimePerByte);
   open = co_await channel_.flush();
 
   for (bool more = true; open && more;) {
@@ -127,7 +129,7 @@ Task<> GuestCall::receive() {
       outcome_.timed_out = exit->timed_out;
       outcome_.truncated = exit->has_unfinished_files && job_.wants_artifacts;
       outcome_.error = exit->error.substr(0, kMaxErrorBytes);
-      deadline_.set(limits_.patience);
+      deadline_.set(limits_.answer_limit);
     }
   }
 }
@@ -139,9 +141,10 @@ Task<> GuestCall::deliver(guest::Message message) {
     is_mid_line_ = !err->bytes.ends_with('\n');
   }
   if (const auto* data = std::get_if<guest::Data>(&message)) {
-    left = std::min<Clock::duration>(left + data->bytes.size() * kTimePerByte, limits_.patience);
+    left =
+        std::min<Clock::duration>(left + data->bytes.size() * kTimePerByte, limits_.answer_limit);
   } else if (std::holds_alternative<guest::File>(message)) {
-    left = std::min<Clock::duration>(left + kTimePerFile, limits_.patience);
+    left = std::min<Clock::duration>(left + kTimePerFile, limits_.answer_limit);
   } else if (limits_.now() > code_due_at_) {
     late_bytes_ += output_size(message);
   }
@@ -151,7 +154,7 @@ Task<> GuestCall::deliver(guest::Message message) {
   deadline_.set(left);
 }
 
-Task<> GuestCall::note(std::string lines) {
+Task<> GuestCall::tell_user(std::string lines) {
   // A terminal has one stream, and its client may be in raw mode.
   if (has_terminal(job_)) {
     lines.insert(lines.size() - 1, "\r");

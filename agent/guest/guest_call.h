@@ -2,16 +2,16 @@
 #pragma once
 
 #include "agent/guest/call_io.h"
+#include "agent/guest/guest_channel.h"
 #include "agent/guest/reply_checker.h"
-#include "agent/runtime/guest_channel.h"
 #include "agent/runtime/guest_time.h"
 
 namespace mayfly::agent {
 
 struct Job {
-  /// What follows the input's files, up to the Run, Exec or Cell.
+  /// The messages that follow the input's files. The last is the Run, Exec or Cell.
   std::vector<protocol::guest::Message> opening;
-  /// Zero for none.
+  /// Zero means no timeout.
   std::chrono::milliseconds timeout{};
   bool wants_artifacts = false;
 };
@@ -21,7 +21,7 @@ class GuestCall {
   struct Limits {
     std::uint64_t disk_bytes = 0;
     /// How long the guest may keep us waiting when it is not running the code.
-    Clock::duration patience = std::chrono::seconds(15);
+    Clock::duration answer_limit = std::chrono::seconds(15);
     /// How long it has after the code's timeout to report that itself.
     Clock::duration grace = std::chrono::seconds(5);
     GuestClock now = Clock::now;
@@ -29,11 +29,11 @@ class GuestCall {
 
   GuestCall(GuestChannel channel, const Job& job, Input& input, Output output, Limits limits);
 
-  /// Delivers every event but the Outcome. If the guest let the call down, returns how, in words
-  /// that complete "the guest ...".
-  Task<std::optional<std::string>> hold();
+  /// Delivers every event but the Outcome. If the guest stopped answering or closed the connection,
+  /// returns words that say so, and that complete "the guest ...".
+  Task<std::optional<std::string>> run();
 
-  /// Without its timings.
+  /// The caller fills in the timings and the denials.
   const Outcome& outcome() const { return outcome_; }
   Clock::time_point code_ended_at() const { return code_ended_at_; }
   bool has_code_ended() const { return checker_.stage() > ReplyChecker::Stage::kRunning; }
@@ -43,7 +43,7 @@ class GuestCall {
   bool is_over() const;
   Task<> receive();
   Task<> deliver(protocol::guest::Message message);
-  Task<> note(std::string lines);
+  Task<> tell_user(std::string lines);
 
   GuestChannel channel_;
   const Job& job_;

@@ -12,54 +12,53 @@ namespace guest = protocol::guest;
 constexpr std::size_t kMaxEntries = 100'000;
 constexpr std::size_t kMaxNameBytes = 32 * base::kMiB;
 
-Task<> send_content(GuestRequest& guest_request, guest::Message put, const Source& content) {
-  co_await guest_request.send(std::move(put));
+Task<> send_content(GuestRequest& operation, guest::Message put, const Source& content) {
+  co_await operation.send(std::move(put));
   for (bool more = true; more;) {
     std::string bytes = co_await content();
     more = !bytes.empty();
     guest::Message message = more ? guest::Message(guest::Data{std::move(bytes)}) : guest::Done();
-    co_await guest_request.send(std::move(message));
+    co_await operation.send(std::move(message));
   }
-  guest_request.start_waiting();
+  operation.start_deadline();
 }
 
-Task<> receive_entry(GuestRequest& guest_request, Entry& entry) {
-  guest::Message message = co_await guest_request.receive_whenever();
-  entry = GuestRequest::expect<Entry>(std::move(message));
+Task<Entry> receive_entry(GuestRequest& operation) {
+  guest::Message message = co_await operation.receive_without_deadline();
+  co_return GuestRequest::expect<Entry>(std::move(message));
 }
 
-Task<> fetch_entry(GuestRequest& guest_request, guest::Message request, Entry& entry) {
-  co_await guest_request.send(std::move(request));
-  guest_request.start_waiting();
-  co_await receive_entry(guest_request, entry);
+Task<Entry> fetch_entry(GuestRequest& operation, guest::Message request) {
+  co_await operation.send(std::move(request));
+  operation.start_deadline();
+  co_return co_await receive_entry(operation);
 }
 
-/// Empty at the end.
-Task<std::string> receive_content(GuestRequest& guest_request) {
-  guest::Message message = co_await guest_request.receive();
+/// Returns an empty string at the end of the file.
+Task<std::string> receive_content(GuestRequest& operation) {
+  guest::Message message = co_await operation.receive();
   if (std::holds_alternative<guest::Done>(message)) {
     co_return "";
   }
   std::string bytes = GuestRequest::expect<guest::Data>(std::move(message)).bytes;
   if (bytes.empty()) {
-    broken("it sent content that is empty");
+    fail_protocol("it sent content that is empty");
   }
   co_return bytes;
 }
 
-Task<> fetch_part(GuestRequest& guest_request, const guest::Get& get, std::size_t length,
-                  std::uint64_t limit, FilePart& part) {
-  Entry entry;
+Task<FilePart> fetch_part(GuestRequest& operation, const guest::Get& get, std::size_t length,
+                          std::uint64_t limit) {
   guest::Message request = get;
-  co_await fetch_entry(guest_request, std::move(request), entry);
+  const Entry entry = co_await fetch_entry(operation, std::move(request));
   // The guest of an older template knows no offsets, and sends the file from its start.
   std::uint64_t unwanted = get.offset - std::min(get.offset, entry.skipped);
   if (entry.skipped > get.offset || std::min(unwanted, entry.size) > limit) {
-    broken("it sent another part of a file than was asked for");
+    fail_protocol("it sent another part of a file than was asked for");
   }
-  part.file_size = entry.skipped + entry.size;
+  FilePart part{.file_size = entry.skipped + entry.size};
   while (unwanted < entry.size && part.bytes.size() < length) {
-    const std::string bytes = co_await receive_content(guest_request);
+    const std::string bytes = co_await receive_content(operation);
     if (bytes.empty()) {
       break;
     }
@@ -67,14 +66,14 @@ Task<> fetch_part(GuestRequest& guest_request, const guest::Get& get, std::size_
     unwanted -= dropped;
     part.bytes.append(bytes, dropped, length - part.bytes.size());
   }
+  co_return part;
 }
 
-Task<> fetch_content(GuestRequest& guest_request, guest::Message get, std::uint64_t limit,
+Task<> fetch_content(GuestRequest& operation, guest::Message get, std::uint64_t limit,
                      const Sink& content) {
-  Entry entry;
-  co_await fetch_entry(guest_request, std::move(get), entry);
+  const Entry entry = co_await fetch_entry(operation, std::move(get));
   for (std::uint64_t size = 0; std::max(size, entry.size) <= limit;) {
-    std::string bytes = co_await receive_content(guest_request);
+    std::string bytes = co_await receive_content(operation);
     if (bytes.empty()) {
       co_return;
     }
@@ -86,20 +85,20 @@ Task<> fetch_content(GuestRequest& guest_request, guest::Message get, std::uint6
              limit / base::kMiB);
 }
 
-Task<> fetch_entries(GuestRequest& guest_request, const guest::List& list,
-                     std::vector<Entry>& entries) {
+Task<std::vector<Entry>> fetch_entries(GuestRequest& operation, const guest::List& list) {
+  std::vector<Entry> entries;
   guest::Message request = list;
-  co_await guest_request.send(std::move(request));
+  co_await operation.send(std::move(request));
   for (std::size_t bytes = 0; entries.size() <= kMaxEntries && bytes <= kMaxNameBytes;) {
-    guest::Message message = co_await guest_request.receive();
+    guest::Message message = co_await operation.receive();
     if (std::holds_alternative<guest::Done>(message)) {
-      co_return;
+      co_return entries;
     }
     const std::string& name =
         entries.emplace_back(GuestRequest::expect<Entry>(std::move(message))).name;
     bytes += name.size() + entries.back().target.size();
     if (!is_confined(name) || (!list.recursive && name.contains('/'))) {
-      broken(fmt::format("it named a file \"{}\"", base::printable(name)));
+      fail_protocol(fmt::format("it named a file \"{}\"", base::printable(name)));
     }
   }
   base::fail(base::ErrorKind::kTooLarge, "the folder has more than {} entries, or {} MiB of names",
@@ -109,46 +108,39 @@ Task<> fetch_entries(GuestRequest& guest_request, const guest::List& list,
 }  // namespace
 
 Task<Entry> write_guest_file(Vm& vm, guest::Put put, Source content) {
-  GuestRequest guest_request(vm);
+  GuestRequest operation(vm);
   Entry entry;
   guest::Message request = std::move(put);
-  // A refusal is heard at once, not after the whole upload.
-  co_await guest_request.carry_out(both(send_content(guest_request, std::move(request), content),
-                                        receive_entry(guest_request, entry)));
+  // Receiving while sending means that a refusal arrives at once, not after the whole upload.
+  co_await operation.run(both(send_content(operation, std::move(request), content),
+                              into(entry, receive_entry(operation))));
   co_return entry;
 }
 
 Task<> read_guest_file(Vm& vm, std::string path, Sink content) {
-  GuestRequest guest_request(vm);
+  GuestRequest operation(vm);
   guest::Message request = guest::Get{std::move(path)};
   const std::uint64_t limit = vm.spec().disk_bytes + vm.spec().memory_bytes;
-  co_await guest_request.carry_out(
-      fetch_content(guest_request, std::move(request), limit, content));
+  co_await operation.run(fetch_content(operation, std::move(request), limit, content));
 }
 
 Task<FilePart> read_guest_file_part(Vm& vm, std::string path, std::uint64_t offset,
                                     std::size_t length) {
-  GuestRequest guest_request(vm);
+  GuestRequest operation(vm);
   const guest::Get request{std::move(path), offset};
   const std::uint64_t limit = vm.spec().disk_bytes + vm.spec().memory_bytes;
-  FilePart part;
-  co_await guest_request.carry_out(fetch_part(guest_request, request, length, limit, part));
-  co_return part;
+  co_return co_await operation.run(fetch_part(operation, request, length, limit));
 }
 
 Task<Entry> describe_guest_file(Vm& vm, std::string path) {
-  GuestRequest guest_request(vm);
-  Entry entry;
+  GuestRequest operation(vm);
   guest::Message request = guest::Stat{std::move(path)};
-  co_await guest_request.carry_out(fetch_entry(guest_request, std::move(request), entry));
-  co_return entry;
+  co_return co_await operation.run(fetch_entry(operation, std::move(request)));
 }
 
 Task<std::vector<Entry>> list_guest_folder(Vm& vm, guest::List list) {
-  GuestRequest guest_request(vm);
-  std::vector<Entry> entries;
-  co_await guest_request.carry_out(fetch_entries(guest_request, list, entries));
-  co_return entries;
+  GuestRequest operation(vm);
+  co_return co_await operation.run(fetch_entries(operation, list));
 }
 
 Task<> remove_guest_file(Vm& vm, guest::Remove remove) { return ask_guest(vm, std::move(remove)); }

@@ -12,14 +12,14 @@ namespace mayfly::agent {
 
 using protocol::guest::Entry;
 
-/// Gives the next piece; an empty one at the end.
+/// Returns the next piece of a file, and an empty one at the end.
 using Source = std::function<Task<std::string>()>;
 using Sink = std::function<Task<>(std::string)>;
 
 /// If `content` throws, the old file stays.
 Task<Entry> write_guest_file(Vm& vm, protocol::guest::Put put, Source content);
 
-/// No piece is empty.
+/// `content` is never given an empty piece.
 Task<> read_guest_file(Vm& vm, std::string path, Sink content);
 
 struct FilePart {

@@ -3,16 +3,15 @@
 namespace mayfly::agent {
 namespace {
 
-Task<> send_and_confirm(GuestRequest& guest_request, GuestRequest::Message request) {
-  co_await guest_request.send(std::move(request));
-  GuestRequest::Message answer = co_await guest_request.receive();
+Task<> send_and_confirm(GuestRequest& operation, GuestRequest::Message request) {
+  co_await operation.send(std::move(request));
+  GuestRequest::Message answer = co_await operation.receive();
   GuestRequest::expect<protocol::guest::Done>(std::move(answer));
 }
 
-Task<> send_and_hand_over(GuestRequest& guest_request, GuestRequest::Message request,
-                          std::optional<RawChannel>& raw) {
-  co_await guest_request.send(std::move(request));
-  raw = co_await guest_request.hand_over();
+Task<RawChannel> send_and_hand_over(GuestRequest& operation, GuestRequest::Message request) {
+  co_await operation.send(std::move(request));
+  co_return co_await operation.hand_over();
 }
 
 }  // namespace
@@ -20,35 +19,33 @@ Task<> send_and_hand_over(GuestRequest& guest_request, GuestRequest::Message req
 GuestRequest::GuestRequest(Vm& vm, std::optional<WakeInfo> wake_info)
     : vm_(vm), channel_(vm.connect(), std::move(wake_info)), deadline_(vm.clock()) {}
 
-Task<> GuestRequest::carry_out(Task<> steps) {
-  return vm_.during(first_of(std::move(steps), watch()));
-}
+Task<> GuestRequest::run(Task<> steps) { return vm_.during(first_of(std::move(steps), watch())); }
 
 Task<> GuestRequest::watch() {
   using namespace std::chrono_literals;
   while (deadline_.left() > 0s) {
     co_await sleep_for(1s);
-    if (deadline_.left() < kPatience - 5s) {
+    if (deadline_.left() < kAnswerLimit - 5s) {
       vm_.require_disk_space();
     }
   }
   co_await vm_.blame_guest("did not answer");
 }
 
-/// A guest that stops reading has a reason, which receive() will find.
+/// If the guest stops reading, receive() finds out why.
 Task<> GuestRequest::send(Message message) {
   channel_.queue(message);
-  start_waiting();
+  start_deadline();
   co_await channel_.flush();
   deadline_.clear();
 }
 
 Task<GuestRequest::Message> GuestRequest::receive() {
-  start_waiting();
-  return receive_whenever();
+  start_deadline();
+  return receive_without_deadline();
 }
 
-Task<GuestRequest::Message> GuestRequest::receive_whenever() {
+Task<GuestRequest::Message> GuestRequest::receive_without_deadline() {
   auto message = co_await channel_.receive();
   if (!message) {
     co_await vm_.blame_guest("closed its connection before it had answered");
@@ -58,7 +55,7 @@ Task<GuestRequest::Message> GuestRequest::receive_whenever() {
 }
 
 Task<RawChannel> GuestRequest::hand_over() {
-  start_waiting();
+  start_deadline();
   auto raw = co_await channel_.hand_over();
   if (!raw) {
     co_await vm_.blame_guest("closed its connection before it had answered");
@@ -67,16 +64,14 @@ Task<RawChannel> GuestRequest::hand_over() {
 }
 
 Task<RawChannel> dial_guest(Vm& vm, std::uint16_t port) {
-  GuestRequest guest_request(vm);
+  GuestRequest operation(vm);
   GuestRequest::Message request = protocol::guest::Dial{port};
-  std::optional<RawChannel> raw;
-  co_await guest_request.carry_out(send_and_hand_over(guest_request, std::move(request), raw));
-  co_return *std::move(raw);
+  co_return co_await operation.run(send_and_hand_over(operation, std::move(request)));
 }
 
 Task<> ask_guest(Vm& vm, protocol::guest::Message request, std::optional<WakeInfo> wake_info) {
-  GuestRequest guest_request(vm, std::move(wake_info));
-  co_await guest_request.carry_out(send_and_confirm(guest_request, std::move(request)));
+  GuestRequest operation(vm, std::move(wake_info));
+  co_await operation.run(send_and_confirm(operation, std::move(request)));
 }
 
 }  // namespace mayfly::agent

@@ -1,7 +1,7 @@
-// A short operation in a sandbox's guest, whose every wait for the guest is limited.
+// A short operation in a sandbox's guest, with a time limit on every wait for the guest.
 #pragma once
 
-#include "agent/runtime/guest_channel.h"
+#include "agent/guest/guest_channel.h"
 #include "agent/runtime/vm.h"
 
 namespace mayfly::agent {
@@ -10,28 +10,36 @@ class GuestRequest {
  public:
   using Message = protocol::guest::Message;
 
-  static constexpr std::chrono::seconds kPatience{60};
+  static constexpr std::chrono::seconds kAnswerLimit{60};
 
   explicit GuestRequest(Vm& vm, std::optional<WakeInfo> wake_info = std::nullopt);
 
-  /// Runs the steps, which are made of the calls below. Throws if the guest lets them down.
-  Task<> carry_out(Task<> steps);
+  /// Runs `steps`, which are made of the calls below. Throws if the VM ends, or if the guest does
+  /// not answer in time.
+  Task<> run(Task<> steps);
+
+  template <typename T>
+  Task<T> run(Task<T> steps) {
+    std::optional<T> result;
+    co_await run(into(result, std::move(steps)));
+    co_return *std::move(result);
+  }
 
   Task<> send(Message message);
 
   /// Throws the guest's Failure.
   Task<Message> receive();
-  /// The same for an answer that is due only once send() has had its say.
-  Task<Message> receive_whenever();
-  /// As GuestChannel's.
+  /// The same, for an answer that is not due until the caller has called start_deadline().
+  Task<Message> receive_without_deadline();
+  /// See GuestChannel::hand_over().
   Task<RawChannel> hand_over();
-  void start_waiting() { deadline_.set(kPatience); }
+  void start_deadline() { deadline_.set(kAnswerLimit); }
 
   /// Throws kGuestFailed for any other message.
   template <typename T>
   static T expect(Message message) {
     if (!std::holds_alternative<T>(message)) {
-      broken("it sent a message out of order");
+      fail_protocol("it sent a message out of order");
     }
     return std::get<T>(std::move(message));
   }

@@ -3,7 +3,7 @@
 #include <climits>
 #include <ranges>
 
-#include "agent/runtime/guest_channel.h"
+#include "agent/guest/guest_channel.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
@@ -66,14 +66,14 @@ bool ReplyChecker::accept(const guest::Message& message) {
     expect(Stage::kArtifacts);
     stage_ = Stage::kFinished;
   } else {
-    broken("it sent a message that only the agent sends");
+    fail_protocol("it sent a message that only the agent sends");
   }
   return false;
 }
 
 void ReplyChecker::expect(Stage stage) const {
   if (stage_ != stage) {
-    broken("it sent a message out of order");
+    fail_protocol("it sent a message out of order");
   }
 }
 
@@ -96,7 +96,7 @@ bool ReplyChecker::accept_result(const guest::Result& result) {
 bool ReplyChecker::accept_file(const guest::File& file) {
   expect(Stage::kArtifacts);
   if (!is_confined(file.path)) {
-    broken(fmt::format("it named a file \"{}\"", base::printable(file.path)));
+    fail_protocol(fmt::format("it named a file \"{}\"", base::printable(file.path)));
   }
   if (++artifacts_ <= kMaxArtifacts) {
     return true;
@@ -109,7 +109,7 @@ bool ReplyChecker::accept_file(const guest::File& file) {
 bool ReplyChecker::accept_data(const guest::Data& data) {
   expect(Stage::kArtifacts);
   if (artifacts_ == 0 || data.bytes.empty()) {
-    broken("it sent content that is empty, or for no file");
+    fail_protocol("it sent content that is empty, or for no file");
   }
   artifact_bytes_ += data.bytes.size();
   if (artifact_bytes_ > disk_bytes_) {

@@ -1,4 +1,4 @@
-// Holds what a guest says during a call to the protocol and to the limits. The code in the guest
+// Checks what a guest says during a call against the protocol and the limits. The code in the guest
 // may be root there, so nothing else about these messages can be assumed.
 #pragma once
 
@@ -19,7 +19,7 @@ inline constexpr std::size_t kMaxArtifacts = 10'000;
 /// Whether a path stays inside whichever folder it is joined to, links aside.
 bool is_confined(std::string_view path);
 
-/// Only for a message that has been accepted.
+/// Only for a message that ReplyChecker::accept() has passed on.
 Event as_event(protocol::guest::Message message);
 
 class ReplyChecker {

@@ -22,7 +22,7 @@ Task<> cancel(std::shared_ptr<Vm> vm, std::string id) {
 }
 
 Task<> converse(Vm& vm, GuestCall& guest_call) {
-  auto let_down = co_await guest_call.hold();
+  auto let_down = co_await guest_call.run();
   if (let_down) {
     co_await vm.blame_guest(*std::move(let_down));
   }

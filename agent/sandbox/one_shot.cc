@@ -142,9 +142,9 @@ class OneShot {
     job.opening.emplace_back(call_.run);
     GuestCall guest_call(GuestChannel(vm_->connect(), std::move(wake_info)), job, input_, output_,
                          {.disk_bytes = spec_.disk_bytes});
-    const auto let_down = co_await guest_call.hold();
-    if (let_down) {
-      co_await vm_->blame_guest(*let_down);
+    const auto fault = co_await guest_call.run();
+    if (fault) {
+      co_await vm_->blame_guest(*fault);
     }
     outcome_ = guest_call.outcome();
     if (outcome_.timed_out) {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/runtime/guest_channel.h"
+#include "agent/guest/guest_channel.h"
 #include "agent/sandbox/concurrency_limiter.h"
 #include "agent/sandbox/preview_names.h"
 #include "agent/sandbox/sandboxes.h"

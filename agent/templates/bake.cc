@@ -1,6 +1,6 @@
 #include "agent/templates/bake.h"
 
-#include "agent/runtime/guest_channel.h"
+#include "agent/guest/guest_channel.h"
 #include "agent/templates/rehearsal.h"
 #include "base/random.h"
 
@@ -30,7 +30,7 @@ Task<> warm_up(Vm& vm, const BakeJob& job) {
   co_await channel.flush();
   const auto answer = co_await channel.receive();
   if (!answer || !std::holds_alternative<guest::Done>(*answer)) {
-    // If it crashed, the VMM is about to say so.
+    // If the guest crashed, the VMM is about to say so, which is the better message.
     co_await sleep_for(2s);
     vm.fail("did not start its interpreter");
   }

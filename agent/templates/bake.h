@@ -8,7 +8,7 @@
 
 namespace mayfly::agent {
 
-/// In the name of a folder that is being baked into.
+/// Part of the name of a folder that a bake is still writing.
 inline constexpr std::string_view kDraftMark = ".draft-";
 
 bool is_abandoned_bake(const Path& draft);
@@ -22,7 +22,7 @@ struct BakeJob {
   Path disk;
   Path state;
   Path memory;
-  /// If `disk` will be the oldest layer of its drive.
+  /// Needed if `disk` will be the oldest layer, which holds the checksum of the image.
   std::optional<std::uint64_t> image_checksum;
 };
 
@@ -30,7 +30,8 @@ struct BakeJob {
 Task<> bake(BakeJob job, Runtime& runtime, const Checksummer& checksummer,
             const Progress& progress);
 
-/// Makes source.snapshot_folder, whole or not at all. If another agent gets there first, its stays.
+/// Makes source.snapshot_folder, whole or not at all. If another agent finishes first, its snapshot
+/// is kept.
 Task<> bake(const Template& source, Runtime& runtime, const Checksummer& checksummer,
             const Progress& progress);
 

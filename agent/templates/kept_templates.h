@@ -1,4 +1,4 @@
-// The templates that sandboxes start from, with their files in the state folder.
+// Copies built-in templates into the state folder, so that sandboxes do not depend on the cache.
 #pragma once
 
 #include <map>
@@ -11,7 +11,7 @@
 
 namespace mayfly::agent {
 
-/// The newest bake of each stays, even with no sandbox that uses it.
+/// The newest bake of each template is kept, even if no sandbox uses it.
 class KeptTemplates {
  public:
   KeptTemplates(Store& store, Files& files, Keeper keeper);

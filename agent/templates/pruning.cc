@@ -30,13 +30,13 @@ constexpr auto kPruningInterval = 5min;
 /// A file's time comes from a coarser clock than ours.
 constexpr std::time_t kSlackSeconds = 2;
 
-struct Cached {
+struct CacheEntry {
   Path path;
   /// Its name without the hash.
   std::string label;
   std::time_t used = 0;
   std::uint64_t bytes = 0;
-  /// Without it, the entry stays.
+  /// An entry that has none is never removed.
   std::optional<Staleness> staleness;
 };
 
@@ -44,7 +44,7 @@ struct flock range_of_seconds(short type, std::time_t first, std::time_t count) 
   return {.l_type = type, .l_whence = SEEK_SET, .l_start = first, .l_len = count};
 }
 
-/// What was used at this time or later may be needed. Without users, nothing is.
+/// An entry that was used at this time or later may be needed. With no users, none is.
 std::time_t needed_since(const base::Fd& users) {
   std::time_t oldest = std::numeric_limits<std::time_t>::max();
   while (oldest > 0) {
@@ -65,7 +65,7 @@ struct stat link_status(const Path& path) {
   return found;
 }
 
-/// A draft changes under us, and an image has holes.
+/// Counts blocks, because an image has holes. Ignores errors, because a draft may be changing.
 std::uint64_t space_taken_by(const Path& folder) {
   constexpr std::uint64_t kStatBlockBytes = 512;
   std::uint64_t bytes = 0;
@@ -77,7 +77,7 @@ std::uint64_t space_taken_by(const Path& folder) {
   return bytes;
 }
 
-/// LABEL, of a name that starts with LABEL-HASH or LABEL.draft. Empty for any other.
+/// Returns LABEL for a name that starts with LABEL-HASH or LABEL.draft, and nothing for any other.
 std::string label_in(const std::string& name) {
   if (name.ends_with(".draft")) {
     return Path(name).stem();
@@ -92,8 +92,8 @@ std::string label_in(const std::string& name) {
 }
 
 /// The most recently used come first.
-std::vector<Cached> entries_in(const Path& folder, bool (*is_known)(const std::string& label)) {
-  std::vector<Cached> entries;
+std::vector<CacheEntry> entries_in(const Path& folder, bool (*is_known)(const std::string& label)) {
+  std::vector<CacheEntry> entries;
   std::error_code missing;
   for (const Path& path : std::filesystem::directory_iterator(folder, missing)) {
     const std::string label = label_in(path.filename());
@@ -102,20 +102,20 @@ std::vector<Cached> entries_in(const Path& folder, bool (*is_known)(const std::s
       entries.push_back({path, label, status.st_mtime, space_taken_by(path)});
     }
   }
-  std::ranges::sort(entries, std::greater(), &Cached::used);
+  std::ranges::sort(entries, std::greater(), &CacheEntry::used);
   return entries;
 }
 
-std::vector<Cached> outputs_of_recipes() {
+std::vector<CacheEntry> outputs_of_recipes() {
   std::set<Path> current = {output_of(guest_kernel_recipe()), output_of(emulated_host_recipe())};
   for (const Definition& definition : read_catalog()) {
     current.insert(output_of(image_recipe(definition.name)));
   }
-  std::vector<Cached> entries = entries_in(cache_folder(), [](const std::string& label) {
+  std::vector<CacheEntry> entries = entries_in(cache_folder(), [](const std::string& label) {
     return label == guest_kernel_recipe().folder || label == emulated_host_recipe().folder ||
            label.starts_with("image-");
   });
-  for (Cached& entry : entries) {
+  for (CacheEntry& entry : entries) {
     if (entry.path.has_extension()) {
       entry.staleness = Staleness::kAbandoned;
     } else if (!current.contains(entry.path)) {
@@ -127,11 +127,11 @@ std::vector<Cached> outputs_of_recipes() {
 
 /// A bake's name depends on the host that it was made on, which may be an emulated one. So only
 /// the order of their use tells which of two is out of date.
-std::vector<Cached> baked_templates() {
-  std::vector<Cached> entries =
+std::vector<CacheEntry> baked_templates() {
+  std::vector<CacheEntry> entries =
       entries_in(snapshots_folder(), [](const std::string& label) { return !label.empty(); });
   std::set<std::string> seen;
-  for (Cached& entry : entries) {
+  for (CacheEntry& entry : entries) {
     if (!entry.path.has_extension()) {
       entry.staleness = seen.insert(entry.label).second ? Staleness::kUnused : Staleness::kOutdated;
     } else if (entry.path.extension() == kPrunedMark || is_abandoned_bake(entry.path)) {
@@ -141,36 +141,36 @@ std::vector<Cached> baked_templates() {
   return entries;
 }
 
-bool remove_unless_building(const Cached& draft) {
+bool remove_unless_building(const CacheEntry& draft) {
   const base::Fd lock =
       base::open_file(cache_folder() / (draft.label + ".lock"), O_RDONLY | O_CREAT);
   return ::flock(lock.get(), LOCK_EX | LOCK_NB) == 0 && remove_all(draft.path) > 0;
 }
 
-/// The entry goes in one step, so that nobody finds half of it.
-bool remove_unless_needed(const Cached& entry, const base::Fd& users) {
+/// Renames the entry before removing it, so that nobody finds half of it.
+bool remove_unless_needed(const CacheEntry& entry, const base::Fd& users) {
   const auto is_needed = [&](const Path& path) {
     return link_status(path).st_mtime >= needed_since(users);
   };
   if (is_needed(entry.path)) {
     return false;
   }
-  const Path doomed = entry.path.string() + std::string(kPrunedMark);
-  remove_all(doomed);
-  if (::rename(entry.path.c_str(), doomed.c_str()) < 0) {
+  const Path renamed = entry.path.string() + std::string(kPrunedMark);
+  remove_all(renamed);
+  if (::rename(entry.path.c_str(), renamed.c_str()) < 0) {
     if (errno != ENOENT) {
       base::fail_errno("cannot remove {}", entry.path.string());
     }
     return false;
   }
   // It may have been marked between the look and the move.
-  if (is_needed(doomed) && ::rename(doomed.c_str(), entry.path.c_str()) == 0) {
+  if (is_needed(renamed) && ::rename(renamed.c_str(), entry.path.c_str()) == 0) {
     return false;
   }
-  return remove_all(doomed) > 0;
+  return remove_all(renamed) > 0;
 }
 
-bool remove_cached(const Cached& entry, const base::Fd& users) {
+bool remove_cached(const CacheEntry& entry, const base::Fd& users) {
   if (entry.staleness != Staleness::kAbandoned) {
     return remove_unless_needed(entry, users);
   }
@@ -203,14 +203,14 @@ Pruned prune_cache(std::uint64_t limit_bytes, Pruning extent) {
   const base::Fd users = base::open_file(cache_folder() / kUsersFile, O_RDONLY | O_CREAT);
   base::check(::flock(users.get(), LOCK_EX), "cannot lock {}", cache_folder().string());
 
-  std::vector<Cached> entries = outputs_of_recipes();
+  std::vector<CacheEntry> entries = outputs_of_recipes();
   std::ranges::move(baked_templates(), std::back_inserter(entries));
   std::ranges::sort(entries, {},
-                    [](const Cached& each) { return std::pair(each.staleness, each.used); });
-  for (const Cached& entry : entries) {
+                    [](const CacheEntry& each) { return std::pair(each.staleness, each.used); });
+  for (const CacheEntry& entry : entries) {
     pruned.bytes_left += entry.bytes;
   }
-  for (const Cached& entry : entries) {
+  for (const CacheEntry& entry : entries) {
     const bool is_due = pruned.bytes_left > limit_bytes ||
                         (extent == Pruning::kAllStale && entry.staleness != Staleness::kUnused);
     if (entry.staleness && is_due && remove_cached(entry, users)) {
@@ -225,23 +225,23 @@ Pruned prune_cache(std::uint64_t limit_bytes, Pruning extent) {
 Task<> keep_cache_within(std::uint64_t limit_bytes) {
   Worker worker;
   Pruned pruned;
-  std::string trouble;
+  std::string problem;
   const auto job = [&] {
     try {
       pruned = prune_cache(limit_bytes, Pruning::kToLimit);
-      trouble = pruned.bytes_left > limit_bytes ? "all that is left in it is needed" : "";
+      problem = pruned.bytes_left > limit_bytes ? "all that is left in it is needed" : "";
     } catch (const std::exception& error) {
-      trouble = error.what();
+      problem = error.what();
     }
   };
-  for (std::string reported;; reported = trouble) {
+  for (std::string reported;; reported = problem) {
     co_await worker.run(job);
     for (const Pruned::Entry& entry : pruned.removed) {
       log_info(fmt::format("removed {} from the cache, to stay within cache-mib", entry.name));
     }
     pruned.removed.clear();
-    if (!trouble.empty() && trouble != reported) {
-      log_warning("cannot keep the cache within cache-mib: " + trouble);
+    if (!problem.empty() && problem != reported) {
+      log_warning("cannot keep the cache within cache-mib: " + problem);
     }
     co_await sleep_for(kPruningInterval);
   }

@@ -1,8 +1,8 @@
 // Keeps the cache small, without taking anything from the agents and builds that share it.
 //
-// Locks do not reach into an emulated host, but a folder's time does. So each user of the cache
-// says when it began and marks the entries that it uses, and what has been marked since the oldest
-// of the living users began stays.
+// A file lock is not visible inside an emulated host, but a folder's time is. So each process that
+// uses the cache records when it began, and updates the time of each entry that it uses. An entry
+// stays if it has been used since the oldest of the living processes began.
 #pragma once
 
 #include <cstdint>
@@ -17,10 +17,10 @@ namespace mayfly::agent {
 /// Counts this process among the cache's users, from the first call until it ends.
 void join_cache_users();
 
-/// Call it before looking whether the entry exists.
+/// Call this before checking whether the entry exists, so that it cannot be pruned in between.
 void mark_used(const Path& entry);
 
-/// Why an entry may go, in the order in which entries do.
+/// Why an entry may be removed. Entries are removed in this order.
 enum class Staleness : std::uint8_t {
   kAbandoned,  ///< A draft that nobody works on.
   kOutdated,   ///< From another release, or a bake that a later one has replaced.

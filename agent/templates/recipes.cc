@@ -30,12 +30,12 @@ Path prebuilt_folder(const Recipe& recipe) {
 }
 
 /// A running recipe. One that is abandoned gets time to undo its mounts before it is killed.
-class Run {
+class RunningRecipe {
  public:
-  explicit Run(const base::Command& command) : process_(command) {}
-  Run(const Run&) = delete;
+  explicit RunningRecipe(const base::Command& command) : process_(command) {}
+  RunningRecipe(const RunningRecipe&) = delete;
 
-  ~Run() {
+  ~RunningRecipe() {
     process_.signal(SIGTERM);
     pollfd ended{.fd = process_.ended().get(), .events = POLLIN};
     ::poll(&ended, 1, std::chrono::milliseconds(20s).count());
@@ -73,7 +73,7 @@ Task<> run_recipe(const Recipe& recipe, const Path& out, const base::Fd& lock,
                         .descriptors = {-1, output.writer.get(), log.get(), lock.get()},
                         .death_signal = SIGTERM};
   std::erase(command.argv, "");
-  Run run(command);
+  RunningRecipe run(command);
   output.writer = {};
 
   co_await report_lines(Stream(std::move(output.reader)), progress);

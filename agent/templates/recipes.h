@@ -13,10 +13,10 @@
 
 namespace mayfly::agent {
 
-/// Takes a line for a person who is waiting.
+/// Reports a line of progress to a person who is waiting.
 using Progress = std::function<Task<>(std::string)>;
 
-/// The Progress for when nobody is.
+/// A Progress that reports nothing.
 inline Task<> quietly(std::string) { co_return; }
 
 struct Recipe {
@@ -37,10 +37,10 @@ Path output_of(const Recipe& recipe);
 /// Returns output_of(recipe), built by this process or another if it was missing or damaged.
 Task<Path> build(Recipe recipe, Progress progress);
 
-/// Of a file in a folder that `build` has returned.
+/// The checksum that `build` stored for a file in its output.
 std::uint64_t recorded_checksum(const Path& file);
 
-/// `build`, or a stand-in that has it run on another machine.
+/// Either `build`, or a function that has it run on another machine.
 using Builder = std::function<Task<Path>(Recipe, Progress)>;
 
 }  // namespace mayfly::agent

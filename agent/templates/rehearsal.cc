@@ -5,7 +5,7 @@
 #include "agent/async/failure.h"
 #include "agent/async/log.h"
 #include "agent/async/worker.h"
-#include "agent/runtime/guest_channel.h"
+#include "agent/guest/guest_channel.h"
 #include "base/file.h"
 #include "base/mapping.h"
 #include "base/random.h"
@@ -19,30 +19,30 @@ using base::kPageSize;
 using snapshot::WorkingSet;
 
 /// One connection, which begins by waking the guest.
-struct Scene {
+struct Exchange {
   std::vector<protocol::guest::Message> messages;
   protocol::guest::Link link = protocol::guest::Link::kSame;
 };
 
-using Script = std::vector<Scene>;
+using Workload = std::vector<Exchange>;
 
 constexpr std::chrono::seconds kRehearsalLimit{60};
 constexpr std::string_view kRehearsed = "the snapshot's memory";
 
 /// In the order of WorkingSets.
-std::array<Script, std::tuple_size_v<snapshot::WorkingSets>> scripts() {
+std::array<Workload, std::tuple_size_v<snapshot::WorkingSets>> workloads() {
   namespace guest = protocol::guest;
-  const Scene wake{{guest::Ping()}};
-  const Scene call{
+  const Exchange wake{{guest::Ping()}};
+  const Exchange call{
       {guest::Code{"print(1)"}, guest::Run{.timeout = kRehearsalLimit}, guest::StdinEnd()}};
-  const Scene freeze{{guest::Freeze()}};
-  const Scene thaw{{guest::Ping()}, guest::Link::kNew};
-  return {Script{wake}, Script{call}, Script{freeze, thaw}};
+  const Exchange freeze{{guest::Freeze()}};
+  const Exchange thaw{{guest::Ping()}, guest::Link::kNew};
+  return {Workload{wake}, Workload{call}, Workload{freeze, thaw}};
 }
 
-Task<> play(Vm& vm, const Scene& scene) {
-  GuestChannel channel(vm.connect(), WakeInfo{"sb-" + base::random_hex(16), scene.link});
-  for (const protocol::guest::Message& message : scene.messages) {
+Task<> run_exchange(Vm& vm, const Exchange& exchange) {
+  GuestChannel channel(vm.connect(), WakeInfo{"sb-" + base::random_hex(16), exchange.link});
+  for (const protocol::guest::Message& message : exchange.messages) {
     channel.queue(message);
   }
   co_await channel.flush();
@@ -53,11 +53,11 @@ Task<> play(Vm& vm, const Scene& scene) {
 }
 
 /// Leaves a diff of what the guest wrote in `written`.
-Task<> play_and_save(Vm& vm, const Script& script, const base::Fd& written) {
+Task<> run_and_save(Vm& vm, const Workload& workload, const base::Fd& written) {
   co_await vm.until_started();
-  for (const Scene& scene : script) {
+  for (const Exchange& exchange : workload) {
     // An image without Python refuses the call, after it has touched what any other would.
-    co_await failure_of(play(vm, scene));
+    co_await failure_of(run_exchange(vm, exchange));
   }
   protocol::control::Save files{.state = base::make_memory_file("unused state"),
                                 .memory_layer = written.duplicate(),
@@ -90,11 +90,11 @@ std::uint64_t size_of(const std::vector<snapshot::Run>& runs) {
   return bytes;
 }
 
-/// KVM logs writes alone. Reads show in the page cache, which was emptied before.
-Task<> observe(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked,
-               const Script& script, const base::Fd& layer, WorkingSet& set) {
+/// KVM logs only writes. Reads are found in the page cache, which is emptied first.
+Task<> measure_working_set(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked,
+                           const Workload& workload, const base::Fd& layer, WorkingSet& set) {
   ::posix_fadvise(layer.get(), 0, 0, POSIX_FADV_DONTNEED);
-  // A file system in memory cannot drop them, and then reads go unseen.
+  // A file system in memory cannot drop its pages, so it does not show reads.
   const bool shows_reads = size_of(cached_pages(layer).runs()) < base::kMiB;
   VmOptions options{.spec = spec,
                     .source = baked,
@@ -102,10 +102,10 @@ Task<> observe(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked,
                     .paging = protocol::control::Paging::kPageByPage};
   const std::shared_ptr<Vm> vm = co_await runtime.start(std::move(options));
   const base::Fd diff = base::make_memory_file("written pages");
-  const bool played =
-      co_await within(kRehearsalLimit, vm->supervise(play_and_save(*vm, script, diff)));
+  const bool finished =
+      co_await within(kRehearsalLimit, vm->supervise(run_and_save(*vm, workload, diff)));
   co_await vm->kill();
-  if (!played) {
+  if (!finished) {
     vm->fail("took too long");
   }
 
@@ -130,11 +130,11 @@ Task<> rehearse(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked
                 const Path& memory) {
   const base::Fd layer = base::open_file(memory, O_RDWR);
   ::posix_fadvise(layer.get(), 0, 0, POSIX_FADV_RANDOM);
-  const auto all = scripts();
+  const auto all = workloads();
   snapshot::WorkingSets sets;
   for (std::size_t i = 0; i < sets.size(); ++i) {
-    const auto failure =
-        co_await failure_of(observe(runtime, spec, baked, all.at(i), layer, sets.at(i)));
+    const auto failure = co_await failure_of(
+        measure_working_set(runtime, spec, baked, all.at(i), layer, sets.at(i)));
     if (failure) {
       log_warning(fmt::format("a template goes without a working set: {}", failure->what()));
     }
@@ -142,7 +142,7 @@ Task<> rehearse(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked
   const auto job = [&] {
     snapshot::add_working_sets(layer, sets);
     base::sync_file(layer, kRehearsed);
-    // The first calls should not pay for the emptied cache.
+    // Reading the file fills the page cache again, so that the first calls are not slow.
     const base::Fd ordinary = base::open_file(memory);
     for (std::string piece(base::kMiB, 0);
          !base::read_some(ordinary.get(), piece, kRehearsed).empty();) {

@@ -15,7 +15,7 @@
 namespace mayfly::agent {
 namespace {
 
-Task<> publish(std::string line, std::string& status, Signal& changed) {
+Task<> report_status(std::string line, std::string& status, Signal& changed) {
   log_info(line);
   status = std::move(line);
   changed.notify();
@@ -109,7 +109,7 @@ Task<TemplateFiles> Templates::boot_files() {
 
 Task<> Templates::prepare(Definition definition, std::shared_ptr<Preparation> preparation) {
   const Progress progress = [&](std::string line) {
-    return publish(std::move(line), preparation->status, preparation->changed);
+    return report_status(std::move(line), preparation->status, preparation->changed);
   };
   try {
     Template loaded = co_await load(definition, progress);

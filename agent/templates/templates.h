@@ -24,7 +24,7 @@ class Templates {
   const std::vector<Definition>& catalog() const { return catalog_; }
 
   bool has(const std::string& name) const;
-  /// For a name that it has.
+  /// Only for a name for which has() is true.
   const Definition& find(const std::string& name) const;
 
   /// The kernel and the initrd that every template boots.

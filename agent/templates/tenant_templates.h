@@ -1,4 +1,4 @@
-// The templates that tenants have built. To a tenant, those of the others do not exist.
+// The templates that tenants have built. A tenant can see only its own.
 #pragma once
 
 #include <map>
@@ -26,21 +26,21 @@ class TenantTemplates {
 
   TenantTemplates(Store& store, Files& files, Quotas& quotas);
 
-  // What these two return is good until the next co_await.
+  // The pointers that these two return are valid until the next co_await.
 
   /// Null if there is none.
   const TenantTemplate* find(const std::string& tenant, const std::string& name) const;
   /// In order of name.
   std::vector<const TenantTemplate*> list(const std::string& tenant) const;
 
-  /// Those that have, or have had, a template.
+  /// The tenants that have, or have had, a template.
   std::vector<std::string> tenants() const;
 
-  /// Takes the place of any with its name.
+  /// Replaces any template with the same name.
   Task<> put(TenantTemplate built);
   Task<> remove(std::string tenant, std::string name);
 
-  /// Takes on a change that any host of the fleet has made. `record` is null for a removal. Returns
+  /// Applies a change that any host of the fleet has made. `record` is null for a removal. Returns
   /// the name of the state file of what it replaces, if anything.
   std::string follow(const std::string& id, const base::Value* record);
 

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "agent/runtime/guest_channel.h"
+#include "agent/guest/guest_channel.h"
 #include "api/http/preview/heads.h"
 #include "api/server/exchange.h"
 

@@ -10,7 +10,7 @@
 namespace mayfly::agent {
 
 /// Throws kGuestFailed: "the guest broke the protocol: <how>".
-[[noreturn]] void broken(std::string_view how);
+[[noreturn]] void fail_protocol(std::string_view how);
 
 /// What a guest is told first after a restore or a save, besides fresh entropy and the time.
 struct WakeInfo {

@@ -43,7 +43,7 @@ class Conversations : public testing::Test {
   }
 
   Job job{.opening = {protocol::guest::Run()}, .timeout = 1h, .wants_artifacts = true};
-  GuestCall::Limits limits{.disk_bytes = 1000, .patience = 1h, .grace = 0s};
+  GuestCall::Limits limits{.disk_bytes = 1000, .answer_limit = 1h, .grace = 0s};
   Clock::duration client_delay{};
   bool guest_hangs_up = false;
 
@@ -54,7 +54,7 @@ class Conversations : public testing::Test {
   std::size_t events = 0;
 
  private:
-  Task<> talk(GuestCall& guest_call) { let_down = co_await guest_call.hold(); }
+  Task<> talk(GuestCall& guest_call) { let_down = co_await guest_call.run(); }
 
   Task<> play(Stream& guest, std::string script, std::string refrain) const {
     co_await guest.write(script);
@@ -86,7 +86,7 @@ TEST_F(Conversations, PassesOnWhatAnHonestGuestSays) {
 }
 
 TEST_F(Conversations, GivesUpOnAGuestThatNeverAnswers) {
-  limits.patience = 10ms;
+  limits.answer_limit = 10ms;
   hold("");
   EXPECT_THAT(let_down, Optional(HasSubstr("did not answer")));
 }
@@ -143,7 +143,7 @@ TEST_F(Conversations, DoesNotHoldASlowClientAgainstTheGuest) {
 TEST_F(Conversations, DoesNotHoldASaveAgainstTheGuest) {
   // The guest's time stands still for the first 200 ms, and it then has 10 ms to answer.
   const Clock::time_point resumed = Clock::now() + 200ms;
-  limits.patience = 10ms;
+  limits.answer_limit = 10ms;
   limits.now = [&] { return std::max(Clock::now(), resumed); };
   hold("");
   EXPECT_THAT(let_down, Optional(HasSubstr("did not answer")));
@@ -151,7 +151,7 @@ TEST_F(Conversations, DoesNotHoldASaveAgainstTheGuest) {
 }
 
 TEST_F(Conversations, GivesUpOnAGuestThatStallsInAFile) {
-  limits = {.disk_bytes = base::kGiB, .patience = 500ms};
+  limits = {.disk_bytes = base::kGiB, .answer_limit = 500ms};
   // If each file bought time that could be saved up, these would be worth over three minutes.
   hold(encoded({Started(), Exit()}) + encoded(std::vector<Message>(kMaxArtifacts, File{"a"})));
   EXPECT_THAT(let_down, Optional(HasSubstr("while it sent its files")));

@@ -1,4 +1,4 @@
-#include "agent/runtime/guest_channel.h"
+#include "agent/guest/guest_channel.h"
 
 #include <set>
 
@@ -54,17 +54,17 @@ std::optional<guest::Message> take_short_message(std::string& bytes) {
       return guest::decode_reply(*frame);
     }
   } catch (const base::Error& error) {
-    broken(base::printable(error.what()));
+    fail_protocol(base::printable(error.what()));
   }
   if (bytes.size() >= kMaxBytes) {
-    broken("its answer is too long");
+    fail_protocol("its answer is too long");
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-void broken(std::string_view how) {
+void fail_protocol(std::string_view how) {
   base::fail(ErrorKind::kGuestFailed, "the guest broke the protocol: {}", how);
 }
 
@@ -91,7 +91,7 @@ Task<std::optional<guest::Message>> GuestChannel::receive() {
       message = guest::decode_reply(*frame);
     }
   } catch (const base::Error& error) {
-    broken(base::printable(error.what()));
+    fail_protocol(base::printable(error.what()));
   }
   throw_if_failure(message);
   co_return message;
@@ -109,7 +109,7 @@ Task<std::optional<RawChannel>> GuestChannel::hand_over() {
   }
   throw_if_failure(message);
   if (!std::holds_alternative<guest::Done>(*message)) {
-    broken("it sent a message out of order");
+    fail_protocol("it sent a message out of order");
   }
   co_return RawChannel{std::move(stream_), std::move(bytes)};
 }
