@@ -35,4 +35,3 @@ foreach(layer net store gateway config runtime guest templates sandbox fleet hos
 endforeach()
 target_link_libraries(agent_net PUBLIC agent_config)
 target_link_libraries(agent_sandbox PUBLIC agent_fleet)
-target_link_libraries(agent_hosting PUBLIC api_mcp)

@@ -17,4 +17,3 @@ target_include_directories(mayfly PRIVATE ${PROJECT_SOURCE_DIR})
 
 # Includes that still point upward or sideways.
 target_link_libraries(api_server PUBLIC api_http api_mcp agent_daemon)
-target_link_libraries(api_mcp PUBLIC api_cli)

@@ -29,7 +29,8 @@ Agent::Agent(Config config, std::string admin_key, Spawner& spawner, Builder bui
                    ? std::make_unique<fleet::Roaming>(services_, keys_, snapshots_, sandboxes_)
                    : nullptr),
       service_(roaming_ ? std::make_unique<fleet::FleetService>(host_, *services_.fleet, *roaming_)
-                        : std::make_unique<SandboxService>(host_)) {}
+                        : std::make_unique<SandboxService>(host_)),
+      hosting_(std::make_unique<hosting::Hosting>(*service_, services_.store, services_.quotas)) {}
 
 Agent::~Agent() = default;
 
@@ -46,7 +47,7 @@ Task<> Agent::serve(Task<> front_doors, PreviewDoor preview_door) {
   services_.background.start(roaming_ ? roaming_->run() : sandboxes_.sweep_once_recovered());
   // Previews end first, or a visitor would resume what has just been paused.
   Previews::Door door = std::bind_front(preview_door, std::ref(*this));
-  co_await previews_.during(std::move(door), std::move(front_doors));
+  co_await previews_.during(std::move(door), hosting_->during(std::move(front_doors)));
   if (roaming_) {
     roaming_->hold_still();
   }

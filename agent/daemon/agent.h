@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "agent/hosting/hosting.h"
 #include "agent/sandbox/host_state.h"
 #include "agent/sandbox/service.h"
 
@@ -26,6 +27,7 @@ class Agent {
 
   const Config& config() const { return services_.config; }
   SandboxService& service() { return *service_; }
+  hosting::Hosting& hosting() { return *hosting_; }
   Services& services() { return services_; }
   AuditLog& audit() { return services_.audit; }
   Keys& keys() { return keys_; }
@@ -50,6 +52,7 @@ class Agent {
   HostState host_{services_, keys_, snapshots_, sandboxes_, previews_};
   std::unique_ptr<fleet::Roaming> roaming_;
   std::unique_ptr<SandboxService> service_;
+  std::unique_ptr<hosting::Hosting> hosting_;
 };
 
 }  // namespace mayfly::agent

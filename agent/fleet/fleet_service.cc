@@ -69,6 +69,11 @@ Task<std::unique_ptr<FleetHandle>> FleetService::fleet(RequestContext& context,
   co_return std::make_unique<FleetAdmin>(host_, fleet_, roaming_, context.caller);
 }
 
+Task<> FleetService::take_over(const RequestContext& context, std::string id) {
+  co_await find_remote_for(context, id);
+  co_await roaming_.take_over(id);
+}
+
 void FleetService::locate_wanted_host(const RequestContext& context) {
   if (!context.is_placed) {
     send_to(context, wanted_host(context));

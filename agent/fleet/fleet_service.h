@@ -22,6 +22,7 @@ class FleetService : public SandboxService {
                                            std::optional<std::string> host_name) override;
 
   Task<> catch_up() override { return fleet_.registry().catch_up(); }
+  Task<> take_over(const RequestContext& context, std::string id) override;
   void locate_wanted_host(const RequestContext& context) override;
   std::string id_prefix() const override { return fleet_.id() + "-"; }
   void locate_id(const RequestContext& context, const std::string& id) override;

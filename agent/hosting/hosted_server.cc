@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/hosting/handshake.h"
-#include "agent/hosting/json_text.h"
+#include "agent/hosting/hosting.h"
 #include "agent/hosting/server_start.h"
 #include "agent/hosting/tool_guard.h"
 #include "agent/net/digest.h"
@@ -104,11 +104,11 @@ Task<std::vector<std::string>> with_links_inlined(std::string_view result, const
 
 class HostedServer : public Server {
  public:
-  explicit HostedServer(std::shared_ptr<SessionContext> context)
+  explicit HostedServer(SessionContextRef context)
       : context_(std::move(context)),
         spec_(context_->spec()),
         state_(std::make_shared<ClientState>(ClientState{context_->client()})),
-        process_(spec_.is_shared() ? context_->hub().room(sharing_key(*context_))
+        process_(spec_.is_shared() ? context_->hosting().shared_process(sharing_key(*context_))
                                    : std::make_shared<SharedTask<ServerProcess>>()) {}
 
   Task<Message> answer(Message request, Outbox& related) override {
@@ -224,11 +224,11 @@ class HostedServer : public Server {
     if (const ProcessRef known = process_->peek(); known && known->has_ended()) {
       state_->client->show_notice("starting the server again");
       state_->forget_checks();
-      process_->forget();
+      process_->reset();
     }
     Task<ProcessRef> finding = spec_.isolation == Isolation::kCall
                                    ? ServerProcess::start(context_)
-                                   : process_->get(context_->hub().background(),
+                                   : process_->get(context_->hosting().background,
                                                    std::bind_front(ServerProcess::start, context_));
     ProcessRef server = co_await std::move(finding);
     server->add(state_);
@@ -306,11 +306,11 @@ class HostedServer : public Server {
     details["server"] = label_of(spec_);
     details["tool"] = tool.substr(0, NAME_MAX);
     details["arguments_sha256"] = sha256(text_at(request.body, {"arguments"}));
-    AuditLog& audit = context_->services().audit;
-    audit.record(state_->client->caller(), "mcp.call.start", details);
+    SandboxService& service = context_->service();
+    service.record_audit(state_->client->caller(), "mcp.call.start", details);
     details["outcome"] = "failed";
     const base::ScopeExit record(
-        [&] { audit.record(state_->client->caller(), "mcp.call.end", details); });
+        [&] { service.record_audit(state_->client->caller(), "mcp.call.end", details); });
 
     co_await guard.check_use("tools", tool, ask);
     std::string notes = co_await context_->sync_in(server.sandbox());
@@ -330,7 +330,7 @@ class HostedServer : public Server {
     co_return response;
   }
 
-  std::shared_ptr<SessionContext> context_;
+  SessionContextRef context_;
   const Spec& spec_;
   std::shared_ptr<ClientState> state_;
   std::shared_ptr<SharedTask<ServerProcess>> process_;
@@ -344,7 +344,7 @@ class HostedServer : public Server {
 
 }  // namespace
 
-std::unique_ptr<Server> make_hosted_server(std::shared_ptr<SessionContext> context) {
+std::unique_ptr<Server> make_hosted_server(SessionContextRef context) {
   return std::make_unique<HostedServer>(std::move(context));
 }
 

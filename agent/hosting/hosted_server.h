@@ -3,10 +3,10 @@
 
 #include <memory>
 
-#include "agent/hosting/session_context.h"
+#include "agent/hosting/session.h"
 
 namespace mayfly::agent::hosting {
 
-std::unique_ptr<Server> make_hosted_server(std::shared_ptr<SessionContext> context);
+std::unique_ptr<Server> make_hosted_server(SessionContextRef context);
 
 }  // namespace mayfly::agent::hosting

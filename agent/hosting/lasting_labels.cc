@@ -1,6 +1,5 @@
 #include "agent/hosting/lasting_labels.h"
 
-#include <algorithm>
 #include <map>
 #include <set>
 
@@ -57,15 +56,6 @@ std::string lasting_key(const Spec& spec) {
   // Whatever the operator changes, a named server is still the same one.
   const base::Json identity = spec.name.empty() ? identity_of(spec) : base::Json(spec.name);
   return sha256(base::to_json_text(identity)).substr(0, kKeyDigits);
-}
-
-bool has_values_of(const Spec& spec, const Strings& env, const gateway::Secrets& secrets) {
-  // A sandbox's variables also hold its secrets' placeholders.
-  return std::ranges::includes(env, spec.env) &&
-         std::ranges::is_permutation(secrets, spec.network.secrets,
-                                     [](const auto& one, const auto& other) {
-                                       return one.name == other.name && one.value == other.value;
-                                     });
 }
 
 }  // namespace mayfly::agent::hosting

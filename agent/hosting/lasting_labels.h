@@ -1,4 +1,4 @@
-// How a lasting sandbox is known again: by its labels, which are stored with it, and its secrets.
+// How a lasting sandbox is known again: by the labels that are stored with it.
 #pragma once
 
 #include <string>
@@ -27,9 +27,5 @@ bool is_lasting(const SandboxRecord& record);
 /// values of their variables and secrets. It must stay the same in every release, or servers would
 /// not find their data.
 std::string lasting_key(const Spec& spec);
-
-/// Whether a sandbox's variables and secrets have the spec's values. These are compared and not
-/// hashed, since a hash in a label would let them be guessed.
-bool has_values_of(const Spec& spec, const Strings& env, const gateway::Secrets& secrets);
 
 }  // namespace mayfly::agent::hosting

@@ -6,8 +6,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/fleet/fleet.h"
-#include "agent/fleet/roaming.h"
 #include "agent/hosting/lasting_labels.h"
 #include "agent/hosting/server_data.h"
 #include "agent/hosting/setup.h"
@@ -25,48 +23,53 @@ constexpr std::chrono::minutes kIdleBeforePause{5};
 constexpr std::size_t kMaxOthersShown = 3;
 constexpr std::size_t kVersionDigits = 12;
 
-/// Newest first. A tenant can give its own sandboxes any label, but cannot hide one.
-std::vector<SandboxRef> lasting_sandboxes_of(const SessionContext& context) {
-  std::vector<SandboxRef> all = context.hub().agent().sandboxes().list(context.owner());
-  std::erase_if(all, [&](const SandboxRef& each) {
-    return !is_lasting(each->record()) ||
-           each->record().config.hidden == context.spec().name.empty();
+using SandboxInfos = std::vector<SandboxInfo>;
+
+/// Newest first, on any host. A tenant can give its own sandboxes any label, but cannot hide one.
+Task<SandboxInfos> list_lasting(SessionContext& context) {
+  SandboxInfos all = co_await context.service().list(context.request(), std::nullopt);
+  std::erase_if(all, [&](const SandboxInfo& each) {
+    return !is_lasting(*each.record) || each.record->config.hidden == context.spec().name.empty();
   });
   std::ranges::reverse(all);
-  return all;
+  co_return all;
+}
+
+/// The key leaves these out, since a hash in a label would let them be guessed.
+bool has_values_of(const Spec& spec, const SandboxInfo& sandbox) {
+  // A sandbox's variables also hold its secrets' placeholders.
+  return std::ranges::includes(sandbox.record->config.env, spec.env) &&
+         sandbox.secrets_digest == digest_of(spec.network.secrets);
 }
 
 /// Null if there is none.
-SandboxRef find_lasting(const SessionContext& context) {
-  const Spec& spec = context.spec();
+const SandboxInfo* find_lasting(const Spec& spec, const SandboxInfos& all) {
   const std::string key = lasting_key(spec);
-  for (const SandboxRef& each : lasting_sandboxes_of(context)) {
-    if (label_in(each->record(), kKeyLabel) == key &&
-        (!spec.name.empty() || has_values_of(spec, each->record().config.env, each->secrets()))) {
-      return each;
-    }
-  }
-  return nullptr;
+  const auto found = std::ranges::find_if(all, [&](const SandboxInfo& each) {
+    return label_in(*each.record, kKeyLabel) == key &&
+           (!spec.name.empty() || has_values_of(spec, each));
+  });
+  return found == all.end() ? nullptr : &*found;
 }
 
-/// What --data-from names, or null if there is nothing left to do about it.
-SandboxRef find_donor(const SessionContext& context, const SandboxRef& current) {
-  const std::string& wanted = context.spec().data_from;
+/// What --data-from names. Null if it names nothing, or if that data has been copied already.
+const SandboxInfo* find_donor(const Spec& spec, const SandboxInfos& all,
+                              const SandboxInfo* current) {
   const auto is_meant = [&](const std::string& id) {
-    return !id.empty() && abbreviates(wanted, id);
+    return !id.empty() && abbreviates(spec.data_from, id);
   };
-  if (wanted.empty() || (current && (is_meant(current->record().id) ||
-                                     is_meant(label_in(current->record(), kDataFromLabel))))) {
+  if (spec.data_from.empty() ||
+      (current != nullptr &&
+       (is_meant(current->record->id) || is_meant(label_in(*current->record, kDataFromLabel))))) {
     return nullptr;
   }
-  std::vector<SandboxRef> found = lasting_sandboxes_of(context);
-  std::erase_if(found, [&](const SandboxRef& each) { return !is_meant(each->record().id); });
-  if (found.size() != 1) {
+  const auto fits = [&](const SandboxInfo& each) { return is_meant(each.record->id); };
+  if (const auto count = std::ranges::count_if(all, fits); count != 1) {
     base::fail(base::ErrorKind::kNotFound,
                "--data-from {} fits {} lasting sandboxes, and must fit one. See mayfly ls",
-               base::printable(wanted), found.size());
+               base::printable(spec.data_from), count);
   }
-  return found.front();
+  return &*std::ranges::find_if(all, fits);
 }
 
 std::string lasting_version(SessionContext& context) {
@@ -79,31 +82,29 @@ std::string lasting_version(SessionContext& context) {
       .substr(0, kVersionDigits);
 }
 
-bool is_outdated(SessionContext& context, const Sandbox& sandbox) {
+bool is_outdated(SessionContext& context, const SandboxInfo& sandbox) {
   // That limit is for a sandbox's whole life, so in time it would cut any server off for good.
   const bool has_sent_much =
-      sandbox.record().sent_bytes > context.services().config.gateway.limits.sent_bytes / 2;
+      sandbox.record->sent_bytes > context.config().gateway.limits.sent_bytes / 2;
   return context.spec().refresh || has_sent_much ||
-         label_in(sandbox.record(), kVersionLabel) != lasting_version(context) ||
-         !has_values_of(context.spec(), sandbox.record().config.env, sandbox.secrets());
+         label_in(*sandbox.record, kVersionLabel) != lasting_version(context) ||
+         !has_values_of(context.spec(), sandbox);
 }
 
 /// "server" for "server@1.2", since another version is still the same server.
-std::string unversioned_name(const Sandbox& sandbox) {
-  const std::string name = label_in(sandbox.record(), kServerLabel);
+std::string unversioned_name(const SandboxRecord& record) {
+  const std::string name = label_in(record, kServerLabel);
   return name.substr(0, name.find('@', 1));
 }
 
 /// A changed flag or a rotated secret leads to an empty sandbox, which must not look like a loss.
-void say_where_data_is(const SessionContext& context, const Sandbox& own) {
-  Client& client = *context.client();
-  client.show_notice(
-      fmt::format("the server keeps its data in the sandbox {}", short_id(own.record().id)));
+void say_where_data_is(Client& client, const SandboxRecord& own, const SandboxInfos& all) {
+  client.show_notice(fmt::format("the server keeps its data in the sandbox {}", short_id(own.id)));
   std::size_t others = 0;
-  for (const SandboxRef& other : lasting_sandboxes_of(context)) {
-    const std::string& id = other->record().id;
-    if (id != own.record().id && id != label_in(own.record(), kDataFromLabel) &&
-        unversioned_name(*other) == unversioned_name(own) && ++others <= kMaxOthersShown) {
+  for (const SandboxInfo& other : all) {
+    const std::string& id = other.record->id;
+    if (id != own.id && id != label_in(own, kDataFromLabel) &&
+        unversioned_name(*other.record) == unversioned_name(own) && ++others <= kMaxOthersShown) {
       client.show_notice(fmt::format(
           "what it kept under other settings or secrets is in the sandbox {0}. To go on with that, "
           "add --data-from {0}",
@@ -119,86 +120,84 @@ void say_where_data_is(const SessionContext& context, const Sandbox& own) {
 }
 
 /// In a fleet it may be another host's, which can hand it over only while it is paused.
-Task<SandboxRef> bring_to_this_host(const SessionContext& context, SandboxRef sandbox) {
-  Agent& agent = context.hub().agent();
-  const std::string id = sandbox->record().id;
-  if (sandbox->is_elsewhere() && sandbox->status() == SandboxStatus::kPaused) {
-    co_await agent.roaming()->take_over(id);
-    sandbox = agent.sandboxes().find(context.owner(), id);
+Task<SandboxHandle> move_to_this_host(SessionContext& context, SandboxInfo info) {
+  const std::string id = info.record->id;
+  if (info.is_elsewhere && info.status == SandboxStatus::kPaused) {
+    co_await context.service().take_over(context.request(), id);
+    info = co_await context.service().describe(context.request(), id);
   }
-  if (sandbox->is_elsewhere()) {
+  if (info.is_elsewhere) {
     base::fail(base::ErrorKind::kBusy,
                "the server's sandbox {} is running on the host {}. Connect to that host, or try "
                "again when its clients have left",
-               id, sandbox->host().name);
+               id, info.host_name);
   }
-  co_return sandbox;
+  co_return context.local().find(id);
 }
 
-/// Until this, it is a sandbox that nobody would find, and that goes if the agent is killed.
-Task<> make_lasting(SessionContext& context, Sandbox& sandbox, std::string donor_id) {
-  co_await sandbox.capture();
+/// Until this, no client would find the sandbox, and it expires if the agent is killed.
+Task<> make_lasting(SessionContext& context, const SandboxHandle& sandbox, std::string donor_id) {
+  co_await sandbox.save();
   Strings labels = {{kKeyLabel, lasting_key(context.spec())},
                     {kVersionLabel, lasting_version(context)}};
   if (!donor_id.empty()) {
     labels[kDataFromLabel] = std::move(donor_id);
   }
-  Sandbox::Amendment change = [&](SandboxRecord& record, base::Json&) {
-    record.metadata.insert(labels.begin(), labels.end());
-    record.lifecycle = {.persistent = true};
-  };
-  co_await sandbox.amend(context.owner(), "sandbox.update", std::move(change));
+  const Lifecycle persistent{.persistent = true};
+  co_await sandbox.add_labels(std::move(labels), persistent);
 }
 
 }  // namespace
 
-Task<SandboxLease> LastingSandboxes::join(std::shared_ptr<SessionContext> context) {
+Task<SandboxLease> LastingSandboxes::join(SessionContextRef context) {
   const Spec& spec = context->spec();
   const auto mutex = mutex_for(context->owner().tenant, lasting_key(spec));
   const AsyncMutex::Lock lock = co_await mutex->lock();
-  if (agent_.services().fleet) {
-    co_await agent_.services().fleet->registry().catch_up();
-  }
+  SandboxInfos all = co_await list_lasting(*context);
   // A client whose server is only being started again takes what is there. Otherwise two clients
   // that want different versions would replace each other's for ever.
   const bool is_new = !context->has_joined();
-  SandboxRef sandbox = find_lasting(*context);
-  const SandboxRef donor = is_new ? find_donor(*context, sandbox) : nullptr;
+  const SandboxInfo* current = find_lasting(spec, all);
+  const SandboxInfo* donor = is_new ? find_donor(spec, all, current) : nullptr;
   SandboxLease built;
-  if (!sandbox || donor || (is_new && is_outdated(*context, *sandbox))) {
-    built = co_await rebuild(context, sandbox, donor);
-    sandbox = built->shared_from_this();
+  if (current == nullptr || donor != nullptr || (is_new && is_outdated(*context, *current))) {
+    built = co_await rebuild(context, current, donor);
   }
-  SandboxLease lease = co_await wake(*context, sandbox);
+  SandboxInfo chosen = built ? built->info() : *current;
+  if (built && current != nullptr && donor == nullptr) {
+    // It has been replaced.
+    all.erase(all.begin() + (current - all.data()));
+  }
+  SandboxLease lease = co_await wake(*context, std::move(chosen));
 
   const auto policy = spec.network.policy.value_or(gateway::Policy());
   if (lease->record().config.policy != policy) {
-    co_await lease->set_policy(context->owner(), policy);
+    co_await lease->set_policy(policy);
   }
   // A save holds the processes of clients that have long gone, and files as they were then.
-  const std::shared_ptr<Usage> usage = usages_.at(lease->record().id);
+  const std::shared_ptr<Usage> usage = usages_.at(lease->id());
   if (const std::string run = lease->record().chain->run; run != usage->run) {
     co_await end_server_processes(*context, *lease, false);
     usage->run = run;
     usage->syncer.reset();
   }
   if (is_new || built) {
-    say_where_data_is(*context, *lease);
+    say_where_data_is(*context->client(), lease->record(), all);
   }
   context->note_joined();
   co_return lease;
 }
 
-/// `current` may be null. Its data goes to the new sandbox, unless a donor's does.
-Task<SandboxLease> LastingSandboxes::rebuild(std::shared_ptr<SessionContext> context,
-                                             SandboxRef current, SandboxRef donor) {
+/// The data of `current`, if there is one, goes to the new sandbox, unless a donor's does.
+Task<SandboxLease> LastingSandboxes::rebuild(SessionContextRef context, const SandboxInfo* current,
+                                             const SandboxInfo* donor) {
   std::optional<std::string> setup = co_await setup_snapshot(context);
   NewSandbox wanted = wanted_for_starting(*context, std::move(setup));
   std::set<std::string> writable(wanted.writable->begin(), wanted.writable->end());
   writable.insert(kListsFolder);
-  SandboxLease source = donor ? donor : current;
-  if (source) {
-    source = co_await wake(*context, source);
+  SandboxLease source;
+  if (const SandboxInfo* with_data = donor != nullptr ? donor : current) {
+    source = co_await wake(*context, *with_data);
     const auto theirs = source->record().config.writable.value_or(std::vector<std::string>());
     writable.insert(theirs.begin(), theirs.end());
   }
@@ -207,29 +206,30 @@ Task<SandboxLease> LastingSandboxes::rebuild(std::shared_ptr<SessionContext> con
   co_await note_installed_files(*context, *made);
 
   // Its clients must write no more there. Their next requests wait for their turn, and come here.
-  if (current && usages_.contains(current->record().id)) {
-    const std::shared_ptr<Usage> usage = usages_.at(current->record().id);
-    if (usage->sandbox->status() == SandboxStatus::kRunning) {
-      co_await end_server_processes(*context, *usage->sandbox, !usage->run.empty());
+  if (current != nullptr && usages_.contains(current->record->id)) {
+    const std::shared_ptr<Usage> usage = usages_.at(current->record->id);
+    if (usage->sandbox.status() == SandboxStatus::kRunning) {
+      const SandboxHandle running = context->local().find(current->record->id);
+      co_await end_server_processes(*context, running, !usage->run.empty());
     }
   }
   std::string donor_id;
   if (source) {
     co_await copy_server_data(*context, *source, *made);
-    donor_id = donor ? donor->record().id : label_in(source->record(), kDataFromLabel);
+    donor_id = donor != nullptr ? donor->record->id : label_in(source->record(), kDataFromLabel);
   }
   co_await make_lasting(*context, *made, std::move(donor_id));
-  SandboxLease lease = hold(made->shared_from_this());
-  if (current && !donor) {
-    co_await source->remove(context->owner(), "its server was set up again, and has its data");
+  SandboxLease lease = hold(*made);
+  if (current != nullptr && donor == nullptr) {
+    co_await source->remove("its server was set up again, and has its data");
   }
   co_return lease;
 }
 
-Task<SandboxLease> LastingSandboxes::wake(SessionContext& context, SandboxRef sandbox) {
-  SandboxLease lease = hold(co_await bring_to_this_host(context, std::move(sandbox)));
+Task<SandboxLease> LastingSandboxes::wake(SessionContext& context, SandboxInfo info) {
+  SandboxLease lease = hold(co_await move_to_this_host(context, std::move(info)));
   std::optional<std::string> crash;
-  const Failure failure = co_await failure_of(into(crash, lease->resume(context.owner())));
+  const Failure failure = co_await failure_of(into(crash, lease->resume()));
   const SandboxRecord& record = lease->record();
   if (failure) {
     base::fail(failure->kind(), "the sandbox {} has the server's data, and cannot be resumed: {}",
@@ -243,31 +243,31 @@ Task<SandboxLease> LastingSandboxes::wake(SessionContext& context, SandboxRef sa
   co_return lease;
 }
 
-SandboxLease LastingSandboxes::hold(SandboxRef sandbox) {
-  std::shared_ptr<Usage>& usage = usages_[sandbox->record().id];
+SandboxLease LastingSandboxes::hold(SandboxHandle sandbox) {
+  std::shared_ptr<Usage>& usage = usages_[sandbox.id()];
   if (!usage) {
-    usage = std::make_shared<Usage>();
+    usage = std::make_shared<Usage>(Usage{sandbox});
   }
   usage->sandbox = sandbox;
   ++usage->leases;
-  return {sandbox.get(), [this, usage, sandbox](Sandbox*) {
-            if (--usage->leases == 0) {
-              usages_.erase(sandbox->record().id);
-              background_.start(pause_if_unused(sandbox));
-            }
-          }};
+  return make_lease(std::move(sandbox), [this, usage](const SandboxHandle& ended) {
+    if (--usage->leases == 0) {
+      usages_.erase(ended.id());
+      background_.start(pause_if_unused(ended));
+    }
+  });
 }
 
 std::shared_ptr<AsyncMutex> LastingSandboxes::mutex_for(const std::string& tenant,
                                                         const std::string& key) {
-  std::weak_ptr<AsyncMutex>& known = mutex_[tenant + " " + key];
+  std::weak_ptr<AsyncMutex>& known = mutexes_[tenant + " " + key];
   auto mutex = known.expired() ? std::make_shared<AsyncMutex>() : known.lock();
   known = mutex;
   return mutex;
 }
 
-void LastingSandboxes::save_soon(const Sandbox& sandbox, std::shared_ptr<Client> client) {
-  const auto found = usages_.find(sandbox.record().id);
+void LastingSandboxes::save_soon(const SandboxHandle& sandbox, std::shared_ptr<Client> client) {
+  const auto found = usages_.find(sandbox.id());
   if (found != usages_.end() && !std::exchange(found->second->is_save_due, true)) {
     background_.start(save(found->second, std::move(client)));
   }
@@ -278,52 +278,51 @@ Task<> LastingSandboxes::save(std::shared_ptr<Usage> usage, std::shared_ptr<Clie
   co_await sleep_for(std::max<Clock::duration>(rest, kSaveDelay));
   usage->is_save_due = false;
   usage->next_save_at = Clock::now() + kSaveInterval;
-  const SandboxRef sandbox = usage->sandbox;
-  if (usage->leases == 0 || sandbox->status() != SandboxStatus::kRunning) {
+  const SandboxHandle sandbox = usage->sandbox;
+  if (usage->leases == 0 || sandbox.status() != SandboxStatus::kRunning) {
     co_return;
   }
-  Stack saved;
-  const Failure failure = co_await failure_of(into(saved, sandbox->capture()));
+  const Failure failure = co_await failure_of(sandbox.save());
   if (failure) {
     client->show_notice(fmt::format("the server's data could not be saved: {}", failure->what()));
   }
 }
 
-std::shared_ptr<Client> LastingSandboxes::syncer_of(const Sandbox& sandbox) const {
-  const auto found = usages_.find(sandbox.record().id);
+std::shared_ptr<Client> LastingSandboxes::syncer_of(const SandboxHandle& sandbox) const {
+  const auto found = usages_.find(sandbox.id());
   auto syncer = found == usages_.end() ? nullptr : found->second->syncer.lock();
   return syncer && !syncer->outbox().is_closed() ? syncer : nullptr;
 }
 
-std::shared_ptr<Client> LastingSandboxes::appoint_syncer(const Sandbox& sandbox,
+std::shared_ptr<Client> LastingSandboxes::appoint_syncer(const SandboxHandle& sandbox,
                                                          std::shared_ptr<Client> client) {
   if (auto syncer = syncer_of(sandbox)) {
     return syncer;
   }
   // By what it remembers of the copy, files that a crash took back would seem to have been deleted.
-  client->post_file_job(kForget, sandbox.record().id);
-  usages_.at(sandbox.record().id)->syncer = client;
+  client->post_file_job(kForget, sandbox.id());
+  usages_.at(sandbox.id())->syncer = client;
   return client;
 }
 
 void LastingSandboxes::pause_unused() {
-  std::erase_if(mutex_, [](const auto& entry) { return entry.second.expired(); });
-  for (const auto& [id, sandbox] : agent_.sandboxes().all()) {
-    if (is_lasting(sandbox->record()) && sandbox->status() == SandboxStatus::kRunning &&
-        sandbox->idle_time() >= kIdleBeforePause) {
+  std::erase_if(mutexes_, [](const auto& entry) { return entry.second.expired(); });
+  RequestContext request{.caller = the_operator()};
+  for (const SandboxHandle& sandbox : service_.local(request).sandboxes(kEveryTenant)) {
+    if (is_lasting(sandbox.record()) && sandbox.status() == SandboxStatus::kRunning &&
+        sandbox.info().idle_time >= kIdleBeforePause) {
       background_.start(pause_if_unused(sandbox));
     }
   }
 }
 
-Task<> LastingSandboxes::pause_if_unused(SandboxRef sandbox) {
-  const SandboxRecord& record = sandbox->record();
+Task<> LastingSandboxes::pause_if_unused(SandboxHandle sandbox) {
+  const SandboxRecord& record = sandbox.record();
   const auto mutex = mutex_for(record.tenant, label_in(record, kKeyLabel));
   const AsyncMutex::Lock lock = co_await mutex->lock();
-  if (!usages_.contains(record.id) && sandbox->status() == SandboxStatus::kRunning) {
+  if (!usages_.contains(record.id) && sandbox.status() == SandboxStatus::kRunning) {
     // If this fails, as for want of storage, the sandbox runs on and pause_unused() tries again.
-    const Caller nobody{.tenant = record.tenant};
-    co_await sandbox->pause(nobody);
+    co_await sandbox.pause_unasked();
   }
 }
 

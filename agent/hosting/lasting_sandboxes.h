@@ -8,38 +8,34 @@
 #include <memory>
 #include <string>
 
-#include "agent/daemon/agent.h"
-#include "agent/hosting/client.h"
+#include "agent/hosting/session_context.h"
 
 namespace mayfly::agent::hosting {
 
-class SessionContext;
-
-/// With the last copy of this the sandbox is deleted, or paused if it is a lasting one.
-using SandboxLease = SandboxRef;
-
 class LastingSandboxes {
  public:
-  LastingSandboxes(Agent& agent, TaskGroup& background) : agent_(agent), background_(background) {}
+  LastingSandboxes(SandboxService& service, TaskGroup& background)
+      : service_(service), background_(background) {}
 
   /// The one for the context's tenant and spec, running. It is made or set up again if need be.
-  Task<SandboxLease> join(std::shared_ptr<SessionContext> context);
+  Task<SandboxLease> join(SessionContextRef context);
 
   /// So that a crash loses little of what a call wrote. A failure is shown to `client`.
-  void save_soon(const Sandbox& sandbox, std::shared_ptr<Client> client);
+  void save_soon(const SandboxHandle& sandbox, std::shared_ptr<Client> client);
 
   /// One client copies the shared folders for all, since two would take each other's changes for
   /// conflicts. Null if it has left.
-  std::shared_ptr<Client> syncer_of(const Sandbox& sandbox) const;
+  std::shared_ptr<Client> syncer_of(const SandboxHandle& sandbox) const;
   /// The same, but `client` takes over from one that has left.
-  std::shared_ptr<Client> appoint_syncer(const Sandbox& sandbox, std::shared_ptr<Client> client);
+  std::shared_ptr<Client> appoint_syncer(const SandboxHandle& sandbox,
+                                         std::shared_ptr<Client> client);
 
   /// For those that an agent's crash, or a user's command, has left running.
   void pause_unused();
 
  private:
   struct Usage {
-    SandboxRef sandbox;
+    SandboxHandle sandbox;
     std::size_t leases = 0;
     /// The VM in which the clients' processes were started.
     std::string run;
@@ -51,16 +47,16 @@ class LastingSandboxes {
   /// Lets one change at a time happen to the sandboxes of a tenant's key.
   std::shared_ptr<AsyncMutex> mutex_for(const std::string& tenant, const std::string& key);
 
-  SandboxLease hold(SandboxRef sandbox);
-  Task<SandboxLease> wake(SessionContext& context, SandboxRef sandbox);
-  Task<SandboxLease> rebuild(std::shared_ptr<SessionContext> context, SandboxRef current,
-                             SandboxRef donor);
-  Task<> pause_if_unused(SandboxRef sandbox);
+  SandboxLease hold(SandboxHandle sandbox);
+  Task<SandboxLease> wake(SessionContext& context, SandboxInfo info);
+  Task<SandboxLease> rebuild(SessionContextRef context, const SandboxInfo* current,
+                             const SandboxInfo* donor);
+  Task<> pause_if_unused(SandboxHandle sandbox);
   static Task<> save(std::shared_ptr<Usage> usage, std::shared_ptr<Client> client);
 
-  Agent& agent_;
+  SandboxService& service_;
   TaskGroup& background_;
-  std::map<std::string, std::weak_ptr<AsyncMutex>> mutex_;
+  std::map<std::string, std::weak_ptr<AsyncMutex>> mutexes_;
   /// By the sandbox's id, for as long as it has leases.
   std::map<std::string, std::shared_ptr<Usage>> usages_;
 };

@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "agent/sandbox/services.h"
+#include "agent/runtime/quotas.h"
+#include "agent/store/store.h"
 
 namespace mayfly::agent::hosting {
 
@@ -46,7 +47,6 @@ class Pins {
 
   /// Throws kCorrupt for a record from a newer release.
   Pins(Store& store, Quotas& quotas);
-  explicit Pins(Services& services) : Pins(services.store, services.quotas) {}
 
   bool has_seen(const Key& key, const std::string& list) const;
 

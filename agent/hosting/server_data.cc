@@ -4,6 +4,7 @@
 
 #include "agent/guest/buffered_input.h"
 #include "agent/hosting/stderr_tail.h"
+#include "agent/hosting/stdin_pipe.h"
 #include "agent/sandbox/commands.h"
 #include "agent/sandbox/fields.h"
 
@@ -12,9 +13,9 @@ namespace {
 
 /// Sandboxes keep these files for good, so a later release has to go on reading them.
 ///
-///   v1/list       a script that prints the names in the writable folders, with find's tests as
-///   "$@" v1/installed  what it printed before the first start v1/copied     the data that came
-///   from another sandbox, which is older than `installed`
+/// - v1/list is a script that prints the names in the writable folders. "$@" are tests for find.
+/// - v1/installed is what it printed before the first start.
+/// - v1/copied names the data that came from another sandbox, which is older than `installed`.
 constexpr std::string_view kNoteInstalled = R"sh(mkdir v1
 cd v1
 cat >list
@@ -35,83 +36,43 @@ TAR_OPTIONS=--verbatim-files-from tar -cf - --no-recursion -T names)sh";
 
 constexpr std::string_view kUnpackData = "tar -xpf - -C /";
 
-/// Carries one command's stdout to another's stdin, a chunk at a time.
-class CommandPipe : public Input {
- public:
-  Task<> write(std::string bytes) {
-    while (!chunk_.empty() && !is_closed_) {
-      co_await changed_.wait();
-    }
-    chunk_ = std::move(bytes);
-    changed_.notify();
-  }
-
-  /// For either end.
-  void close() {
-    is_closed_ = true;
-    changed_.notify();
-  }
-
-  Task<std::optional<protocol::guest::Message>> next_file_part() override {
-    co_return std::nullopt;
-  }
-
-  Task<protocol::guest::Message> next_input() override {
-    while (chunk_.empty() && !is_closed_) {
-      co_await changed_.wait();
-    }
-    protocol::guest::Message message = protocol::guest::StdinEnd();
-    if (!chunk_.empty()) {
-      message = protocol::guest::Stdin{std::exchange(chunk_, {})};
-      changed_.notify();
-    }
-    co_return message;
-  }
-
- private:
-  std::string chunk_;
-  bool is_closed_ = false;
-  Signal changed_;
-};
-
 struct ScriptRun {
   std::string_view script;
   /// What has gone wrong with the server if it fails.
   std::string failure;
   Input* input = nullptr;
-  CommandPipe* output = nullptr;
+  StdinPipe* output = nullptr;
 };
 
-Task<> take_script_event(CommandPipe* pipe, StderrTail* words, int* exit_code, Event event) {
+Task<> take_script_event(StdinPipe* pipe, StderrTail* tail, int* exit_code, Event event) {
   if (auto* out = std::get_if<protocol::guest::Stdout>(&event); out != nullptr && pipe != nullptr) {
     co_await pipe->write(std::move(out->bytes));
   } else if (const auto* err = std::get_if<protocol::guest::Stderr>(&event)) {
-    words->append(err->bytes);
+    tail->append(err->bytes);
   } else if (const auto* outcome = std::get_if<Outcome>(&event)) {
     *exit_code = outcome->exit_code;
   }
 }
 
-Task<> run_script(SessionContext& context, Sandbox& sandbox, ScriptRun run) {
+Task<> run_script(SessionContext& context, const SandboxHandle& sandbox, ScriptRun run) {
   // The server's own variables must not change which tools run, or how they sort.
   protocol::guest::Exec exec{.command = fmt::format("set -e\n{}", run.script),
                              .folder = kListsFolder,
                              .env = {{"LC_ALL", "C"}, {"PATH", "/usr/local/bin:/usr/bin:/bin"}},
-                             .timeout = context.services().config.limits.max_timeout};
-  StderrTail words;
+                             .timeout = context.config().limits.max_timeout};
+  StderrTail tail;
   int exit_code = 0;
-  const Output output = std::bind_front(take_script_event, run.output, &words, &exit_code);
+  const Output output = std::bind_front(take_script_event, run.output, &tail, &exit_code);
   BufferedInput closed;
   Input& input = run.input != nullptr ? *run.input : closed;
-  co_await run_command(context.services(), context.owner(), sandbox, std::move(exec), input,
-                       output);
+  co_await sandbox.exec(std::move(exec), input, output);
   if (exit_code != 0) {
     base::fail(base::ErrorKind::kGuestFailed, "{}",
-               words.explain(fmt::format("{}: a step exited with {}", run.failure, exit_code), {}));
+               tail.explain(fmt::format("{}: a step exited with {}", run.failure, exit_code), {}));
   }
 }
 
-Task<> run_and_close(Task<> run, CommandPipe& pipe) {
+Task<> run_and_close(Task<> run, StdinPipe& pipe) {
   co_await std::move(run);
   pipe.close();
 }
@@ -143,7 +104,7 @@ done
 
 }  // namespace
 
-Task<> note_installed_files(SessionContext& context, Sandbox& sandbox) {
+Task<> note_installed_files(SessionContext& context, const SandboxHandle& sandbox) {
   const std::string script = listing_script(
       sandbox.record().config.writable.value_or(std::vector<std::string>()), context.spec().shares);
   BufferedInput input(script);
@@ -151,17 +112,17 @@ Task<> note_installed_files(SessionContext& context, Sandbox& sandbox) {
   co_await run_script(context, sandbox, std::move(run));
 }
 
-Task<> copy_server_data(SessionContext& context, Sandbox& source, Sandbox& target) {
-  const std::string failure =
-      fmt::format("still has its data in the sandbox {}, from which it could not be copied",
-                  source.record().id);
-  CommandPipe pipe;
+Task<> copy_server_data(SessionContext& context, const SandboxHandle& source,
+                        const SandboxHandle& target) {
+  const std::string failure = fmt::format(
+      "still has its data in the sandbox {}, from which it could not be copied", source.id());
+  StdinPipe pipe;
   Task<> packing = run_script(context, source, {kPackData, failure, nullptr, &pipe});
   Task<> unpacking = run_script(context, target, {kUnpackData, failure, &pipe});
   co_await both(run_and_close(std::move(packing), pipe), run_and_close(std::move(unpacking), pipe));
 }
 
-Task<> end_server_processes(SessionContext& context, Sandbox& sandbox, bool gently) {
+Task<> end_server_processes(SessionContext& context, const SandboxHandle& sandbox, bool gently) {
   // kill fails if it finds nobody.
   ScriptRun run{gently ? "kill -TERM -1 || :; sleep 2; kill -KILL -1 || :" : "kill -KILL -1 || :",
                 "could not be stopped"};

@@ -14,12 +14,13 @@ namespace mayfly::agent::hosting {
 inline constexpr const char* kListsFolder = "/var/lib/mayfly-mcp";
 
 /// Call it before the server's first start, and before any data is copied in.
-Task<> note_installed_files(SessionContext& context, Sandbox& sandbox);
+Task<> note_installed_files(SessionContext& context, const SandboxHandle& sandbox);
 
 /// `target` needs all the writable folders of `source`, whose data stays as it is.
-Task<> copy_server_data(SessionContext& context, Sandbox& source, Sandbox& target);
+Task<> copy_server_data(SessionContext& context, const SandboxHandle& source,
+                        const SandboxHandle& target);
 
 /// Kills every process of the server's user. With `gently`, they first get time to save their work.
-Task<> end_server_processes(SessionContext& context, Sandbox& sandbox, bool gently);
+Task<> end_server_processes(SessionContext& context, const SandboxHandle& sandbox, bool gently);
 
 }  // namespace mayfly::agent::hosting

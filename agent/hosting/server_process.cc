@@ -5,7 +5,7 @@
 #include <ranges>
 
 #include "agent/async/off_loop.h"
-#include "agent/hosting/json_text.h"
+#include "agent/hosting/hosting.h"
 #include "agent/hosting/launch.h"
 #include "agent/hosting/server_start.h"
 #include "agent/sandbox/commands.h"
@@ -65,15 +65,14 @@ Message parse_output(std::string_view line) {
 
 }  // namespace
 
-Task<std::shared_ptr<ServerProcess>> ServerProcess::start(std::shared_ptr<SessionContext> context) {
+Task<std::shared_ptr<ServerProcess>> ServerProcess::start(SessionContextRef context) {
   SandboxLease sandbox = co_await parked_server(context);
-  const auto instance = std::make_shared<ServerProcess>(*context, std::move(sandbox));
-  context->hub().background().start(run(instance, context->services(), context->owner(),
-                                        plan_launch(context->spec().command).start));
-  auto stop = [owner = instance](ServerProcess*) mutable {
+  const auto process = std::make_shared<ServerProcess>(*context, std::move(sandbox));
+  context->hosting().background.start(run(process, plan_launch(context->spec().command).start));
+  auto stop = [owner = process](ServerProcess*) mutable {
     std::exchange(owner, {})->stop_.set({});
   };
-  co_return std::shared_ptr<ServerProcess>(instance.get(), std::move(stop));
+  co_return std::shared_ptr<ServerProcess>(process.get(), std::move(stop));
 }
 
 ServerProcess::ServerProcess(const SessionContext& context, SandboxLease sandbox)
@@ -82,7 +81,7 @@ ServerProcess::ServerProcess(const SessionContext& context, SandboxLease sandbox
       is_lasting_(context.spec().is_lasting),
       usual_timeout_(context.spec().timeout),
       timeout_(usual_timeout_ * (is_lasting_ ? kTimeoutsToStart : 1)),
-      denials_(sandbox_->denials()) {}
+      denials_(sandbox_->collect_denials()) {}
 
 void ServerProcess::add(const std::shared_ptr<ClientState>& state) {
   std::erase_if(clients_, [&](const auto& each) { return each.expired() || each.lock() == state; });
@@ -152,16 +151,14 @@ void ServerProcess::send(const Message& message) { input_.offer(message); }
 
 // The server's streams.
 
-Task<> ServerProcess::run(std::shared_ptr<ServerProcess> self, Services& services, Caller owner,
-                          std::string command) {
+Task<> ServerProcess::run(std::shared_ptr<ServerProcess> self, std::string command) {
   using enum protocol::guest::Parking;
   protocol::guest::Exec exec{.command = std::move(command),
                              .parking = self->is_lasting_ ? kNone : kUnpark};
-  const Output output = std::bind_front(&ServerProcess::take_event, self.get(), owner.tenant);
+  const Output output = std::bind_front(&ServerProcess::take_event, self.get());
   Input& input = *self;
   const Failure failure = co_await failure_of(
-      first_of(run_command(services, owner, *self->sandbox_, std::move(exec), input, output),
-               self->until_stopped()));
+      first_of(self->sandbox_->exec(std::move(exec), input, output), self->until_stopped()));
   if (failure) {
     self->end(fmt::format("has gone, because {}", failure->what()));
   }
@@ -189,7 +186,7 @@ Task<protocol::guest::Message> ServerProcess::next_input() {
   co_return line;
 }
 
-Task<> ServerProcess::take_event(std::string tenant, Event event) {
+Task<> ServerProcess::take_event(Event event) {
   if (const auto* out = std::get_if<protocol::guest::Stdout>(&event)) {
     // Bytes that make no line count too.
     if (out->bytes.contains('\n') || admit_line()) {
@@ -202,7 +199,7 @@ Task<> ServerProcess::take_event(std::string tenant, Event event) {
         }
       });
       for (const std::optional<std::string>& line : lines) {
-        co_await take_line(tenant, line);
+        co_await take_line(line);
       }
     }
   } else if (const auto* err = std::get_if<protocol::guest::Stderr>(&event)) {
@@ -215,7 +212,7 @@ Task<> ServerProcess::take_event(std::string tenant, Event event) {
   }
 }
 
-Task<> ServerProcess::take_line(const std::string& tenant, const std::optional<std::string>& line) {
+Task<> ServerProcess::take_line(const std::optional<std::string>& line) {
   if (ending_) {
     co_return;
   }
@@ -227,7 +224,7 @@ Task<> ServerProcess::take_line(const std::string& tenant, const std::optional<s
   Message message;
   try {
     std::function<void()> parse = [&] { message = parse_output(*line); };
-    co_await run_off_loop(tenant, line->size(), std::move(parse));
+    co_await run_off_loop(sandbox_->record().tenant, line->size(), std::move(parse));
   } catch (const RpcError& error) {
     take_unreadable(envelope_in(*line),
                     fmt::format("sent a message that cannot be read ({}): {}",

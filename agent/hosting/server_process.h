@@ -41,11 +41,11 @@ struct ClientState {
 class ServerProcess : public std::enable_shared_from_this<ServerProcess>, private Input {
  public:
   /// The server is ended with the last copy of the result.
-  static Task<std::shared_ptr<ServerProcess>> start(std::shared_ptr<SessionContext> context);
+  static Task<std::shared_ptr<ServerProcess>> start(SessionContextRef context);
 
   ServerProcess(const SessionContext& context, SandboxLease sandbox);
 
-  const Sandbox& sandbox() const { return *sandbox_; }
+  const SandboxHandle& sandbox() const { return *sandbox_; }
   bool has_ended() const { return ending_.has_value(); }
 
   /// For as long as the state lasts, it gets what the server sends unasked.
@@ -82,14 +82,13 @@ class ServerProcess : public std::enable_shared_from_this<ServerProcess>, privat
     std::string token;
   };
 
-  static Task<> run(std::shared_ptr<ServerProcess> self, Services& services, Caller owner,
-                    std::string command);
+  static Task<> run(std::shared_ptr<ServerProcess> self, std::string command);
   Task<> until_stopped();
   Task<std::optional<protocol::guest::Message>> next_file_part() override;
   Task<protocol::guest::Message> next_input() override;
 
-  Task<> take_event(std::string tenant, Event event);
-  Task<> take_line(const std::string& tenant, const std::optional<std::string>& line);
+  Task<> take_event(Event event);
+  Task<> take_line(const std::optional<std::string>& line);
   void take_log_line(std::string_view line);
   void take_unreadable(const std::optional<Message>& envelope, std::string_view fault);
   bool admit_line();

@@ -2,7 +2,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/hosting/hosting.h"
 #include "agent/hosting/launch.h"
+#include "agent/hosting/server_snapshots.h"
 #include "agent/hosting/setup.h"
 #include "base/text.h"
 #include "protocol/parking.h"
@@ -10,12 +12,11 @@
 namespace mayfly::agent::hosting {
 namespace {
 
-using SessionContextRef = std::shared_ptr<SessionContext>;
+constexpr std::size_t kMaxUnforkable = 4096;
 
-std::string server_purpose(const SessionContext& context) {
-  const Spec& spec = context.spec();
-  return context.purpose_of("server",
-                            spec.name.empty() ? fingerprint_of(spec) : short_digest(spec.name));
+std::string server_purpose(const Spec& spec) {
+  return snapshot_purpose(spec, "server",
+                          spec.name.empty() ? fingerprint_of(spec) : short_digest(spec.name));
 }
 
 /// What a start that was meant for forking leaves, if the server turns out to be unfit for that.
@@ -42,18 +43,22 @@ Task<SandboxLease> start_afresh(SessionContextRef context, std::optional<std::st
       fmt::format("the server is started anew for each use, so that none repeats another's random "
                   "numbers: {}",
                   base::printable(verdict.at(protocol::guest::kNotForkable))));
-  context->hub().note_unforkable(unforkable->key);
+  std::set<std::string>& known = context->hosting().unforkable;
+  if (known.size() == kMaxUnforkable) {
+    known.erase(known.begin());
+  }
+  known.insert(unforkable->key);
   unforkable->started = std::move(sandbox);
   base::fail(base::ErrorKind::kConflict, "the server cannot be forked");
 }
 
 Task<SandboxLease> fork_of_server(SessionContextRef context, std::string version,
-                                  SessionContext::Make start) {
+                                  MakeSandbox start) {
   if (!context->spec().shares.empty()) {
-    co_return co_await context->copy_of_original(std::move(start));
+    co_return co_await context->fork_original(std::move(start));
   }
-  std::string started = co_await context->snapshot_for(server_purpose(*context), std::move(version),
-                                                       std::move(start));
+  std::string started = co_await snapshot_for(context, server_purpose(context->spec()),
+                                              std::move(version), std::move(start));
   co_return co_await context->create(wanted_for_running(context->spec(), std::move(started)));
 }
 
@@ -68,7 +73,7 @@ std::string fingerprint_of(const Spec& spec) {
 Task<SandboxLease> parked_server(SessionContextRef context) {
   const Spec& spec = context->spec();
   if (spec.is_lasting) {
-    SandboxLease sandbox = co_await context->hub().lasting().join(context);
+    SandboxLease sandbox = co_await context->hosting().lasting.join(context);
     co_await context->sync_in(*sandbox);
     co_return sandbox;
   }
@@ -80,12 +85,12 @@ Task<SandboxLease> parked_server(SessionContextRef context) {
   // A server may hold a shared file open from its start, so such a one is not kept for later.
   const bool wants_fork =
       spec.snapshot && (spec.shares.empty() || spec.isolation == Isolation::kCall);
-  if (wants_fork && !context->hub().is_unforkable(unforkable->key)) {
-    SessionContext::Make start = std::bind_front(start_afresh, context, setup, unforkable);
+  if (wants_fork && !context->hosting().unforkable.contains(unforkable->key)) {
+    MakeSandbox start = std::bind_front(start_afresh, context, setup, unforkable);
     try {
       co_return co_await fork_of_server(context, version, std::move(start));
     } catch (const base::Error&) {
-      if (!context->hub().is_unforkable(unforkable->key)) {
+      if (!context->hosting().unforkable.contains(unforkable->key)) {
         throw;
       }
     }
@@ -98,7 +103,7 @@ Task<SandboxLease> parked_server(SessionContextRef context) {
 
 Task<> discard_setup(SessionContextRef context) {
   co_await drop_setup_snapshot(*context);
-  co_await context->drop_snapshots_for(server_purpose(*context));
+  co_await drop_snapshots_for(*context, server_purpose(context->spec()));
 }
 
 }  // namespace mayfly::agent::hosting

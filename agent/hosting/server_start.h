@@ -15,9 +15,9 @@ inline constexpr int kTimeoutsToStart = 5;
 std::string fingerprint_of(const Spec& spec);
 
 /// A sandbox in which the server is parked, or a lasting one in which it has yet to be started.
-Task<SandboxLease> parked_server(std::shared_ptr<SessionContext> context);
+Task<SandboxLease> parked_server(SessionContextRef context);
 
 /// So that the next use begins with the set-up.
-Task<> discard_setup(std::shared_ptr<SessionContext> context);
+Task<> discard_setup(SessionContextRef context);
 
 }  // namespace mayfly::agent::hosting

@@ -28,7 +28,7 @@ Task<std::optional<Message>> Session::answer(Message request, Outbox& related) {
     return refuse_request(request.id, "another open request has that id");
   }
   if (request.was_repaired) {
-    client_->show_notice("the client sent half of a surrogate pair, which became U+FFFD");
+    client().show_notice("the client sent half of a surrogate pair, which became U+FFFD");
   }
   return respond(std::move(request), related, std::move(cancel));
 }
@@ -47,8 +47,8 @@ void Session::receive(Message message) {
 }
 
 void Session::end() {
-  client_->mark_done();
-  client_->leave();
+  client().mark_done();
+  client().leave();
   for (const auto& [id, open] : requests_) {
     if (const Cancel cancel = open.lock()) {
       cancel->set({});

@@ -5,11 +5,11 @@
 #include <memory>
 #include <optional>
 
-#include "agent/hosting/client.h"
+#include "agent/hosting/session_context.h"
 
 namespace mayfly::agent::hosting {
 
-/// Our own tools, or someone else's server.
+/// The built-in tools, or a hosted server.
 class Server {
  public:
   virtual ~Server() = default;
@@ -25,11 +25,12 @@ class Session {
  public:
   static constexpr std::size_t kMaxRequests = 64;
 
-  Session(std::shared_ptr<Client> client, std::unique_ptr<Server> server)
-      : client_(std::move(client)), server_(std::move(server)) {}
-  ~Session() { client_->leave(); }
+  Session(SessionContextRef context, std::unique_ptr<Server> server)
+      : context_(std::move(context)), server_(std::move(server)) {}
+  ~Session() { client().leave(); }
 
-  Client& client() const { return *client_; }
+  const SessionContext& context() const { return *context_; }
+  Client& client() const { return *context_->client(); }
 
   /// The request can be cancelled from this call on, and then gets no response.
   Task<std::optional<Message>> answer(Message request, Outbox& related);
@@ -43,7 +44,7 @@ class Session {
 
   Task<std::optional<Message>> respond(Message request, Outbox& related, Cancel cancel);
 
-  std::shared_ptr<Client> client_;
+  SessionContextRef context_;
   std::unique_ptr<Server> server_;
   std::map<std::string, std::weak_ptr<Deadline>> requests_;
 };

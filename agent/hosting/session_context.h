@@ -1,73 +1,75 @@
-// Gets sandboxes for one client and one spec, and keeps its shared folders in step with them.
+// One client's use of one spec: who owns its sandboxes, how they are made, and how the client's
+// shared folders are kept in step with them.
 #pragma once
 
 #include <memory>
 
-#include "api/mcp/hub.h"
+#include "agent/hosting/client.h"
+#include "agent/hosting/shared_task.h"
+#include "agent/hosting/spec.h"
+#include "agent/sandbox/service.h"
 
 namespace mayfly::agent::hosting {
 
-using api::mcp::Hub;
+struct Hosting;
 
-class SessionContext : public std::enable_shared_from_this<SessionContext> {
+/// With the last copy of this the sandbox is deleted, or paused if it outlasts its clients.
+using SandboxLease = std::shared_ptr<const SandboxHandle>;
+using MakeSandbox = SharedTask<const SandboxHandle>::Make;
+
+SandboxLease make_lease(SandboxHandle sandbox, std::function<void(const SandboxHandle&)> on_end);
+
+class SessionContext {
  public:
-  using Make = SharedTask<Sandbox>::Make;
+  /// Throws kForbidden if the client's key lacks a scope that the spec needs, and kNotFound if the
+  /// template is missing.
+  SessionContext(Hosting& hosting, Spec spec, std::shared_ptr<Client> client);
+  SessionContext(const SessionContext&) = delete;
 
-  /// Throws kForbidden if the client's key lacks a scope that the spec needs.
-  SessionContext(Hub& hub, Spec spec, std::shared_ptr<Client> client);
-
-  Hub& hub() const { return hub_; }
-  Services& services() const { return hub_.agent().services(); }
+  Hosting& hosting() const { return hosting_; }
+  SandboxService& service() const;
+  const Config& config() const { return service().config(); }
   const Spec& spec() const { return spec_; }
   const std::shared_ptr<Client>& client() const { return client_; }
 
-  /// As whom the sandboxes are made and used.
-  const Caller& owner() const { return owner_; }
+  /// The sandboxes are made and used as this caller, whom the two below carry.
+  const Caller& owner() const { return request_.caller; }
+  const LocalHandle& local() const { return local_; }
+  RequestContext& request() { return request_; }
 
-  /// Null if the spec names a built-in one. Good until the next co_await.
-  const TenantTemplate* own_template();
-
-  /// As lists of sandboxes and snapshots show it.
-  std::string server_name() const;
-  /// For a snapshot of the server. Lists show what comes before the digest.
-  std::string purpose_of(std::string_view kind, std::string_view digest) const;
+  /// Both are good until the next co_await. The second is null for a built-in template.
+  TemplateInfo find_template() const;
+  const TenantTemplate* own_template() const;
 
   /// Whether the client has had a lasting sandbox, which is only then checked against the spec.
   bool has_joined() const { return has_joined_; }
   void note_joined() { has_joined_ = true; }
 
+  /// From the spec's template, unless `wanted` names a snapshot. Nothing here deletes it.
+  Task<SandboxHandle> create_unleased(NewSandbox wanted);
   Task<SandboxLease> create(NewSandbox wanted);
 
-  /// A fork of what `make` gave the first time, which lies paused for as long as this lasts.
-  Task<SandboxLease> copy_of_original(Make make);
-
-  /// The id of the owner's snapshot for that purpose and version. If there is none, it is taken of
-  /// what `make` gives, in place of other versions.
-  Task<std::string> snapshot_for(std::string purpose, std::string version, Make make);
-  /// Also the oldest for any purpose, if there are many.
-  Task<> drop_snapshots_for(std::string purpose, std::string but_for_id = {});
+  /// A fork of what `make` gave the first time, which stays paused for as long as this lasts.
+  Task<SandboxLease> fork_original(MakeSandbox make);
 
   /// Before and after each call. Both return notes for the model.
-  Task<std::string> sync_in(const Sandbox& sandbox);
-  Task<std::string> sync_out(const Sandbox& sandbox);
+  Task<std::string> sync_in(const SandboxHandle& sandbox);
+  Task<std::string> sync_out(const SandboxHandle& sandbox);
 
  private:
-  SandboxLease lease(SandboxRef sandbox);
-  std::string find_snapshot(const std::string& purpose) const;
+  SandboxLease lease(SandboxHandle sandbox);
 
-  static Task<SandboxLease> make_and_pause(std::shared_ptr<SessionContext> self, Make make);
-  static Task<std::shared_ptr<std::string>> make_and_save(std::shared_ptr<SessionContext> self,
-                                                          std::string purpose, std::string version,
-                                                          Make make);
-
-  Hub& hub_;
+  Hosting& hosting_;
   const Spec spec_;
   std::shared_ptr<Client> client_;
-  Caller owner_;
-  SharedTask<Sandbox> original_;
-  /// The client that last brought the shared folders in for this one.
+  RequestContext request_;
+  LocalHandle local_;
+  SharedTask<const SandboxHandle> original_;
+  /// The client that last copied the shared folders in for this one.
   std::weak_ptr<Client> syncer_;
   bool has_joined_ = false;
 };
+
+using SessionContextRef = std::shared_ptr<SessionContext>;
 
 }  // namespace mayfly::agent::hosting

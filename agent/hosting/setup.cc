@@ -7,24 +7,14 @@
 #include "agent/guest/buffered_input.h"
 #include "agent/hosting/launch.h"
 #include "agent/hosting/server_folders.h"
+#include "agent/hosting/server_snapshots.h"
 #include "agent/hosting/stderr_tail.h"
+#include "agent/hosting/stdin_pipe.h"
 #include "agent/net/digest.h"
 #include "agent/sandbox/commands.h"
 
 namespace mayfly::agent::hosting {
 namespace {
-
-/// Keeps stdin open.
-class Silence : public Input {
- public:
-  Task<std::optional<protocol::guest::Message>> next_file_part() override {
-    co_return std::nullopt;
-  }
-  Task<protocol::guest::Message> next_input() override {
-    co_await until_cancelled();
-    co_return protocol::guest::StdinEnd();
-  }
-};
 
 /// Each is a script of its own, so that any one's failure is the set-up's.
 std::vector<std::string> setup_steps(const Spec& spec) {
@@ -36,16 +26,16 @@ std::vector<std::string> setup_steps(const Spec& spec) {
   return steps;
 }
 
-std::string setup_purpose(const SessionContext& context) {
-  const Spec& spec = context.spec();
+std::string setup_purpose(const Spec& spec) {
   const auto own = base::Json::array({spec.template_name, setup_steps(spec), spec.files_digest});
-  return context.purpose_of("setup", short_digest(spec.name.empty() ? own : base::Json(spec.name)));
+  return snapshot_purpose(spec, "setup",
+                          short_digest(spec.name.empty() ? own : base::Json(spec.name)));
 }
 
-Task<SandboxLease> set_up(std::shared_ptr<SessionContext> context) {
+Task<SandboxLease> set_up(SessionContextRef context) {
   const Spec& spec = context->spec();
   const std::vector<std::string> steps = setup_steps(spec);
-  NewSandbox wanted{.template_name = spec.template_name};
+  NewSandbox wanted;
   const bool needs_network = !spec.setup.empty() || !plan_launch(spec.command).setup.empty();
   wanted.network.policy = needs_network ? spec.setup_policy : gateway::Policy();
   if (spec.name.empty() && wanted.network.policy->allows_anything()) {
@@ -53,17 +43,16 @@ Task<SandboxLease> set_up(std::shared_ptr<SessionContext> context) {
   }
   SandboxLease sandbox = co_await context->create(std::move(wanted));
   context->client()->show_notice(
-      fmt::format("setting the server up, once, in the sandbox {}", sandbox->record().id));
+      fmt::format("setting the server up, once, in the sandbox {}", sandbox->id()));
   if (!spec.files_digest.empty()) {
-    co_await context->client()->run_file_job(kPutFiles, sandbox->record().id);
+    co_await context->client()->run_file_job(kPutFiles, sandbox->id());
   }
   for (const std::string& step : steps) {
-    protocol::guest::Exec exec{.command = step,
-                               .timeout = context->services().config.limits.max_timeout};
+    protocol::guest::Exec exec{.command = step, .timeout = context->config().limits.max_timeout};
     co_await run_step(*context, *sandbox, std::move(exec));
   }
   // Whoever starts from its snapshot would inherit the policy.
-  co_await sandbox->set_policy(context->owner(), gateway::Policy());
+  co_await sandbox->set_policy(gateway::Policy());
   co_return sandbox;
 }
 
@@ -73,17 +62,18 @@ std::string short_digest(const base::Json& json) {
   return sha256(base::to_json_text(json)).substr(0, 32);
 }
 
-Task<Strings> run_step(SessionContext& context, Sandbox& sandbox, protocol::guest::Exec exec) {
+Task<Strings> run_step(SessionContext& context, const SandboxHandle& sandbox,
+                       protocol::guest::Exec exec) {
   const bool is_start = exec.parking == protocol::guest::Parking::kPark;
   const auto seconds = std::chrono::ceil<std::chrono::seconds>(exec.timeout).count();
-  StderrTail words;
+  StderrTail tail;
   Outcome outcome;
   Strings result;
   const auto take = [&](const Event& event) {
     const auto* out = std::get_if<protocol::guest::Stdout>(&event);
     const auto* err = std::get_if<protocol::guest::Stderr>(&event);
     if (out != nullptr || err != nullptr) {
-      words.append(out != nullptr ? out->bytes : err->bytes);
+      tail.append(out != nullptr ? out->bytes : err->bytes);
       context.client()->show_stderr(out != nullptr ? out->bytes : err->bytes);
     } else if (const auto* said = std::get_if<protocol::guest::Result>(&event)) {
       result = said->formats;
@@ -92,11 +82,10 @@ Task<Strings> run_step(SessionContext& context, Sandbox& sandbox, protocol::gues
     }
   };
   const Output output = at_once(take);
-  Silence open;
+  StdinPipe open;
   BufferedInput closed;
   Input& input = is_start ? static_cast<Input&>(open) : closed;
-  co_await run_command(context.services(), context.owner(), sandbox, std::move(exec), input,
-                       output);
+  co_await sandbox.exec(std::move(exec), input, output);
   for (const gateway::Denial& denial : outcome.denied) {
     context.client()->show_denial(denial, is_start ? "--allow" : "--setup-allow");
   }
@@ -105,7 +94,7 @@ Task<Strings> run_step(SessionContext& context, Sandbox& sandbox, protocol::gues
                                               : fmt::format("exited with {}", outcome.exit_code);
     const std::string what = is_start ? "did not get as far as reading its stdin: it " + how
                                       : "could not be set up: a step " + how;
-    base::fail(base::ErrorKind::kGuestFailed, "{}", words.explain(what, outcome.denied));
+    base::fail(base::ErrorKind::kGuestFailed, "{}", tail.explain(what, outcome.denied));
   }
   co_return result;
 }
@@ -119,25 +108,23 @@ std::string setup_version(SessionContext& context) {
                          setup_steps(spec), to_json(spec.setup_policy), spec.files_digest}));
 }
 
-Task<std::optional<std::string>> setup_snapshot(std::shared_ptr<SessionContext> context) {
+Task<std::optional<std::string>> setup_snapshot(SessionContextRef context) {
   const Spec& spec = context->spec();
   if (setup_steps(spec).empty() && spec.files_digest.empty()) {
     co_return std::nullopt;
   }
-  SessionContext::Make make = std::bind_front(set_up, context);
-  co_return co_await context->snapshot_for(setup_purpose(*context), setup_version(*context),
-                                           std::move(make));
+  MakeSandbox make = std::bind_front(set_up, context);
+  co_return co_await snapshot_for(context, setup_purpose(spec), setup_version(*context),
+                                  std::move(make));
 }
 
 Task<> drop_setup_snapshot(SessionContext& context) {
-  return context.drop_snapshots_for(setup_purpose(context));
+  return drop_snapshots_for(context, setup_purpose(context.spec()));
 }
 
 // The policy is always stated, since the agent's default is not for strangers.
 NewSandbox wanted_for_running(const Spec& spec, std::optional<std::string> from_snapshot) {
-  NewSandbox wanted{.template_name = spec.template_name,
-                    .from_snapshot = std::move(from_snapshot),
-                    .network = spec.network};
+  NewSandbox wanted{.from_snapshot = std::move(from_snapshot), .network = spec.network};
   wanted.network.policy = spec.network.policy.value_or(gateway::Policy());
   return wanted;
 }

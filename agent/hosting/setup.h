@@ -14,13 +14,14 @@ std::string short_digest(const base::Json& json);
 /// Runs a step of the set-up, or parks the server. Both streams are shown to the user, since
 /// nothing on stdout can be a message yet. Returns the formats of the guest's Result, if it sent
 /// one. Throws kGuestFailed unless the step succeeds.
-Task<Strings> run_step(SessionContext& context, Sandbox& sandbox, protocol::guest::Exec exec);
+Task<Strings> run_step(SessionContext& context, const SandboxHandle& sandbox,
+                       protocol::guest::Exec exec);
 
 /// Changes with anything that the set-up depends on.
 std::string setup_version(SessionContext& context);
 
 /// The id of the snapshot that the set-up left, or nothing if there is nothing to set up.
-Task<std::optional<std::string>> setup_snapshot(std::shared_ptr<SessionContext> context);
+Task<std::optional<std::string>> setup_snapshot(SessionContextRef context);
 Task<> drop_setup_snapshot(SessionContext& context);
 
 /// For a snapshot in which the server has been started.

@@ -27,9 +27,9 @@ class SharedTask {
 
   /// Null unless it has been made.
   Ref peek() const { return state_ ? state_->made : nullptr; }
-  bool is_being_made() const { return state_ && !state_->made && !state_->failure; }
+  bool is_running() const { return state_ && !state_->made && !state_->failure; }
 
-  void forget() { state_.reset(); }
+  void reset() { state_.reset(); }
 
  private:
   struct State {

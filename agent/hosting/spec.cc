@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "agent/hosting/launch.h"
 #include "agent/sandbox/fields.h"
 #include "agent/templates/catalog.h"
 #include "base/text.h"
@@ -80,6 +81,10 @@ void read_hosting(const base::Value& json, const Limits& limits, Spec& spec) {
 }
 
 }  // namespace
+
+std::string label_of(const Spec& spec) {
+  return spec.name.empty() ? plan_launch(spec.command).label : spec.name;
+}
 
 Spec read_spec(const base::Value& json, const Limits& limits) {
   const bool is_hosted = json.find("command").has_value();

@@ -54,12 +54,10 @@ struct Spec {
   bool refresh = false;
 
   bool is_shared() const { return isolation > Isolation::kSession; }
-
-  /// Whose template it means. No tenant may put its own under the operator's server and secrets.
-  std::string template_tenant(const Caller& caller) const {
-    return name.empty() ? caller.tenant : kOperatorTenant;
-  }
 };
+
+/// What people know a hosted server by.
+std::string label_of(const Spec& spec);
 
 /// Throws kInvalid, naming the field.
 Spec read_spec(const base::Value& json, const Limits& limits);

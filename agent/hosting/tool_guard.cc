@@ -5,8 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/hosting/definitions.h"
-#include "agent/hosting/json_text.h"
-#include "agent/hosting/launch.h"
+#include "agent/hosting/hosting.h"
 #include "agent/net/digest.h"
 #include "base/text.h"
 
@@ -37,15 +36,11 @@ std::string_view singular(std::string_view list) { return list.substr(0, list.si
 
 }  // namespace
 
-std::string label_of(const Spec& spec) {
-  return spec.name.empty() ? plan_launch(spec.command).label : spec.name;
-}
-
 ToolGuard::ToolGuard(SessionContext& context, ClientState& state, std::string_view revision,
                      std::string_view capabilities)
     : context_(context),
       state_(state),
-      pins_(context.hub().pins()),
+      pins_(context.hosting().pins),
       list_changes_(state.list_changes) {
   const Spec& spec = context.spec();
   const base::Json own = base::Json::array({spec.template_name, spec.setup, spec.command});
@@ -203,7 +198,7 @@ void ToolGuard::report_new(const Pins::Offer& offer, const Pins::Findings& findi
   }
   if (!names.empty()) {
     const base::Json details = {{"server", label_of(context_.spec())}, {offer.list, names}};
-    context_.services().audit.record(state_.client->caller(), "mcp.withhold", details);
+    context_.service().record_audit(state_.client->caller(), "mcp.withhold", details);
   }
 }
 
@@ -215,7 +210,7 @@ void ToolGuard::refuse(const std::string& what, const Pins::Findings& findings, 
     details[what].push_back(base::printable(name));
     difference += fmt::format("\n{}:\n{}", base::printable(name), lines);
   }
-  context_.services().audit.record(state_.client->caller(), "mcp.refuse", details);
+  context_.service().record_audit(state_.client->caller(), "mcp.refuse", details);
   const std::string refusal =
       fmt::format("the server's {} have changed since their first use, so they are refused {}",
                   what, until_accepted());

@@ -6,15 +6,13 @@
 #include <memory>
 #include <optional>
 
+#include "agent/hosting/pins.h"
 #include "agent/hosting/server_process.h"
 
 namespace mayfly::agent::hosting {
 
 /// Sends the server a request of our own, with a method and params.
 using AskServer = std::function<Task<Message>(std::string, std::string)>;
-
-/// What people know the server by.
-std::string label_of(const Spec& spec);
 
 /// For one request. A `list` is "tools" or "prompts".
 class ToolGuard {

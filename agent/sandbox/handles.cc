@@ -71,6 +71,52 @@ std::vector<TemplateInfo> TemplatesHandle::list(std::optional<std::string> tenan
   return found;
 }
 
+Task<> TemplatesHandle::prepare(std::string name, Progress progress) const {
+  if (Templates& built_in = host_.services.templates; built_in.has(name)) {
+    const Definition definition = built_in.find(name);
+    co_await built_in.get(definition, progress);
+  }
+}
+
+Task<SandboxHandle> LocalHandle::create(NewSandbox wanted) const {
+  require(caller(), Scope::kSandboxes);
+  if (wanted.from_snapshot) {
+    // The sandbox belongs to the snapshot's tenant.
+    snapshots().find(*wanted.from_snapshot);
+  }
+  SandboxRef sandbox = co_await host_.sandboxes.create(caller(), std::move(wanted));
+  co_return SandboxHandle(host_, caller(), std::move(sandbox));
+}
+
+SandboxHandle LocalHandle::find(const std::string& id) const {
+  require(caller(), Scope::kSandboxes);
+  SandboxRef sandbox = host_.sandboxes.find(caller(), id);
+  host_.act_for(context_, sandbox->record().tenant, {{"sandbox", id}});
+  return {host_, caller(), std::move(sandbox)};
+}
+
+std::vector<SandboxHandle> LocalHandle::sandboxes(const std::optional<std::string>& tenant) const {
+  std::vector<SandboxHandle> found;
+  if (caller().scopes.contains(Scope::kSandboxes)) {
+    for (const SandboxRef& sandbox : host_.sandboxes.list(caller(), tenant)) {
+      if (!sandbox->is_elsewhere()) {
+        found.emplace_back(host_, caller(), sandbox);
+      }
+    }
+  }
+  return found;
+}
+
+SnapshotsHandle LocalHandle::snapshots() const {
+  require(caller(), Scope::kSandboxes);
+  return {host_, context_};
+}
+
+bool LocalHandle::has_memory_for(std::uint64_t bytes) const {
+  const auto& admission = host_.services.runtime.admission();
+  return admission.reserved() + bytes <= admission.budget();
+}
+
 void BuildsHandle::check(const NewBuild& build) const {
   if (build.name) {
     check_template_name(host_.services, *build.name);

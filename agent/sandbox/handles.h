@@ -62,6 +62,26 @@ class TemplatesHandle : public Handle {
   /// Throws kNotFound.
   TemplateInfo find(const std::string& name, const std::optional<std::string>& tenant = {}) const;
   std::vector<TemplateInfo> list(std::optional<std::string> tenant = {}) const;
+  /// Bakes a built-in one ahead of its first use. Does nothing for any other name.
+  Task<> prepare(std::string name, Progress progress) const;
+};
+
+/// For work that stays on this host, as an MCP session does. Nothing here is forwarded, or waits
+/// for the fleet to catch up.
+class LocalHandle : public Handle {
+ public:
+  using Handle::Handle;
+
+  Task<SandboxHandle> create(NewSandbox wanted) const;
+  /// Throws kNotFound.
+  SandboxHandle find(const std::string& id) const;
+  /// Those on this host, and none for a caller without the scope. Caller::lists() explains
+  /// `tenant`.
+  std::vector<SandboxHandle> sandboxes(const std::optional<std::string>& tenant = {}) const;
+  SnapshotsHandle snapshots() const;
+  TemplatesHandle templates() const { return {host_, context_}; }
+  /// Whether VMs with that much memory could start without waiting.
+  bool has_memory_for(std::uint64_t bytes) const;
 };
 
 struct NewBuild {

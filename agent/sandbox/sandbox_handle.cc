@@ -1,9 +1,20 @@
 #include "agent/sandbox/sandbox_handle.h"
 
+#include <nlohmann/json.hpp>
+
+#include "agent/net/digest.h"
 #include "agent/sandbox/commands.h"
 #include "agent/sandbox/host_state.h"
 
 namespace mayfly::agent {
+
+std::string digest_of(const gateway::Secrets& secrets) {
+  Strings digests;
+  for (const gateway::Secret& secret : secrets) {
+    digests[secret.name] = sha256(secret.value);
+  }
+  return digests.empty() ? "" : sha256(base::to_json_text(digests));
+}
 
 SandboxInfo info_of(const SandboxRef& sandbox) {
   return {.record = {sandbox, &sandbox->record()},
@@ -12,7 +23,14 @@ SandboxInfo info_of(const SandboxRef& sandbox) {
           .host_name = sandbox->host().name,
           .is_elsewhere = sandbox->is_elsewhere(),
           .secrets = gateway::describe(sandbox->secrets()),
+          .secrets_digest = digest_of(sandbox->secrets()),
           .idle_time = sandbox->idle_time()};
+}
+
+base::Json SandboxHandle::audit_details() const { return sandbox_->audit_details(); }
+
+gateway::Denials::Collector SandboxHandle::collect_denials() const {
+  return gateway::Denials::Collector(sandbox_->denials());
 }
 
 Task<> SandboxHandle::pause() const { return sandbox_->pause(caller_); }
@@ -20,6 +38,28 @@ Task<> SandboxHandle::pause() const { return sandbox_->pause(caller_); }
 Task<std::optional<std::string>> SandboxHandle::resume() const { return sandbox_->resume(caller_); }
 
 Task<> SandboxHandle::ensure_running() const { co_await sandbox_->use(caller_); }
+
+Task<std::shared_ptr<void>> SandboxHandle::keep_running() const {
+  Sandbox::Use use = co_await sandbox_->use(caller_);
+  co_return std::make_shared<Sandbox::Use>(std::move(use));
+}
+
+Task<> SandboxHandle::pause_unasked() const {
+  const Caller nobody{.tenant = record().tenant};
+  co_await sandbox_->pause(nobody);
+}
+
+Task<> SandboxHandle::save() const { co_await sandbox_->capture(); }
+
+Task<> SandboxHandle::add_labels(Strings labels, std::optional<Lifecycle> lifecycle) const {
+  const auto change = [labels = std::move(labels), lifecycle](SandboxRecord& record, base::Json&) {
+    for (const auto& [name, value] : labels) {
+      record.metadata[name] = value;
+    }
+    record.lifecycle = lifecycle.value_or(record.lifecycle);
+  };
+  return sandbox_->amend(caller_, "sandbox.update", change);
+}
 
 Task<> SandboxHandle::remove(std::string reason) const {
   return sandbox_->remove(caller_, std::move(reason));

@@ -25,8 +25,13 @@ struct SandboxInfo {
   bool is_elsewhere = false;
   /// Their names and hosts, without the values.
   base::Json secrets;
+  /// From digest_of(), to compare their values by. No client may see it, or it could guess them.
+  std::string secrets_digest;
   std::chrono::seconds idle_time{};
 };
+
+/// Stands for the names and the values, in any order. Empty if there are none.
+std::string digest_of(const gateway::Secrets& secrets);
 
 SandboxInfo info_of(const SandboxRef& sandbox);
 
@@ -42,6 +47,10 @@ class SandboxHandle {
   SandboxStatus status() const { return sandbox_->status(); }
   SandboxInfo info() const { return info_of(sandbox_); }
   std::shared_ptr<Console> console() const { return sandbox_->console(); }
+  /// What every audit record about it says.
+  base::Json audit_details() const;
+  /// The result must not outlive this handle.
+  gateway::Denials::Collector collect_denials() const;
 
   // Its life.
   Task<> pause() const;
@@ -49,6 +58,14 @@ class SandboxHandle {
   Task<std::optional<std::string>> resume() const;
   /// Resumes a paused one, and throws for one that cannot run.
   Task<> ensure_running() const;
+  /// The same, and it does not count as idle for as long as the result lasts.
+  Task<std::shared_ptr<void>> keep_running() const;
+  /// As pause(), but the audit log names no key, since it is the agent's own decision.
+  Task<> pause_unasked() const;
+  /// Saves what it holds now, so that it can go back to that after a failure. It runs on.
+  Task<> save() const;
+  /// Also replaces its lifecycle in the same change, if one is given.
+  Task<> add_labels(Strings labels, std::optional<Lifecycle> lifecycle = {}) const;
   Task<> remove(std::string reason) const;
   Task<> update(std::function<void(Lifecycle&)> change) const;
   Task<> set_policy(gateway::Policy policy) const;

@@ -25,21 +25,18 @@ Quotas::Share SandboxService::reserve_memory(const Caller& caller, std::size_t b
   return host_.services.quotas.take_request_bytes(caller.tenant, bytes);
 }
 
+void SandboxService::record_audit(const Caller& caller, std::string_view action,
+                                  const base::Json& details) {
+  host_.services.audit.record(caller, action, details);
+}
+
 Task<SandboxHandle> SandboxService::create(RequestContext& context, NewSandbox wanted) {
-  require(context.caller, Scope::kSandboxes);
-  if (wanted.from_snapshot) {
-    // The sandbox belongs to the snapshot's tenant.
-    SnapshotsHandle(host_, context).find(*wanted.from_snapshot);
-  }
-  SandboxRef sandbox = co_await host_.sandboxes.create(context.caller, std::move(wanted));
-  co_return SandboxHandle(host_, context.caller, std::move(sandbox));
+  const LocalHandle here = local(context);
+  co_return co_await here.create(std::move(wanted));
 }
 
 Task<SandboxHandle> SandboxService::open(RequestContext& context, std::string id, Intent) {
-  require(context.caller, Scope::kSandboxes);
-  SandboxRef sandbox = host_.sandboxes.find(context.caller, id);
-  host_.act_for(context, sandbox->record().tenant, {{"sandbox", id}});
-  co_return SandboxHandle(host_, context.caller, std::move(sandbox));
+  co_return local(context).find(id);
 }
 
 Task<SandboxInfo> SandboxService::describe(RequestContext& context, std::string id) {

@@ -41,6 +41,8 @@ class SandboxService {
   std::optional<Caller> owner_of_key(std::string_view word) const;
   /// Counts the bytes that a request holds in memory against its tenant.
   Quotas::Share reserve_memory(const Caller& caller, std::size_t bytes);
+  /// For what happens above the service, such as a call to a hosted MCP server's tool.
+  void record_audit(const Caller& caller, std::string_view action, const base::Json& details);
 
   // Sandboxes. Those of other tenants do not exist, except to the operator.
   virtual Task<SandboxHandle> create(RequestContext& context, NewSandbox wanted);
@@ -57,6 +59,7 @@ class SandboxService {
 
   // Each of these keeps a reference to the context.
   CallsHandle calls(RequestContext& context);
+  LocalHandle local(RequestContext& context) { return {host_, context}; }
   Task<SnapshotsHandle> snapshots(RequestContext& context);
   Task<TemplatesHandle> templates(RequestContext& context);
   Task<BuildsHandle> builds(RequestContext& context);
@@ -77,6 +80,8 @@ class SandboxService {
   // These do something only in a fleet. The locate methods may then throw ServedElsewhere.
   /// Learns what other hosts have stored. Throws kBusy if it cannot.
   virtual Task<> catch_up() { co_return; }
+  /// Moves another host's paused sandbox to this one.
+  virtual Task<> take_over(const RequestContext&, std::string /*id*/) { co_return; }
   /// Leads to the host that the client asked for.
   virtual void locate_wanted_host(const RequestContext&) {}
   /// For what has no record: start its id with this, and locate_id() leads back to this host.

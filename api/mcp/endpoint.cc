@@ -4,11 +4,11 @@
 
 #include "agent/async/off_loop.h"
 #include "agent/hosting/json_text.h"
+#include "agent/hosting/session_sandbox.h"
 #include "agent/net/base64.h"
-#include "api/mcp/hub.h"
 #include "api/mcp/origin.h"
 #include "api/mcp/routes.h"
-#include "api/mcp/session_sandbox.h"
+#include "api/mcp/state.h"
 #include "api/server/events.h"
 #include "base/text.h"
 
@@ -19,7 +19,7 @@ using base::ErrorKind;
 
 Spec spec_for(const Request& request) {
   if (!request.ids.empty() && !request.ids.front().empty()) {
-    return request.hub->named(request.ids.front());
+    return request.hub->hosting.named_spec(request.ids.front());
   }
   base::Json json = base::Json::object();
   for (const auto& [name, value] : request.query()) {
@@ -74,9 +74,10 @@ class Endpoint {
   explicit Endpoint(Request& request)
       : request_(request),
         head_(request.exchange.head()),
-        hub_(*request.hub),
+        state_(*request.hub),
+        sessions_(state_.hosting.sessions),
         spec_(spec_for(request)),
-        place_(request.caller.key_id + " " + head_.target),
+        endpoint_(request.caller.key_id + " " + head_.target),
         session_id_(head_.field("mcp-session-id")) {}
 
   Task<> serve() {
@@ -95,7 +96,7 @@ class Endpoint {
     }
     const std::shared_ptr<Session> session = find_session();
     if (head_.method == "DELETE") {
-      hub_.end(session_id_);
+      sessions_.end(session_id_);
       co_await request_.reply_no_content();
     } else {
       co_await open_events(request_);
@@ -149,7 +150,7 @@ class Endpoint {
     }
     if (message.method == "initialize" && message.kind == Message::Kind::kRequest) {
       std::shared_ptr<Session> session = open_session();
-      session_id_ = hub_.remember(session, place_, spec_);
+      session_id_ = sessions_.add(session, endpoint_);
       request_.exchange.add_field("Mcp-Session-Id", session_id_);
       return session;
     }
@@ -162,17 +163,18 @@ class Endpoint {
   }
 
   std::shared_ptr<Session> open_session() {
-    return hub_.open(spec_,
-                     std::make_shared<Client>(request_.caller, agent_url_of(request_), false));
+    return state_.open_session(
+        spec_, std::make_shared<Client>(request_.caller, agent_url_of(request_), false));
   }
 
   std::shared_ptr<Session> find_session() {
-    std::shared_ptr<Session> session = hub_.recall(session_id_, place_);
+    std::shared_ptr<Session> session = sessions_.find(session_id_, endpoint_);
     // The session was idle, or the agent has restarted.
-    if (!session && kept_sandbox(hub_, request_.caller, place_ + " " + session_id_)) {
+    if (!session &&
+        find_session_sandbox(state_.hosting, request_.caller, endpoint_ + " " + session_id_)) {
       session = open_session();
-      hub_.remember(session, place_, spec_, session_id_);
-      session->client().identify({place_ + " " + session_id_, true});
+      sessions_.add(session, endpoint_, session_id_);
+      session->client().identify({endpoint_ + " " + session_id_, true});
       const std::string revision = json_string(head_.field("mcp-protocol-version"));
       session->receive(
           notification_of("initialize", with_text_at("{}", {"protocolVersion"}, revision)));
@@ -194,7 +196,7 @@ class Endpoint {
                       : std::move(responding);
     co_await request_.unless_hung_up(std::move(work));
     if (opens_session && (!response || response->kind == Message::Kind::kError)) {
-      hub_.end(session_id_);
+      sessions_.end(session_id_);
     }
     if (response && !request_.exchange.has_replied()) {
       const int status = is_modern_ ? modern_status_of(*response) : 200;
@@ -231,9 +233,10 @@ class Endpoint {
 
   Request& request_;
   const Head& head_;
-  Hub& hub_;
+  State& state_;
+  SessionTable& sessions_;
   const Spec spec_;
-  const std::string place_;
+  const std::string endpoint_;
   std::string session_id_;
   bool is_modern_ = false;
 };

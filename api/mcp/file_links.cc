@@ -87,6 +87,13 @@ Task<> FileLinks::send(Exchange& exchange, std::string id, std::string range) {
   } while (next < end);
 }
 
+Task<> FileLinks::drop_expired_periodically() {
+  while (true) {
+    co_await agent::sleep_for(std::chrono::minutes(1));
+    drop_expired();
+  }
+}
+
 void FileLinks::drop_expired() {
   while (!bundles_.empty() && bundles_.front()->end <= agent::Clock::now()) {
     bundles_.pop_front();

@@ -9,14 +9,16 @@
 #include <string>
 
 #include "agent/async/worker.h"
-#include "api/server/request.h"
+#include "agent/store/folders.h"
+#include "api/server/exchange.h"
 #include "api/wire/mcp.h"
 #include "base/random.h"
 
 namespace mayfly::api::mcp {
 
 using agent::Task;
-using namespace hosting;
+// This door speaks in the messages, sessions and specs that agent/hosting declares.
+using namespace agent::hosting;
 
 class FileLinks {
  public:
@@ -49,9 +51,10 @@ class FileLinks {
   /// Replies with the file. Throws kNotFound.
   Task<> send(Exchange& exchange, std::string id, std::string range);
 
-  void drop_expired();
+  Task<> drop_expired_periodically();
 
  private:
+  void drop_expired();
   void make_room(const std::string& tenant);
 
   agent::Path folder_;

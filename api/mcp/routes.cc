@@ -2,15 +2,15 @@
 
 #include <array>
 
-#include "api/mcp/hub.h"
 #include "api/mcp/origin.h"
+#include "api/mcp/state.h"
 #include "base/text.h"
 
 namespace mayfly::api::mcp {
 namespace {
 
 Task<> get_link(Request& request) {
-  return request.hub->links().send(request.exchange, request.ids.at(0), request.ids.at(1));
+  return request.hub->links.send(request.exchange, request.ids.at(0), request.ids.at(1));
 }
 
 // Which scope is needed depends on what is served.

@@ -1,8 +1,8 @@
 // The agent's end of `mayfly mcp`: one session, for as long as the request lasts.
 
 #include "agent/async/off_loop.h"
-#include "api/mcp/hub.h"
 #include "api/mcp/routes.h"
+#include "api/mcp/state.h"
 #include "api/wire/run_stream.h"
 #include "base/random.h"
 #include "base/scope_exit.h"
@@ -27,7 +27,7 @@ class CommandStream {
     }
     const base::Value json = co_await request_.parse(frame_->payload);
     request_.hold(frame_->payload.size());
-    session_ = request_.hub->open(read_spec(json, request_.agent.config().limits), client_);
+    session_ = request_.hub->open_session(read_spec(json, request_.agent.config().limits), client_);
     const base::ScopeExit leave([this] { client_->leave(); });
     client_->identify({base::random_hex(16)});
     co_await agent::first_of(requests_.during(agent::first_of(read(), close_when_done())), write());
@@ -83,8 +83,7 @@ class CommandStream {
       }
       // The stream may outlast its key, and its requests count as others do.
       request_.authenticate();
-      auto held =
-          request_.agent.services().quotas.take_request_bytes(request_.caller.tenant, text.size());
+      auto held = request_.agent.service().reserve_memory(request_.caller, text.size());
       requests_.start(respond(session_->answer(std::move(message), outbox_), std::move(held)));
     } catch (const std::exception& error) {
       outbox_.post(Frame::kMessage, error_of(message.id, error).text());

@@ -57,17 +57,15 @@ std::string describe_template(const agent::TenantTemplate& own) {
 
 std::string describe_machine(SessionContext& context) {
   const Spec& spec = context.spec();
-  const agent::Services& services = context.services();
-  const agent::TenantTemplate* own = context.own_template();
   std::string text = fmt::format(
       "{} {} {}",
-      own != nullptr ? describe_template(*own)
-                     : describe_template(services.templates.find(spec.template_name)),
+      std::visit([](const auto* each) { return describe_template(*each); },
+                 context.find_template()),
       spec.isolation == Isolation::kCall
           ? "Every call gets a new VM: no variable, file, package or process carries over."
           : "All calls use one VM: files, packages, background processes and Python's variables "
             "carry over.",
-      describe_network(spec, services.config));
+      describe_network(spec, context.config()));
   for (const Share& share : spec.shares) {
     text += fmt::format(" The user's folder {} is there{}.", share.path,
                         share.is_writable ? ", and your changes to it are saved"
@@ -137,8 +135,8 @@ void add_file_tools(Json& tools) {
 
 }  // namespace
 
-std::string list_own_tools(SessionContext& context) {
-  const agent::Limits& limits = context.services().config.limits;
+std::string list_built_in_tools(SessionContext& context) {
+  const agent::Limits& limits = context.config().limits;
   const std::string machine = describe_machine(context);
   const Json timeout =
       property("number", fmt::format("The default is {}, and the most {}.", limits.timeout.count(),
@@ -159,7 +157,7 @@ std::string list_own_tools(SessionContext& context) {
                        code, {"code"}));
   tools.push_back(tool("run_shell", "Run a shell command. " + machine, shell, {"command"}));
   // An "outputSchema" would oblige results with images to have "structuredContent" too.
-  const agent::Config& config = context.services().config;
+  const agent::Config& config = context.config();
   tools[0]["annotations"] = annotations_for_code("Run code", context.spec(), config);
   tools[1]["annotations"] = annotations_for_code("Run a shell command", context.spec(), config);
   if (context.spec().isolation == Isolation::kSession) {

@@ -6,6 +6,6 @@
 namespace mayfly::api::mcp {
 
 /// The result of tools/list.
-std::string list_own_tools(SessionContext& context);
+std::string list_built_in_tools(agent::hosting::SessionContext& context);
 
 }  // namespace mayfly::api::mcp

@@ -2,10 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/guest/guest_files.h"
+#include "agent/guest/buffered_input.h"
+#include "agent/hosting/lasting_labels.h"
+#include "agent/hosting/session_sandbox.h"
 #include "agent/sandbox/commands.h"
-#include "api/mcp/session_sandbox.h"
-#include "api/server/json_call.h"
 #include "base/text.h"
 
 namespace mayfly::api::mcp {
@@ -17,10 +17,8 @@ constexpr std::chrono::milliseconds kBusyInterval{100};
 /// Holds the id of a session's interpreter, for the next agent.
 constexpr const char* kInterpreterLabel = "mcp_interpreter";
 
-Task<SandboxLease> new_sandbox_with_shares(std::shared_ptr<SessionContext> context) {
-  const Spec& spec = context->spec();
-  agent::NewSandbox wanted{
-      .template_name = spec.template_name, .env = spec.env, .network = spec.network};
+Task<SandboxLease> new_sandbox_with_shares(SessionContextRef context) {
+  agent::NewSandbox wanted{.env = context->spec().env, .network = context->spec().network};
   SandboxLease sandbox = co_await context->create(std::move(wanted));
   co_await context->sync_in(*sandbox);
   co_return sandbox;
@@ -34,24 +32,21 @@ Task<std::string> next_chunk(std::string_view& bytes) {
 
 }  // namespace
 
-Task<std::shared_ptr<ToolSandbox>> ToolSandbox::open(std::shared_ptr<SessionContext> context) {
-  const SessionContext::Make make = std::bind_front(new_sandbox_with_shares, context);
+Task<std::shared_ptr<ToolSandbox>> ToolSandbox::open(SessionContextRef context) {
+  const MakeSandbox make = std::bind_front(new_sandbox_with_shares, context);
   Task<SandboxLease> making = context->spec().isolation == Isolation::kCall
-                                  ? context->copy_of_original(make)
+                                  ? context->fork_original(make)
                                   : lease_session_sandbox(context);
   SandboxLease sandbox = co_await std::move(making);
-  agent::Sandbox::Use use = co_await sandbox->use(context->owner());
+  std::shared_ptr<void> use = co_await sandbox->keep_running();
   co_return std::make_shared<ToolSandbox>(context, std::move(sandbox), std::move(use));
 }
 
-ToolSandbox::ToolSandbox(std::shared_ptr<SessionContext> context, SandboxLease sandbox,
-                         agent::Sandbox::Use use)
-    : context_(std::move(context)), sandbox_(std::move(sandbox)), use_(std::move(use)) {
-  const agent::Strings& labels = sandbox_->record().metadata;
-  if (const auto found = labels.find(kInterpreterLabel); found != labels.end()) {
-    interpreter_ = found->second;
-  }
-}
+ToolSandbox::ToolSandbox(SessionContextRef context, SandboxLease sandbox, std::shared_ptr<void> use)
+    : context_(std::move(context)),
+      sandbox_(std::move(sandbox)),
+      use_(std::move(use)),
+      interpreter_(label_in(sandbox_->record(), kInterpreterLabel)) {}
 
 bool ToolSandbox::has_ended() const {
   return sandbox_->status() == agent::SandboxStatus::kFailed ||
@@ -74,17 +69,15 @@ Task<> ToolSandbox::run(const RunRequest& request, ToolResult& result) {
                                .wants_artifacts = true};
     agent::BufferedInput input(is_node ? std::string_view(call.code) : "");
     const agent::Output output = std::bind_front(&ToolResult::add, &result);
-    co_await agent::run_command(context_->services(), context_->owner(), *sandbox_, std::move(exec),
-                                input, output);
+    co_await sandbox_->exec(std::move(exec), input, output);
   }
   result.add_note(co_await context_->sync_out(*sandbox_));
 }
 
 Task<std::string> ToolSandbox::read_file(std::string path, std::uint64_t offset, std::size_t length,
                                          std::string note, ToolResult& result) {
-  const agent::Sandbox::Use use = co_await reach("file.read", path);
-  const agent::FilePart part =
-      co_await agent::read_guest_file_part(*use.vm(), path, offset, length);
+  co_await context_->sync_in(*sandbox_);
+  const agent::FilePart part = co_await sandbox_->read_file_part(path, offset, length);
   if (!part.bytes.contains('\0') && (offset > 0 || image_type_of(part.bytes).empty())) {
     co_return file_part_result(part.bytes, offset, part.file_size, note);
   }
@@ -93,21 +86,21 @@ Task<std::string> ToolSandbox::read_file(std::string path, std::uint64_t offset,
   const agent::Sink sink = [&](std::string bytes) {
     return result.add(protocol::guest::Data{std::move(bytes)});
   };
-  co_await agent::read_guest_file(*use.vm(), path, sink);
+  co_await sandbox_->read_file(path, sink);
   co_return co_await result.finish_read();
 }
 
 Task<std::string> ToolSandbox::write_file(std::string path, std::string_view content) {
-  co_await reach("file.write", path);
+  co_await context_->sync_in(*sandbox_);
   co_await put(path, content);
   const std::string notes = co_await context_->sync_out(*sandbox_);
   co_return fmt::format("Wrote {} bytes to {}\n{}", content.size(), path, notes);
 }
 
 Task<std::string> ToolSandbox::list_files(std::string path) {
-  const agent::Sandbox::Use use = co_await reach("", path);
+  co_await context_->sync_in(*sandbox_);
   const protocol::guest::List list{path};
-  const std::vector<agent::Entry> entries = co_await agent::list_guest_folder(*use.vm(), list);
+  const std::vector<agent::Entry> entries = co_await sandbox_->list_folder(list);
   ClippedOutput lines(ToolResult::kMaxCharacters);
   for (const agent::Entry& entry : entries) {
     lines.append(entry.is_folder ? entry.name + "/\n"
@@ -135,8 +128,8 @@ Task<> ToolSandbox::run_python(const agent::Call& call, ToolResult& result) {
   };
   for (const auto give_up = agent::Clock::now() + kInterruptLimit;;) {
     agent::BufferedInput input;
-    const agent::Failure failure = co_await agent::failure_of(
-        agent::run_cell(context_->services(), context_->owner(), *sandbox_, cell, input, output));
+    const agent::Failure failure =
+        co_await agent::failure_of(sandbox_->run_cell(cell, input, output));
     if (failure && failure->kind() == base::ErrorKind::kNotFound) {
       interpreter_.clear();
       base::fail(failure->kind(), "Python has ended, and its variables are gone. Try again");
@@ -151,34 +144,17 @@ Task<> ToolSandbox::run_python(const agent::Call& call, ToolResult& result) {
 }
 
 Task<> ToolSandbox::open_interpreter() {
-  interpreter_ = co_await agent::open_session(context_->services(), context_->owner(), *sandbox_,
-                                              agent::Strings());
-  if (context_->spec().isolation == Isolation::kCall) {
-    co_return;
+  interpreter_ = co_await sandbox_->open_session(agent::Strings());
+  if (context_->spec().isolation != Isolation::kCall) {
+    agent::Strings label = {{kInterpreterLabel, interpreter_}};
+    co_await sandbox_->add_labels(std::move(label));
   }
-  const agent::Sandbox::Amendment label = [id = interpreter_](agent::SandboxRecord& record,
-                                                              base::Json&) {
-    record.metadata[kInterpreterLabel] = id;
-  };
-  co_await sandbox_->amend(context_->owner(), "sandbox.update", label);
 }
 
 Task<> ToolSandbox::put(std::string path, std::string_view content) {
-  const agent::Sandbox::Use use = co_await sandbox_->use(context_->owner());
   const protocol::guest::Put request{std::move(path)};
   const agent::Source source = [&] { return next_chunk(content); };
-  co_await agent::write_guest_file(*use.vm(), request, source);
-}
-
-/// `action`, unless it is empty, goes on record.
-Task<agent::Sandbox::Use> ToolSandbox::reach(std::string_view action, const std::string& path) {
-  co_await context_->sync_in(*sandbox_);
-  if (!action.empty()) {
-    base::Json details = sandbox_->audit_details();
-    details["path"] = path;
-    context_->services().audit.record(context_->owner(), action, details);
-  }
-  co_return co_await sandbox_->use(context_->owner());
+  co_await sandbox_->write_file(request, content.size(), source);
 }
 
 }  // namespace mayfly::api::mcp

@@ -11,10 +11,9 @@ namespace mayfly::api::mcp {
 
 class ToolSandbox {
  public:
-  static Task<std::shared_ptr<ToolSandbox>> open(std::shared_ptr<SessionContext> context);
+  static Task<std::shared_ptr<ToolSandbox>> open(SessionContextRef context);
 
-  ToolSandbox(std::shared_ptr<SessionContext> context, SandboxLease sandbox,
-              agent::Sandbox::Use use);
+  ToolSandbox(SessionContextRef context, SandboxLease sandbox, std::shared_ptr<void> use);
 
   bool has_ended() const;
 
@@ -32,12 +31,11 @@ class ToolSandbox {
   Task<> run_python(const agent::Call& call, ToolResult& result);
   Task<> open_interpreter();
   Task<> put(std::string path, std::string_view content);
-  Task<agent::Sandbox::Use> reach(std::string_view action, const std::string& path);
 
-  std::shared_ptr<SessionContext> context_;
+  SessionContextRef context_;
   SandboxLease sandbox_;
   /// Keeps it from expiring.
-  agent::Sandbox::Use use_;
+  std::shared_ptr<void> use_;
 
   /// Empty until the first cell, and after the interpreter has died.
   std::string interpreter_;

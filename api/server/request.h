@@ -10,7 +10,7 @@
 #include "base/json.h"
 
 namespace mayfly::api::mcp {
-class Hub;
+struct State;
 }
 
 namespace mayfly::api {
@@ -22,7 +22,7 @@ inline constexpr std::size_t kMaxRequestValues = 10'000;
 struct Request {
   agent::Agent& agent;
   /// Null on a preview's own port.
-  mcp::Hub* hub;
+  mcp::State* hub;
   Exchange& exchange;
   /// It has the route's scope.
   agent::Caller caller;

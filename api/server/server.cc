@@ -9,9 +9,9 @@
 #include "api/http/metrics.h"
 #include "api/http/preview/entrances.h"
 #include "api/http/routes.h"
-#include "api/mcp/hub.h"
 #include "api/mcp/origin.h"
 #include "api/mcp/routes.h"
+#include "api/mcp/state.h"
 #include "api/server/routing.h"
 #include "api/wire/errors.h"
 #include "base/text.h"
@@ -119,7 +119,7 @@ Task<> reply_with(const base::Error& error, Exchange& exchange) {
                                              : "");
 }
 
-Task<> answer(agent::Agent& agent, mcp::Hub* hub, const Door& door, Exchange& exchange,
+Task<> answer(agent::Agent& agent, mcp::State* hub, const Door& door, Exchange& exchange,
               std::string surplus) {
   Request request{agent, hub, exchange};
   const Route* route = nullptr;
@@ -152,7 +152,7 @@ Task<> discard_input(agent::Stream& stream) {
   }
 }
 
-Task<> serve_connection(agent::Agent& agent, mcp::Hub* hub, Door door, base::Fd socket) {
+Task<> serve_connection(agent::Agent& agent, mcp::State* hub, Door door, base::Fd socket) {
   const std::string address = address_of_peer(socket);
   agent::Stream stream(std::move(socket));
   std::string surplus;
@@ -180,7 +180,7 @@ Task<> serve_visitor(agent::Agent& agent, agent::PreviewName name, base::Fd sock
 }  // namespace
 
 Task<> serve(agent::Agent& agent, agent::Listen listen) {
-  mcp::Hub hub(agent);
+  mcp::State hub(agent.hosting());
   const agent::Service front_door = [&](base::Fd socket) {
     return serve_connection(agent, &hub, std::nullopt, std::move(socket));
   };

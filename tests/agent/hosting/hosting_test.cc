@@ -58,17 +58,11 @@ TEST(LastingKey, IgnoresOrderAndWhatOnlyConcernsOneClientOrOneSetUp) {
   EXPECT_EQ(lasting_key(other), lasting_key(hosted_spec()));
 }
 
-TEST(LastingKey, SaysNothingOfValuesWhichAreComparedInstead) {
-  const Spec first = hosted_spec();
-  Strings env = first.env;
-  first.network.add_variables(env);
-  EXPECT_TRUE(has_values_of(first, env, first.network.secrets));
-  EXPECT_FALSE(has_values_of(first, env, {}));
+TEST(LastingKey, SaysNothingOfTheValuesOfVariablesAndSecrets) {
   for (const char* change :
        {R"({"secrets": [{"name": "K", "value": "two", "hosts": ["a.example"]}]})",
         R"({"env": {"A": "2"}})"}) {
-    EXPECT_EQ(lasting_key(hosted_spec(change)), lasting_key(first));
-    EXPECT_FALSE(has_values_of(hosted_spec(change), env, first.network.secrets)) << change;
+    EXPECT_EQ(lasting_key(hosted_spec(change)), lasting_key(hosted_spec())) << change;
   }
 }
 

@@ -1,16 +1,15 @@
-#include "api/mcp/own_server.h"
+#include "api/mcp/built_in_server.h"
 
 #include <nlohmann/json.hpp>
 
+#include "agent/guest/buffered_input.h"
 #include "agent/hosting/handshake.h"
-#include "agent/hosting/json_text.h"
+#include "agent/hosting/hosting.h"
+#include "agent/hosting/session_sandbox.h"
 #include "agent/net/base64.h"
 #include "agent/sandbox/fields.h"
-#include "agent/sandbox/one_shot.h"
-#include "api/mcp/session_sandbox.h"
 #include "api/mcp/tool_list.h"
 #include "api/mcp/tool_sandbox.h"
-#include "api/server/json_call.h"
 #include "api/server/request.h"
 #include "base/text.h"
 
@@ -88,24 +87,21 @@ Task<> show_status(std::shared_ptr<Client> client, std::shared_ptr<std::string> 
 }
 
 /// So that the first call need not wait for all of it. If it fails, that call will say why.
-Task<> prepare_template(std::shared_ptr<SessionContext> context,
-                        std::shared_ptr<std::string> status) {
-  if (!context->services().templates.has(context->spec().template_name)) {
-    *status = "running";
-    co_return;
-  }
-  agent::Templates& templates = context->services().templates;
-  const agent::Definition definition = templates.find(context->spec().template_name);
-  const agent::Progress progress = std::bind_front(show_status, context->client(), status);
-  context.reset();
-  co_await templates.get(definition, progress);
+Task<> prepare_template(agent::SandboxService& service, std::string name,
+                        std::shared_ptr<Client> client, std::shared_ptr<std::string> status) {
+  agent::RequestContext request{.caller = client->caller()};
+  const agent::TemplatesHandle templates = service.local(request).templates();
+  const agent::Progress progress = std::bind_front(show_status, client, status);
+  co_await templates.prepare(name, progress);
   *status = "running";
 }
 
-class OwnServer : public Server {
+class BuiltInServer : public Server {
  public:
-  explicit OwnServer(std::shared_ptr<SessionContext> context) : context_(std::move(context)) {
-    context_->hub().background().start(prepare_template(context_, status_));
+  BuiltInServer(SessionContextRef context, FileLinks& links)
+      : context_(std::move(context)), links_(links) {
+    context_->hosting().background.start(prepare_template(
+        context_->service(), context_->spec().template_name, context_->client(), status_));
   }
 
   Task<Message> answer(Message request, Outbox& related) override {
@@ -116,7 +112,7 @@ class OwnServer : public Server {
     const std::string claim = claimed_revision(request);
     std::string result;
     if (request.method == "tools/list") {
-      result = list_own_tools(*context_);
+      result = list_built_in_tools(*context_);
     } else if (request.method == "tools/call") {
       const std::string token(text_at(request.body, {"_meta", "progressToken"}));
       const std::string revision = claim.empty() ? revision_ : claim;
@@ -152,11 +148,11 @@ class OwnServer : public Server {
     // Whichever tool is called first has to say it, even if that fails.
     const std::string note = forget_ended_vm();
     try {
-      const auto held = context_->services().quotas.take_request_bytes(
-          context_->owner().tenant, params.size() + ToolResult::kHeldBytes);
+      const auto held = context_->service().reserve_memory(context_->owner(),
+                                                           params.size() + ToolResult::kHeldBytes);
       const auto arguments = base::Value::parse_json(
           given.empty() || given == "null" ? "{}" : given, "\"arguments\"", kMaxRequestValues);
-      ToolResult result(context_->hub().links(), *context_->client(), revision);
+      ToolResult result(links_, *context_->client(), revision);
       result.add_note(note);
       Task<std::string> work =
           runs ? run(tool, arguments, result) : use_files(tool, arguments, note, result);
@@ -167,17 +163,16 @@ class OwnServer : public Server {
   }
 
   Task<std::string> run(std::string_view tool, const base::Value& arguments, ToolResult& result) {
-    agent::Agent& agent = context_->hub().agent();
     const Spec& spec = context_->spec();
-    RunRequest request = read_run(tool, arguments, spec, agent.config().limits);
+    RunRequest request = read_run(tool, arguments, spec, context_->config().limits);
     if (is_session() || !spec.shares.empty()) {
       const std::shared_ptr<ToolSandbox> sandbox = co_await open_sandbox();
       co_await sandbox->run(request, result);
     } else {
       agent::BufferedInput input("", request.files);
       const agent::Output output = std::bind_front(&ToolResult::add, &result);
-      co_await agent::run_once(agent.services(), agent.snapshots(), context_->owner(),
-                               std::move(request.call), input, output);
+      const agent::CallsHandle calls = context_->service().calls(context_->request());
+      co_await calls.run(std::move(request.call), input, output);
     }
     co_return co_await result.finish_run();
   }
@@ -216,12 +211,11 @@ class OwnServer : public Server {
     const auto known = sandbox_.peek();
     const bool is_first_call = !std::exchange(has_been_called_, true);
     if (known && known->has_ended()) {
-      sandbox_.forget();
+      sandbox_.reset();
     } else if (!(is_first_call && is_session() && identity.has_called_before)) {
       return "";
     }
-    const agent::SandboxRef kept =
-        kept_sandbox(context_->hub(), context_->owner(), identity.secret);
+    const auto kept = find_session_sandbox(context_->hosting(), context_->owner(), identity.secret);
     if (kept && kept->status() != agent::SandboxStatus::kFailed) {
       return "";
     }
@@ -236,10 +230,12 @@ class OwnServer : public Server {
     if (!is_session()) {
       return ToolSandbox::open(context_);
     }
-    return sandbox_.get(context_->hub().background(), std::bind_front(ToolSandbox::open, context_));
+    return sandbox_.get(context_->hosting().background,
+                        std::bind_front(ToolSandbox::open, context_));
   }
 
-  std::shared_ptr<SessionContext> context_;
+  SessionContextRef context_;
+  FileLinks& links_;
   std::shared_ptr<std::string> status_ = std::make_shared<std::string>("running");
   std::string revision_{kHandshakeRevisions.front()};
   SharedTask<ToolSandbox> sandbox_;
@@ -248,8 +244,8 @@ class OwnServer : public Server {
 
 }  // namespace
 
-std::unique_ptr<Server> make_own_server(std::shared_ptr<SessionContext> context) {
-  return std::make_unique<OwnServer>(std::move(context));
+std::unique_ptr<Server> make_built_in_server(SessionContextRef context, FileLinks& links) {
+  return std::make_unique<BuiltInServer>(std::move(context), links);
 }
 
 }  // namespace mayfly::api::mcp
