@@ -70,44 +70,6 @@ bool may_name_bucket(const std::string& host) {
 
 }  // namespace
 
-ServerUrl ServerUrl::parse(std::string_view text, std::string_view what) {
-  text = base::trim(text);
-  const std::size_t scheme_end = std::min(text.find("://"), text.size());
-  const std::string scheme = base::fold(text.substr(0, scheme_end));
-  const std::string_view rest = text.substr(std::min(scheme_end + 3, text.size()));
-  std::string_view host = rest.substr(0, rest.find('/'));
-  ServerUrl url{.is_https = scheme == "https", .path = std::string(rest.substr(host.size()))};
-  url.path.erase(url.path.find_last_not_of('/') + 1);
-
-  std::optional<std::uint16_t> port = url.is_https ? 443 : 80;
-  if (const std::size_t colon = host.rfind(':'); colon != host.npos && !host.ends_with(']')) {
-    port = positive_number(host.substr(colon + 1));
-    host = host.substr(0, colon);
-  }
-  if (host.starts_with('[') && host.ends_with(']')) {
-    host = host.substr(1, host.size() - 2);
-  }
-  const auto name = gateway::canonical_host(host);
-  if ((scheme != "http" && !url.is_https) || !port || !name ||
-      url.path.find_first_not_of(fmt::format("{}/", kPlainCharacters)) != std::string::npos) {
-    // The text is not repeated, since it may hold a password.
-    base::fail(base::ErrorKind::kInvalid,
-               "{} must be a URL such as https://host.example.org:2379, with no user or query",
-               what);
-  }
-  url.server = {*name, *port};
-  return url;
-}
-
-std::string ServerUrl::authority() const {
-  const std::string host = server.host.contains(':') ? "[" + server.host + "]" : server.host;
-  return server.port == (is_https ? 443 : 80) ? host : fmt::format("{}:{}", host, server.port);
-}
-
-std::string ServerUrl::text() const {
-  return fmt::format("{}://{}{}", is_https ? "https" : "http", authority(), path);
-}
-
 void add_fleet_defaults(Texts& settings, const std::string& own_url) {
   if (text_of(settings, "etcd").empty()) {
     return;

@@ -11,24 +11,10 @@
 
 #include "agent/async/task.h"
 #include "agent/config/aws_config.h"
-#include "agent/net/address.h"
+#include "agent/net/url.h"
 #include "agent/store/folders.h"
 
 namespace mayfly::agent {
-
-struct ServerUrl {
-  bool is_https = false;
-  gateway::Destination server;
-  /// Empty, or with a slash at its start and none at its end. It needs no escapes.
-  std::string path;
-
-  /// Throws kInvalid, naming `what`.
-  static ServerUrl parse(std::string_view text, std::string_view what);
-
-  /// As a Host header has it.
-  std::string authority() const;
-  std::string text() const;
-};
 
 /// Both are empty if there is none.
 struct EtcdLogin {

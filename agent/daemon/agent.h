@@ -16,7 +16,7 @@ class Roaming;
 }
 
 /// Serves one connection to a preview's own loopback port.
-using PreviewDoor = Task<> (*)(Agent&, PreviewName, base::Fd);
+using PreviewDoor = Task<> (*)(Agent&, PreviewName, Stream);
 
 class Agent {
  public:

@@ -71,15 +71,10 @@ void catch_up_with_clock_chip() {
   }
 }
 
-/// Reads to the end, since closing a socket with unread data would reset it and lose the reply.
 Task<> answer_any_request(Stream& stream, const std::string& reply) {
   co_await stream.read();
   co_await stream.write(reply);
-  stream.shut_down(SHUT_WR);
-  for (bool is_open = true; is_open;) {
-    const std::string_view bytes = co_await stream.read();
-    is_open = !bytes.empty();
-  }
+  co_await stream.linger(Clock::duration::max());
 }
 
 }  // namespace
@@ -160,7 +155,7 @@ Task<> DiskReserve::keep_filled() {
   }
 }
 
-Task<> DiskReserve::turn_away(base::Fd client) {
+Task<> DiskReserve::turn_away(Stream client) {
   const base::Json error = {
       {"error", fmt::format("the emulated host is waiting. {}", kStateDiskIsFull)},
       {"code", base::name_of(base::ErrorKind::kSystem)}};
@@ -169,8 +164,7 @@ Task<> DiskReserve::turn_away(base::Fd client) {
       "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/json\r\n"
       "Content-Length: {}\r\nConnection: close\r\n\r\n{}",
       body.size(), body);
-  Stream stream(std::move(client));
-  co_await within(10s, answer_any_request(stream, reply));
+  co_await within(10s, answer_any_request(client, reply));
 }
 
 }  // namespace mayfly::agent::emulated

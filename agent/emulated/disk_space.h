@@ -30,7 +30,7 @@ class DiskReserve {
   bool is_exhausted() const { return is_exhausted_; }
 
   /// Answers an HTTP client in the machine's stead.
-  static Task<> turn_away(base::Fd client);
+  static Task<> turn_away(Stream client);
 
  private:
   Task<> watch_monitor();

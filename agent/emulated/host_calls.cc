@@ -71,9 +71,8 @@ Task<std::string> checksum_as_asked(std::string request, const Path& state_folde
 
 }  // namespace
 
-Task<> serve_host_call(base::Fd socket, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
+Task<> serve_host_call(Stream stream, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
                        bool is_in_fleet) {
-  Stream stream(std::move(socket));
   const auto request = co_await stream.read_frame();
   if (!request) {
     co_return;

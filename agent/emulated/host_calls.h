@@ -13,7 +13,7 @@ namespace mayfly::agent::emulated {
 inline constexpr const char* kKeptFolder = "emulated-host.templates";
 
 /// Outside: answers one request. Only the host of a fleet is given this user's credentials for S3.
-Task<> serve_host_call(base::Fd socket, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
+Task<> serve_host_call(Stream stream, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
                        bool is_in_fleet);
 
 /// Inside: as build() and keep_file(). The folders are shared, so the files are then there.

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
-#include "agent/net/splice.h"
 #include "base/json.h"
 
 namespace mayfly::agent::emulated {
@@ -75,7 +74,7 @@ Task<UpstreamProxy> request_socket(Tunnel& tunnel, std::string request) {
       co_await ask(stream, HostCall::kConnect, std::move(request), Progress());
   // The server's bytes are held back until this one, or they could be read along with the answer.
   co_await stream.write("!");
-  connection.socket = stream.duplicate();
+  connection.socket = stream.release();
   co_return connection;
 }
 
@@ -96,7 +95,7 @@ class FarListener {
 
   Task<> run(Tunnel& tunnel, std::uint16_t port) {
     const std::uint32_t door = tunnel.new_door();
-    const Service admit = [this](base::Fd client) { return serve(std::move(client)); };
+    const Service admit = [this](Stream client) { return serve(std::move(client)); };
     const Progress on_port = [this](const std::string& text) { return note_port(std::stoi(text)); };
     const std::string request = base::to_cbor({{"port", port}, {"door", door}});
     Stream stream = tunnel.dial();
@@ -121,7 +120,7 @@ class FarListener {
   }
 
   /// The first client may overtake the news of the port.
-  Task<> serve(base::Fd client) {
+  Task<> serve(Stream client) {
     while (!has_port_) {
       co_await told_.wait();
     }
@@ -156,7 +155,7 @@ Task<> pour_to_server(Stream& asker, Stream& server) {
   server.shut_down(SHUT_WR);
   asker.shut_down(SHUT_RD);
   // After that, this holds once either the server has ended too or the asker has closed.
-  co_await until_hung_up(asker);
+  co_await asker.until_hung_up();
 }
 
 Task<> pour_to_asker(Stream& server, Stream& asker) {
@@ -209,7 +208,7 @@ Task<> answer_listen(Stream& asker, base::Value request, const Dialer& dialer, T
     port = chosen;
     known.notify();
   };
-  const Service forward = [&](base::Fd client) { return tunnel.forward(std::move(client), door); };
+  const Service forward = [&](Stream client) { return tunnel.forward(std::move(client), door); };
   co_await both(dialer.listen(wanted, listening, forward), tell_port(asker, port, known));
 }
 

@@ -16,6 +16,7 @@
 #include "agent/emulated/machine.h"
 #include "agent/emulated/network_calls.h"
 #include "agent/emulated/tunnel.h"
+#include "agent/gateway/host_dialer.h"
 #include "agent/runtime/process_spawner.h"
 #include "base/bytes.h"
 #include "base/error.h"
@@ -156,7 +157,7 @@ Task<> listen_when_ready(Tunnel& tunnel, const DiskReserve& reserve, const Liste
     base::fail(base::ErrorKind::kSystem, "the emulated host did not boot in {} s",
                kBootLimit.count());
   }
-  const Service forward = [&](base::Fd client) {
+  const Service forward = [&](Stream client) {
     return reserve.is_exhausted() ? DiskReserve::turn_away(std::move(client))
                                   : tunnel.forward(std::move(client));
   };
@@ -172,7 +173,7 @@ Task<> serve_until_gone(Running& running, const Settings& settings, const DiskRe
     const Config config = make_config(settings);
     const bool is_in_fleet = read_fleet_config(settings).has_value();
     const Dialer dialer = host_dialer(config);
-    Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside, [&](base::Fd socket) {
+    Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside, [&](Stream socket) {
       return serve_host_call(std::move(socket), config.state_dir, dialer, tunnel, is_in_fleet);
     });
     co_await first_of(tunnel.run(), listen_when_ready(tunnel, reserve, listen, finished));
@@ -235,7 +236,7 @@ void serve_inside(Task<> (*serve)(Agent&, Listen)) {
 
     Service front_door;
     Tunnel tunnel(std::move(link), Tunnel::Side::kInside,
-                  [&](base::Fd client) { return front_door(std::move(client)); });
+                  [&](Stream client) { return front_door(std::move(client)); });
     follow_real_machine(Path(kDiskFolder) / "audit");
     Keeper keeper;
     keeper.keep = [&](Path cached, Path kept) {

@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include <boost/asio/use_awaitable.hpp>
-
 #include "base/error.h"
 #include "base/scope_exit.h"
 
@@ -36,11 +34,6 @@ std::uint32_t take_number(std::string_view& bytes) {
 
 }  // namespace
 
-Task<> until_hung_up(Stream& socket) {
-  asio::posix::stream_descriptor watch(loop(), socket.duplicate().release());
-  co_await watch.async_wait(asio::posix::stream_descriptor::wait_error, asio::use_awaitable);
-}
-
 /// Every frame's payload starts with its stream's id.
 enum class Tunnel::Type : std::uint8_t {
   kHello,
@@ -52,7 +45,7 @@ enum class Tunnel::Type : std::uint8_t {
 };
 
 struct Tunnel::Channel {
-  Channel(std::uint32_t number, base::Fd fd) : id(number), socket(std::move(fd)) {}
+  Channel(std::uint32_t number, Stream stream) : id(number), socket(std::move(stream)) {}
 
   std::uint32_t id;
   Stream socket;
@@ -88,20 +81,20 @@ Task<> Tunnel::connected() {
   }
 }
 
-Task<> Tunnel::forward(base::Fd socket, std::uint32_t door) {
+Task<> Tunnel::forward(Stream socket, std::uint32_t door) {
   return open(std::move(socket), door, true);
 }
 
 Stream Tunnel::dial() {
   check_room(0);
   auto [ours, theirs] = base::make_socket_pair();
-  tasks_.start(open(std::move(theirs), 0, false));
+  tasks_.start(open(Stream(std::move(theirs)), 0, false));
   return Stream(std::move(ours));
 }
 
 Task<> Tunnel::serve_door(std::uint32_t door, Service service) {
   TaskGroup clients;
-  doors_[door] = [&](base::Fd client) { clients.start(service(std::move(client))); };
+  doors_[door] = [&](Stream client) { clients.start(service(std::move(client))); };
   const base::ScopeExit close([&] { doors_.erase(door); });
   co_await clients.during(until_cancelled());
 }
@@ -113,7 +106,7 @@ void Tunnel::check_room(std::uint32_t door) const {
   }
 }
 
-Task<> Tunnel::open(base::Fd socket, std::uint32_t door, bool is_client) {
+Task<> Tunnel::open(Stream socket, std::uint32_t door, bool is_client) {
   check_room(door);
   ++opened_;
   const base::ScopeExit count_out([this] { --opened_; });
@@ -132,11 +125,11 @@ void Tunnel::accept(std::uint32_t id, std::uint32_t door) {
     return;
   }
   auto [ours, theirs] = base::make_socket_pair();
-  tasks_.start(carry(add_channel(id, std::move(ours))));
+  tasks_.start(carry(add_channel(id, Stream(std::move(ours)))));
   if (door == 0) {
-    tasks_.start(service_(std::move(theirs)));
+    tasks_.start(service_(Stream(std::move(theirs))));
   } else {
-    doors_[door](std::move(theirs));
+    doors_[door](Stream(std::move(theirs)));
   }
 }
 
@@ -199,7 +192,7 @@ void Tunnel::handle(protocol::Frame frame) {
   }
 }
 
-Tunnel::Channel& Tunnel::add_channel(std::uint32_t id, base::Fd socket) {
+Tunnel::Channel& Tunnel::add_channel(std::uint32_t id, Stream socket) {
   if (channels_.contains(id)) {
     broken("a stream was opened twice");
   }
@@ -237,7 +230,7 @@ Task<> Tunnel::carry_out(Channel& channel) {
 
   // Otherwise the other side would learn of a close only by writing.
   if (!channel.ended) {
-    co_await first_of(channel.until_ended(), until_hung_up(channel.socket));
+    co_await first_of(channel.until_ended(), channel.socket.until_hung_up());
   }
   if (!channel.ended) {
     send(Type::kRefuse, channel.id);
@@ -266,10 +259,10 @@ Task<> Tunnel::carry_in(Channel& channel) {
       send(Type::kCredit, channel.id);
     }
   }
-  channel.socket.shut_down(SHUT_WR);
   if (channel.is_client) {
     channel.given_up.set(kClientLinger);
   }
+  co_await channel.socket.end_writing();
 }
 
 }  // namespace mayfly::agent::emulated

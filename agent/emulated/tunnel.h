@@ -34,7 +34,7 @@ class Tunnel {
 
   /// Joins a client's socket to the other side's service, or to one of its doors, until both
   /// directions have ended.
-  Task<> forward(base::Fd socket, std::uint32_t door = 0);
+  Task<> forward(Stream socket, std::uint32_t door = 0);
 
   /// A new stream to the other side's service. Both throw kBusy beyond kMaxStreams.
   Stream dial();
@@ -52,10 +52,10 @@ class Tunnel {
   Task<> read_link();
   void handle(protocol::Frame frame);
   void check_room(std::uint32_t door) const;
-  Task<> open(base::Fd socket, std::uint32_t door, bool is_client);
+  Task<> open(Stream socket, std::uint32_t door, bool is_client);
   void accept(std::uint32_t id, std::uint32_t door);
   void abandon(std::uint32_t id);
-  Channel& add_channel(std::uint32_t id, base::Fd socket);
+  Channel& add_channel(std::uint32_t id, Stream socket);
   Task<> carry(Channel& channel);
   Task<> carry_out(Channel& channel);
   Task<> carry_in(Channel& channel);
@@ -65,15 +65,12 @@ class Tunnel {
   std::uint32_t next_id_;
   std::map<std::uint32_t, std::unique_ptr<Channel>> channels_;
   std::size_t opened_ = 0;
-  std::map<std::uint32_t, std::function<void(base::Fd)>> doors_;
+  std::map<std::uint32_t, std::function<void(Stream)>> doors_;
   std::uint32_t last_door_ = 0;
   std::string outgoing_;
   bool connected_ = false;
   Signal changed_;
   TaskGroup tasks_;
 };
-
-/// Ends once a socket can be neither read nor written, which an end of its data does not show.
-Task<> until_hung_up(Stream& socket);
 
 }  // namespace mayfly::agent::emulated

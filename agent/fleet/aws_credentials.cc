@@ -63,15 +63,11 @@ Task<std::string> ask_endpoint(HttpClient& client, std::string method, std::stri
   if ((url + field).find_first_of("\r\n") != std::string::npos || url.contains(' ')) {
     base::fail(base::ErrorKind::kInvalid, "the URL or the token for credentials is malformed");
   }
-  const std::size_t path = std::min(url.find('/', url.find("//") + 2), url.size());
-  const ServerUrl server = ServerUrl::parse(url.substr(0, path), "the endpoint for credentials");
-  const HttpRequest request{std::move(method), path == url.size() ? "/" : url.substr(path),
-                            field.empty() ? "" : field + "\r\n"};
-  base::Fd socket = co_await client.dial(server);
-  const HttpReply reply =
-      co_await HttpClient::ask(std::move(socket), server, request, kSourceLimit);
+  const RequestUrl parts = RequestUrl::parse(url, "the endpoint for credentials");
+  const HttpRequest request{std::move(method), parts.target, field.empty() ? "" : field + "\r\n"};
+  const HttpReply reply = co_await client.ask(parts.origin, request, kSourceLimit);
   if (reply.status != 200) {
-    base::fail(base::ErrorKind::kBusy, "{} answers {}", server.text(), reply.status);
+    base::fail(base::ErrorKind::kBusy, "{} answers {}", parts.origin.text(), reply.status);
   }
   co_return std::string(base::trim(reply.body));
 }
@@ -111,13 +107,12 @@ Task<S3Credentials> read_aws_credentials(AwsVariables variables, Dialer dialer) 
   }
   Dialer direct = dialer;
   direct.look_up = std::bind_front(look_up_past_proxy, std::cref(dialer));
-  TaskGroup connections;
-  HttpClient client(direct, connections, {});
+  HttpClient client(direct);
   const auto* container = std::get_if<ContainerEndpoint>(&source);
   Task<> asking = container != nullptr
                       ? ask_container(client, *container, output)
                       : ask_instance(client, std::get<InstanceEndpoint>(source), output);
-  co_await connections.during(std::move(asking));
+  co_await std::move(asking);
   co_return parse_credentials(output, "the endpoint for credentials");
 }
 

@@ -13,6 +13,8 @@ namespace {
 /// Without it, a member that is cut off from the others would keep a watch open, and silent.
 constexpr const char* kNeedsLeader = "Grpc-Metadata-Hasleader: true\r\n";
 
+constexpr std::string_view kWatchRoute = "/v3/watch";
+
 /// gRPC's CANCELLED, UNKNOWN, DEADLINE_EXCEEDED and UNAVAILABLE, as during an election.
 bool is_about_the_member(std::uint32_t code) {
   return code == 1 || code == 2 || code == 4 || code == 14;
@@ -48,7 +50,7 @@ Task<bool> EtcdGateway::Reply::advance() {
   std::size_t end = unread_.find('\n');
   while (end == unread_.npos) {
     const std::size_t searched = unread_.size();
-    unread_ += co_await exchange_.read();
+    unread_ += co_await exchange_->read();
     if (unread_.size() > HttpClient::kMaxReply) {
       base::fail(base::ErrorKind::kBusy, "etcd sent too much at once");
     }
@@ -64,7 +66,7 @@ void EtcdGateway::Reply::interpret(std::string_view line) {
   try {
     const auto whole = base::Value::parse_json(line, "its reply");
     const auto error = whole.find("error");
-    if (exchange_.status() != 200 || error) {
+    if (exchange_->status() != 200 || error) {
       const base::Value details = error && error->json().is_object() ? *error : whole;
       refusal_ = details["message"].string();
       code_ = details[details.find("code") ? "code" : "grpc_code"].integer<std::uint32_t>();
@@ -80,18 +82,23 @@ void EtcdGateway::Reply::interpret(std::string_view line) {
     }
     message_ = message;
   } catch (const base::Error&) {
-    refusal_ = fmt::format("status {}: {}", exchange_.status(), base::printable(line));
+    refusal_ = fmt::format("status {}: {}", exchange_->status(), base::printable(line));
   }
 }
 
 Task<bool> EtcdGateway::ask(const HttpRequest& request, std::unique_ptr<Reply>& answer,
                             std::string& excuse, std::size_t member) {
   const ServerUrl& url = members_[member];
-  base::Fd socket = co_await client_.dial(url);
-  std::unique_ptr<Reply> reply(new Reply(std::move(socket), url, member));
   HttpRequest addressed = request;
   addressed.target.insert(0, url.path);
-  co_await reply->exchange_.send(addressed);
+  // Failover repeats every request anyway.
+  addressed.is_repeatable = true;
+  auto exchange = co_await client_.open(url, addressed);
+  std::unique_ptr<Reply> reply(new Reply(std::move(exchange), member));
+  if (request.target != kWatchRoute) {
+    // Only a reply that has been read to its end frees its connection for the next request.
+    reply->unread_ = co_await reply->exchange_->read_all();
+  }
   const bool has_message = co_await reply->advance();
   if (!has_message && reply->code_ == 0) {
     base::fail(base::ErrorKind::kBusy, "{} answers with {}", url.text(), reply->refusal_);

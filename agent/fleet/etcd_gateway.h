@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/config/fleet_config.h"
 #include "agent/fleet/failover.h"
 #include "agent/net/http_client.h"
 #include "base/json.h"
@@ -27,12 +28,12 @@ class EtcdGateway {
 
    private:
     friend class EtcdGateway;
-    Reply(base::Fd socket, const ServerUrl& url, std::size_t member)
-        : exchange_(std::move(socket), url), member_(member) {}
+    Reply(std::unique_ptr<HttpClient::Exchange> exchange, std::size_t member)
+        : exchange_(std::move(exchange)), member_(member) {}
 
     void interpret(std::string_view line);
 
-    HttpExchange exchange_;
+    std::unique_ptr<HttpClient::Exchange> exchange_;
     std::size_t member_;
     std::string unread_;
     std::optional<base::Value> message_;

@@ -56,8 +56,8 @@ void require_no_fleet(const Store& store) {
 Fleet::Fleet(FleetConfig config, Services& services)
     : config_(std::move(config)),
       services_(services),
-      client_(services.dialer, services.background, config_.ca_file),
-      etcd_client_(services.dialer, services.background, config_.ca_file, config_.etcd_certificate),
+      client_(services.dialer, config_.ca_file),
+      etcd_client_(services.dialer, config_.ca_file, config_.etcd_certificate),
       etcd_(config_.etcd, config_.etcd_login, etcd_client_),
       registry_(etcd_, config_.key),
       credentials_(config_.credentials, renewal_for(config_, services.dialer)),
@@ -443,9 +443,12 @@ Task<bool> Fleet::does_host_answer(std::string sandbox) {
     co_return false;
   }
   const Member host{.url = ServerUrl::parse(record->json["host_url"].string(), "a host's URL")};
-  base::Fd socket;
-  const Failure failure = co_await failure_of(into(socket, dial(host)));
-  co_return !failure;
+  try {
+    co_await dial(host);
+  } catch (const base::Error&) {
+    co_return false;
+  }
+  co_return true;
 }
 
 Task<std::size_t> Fleet::collect(std::chrono::seconds grace) {

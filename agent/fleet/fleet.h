@@ -71,7 +71,8 @@ class Fleet {
   /// Returns how many layers it removed from the store.
   Task<std::size_t> collect(std::chrono::seconds grace);
 
-  Task<base::Fd> dial(const Member& peer) { return client_.dial(peer.url); }
+  Task<Stream> dial(const Member& peer) { return client_.dial(peer.url); }
+  HttpClient& client() { return client_; }
 
   /// The value of kPeerField with which `peer` takes this request for one of ours.
   std::string vouch(const Member& peer, std::string_view method, std::string_view target,

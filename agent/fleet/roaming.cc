@@ -255,9 +255,7 @@ Task<std::string> Roaming::move_away(Caller caller, SandboxRef sandbox) {
                       base::to_json_text({{"sandbox_id", id}, {"resume", was_running}})};
   request.fields = fmt::format("{}: {}\r\n", kPeerField,
                                fleet_.vouch(peer, request.method, request.target, true));
-  base::Fd socket = co_await fleet_.dial(peer);
-  const HttpReply reply =
-      co_await HttpClient::ask(std::move(socket), peer.url, request, kMoveLimit);
+  const HttpReply reply = co_await fleet_.client().ask(peer.url, request, kMoveLimit);
   if (reply.status != 204) {
     const auto answer = base::Value::parse_json(reply.body, "a peer's reply");
     base::fail(base::ErrorKind::kBusy, "{} did not take it: {}", peer.name,

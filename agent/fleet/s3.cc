@@ -1,7 +1,6 @@
 #include "agent/fleet/s3.h"
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <set>
 
@@ -58,24 +57,10 @@ bool refuses_credentials(const HttpReply& reply) {
   return code.contains("Token") || code == "InvalidAccessKeyId" || code == "SignatureDoesNotMatch";
 }
 
-bool is_unreserved(char c) {
-  return std::isalnum(static_cast<unsigned char>(c)) != 0 || std::string_view("-._~").contains(c);
-}
-
-std::string escaped_for_query(std::string_view text) {
-  std::string escaped;
-  for (const char each : text) {
-    escaped += is_unreserved(each) ? std::string(1, each)
-                                   : fmt::format("%{:02X}", static_cast<unsigned char>(each));
-  }
-  return escaped;
-}
-
 /// The one that a request should have been signed for. Empty if that was not what was wrong.
 std::string region_asked_for(const HttpReply& reply) {
   const std::string region = element_of(reply.body, "Region");
-  return error_code_in(reply) == "AuthorizationHeaderMalformed" &&
-                 std::ranges::all_of(region, is_unreserved)
+  return error_code_in(reply) == "AuthorizationHeaderMalformed" && url_encoded(region) == region
              ? region
              : "";
 }
@@ -119,6 +104,7 @@ std::string sign_for_s3(const S3Credentials& credentials, const std::string& reg
 
 /// Every request of ours can be repeated. The caller judges the reply, which may be an error.
 Task<HttpReply> S3::send(HttpRequest request, std::string body_sha256) {
+  request.is_repeatable = true;
   HttpReply reply;
   std::string failure;
   for (int tries = 1; tries <= kS3Tries; ++tries) {
@@ -128,8 +114,7 @@ Task<HttpReply> S3::send(HttpRequest request, std::string body_sha256) {
         sign_for_s3(credentials, region, folder_.authority(), request, body_sha256, Clock::wall());
     failure.clear();
     try {
-      base::Fd socket = co_await client_.dial(folder_);
-      reply = co_await HttpClient::ask(std::move(socket), folder_, request, kS3Limit);
+      reply = co_await client_.ask(folder_, request, kS3Limit);
     } catch (const base::Error& error) {
       failure = error.what();
     }
@@ -185,10 +170,9 @@ Task<std::optional<std::string>> S3::get(std::string key) {
 
 Task<HttpReply> S3::list(std::string bucket, std::string name, std::string token) {
   const std::string prefix = (folder_.path + "/" + name + "/").substr(bucket.size() + 1);
-  const std::string target =
-      fmt::format("{}?{}list-type=2&prefix={}", bucket.empty() ? "/" : bucket,
-                  token.empty() ? "" : "continuation-token=" + escaped_for_query(token) + "&",
-                  escaped_for_query(prefix));
+  const std::string target = fmt::format(
+      "{}?{}list-type=2&prefix={}", bucket.empty() ? "/" : bucket,
+      token.empty() ? "" : "continuation-token=" + url_encoded(token) + "&", url_encoded(prefix));
   return send({"GET", target}, sha256(""));
 }
 

@@ -8,7 +8,7 @@
 
 #include "agent/async/worker.h"
 #include "agent/gateway/certificates.h"
-#include "agent/net/tls_stream.h"
+#include "agent/net/tls.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/units.h"

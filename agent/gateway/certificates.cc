@@ -4,7 +4,7 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
-#include "agent/net/tls_stream.h"
+#include "agent/net/tls.h"
 #include "base/error.h"
 #include "base/random.h"
 

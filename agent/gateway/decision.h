@@ -21,18 +21,6 @@ struct HostRules {
 /// Nothing for a name that is neither added nor kHostName.
 std::optional<Address> added_address(const HostRules& host, const std::string& name);
 
-/// An address that a destination turned out to have.
-struct Found {
-  enum class Owner : std::uint8_t {
-    kOther,
-    kHost,   ///< One of the real machine's own addresses.
-    kAgent,  ///< The same, and the agent itself listens at that port.
-  };
-
-  Address address;
-  Owner owner = Owner::kOther;
-};
-
 struct Decision {
   bool allowed = false;
   /// The text of the rule that decided; "default" if none did, and "built-in" for a fixed one.

@@ -1,3 +1,5 @@
+#include "agent/gateway/host_dialer.h"
+
 #include <ifaddrs.h>
 
 #include <algorithm>
@@ -6,7 +8,6 @@
 #include "agent/gateway/address_ranges.h"
 #include "agent/gateway/host_proxy.h"
 #include "agent/net/dial.h"
-#include "agent/net/dialer.h"
 #include "agent/net/listener.h"
 #include "agent/net/resolver.h"
 #include "base/error.h"

@@ -37,6 +37,18 @@ struct Destination {
   std::string text() const;
 };
 
+/// An address that a destination turned out to have.
+struct Found {
+  enum class Owner : std::uint8_t {
+    kOther,
+    kHost,   ///< One of the real machine's own addresses.
+    kAgent,  ///< The same, and the agent itself listens at that port.
+  };
+
+  Address address;
+  Owner owner = Owner::kOther;
+};
+
 /// A host as people and programs spell it, in the form of Destination::host. Nothing if it is
 /// neither a name nor an address.
 std::optional<std::string> canonical_host(std::string_view text);

@@ -9,9 +9,8 @@
 #include <vector>
 
 #include "agent/async/task.h"
-#include "agent/config/config.h"
-#include "agent/gateway/decision.h"
-#include "agent/net/tls.h"
+#include "agent/net/address.h"
+#include "agent/net/stream.h"
 #include "base/fd.h"
 
 namespace mayfly::agent {
@@ -44,8 +43,5 @@ struct Dialer {
   /// To the host's proxy itself, for plain HTTP requests that it is to forward.
   std::function<Task<UpstreamProxy>()> connect_to_proxy;
 };
-
-/// For an agent, or a supervisor, on the real machine.
-Dialer host_dialer(const Config& config);
 
 }  // namespace mayfly::agent

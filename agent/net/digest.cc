@@ -1,8 +1,6 @@
 #include "agent/net/digest.h"
 
-#include <array>
-
-#include <fmt/format.h>
+#include <boost/algorithm/hex.hpp>
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 
@@ -11,9 +9,10 @@
 namespace mayfly::agent {
 
 std::string sha256(std::string_view bytes) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  ::SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
-  return fmt::format("{:02x}", fmt::join(digest, ""));
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  ::SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
+           reinterpret_cast<unsigned char*>(digest.data()));
+  return to_hex(digest);
 }
 
 std::string hmac(std::string_view key, std::string_view bytes) {
@@ -27,11 +26,7 @@ std::string hmac(std::string_view key, std::string_view bytes) {
 }
 
 std::string to_hex(std::string_view bytes) {
-  std::string hex;
-  for (const unsigned char byte : bytes) {
-    hex += fmt::format("{:02x}", byte);
-  }
-  return hex;
+  return boost::algorithm::hex_lower(std::string(bytes));
 }
 
 }  // namespace mayfly::agent

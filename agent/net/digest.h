@@ -1,4 +1,4 @@
-// SHA-256.
+// SHA-256, its HMAC, and hex digits.
 #pragma once
 
 #include <string>

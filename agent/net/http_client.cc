@@ -3,6 +3,7 @@
 #include <openssl/ssl.h>
 
 #include "base/error.h"
+#include "base/scope_exit.h"
 
 namespace mayfly::agent {
 namespace {
@@ -11,92 +12,74 @@ using base::ErrorKind;
 
 constexpr std::chrono::seconds kConnectLimit{10};
 
-struct SecureLink {
-  SecureLink(base::Fd connected, TlsSession session)
-      : socket(std::move(connected)), tls(socket, std::move(session)) {}
-
-  Stream socket;
-  TlsStream tls;
-};
-
-Task<> decrypt(TlsStream& tls, Stream& plain) {
-  for (bool open = true; open;) {
-    const std::string_view bytes = co_await tls.read();
-    if (bytes.empty()) {
-      break;
-    }
-    open = co_await plain.write(bytes);
-  }
-}
-
-/// What a server no longer reads is dropped, so that its reply still gets through.
-Task<> encrypt(Stream& plain, TlsStream& tls) {
-  while (true) {
-    const std::string_view bytes = co_await plain.read();
-    if (bytes.empty()) {
-      break;
-    }
-    co_await tls.write(bytes);
-  }
-}
-
-Task<> carry(std::shared_ptr<SecureLink> link, base::Fd ours) {
-  Stream plain(std::move(ours));
-  co_await first_of(decrypt(link->tls, plain), encrypt(plain, link->tls));
-}
-
-/// A server may answer before it has read all of it.
-Task<> send_request(HttpExchange& exchange, const HttpRequest& request) {
-  co_await exchange.send(request);
-  co_await until_cancelled();
-}
-
-Task<> receive_reply(HttpExchange& exchange, const ServerUrl& url, HttpReply& reply) {
-  for (bool more = true; more;) {
-    const std::string piece = co_await exchange.read();
-    if (reply.body.size() + piece.size() > HttpClient::kMaxReply) {
-      base::fail(ErrorKind::kBusy, "{} sent a reply of over {} bytes", url.text(),
-                 HttpClient::kMaxReply);
-    }
-    reply.body += piece;
-    more = !piece.empty();
-  }
-  reply.status = exchange.status();
+bool is_same_server(const ServerUrl& one, const ServerUrl& other) {
+  return one.is_https == other.is_https && one.server.host == other.server.host &&
+         one.server.port == other.server.port;
 }
 
 }  // namespace
 
-Task<> HttpExchange::send(const HttpRequest& request) {
+/// Never ends by itself, so that it can run beside receive_head(): a server may answer before it
+/// has read the whole request.
+Task<> HttpClient::Exchange::send(const HttpRequest& request) {
   const std::string whole = fmt::format(
-      "{} {} HTTP/1.1\r\nHost: {}\r\nConnection: close\r\nContent-Length: {}\r\n{}\r\n{}",
-      request.method, request.target, url_.authority(), request.body.size(), request.fields,
-      request.body);
-  co_await stream_.write(whole);
+      "{} {} HTTP/1.1\r\nHost: {}\r\n{}Content-Length: {}\r\n{}\r\n{}", request.method,
+      request.target, url_.authority(), request.is_repeatable ? "" : "Connection: close\r\n",
+      request.body.size(), request.fields, request.body);
+  const bool is_sent = co_await stream_.write(whole);
+  may_reuse_ = is_sent && request.is_repeatable;
+  co_await until_cancelled();
 }
 
-Task<std::string> HttpExchange::read() {
-  std::string piece;
-  while (piece.empty() && !parser_.is_done()) {
-    const std::string_view bytes = co_await stream_.read();
-    try {
-      bytes.empty() ? parser_.finish() : parser_.feed(bytes);
-      if (bytes.empty() && !parser_.is_done()) {
-        base::fail(ErrorKind::kBusy, "it closed the connection");
-      }
-    } catch (const base::Error& error) {
-      base::fail(ErrorKind::kBusy, "{} gave no whole reply: {}", url_.text(), error.what());
+Task<> HttpClient::Exchange::receive_head() {
+  while (!parser_.has_head()) {
+    co_await receive();
+  }
+}
+
+Task<> HttpClient::Exchange::receive() {
+  const std::string_view bytes = co_await stream_.read();
+  try {
+    bytes.empty() ? parser_.finish() : parser_.feed(bytes);
+    if (bytes.empty() && !parser_.is_done()) {
+      base::fail(ErrorKind::kBusy, "it closed the connection");
     }
+  } catch (const base::Error& error) {
+    base::fail(ErrorKind::kBusy, "{} gave no whole reply: {}", url_.text(), error.what());
+  }
+}
+
+Task<std::string> HttpClient::Exchange::read() {
+  std::string piece = parser_.take_body();
+  while (piece.empty() && !parser_.is_done()) {
+    co_await receive();
     piece = parser_.take_body();
+  }
+  // After an interim reply, or bytes that nobody asked for, the next reply would be the wrong one.
+  if (parser_.is_done() && std::exchange(may_reuse_, false) && parser_.head().keep_alive &&
+      status() >= 200 && parser_.surplus().empty()) {
+    client_.keep_idle(url_, std::move(stream_));
   }
   co_return piece;
 }
 
-HttpClient::HttpClient(const Dialer& dialer, TaskGroup& background, const Path& trusted,
-                       const Path& certificate)
-    : dialer_(dialer), background_(background), context_(make_tls_context(TlsRole::kClient)) {
+Task<std::string> HttpClient::Exchange::read_all() {
+  std::string body;
+  do {
+    const std::string piece = co_await read();
+    if (body.size() + piece.size() > kMaxReply) {
+      base::fail(ErrorKind::kBusy, "{} sent a reply of over {} bytes", url_.text(), kMaxReply);
+    }
+    body += piece;
+  } while (!parser_.is_done());
+  co_return body;
+}
+
+HttpClient::HttpClient(const Dialer& dialer, const std::filesystem::path& trusted,
+                       const std::filesystem::path& certificate)
+    : dialer_(dialer), context_(make_tls_context(TlsRole::kClient)) {
   SSL_CTX* const context = context_.get();
   ::SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
-  ::SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return -1; });
   if ((trusted.empty() ? ::SSL_CTX_set_default_verify_paths(context)
                        : ::SSL_CTX_load_verify_file(context, trusted.c_str())) != 1) {
     base::fail(ErrorKind::kInvalid,
@@ -113,21 +96,101 @@ HttpClient::HttpClient(const Dialer& dialer, TaskGroup& background, const Path& 
   }
 }
 
-Task<base::Fd> HttpClient::dial(ServerUrl url) {
-  base::Fd socket;
+Task<HttpReply> HttpClient::ask(const ServerUrl& url, const HttpRequest& request,
+                                Clock::duration limit) {
+  HttpReply reply;
+  const bool in_time = co_await within(limit, ask_without_limit(url, request, reply));
+  if (!in_time) {
+    base::fail(ErrorKind::kBusy, "{} did not answer in time", url.text());
+  }
+  co_return reply;
+}
+
+Task<> HttpClient::ask_without_limit(const ServerUrl& url, const HttpRequest& request,
+                                     HttpReply& reply) {
+  const std::unique_ptr<Exchange> exchange = co_await open(url, request);
+  reply.body = co_await exchange->read_all();
+  reply.status = exchange->status();
+}
+
+Task<std::unique_ptr<HttpClient::Exchange>> HttpClient::open(const ServerUrl& url,
+                                                             const HttpRequest& request) {
+  std::unique_ptr<Exchange> exchange = co_await try_idle(url, request);
+  if (!exchange) {
+    Stream stream = co_await dial(url);
+    exchange.reset(new Exchange(*this, url, std::move(stream)));
+    co_await first_of(exchange->send(request), exchange->receive_head());
+  }
+  co_return exchange;
+}
+
+/// Returns nothing if the request needs a new connection.
+Task<std::unique_ptr<HttpClient::Exchange>> HttpClient::try_idle(const ServerUrl& url,
+                                                                 const HttpRequest& request) {
+  std::optional<Stream> stream = request.is_repeatable ? take_idle(url) : std::nullopt;
+  if (!stream) {
+    co_return nullptr;
+  }
+  std::unique_ptr<Exchange> exchange(new Exchange(*this, url, std::move(*stream)));
+  bool has_answered = false;
+  // Whatever broke or silenced this connection has probably done the same to the server's others.
+  const base::ScopeExit drop_others([&] {
+    if (!has_answered) {
+      idle_.remove_if([&](const IdleConnection& idle) { return is_same_server(idle.url, url); });
+    }
+  });
+  try {
+    co_await first_of(exchange->send(request), exchange->receive_head());
+  } catch (const base::Error&) {
+    // With no reply at all, the server may have closed the connection as the request left.
+    if (exchange->parser_.has_begun()) {
+      throw;
+    }
+    co_return nullptr;
+  }
+  has_answered = exchange->parser_.has_head();
+  co_return exchange;
+}
+
+std::optional<Stream> HttpClient::take_idle(const ServerUrl& url) {
+  const Clock::time_point now = Clock::now();
+  idle_.remove_if([&](const IdleConnection& idle) { return now - idle.since > kMaxIdleTime; });
+  for (auto idle = idle_.begin(); idle != idle_.end();) {
+    if (!is_same_server(idle->url, url)) {
+      ++idle;
+      continue;
+    }
+    Stream stream = std::move(idle->stream);
+    idle = idle_.erase(idle);
+    if (!stream.is_stale()) {
+      return stream;
+    }
+  }
+  return std::nullopt;
+}
+
+void HttpClient::keep_idle(const ServerUrl& url, Stream stream) {
+  idle_.push_front({url, std::move(stream), Clock::now()});
+  if (idle_.size() > kMaxIdleConnections) {
+    idle_.pop_back();
+  }
+}
+
+Task<Stream> HttpClient::dial(ServerUrl url) {
+  std::optional<Stream> stream;
   std::string reason = "it does not answer";
   try {
-    co_await within(kConnectLimit, dial_unlimited(url, socket));
+    co_await within(kConnectLimit, connect(url, stream));
   } catch (const base::Error& error) {
     reason = error.what();
   }
-  if (!socket) {
+  if (!stream) {
     base::fail(ErrorKind::kBusy, "cannot reach {}: {}", url.text(), reason);
   }
-  co_return socket;
+  co_return std::move(*stream);
 }
 
-Task<> HttpClient::dial_unlimited(const ServerUrl& url, base::Fd& socket) {
+Task<> HttpClient::connect(const ServerUrl& url, std::optional<Stream>& connected) {
   std::vector<std::optional<gateway::Address>> addresses;
   const Lookup lookup = co_await dialer_.look_up(url.server);
   for (const gateway::Found& found : lookup.found) {
@@ -136,50 +199,25 @@ Task<> HttpClient::dial_unlimited(const ServerUrl& url, base::Fd& socket) {
   if (lookup.by_proxy) {
     addresses.assign(1, std::nullopt);
   }
-  base::Fd connected;
-  for (std::size_t i = 0; !connected; ++i) {
+  base::Fd socket;
+  for (std::size_t i = 0; !socket; ++i) {
     try {
-      connected = co_await dialer_.connect(url.server, addresses.at(i));
+      socket = co_await dialer_.connect(url.server, addresses.at(i));
     } catch (const base::Error&) {
       if (i + 1 == addresses.size()) {
         throw;
       }
     }
   }
+  Stream stream(std::move(socket));
   if (url.is_https) {
-    connected = co_await secure(std::move(connected), url);
+    const TlsSession session = make_tls_session(context_, url.server.host);
+    const bool is_secure = co_await stream.start_tls(session);
+    if (!is_secure) {
+      base::fail(ErrorKind::kSystem, "TLS failed: {}", stream.tls_failure());
+    }
   }
-  socket = std::move(connected);
-}
-
-Task<base::Fd> HttpClient::secure(base::Fd socket, const ServerUrl& url) {
-  TlsSession session = make_tls_session(context_);
-  const std::string& host = url.server.host;
-  const bool is_name = !gateway::Address::parse(host);
-  if (::SSL_set1_host(session.get(), host.c_str()) != 1 ||
-      (is_name && SSL_set_tlsext_host_name(session.get(), host.c_str()) != 1)) {
-    base::fail(ErrorKind::kSystem, "cannot set up TLS: {}", last_tls_error());
-  }
-  const auto link = std::make_shared<SecureLink>(std::move(socket), std::move(session));
-  const bool is_secure = co_await link->tls.shake_hands("");
-  if (!is_secure) {
-    base::fail(ErrorKind::kSystem, "TLS failed: {}", link->tls.failure());
-  }
-  auto ends = base::make_socket_pair();
-  background_.start(carry(link, std::move(ends.first)));
-  co_return std::move(ends.second);
-}
-
-Task<HttpReply> HttpClient::ask(base::Fd socket, const ServerUrl& url, const HttpRequest& request,
-                                Clock::duration limit) {
-  HttpReply reply;
-  HttpExchange exchange(std::move(socket), url);
-  const bool in_time = co_await within(
-      limit, first_of(send_request(exchange, request), receive_reply(exchange, url, reply)));
-  if (!in_time) {
-    base::fail(ErrorKind::kBusy, "{} did not answer in time", url.text());
-  }
-  co_return reply;
+  connected.emplace(std::move(stream));
 }
 
 }  // namespace mayfly::agent

@@ -94,7 +94,8 @@ void note_activity() { activity().changed.notify(); }
 
 Task<> until_activity() { return activity().changed.wait(); }
 
-Listener::Listener(const std::string& address, std::optional<Tls> tls) : tls_(std::move(tls)) {
+Listener::Listener(const std::string& address, std::optional<TlsServer> tls)
+    : tls_(std::move(tls)) {
   Endpoint endpoint = parse_address(address);
   socket_ = base::Fd(base::check(
       ::socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
@@ -130,7 +131,8 @@ Task<> Listener::accept(const Service& service) {
       co_await connections_.changed();
     }
     co_await until_readable(socket);
-    if (base::Fd client(::accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC)); client) {
+    if (base::Fd accepted(::accept4(socket.get(), nullptr, nullptr, SOCK_CLOEXEC)); accepted) {
+      Stream client(std::move(accepted));
       connections_.start(
           counted(tls_ ? tls_->serve(std::move(client), service) : service(std::move(client))));
     } else if (errno != EAGAIN && errno != ECONNABORTED) {

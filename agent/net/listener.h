@@ -7,7 +7,7 @@
 
 #include "agent/async/task.h"
 #include "agent/async/task_group.h"
-#include "agent/net/tls.h"
+#include "agent/net/tls_server.h"
 #include "base/fd.h"
 
 namespace mayfly::agent {
@@ -26,7 +26,7 @@ class Listener {
   static constexpr std::size_t kMaxConnections = 1024;
 
   /// `address` is IP:PORT or [IPv6]:PORT.
-  explicit Listener(const std::string& address, std::optional<Tls> tls = {});
+  explicit Listener(const std::string& address, std::optional<TlsServer> tls = {});
   ~Listener();
 
   /// Whether a listener of this process has that port, at whatever address.
@@ -47,7 +47,7 @@ class Listener {
  private:
   Task<> accept(const Service& service);
 
-  std::optional<Tls> tls_;
+  std::optional<TlsServer> tls_;
   base::Fd socket_;
   std::string url_;
   std::uint16_t port_ = 0;

@@ -3,156 +3,139 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
-#include "agent/net/tls_stream.h"
+#include "agent/net/address.h"
 #include "base/error.h"
 
 namespace mayfly::agent {
 namespace {
 
-using namespace std::chrono_literals;
-using base::ErrorKind;
-
-/// Once the service has ended, how long the client has to take the rest, and then to close.
-constexpr auto kPatience = 120s;
-constexpr auto kLinger = 5s;
-
-/// Says in plain words what OpenSSL would call "system lib".
-void require_readable(const std::filesystem::path& file, std::string_view setting) {
-  const base::Fd opened(::open(file.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  if (!opened) {
-    base::fail_errno("cannot open the {} {}", setting, file.string());
-  }
-}
-
-std::string plain_refusal() {
-  constexpr std::string_view kBody =
-      R"({"error":"this port speaks TLS. Use https://","code":"invalid_request"})";
-  return fmt::format(
-      "HTTP/1.1 400 Bad Request\r\nContent-Type: application/json\r\nConnection: close\r\n"
-      "Content-Length: {}\r\n\r\n{}",
-      kBody.size(), kBody);
-}
-
-class Connection {
- public:
-  Connection(const TlsContext& context, base::Fd client)
-      : client_(std::move(client)), tls_(client_, make_tls_session(context)) {}
-
-  Task<bool> shake_hands() {
-    std::string_view bytes = co_await client_.read();
-    if (!bytes.empty() && bytes.front() != SSL3_RT_HANDSHAKE) {
-      const std::string refusal = plain_refusal();
-      co_await client_.write(refusal);
-    } else if (!bytes.empty()) {
-      const bool secure = co_await tls_.shake_hands(bytes);
-      if (secure) {
-        co_return true;
-      }
-    }
-    // Closing with unread input resets the connection, and the client may lose the reason with it.
-    client_.shut_down(SHUT_WR);
-    for (bytes = "?"; !bytes.empty();) {
-      bytes = co_await client_.read();
-    }
-    co_return false;
-  }
-
-  Task<> serve(const Service& service) {
-    auto [ours, theirs] = base::make_socket_pair();
-    co_await both(run_service(service, std::move(theirs)), relay(std::move(ours)));
-  }
-
- private:
-  void give_up_within(Clock::duration limit) { given_up_.set(std::min(limit, given_up_.left())); }
-
-  Task<> run_service(const Service& service, base::Fd socket) {
-    co_await service(std::move(socket));
-    served_ = true;
-    give_up_within(delivered_ ? kLinger : kPatience);
-  }
-
-  /// The service's socket closes with this task, which is how it learns that the client has gone.
-  Task<> relay(base::Fd socket) {
-    Stream service(std::move(socket));
-    co_await first_of(both(carry_in(service), carry_out(service)), given_up_.passed());
-  }
-
-  /// An end without TLS's closing message counts as an end too, as HTTP knows a whole request.
-  Task<> carry_in(Stream& service) {
-    while (true) {
-      const std::string_view bytes = co_await tls_.read();
-      if (bytes.empty()) {
-        break;
-      }
-      // What a service no longer reads is dropped, and its reply still gets through.
-      co_await service.write(bytes);
-    }
-    if (!tls_.failure().empty()) {
-      give_up_within({});
-    }
-    service.shut_down(SHUT_WR);
-  }
-
-  Task<> carry_out(Stream& service) {
-    for (bool open = true; open;) {
-      const std::string_view bytes = co_await service.read();
-      open = !bytes.empty();
-      Task<bool> sending = open ? tls_.write(bytes) : tls_.end();
-      const bool sent = co_await std::move(sending);
-      if (!sent) {
-        give_up_within({});
-        co_return;
-      }
-    }
-    client_.shut_down(SHUT_WR);
-    delivered_ = true;
-    if (served_) {
-      give_up_within(kLinger);
-    }
-  }
-
-  Stream client_;
-  TlsStream tls_;
-  bool served_ = false;
-  bool delivered_ = false;
-  Deadline given_up_;
-};
+constexpr std::string_view kClosedInHandshake = "it closed the connection";
 
 }  // namespace
 
-Tls::Tls(const std::filesystem::path& certificate, const std::filesystem::path& key,
-         Clock::duration handshake_limit)
-    : context_(make_tls_context(TlsRole::kServer)), handshake_limit_(handshake_limit) {
-  SSL_CTX* const context = context_.get();
-  // Or OpenSSL would ask for a passphrase on the terminal.
-  ::SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return -1; });
-
-  require_readable(certificate, "tls-certificate");
-  require_readable(key, "tls-key");
+std::string last_tls_error() {
+  const char* reason = ::ERR_reason_error_string(::ERR_peek_error());
   ::ERR_clear_error();
-  // In this order a mismatch shows only in the last check.
-  if (::SSL_CTX_use_PrivateKey_file(context, key.c_str(), SSL_FILETYPE_PEM) != 1) {
-    base::fail(ErrorKind::kInvalid,
-               "the tls-key {} must be a private key in PEM, with no passphrase ({})", key.string(),
-               last_tls_error());
-  }
-  if (::SSL_CTX_use_certificate_chain_file(context, certificate.c_str()) != 1) {
-    base::fail(ErrorKind::kInvalid, "the tls-certificate {} must be a usable chain in PEM ({})",
-               certificate.string(), last_tls_error());
-  }
-  if (::SSL_CTX_check_private_key(context) != 1) {
-    base::fail(ErrorKind::kInvalid, "the tls-key {} does not belong to the first certificate in {}",
-               key.string(), certificate.string());
-  }
+  return reason != nullptr ? reason : "unknown reason";
 }
 
-Task<> Tls::serve(base::Fd client, const Service& service) const {
-  Connection connection(context_, std::move(client));
-  bool secure = false;
-  co_await within(handshake_limit_, into(secure, connection.shake_hands()));
-  if (secure) {
-    co_await connection.serve(service);
+TlsContext make_tls_context(TlsRole role) {
+  const SSL_METHOD* method =
+      role == TlsRole::kServer ? ::TLS_server_method() : ::TLS_client_method();
+  TlsContext context(::SSL_CTX_new(method), ::SSL_CTX_free);
+  if (!context) {
+    base::fail(base::ErrorKind::kSystem, "cannot set up TLS: {}", last_tls_error());
   }
+  // The host's own OpenSSL settings may ask for more.
+  if (SSL_CTX_get_min_proto_version(context.get()) < TLS1_2_VERSION) {
+    SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
+  }
+  ::SSL_CTX_set_cipher_list(context.get(), "ECDHE+AESGCM:ECDHE+CHACHA20");
+  ::SSL_CTX_set_options(context.get(), SSL_OP_NO_RENEGOTIATION);
+  // By default OpenSSL asks for a passphrase on the terminal.
+  ::SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return -1; });
+  return context;
+}
+
+TlsSession make_tls_session(const TlsContext& context) {
+  TlsSession session(::SSL_new(context.get()), ::SSL_free);
+  SSL* const ssl = session.get();
+  if (ssl != nullptr) {
+    ::SSL_set_bio(ssl, ::BIO_new(::BIO_s_mem()), ::BIO_new(::BIO_s_mem()));
+  }
+  if (ssl == nullptr || ::SSL_get_rbio(ssl) == nullptr || ::SSL_get_wbio(ssl) == nullptr) {
+    base::fail(base::ErrorKind::kSystem, "cannot set up TLS for a connection: {}",
+               last_tls_error());
+  }
+  if (::SSL_is_server(ssl) != 0) {
+    ::SSL_set_accept_state(ssl);
+  } else {
+    ::SSL_set_connect_state(ssl);
+  }
+  return session;
+}
+
+TlsSession make_tls_session(const TlsContext& context, const std::string& host) {
+  TlsSession session = make_tls_session(context);
+  // The server name extension must not hold an address.
+  if (::SSL_set1_host(session.get(), host.c_str()) != 1 ||
+      (!gateway::Address::parse(host) &&
+       SSL_set_tlsext_host_name(session.get(), host.c_str()) != 1)) {
+    base::fail(base::ErrorKind::kSystem, "cannot set up TLS: {}", last_tls_error());
+  }
+  return session;
+}
+
+template <typename Call>
+int TlsEngine::attempt(Call call) {
+  SSL* const ssl = session_.get();
+  // OpenSSL judges a result by the thread's queue of errors, which all connections share.
+  ::ERR_clear_error();
+  const int outcome = ::SSL_get_error(ssl, call(ssl));
+  if (outcome == SSL_ERROR_SSL || outcome == SSL_ERROR_SYSCALL) {
+    const long verdict = ::SSL_get_verify_result(ssl);
+    const bool is_untrusted = verdict != X509_V_OK && ::SSL_get_verify_mode(ssl) != SSL_VERIFY_NONE;
+    failure_ = is_untrusted ? ::X509_verify_cert_error_string(verdict) : last_tls_error();
+  }
+  return outcome;
+}
+
+void TlsEngine::feed(std::string_view received) {
+  ::BIO_write(::SSL_get_rbio(session_.get()), received.data(), static_cast<int>(received.size()));
+}
+
+bool TlsEngine::has_output() const {
+  return ::BIO_ctrl_pending(::SSL_get_wbio(session_.get())) > 0;
+}
+
+std::string TlsEngine::take_output() {
+  BIO* const output = ::SSL_get_wbio(session_.get());
+  std::string records(::BIO_ctrl_pending(output), '\0');
+  ::BIO_read(output, records.data(), static_cast<int>(records.size()));
+  return records;
+}
+
+bool TlsEngine::start_handshake() {
+  const int outcome = attempt(::SSL_do_handshake);
+  if (outcome == SSL_ERROR_ZERO_RETURN) {
+    failure_ = kClosedInHandshake;
+  }
+  return outcome == SSL_ERROR_WANT_READ;
+}
+
+bool TlsEngine::continue_handshake(std::string_view received) {
+  if (received.empty()) {
+    failure_ = kClosedInHandshake;
+    return false;
+  }
+  feed(received);
+  return start_handshake();
+}
+
+std::optional<std::string_view> TlsEngine::decrypt(std::span<char> buffer) {
+  std::size_t count = 0;
+  const int outcome =
+      attempt([&](SSL* ssl) { return ::SSL_read_ex(ssl, buffer.data(), buffer.size(), &count); });
+  if (outcome == SSL_ERROR_WANT_READ) {
+    return std::nullopt;
+  }
+  return std::string_view(buffer.data(), count);
+}
+
+bool TlsEngine::encrypt(std::string_view bytes) {
+  std::size_t count = 0;
+  const auto write = [&](SSL* ssl) {
+    return ::SSL_write_ex(ssl, bytes.data(), bytes.size(), &count);
+  };
+  return attempt(write) == SSL_ERROR_NONE;
+}
+
+bool TlsEngine::send_close_notify() {
+  return attempt([](SSL* ssl) { return ::SSL_shutdown(ssl) >= 0 ? 1 : 0; }) == SSL_ERROR_NONE;
+}
+
+bool TlsEngine::peer_has_closed() const {
+  return (::SSL_get_shutdown(session_.get()) & SSL_RECEIVED_SHUTDOWN) != 0;
 }
 
 }  // namespace mayfly::agent

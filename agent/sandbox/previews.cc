@@ -219,7 +219,7 @@ Task<> Previews::keep_listening(SandboxRef sandbox, PreviewName name,
         loopback->listens = true;
         loopback->changed.notify();
       },
-      [this, name, tenant = loopback->tenant](base::Fd client) {
+      [this, name, tenant = loopback->tenant](Stream client) {
         return serve(tenant, name, std::move(client));
       });
   Task<> unwanted = first_of(loopback->stop.passed(), sandbox->until_deleted());
@@ -234,7 +234,7 @@ Task<> Previews::keep_listening(SandboxRef sandbox, PreviewName name,
   }
 }
 
-Task<> Previews::serve(std::string tenant, PreviewName name, base::Fd client) {
+Task<> Previews::serve(std::string tenant, PreviewName name, Stream client) {
   if (connections_.size() < kMaxLoopbackConnections &&
       connections_.count(tenant) < kMaxLoopbackConnections / 2) {
     const auto place = connections_.insert(std::move(tenant));

@@ -33,7 +33,7 @@ class Previews {
   static constexpr std::size_t kMaxLoopbackPorts = 256;
   static constexpr std::size_t kMaxLoopbackConnections = 512;
 
-  using Door = std::function<Task<>(PreviewName, base::Fd)>;
+  using Door = std::function<Task<>(PreviewName, Stream)>;
 
   Previews(Services& services, Sandboxes& sandboxes);
 
@@ -61,7 +61,7 @@ class Previews {
   Task<> reopen(SandboxRef sandbox);
   Task<std::uint16_t> loopback_port(SandboxRef sandbox, PreviewName name);
   Task<> keep_listening(SandboxRef sandbox, PreviewName name, std::shared_ptr<Loopback> loopback);
-  Task<> serve(std::string tenant, PreviewName name, base::Fd client);
+  Task<> serve(std::string tenant, PreviewName name, Stream client);
   void stop_listening(const PreviewName& name);
   Task<> until_closed(const Sandbox& sandbox, std::uint16_t port);
 

@@ -5,10 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "agent/async/task.h"
+#include "agent/net/stream.h"
 #include "agent/store/caller.h"
 #include "base/error.h"
-#include "base/fd.h"
 
 namespace mayfly::agent {
 
@@ -39,7 +38,7 @@ struct ServedElsewhere : base::Error {
       : Error(base::ErrorKind::kBusy, "what the request names is changing hosts. Try again") {}
 
   std::string host_name;
-  std::function<Task<base::Fd>()> dial;
+  std::function<Task<Stream>()> dial;
   /// The value for kPeerField.
   std::string voucher;
 };

@@ -5,28 +5,20 @@
 #include <string>
 #include <string_view>
 
-#include "api/cli/tls_client.h"
+#include "agent/net/url.h"
+#include "api/cli/connection.h"
 #include "api/wire/parser.h"
-#include "base/fd.h"
 #include "base/json.h"
 
 namespace mayfly::api::cli {
 
-/// Text as a piece of a path or query.
-std::string url_encoded(std::string_view text);
+using agent::url_encoded;
 
 /// Appends a parameter to a path, which may have some already.
 void add_parameter(std::string& path, std::string_view name, std::string_view value);
 
-struct Url {
-  bool is_https = false;
-  std::string authority;
-  std::string host;
-  std::string port;
-  std::string prefix;
-};
-
-Url parse_url(std::string_view text);
+/// The scheme may be left out. The path becomes the prefix of every route, less a final "/v1".
+agent::ServerUrl parse_url(std::string_view text);
 
 class Client {
  public:
@@ -61,7 +53,7 @@ class Client {
 
   /// What a WebSocket needs in order to take the connection over.
   struct Upgrade {
-    base::Fd socket;
+    agent::Stream socket;
     std::string host;
     std::string target;
     std::string key;
@@ -69,19 +61,17 @@ class Client {
   Upgrade upgrade(std::string_view path) &&;
 
  private:
-  Client(Url url, std::string key, Trust trust);
+  Client(agent::ServerUrl url, std::string key, Trust trust);
 
-  bool dial(std::string& why_not);
   void make_ready();
   std::string head_of(std::string_view method, std::string_view path) const;
-  bool send(std::string_view bytes);
   void receive();
 
-  Url url_;
+  agent::ServerUrl url_;
   std::string key_;
   Trust trust_;
   std::string host_;
-  base::Fd socket_;
+  Connection connection_;
   std::unique_ptr<Parser> reply_;
 };
 

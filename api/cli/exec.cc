@@ -104,8 +104,6 @@ class Attachment {
 
   /// Returns the agent's last message.
   Task<std::string> run(std::string script) {
-    // As with any filter, a reader that has had enough ends us quietly.
-    std::signal(SIGPIPE, SIG_DFL);
     agent::Stream window(watch_window());
     // The loop does not end while the socket has a read under way.
     const base::ScopeExit drop([this] { socket_.reset(); });
@@ -158,7 +156,10 @@ class Attachment {
     if (format_.json) {
       (stream == STDOUT_FILENO ? stdout_ : stderr_).append(bytes.substr(1));
     } else {
+      // As with any filter, a reader that has had enough ends us quietly. A lost agent must not.
+      std::signal(SIGPIPE, SIG_DFL);
       base::write_all(stream, bytes.substr(1), "the command's output");
+      std::signal(SIGPIPE, SIG_IGN);
     }
   }
 
@@ -223,6 +224,7 @@ int attach(const std::string& sandbox, const std::optional<std::string>& line,
                         format);
   std::string last;
   agent::run_loop(agent::into(last, attachment.run(request.script)));
+  std::signal(SIGPIPE, SIG_DFL);
 
   const auto exit = base::Value::parse_json(last, "the agent's message");
   if (format.json) {

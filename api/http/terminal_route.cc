@@ -62,7 +62,7 @@ guest::Message read_control(std::string_view text) {
 
 class Terminal : public agent::Input {
  public:
-  explicit Terminal(base::Fd socket) : socket_(std::move(socket)) {}
+  explicit Terminal(agent::Stream socket) : socket_(std::move(socket)) {}
 
   WebSocket& socket() { return socket_; }
 
@@ -129,7 +129,7 @@ Task<> get_terminal(Request& request) {
   // A sandbox that cannot run is refused while there can still be an HTTP error.
   co_await sandbox->use(request.caller);
 
-  Terminal terminal(request.exchange.upgrade());
+  Terminal terminal(std::move(request.exchange.upgrade()));
   co_await terminal.socket().accept(request.exchange.head());
   const agent::Output output = [&](agent::Event event) { return terminal.send(std::move(event)); };
   base::Json failure;

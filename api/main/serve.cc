@@ -9,6 +9,7 @@
 #include "agent/config/host.h"
 #include "agent/daemon/agent.h"
 #include "agent/emulated/supervisor.h"
+#include "agent/gateway/host_dialer.h"
 #include "agent/net/listener.h"
 #include "agent/runtime/process_spawner.h"
 #include "agent/store/admin_key.h"
@@ -56,11 +57,11 @@ class Reporter {
   base::Fd starter_;
 };
 
-std::optional<agent::Tls> tls_for(const agent::Config& config) {
+std::optional<agent::TlsServer> tls_for(const agent::Config& config) {
   if (config.tls_certificate.empty()) {
     return std::nullopt;
   }
-  return agent::Tls(config.tls_certificate, config.tls_key);
+  return agent::TlsServer(config.tls_certificate, config.tls_key);
 }
 
 class Server {

@@ -111,10 +111,9 @@ Task<> Exchange::reply_as_is(int status, std::string bytes, bool last) {
   reply_ended_ = last && status != 101;
 }
 
-base::Fd Exchange::upgrade() {
-  base::Fd socket = stream_.duplicate();
+agent::Stream& Exchange::upgrade() {
   status_ = 101;
-  return socket;
+  return stream_;
 }
 
 bool Exchange::is_reusable() const { return reply_ended_ && !hung_up_ && !will_close(); }

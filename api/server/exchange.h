@@ -55,8 +55,8 @@ class Exchange {
   /// Whether a reply that starts now is the last on the connection.
   bool will_close() const { return !parser_.is_done() || !head().keep_alive || head().is_http_1_0; }
 
-  /// Hands the connection to another protocol, which then sends the reply.
-  base::Fd upgrade();
+  /// Hands the connection to another protocol, which then sends the reply. It may be moved from.
+  agent::Stream& upgrade();
 
   /// Of the reply; zero until there is one.
   int status() const { return status_; }

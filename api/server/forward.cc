@@ -4,7 +4,6 @@
 #include <set>
 
 #include "agent/fleet/fleet.h"
-#include "agent/net/splice.h"
 #include "api/server/relay.h"
 #include "base/text.h"
 
@@ -75,14 +74,13 @@ Task<> forward(Request& request, agent::fleet::Member peer, std::optional<std::s
     base::fail(base::ErrorKind::kBusy, "what the request names is changing hosts. Try again");
   }
   Exchange& exchange = request.exchange;
-  base::Fd socket = co_await request.agent.services().fleet->dial(peer);
-  agent::Stream stream(std::move(socket));
+  agent::Stream stream = co_await request.agent.services().fleet->dial(peer);
   std::string head = head_for_peer(request, peer, body);
   Task<> sending = body ? send_whole(exchange, std::move(head), stream)
                         : pass_request(exchange, std::move(head), stream);
   co_await agent::first_of(std::move(sending), pass_reply_on(stream, exchange, peer.name));
   if (exchange.status() == 101) {
-    agent::Stream client(exchange.upgrade());
+    agent::Stream& client = exchange.upgrade();
     co_await stream.write(exchange.surplus());
     co_await agent::first_of(agent::copy_stream(stream, client),
                              agent::copy_stream(client, stream));

@@ -1,9 +1,6 @@
 #include "api/server/server.h"
 
-#include <netdb.h>
-
 #include <algorithm>
-#include <array>
 
 #include "agent/async/log.h"
 #include "api/http/metrics.h"
@@ -19,7 +16,6 @@
 namespace mayfly::api::http {
 namespace {
 
-using namespace std::chrono_literals;
 using base::ErrorKind;
 
 /// The preview whose own port a client has connected to, if any.
@@ -27,17 +23,6 @@ using Door = std::optional<agent::PreviewName>;
 
 /// What the metrics count previews under.
 constexpr Route kPreviews{"ANY", "preview", Who::kAnyone, nullptr};
-
-std::string address_of_peer(const base::Fd& socket) {
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof(storage);
-  std::array<char, NI_MAXHOST> text{};
-  if (::getpeername(socket.get(), address, &size) == 0 && storage.ss_family != AF_UNIX) {
-    ::getnameinfo(address, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-  }
-  return text.data();
-}
 
 void admit(Request& request, Access access) {
   request.authenticate();
@@ -146,15 +131,8 @@ Task<> answer(agent::Agent& agent, mcp::State* hub, const Door& door, Exchange& 
   }
 }
 
-Task<> discard_input(agent::Stream& stream) {
-  for (std::string_view bytes = "?"; !bytes.empty();) {
-    bytes = co_await stream.read();
-  }
-}
-
-Task<> serve_connection(agent::Agent& agent, mcp::State* hub, Door door, base::Fd socket) {
-  const std::string address = address_of_peer(socket);
-  agent::Stream stream(std::move(socket));
+Task<> serve_connection(agent::Agent& agent, mcp::State* hub, Door door, agent::Stream stream) {
+  const std::string address = stream.peer_address();
   std::string surplus;
   for (bool reusable = true; reusable;) {
     Exchange exchange(stream, address);
@@ -167,13 +145,11 @@ Task<> serve_connection(agent::Agent& agent, mcp::State* hub, Door door, base::F
     reusable = exchange.is_reusable();
     surplus = exchange.surplus();
   }
-  // Closing with unread input resets the connection, and the client may lose the reply with it.
-  stream.shut_down(SHUT_WR);
-  co_await agent::within(5s, discard_input(stream));
+  co_await stream.linger();
 }
 
 /// On a preview's own loopback port, where there are no routes.
-Task<> serve_visitor(agent::Agent& agent, agent::PreviewName name, base::Fd socket) {
+Task<> serve_visitor(agent::Agent& agent, agent::PreviewName name, agent::Stream socket) {
   return serve_connection(agent, nullptr, std::move(name), std::move(socket));
 }
 
@@ -181,7 +157,7 @@ Task<> serve_visitor(agent::Agent& agent, agent::PreviewName name, base::Fd sock
 
 Task<> serve(agent::Agent& agent, agent::Listen listen) {
   mcp::State hub(agent.hosting());
-  const agent::Service front_door = [&](base::Fd socket) {
+  const agent::Service front_door = [&](agent::Stream socket) {
     return serve_connection(agent, &hub, std::nullopt, std::move(socket));
   };
   co_await agent.during(hub.during(listen(front_door)), serve_visitor);

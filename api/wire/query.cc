@@ -1,8 +1,8 @@
 #include "api/wire/query.h"
 
-#include <charconv>
 #include <ranges>
 
+#include "agent/net/url.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -10,21 +10,12 @@ namespace mayfly::api {
 namespace {
 
 std::string decode(std::string_view text) {
-  std::string plain;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    auto byte = static_cast<unsigned char>(text[at] == '+' ? ' ' : text[at]);
-    if (byte == '%') {
-      const std::string_view digits = text.substr(at + 1, 2);
-      if (digits.size() < 2 ||
-          std::from_chars(digits.begin(), digits.end(), byte, 16).ptr != digits.end()) {
-        base::fail(base::ErrorKind::kInvalid, "the query has a malformed escape, \"%{}\"",
-                   base::printable(digits));
-      }
-      at += digits.size();
-    }
-    plain += static_cast<char>(byte);
+  auto plain = agent::url_decoded(text, true);
+  if (!plain) {
+    base::fail(base::ErrorKind::kInvalid, "the query has a malformed escape in \"{}\"",
+               base::printable(text));
   }
-  return plain;
+  return std::move(*plain);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "api/wire/websocket.h"
 
-#include <boost/asio/generic/stream_protocol.hpp>
+#include <boost/asio/co_spawn.hpp>
+#include <boost/beast/core/buffers_to_string.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/websocket/stream.hpp>
 
@@ -13,7 +14,6 @@ namespace asio = boost::asio;
 namespace beast = boost::beast;
 
 using base::ErrorKind;
-using Protocol = asio::generic::stream_protocol;
 
 constexpr std::chrono::seconds kPingInterval{2};
 constexpr std::size_t kKeyLength = 24;
@@ -24,9 +24,61 @@ bool lists(std::string_view field, const char* token) {
 
 }  // namespace
 
+/// Gives a Stream the interface that Beast expects of a socket.
+struct BeastSocket {
+  using executor_type = asio::io_context::executor_type;
+  static executor_type get_executor() { return agent::loop().get_executor(); }
+
+  template <typename Buffers, typename Handler>
+  void async_read_some(const Buffers& buffers, Handler handler) {
+    start(read(buffers), std::move(handler));
+  }
+
+  template <typename Buffers, typename Handler>
+  void async_write_some(const Buffers& buffers, Handler handler) {
+    start(write(beast::buffers_to_string(buffers)), std::move(handler));
+  }
+
+  /// Waits for the peer to close too. Only WebSocket::close() sets a limit on that.
+  template <typename Handler>
+  friend void async_teardown(beast::role_type, BeastSocket& socket, Handler handler) {
+    asio::co_spawn(agent::loop(), socket.stream.linger(agent::Clock::duration::max()),
+                   [done = std::move(handler)](const std::exception_ptr&) mutable {
+                     done(beast::error_code());
+                   });
+  }
+
+  friend void beast_close_socket(BeastSocket& socket) { socket.stream.close(); }
+
+  /// The task gives a count of bytes, which is zero if the peer has gone.
+  template <typename Handler>
+  static void start(Task<std::size_t> task, Handler handler) {
+    asio::co_spawn(
+        agent::loop(), std::move(task),
+        [done = std::move(handler)](const std::exception_ptr&, std::size_t count) mutable {
+          done(count == 0 ? beast::error_code(asio::error::eof) : beast::error_code(), count);
+        });
+  }
+
+  template <typename Buffers>
+  Task<std::size_t> read(Buffers buffers) {
+    const std::string_view bytes = co_await stream.read(asio::buffer_size(buffers));
+    co_return asio::buffer_copy(buffers, asio::buffer(bytes));
+  }
+
+  Task<std::size_t> write(std::string bytes) {
+    const bool is_written = co_await stream.write(bytes);
+    co_return is_written ? bytes.size() : 0;
+  }
+
+  agent::Stream stream;
+};
+
 /// Beast fails the whole connection when one operation is cancelled. So operations are never
 /// cancelled: each shares this state until it ends, and tasks only wait for its flag to fall.
 struct WebSocket::State : std::enable_shared_from_this<State> {
+  explicit State(agent::Stream socket) : stream(BeastSocket{std::move(socket)}) {}
+
   /// Raises `busy`, and returns the handler that lowers it.
   auto start(bool& busy) {
     busy = true;
@@ -57,13 +109,12 @@ struct WebSocket::State : std::enable_shared_from_this<State> {
   }
 
   void drop() {
-    beast::error_code ignored;
-    stream.next_layer().close(ignored);
+    stream.next_layer().stream.close();
     gone = true;
     changed.notify();
   }
 
-  beast::websocket::stream<Protocol::socket, false> stream{agent::loop()};
+  beast::websocket::stream<BeastSocket, false> stream;
   beast::websocket::response_type reply;
   beast::flat_buffer incoming;
   std::string outgoing;
@@ -91,10 +142,8 @@ void WebSocket::check_upgrade(const Head& head) {
   }
 }
 
-WebSocket::WebSocket(base::Fd socket) : state_(std::make_shared<State>()) {
+WebSocket::WebSocket(agent::Stream socket) : state_(std::make_shared<State>(std::move(socket))) {
   auto& stream = state_->stream;
-  stream.next_layer().assign(Protocol(AF_UNSPEC, 0), socket.get());
-  std::ignore = socket.release();
   stream.read_message_max(kMaxMessageBytes);
   stream.auto_fragment(false);
   stream.write_buffer_bytes(64 * base::kKiB);

@@ -1,13 +1,12 @@
-// Either end of a WebSocket, on a TCP or Unix socket.
+// Either end of a WebSocket, on a Stream.
 #pragma once
 
 #include <memory>
 #include <optional>
 #include <string>
 
-#include "agent/async/task.h"
+#include "agent/net/stream.h"
 #include "api/wire/parser.h"
-#include "base/fd.h"
 #include "base/units.h"
 
 namespace mayfly::api {
@@ -29,7 +28,7 @@ class WebSocket {
   /// Throws kInvalid unless `head` asks for a valid upgrade. It sends nothing.
   static void check_upgrade(const Head& head);
 
-  explicit WebSocket(base::Fd socket);
+  explicit WebSocket(agent::Stream socket);
   WebSocket(const WebSocket&) = delete;
   ~WebSocket();
 

@@ -7,6 +7,7 @@
 #include <gmock/gmock.h>
 
 #include "agent/async/failure.h"
+#include "agent/gateway/host_dialer.h"
 #include "agent/net/http_client.h"
 #include "agent/net/listener.h"
 
@@ -22,17 +23,15 @@ class LoopbackHttp {
 
   /// Serves for as long as the test's task runs.
   void run(Task<> test, const Handler& handler) {
-    const Service service = [&](base::Fd socket) { return serve(std::move(socket), handler); };
+    const Service service = [&](Stream socket) { return serve(std::move(socket), handler); };
     run_loop(first_of(std::move(test), listener_.serve(service, std::nullopt)));
   }
 
   const Dialer dialer = host_dialer(Config());
-  TaskGroup unused_without_tls;
-  HttpClient client{dialer, unused_without_tls, {}};
+  HttpClient client{dialer};
 
  private:
-  static Task<> serve(base::Fd socket, const Handler& handler) {
-    Stream stream(std::move(socket));
+  static Task<> serve(Stream stream, const Handler& handler) {
     Parser parser(Parser::Kind::kRequest);
     while (!parser.is_done()) {
       const std::string_view bytes = co_await stream.read();

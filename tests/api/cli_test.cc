@@ -132,8 +132,8 @@ TEST(Client, KeepsTextOutOfAUrlsStructure) {
 
 TEST(Client, TakesThePortFromTheScheme) {
   EXPECT_THAT(parse_url("HTTPS://example.com/api/v1/"),
-              FieldsAre(true, "example.com", "example.com", "443", "/api"));
-  EXPECT_THAT(parse_url("[::1]:7070"), FieldsAre(false, "[::1]:7070", "::1", "7070", ""));
+              FieldsAre(true, FieldsAre("example.com", 443), "/api"));
+  EXPECT_THAT(parse_url("[::1]:7070"), FieldsAre(false, FieldsAre("::1", 7070), ""));
   EXPECT_THAT([] { parse_url("ftp://example.com"); },
               tests::fails_with(base::ErrorKind::kInvalid, "MAYFLY_API"));
 }

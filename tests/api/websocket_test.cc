@@ -15,18 +15,18 @@ struct Ends {
 
 Task<> answer(base::Fd socket, Ends& ends) {
   Parser parser(Parser::Kind::kRequest);
-  agent::Stream stream(socket.duplicate());
+  agent::Stream stream(std::move(socket));
   while (!parser.is_done()) {
     const std::string_view bytes = co_await stream.read();
     parser.feed(bytes);
   }
-  co_await ends.agent.emplace(std::move(socket)).accept(parser.head());
+  co_await ends.agent.emplace(std::move(stream)).accept(parser.head());
 }
 
 Task<> with_ends(Task<> (*scenario)(Ends&)) {
   auto sockets = base::make_socket_pair();
   Ends ends;
-  ends.client.emplace(std::move(sockets.first));
+  ends.client.emplace(agent::Stream(std::move(sockets.first)));
   co_await agent::both(ends.client->connect("host", "/", "key"),
                        answer(std::move(sockets.second), ends));
   co_await scenario(ends);

@@ -77,8 +77,7 @@ constexpr std::array kNetworkSteps = {"new connection", "round trip", "download"
 
 /// Each request is two big-endian 32-bit counts: of the bytes that follow it, and of those wanted
 /// back.
-agent::Task<> serve_transfers(base::Fd client) {
-  agent::Stream stream(std::move(client));
+agent::Task<> serve_transfers(agent::Stream stream) {
   stream.send_without_delay();
   const std::string zeros(protocol::kChunkSize, '\0');
   std::array<std::uint32_t, 2> counts{};

@@ -238,7 +238,7 @@ std::string specs_of_servers(const std::string& tables, const agent::Limits& lim
   for (const auto& [spelled, table] : base::Value::parse_json(tables, "[servers]").members()) {
     const std::string name = base::fold(spelled);
     try {
-      if (name.empty() || url_encoded(name) != name || specs.contains(name)) {
+      if (name.empty() || url_encoded(name) != name || name.contains('~') || specs.contains(name)) {
         base::fail(ErrorKind::kInvalid, "it needs a name of its own, of letters, digits and -_.");
       }
       const auto spec = base::Value::parse_json(McpPlan(options_in(table)).spec, "the server");

@@ -9,7 +9,7 @@
 namespace mayfly::api::http::preview {
 namespace {
 
-/// Behind TLS or in the emulated host, the socket is a stand-in that tells nothing of the client.
+/// In the emulated host, the socket is one end of a tunnel, which tells nothing of the client.
 std::string scheme_of_listener(const Request& request) {
   if (!request.agent.config().tls_certificate.empty()) {
     return "https";

@@ -57,7 +57,7 @@ Task<> relay(Exchange& exchange, const Way& way, std::string head, agent::RawCha
   co_await agent::first_of(pass_request(exchange, std::move(head), guest.stream),
                            pass_reply(guest, filter, exchange));
   if (filter.status() == 101) {
-    Stream client(exchange.upgrade());
+    Stream& client = exchange.upgrade();
     co_await agent::first_of(pass_frames_in(client, exchange.surplus(), to_guest),
                              pass_frames_out(guest.stream, client));
   }

@@ -26,8 +26,7 @@ Task<> say_and_end(Stream& stream, std::string bytes) {
   stream.shut_down(SHUT_WR);
 }
 
-Task<> greet_visitor(base::Fd socket) {
-  Stream stream(std::move(socket));
+Task<> greet_visitor(Stream stream) {
   co_await say_and_end(stream, "welcome");
   co_await until_cancelled();
 }
@@ -94,7 +93,7 @@ class NetworkCalls : public testing::Test {
 
   Task<> listen(std::uint16_t port, std::function<void(std::uint16_t)> listening, Service service) {
     listening(port + 1);
-    co_await both(service(std::move(visit.second)), hang());
+    co_await both(service(Stream(std::move(visit.second))), hang());
   }
 
   Task<> converse(std::string upload) {
@@ -116,7 +115,7 @@ class NetworkCalls : public testing::Test {
     const std::string heard = co_await all_of(*server);
     EXPECT_EQ(heard, "question");
     client = Stream(base::make_socket_pair().first);
-    co_await until_hung_up(*server);
+    co_await server->until_hung_up();
   }
 
   Task<> cancel(Task<> chore) {
@@ -127,7 +126,7 @@ class NetworkCalls : public testing::Test {
   Task<> visit_and_close(std::uint16_t& port) {
     Stream visitor(std::move(visit.first));
     const std::function<void(std::uint16_t)> listening = [&](std::uint16_t at) { port = at; };
-    const Service service = [&](base::Fd client) {
+    const Service service = [&](Stream client) {
       EXPECT_NE(port, 0);
       return greet_visitor(std::move(client));
     };
@@ -150,7 +149,7 @@ class NetworkCalls : public testing::Test {
                        std::bind_front(&NetworkCalls::listen, this),
                        std::bind_front(&NetworkCalls::connect_to_proxy, this)};
   std::pair<base::Fd, base::Fd> link = base::make_socket_pair();
-  Tunnel supervisor{std::move(link.first), Tunnel::Side::kOutside, [this](base::Fd socket) {
+  Tunnel supervisor{std::move(link.first), Tunnel::Side::kOutside, [this](Stream socket) {
                       return serve_host_call(std::move(socket), "", machine, supervisor, false);
                     }};
   Tunnel agent{std::move(link.second), Tunnel::Side::kInside, Service()};

@@ -6,8 +6,7 @@
 namespace mayfly::agent::emulated {
 namespace {
 
-Task<> echo(base::Fd socket) {
-  Stream stream(std::move(socket));
+Task<> echo(Stream stream) {
   for (bool open = true; open;) {
     const std::string_view bytes = co_await stream.read();
     open = !bytes.empty();
@@ -58,7 +57,7 @@ class Tunnels : public testing::Test {
   Service service = echo;
   Tunnel dialer{std::move(link.first), Tunnel::Side::kOutside, echo};
   Tunnel inside{std::move(link.second), Tunnel::Side::kInside,
-                [this](base::Fd socket) { return service(std::move(socket)); }};
+                [this](Stream socket) { return service(std::move(socket)); }};
 };
 
 TEST_F(Tunnels, CarryStreamsFromBothSidesAtOnce) {
@@ -78,10 +77,7 @@ TEST_F(Tunnels, AStalledStreamHoldsUpNoOther) {
   EXPECT_TRUE(received == sent);
 }
 
-Task<> refuse(base::Fd socket) {
-  base::write_all(socket.get(), "too large", "the reply");
-  co_return;
-}
+Task<> refuse(Stream stream) { co_await stream.write("too large"); }
 
 TEST_F(Tunnels, AWriterLearnsThatItsReaderHasGoneAndStillGetsTheReply) {
   service = refuse;
@@ -94,14 +90,15 @@ TEST_F(Tunnels, AWriterLearnsThatItsReaderHasGoneAndStillGetsTheReply) {
 TEST_F(Tunnels, LetGoOfAClientThatStaysAfterTheServiceHasClosed) {
   service = refuse;
   auto [client, accepted] = base::make_socket_pair();
-  with_both_ends(dialer.forward(std::move(accepted)));
+  with_both_ends(dialer.forward(Stream(std::move(accepted))));
   EXPECT_EQ(base::read_all(client.get(), 100, "the reply"), "too large");
 }
 
 TEST_F(Tunnels, CloseAStreamToADoorThatIsNotOpenAndCarryOn) {
   auto [client, accepted] = base::make_socket_pair();
   std::string received;
-  with_both_ends(both(dialer.forward(std::move(accepted), 7), round_trip(dialer, "a", received)));
+  with_both_ends(
+      both(dialer.forward(Stream(std::move(accepted)), 7), round_trip(dialer, "a", received)));
   EXPECT_EQ(base::read_all(client.get(), 100, "the reply"), "");
   EXPECT_EQ(received, "a");
 }

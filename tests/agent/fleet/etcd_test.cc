@@ -122,8 +122,7 @@ class EtcdCluster : public testing::Test {
   /// Passes a request on. The reply to the first transaction is lost.
   Task<HttpReply> relay(Head head, std::string body) {
     const HttpRequest request{"POST", head.target, "", std::move(body)};
-    base::Fd socket = co_await http.client.dial(urls[0]);
-    HttpReply reply = co_await HttpClient::ask(std::move(socket), urls[0], request, 1min);
+    HttpReply reply = co_await http.client.ask(urls[0], request, 1min);
     if (request.target.ends_with("txn") && lost.empty()) {
       lost = request.body;
       reply.status = 502;

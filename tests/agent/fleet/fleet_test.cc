@@ -131,16 +131,5 @@ TEST(Placement, ReadsAHostsRecordWithOrWithoutItsCpuFeatures) {
   EXPECT_THAT(features(), testing::IsEmpty());
 }
 
-TEST(ServerUrl, IsReadAsPeopleTypeItAndRefusedIfItCouldBreakARequest) {
-  EXPECT_EQ(ServerUrl::parse(" HTTPS://S3.Example.org:443/b/c/ ", "s3").text(),
-            "https://s3.example.org/b/c");
-  EXPECT_EQ(ServerUrl::parse("http://[::1]:2379", "etcd").authority(), "[::1]:2379");
-  for (const char* url : {"", "host:1", "ftp://host", "http://", "http://host:0", "http://a:b@host",
-                          "http://host/b?c", "http://host/a b", "http://host\r\nX: y"}) {
-    EXPECT_THAT([&] { ServerUrl::parse(url, "s3"); },
-                tests::fails_with(base::ErrorKind::kInvalid, "s3 must be a URL"));
-  }
-}
-
 }  // namespace
 }  // namespace mayfly::agent::fleet

@@ -1,6 +1,4 @@
 // The DNS server, the proxy and every server here are the test's own, on loopback.
-#include "agent/net/dialer.h"
-
 #include <ifaddrs.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -9,6 +7,7 @@
 #include <cstdlib>
 
 #include "agent/gateway/dns.h"
+#include "agent/gateway/host_dialer.h"
 #include "agent/gateway/host_proxy.h"
 #include "agent/net/dial.h"
 #include "agent/net/listener.h"
@@ -104,10 +103,7 @@ class ThisMachine : public testing::Test {
     co_return std::string(bytes);
   }
 
-  static Task<> greet(base::Fd client) {
-    Stream stream(std::move(client));
-    co_await stream.write("hello");
-  }
+  static Task<> greet(Stream stream) { co_await stream.write("hello"); }
 
   /// Visits a preview while it listens.
   Task<> visit(const std::uint16_t& port, Lookup& lookup, std::string& greeting) {

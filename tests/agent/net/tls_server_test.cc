@@ -1,4 +1,4 @@
-#include "agent/net/tls.h"
+#include "agent/net/tls_server.h"
 
 #include <array>
 #include <thread>
@@ -71,26 +71,25 @@ class Client {
   Owned<SSL> ssl_{::SSL_new(context_.get()), ::SSL_free};
 };
 
-Task<> echo_after_the_end(base::Fd socket) {
-  Stream stream(std::move(socket));
+Task<> echo_after_the_end(Stream stream) {
   std::string all;
   for (std::string_view piece = "?"; !piece.empty(); all += piece) {
     piece = co_await stream.read();
   }
   co_await stream.write(all);
+  co_await stream.linger();
 }
 
-Task<> write_until_refused(base::Fd socket, std::size_t& written) {
-  Stream stream(std::move(socket));
+Task<> write_until_refused(Stream stream, std::size_t& written) {
   const std::string block(base::kPageSize, 'x');
   for (bool open = true; open; written += block.size()) {
     open = co_await stream.write(block);
   }
 }
 
-Task<> refuse(base::Fd socket) {
-  base::write_all(socket.get(), "too large", "the reply");
-  co_return;
+Task<> refuse(Stream stream) {
+  co_await stream.write("too large");
+  co_await stream.linger();
 }
 
 class Secured : public testing::Test {
@@ -99,10 +98,10 @@ class Secured : public testing::Test {
 
   /// Returns once both sides have ended. The client's socket closes after `client`.
   void connect(const std::function<void(const base::Fd&)>& client, Clock::duration limit = 600s) {
-    const Tls tls(certificate, key, limit);
+    const TlsServer tls(certificate, key, limit);
     auto [near, far] = base::make_socket_pair();
     const std::jthread thread([&](base::Fd socket) { client(socket); }, std::move(near));
-    run_loop(tls.serve(std::move(far), service));
+    run_loop(tls.serve(Stream(std::move(far)), service));
   }
 
   const DraftFolder folder = scratch_folder();
@@ -131,7 +130,7 @@ TEST_F(Secured, AClientThatHasEndedItsSideStillGetsTheWholeReply) {
 
 TEST_F(Secured, AClientThatDoesNotReadHoldsBackTheServiceWhichLearnsWhenItGoes) {
   std::size_t written = 0;
-  service = [&](base::Fd socket) { return write_until_refused(std::move(socket), written); };
+  service = [&](Stream socket) { return write_until_refused(std::move(socket), written); };
   connect([](const base::Fd& socket) {
     Client client(socket, TLS1_3_VERSION);
     ASSERT_TRUE(client.connect());
@@ -154,7 +153,7 @@ TEST_F(Secured, AnEarlyReplyReachesAClientThatIsStillWriting) {
 
 TEST_F(Secured, OldVersionsPlainTextAndSilenceNeverReachTheService) {
   int served = 0;
-  service = [&](base::Fd socket) {
+  service = [&](Stream socket) {
     ++served;
     return refuse(std::move(socket));
   };
@@ -170,7 +169,7 @@ TEST_F(Secured, OldVersionsPlainTextAndSilenceNeverReachTheService) {
 
 TEST_F(Secured, FilesThatWillNotDoAreNamedAtTheStart) {
   const auto start = [](const Path& chain, const Path& secret) {
-    return [=] { const Tls tls(chain, secret); };
+    return [=] { const TlsServer tls(chain, secret); };
   };
   const Path other = folder.path() / "other.pem";
   EXPECT_THAT(start(other, key), fails_with(ErrorKind::kNotFound, "tls-certificate"));
