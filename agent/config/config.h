@@ -1,11 +1,10 @@
-// The agent's settings. Each is a key of the TOML file and a flag of `mayfly serve`.
+// The agent's configuration, with its defaults. settings.h ties each field to a flag and a key.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <span>
 #include <string>
 
 #include "agent/gateway/options.h"
@@ -89,20 +88,14 @@ struct Config {
   const Allowance& allowance_of(const std::string& tenant) const;
 };
 
-struct Setting {
-  const char* key;
-  const char* help;
-  /// Its flag may be repeated, and its value in Settings has a line for each item.
-  bool is_list = false;
-};
-
-std::span<const Setting> all_settings();
-
 /// Values as text, by key. What the file's table [tenants.NAME] sets has the key "NAME.tenant-...".
 using Settings = std::map<std::string, std::string>;
 
 /// Throws kInvalid for a file that is not TOML, and for a key that is not a setting.
 Settings read_config_file(const Path& file);
+
+/// What the default config file and the environment set.
+Settings local_settings();
 
 /// Throws kInvalid, naming the key, for a value that makes no sense.
 Config make_config(const Settings& settings);

@@ -44,7 +44,7 @@ Row record_row(const base::Value& record) {
 
 agent::Verdict find_verdict() {
   if (!agent::environment("MAYFLY_API")) {
-    return agent::verify_audit_log(agent::make_config(local_settings()).state_dir / "audit");
+    return agent::verify_audit_log(agent::make_config(agent::local_settings()).state_dir / "audit");
   }
   const base::Value reply = connect_to_agent().ask("GET", "/v1/audit/verify");
   agent::Verdict verdict{reply["records"].integer<std::uint64_t>(), text_in(reply, "last_hash")};

@@ -40,7 +40,7 @@ struct Check {
   std::function<Finding()> look;
 };
 
-agent::Config local_config() { return agent::make_config(local_settings()); }
+agent::Config local_config() { return agent::make_config(agent::local_settings()); }
 
 bool is_emulated() { return agent::choose_accel(local_config().accel) == agent::Accel::kEmulated; }
 

@@ -93,7 +93,7 @@ Trust trust_from_environment() {
 }
 
 Client connect_to_local_agent() {
-  const agent::Config config = agent::make_config(local_settings());
+  const agent::Config config = agent::make_config(agent::local_settings());
   const agent::Path& state_folder = config.state_dir;
   // The address that it announces is seldom among the names in its certificate.
   const Trust trust = config.tls_certificate.empty() ? trust_from_environment()
@@ -133,17 +133,6 @@ bool ends_within(Clock::duration limit, const agent::Path& state_folder, pid_t p
 
 }  // namespace
 
-agent::Settings local_settings() {
-  const agent::Path file = agent::default_config_file();
-  std::error_code unreadable;
-  agent::Settings settings =
-      exists(file, unreadable) ? agent::read_config_file(file) : agent::Settings();
-  if (const auto folder = agent::environment("MAYFLY_STATE_DIR")) {
-    settings["state-dir"] = *folder;
-  }
-  return settings;
-}
-
 Client connect_to_agent() {
   const auto url = agent::environment("MAYFLY_API");
   if (!url) {
@@ -165,7 +154,7 @@ Client connect_to_agent() {
 
 int stop(const std::optional<std::string>& state_dir) {
   const agent::Settings settings =
-      state_dir ? agent::Settings{{"state-dir", *state_dir}} : local_settings();
+      state_dir ? agent::Settings{{"state-dir", *state_dir}} : agent::local_settings();
   const agent::Path state_folder = agent::make_config(settings).state_dir;
   const auto running = agent::find_agent(state_folder);
   if (!running) {

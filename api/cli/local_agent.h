@@ -15,9 +15,6 @@ enum class Report : std::uint8_t { kStatus, kMessage, kFailure, kFolderTaken, kR
 inline constexpr int kReportDescriptor = 3;
 inline constexpr const char* kBackgroundFlag = "--background";
 
-/// The settings in the default config file, if there is one, under MAYFLY_STATE_DIR.
-agent::Settings local_settings();
-
 /// Connects to MAYFLY_API, or else to the local agent, which is started if none is running.
 Client connect_to_agent();
 

@@ -17,7 +17,7 @@ constexpr std::array<const char*, 3> kStalenessNames = {"abandoned", "outdated",
 
 /// Prints what it did unless JSON is wanted, and returns the same as JSON.
 base::Json prune_local_cache(Format format) {
-  const std::uint64_t limit = agent::make_config(local_settings()).cache_bytes;
+  const std::uint64_t limit = agent::make_config(agent::local_settings()).cache_bytes;
   const agent::Pruned pruned = agent::prune_cache(limit, agent::Pruning::kAllStale);
 
   base::Json removed = base::Json::array();

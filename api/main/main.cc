@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 
+#include "agent/config/settings.h"
 #include "agent/emulated/machine.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
@@ -419,7 +420,9 @@ void add_agent(Command& mayfly) {
           .examples({"mayfly serve --listen 0.0.0.0:7070 --tls-certificate a.pem --tls-key a.key",
                      "mayfly serve --allow '*.example.org' --add-host db.test=127.0.0.1"},
                     "The key is MAYFLY_API_KEY, or else admin.key in the state folder.");
-  for (const auto& [key, help, is_list] : agent::all_settings()) {
+  for (const agent::Setting& setting : agent::all_settings()) {
+    const auto [key, help, is_list] =
+        std::tuple(setting.key, setting.help_text(), setting.parser.is_list);
     const std::string spec = fmt::format("--{} VALUE", key);
     is_list ? serve_command.repeated(spec, typed.list_settings[key], help)
             : serve_command.text(spec, typed.settings[key], help);

@@ -142,7 +142,7 @@ class Server {
 
 agent::Settings settings_for(const ServeOptions& options) {
   agent::Settings settings =
-      options.config_file ? agent::read_config_file(*options.config_file) : local_settings();
+      options.config_file ? agent::read_config_file(*options.config_file) : agent::local_settings();
   if (options.background) {
     settings.try_emplace("listen", "127.0.0.1:0");
     settings.try_emplace("idle-timeout-seconds", kBackgroundIdleSeconds);

@@ -104,7 +104,7 @@ void print_report(const base::Json& report) {
   base::check(::access(peer.c_str(), X_OK), "cannot run {}", base::printable(peer.string()));
   const std::string job = base::to_json_text(
       {{"firecracker", canonical(peer).string()},
-       {"state_dir", absolute(agent::make_config(local_settings()).state_dir).string()},
+       {"state_dir", absolute(agent::make_config(agent::local_settings()).state_dir).string()},
        {"only", options.only.value_or("")},
        {"runs", options.runs.value_or(kDefaultRuns)},
        {"template", base::fold(options.template_name.value_or("base"))},

@@ -1,6 +1,6 @@
 #include "agent/config/config.h"
 
-#include "agent/config/fleet_config.h"
+#include "agent/config/settings.h"
 #include "base/file.h"
 #include "base/random.h"
 #include "tests/support/errors.h"
@@ -43,7 +43,7 @@ TEST(Config, GivesEverySettingAMeaning) {
   EXPECT_EQ(read_fleet_config(fleet).value().ca_file, "/ca.pem");
   EXPECT_EQ(read_fleet_config(fleet).value().etcd_certificate, "/ours.pem");
   for (const Setting& setting : all_settings()) {
-    const std::string key = setting.key;
+    const std::string& key = setting.key;
     if (key == "listen" || key == "state-dir" || key.ends_with("-ca-file") ||
         key == "etcd-certificate") {
       continue;
@@ -56,6 +56,32 @@ TEST(Config, GivesEverySettingAMeaning) {
       EXPECT_THAT([&] { make_config({{key, "-1"}}); }, fails_with(ErrorKind::kInvalid, key));
     }
   }
+}
+
+TEST(Config, HasEverySettingInTheManual) {
+  std::string manual;
+  for (const char* page : {"cli.md", "fleet.md", "network.md"}) {
+    manual += base::read_file(Path(SOURCE_DIR) / "docs" / page, base::kMiB);
+  }
+  const auto is_listed = [&](const std::string& name) {
+    return manual.contains("`" + name + "`") || manual.contains("`--" + name + "`");
+  };
+  for (const Setting& setting : all_settings()) {
+    EXPECT_TRUE(is_listed(setting.key)) << setting.key;
+    EXPECT_TRUE(!setting.variable || is_listed(setting.variable)) << setting.variable;
+  }
+  for (FleetConfig fleet; const Setting& secret : fleet_secrets(fleet)) {
+    EXPECT_TRUE(is_listed(secret.key)) << secret.key;
+  }
+}
+
+TEST(Config, ShowsAFieldsDefaultInTheUnitOfItsSetting) {
+  const auto help_of = [](std::string_view key) {
+    return std::ranges::find(all_settings(), key, &Setting::key)->help_text();
+  };
+  EXPECT_THAT(help_of("cache-mib"), testing::EndsWith("(16384)"));
+  EXPECT_THAT(help_of("host-lease-seconds"), testing::EndsWith("(10)"));
+  EXPECT_THAT(help_of("accel"), testing::EndsWith("(auto)"));
 }
 
 TEST(Config, SkipsTheJailOnlyWhenToldTo) {
