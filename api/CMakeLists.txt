@@ -9,10 +9,10 @@ mayfly_share(api http/openapi.json)
 
 mayfly_layer(mcp USES api_server agent_hosting)
 
-mayfly_layer(cli USES api_wire agent_emulated)
+mayfly_layer(cli USES api_wire agent_emulated CLI11::CLI11)
 
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS main/*.cc)
-mayfly_program(mayfly SOURCES ${sources} USES api_cli api_http api_mcp CLI11::CLI11)
+mayfly_program(mayfly SOURCES ${sources} USES api_cli api_http api_mcp)
 target_include_directories(mayfly PRIVATE ${PROJECT_SOURCE_DIR})
 
 # Includes that still point upward or sideways.

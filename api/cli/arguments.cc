@@ -87,7 +87,7 @@ double checked_timeout(double seconds) {
   return seconds;
 }
 
-Place read_place(std::string_view text) {
+CopyPath read_copy_path(std::string_view text) {
   if (text.empty()) {
     base::fail(ErrorKind::kInvalid, "a path must not be empty");
   }

@@ -30,16 +30,24 @@ std::uint64_t read_seconds(std::string_view text, std::string_view flag);
 /// "512M", "1.5GiB" or "2g", in MiB and rounded up. A bare number is MiB.
 std::uint64_t read_mebibytes(std::string_view text, std::string_view flag);
 
+/// Gives a request that member if its flag was given.
+template <typename Json, typename Value>
+void set_if_given(Json& request, const char* key, const std::optional<Value>& flag) {
+  if (flag) {
+    request[key] = *flag;
+  }
+}
+
 /// Refuses infinity and NaN, which JSON would carry as null.
 double checked_timeout(double seconds);
 
 /// One side of `mayfly cp`.
-struct Place {
+struct CopyPath {
   std::optional<std::string> sandbox;
   std::string path;
 };
 
 /// ID:PATH, or a local path. As with Docker, one with a colon needs a slash before that.
-Place read_place(std::string_view text);
+CopyPath read_copy_path(std::string_view text);
 
 }  // namespace mayfly::api::cli

@@ -54,16 +54,11 @@ agent::Verdict find_verdict() {
   return verdict;
 }
 
-}  // namespace
-
-int show_audit(const AuditOptions& options, Format format) {
-  std::string path = fmt::format("/v1/audit?limit={}", kPageRecords);
-  if (options.tenant) {
-    add_parameter(path, "tenant", *options.tenant);
-  }
+int show_audit(const OptionalText& sandbox, const OptionalText& tenant, Format format) {
+  std::string path = for_tenant(fmt::format("/v1/audit?limit={}", kPageRecords), tenant);
   // The start of an id is matched here: its sandbox may be gone, or another tenant's.
-  if (options.sandbox && kSandboxes.is_id(base::fold(*options.sandbox))) {
-    add_parameter(path, "sandbox", base::fold(*options.sandbox));
+  if (sandbox && kSandboxes.is_id(base::fold(*sandbox))) {
+    add_parameter(path, "sandbox", base::fold(*sandbox));
   }
 
   Client client = connect_to_agent();
@@ -75,7 +70,7 @@ int show_audit(const AuditOptions& options, Format format) {
     const std::vector<base::Value> page = client.ask("GET", path + after).items();
     for (const base::Value& record : page) {
       after = fmt::format("&after={}", record["seq"].integer<std::uint64_t>());
-      if (options.sandbox && !abbreviates(*options.sandbox, text_in(record, "sandbox"))) {
+      if (sandbox && !abbreviates(*sandbox, text_in(record, "sandbox"))) {
         continue;
       }
       if (format.json) {
@@ -90,20 +85,33 @@ int show_audit(const AuditOptions& options, Format format) {
   return 0;
 }
 
-int verify_audit(Format format) {
-  const agent::Verdict verdict = find_verdict();
-  if (format.json) {
-    print_json({{"ok", !verdict.fault},
-                {"records", verdict.records},
-                {"last_hash", verdict.last_hash},
-                {"fault", verdict.fault ? base::Json(*verdict.fault) : base::Json()}});
-  } else if (verdict.fault) {
-    print(fmt::format("fault, after {} sound records: {}\n", verdict.records,
-                      base::printable(*verdict.fault, 2000)));
-  } else {
-    print_line(fmt::format("ok: {} records, last hash {}", verdict.records, verdict.last_hash));
-  }
-  return verdict.fault ? 1 : 0;
+}  // namespace
+
+void add_audit(Command& mayfly) {
+  Command& command = mayfly.report("audit", "Print the audit log");
+  auto& sandbox = command.add<OptionalText>("--sandbox ID", "Only this sandbox's records");
+  auto& tenant = command.add<OptionalText>("--tenant NAME", "Whose records (your own tenant's)");
+  command.examples({"mayfly audit --sandbox 3f9a", "mayfly audit --tenant acme --json"});
+  command.action([&](Format format) { return show_audit(sandbox, tenant, format); });
+
+  Command& verify = command.report("verify", "Check that the log is as it was written");
+  verify.examples({"mayfly audit verify"},
+                  "Exits with 1 on a fault. Without MAYFLY_API it reads the state folder itself.");
+  verify.action([](Format format) {
+    const agent::Verdict verdict = find_verdict();
+    if (format.json) {
+      print_json({{"ok", !verdict.fault},
+                  {"records", verdict.records},
+                  {"last_hash", verdict.last_hash},
+                  {"fault", verdict.fault ? base::Json(*verdict.fault) : base::Json()}});
+    } else if (verdict.fault) {
+      print(fmt::format("fault, after {} sound records: {}\n", verdict.records,
+                        base::printable(*verdict.fault, 2000)));
+    } else {
+      print_line(fmt::format("ok: {} records, last hash {}", verdict.records, verdict.last_hash));
+    }
+    return verdict.fault ? 1 : 0;
+  });
 }
 
 }  // namespace mayfly::api::cli

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "agent/config/host.h"
@@ -70,13 +71,11 @@ Finding check_programs() {
   if (::geteuid() != 0) {
     needed.emplace_back("newuidmap");
   }
-  std::string missing;
-  for (const std::string& name : needed) {
-    missing += base::find_program(name) ? "" : " " + name;
-  }
-  if (!missing.empty()) {
-    base::fail(ErrorKind::kNotFound, "missing:{}. In a checkout, scripts/setup installs them",
-               missing);
+  std::erase_if(needed,
+                [](const std::string& name) { return base::find_program(name).has_value(); });
+  if (!needed.empty()) {
+    base::fail(ErrorKind::kNotFound, "missing: {}. In a checkout, scripts/setup installs them",
+               fmt::join(needed, " "));
   }
   return {"all installed"};
 }
@@ -100,8 +99,7 @@ Finding check_built(const agent::Recipe& recipe) {
 
 Finding check_agent() {
   if (const auto url = agent::environment("MAYFLY_API")) {
-    const auto health =
-        base::Value::parse_json(connect_to_agent().request("GET", "/healthz"), "/healthz");
+    const base::Value health = connect_to_agent().ask("GET", "/healthz");
     return {fmt::format("{} answers, with accel {}", *url, health["accel"].string())};
   }
   const auto running = agent::find_agent(local_config().state_dir);
@@ -172,28 +170,32 @@ std::vector<Check> all_checks() {
 
 }  // namespace
 
-int doctor(bool json) {
-  base::Json rows = base::Json::array();
-  bool healthy = true;
-  for (const Check& check : all_checks()) {
-    std::string status = "failed";
-    Finding finding;
-    try {
-      finding = check.look();
-      status = finding.is_warning ? "warning" : "ok";
-    } catch (const std::exception& error) {
-      finding.text = error.what();
-      healthy = false;
+void add_doctor(Command& mayfly) {
+  Command& command = mayfly.report("doctor", "Check this machine");
+  command.examples({"mayfly doctor"});
+  command.action([&](Format format) {
+    base::Json rows = base::Json::array();
+    bool healthy = true;
+    for (const Check& check : all_checks()) {
+      std::string status = "failed";
+      Finding finding;
+      try {
+        finding = check.look();
+        status = finding.is_warning ? "warning" : "ok";
+      } catch (const std::exception& error) {
+        finding.text = error.what();
+        healthy = false;
+      }
+      rows.push_back({{"name", check.name}, {"status", status}, {"detail", finding.text}});
+      if (!format.json) {
+        fmt::print("{:<8} {:<17} {}\n", status, check.name, finding.text);
+      }
     }
-    rows.push_back({{"name", check.name}, {"status", status}, {"detail", finding.text}});
-    if (!json) {
-      fmt::print("{:<8} {:<17} {}\n", status, check.name, finding.text);
+    if (format.json) {
+      fmt::print("{}\n", base::to_json_text({{"healthy", healthy}, {"checks", rows}}, 2));
     }
-  }
-  if (json) {
-    fmt::print("{}\n", base::to_json_text({{"healthy", healthy}, {"checks", rows}}, 2));
-  }
-  return healthy ? 0 : 1;
+    return healthy ? 0 : 1;
+  });
 }
 
 }  // namespace mayfly::api::cli

@@ -3,6 +3,8 @@
 // A signal simply ends the process. The agent then sees the connection close, and kills the
 // command.
 
+#include "api/cli/exec.h"
+
 #include <unistd.h>
 
 #include <array>
@@ -37,16 +39,17 @@ using base::ErrorKind;
 /// What a request's head has room for, beside its path and headers.
 constexpr std::size_t kMaxQueryBytes = Parser::kMaxHeadBytes - 2 * base::kKiB;
 
-constexpr std::chrono::seconds kGoodbyeLimit{1};
+constexpr std::chrono::seconds kCloseLimit{1};
 
-struct Request {
+struct ExecRequest {
   std::string query;
   /// Goes before the user's own stdin.
   std::string script;
 };
 
-Request make_request(const ExecOptions& options, const std::optional<std::string>& line) {
-  Request request;
+ExecRequest make_request(const ExecOptions& options) {
+  const OptionalText& line = options.line;
+  ExecRequest request;
   add_parameter(request.query, "tty", options.tty ? "1" : "0");
   if (const auto size = window_size(); size && options.tty) {
     add_parameter(request.query, "rows", std::to_string(size->rows));
@@ -97,9 +100,9 @@ void copy_stdin(base::Fd socket) {
   }
 }
 
-class Attachment {
+class ExecSession {
  public:
-  Attachment(Client::Upgrade upgrade, const ExecOptions& options, Format format)
+  ExecSession(Client::Upgrade upgrade, const ExecOptions& options, Format format)
       : upgrade_(std::move(upgrade)), options_(options), format_(format) {}
 
   /// Returns the agent's last message.
@@ -114,8 +117,8 @@ class Attachment {
       raw.emplace();
     }
     co_await agent::first_of(show_output(), agent::both(send_input(script), send_sizes(window)));
-    co_await socket_->close(kGoodbyeLimit);
-    co_return last_;
+    co_await socket_->close(kCloseLimit);
+    co_return exit_message_;
   }
 
   base::Json report(base::Json exit) const {
@@ -128,7 +131,7 @@ class Attachment {
 
  private:
   Task<> show_output() {
-    while (last_.empty()) {
+    while (exit_message_.empty()) {
       const auto message = co_await socket_->receive();
       if (!message) {
         base::fail(ErrorKind::kSystem, "the agent at {} went away before the command had ended",
@@ -144,7 +147,7 @@ class Attachment {
       throw error_from_json(text);
     }
     if (type == "exit") {
-      last_ = text;
+      exit_message_ = text;
     }
   }
 
@@ -210,25 +213,25 @@ class Attachment {
   std::optional<WebSocket> socket_;
   ClippedOutput stdout_{agent::Limits().output_bytes};
   ClippedOutput stderr_{agent::Limits().output_bytes};
-  std::string last_;
+  std::string exit_message_;
 };
 
-/// Without a line, the terminal gets a login shell.
-int attach(const std::string& sandbox, const std::optional<std::string>& line,
-           const ExecOptions& options, Format format) {
-  const Request request = make_request(options, line);
+}  // namespace
+
+int exec(const ExecOptions& options, Format format) {
+  const ExecRequest request = make_request(options);
   Client client = connect_to_agent();
-  const std::string id = find_id(client, sandbox, {kSandboxes});
+  const std::string id = find_id(client, options.sandbox, {kSandboxes});
   const std::string path = kSandboxes.path_of(id);
-  Attachment attachment(std::move(client).upgrade(path + "/exec/pty" + request.query), options,
-                        format);
+  ExecSession session(std::move(client).upgrade(path + "/exec/pty" + request.query), options,
+                      format);
   std::string last;
-  agent::run_loop(agent::into(last, attachment.run(request.script)));
+  agent::run_loop(agent::into(last, session.run(request.script)));
   std::signal(SIGPIPE, SIG_DFL);
 
   const auto exit = base::Value::parse_json(last, "the agent's message");
   if (format.json) {
-    print_json(attachment.report(exit.json()));
+    print_json(session.report(exit.json()));
   } else {
     show_denials(read_denials(exit),
                  options.remedy.value_or(fmt::format("mayfly egress {} --allow", short_id(id))));
@@ -239,22 +242,52 @@ int attach(const std::string& sandbox, const std::optional<std::string>& line,
   return exit["exit_code"].integer<std::uint8_t>();
 }
 
-}  // namespace
+void add_exec_and_shell(Command& mayfly) {
+  Command& command = mayfly.report("exec", "Run a command in a sandbox");
+  auto& options = command.variable<ExecOptions>();
+  auto& words = command.rest("COMMAND [ARG...]");
+  auto& after_dashes = command.after_dashes();
+  command.add("-c LINE", options.line, "A line for bash, instead of a command")
+      .add("-i,--interactive", options.interactive, "Pass stdin on")
+      .add("-t,--tty", options.tty, "Give it a terminal")
+      .add("--timeout SECONDS", options.timeout_seconds, "Time limit (none)")
+      .examples({"mayfly exec 3f9a ls -l /tmp", "mayfly exec 3f9a -c 'du -s * | sort -n'",
+                 "mayfly exec -it 3f9a python3", "tar c src | mayfly exec -i 3f9a tar x"},
+                "Exits with the command's status, 124 on timeout, or 125 if mayfly itself "
+                "failed.");
+  command.action([&](Format format) {
+    if (after_dashes) {
+      // After the command's name, the dashes are the command's own.
+      if (!words.empty()) {
+        words.emplace_back("--");
+      }
+      words.insert(words.end(), after_dashes->begin(), after_dashes->end());
+    }
+    if (options.line.has_value() != words.empty()) {
+      base::fail(ErrorKind::kInvalid,
+                 "give either a command and its arguments, or -c with a line for the shell");
+    }
+    options.line = options.line.value_or(shell_line(words));
+    return exec(options, format);
+  });
 
-int exec(const std::string& sandbox, const ExecOptions& options, Format format) {
-  if (options.line.has_value() != options.words.empty()) {
-    base::fail(ErrorKind::kInvalid,
-               "give either a command and its arguments, or -c with a line for the shell");
+  Command& shell = mayfly.command("shell", "Open a shell in a sandbox");
+  shell.examples({"mayfly shell 3f9a", "mayfly shell $(mayfly create base)"});
+  shell.action([&](Format) {
+    options.interactive = true;
+    options.tty = ::isatty(STDIN_FILENO);
+    // As with ssh, commands from a pipe or a file run without a terminal.
+    if (!options.tty) {
+      options.line = "exec \"$0\" -l";
+    }
+    return exec(options, {});
+  });
+
+  for (Command* each : {&command, &shell}) {
+    each->add("ID", options.sandbox, kIdHelp)
+        .add(kEnvFlag, options.env, kEnvHelp)
+        .add("-w,--workdir DIR", options.folder, "Start in this folder (/workspace)");
   }
-  return attach(sandbox, options.line.value_or(shell_line(options.words)), options, format);
-}
-
-int shell(const std::string& sandbox, ExecOptions options) {
-  options.interactive = true;
-  options.tty = ::isatty(STDIN_FILENO);
-  // As with ssh, commands from a pipe or a file run without a terminal.
-  return attach(sandbox, options.tty ? std::nullopt : std::optional<std::string>("exec \"$0\" -l"),
-                options, {});
 }
 
 }  // namespace mayfly::api::cli

@@ -26,31 +26,42 @@ Row host_row(const base::Value& host) {
 
 }  // namespace
 
-int list_hosts(Format format) {
-  print_list(connect_to_agent().ask("GET", "/v1/hosts"), format,
-             {"NAME", "URL", "STATUS", "SANDBOXES", "MEMORY", "CPU"}, host_row);
-  return 0;
+void add_hosts(Command& mayfly) {
+  Command& command = mayfly.report("hosts", "List the hosts of a fleet");
+  command.examples({"mayfly hosts"});
+  command.action([&](Format format) {
+    print_list(connect_to_agent().ask("GET", "/v1/hosts"), format,
+               {"NAME", "URL", "STATUS", "SANDBOXES", "MEMORY", "CPU"}, host_row);
+    return 0;
+  });
 }
 
-int drain(const std::string& host, bool undo, Format format) {
-  const std::string path = fmt::format("/v1/hosts/{}/drain", url_encoded(base::fold(host)));
-  Client client = connect_to_agent();
-  if (undo) {
-    client.request("DELETE", path);
-    return 0;
-  }
-  const base::Value reply = client.ask("POST", path);
-  if (format.json) {
-    print_json(reply.json());
-  } else {
-    for (const auto& [id, new_host] : reply["moved"].members()) {
-      print_line(fmt::format("{} is on {}", id, new_host.string()));
+void add_drain(Command& mayfly) {
+  Command& command = mayfly.report("drain", "Move a host's persistent sandboxes to the others");
+  auto& host = command.add<std::string>("HOST", "Its name");
+  auto& undo = command.add<bool>("--undo", "Let it take sandboxes again");
+  command.examples({"mayfly drain node-2", "mayfly drain node-2 --undo"},
+                   "The host takes no new sandbox until --undo, or until its agent restarts.");
+  command.action([&](Format format) {
+    const std::string path = fmt::format("/v1/hosts/{}/drain", url_encoded(base::fold(host)));
+    Client client = connect_to_agent();
+    if (undo) {
+      client.request("DELETE", path);
+      return 0;
     }
-    for (const auto& [id, reason] : reply["failures"].members()) {
-      show_message(base::printable(fmt::format("{} stays: {}", id, reason.string()), 2000));
+    const base::Value reply = client.ask("POST", path);
+    if (format.json) {
+      print_json(reply.json());
+    } else {
+      for (const auto& [id, new_host] : reply["moved"].members()) {
+        print_line(fmt::format("{} is on {}", id, new_host.string()));
+      }
+      for (const auto& [id, reason] : reply["failures"].members()) {
+        show_message(base::printable(fmt::format("{} stays: {}", id, reason.string()), 2000));
+      }
     }
-  }
-  return reply["failures"].members().empty() ? 0 : kOwnFailure;
+    return reply["failures"].members().empty() ? 0 : kOwnFailure;
+  });
 }
 
 }  // namespace mayfly::api::cli

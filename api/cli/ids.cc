@@ -76,6 +76,10 @@ std::string find_id(Client& client, std::string_view text,
   return found.front();
 }
 
+std::string find_sandbox(Client& client, std::string_view text) {
+  return kSandboxes.path_of(find_id(client, text, {kSandboxes}));
+}
+
 std::string for_tenant(std::string_view path, const std::optional<std::string>& tenant) {
   std::string target(path);
   if (tenant) {

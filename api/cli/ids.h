@@ -35,6 +35,9 @@ inline constexpr Collection kKeys{"/v1/keys", "key-", "key", "mayfly key ls"};
 /// The one id that `text` abbreviates. A whole id is taken on trust, without a request.
 std::string find_id(Client& client, std::string_view text, std::initializer_list<Collection> among);
 
+/// The path in the API of the sandbox whose id `text` abbreviates.
+std::string find_sandbox(Client& client, std::string_view text);
+
 /// The path, with a --tenant as its query.
 std::string for_tenant(std::string_view path, const std::optional<std::string>& tenant);
 

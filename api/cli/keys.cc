@@ -2,9 +2,10 @@
 
 #include <ranges>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "api/cli/arguments.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
@@ -15,11 +16,7 @@ namespace mayfly::api::cli {
 namespace {
 
 std::string scopes_of(const base::Value& key) {
-  std::string text;
-  for (const base::Value& scope : key["scopes"].items()) {
-    text += (text.empty() ? "" : ",") + scope.string();
-  }
-  return text;
+  return fmt::to_string(fmt::join(key["scopes"].strings(), ","));
 }
 
 Row key_row(const base::Value& key) {
@@ -27,37 +24,53 @@ Row key_row(const base::Value& key) {
           age_text(key["created_at"].string())};
 }
 
-}  // namespace
-
-int create_key(const std::optional<std::string>& tenant, const std::vector<std::string>& scopes,
-               Format format) {
-  base::Json request = base::Json::object();
-  if (tenant) {
-    request["tenant"] = *tenant;
-  }
-  for (const std::string& list : scopes) {
-    // An empty flag must not pass for none, which would give the default scopes.
-    for (const auto scope : std::views::split(list.empty() ? " " : std::string_view(list), ',')) {
-      request["scopes"].push_back(base::fold({scope.begin(), scope.end()}));
+void add_key_create(Command& keys) {
+  Command& command = keys.report("create", "Make a key, and print it");
+  auto& tenant = command.add<OptionalText>("--tenant NAME", "Whose it is (your own tenant)");
+  auto& scopes = command.add<Words>("--scope,--scopes NAME,...",
+                                    "run, sandboxes, egress or admin (run,sandboxes)");
+  command.examples({"key=$(mayfly key create --tenant acme --scope run)"});
+  command.action([&](Format format) {
+    base::Json request = base::Json::object();
+    set_if_given(request, "tenant", tenant);
+    for (const std::string& list : scopes) {
+      // An empty flag must not pass for none, which would give the default scopes.
+      for (const auto scope : std::views::split(list.empty() ? " " : std::string_view(list), ',')) {
+        request["scopes"].push_back(base::fold({scope.begin(), scope.end()}));
+      }
     }
-  }
-  const base::Value key = connect_to_agent().ask("POST", kKeys.path, base::to_json_text(request));
-  if (format.json) {
-    print_json(key.json());
+    const base::Value key = connect_to_agent().ask("POST", kKeys.path, base::to_json_text(request));
+    if (format.json) {
+      print_json(key.json());
+      return 0;
+    }
+    show_message(
+        base::printable(fmt::format("made {} for {}, with the scopes {}. It is shown only once",
+                                    key["id"].string(), key["tenant"].string(), scopes_of(key)),
+                        1000));
+    print_line(key["key"].string());
     return 0;
-  }
-  show_message(
-      base::printable(fmt::format("made {} for {}, with the scopes {}. It is shown only once",
-                                  key["id"].string(), key["tenant"].string(), scopes_of(key)),
-                      1000));
-  print_line(key["key"].string());
-  return 0;
+  });
 }
 
-int list_keys(Format format) {
-  print_list(connect_to_agent().ask("GET", kKeys.path), format,
-             {"ID", "TENANT", "SCOPES", "CREATED"}, key_row);
-  return 0;
+void add_key_list(Command& keys) {
+  Command& command = keys.list("ls", "List keys");
+  command.examples({"mayfly key ls --json"});
+  command.action([&](Format format) {
+    print_list(connect_to_agent().ask("GET", kKeys.path), format,
+               {"ID", "TENANT", "SCOPES", "CREATED"}, key_row);
+    return 0;
+  });
+}
+
+}  // namespace
+
+void add_keys(Command& mayfly) {
+  Command& keys = mayfly.command("key", "Make, list and revoke tenants' keys");
+  keys.examples({"mayfly key create --tenant acme", "mayfly key ls"});
+  add_key_create(keys);
+  add_key_list(keys);
+  add_for_each(keys, "revoke,rm", "Revoke keys", kKeys).examples({"mayfly key revoke key-5d1e"});
 }
 
 }  // namespace mayfly::api::cli

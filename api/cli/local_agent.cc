@@ -7,6 +7,7 @@
 
 #include "agent/store/admin_key.h"
 #include "agent/store/state_folder.h"
+#include "api/cli/commands.h"
 #include "api/cli/status_line.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -152,32 +153,38 @@ Client connect_to_agent() {
   return *std::move(client);
 }
 
-int stop(const std::optional<std::string>& state_dir) {
-  const agent::Settings settings =
-      state_dir ? agent::Settings{{"state-dir", *state_dir}} : agent::local_settings();
-  const agent::Path state_folder = agent::make_config(settings).state_dir;
-  const auto running = agent::find_agent(state_folder);
-  if (!running) {
-    show_message("no agent is running");
-    return 0;
-  }
-  if (running->pid <= 0) {
-    base::fail(ErrorKind::kConflict, "the agent in {} runs in another container. Stop it there",
-               state_folder.string());
-  }
-  // A second signal would end it at once, and lose the sandboxes that it has yet to pause.
-  if (!running->is_stopping && ::kill(running->pid, SIGTERM) < 0 && errno != ESRCH) {
-    base::fail_errno("cannot stop the agent, process {}", running->pid);
-  }
-  if (!ends_within(kQuietStop, state_folder, running->pid)) {
-    show_status("waiting for the agent to pause its sandboxes and stop");
-    if (!ends_within(kStopLimit, state_folder, running->pid)) {
-      base::fail(ErrorKind::kSystem, "the agent, process {}, has not stopped after {} minutes",
-                 running->pid, kStopLimit.count());
+void add_stop(Command& mayfly) {
+  Command& command =
+      mayfly.command("stop", "Stop the agent on this machine, which pauses its sandboxes");
+  auto& state_dir = command.add<OptionalText>("--state-dir DIR", "The agent's state folder");
+  command.examples({"mayfly stop"}, "To end one sandbox, use mayfly kill.");
+  command.action([&](Format) {
+    const agent::Settings settings =
+        state_dir ? agent::Settings{{"state-dir", *state_dir}} : agent::local_settings();
+    const agent::Path state_folder = agent::make_config(settings).state_dir;
+    const auto running = agent::find_agent(state_folder);
+    if (!running) {
+      show_message("no agent is running");
+      return 0;
     }
-    clear_status();
-  }
-  return 0;
+    if (running->pid <= 0) {
+      base::fail(ErrorKind::kConflict, "the agent in {} runs in another container. Stop it there",
+                 state_folder.string());
+    }
+    // A second signal would end it at once, and lose the sandboxes that it has yet to pause.
+    if (!running->is_stopping && ::kill(running->pid, SIGTERM) < 0 && errno != ESRCH) {
+      base::fail_errno("cannot stop the agent, process {}", running->pid);
+    }
+    if (!ends_within(kQuietStop, state_folder, running->pid)) {
+      show_status("waiting for the agent to pause its sandboxes and stop");
+      if (!ends_within(kStopLimit, state_folder, running->pid)) {
+        base::fail(ErrorKind::kSystem, "the agent, process {}, has not stopped after {} minutes",
+                   running->pid, kStopLimit.count());
+      }
+      clear_status();
+    }
+    return 0;
+  });
 }
 
 }  // namespace mayfly::api::cli

@@ -18,7 +18,4 @@ inline constexpr const char* kBackgroundFlag = "--background";
 /// Connects to MAYFLY_API, or else to the local agent, which is started if none is running.
 Client connect_to_agent();
 
-/// mayfly stop, which waits until the agent has gone.
-int stop(const std::optional<std::string>& state_dir);
-
 }  // namespace mayfly::api::cli

@@ -49,16 +49,22 @@ void follow_events(Client& client) {
 
 }  // namespace
 
-int show_log(const std::string& sandbox, bool follow) {
-  Client client = connect_to_agent();
-  const std::string path = kSandboxes.path_of(find_id(client, sandbox, {kSandboxes})) + "/logs";
-  if (follow) {
-    client.start_request("GET", path + "?follow=1");
-    follow_events(client);
-  } else {
-    show(client.request("GET", path));
-  }
-  return 0;
+void add_logs(Command& mayfly) {
+  Command& command = mayfly.command("logs", "Print a sandbox's console");
+  auto& sandbox = command.add<std::string>("ID", kIdHelp);
+  auto& follow = command.add<bool>("-f,--follow", "Go on until its VM ends");
+  command.examples({"mayfly logs -f 3f9a"});
+  command.action([&](Format) {
+    Client client = connect_to_agent();
+    const std::string path = find_sandbox(client, sandbox) + "/logs";
+    if (follow) {
+      client.start_request("GET", path + "?follow=1");
+      follow_events(client);
+    } else {
+      show(client.request("GET", path));
+    }
+    return 0;
+  });
 }
 
 }  // namespace mayfly::api::cli

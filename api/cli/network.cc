@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/cli/arguments.h"
+#include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
 #include "api/cli/table.h"
@@ -18,9 +19,8 @@ namespace {
 
 using base::ErrorKind;
 
-std::map<std::string, std::vector<std::string>> hosts_by_secret(
-    const std::vector<std::string>& entries) {
-  std::map<std::string, std::vector<std::string>> hosts;
+std::map<std::string, Words> hosts_by_secret(const Words& entries) {
+  std::map<std::string, Words> hosts;
   for (const std::string_view entry : entries) {
     const std::size_t at = entry.find('@');
     const std::string name(base::trim(entry.substr(0, at)));
@@ -65,7 +65,7 @@ std::string shell_word(std::string_view rule) {
   return rule.find_first_not_of(kPlain) == rule.npos ? word : shell_line({word});
 }
 
-void add_rules(base::Json& list, const std::vector<std::string>& rules) {
+void add_rules(base::Json& list, const Words& rules) {
   for (const std::string& rule : rules) {
     if (std::find(list.begin(), list.end(), rule) == list.end()) {
       list.push_back(rule);
@@ -108,41 +108,59 @@ void show_denials(const std::vector<agent::gateway::Denial>& denials, std::strin
   }
 }
 
-int show_or_set_policy(const std::string& sandbox, const PolicyOptions& options, Format format) {
-  Client client = connect_to_agent();
-  const std::string path = kSandboxes.path_of(find_id(client, sandbox, {kSandboxes})) + "/egress";
-  base::Value policy = client.ask("GET", path);
-  if (options.reset || options.by_default || !options.allow.empty() || !options.block.empty()) {
-    base::Json next = options.reset ? base::Json::object() : policy.json();
-    if (options.by_default) {
-      next["default"] = *options.by_default;
+void add_egress(Command& mayfly) {
+  Command& command = mayfly.report("egress", "Show or change where a sandbox may connect");
+  auto& sandbox = command.add<std::string>("ID", kIdHelp);
+  auto& allow = command.add<Words>("--allow RULE", kAllowHelp);
+  auto& block = command.add<Words>("--block RULE", "Refuse this, whatever is allowed");
+  auto& by_default = command.add<OptionalText>("--default ACTION",
+                                               "deny or allow public hosts that no rule names");
+  auto& reset = command.add<bool>("--reset", "Start from a policy that allows nothing");
+  command.examples({"mayfly egress 3f9a", "mayfly egress 3f9a --allow db.example.com:5432",
+                    "mayfly egress 3f9a --reset --allow '*.example.org' --block bad.example.org"},
+                   "Rules are added to those that it has. Connections that are now forbidden end.");
+  command.action([&](Format format) {
+    Client client = connect_to_agent();
+    const std::string path = find_sandbox(client, sandbox) + "/egress";
+    base::Value policy = client.ask("GET", path);
+    if (reset || by_default || !allow.empty() || !block.empty()) {
+      base::Json next = reset ? base::Json::object() : policy.json();
+      set_if_given(next, "default", by_default);
+      add_rules(next["allow"], allow);
+      add_rules(next["block"], block);
+      policy = client.ask("PUT", path, base::to_json_text(next));
     }
-    add_rules(next["allow"], options.allow);
-    add_rules(next["block"], options.block);
-    policy = client.ask("PUT", path, base::to_json_text(next));
-  }
-  format.json ? print_json(policy.json()) : print_policy(policy);
-  return 0;
+    format.json ? print_json(policy.json()) : print_policy(policy);
+    return 0;
+  });
 }
 
-int preview(const std::string& sandbox, const PreviewOptions& options, Format format) {
-  if (!options.port) {
-    base::fail(ErrorKind::kInvalid, "preview takes a sandbox's id and one of its ports");
-  }
-  Client client = connect_to_agent();
-  const std::string path = kSandboxes.path_of(find_id(client, sandbox, {kSandboxes})) + "/ports";
-  base::Json port = {{"port", *options.port}};
-  if (options.close) {
-    client.request("DELETE", fmt::format("{}/{}", path, *options.port));
-  } else {
-    port = client.ask("POST", path, base::to_json_text(port)).json();
-  }
-  if (format.json) {
-    print_json(port);
-  } else if (!options.close) {
-    print_line(port.value("url", ""));
-  }
-  return 0;
+void add_preview(Command& mayfly) {
+  Command& command = mayfly.report("preview", "Open a sandbox's port, and print its URL");
+  auto& sandbox = command.add<std::string>("ID", kIdHelp);
+  auto& port = command.count("PORT", UINT16_MAX, "Where a server in the sandbox listens");
+  auto& closing = command.add<bool>("--close", "Close it instead");
+  command.examples({"curl $(mayfly preview 3f9a 8000)", "mayfly preview 3f9a 8000 --close"},
+                   "The URL needs no key.");
+  command.action([&](Format format) {
+    if (!port) {
+      base::fail(ErrorKind::kInvalid, "preview takes a sandbox's id and one of its ports");
+    }
+    Client client = connect_to_agent();
+    const std::string path = find_sandbox(client, sandbox) + "/ports";
+    base::Json opened = {{"port", *port}};
+    if (closing) {
+      client.request("DELETE", fmt::format("{}/{}", path, *port));
+    } else {
+      opened = client.ask("POST", path, base::to_json_text(opened)).json();
+    }
+    if (format.json) {
+      print_json(opened);
+    } else if (!closing) {
+      print_line(opened.value("url", ""));
+    }
+    return 0;
+  });
 }
 
 }  // namespace mayfly::api::cli

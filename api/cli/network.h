@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "agent/gateway/denials.h"
-#include "api/cli/commands.h"
+#include "api/cli/flags/command.h"
 #include "base/json.h"
 
 namespace mayfly::api::cli {

@@ -19,9 +19,9 @@ constexpr std::size_t kMaxStemBytes = 200;
 
 /// Empty if nothing has that name.
 std::string version_in(const base::Fd& folder, const agent::Path& path) {
-  struct stat status{};
-  if (::fstatat(folder.get(), path.filename().c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) {
-    return version_of(status);
+  const std::string name = path.filename();
+  if (const auto status = status_in(folder, name)) {
+    return version_of(*status);
   }
   if (errno != ENOENT) {
     base::fail_errno("cannot write {}", base::printable(path.string()));
@@ -51,13 +51,7 @@ std::optional<Plot> plot_in(const protocol::guest::Result& result) {
 
 OutFolder::OutFolder(agent::Path path, agent::Path record)
     : path_(std::move(path)), unopened_record_(std::move(record)) {
-  std::error_code error;
-  create_directories(path_, error);
-  if (error) {
-    base::fail(base::ErrorKind::kInvalid, "cannot make the folder {}: {}", path_.string(),
-               base::describe_errno(error.value()));
-  }
-  root_ = base::open_file(path_, O_RDONLY | O_DIRECTORY);
+  root_ = make_and_open_folder(path_, O_RDONLY);
   base::check(::access(path_.c_str(), W_OK), "cannot write to {}", path_.string());
   real_path_ = canonical(path_);
 }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <csignal>
 #include <thread>
 
 #include <nlohmann/json.hpp>
@@ -16,6 +15,7 @@
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
 #include "api/cli/out_folder.h"
+#include "api/cli/signals.h"
 #include "api/cli/status_line.h"
 #include "api/cli/uploads.h"
 #include "api/wire/run_reply.h"
@@ -30,6 +30,28 @@ namespace {
 
 namespace guest = protocol::guest;
 using base::ErrorKind;
+
+struct RunOptions {
+  Command& command;
+  std::optional<Words>& args = command.after_dashes();
+  OptionalText& file = command.add<OptionalText>("FILE", "The script, or - to read it from stdin");
+  OptionalText& code = command.add<OptionalText>("-c CODE", "The code itself");
+  OptionalText& language =
+      command.add<OptionalText>("--lang NAME", "python, shell or node (by the file's ending)");
+  OptionalText& template_name = command.add<OptionalText>("--template NAME", kTemplateHelp);
+  OptionalText& from_snapshot =
+      command.add<OptionalText>("--from-snapshot ID", "Start from a snapshot instead");
+  std::optional<double>& timeout_seconds =
+      command.add<std::optional<double>>("--timeout SECONDS", "Time limit (25)");
+  Words& env = command.add<Words>(kEnvFlag, kEnvHelp);
+  Words& put = command.add<Words>("--put LOCAL[:GUEST]",
+                                  "Copy a file or folder in, by default to /workspace");
+  Words& exclude = command.add<Words>("--exclude PATTERN", kExcludeHelp);
+  OptionalText& out =
+      command.add<OptionalText>("--out DIR", "Save plots, and the files left in /workspace");
+  NetworkFlags& network = command.network();
+  bool& json = command.add<bool>("--json", "Print the reply of POST /v1/run");
+};
 
 std::string read_code(const RunOptions& options) {
   if (options.code.has_value() == options.file.has_value()) {
@@ -59,14 +81,12 @@ std::string language_of(const RunOptions& options) {
 
 base::Json request_json(const RunOptions& options) {
   base::Json request = {{"language", language_of(options)},
-                        {"args", options.args},
+                        {"args", options.args.value_or(Words())},
                         {"artifacts", options.out || options.json}};
   if (options.file && *options.file != "-") {
     request["filename"] = agent::Path(*options.file).filename().string();
   }
-  if (options.template_name) {
-    request["template"] = *options.template_name;
-  }
+  set_if_given(request, "template", options.template_name);
   if (options.timeout_seconds) {
     request["timeout_seconds"] = checked_timeout(*options.timeout_seconds);
   }
@@ -166,8 +186,8 @@ class Receiver {
     clear_status();
     std::visit(base::Overloaded{
                    [](const agent::Status& status) { show_status(status.line); },
-                   [&](const guest::Stdout& out) { rethrow(STDOUT_FILENO, out.bytes); },
-                   [&](const guest::Stderr& err) { rethrow(STDERR_FILENO, err.bytes); },
+                   [&](const guest::Stdout& out) { pass_on(STDOUT_FILENO, out.bytes); },
+                   [&](const guest::Stderr& err) { pass_on(STDERR_FILENO, err.bytes); },
                    [&](const guest::Result& result) { keep(result); },
                    [&](const guest::File& file) { out_ ? out_->start_file(file) : void(); },
                    [&](const guest::Data& data) { out_ ? out_->append(data.bytes) : void(); },
@@ -179,7 +199,7 @@ class Receiver {
     }
   }
 
-  void rethrow(int fd, std::string_view bytes) const {
+  void pass_on(int fd, std::string_view bytes) const {
     if (!reply_) {
       base::write_all(fd, bytes, "the code's output");
     }
@@ -218,30 +238,13 @@ class Receiver {
   std::optional<int> status_;
 };
 
-std::atomic<const Client*> client_to_interrupt = nullptr;
-std::atomic<int> interrupting_signal = 0;
-
-/// Ending by way of an error, instead of at once, removes a file that is half written.
-void hang_up_on_signals(const Client& client) {
-  client_to_interrupt = &client;
-  struct sigaction action{};
-  action.sa_flags = SA_RESETHAND;
-  action.sa_handler = [](int number) {
-    interrupting_signal = number;
-    client_to_interrupt.load()->hang_up();
-  };
-  for (const int number : {SIGINT, SIGTERM}) {
-    ::sigaction(number, &action, nullptr);
-  }
-}
-
-}  // namespace
-
 int run(const RunOptions& options) {
   base::Json request = request_json(options);
   const std::string code = frame_of(FrameType::kCode, read_code(options));
   std::vector<Upload> uploads = find_uploads(options.put, options.exclude);
-  std::optional<Receiver> receiver(std::in_place, options, uploads);
+  // It outlives the receiver, which then removes a file that is half written.
+  std::optional<PostponedSignals> signals;
+  Receiver receiver(options, uploads);
 
   Client client = connect_to_agent();
   if (options.from_snapshot) {
@@ -256,21 +259,29 @@ int run(const RunOptions& options) {
                                      .uploads = std::move(uploads),
                                      .with_stdin = options.file != "-" && stdin_has_input()};
   if (options.out) {
-    hang_up_on_signals(sender->client);
+    signals.emplace([] { sender->client.hang_up(); });
   }
   std::thread(&Sender::send_all, sender).detach();
   try {
-    return receiver->receive_all(sender->client);
+    return receiver.receive_all(sender->client);
   } catch (const base::Error&) {
-    if (interrupting_signal != 0) {
-      receiver.reset();
-      std::raise(interrupting_signal);
-    }
     if (sender->failed) {
       std::rethrow_exception(sender->failure);
     }
     throw;
   }
+}
+
+}  // namespace
+
+void add_run(Command& mayfly) {
+  Command& command = mayfly.command("run", "Run code in a VM of its own");
+  command.examples({"mayfly run -c 'print(6 * 7)'",
+                    "mayfly run report.py --put sales.csv --out results -- --year 2026",
+                    "mayfly run sync.py --allow api.example.com --secret API_TOKEN@api.example.com",
+                    "echo hello | mayfly run --lang shell -c 'tr a-z A-Z'"},
+                   "Exits with the code's status, 124 on timeout, or 125 if mayfly itself failed.");
+  command.action([options = RunOptions{command}](Format) { return run(options); });
 }
 
 }  // namespace mayfly::api::cli

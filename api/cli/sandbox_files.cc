@@ -23,7 +23,7 @@ constexpr int kMaxRetries = 3;
 
 /// A folder of small files can use up the tenant's requests for the second.
 template <typename Request>
-auto patiently(Request request, bool repeatable = true) {
+auto retry_over_limit(Request request, bool repeatable = true) {
   for (int retries = 0;; ++retries) {
     try {
       return request();
@@ -61,11 +61,11 @@ std::string escaped(std::string_view word) {
 }  // namespace
 
 SandboxFiles::SandboxFiles(Client client, std::string_view sandbox)
-    : client_(std::move(client)),
-      sandbox_(kSandboxes.path_of(find_id(client_, sandbox, {kSandboxes}))) {}
+    : client_(std::move(client)), sandbox_(find_sandbox(client_, sandbox)) {}
 
 GuestEntry SandboxFiles::stat(const std::string& path) {
-  return read_entry(patiently([&] { return client_.ask("GET", route("fs/stat", path)); }).json());
+  return read_entry(
+      retry_over_limit([&] { return client_.ask("GET", route("fs/stat", path)); }).json());
 }
 
 std::optional<GuestEntry> SandboxFiles::find(const std::string& path) {
@@ -82,7 +82,8 @@ std::optional<GuestEntry> SandboxFiles::find(const std::string& path) {
 std::vector<GuestEntry> SandboxFiles::list(const std::string& path, bool recursive) {
   const std::string target = route("fs/dir", path) + (recursive ? "&recursive=1" : "");
   // A large folder has more values than base::Value takes.
-  const auto reply = base::Json::parse(patiently([&] { return client_.request("GET", target); }));
+  const auto reply =
+      base::Json::parse(retry_over_limit([&] { return client_.request("GET", target); }));
   std::vector<GuestEntry> entries;
   std::ranges::transform(reply.at("entries"), std::back_inserter(entries), read_entry);
   return entries;
@@ -90,7 +91,7 @@ std::vector<GuestEntry> SandboxFiles::list(const std::string& path, bool recursi
 
 void SandboxFiles::read(const std::string& path,
                         const std::function<void(std::string_view)>& take) {
-  std::string piece = patiently([&] {
+  std::string piece = retry_over_limit([&] {
     client_.start_request("GET", route("fs", path));
     return client_.receive_piece();
   });
@@ -121,23 +122,23 @@ void SandboxFiles::write(const std::string& path, const WriteOptions& options, i
     }
     client_.receive_all();
   };
-  patiently(put, start >= 0);
+  retry_over_limit(put, start >= 0);
 }
 
 void SandboxFiles::make_folder(const std::string& path, bool as_root) {
   const std::string target = fmt::format("{}&folder=1&as_root={}", route("fs", path), as_root);
-  patiently([&] { return client_.request("PUT", target); });
+  retry_over_limit([&] { return client_.request("PUT", target); });
 }
 
 void SandboxFiles::make_link(const std::string& path, const std::string& text, bool as_root) {
   const std::string target =
       fmt::format("{}&link={}&as_root={}", route("fs", path), url_encoded(text), as_root);
-  patiently([&] { return client_.request("PUT", target); });
+  retry_over_limit([&] { return client_.request("PUT", target); });
 }
 
 void SandboxFiles::remove(const std::string& path, bool as_root) {
   const std::string target = fmt::format("{}&as_root={}", route("fs", path), as_root);
-  patiently([&] { return client_.request("DELETE", target); });
+  retry_over_limit([&] { return client_.request("DELETE", target); });
 }
 
 void SandboxFiles::apply(const std::vector<std::string>& command,
@@ -151,7 +152,8 @@ void SandboxFiles::apply(const std::vector<std::string>& command,
       line += escaped(paths[at]);
     }
     const std::string request = base::to_json_text({{"cmd", line}});
-    const auto reply = patiently([&] { return client_.ask("POST", sandbox_ + "/exec", request); });
+    const auto reply =
+        retry_over_limit([&] { return client_.ask("POST", sandbox_ + "/exec", request); });
     if (reply["exit_code"].integer<unsigned>() != 0) {
       base::fail(ErrorKind::kSystem, "{} failed in the sandbox: {}", command.front(),
                  base::printable(base::trim(reply["stderr"].string()), 1000));

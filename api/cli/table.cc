@@ -56,6 +56,10 @@ std::string Table::take_text() {
   return text;
 }
 
+void print_object(const base::Value& object, Format format, std::string_view key) {
+  format.json ? print_json(object.json()) : print_line(object[key].string());
+}
+
 void print_list(const base::Value& list, Format format, const Row& titles,
                 Row (*row_of)(const base::Value&), bool with_tenant) {
   if (format.json) {
@@ -70,7 +74,7 @@ void print_list(const base::Value& list, Format format, const Row& titles,
   };
   Table table(widened(titles, "TENANT"));
   for (const base::Value& item : list.items()) {
-    format.quiet ? print_line(item["id"].string())
+    format.quiet ? print_line(item[titles.front() == "ID" ? "id" : "name"].string())
                  : table.add(widened(row_of(item), text_in(item, "tenant")));
   }
   if (!format.quiet) {

@@ -6,7 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "api/cli/commands.h"
+#include "api/cli/flags/command.h"
+#include "api/cli/ids.h"
 #include "base/json.h"
 #include "base/time.h"
 
@@ -32,7 +33,11 @@ class Table {
   std::vector<std::size_t> widths_;
 };
 
-/// A list from the API, whose items have ids. Its table may end with a column for the tenant.
+/// Prints all of an object as JSON, or else only its member `key`.
+void print_object(const base::Value& object, Format format, std::string_view key = "id");
+
+/// A list from the API. The first title, ID or NAME, says what --quiet prints. The table
+/// may end with a column for the tenant.
 void print_list(const base::Value& list, Format format, const Row& titles,
                 Row (*row_of)(const base::Value&), bool with_tenant = false);
 

@@ -9,6 +9,7 @@
 
 #include "api/cli/arguments.h"
 #include "api/cli/commands.h"
+#include "api/cli/exec.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
 #include "api/cli/sandbox_files.h"
@@ -31,9 +32,27 @@ constexpr std::string_view kTemplatesPath = "/v1/templates";
 /// A build that was interrupted leaves its sandbox for this long.
 constexpr int kBuildTtlSeconds = 120;
 
+struct TemplateOptions {
+  Command& command;
+  std::string& name = command.add<std::string>("NAME", "It replaces any template of this name");
+  OptionalText& image =
+      command.add<OptionalText>("--image REF", "An image's name, oci:DIR or docker-archive:FILE");
+  OptionalText& from =
+      command.add<OptionalText>("--from TEMPLATE", "Start from this template instead");
+  Words& put =
+      command.add<Words>("--put LOCAL[:GUEST]", "Copy a file or folder in, before the steps");
+  Words& steps =
+      command.add<Words>("--run LINE", "A step for the shell, which runs as root in a VM");
+  NetworkFlags& network = command.network();
+  std::optional<unsigned>& cpus = command.count("--cpus N", UINT16_MAX, "Processors (1)");
+  OptionalText& memory =
+      command.add<OptionalText>("--memory SIZE", "RAM, such as 2G (1G, or that of --from)");
+  OptionalText& disk =
+      command.add<OptionalText>("--disk SIZE", "The disk of an --image (2G more than it holds)");
+};
+
 /// Returns the disk, which has no name any more, and adds what the image says to `request`.
-base::Fd unpack_image(const std::string& reference, const std::optional<std::string>& disk,
-                      base::Json& request) {
+base::Fd unpack_image(const std::string& reference, const OptionalText& disk, base::Json& request) {
   agent::make_private_folder(agent::cache_folder());
   const agent::Path file = agent::cache_folder() / ("unpacking-" + base::random_hex(8));
   const base::ScopeExit tidy([&] { ::unlink(file.c_str()); });
@@ -53,7 +72,7 @@ base::Fd unpack_image(const std::string& reference, const std::optional<std::str
 
   base::Fd unpacked = base::open_file(file);
   const auto image = base::Value::parse_json(text, "the image's settings");
-  std::vector<std::string> variables = image["env"].strings();
+  Words variables = image["env"].strings();
   std::erase_if(variables, [](const std::string& each) { return !each.contains('='); });
   request["env"] = read_pairs(variables, "the image's Env");
   request["user"] = image["user"].string();
@@ -84,11 +103,9 @@ bool send_disk(Client& client, const base::Fd& disk) {
 }
 
 /// Returns the id of the sandbox in which the steps run.
-std::string start_building(const std::string& name, const TemplateOptions& options) {
-  base::Json request = {{"name", name}, {"ttl_seconds", kBuildTtlSeconds}};
-  if (options.cpus) {
-    request["cpu"] = *options.cpus;
-  }
+std::string start_building(const TemplateOptions& options) {
+  base::Json request = {{"name", options.name}, {"ttl_seconds", kBuildTtlSeconds}};
+  set_if_given(request, "cpu", options.cpus);
   if (options.memory) {
     request["memory_mb"] = read_mebibytes(*options.memory, "--memory");
   }
@@ -125,8 +142,8 @@ void run_step(const std::string& sandbox, const std::string& step) {
   const base::Fd report(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0));
   ::dup2(STDERR_FILENO, STDOUT_FILENO);
   const base::ScopeExit take_back([&] { ::dup2(report.get(), STDOUT_FILENO); });
-  const ExecOptions options{.line = step, .remedy = "--allow"};
-  if (const int status = exec(sandbox, options, {}); status != 0) {
+  const ExecOptions options{.sandbox = sandbox, .line = step, .remedy = "--allow"};
+  if (const int status = exec(options, {}); status != 0) {
     base::fail(base::ErrorKind::kInvalid, "the step exited with {}, so no template was changed",
                status);
   }
@@ -147,9 +164,7 @@ Row template_row(const base::Value& each) {
           created.empty() ? "built in" : age_text(created), text_in(each, "digest").substr(0, 19)};
 }
 
-}  // namespace
-
-int build_template(const std::string& name, const TemplateOptions& options, Format format) {
+int build_template(const TemplateOptions& options, Format format) {
   if (options.image.has_value() == options.from.has_value()) {
     base::fail(base::ErrorKind::kInvalid, "give either --image or --from");
   }
@@ -158,47 +173,66 @@ int build_template(const std::string& name, const TemplateOptions& options, Form
                "--disk is for --image: a template keeps the disk of the one that it is --from");
   }
   const std::vector<Upload> uploads = find_uploads(options.put);
-  const std::string sandbox = start_building(name, options);
+  const std::string sandbox = start_building(options);
   const base::ScopeExit discard([&] { discard_sandbox(sandbox); });
   put_all(sandbox, uploads);
   for (const std::string& step : options.steps) {
     run_step(sandbox, step);
   }
-  show_status("baking " + base::printable(name));
-  const base::Json request = {{"name", name}, {"sandbox_id", sandbox}};
+  show_status("baking " + base::printable(options.name));
+  const base::Json request = {{"name", options.name}, {"sandbox_id", sandbox}};
   const auto built = connect_to_agent().ask("POST", kTemplatesPath, base::to_json_text(request));
   clear_status();
-  format.json ? print_json(built.json()) : print_line(built["name"].string());
+  print_object(built, format, "name");
   return 0;
 }
 
-int list_templates(const std::optional<std::string>& tenant, Format format) {
-  const base::Value list = connect_to_agent().ask("GET", for_tenant(kTemplatesPath, tenant));
-  if (!format.quiet || format.json) {
-    print_list(list, format, {"NAME", "CPUS", "MEMORY", "CREATED", "DIGEST"}, template_row,
-               tenant.has_value());
+void add_template_list(Command& templates) {
+  Command& command = templates.list("ls,list", "List templates");
+  auto& tenant = command.add<OptionalText>("--tenant NAME", kListedTenantHelp);
+  command.examples({"mayfly template ls"});
+  command.action([&](Format format) {
+    print_list(connect_to_agent().ask("GET", for_tenant(kTemplatesPath, tenant)), format,
+               {"NAME", "CPUS", "MEMORY", "CREATED", "DIGEST"}, template_row, tenant.has_value());
     return 0;
-  }
-  for (const base::Value& each : list.items()) {
-    print_line(each["name"].string());
-  }
-  return 0;
+  });
 }
 
-int remove_templates(const std::vector<std::string>& names,
-                     const std::optional<std::string>& tenant) {
-  Client client = connect_to_agent();
-  int status = 0;
-  for (const std::string& name : names) {
-    try {
-      const std::string path = fmt::format("{}/{}", kTemplatesPath, url_encoded(base::fold(name)));
-      client.request("DELETE", for_tenant(path, tenant));
-    } catch (const base::Error& error) {
-      show_message(error.what());
-      status = kOwnFailure;
+void add_template_remove(Command& templates) {
+  Command& command = templates.command("rm,delete", "Delete templates");
+  auto& tenant = command.add<OptionalText>("--tenant NAME", "Whose they are, for the admin key");
+  auto& names = command.add<Words>("NAME", "Sandboxes and snapshots that came from it go on");
+  command.examples({"mayfly template rm go app"});
+  command.action([&](Format) {
+    Client client = connect_to_agent();
+    int status = 0;
+    for (const std::string& name : names) {
+      try {
+        const std::string path =
+            fmt::format("{}/{}", kTemplatesPath, url_encoded(base::fold(name)));
+        client.request("DELETE", for_tenant(path, tenant));
+      } catch (const base::Error& error) {
+        show_message(error.what());
+        status = kOwnFailure;
+      }
     }
-  }
-  return status;
+    return status;
+  });
+}
+
+}  // namespace
+
+void add_templates(Command& mayfly) {
+  Command& templates = mayfly.command("template", "Build, list and delete templates");
+  templates.examples({"mayfly template build tools --from base --put tools/"});
+  Command& build =
+      templates.report("build", "Make a template from a container image or another template");
+  build.examples({"mayfly template build go --image golang:1.25 --memory 2G",
+                  "mayfly template build app --from base --put app --run 'make -C app'"},
+                 "--allow and --secret hold only for the steps.");
+  build.action(std::bind_front(build_template, TemplateOptions{build}));
+  add_template_list(templates);
+  add_template_remove(templates);
 }
 
 }  // namespace mayfly::api::cli

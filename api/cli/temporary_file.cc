@@ -1,6 +1,5 @@
 #include "api/cli/temporary_file.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -13,6 +12,21 @@
 #include "base/random.h"
 
 namespace mayfly::api::cli {
+
+base::Fd make_and_open_folder(const std::filesystem::path& path, int flags) {
+  std::error_code error;
+  if (create_directories(path, error); error) {
+    base::fail(base::ErrorKind::kInvalid, "cannot make the folder {}: {}", path.string(),
+               base::describe_errno(error.value()));
+  }
+  return base::open_file(path, flags | O_DIRECTORY);
+}
+
+std::optional<struct stat> status_in(const base::Fd& folder, const std::string& name) {
+  struct stat status{};
+  const bool exists = ::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
+  return exists ? std::optional(status) : std::nullopt;
+}
 
 base::Fd enter_folder(const base::Fd& parent, const std::string& name, std::string_view shown) {
   if (::mkdirat(parent.get(), name.c_str(), 0777) < 0 && errno != EEXIST) {
@@ -28,10 +42,10 @@ TemporaryFile::TemporaryFile(const base::Fd& folder, std::string name, std::stri
     : folder_(folder.duplicate()),
       name_(std::move(name)),
       shown_(std::move(shown)),
-      draft_name_(".mayfly-" + base::random_hex(6)),
-      file_(base::check(
-          ::openat(folder_.get(), draft_name_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode),
-          "cannot write {}", shown_)) {}
+      temporary_name_(".mayfly-" + base::random_hex(6)),
+      file_(base::check(::openat(folder_.get(), temporary_name_.c_str(),
+                                 O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode),
+                        "cannot write {}", shown_)) {}
 
 void TemporaryFile::append(std::string_view bytes) { base::write_all(file_.get(), bytes, shown_); }
 
@@ -39,14 +53,13 @@ void TemporaryFile::append(std::string_view bytes) { base::write_all(file_.get()
 void TemporaryFile::set_mode(mode_t mode) { ::fchmod(file_.get(), mode); }
 
 bool TemporaryFile::inherit_mode(std::optional<bool> is_executable) {
-  struct stat old{};
-  if (::fstatat(folder_.get(), name_.c_str(), &old, AT_SYMLINK_NOFOLLOW) < 0 ||
-      !S_ISREG(old.st_mode)) {
+  const auto old = status_in(folder_, name_);
+  if (!old || !S_ISREG(old->st_mode)) {
     return false;
   }
   // An ordinary user cannot give a file away.
-  std::ignore = ::fchown(file_.get(), old.st_uid, old.st_gid);
-  mode_t mode = old.st_mode & ACCESSPERMS;
+  std::ignore = ::fchown(file_.get(), old->st_uid, old->st_gid);
+  mode_t mode = old->st_mode & ACCESSPERMS;
   if (is_executable && *is_executable != ((mode & S_IXUSR) != 0)) {
     mode = *is_executable ? mode | (mode & 0444) >> 2 : mode & 0666;
   }
@@ -68,9 +81,8 @@ std::string TemporaryFile::start(std::size_t size) const {
 
 bool TemporaryFile::equals_existing() const {
   const std::uint64_t size = base::file_size(file_, shown_);
-  struct stat old{};
-  if (::fstatat(folder_.get(), name_.c_str(), &old, AT_SYMLINK_NOFOLLOW) < 0 ||
-      !S_ISREG(old.st_mode) || std::cmp_not_equal(old.st_size, size)) {
+  const auto old = status_in(folder_, name_);
+  if (!old || !S_ISREG(old->st_mode) || std::cmp_not_equal(old->st_size, size)) {
     return false;
   }
   const base::Fd existing(
@@ -90,18 +102,18 @@ bool TemporaryFile::equals_existing() const {
 
 std::string TemporaryFile::set_aside() {
   file_ = {};
-  return draft_name_;
+  return temporary_name_;
 }
 
 void TemporaryFile::keep() {
-  base::check(::renameat(folder_.get(), draft_name_.c_str(), folder_.get(), name_.c_str()),
+  base::check(::renameat(folder_.get(), temporary_name_.c_str(), folder_.get(), name_.c_str()),
               "cannot write {}", shown_);
   file_ = {};
 }
 
 void TemporaryFile::drop() const {
   if (file_) {
-    ::unlinkat(folder_.get(), draft_name_.c_str(), 0);
+    ::unlinkat(folder_.get(), temporary_name_.c_str(), 0);
   }
 }
 

@@ -1,6 +1,9 @@
 // Writes into a folder without following the links in it, and replaces a file only by a whole one.
 #pragma once
 
+#include <sys/stat.h>
+
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,10 +14,16 @@ namespace mayfly::api::cli {
 
 // A `name` is one step of a path. `shown` is what errors call the file.
 
+/// Opens a folder that the user named, and makes it and its parents if they are missing.
+base::Fd make_and_open_folder(const std::filesystem::path& path, int flags);
+
+/// Does not follow a link. If it returns nothing, errno says why.
+std::optional<struct stat> status_in(const base::Fd& folder, const std::string& name);
+
 /// Opens a folder in another, and makes it if it is missing.
 base::Fd enter_folder(const base::Fd& parent, const std::string& name, std::string_view shown);
 
-/// A file under a passing name, which is removed unless it is kept.
+/// A file under a temporary name, which is removed unless it is kept.
 class TemporaryFile {
  public:
   /// The umask applies to `mode`.
@@ -40,7 +49,7 @@ class TemporaryFile {
   /// Whether the file that has its name holds the same bytes.
   bool equals_existing() const;
 
-  /// Closes it, and returns its passing name. The caller has to rename or remove it.
+  /// Closes it, and returns its temporary name. The caller has to rename or remove it.
   std::string set_aside();
 
   /// Gives it its name, in place of any file or link that had it.
@@ -53,7 +62,7 @@ class TemporaryFile {
   base::Fd folder_;
   std::string name_;
   std::string shown_;
-  std::string draft_name_;
+  std::string temporary_name_;
   base::Fd file_;
 };
 

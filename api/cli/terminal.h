@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "api/cli/fatal_signal.h"
+#include "api/cli/signals.h"
 #include "base/fd.h"
 #include "protocol/guest.h"
 

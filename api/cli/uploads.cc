@@ -27,12 +27,6 @@ Upload split(const std::string& argument) {
   return {argument.substr(0, colon), argument.substr(std::min(colon + 1, argument.size()))};
 }
 
-/// As with cp, "data/" is the folder data, and "." is only what the folder holds.
-std::string name_of(const fs::path& local) {
-  const fs::path name = local.has_filename() ? local.filename() : local.parent_path().filename();
-  return name == ".." ? "." : name;
-}
-
 void add_folder(const Upload& folder, const Exclusions& exclusions, std::vector<Upload>& uploads) {
   for (fs::recursive_directory_iterator walk(folder.local), end; walk != end; ++walk) {
     const fs::directory_entry& entry = *walk;
@@ -55,6 +49,11 @@ void add_folder(const Upload& folder, const Exclusions& exclusions, std::vector<
 
 }  // namespace
 
+std::string name_in_folder(const agent::Path& source) {
+  const fs::path name = (source.has_filename() ? source : source.parent_path()).filename();
+  return name == "." || name == ".." ? "" : name;
+}
+
 std::vector<Upload> find_uploads(const std::vector<std::string>& arguments,
                                  const std::vector<std::string>& exclude) {
   std::vector<Upload> uploads;
@@ -65,7 +64,7 @@ std::vector<Upload> find_uploads(const std::vector<std::string>& arguments,
     const bool into_folder = upload.guest.ends_with('/') || upload.guest == "." ||
                              upload.guest == "/workspace" || upload.guest == "/tmp";
     if (upload.guest.empty() || (into_folder && !is_folder)) {
-      upload.guest = (fs::path(upload.guest) / name_of(upload.local)).lexically_normal();
+      upload.guest = (fs::path(upload.guest) / name_in_folder(upload.local)).lexically_normal();
     }
     if (is_folder) {
       add_folder(upload, Exclusions(exclude, upload.local), uploads);

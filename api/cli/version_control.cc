@@ -1,7 +1,5 @@
 #include "api/cli/version_control.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <set>
@@ -31,11 +29,8 @@ bool names_other_tools_folder(std::string_view name, std::string_view inside) {
 
 /// `folder` is empty, or ends with a slash.
 bool is_bare_repository(const base::Fd& root, const std::string& folder) {
-  const auto holds = [&](const char* name) {
-    struct stat ignored{};
-    return ::fstatat(root.get(), (folder + name).c_str(), &ignored, AT_SYMLINK_NOFOLLOW) == 0;
-  };
-  return holds("HEAD") && holds("objects") && holds("refs");
+  return status_in(root, folder + "HEAD") && status_in(root, folder + "objects") &&
+         status_in(root, folder + "refs");
 }
 
 }  // namespace

@@ -1,13 +1,17 @@
-// mayfly serve: the agent behind its HTTP front door, on this machine or in the emulated host.
+#include "api/main/serve.h"
 
 #include <sys/resource.h>
 #include <unistd.h>
+
+#include <fmt/format.h>
 
 #include "agent/async/log.h"
 #include "agent/async/stop_signals.h"
 #include "agent/config/fleet_config.h"
 #include "agent/config/host.h"
+#include "agent/config/settings.h"
 #include "agent/daemon/agent.h"
+#include "agent/emulated/machine.h"
 #include "agent/emulated/supervisor.h"
 #include "agent/gateway/host_dialer.h"
 #include "agent/net/listener.h"
@@ -15,7 +19,6 @@
 #include "agent/store/admin_key.h"
 #include "agent/store/state_folder.h"
 #include "agent/templates/pruning.h"
-#include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/mcp/options.h"
 #include "api/server/server.h"
@@ -28,6 +31,17 @@ namespace {
 using agent::Task;
 
 constexpr const char* kBackgroundIdleSeconds = "600";
+
+struct ServeOptions {
+  Command& command;
+  OptionalText& config_file = command.add<OptionalText>(
+      "--config FILE", "TOML file with the flags below as keys (~/.config/mayfly/config.toml)");
+  /// Started by another command: takes a free port, ends when idle, and reports its start.
+  bool& background = command.add<bool>(kBackgroundFlag, "");
+  /// The settings' flags, by key.
+  std::map<std::string, const OptionalText*> values;
+  std::map<std::string, const Words*> lists;
+};
 
 /// Logs, and tells the command that started us too, if one did and is still listening.
 class Reporter {
@@ -147,8 +161,15 @@ agent::Settings settings_for(const ServeOptions& options) {
     settings.try_emplace("listen", "127.0.0.1:0");
     settings.try_emplace("idle-timeout-seconds", kBackgroundIdleSeconds);
   }
-  for (const auto& [key, value] : options.flags) {
-    settings[key] = value;
+  for (const auto& [key, value] : options.values) {
+    if (*value) {
+      settings[key] = **value;
+    }
+  }
+  for (const auto& [key, items] : options.lists) {
+    if (!items->empty()) {
+      settings[key] = fmt::to_string(fmt::join(*items, "\n"));
+    }
   }
   if (settings.contains("servers")) {
     settings["servers"] =
@@ -165,9 +186,7 @@ void raise_descriptor_limit() {
   ::setrlimit(RLIMIT_NOFILE, &descriptors);
 }
 
-}  // namespace
-
-int serve(const ServeOptions& options) {
+int serve(const ServeOptions& options, Format) {
   raise_descriptor_limit();
   Reporter reporter(options.background);
   try {
@@ -185,9 +204,29 @@ int serve(const ServeOptions& options) {
   return 0;
 }
 
-void serve_in_emulated_host() {
+[[noreturn]] int serve_in_emulated_host(Format) {
   raise_descriptor_limit();
   agent::emulated::serve_inside(http::serve);
+}
+
+}  // namespace
+
+void add_serve(Command& mayfly) {
+  Command& command = mayfly.command("serve", "Run the agent in the foreground");
+  command.examples({"mayfly serve --listen 0.0.0.0:7070 --tls-certificate a.pem --tls-key a.key",
+                    "mayfly serve --allow '*.example.org' --add-host db.test=127.0.0.1"},
+                   "The key is MAYFLY_API_KEY, or else admin.key in the state folder.");
+  ServeOptions options{command};
+  for (const agent::Setting& setting : agent::all_settings()) {
+    const std::string spec = fmt::format("--{} VALUE", setting.key);
+    if (setting.parser.is_list) {
+      options.lists[setting.key] = &command.add<Words>(spec, setting.help_text());
+    } else {
+      options.values[setting.key] = &command.add<OptionalText>(spec, setting.help_text());
+    }
+  }
+  command.action(std::bind_front(serve, options));
+  mayfly.command(agent::emulated::kInsideCommand, "").action(serve_in_emulated_host);
 }
 
 }  // namespace mayfly::api::cli

@@ -108,10 +108,10 @@ TEST(Arguments, StayTextInTheShell) {
 }
 
 TEST(Arguments, TellsASandboxsPathFromALocalOne) {
-  EXPECT_THAT(read_place("3f9a:/tmp/12:30"), FieldsAre("3f9a", "/tmp/12:30"));
-  EXPECT_THAT(read_place("3f9a:"), FieldsAre("3f9a", "."));
-  EXPECT_THAT(read_place("./12:30"), FieldsAre(std::nullopt, "./12:30"));
-  EXPECT_THAT(read_place("-"), FieldsAre(std::nullopt, "-"));
+  EXPECT_THAT(read_copy_path("3f9a:/tmp/12:30"), FieldsAre("3f9a", "/tmp/12:30"));
+  EXPECT_THAT(read_copy_path("3f9a:"), FieldsAre("3f9a", "."));
+  EXPECT_THAT(read_copy_path("./12:30"), FieldsAre(std::nullopt, "./12:30"));
+  EXPECT_THAT(read_copy_path("-"), FieldsAre(std::nullopt, "-"));
 }
 
 TEST(Ids, AreAbbreviatedByAtLeastOneDigit) {

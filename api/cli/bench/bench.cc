@@ -2,14 +2,12 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-#include <functional>
+#include <set>
 #include <thread>
 
 #include <nlohmann/json.hpp>
 
 #include "api/cli/bench/statistics.h"
-#include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
 #include "api/cli/table.h"
@@ -25,9 +23,23 @@ constexpr unsigned kDefaultSandboxes = 100;
 constexpr std::chrono::milliseconds kSettleStep{250};
 constexpr int kMaxSettleSteps = 8;
 
-struct BenchPart {
-  std::string_view name;
-  std::function<void(unsigned runs, base::Json& report)> measure;
+struct BenchOptions {
+  Command& command;
+  std::optional<unsigned>& runs = command.count("--runs N", 10000, "Rounds (30)");
+  OptionalText& only = command.add<OptionalText>(
+      "--only PART",
+      "calls, sandboxes, network, mcp or fleet. With --firecracker, any of "
+      "tiny,calls,rate,memory,fork,boot,io");
+  OptionalText& firecracker =
+      command.add<OptionalText>("--firecracker PATH", "Compare with this Firecracker instead");
+  OptionalText& template_name =
+      command.add<OptionalText>("--template NAME", "The comparison's guest (base)");
+  std::optional<unsigned>& seconds =
+      command.count("--seconds N", 3600, "How long its calls are sustained (60)");
+  std::optional<unsigned>& sandboxes =
+      command.count("--sandboxes N", 1000, "How many it runs at once (100)");
+  Words& setup_allow = command.add<Words>("--setup-allow RULE", "As for mayfly mcp wrap");
+  std::optional<Words>& server = command.after_dashes();
 };
 
 void print_table(std::string_view title, const base::Json& rows) {
@@ -58,28 +70,26 @@ void print_network(const base::Json& rows, const base::Json& gateway) {
 
 void print_report(const base::Json& report) {
   fmt::print("Host: {}\n", report["accel"] == "kvm" ? "hardware KVM" : "emulated");
+  const auto faster = [&](const char* key) { return report["times_faster"][key].get<double>(); };
+  const auto longer = [&](const char* key) { return report["times_as_long"][key].get<double>(); };
   if (report.contains("restore")) {
     print_table("Restore step, base, pool off", report["restore"]);
     print_table("Request to result", report["first_result"]);
-    fmt::print("\nWith the pool off, print(1) takes {} page faults and {} VM exits.\n",
-               report["counts"]["page_faults"].get<std::uint64_t>(),
-               report["counts"]["vm_exits"].get<std::uint64_t>());
-    fmt::print("It is {:.1f} times faster than from a cold boot.\n",
-               report["times_faster"]["than_cold_boot"].get<double>());
-    fmt::print("The pandas job is {:.1f} times faster than in a new python3.\n",
-               report["times_faster"]["than_new_python"].get<double>());
+    fmt::print(
+        "\nWith the pool off, print(1) takes {} page faults and {} VM exits.\n"
+        "It is {:.1f} times faster than from a cold boot.\n"
+        "The pandas job is {:.1f} times faster than in a new python3.\n",
+        report["counts"]["page_faults"].dump(), report["counts"]["vm_exits"].dump(),
+        faster("than_cold_boot"), faster("than_new_python"));
   }
   if (report.contains("sandboxes")) {
     print_table("Sandboxes, base", report["sandboxes"]);
     fmt::print(
-        "\nWith ten times the RAM, a snapshot takes {:.2f} times as long (target: under 2).\n",
-        report["times_as_long"]["snapshot_with_ten_times_the_ram"].get<double>());
-    fmt::print(
-        "A fork from a snapshot takes {:.2f} times as long as a create (target: at most 1.5).\n",
-        report["times_as_long"]["fork_from_snapshot_as_create"].get<double>());
-    fmt::print(
+        "\nWith ten times the RAM, a snapshot takes {:.2f} times as long (target: under 2).\n"
+        "A fork from a snapshot takes {:.2f} times as long as a create (target: at most 1.5).\n"
         "A create takes {:.2f} times as long with a network as without (target: at most 1.1).\n",
-        report["times_as_long"]["create_with_network_as_without"].get<double>());
+        longer("snapshot_with_ten_times_the_ram"), longer("fork_from_snapshot_as_create"),
+        longer("create_with_network_as_without"));
   }
   if (report.contains("network")) {
     print_network(report["network"], report["gateway"]);
@@ -87,19 +97,18 @@ void print_report(const base::Json& report) {
   if (report.contains("fleet")) {
     print_table("Forks in a fleet", report["fleet"]);
     fmt::print(
-        "\nA first fork moves up to {:.2f} of the snapshot's own size (target: at most 1).\n",
-        report["moved_over_snapshot_size"].get<double>());
-    fmt::print("A second takes {:.2f} times as long as a local one (target: at most 1.25).\n",
-               report["times_as_long"]["second_fork_as_local"].get<double>());
+        "\nA first fork moves up to {:.2f} of the snapshot's own size (target: at most 1).\n"
+        "A second takes {:.2f} times as long as a local one (target: at most 1.25).\n",
+        report["moved_over_snapshot_size"].get<double>(), longer("second_fork_as_local"));
   }
   if (report.contains("mcp")) {
     print_table("A wrapped MCP server's first answer", report["mcp"]);
     fmt::print("\nIt comes {:.1f} times sooner from the snapshot (target: at least 5).\n",
-               report["times_faster"]["mcp_snapshot_than_new_sandbox"].get<double>());
+               faster("mcp_snapshot_than_new_sandbox"));
   }
 }
 
-[[noreturn]] void become_comparison(const BenchOptions& options) {
+[[noreturn]] void exec_comparison(const BenchOptions& options, Format format) {
   const agent::Path peer = std::filesystem::absolute(agent::expand_home(*options.firecracker));
   base::check(::access(peer.c_str(), X_OK), "cannot run {}", base::printable(peer.string()));
   const std::string job = base::to_json_text(
@@ -110,22 +119,69 @@ void print_report(const base::Json& report) {
        {"template", base::fold(options.template_name.value_or("base"))},
        {"seconds", options.seconds.value_or(kDefaultSeconds)},
        {"sandboxes", options.sandboxes.value_or(kDefaultSandboxes)},
-       {"json", options.json}});
+       {"json", format.json}});
   const std::string program = agent::install_folder() / "bin/mayfly-bench";
   ::execl(program.c_str(), program.c_str(), job.c_str(), nullptr);
   base::fail_errno("cannot run {}", program);
 }
 
+int bench(const BenchOptions& options, Format format) {
+  if (options.firecracker) {
+    exec_comparison(options, format);
+  }
+  const std::string only = base::fold(options.only.value_or(""));
+  if ((options.template_name && only != "fleet") || options.seconds || options.sandboxes) {
+    base::fail(base::ErrorKind::kInvalid,
+               "--template, --seconds and --sandboxes need --firecracker");
+  }
+  const std::set<std::string> parts = {"calls", "sandboxes", "network", "mcp", "fleet"};
+  if (options.only && !parts.contains(only)) {
+    base::fail(base::ErrorKind::kInvalid,
+               "--only takes calls, sandboxes, network, mcp or fleet, not \"{}\"",
+               base::printable(*options.only));
+  }
+  const unsigned runs = options.runs.value_or(kDefaultRuns);
+  base::Json report = {{"accel", connect_to_agent().ask("GET", "/healthz")["accel"].string()}};
+  if (only.empty() || only == "calls") {
+    bench_calls(runs, report);
+  }
+  if (only.empty() || only == "sandboxes") {
+    bench_sandboxes(runs, report);
+  }
+  if (only.empty() || only == "network") {
+    bench_network(runs, report);
+  }
+  if (only.empty() || only == "mcp") {
+    bench_mcp(runs,
+              {.command = options.server.value_or(Words()), .setup_allow = options.setup_allow},
+              report);
+  }
+  if (only == "fleet") {
+    bench_fleet(runs, options.template_name.value_or("base"), report);
+  }
+  clear_status();
+  format.json ? print_json(report) : print_report(report);
+  return 0;
+}
+
 }  // namespace
 
-double Series::percentile(double fraction) const { return cli::percentile(samples, fraction); }
+double Series::median() const { return percentile(samples, 0.5); }
 
-base::Json Series::summary() const {
-  return {{"name", name},
-          {"runs", samples.size()},
-          {"p50_ms", percentile(0.5)},
-          {"p99_ms", percentile(0.99)},
-          {"spread", spread(samples)}};
+void to_json(base::Json& row, const Series& series) {
+  row = {{"name", series.name},
+         {"runs", series.samples.size()},
+         {"p50_ms", series.median()},
+         {"p99_ms", percentile(series.samples, 0.99)},
+         {"spread", spread(series.samples)}};
+}
+
+double milliseconds_since(std::chrono::steady_clock::time_point start) {
+  return Milliseconds(std::chrono::steady_clock::now() - start).count();
+}
+
+void show_round(std::string_view part, unsigned round, unsigned runs) {
+  show_status(fmt::format("{}: round {} of {}", part, round + 1, runs));
 }
 
 void let_agent_settle() {
@@ -138,36 +194,14 @@ void let_agent_settle() {
   }
 }
 
-int bench(const BenchOptions& options) {
-  if (options.firecracker) {
-    become_comparison(options);
-  }
-  const std::string only = base::fold(options.only.value_or(""));
-  if ((options.template_name && only != "fleet") || options.seconds || options.sandboxes) {
-    base::fail(base::ErrorKind::kInvalid,
-               "--template, --seconds and --sandboxes need --firecracker");
-  }
-  const std::array parts = {
-      BenchPart{"calls", bench_calls}, BenchPart{"sandboxes", bench_sandboxes},
-      BenchPart{"network", bench_network},
-      BenchPart{"mcp", [&](unsigned runs, base::Json& to) { bench_mcp(runs, options.server, to); }},
-      BenchPart{"fleet", [&](unsigned runs, base::Json& to) {
-                  bench_fleet(runs, options.template_name.value_or("base"), to);
-                }}};
-  if (options.only && std::ranges::find(parts, only, &BenchPart::name) == parts.end()) {
-    base::fail(base::ErrorKind::kInvalid,
-               "--only takes calls, sandboxes, network, mcp or fleet, not \"{}\"",
-               base::printable(*options.only));
-  }
-  base::Json report = {{"accel", connect_to_agent().ask("GET", "/healthz")["accel"].string()}};
-  for (const auto& [name, measure] : parts) {
-    if (options.only ? only == name : name != "fleet") {
-      measure(options.runs.value_or(kDefaultRuns), report);
-    }
-  }
-  clear_status();
-  options.json ? print_json(report) : print_report(report);
-  return 0;
+void add_bench(Command& mayfly) {
+  Command& command =
+      mayfly.command("bench", "Time calls, sandboxes, the gateway and an MCP server");
+  command.action(std::bind_front(bench, BenchOptions{command}));
+  command.json().examples(
+      {"mayfly bench --only sandboxes --runs 100",
+       "mayfly bench --firecracker ./firecracker --only tiny,calls --json",
+       "mayfly bench --only mcp -- npx -y @modelcontextprotocol/server-memory"});
 }
 
 }  // namespace mayfly::api::cli

@@ -6,20 +6,30 @@
 #include <string>
 #include <vector>
 
-#include "api/cli/commands.h"
+#include "api/cli/mcp/commands.h"
 #include "base/json.h"
 
 namespace mayfly::api::cli {
 
+void add_bench(Command& mayfly);
+
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
+/// The samples of one measurement, in milliseconds.
 struct Series {
   std::string name;
   std::vector<double> samples;
 
-  double percentile(double fraction) const;
-  base::Json summary() const;
+  double median() const;
 };
+
+/// Makes a row of the report.
+void to_json(base::Json& row, const Series& series);
+
+double milliseconds_since(std::chrono::steady_clock::time_point start);
+
+/// `round` counts from zero.
+void show_round(std::string_view part, unsigned round, unsigned runs);
 
 /// Waits for what follows a reply: a VM is destroyed, and the next VMM and network are made ready.
 void let_agent_settle();

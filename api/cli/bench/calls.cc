@@ -31,19 +31,7 @@ struct Job {
   bool follows_at_once = false;
 };
 
-enum JobIndex : std::uint8_t {
-  kPrint,
-  kPrintAtOnce,
-  kPrintPoolOff,
-  kPrintDefault,
-  kPrintCold,
-  kPandas,
-  kPandasNew,
-  kJobCount
-};
-using Jobs = std::array<Job, kJobCount>;
-
-Jobs make_jobs() {
+std::array<Job, 7> make_jobs() {
   const std::string in_new_python = fmt::format("python3 - <<'END'\n{}END\n", kPandasJob);
   return {{
       {{"print(1), base"}, {{"code", "print(1)"}, {"template", "base"}}, "1\n"},
@@ -68,7 +56,7 @@ Jobs make_jobs() {
 }
 
 struct Sample {
-  Milliseconds total;
+  double total_ms;
   agent::Timings timings;
 };
 
@@ -79,7 +67,7 @@ Sample measure(const Job& job) {
   const std::string request = base::to_json_text(job.request);
   const auto start = std::chrono::steady_clock::now();
   const std::string body = connect_to_agent().request("POST", "/v1/run", request);
-  const Milliseconds total = std::chrono::steady_clock::now() - start;
+  const double total = milliseconds_since(start);
 
   const auto reply = base::Value::parse_json(body, "the reply");
   if (reply["stdout"].string() != job.output) {
@@ -121,7 +109,8 @@ base::Json count_events(base::Json request) {
 }  // namespace
 
 void bench_calls(unsigned runs, base::Json& report) {
-  Jobs jobs = make_jobs();
+  auto jobs = make_jobs();
+  const auto& [pooled, at_once, pool_off, interpreter, cold, pandas, new_python] = jobs;
   for (const Job& job : jobs) {
     if (!job.is_baseline) {
       show_status("warming up: " + job.times.name);
@@ -132,33 +121,30 @@ void bench_calls(unsigned runs, base::Json& report) {
   std::vector<Series> restore;
   for (unsigned round = 0; round < runs; ++round) {
     if (round % kBaselineEvery == 0) {
-      show_status(fmt::format("calls: round {} of {}", round + 1, runs));
+      show_round("calls", round, runs);
     }
     for (Job& job : jobs) {
       if (job.is_baseline && round % kBaselineEvery != 0) {
         continue;
       }
       const Sample sample = measure(job);
-      job.times.samples.push_back(sample.total.count());
-      if (&job == &jobs[kPrintPoolOff]) {
+      job.times.samples.push_back(sample.total_ms);
+      if (&job == &pool_off) {
         record_restore(sample.timings, restore);
       }
     }
   }
 
-  const auto ratio = [&](JobIndex slow, JobIndex fast) {
-    return jobs[slow].times.percentile(0.5) / jobs[fast].times.percentile(0.5);
-  };
-  report["times_faster"] = {{"than_cold_boot", ratio(kPrintCold, kPrintPoolOff)},
-                            {"than_new_python", ratio(kPandasNew, kPandas)}};
+  report["times_faster"] = {{"than_cold_boot", cold.times.median() / pool_off.times.median()},
+                            {"than_new_python", new_python.times.median() / pandas.times.median()}};
   for (const Series& series : restore) {
-    report["restore"].push_back(series.summary());
+    report["restore"].push_back(series);
     report["restore"].back()["share"] = sum_of(series) / sum_of(restore.front());
   }
   for (const Job& job : jobs) {
-    report["first_result"].push_back(job.times.summary());
+    report["first_result"].push_back(job.times);
   }
-  report["counts"] = count_events(jobs[kPrintPoolOff].request);
+  report["counts"] = count_events(pool_off.request);
 }
 
 }  // namespace mayfly::api::cli

@@ -5,7 +5,6 @@
 
 #include "api/cli/bench/bench.h"
 #include "api/cli/bench/resources.h"
-#include "api/cli/ids.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
 #include "base/error.h"
@@ -13,20 +12,16 @@
 namespace mayfly::api::cli {
 namespace {
 
-base::Value create_on(const std::string& host, const base::Json& fields) {
-  return post(std::string(kSandboxes.path), sandbox_request(fields), host);
-}
-
 base::Value snapshot_on(const std::string& host, const std::string& template_name) {
-  const Resource parent(create_on(host, {{"template", template_name}}));
-  parent.exec("head -c 1048576 /dev/urandom > written");
+  const Resource parent(create_sandbox({{"template", template_name}}, host));
+  parent.exec(kWriteMebibyte);
   return post(parent.path() + "/snapshots", "{}");
 }
 
 double time_fork(const std::string& host, const Resource& snapshot) {
   let_agent_settle();
   const auto start = std::chrono::steady_clock::now();
-  const Resource child(create_on(host, {{"from_snapshot", snapshot.id()}}));
+  const Resource child(create_sandbox({{"from_snapshot", snapshot.id()}}, host));
   return Milliseconds(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -54,21 +49,20 @@ void bench_fleet(unsigned runs, const std::string& template_name, base::Json& re
   Series first{"first fork of another host's"};
   Series second{"second fork of it"};
   Series own{"fork of this host's own"};
-  Series moved;
+  std::vector<double> moved;
   for (unsigned round = 0; round < runs; ++round) {
-    show_status(fmt::format("fleet: round {} of {}", round + 1, runs));
+    show_round("fleet", round, runs);
     const base::Value taken = snapshot_on(there, template_name);
     const Resource remote(taken);
     const std::uint64_t before = bytes_fetched();
     first.samples.push_back(time_fork(here, remote));
-    moved.samples.push_back(static_cast<double>(bytes_fetched() - before) /
-                            taken["size_bytes"].number());
+    moved.push_back(static_cast<double>(bytes_fetched() - before) / taken["size_bytes"].number());
     second.samples.push_back(time_fork(here, remote));
     own.samples.push_back(time_fork(here, local));
   }
-  report["fleet"] = {first.summary(), second.summary(), own.summary()};
-  report["moved_over_snapshot_size"] = moved.percentile(1);
-  report["times_as_long"]["second_fork_as_local"] = second.percentile(0.5) / own.percentile(0.5);
+  report["fleet"] = {first, second, own};
+  report["moved_over_snapshot_size"] = std::ranges::max(moved);
+  report["times_as_long"]["second_fork_as_local"] = second.median() / own.median();
 }
 
 }  // namespace mayfly::api::cli

@@ -60,7 +60,7 @@ void bench_mcp(unsigned runs, McpOptions server, base::Json& report) {
   Series forked{"from its snapshot"};
   Series started{"started in a new sandbox"};
   for (unsigned round = 0; round < runs; ++round) {
-    show_status(fmt::format("mcp: round {} of {}", round + 1, runs));
+    show_round("mcp", round, runs);
     forked.samples.push_back(time_first_answer(server));
     if (round % kRunsPerFreshStart == 0) {
       started.samples.push_back(time_first_answer(afresh));
@@ -70,9 +70,8 @@ void bench_mcp(unsigned runs, McpOptions server, base::Json& report) {
     connect_to_agent().request("DELETE", kSnapshots.path_of(id));
   }
   let_agent_settle();
-  report["mcp"] = {forked.summary(), started.summary()};
-  report["times_faster"]["mcp_snapshot_than_new_sandbox"] =
-      started.percentile(0.5) / forked.percentile(0.5);
+  report["mcp"] = {forked, started};
+  report["times_faster"]["mcp_snapshot_than_new_sandbox"] = started.median() / forked.median();
 }
 
 }  // namespace mayfly::api::cli

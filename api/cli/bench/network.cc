@@ -12,9 +12,6 @@
 #include "agent/net/stream.h"
 #include "api/cli/bench/bench.h"
 #include "api/cli/bench/resources.h"
-#include "api/cli/ids.h"
-#include "api/cli/local_agent.h"
-#include "api/cli/status_line.h"
 
 namespace mayfly::api::cli {
 namespace {
@@ -105,14 +102,14 @@ agent::Task<> serve_transfers(agent::Stream stream) {
 void probe_network(unsigned runs, const std::string& port, base::Json& report) {
   base::Json fields;
   fields["egress"]["allow"].push_back(fmt::format("{}:{}", agent::gateway::kHostName, port));
-  const Resource sandbox(post(std::string(kSandboxes.path), sandbox_request(fields)));
+  const Resource sandbox(create_sandbox(fields));
   const std::string command =
       fmt::format("python3 - {} {} {} <<'END'{}END\n", agent::gateway::kHostName, port,
                   kTransferMebibytes * base::kMiB, kProbe);
 
   std::array<std::array<Series, kNetworkRoutes.size()>, kNetworkSteps.size()> times;
   for (unsigned round = 0; round < runs; ++round) {
-    show_status(fmt::format("network: round {} of {}", round + 1, runs));
+    show_round("network", round, runs);
     const auto routes =
         base::Value::parse_json(sandbox.exec(command), "the probe's output").items();
     for (std::size_t route = 0; route < kNetworkRoutes.size(); ++route) {
@@ -124,16 +121,14 @@ void probe_network(unsigned runs, const std::string& port, base::Json& report) {
   }
 
   for (const auto& [loopback, gateway] : times) {
-    report["network"].push_back(loopback.summary());
-    report["network"].push_back(gateway.summary());
+    report["network"].push_back(loopback);
+    report["network"].push_back(gateway);
   }
   const auto& [connection, round_trip, download, upload] = times;
-  const auto added = [](const auto& pair) {
-    return pair[1].percentile(0.5) - pair[0].percentile(0.5);
-  };
+  const auto added = [](const auto& pair) { return pair[1].median() - pair[0].median(); };
   const auto rates = [](const auto& pair) {
-    return base::Json{{"guest_loopback", kTransferMebibytes * 1000 / pair[0].percentile(0.5)},
-                      {"gateway", kTransferMebibytes * 1000 / pair[1].percentile(0.5)}};
+    return base::Json{{"guest_loopback", kTransferMebibytes * 1000 / pair[0].median()},
+                      {"gateway", kTransferMebibytes * 1000 / pair[1].median()}};
   };
   report["gateway"] = {
       {"added_ms", {{"connection", added(connection)}, {"round_trip", added(round_trip)}}},

@@ -1,8 +1,5 @@
 #include "api/cli/bench/resources.h"
 
-#include <atomic>
-#include <csignal>
-
 #include <nlohmann/json.hpp>
 
 #include "api/cli/ids.h"
@@ -18,28 +15,10 @@ namespace {
 constexpr unsigned kTtlSeconds = 1800;
 constexpr unsigned kCommandSeconds = 120;
 
-std::atomic<int> postponed_signal = 0;
-
 }  // namespace
 
-PostponedSignals::PostponedSignals() {
-  struct sigaction action{};
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  action.sa_handler = [](int number) { postponed_signal = number; };
-  for (const int number : {SIGINT, SIGTERM}) {
-    ::sigaction(number, &action, nullptr);
-  }
-}
-
-PostponedSignals::~PostponedSignals() {
-  if (postponed_signal != 0) {
-    clear_status();
-    std::raise(postponed_signal);
-  }
-}
-
 base::Value post(const std::string& path, const std::string& body, const std::string& host) {
-  if (postponed_signal != 0) {
+  if (PostponedSignals::is_pending()) {
     base::fail(base::ErrorKind::kSystem, "interrupted");
   }
   Client client = connect_to_agent();
@@ -75,6 +54,10 @@ std::string sandbox_request(base::Json fields) {
   fields["ttl_seconds"] = kTtlSeconds;
   fields["metadata"]["made_by"] = "mayfly bench";
   return base::to_json_text(fields);
+}
+
+base::Value create_sandbox(const base::Json& fields, const std::string& host) {
+  return post(std::string(kSandboxes.path), sandbox_request(fields), host);
 }
 
 }  // namespace mayfly::api::cli

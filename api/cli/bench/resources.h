@@ -1,23 +1,18 @@
-// What mayfly bench makes on the agent, and deletes again even when it is interrupted.
+// The sandboxes and snapshots of mayfly bench, which are deleted even when it is interrupted.
 #pragma once
 
 #include <string>
 
+#include "api/cli/signals.h"
 #include "base/json.h"
 
 namespace mayfly::api::cli {
 
-/// While it lasts, a signal lets the request under way end, so that what that makes is known and
-/// can be deleted. The signal then takes effect. A second one ends the process at once.
-class PostponedSignals {
- public:
-  PostponedSignals();
-  PostponedSignals(const PostponedSignals&) = delete;
-  ~PostponedSignals();
-};
-
-/// Throws once a signal is waiting. `host` is for a fleet.
+/// Under PostponedSignals, a request runs to its end, so what it makes is known and can be deleted.
+/// The next one then throws. `host` is for a fleet.
 base::Value post(const std::string& path, const std::string& body, const std::string& host = {});
+
+inline constexpr const char* kWriteMebibyte = "head -c 1048576 /dev/urandom > written";
 
 /// A sandbox or a snapshot, which is deleted with this object.
 class Resource {
@@ -36,7 +31,8 @@ class Resource {
   std::string id_;
 };
 
-/// For a sandbox with these fields, by default of the base template.
+/// The request for a sandbox with these fields, by default of the base template.
 std::string sandbox_request(base::Json fields);
+base::Value create_sandbox(const base::Json& fields, const std::string& host = {});
 
 }  // namespace mayfly::api::cli

@@ -12,8 +12,6 @@
 namespace mayfly::api::cli {
 namespace {
 
-constexpr const char* kWriteMebibyte = "head -c 1048576 /dev/urandom > written";
-
 constexpr unsigned kSmallMemoryMb = 256;
 
 /// A request that makes a sandbox or a snapshot.
@@ -32,21 +30,11 @@ double measure(const Operation& job) {
   let_agent_settle();
   const auto start = std::chrono::steady_clock::now();
   const base::Value reply = post(job.path, job.body);
-  const Milliseconds total = std::chrono::steady_clock::now() - start;
+  const double total = milliseconds_since(start);
   const auto children = reply.find("children");
   const Resource made(children ? children->items().at(0) : reply);
-  return total.count();
+  return total;
 }
-
-enum OperationIndex : std::uint8_t {
-  kCreate,
-  kCreateUnplugged,
-  kFromSnapshot,
-  kFork,
-  kSaveSmall,
-  kSaveLarge,
-  kOperationCount
-};
 
 }  // namespace
 
@@ -54,13 +42,13 @@ void bench_sandboxes(unsigned runs, base::Json& report) {
   const PostponedSignals signals;
   show_status("starting sandboxes; each size is baked on first use");
   const std::string sandboxes(kSandboxes.path);
-  const Resource small(post(sandboxes, sandbox_request({{"memory_mb", kSmallMemoryMb}})));
-  const Resource large(post(sandboxes, sandbox_request({{"memory_mb", 10 * kSmallMemoryMb}})));
-  const Resource parent(post(sandboxes, sandbox_request({})));
+  const Resource small(create_sandbox({{"memory_mb", kSmallMemoryMb}}));
+  const Resource large(create_sandbox({{"memory_mb", 10 * kSmallMemoryMb}}));
+  const Resource parent(create_sandbox({}));
   parent.exec(kWriteMebibyte);
   const Resource snapshot(post(parent.path() + "/snapshots", "{}"));
 
-  std::array<Operation, kOperationCount> jobs = {{
+  std::array<Operation, 6> jobs = {{
       {{"create"}, sandboxes, sandbox_request({})},
       {{"create with no network"}, sandboxes, sandbox_request({{"network", false}})},
       {{"fork from a snapshot"}, sandboxes, sandbox_request({{"from_snapshot", snapshot.id()}})},
@@ -74,20 +62,19 @@ void bench_sandboxes(unsigned runs, base::Json& report) {
     measure(job);
   }
   for (unsigned round = 0; round < runs; ++round) {
-    show_status(fmt::format("sandboxes: round {} of {}", round + 1, runs));
+    show_round("sandboxes", round, runs);
     for (Operation& job : jobs) {
       job.times.samples.push_back(measure(job));
     }
   }
 
-  const auto ratio = [&](OperationIndex slow, OperationIndex fast) {
-    return jobs[slow].times.percentile(0.5) / jobs[fast].times.percentile(0.5);
-  };
-  report["times_as_long"] = {{"snapshot_with_ten_times_the_ram", ratio(kSaveLarge, kSaveSmall)},
-                             {"fork_from_snapshot_as_create", ratio(kFromSnapshot, kCreate)},
-                             {"create_with_network_as_without", ratio(kCreate, kCreateUnplugged)}};
+  const auto& [create, no_network, from_snapshot, of_running, save_small, save_large] = jobs;
+  report["times_as_long"] = {
+      {"snapshot_with_ten_times_the_ram", save_large.times.median() / save_small.times.median()},
+      {"fork_from_snapshot_as_create", from_snapshot.times.median() / create.times.median()},
+      {"create_with_network_as_without", create.times.median() / no_network.times.median()}};
   for (const Operation& job : jobs) {
-    report["sandboxes"].push_back(job.times.summary());
+    report["sandboxes"].push_back(job.times);
   }
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "agent/hosting/spec.h"
-#include "api/cli/commands.h"
+#include "api/cli/mcp/commands.h"
 #include "api/cli/uploads.h"
 #include "api/wire/mcp.h"
 

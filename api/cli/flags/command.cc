@@ -1,8 +1,8 @@
-#include "api/main/flags.h"
+#include "api/cli/flags/command.h"
 
 #include <CLI/CLI.hpp>
+#include <fmt/format.h>
 
-#include "api/cli/commands.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -63,12 +63,13 @@ Command::Command(const std::string& name, const std::string& help, const std::st
   app_->require_subcommand(0, 1);
 }
 
-Command::Command(CLI::App* app, Action action) : app_(app), action_(std::move(action)) {}
+Command::Command(CLI::App* app, std::shared_ptr<Format> format)
+    : app_(app), format_(std::move(format)) {}
 
 Command::~Command() = default;
 
-Command& Command::command(const std::string& names, const std::string& help, Action action) {
-  const std::vector<std::string> all = CLI::detail::split(names, ',');
+Command& Command::command(const std::string& names, const std::string& help) {
+  const Words all = CLI::detail::split(names, ',');
   CLI::App* app = app_->add_subcommand(all.front(), help)->footer("");
   for (std::size_t index = 1; index < all.size(); ++index) {
     app->alias(all[index]);
@@ -76,16 +77,27 @@ Command& Command::command(const std::string& names, const std::string& help, Act
   if (help.empty()) {
     app->group("");
   }
-  return *commands_.emplace_back(new Command(app, std::move(action)));
+  return *commands_.emplace_back(new Command(app, format_));
 }
 
-Command& Command::flag(const std::string& spec, bool& target, const std::string& help) {
+Command& Command::report(const std::string& names, const std::string& help) {
+  return command(names, help).json();
+}
+
+Command& Command::list(const std::string& names, const std::string& help) {
+  return report(names, help).add("-q,--quiet", format_->quiet, "Print only ids, in full");
+}
+
+Command& Command::add(const std::string& spec, bool& target, const std::string& help) {
   describe(app_->add_flag(spec, target, help), spec);
   return *this;
 }
 
-Command& Command::repeated(const std::string& spec, std::vector<std::string>& target,
-                           const std::string& help) {
+Command& Command::add(const std::string& spec, Words& target, const std::string& help) {
+  if (!spec.starts_with('-')) {
+    describe(app_->add_option(spec, target, help), spec)->required();
+    return *this;
+  }
   // CLI11's own binding would split "[a,b]" into two, and take the words that follow.
   describe(app_->add_option(names_in(spec), help), spec)
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
@@ -93,51 +105,48 @@ Command& Command::repeated(const std::string& spec, std::vector<std::string>& ta
   return *this;
 }
 
-Command& Command::text(const std::string& spec, std::optional<std::string>& target,
-                       const std::string& help) {
+Command& Command::add(const std::string& spec, OptionalText& target, const std::string& help) {
   // CLI11's own binding would drop an empty value.
   const auto keep = [&target](const std::string& value) { target = value; };
   describe(app_->add_option_function<std::string>(names_in(spec), keep, help), spec);
   return *this;
 }
 
-Command& Command::number(const std::string& spec, std::optional<double>& target,
-                         const std::string& help) {
+Command& Command::add(const std::string& spec, std::optional<double>& target,
+                      const std::string& help) {
   describe(app_->add_option(names_in(spec), target, help), spec);
   return *this;
 }
 
-Command& Command::count(const std::string& spec, std::optional<unsigned>& target, unsigned max,
-                        const std::string& help) {
+Command& Command::add(const std::string& spec, std::string& target, const std::string& help) {
+  describe(app_->add_option(spec, target, help), spec)->required();
+  return *this;
+}
+
+std::optional<unsigned>& Command::count(const std::string& spec, unsigned max,
+                                        const std::string& help) {
+  auto& target = variable<std::optional<unsigned>>();
   describe(app_->add_option(names_in(spec), target, help), spec)
       ->check(CLI::Range(1U, max).description(""));
-  return *this;
+  return target;
 }
 
-Command& Command::argument(const std::string& name, std::string& target, const std::string& help) {
-  describe(app_->add_option(name, target, help), name)->required();
-  return *this;
+NetworkFlags& Command::network(NetworkFlags& target) {
+  add("--allow RULE", target.allow, kAllowHelp);
+  add("--secret NAME@HOST", target.secrets,
+      "Put your variable NAME into requests to HOST. The code sees a placeholder");
+  return target;
 }
 
-Command& Command::arguments(const std::string& name, std::vector<std::string>& target,
-                            const std::string& help) {
-  describe(app_->add_option(name, target, help), name)->required();
-  return *this;
-}
-
-Command& Command::rest(const std::string& usage, std::vector<std::string>& target) {
+Words& Command::rest(const std::string& usage) {
   app_->prefix_command()->formatter(std::make_shared<UsageWithRest>(usage));
-  rest_ = &target;
-  return *this;
+  rest_ = &variable<Words>();
+  return *rest_;
 }
 
-Command& Command::examples(const std::vector<std::string>& lines, const std::string& note) {
-  std::string footer = note.empty() ? "Examples:" : note + "\n\nExamples:";
-  for (const std::string& line : lines) {
-    footer += "\n  " + line;
-  }
-  app_->footer(footer);
-  return *this;
+void Command::examples(const Words& lines, const std::string& note) {
+  app_->footer(fmt::format("{}Examples:\n  {}", note.empty() ? "" : note + "\n\n",
+                           fmt::join(lines, "\n  ")));
 }
 
 void Command::complete(std::span<char*> words) const {
@@ -168,6 +177,14 @@ void Command::complete(std::span<char*> words) const {
 }
 
 int Command::run(std::span<char*> argv) {
+  const auto dashes = std::ranges::find(argv, std::string_view("--"));
+  for (const auto& command : commands_) {
+    if (command->after_dashes_ && dashes != argv.end() && command->app_->check_name(argv[1])) {
+      command->after_dashes_->emplace(dashes + 1, argv.end());
+      argv = {argv.begin(), dashes};
+      break;
+    }
+  }
   try {
     app_->parse(static_cast<int>(argv.size()), argv.data());
   } catch (const CLI::ParseError& error) {
@@ -190,7 +207,7 @@ int Command::act() const {
     }
   }
   if (action_) {
-    return action_();
+    return action_(*format_);
   }
   const CLI::App* parent = app_->get_parent();
   std::fputs(app_->help(parent ? parent->get_name() : "").c_str(), stderr);
