@@ -47,7 +47,7 @@ void fuzz(Input& input) {
           "exactly the allowed names can be looked up");
   gateway::FakeIps names;
   const gateway::Address address = names.address_for(question->name);
-  require(names.name_at(address) == question->name, "a stand-in leads back to its name");
+  require(names.name_at(address) == question->name, "a fake IP leads back to its name");
   require(gateway::answer(*question, address).size() <= 512, "an answer fits a plain UDP packet");
 }
 

@@ -1,15 +1,14 @@
 // A guest's HTTP requests, the replies that it can provoke, and the secrets that go into them.
 #include <array>
 
-#include "agent/gateway/filters/request.h"
-#include "agent/gateway/filters/substitution.h"
+#include "agent/gateway/secret_substitution.h"
 #include "agent/net/base64.h"
 #include "fuzz/inspected.h"
 
 namespace mayfly::fuzz {
 namespace {
 
-using namespace agent::traffic;
+using namespace agent::gateway;
 
 constexpr std::array kRequestLines = {"GET / HTTP/1.1", "POST /a HTTP/1.0", "HEAD / HTTP/1.1",
                                       "ODD http://b.test:1/ HTTP/1.1", "\r\nPUT * HTTP/1.1"};
@@ -54,7 +53,8 @@ void put_secret_somewhere(Input& input) {
   text += input.bytes(4);
   text = input.flag() ? "Basic " + agent::to_base64(text) : text;
   input.damage(text);
-  Head head{.method = "GET", .target = text, .fields = {{"Host", text}, {"Authorization", text}}};
+  agent::Head head{
+      .method = "GET", .target = text, .fields = {{"Host", text}, {"Authorization", text}}};
   put_secrets(head, {{"A", "value"}});
   require(head.target == text && head.fields[0].value == text, "a secret changes no destination");
   require(text.contains('\n') || !head.fields[1].value.contains('\n'), "a secret adds no line");

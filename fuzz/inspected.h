@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "agent/gateway/filters/inspector.h"
+#include "agent/gateway/filter_list.h"
+#include "agent/gateway/protocols/inspector.h"
 #include "fuzz/input.h"
 
 namespace mayfly::fuzz {
@@ -13,14 +14,14 @@ struct Inspected {
   std::vector<std::string> hosts;
   std::string passed;
   bool refused = false;
-  agent::traffic::Protocol protocol{};
+  agent::gateway::Protocol protocol{};
 };
 
 /// The server says `answer` when it is first waited for, and then ends.
 inline Inspected inspect(std::string_view guest, std::size_t step, std::string_view answer = {}) {
   Inspected seen;
-  agent::traffic::Inspector inspector(
-      [&](std::string_view host) { seen.hosts.emplace_back(host); });
+  const auto check = [&](std::string_view host) { seen.hosts.emplace_back(host); };
+  agent::gateway::Inspector inspector(check, agent::gateway::make_filters({.check_host = check}));
   try {
     for (std::size_t at = 0; at < guest.size(); at += step) {
       for (std::string_view bytes = guest.substr(at, step); !bytes.empty();) {

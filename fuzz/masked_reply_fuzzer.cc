@@ -3,15 +3,15 @@
 
 #include <array>
 
-#include "agent/gateway/filters/reply_mask.h"
 #include "agent/net/http_chunks.h"
 #include "base/error.h"
 #include "fuzz/input.h"
+#include "tests/agent/gateway/masking_chain.h"
 
 namespace mayfly::fuzz {
 namespace {
 
-using namespace agent::traffic;
+using namespace agent::gateway;
 
 constexpr std::string_view kValue = "s/cr+t&key";
 constexpr std::array kWords = {"s/cr+t&key",
@@ -65,14 +65,13 @@ std::string make_reply(Input& input) {
 }
 
 void pass_replies(Input& input) {
-  ReplyMask mask;
-  mask.patterns().add_secret(kValue, "placeholder");
+  FilterChain mask = tests::chain_that_masks(kValue);
   std::string replies;
   for (auto count = 1 + input.below(3); count > 0; --count) {
-    Head request{.method = input.one_in(8) ? "HEAD" : "GET", .is_http_1_0 = input.one_in(8)};
+    agent::Head request{.method = input.one_in(8) ? "HEAD" : "GET", .is_http_1_0 = input.one_in(8)};
     request.set("Upgrade", "websocket");
     request.set("Range", input.flag() ? input.PickValueInArray(kRanges) : input.bytes(12));
-    mask.expect_reply_to(request);
+    tests::send_request(mask, request);
     replies += make_reply(input);
   }
   input.damage(replies);

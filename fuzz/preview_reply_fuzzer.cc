@@ -37,8 +37,8 @@ std::string some_guest_reply(Input& input) {
 void fuzz(Input& input) {
   const bool is_head = input.one_in(4);
   const api::Head request{.method = is_head ? "HEAD" : "GET"};
-  const api::http::preview::Way way{.port = 1, .prefix = input.flag() ? "/proxy" : ""};
-  api::http::preview::ReplyFilter filter(request, way);
+  const api::http::preview::RelayContext context{.port = 1, .prefix = input.flag() ? "/proxy" : ""};
+  api::http::preview::ReplyFilter filter(request, context);
   const std::string reply = some_guest_reply(input);
   std::string passed;
   try {
@@ -55,7 +55,7 @@ void fuzz(Input& input) {
   client.feed(passed);
   require(client.is_done() == filter.is_done(), "a reply looks whole only if it is");
   require(!client.is_done() || client.surplus().empty(), "nothing follows the reply");
-  require(way.prefix.empty() || !client.head().fields.contains("set-cookie"), "no cookie is set");
+  require(context.prefix.empty() || !client.head().has("set-cookie"), "no cookie is set");
 }
 
 }  // namespace mayfly::fuzz

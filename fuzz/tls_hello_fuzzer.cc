@@ -58,7 +58,7 @@ void fuzz(Input& input) {
   wire += input.bytes(16);
   const std::string answer = input.bytes(48);
   const Inspected seen = inspect_whole_and_split(input, wire, answer);
-  if (seen.protocol != agent::traffic::Protocol::kHttp) {
+  if (seen.protocol != agent::gateway::Protocol::kHttp) {
     require(wire.starts_with(seen.passed), "what is not HTTP goes on untouched");
   }
   if (const std::string names = names_seen_by_server(seen.passed); !names.empty()) {

@@ -172,7 +172,7 @@ Task<> serve_until_gone(Running& running, const Settings& settings, const DiskRe
   {
     const Config config = make_config(settings);
     const bool is_in_fleet = read_fleet_config(settings).has_value();
-    const Dialer dialer = host_dialer(config);
+    const Dialer dialer = host_dialer(config.gateway.host_rules, config.dns);
     Tunnel tunnel(std::move(running.link), Tunnel::Side::kOutside, [&](Stream socket) {
       return serve_host_call(std::move(socket), config.state_dir, dialer, tunnel, is_in_fleet);
     });

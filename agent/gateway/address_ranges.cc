@@ -9,10 +9,10 @@ namespace {
 
 struct SpecialRange {
   SpecialRange(std::string_view text, AddressClass::Kind kind, std::string_view what)
-      : range(AddressRange::parse(text).value()), place{kind, what, range.prefix_bits} {}
+      : range(AddressRange::parse(text).value()), address_class{kind, what, range.prefix_bits} {}
 
   AddressRange range;
-  AddressClass place;
+  AddressClass address_class;
 };
 
 /// The first that holds an address counts.
@@ -67,9 +67,9 @@ const std::vector<SpecialRange>& special_ranges() {
 }
 
 AddressClass listed_class(const Address& address) {
-  for (const auto& [range, place] : special_ranges()) {
+  for (const auto& [range, address_class] : special_ranges()) {
     if (range.contains(address)) {
-      return place.kind == AddressClass::Kind::kPublic ? AddressClass() : place;
+      return address_class.kind == AddressClass::Kind::kPublic ? AddressClass() : address_class;
     }
   }
   return {AddressClass::Kind::kPrivate, "a reserved address", 16};

@@ -118,7 +118,7 @@ const std::string& Authority::certificate() {
   return state_->certificate;
 }
 
-TlsSession Authority::stand_in_for(const std::string& host) {
+TlsSession Authority::server_session_for(const std::string& host) {
   if (!state_->for_guests) {
     state_->for_guests = context_for_guests();
   }
@@ -131,7 +131,7 @@ TlsSession Authority::stand_in_for(const std::string& host) {
   return session;
 }
 
-Task<TlsSession> Authority::verifier_of(std::string host) {
+Task<TlsSession> Authority::client_session_for(std::string host) {
   const AsyncMutex::Lock lock = co_await state_->loading.lock();
   if (!state_->for_servers) {
     // Reading a host's whole list of authorities takes too long for the loop.

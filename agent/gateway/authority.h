@@ -1,4 +1,4 @@
-// The installation's certificate authority, under which the gateway stands in for secrets' hosts.
+// The installation's certificate authority, which lets the gateway terminate a guest's TLS.
 #pragma once
 
 #include <memory>
@@ -22,10 +22,10 @@ class Authority {
   const std::string& certificate();
 
   /// A server's TlsSession, with a certificate for the name `host`.
-  std::shared_ptr<ssl_st> stand_in_for(const std::string& host);
+  std::shared_ptr<ssl_st> server_session_for(const std::string& host);
 
   /// A client's TlsSession, whose handshake fails with any server but the real `host`.
-  Task<std::shared_ptr<ssl_st>> verifier_of(std::string host);
+  Task<std::shared_ptr<ssl_st>> client_session_for(std::string host);
 
  private:
   struct State;

@@ -97,7 +97,7 @@ std::optional<Identity> Identity::from_pem(std::string_view pem) {
     return std::shared_ptr<BIO>(::BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())),
                                 ::BIO_free);
   };
-  // Or OpenSSL would ask for a passphrase on the terminal.
+  // Otherwise OpenSSL would ask for a passphrase on the terminal.
   pem_password_cb* const none = [](char*, int, int, void*) { return -1; };
   Identity read;
   read.key.reset(::PEM_read_bio_PrivateKey(reader().get(), nullptr, none, nullptr),

@@ -14,7 +14,7 @@ Gateway::Connection::Connection(Gateway& gateway, Destination destination, Decis
       decision_(std::move(decision)) {}
 
 Task<> Gateway::Connection::run(base::Fd guest) {
-  ProxyConnection passage{
+  ProxyConnection connection{
       .dial = [this] { return dial(); },
       .check = [this](std::string_view name) { check(name); },
       .count = [this](std::size_t sent, std::size_t got) { count(sent, got); },
@@ -26,7 +26,7 @@ Task<> Gateway::Connection::run(base::Fd guest) {
       .dial_proxy = [this] { return dial_proxy(); }};
   for (const Secret& secret : parts_.secrets) {
     if (secret.is_for(destination_)) {
-      passage.secrets.push_back(secret);
+      connection.secrets.push_back(secret);
     }
   }
   const base::ScopeExit record([this] {
@@ -38,7 +38,7 @@ Task<> Gateway::Connection::run(base::Fd guest) {
     }
   });
   guest_ = guest.get();
-  co_await first_of(cut_.passed(), carry(std::move(guest), passage));
+  co_await first_of(cut_.passed(), relay_connection(std::move(guest), connection));
 }
 
 void Gateway::Connection::review() {
@@ -48,7 +48,7 @@ void Gateway::Connection::review() {
   }
 }
 
-bool Gateway::Connection::is_behind() const {
+bool Gateway::Connection::has_undelivered_bytes() const {
   int unread = 0;
   ::ioctl(guest_, FIONREAD, &unread);
   return error_.empty() && (unread > 0 || traffic_.sent + traffic_.received == 0);
@@ -88,7 +88,7 @@ void Gateway::Connection::require(const Decision& decision) {
 
 Task<base::Fd> Gateway::Connection::dial() {
   // Under a wildcard, the guest chooses the name, and its owner sees the lookup.
-  require(gateway_.spend(destination_.host.size()));
+  require(gateway_.charge_sent_bytes(destination_.host.size()));
   const Lookup lookup = co_await parts_.dialer.look_up(destination_);
   if (lookup.by_proxy) {
     by_proxy_ = true;
@@ -164,7 +164,7 @@ void Gateway::Connection::check(std::string_view name) {
 }
 
 void Gateway::Connection::count(std::size_t sent, std::size_t received) {
-  require(sent > 0 ? gateway_.spend(sent) : Decision{.allowed = true});
+  require(sent > 0 ? gateway_.charge_sent_bytes(sent) : Decision{.allowed = true});
   traffic_.sent += sent;
   traffic_.received += received;
 }

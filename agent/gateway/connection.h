@@ -21,16 +21,16 @@ class Gateway::Connection {
 
   Task<> run(base::Fd guest);
 
-  /// Cuts it off if the policy now forbids it.
+  /// Ends the connection if the policy now forbids it.
   void review();
 
   /// Whether the guest may have sent something that has yet to go on.
-  bool is_behind() const;
+  bool has_undelivered_bytes() const;
 
  private:
   /// Only a connection to an address can present more than one.
   static constexpr std::size_t kMaxPresented = 16;
-  /// For an address that is not the last to be tried.
+  /// How long to wait for an address before the next is tried.
   static constexpr std::chrono::seconds kTimeForOneAddress{3};
 
   Decision decide_now() const;
@@ -50,7 +50,7 @@ class Gateway::Connection {
   const Parts& parts_;
   const Destination destination_;
   Decision decision_;
-  /// The passage owns it.
+  /// relay_connection() owns it.
   int guest_ = -1;
   /// The address that is dialled. A proxy picks one itself, so then these are all that we know of.
   std::vector<Found> addresses_;

@@ -12,14 +12,14 @@ namespace {
 
 constexpr Rule::Ports kEveryPort{1, UINT16_MAX};
 
-/// A host, taken apart once for all the rules that it is held against.
+/// A host, parsed once for all the rules that it is compared with.
 struct Subject {
   /// Empty for an address.
   std::string name;
   /// For a name, only once it is known.
   std::optional<Address> address;
   std::optional<Address> embedded;
-  AddressClass place;
+  AddressClass address_class;
   /// The operator gave the name this address.
   bool is_added = false;
 
@@ -27,19 +27,19 @@ struct Subject {
     is_added = is_added && address == at;
     address = at;
     embedded = embedded_v4(at);
-    place = classify(at);
+    address_class = classify(at);
   }
 
   /// Whether `*` and the default reach it.
   bool is_public() const {
-    return name.empty() ? place.kind == AddressClass::Kind::kPublic
+    return name.empty() ? address_class.kind == AddressClass::Kind::kPublic
                         : !is_added && !is_loopback_name(name);
   }
 
   /// The start of a sentence about its address.
-  std::string whereabouts() const {
-    return name.empty() ? fmt::format("{} is {}", address->text(), place.what)
-                        : fmt::format("{} is at {}, {}", name, address->text(), place.what);
+  std::string describe_address() const {
+    return name.empty() ? fmt::format("{} is {}", address->text(), address_class.what)
+                        : fmt::format("{} is at {}, {}", name, address->text(), address_class.what);
   }
 };
 
@@ -74,8 +74,9 @@ bool rule_blocks(const Rule& rule, const Subject& subject) {
 }
 
 bool rule_names_address(const Rule& rule, const Subject& subject) {
-  return range_holds(rule, subject.address) && (subject.place.kind == AddressClass::Kind::kPublic ||
-                                                rule.prefix_bits >= subject.place.naming_bits);
+  return range_holds(rule, subject.address) &&
+         (subject.address_class.kind == AddressClass::Kind::kPublic ||
+          rule.prefix_bits >= subject.address_class.naming_bits);
 }
 
 bool rule_allows(const Rule& rule, const Subject& subject) {
@@ -159,8 +160,8 @@ std::optional<Decision> veto(const Policy& policy, const HostRules& host, const 
   if (is_metadata_name(subject.name)) {
     return built_in_refusal(subject.name + " is a cloud metadata service, which no rule can allow");
   }
-  if (subject.place.kind == AddressClass::Kind::kForbidden) {
-    return built_in_refusal(subject.whereabouts() + ", which no rule can allow");
+  if (subject.address_class.kind == AddressClass::Kind::kForbidden) {
+    return built_in_refusal(subject.describe_address() + ", which no rule can allow");
   }
   for (const auto* rules : {&host.block, &policy.block}) {
     for (const Rule& rule : *rules) {
@@ -179,9 +180,10 @@ std::optional<Decision> veto(const Policy& policy, const HostRules& host, const 
 }
 
 Decision needs_naming(const Subject& subject, std::uint16_t port) {
-  return built_in_refusal(fmt::format(
-      "{}, which needs a rule that names it. To reach it, {}allow \"{}\"", subject.whereabouts(),
-      subject.name.empty() ? "" : "also ", Destination{subject.address->text(), port}.text()));
+  return built_in_refusal(
+      fmt::format("{}, which needs a rule that names it. To reach it, {}allow \"{}\"",
+                  subject.describe_address(), subject.name.empty() ? "" : "also ",
+                  Destination{subject.address->text(), port}.text()));
 }
 
 Decision judge_at(const Policy& policy, const HostRules& host, const Subject& subject,
@@ -247,8 +249,9 @@ Decision decide(const Policy& policy, const HostRules& host, const Destination& 
                             " is the agent's own API or a preview, which no rule can allow");
   }
   subject->locate(found.address);
-  if (found.owner == Found::Owner::kHost && subject->place.kind == AddressClass::Kind::kPublic) {
-    subject->place = {AddressClass::Kind::kPrivate, "one of the host's own addresses"};
+  if (found.owner == Found::Owner::kHost &&
+      subject->address_class.kind == AddressClass::Kind::kPublic) {
+    subject->address_class = {AddressClass::Kind::kPrivate, "one of the host's own addresses"};
   }
   if (auto refused = veto(policy, host, *subject, destination, port)) {
     return *std::move(refused);
@@ -256,7 +259,7 @@ Decision decide(const Policy& policy, const HostRules& host, const Destination& 
   const auto names_it = [&](const Rule& rule) {
     return opens_port(rule, port) && rule_names_address(rule, *subject);
   };
-  if (subject->place.kind == AddressClass::Kind::kPublic || subject->is_added ||
+  if (subject->address_class.kind == AddressClass::Kind::kPublic || subject->is_added ||
       std::ranges::any_of(policy.allow, names_it)) {
     return by_host;
   }

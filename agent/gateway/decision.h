@@ -11,7 +11,7 @@ namespace mayfly::agent::gateway {
 
 inline constexpr std::string_view kHostName = "host.mayfly.internal";
 
-/// What the operator has laid down for every sandbox.
+/// The operator's rules, which hold for every sandbox.
 struct HostRules {
   std::vector<Rule> block;
   /// From add-host. kHostName is one too, whether or not it is listed.
@@ -32,7 +32,7 @@ struct Decision {
 /// Before the name is resolved. With port zero: whether the name is allowed at any port.
 Decision decide(const Policy& policy, const HostRules& host, const Destination& destination);
 
-/// The last word, on the very address that is about to be dialled. It includes the one above.
+/// The final decision, on the address that is about to be dialled. It includes the one above.
 Decision decide(const Policy& policy, const HostRules& host, const Destination& destination,
                 const Found& found);
 

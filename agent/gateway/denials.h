@@ -18,7 +18,7 @@ class Denials {
   /// Each destination is listed once. The audit log has the rest.
   static constexpr std::size_t kMaxListed = 32;
 
-  /// Collects them for as long as it lasts, which must be no longer than the Denials do.
+  /// Collects the denials that happen during its life. It must not outlive the Denials.
   class Collector {
    public:
     explicit Collector(Denials& denials);

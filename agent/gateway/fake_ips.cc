@@ -9,14 +9,14 @@ namespace {
 
 /// Programs that guard against request forgery refuse every range that IANA has set aside, so this
 /// one is ordinary. It lies in a block of the US Department of Defense that has no public servers.
-constexpr std::uint32_t kFirstStandIn = 28U << 24 | 154U << 16;
-/// Records have a stand-in at the same offset in this range, and so may the guest in a snapshot.
+constexpr std::uint32_t kFirstFakeIp = 28U << 24 | 154U << 16;
+/// Records have a fake IP at the same offset in this range, and so may the guest in a snapshot.
 constexpr std::uint32_t kFirstStored = 198U << 24 | 18U << 16;
-constexpr std::uint32_t kStandInCount = 1U << 17;
+constexpr std::uint32_t kFakeIpCount = 1U << 17;
 
 std::optional<std::uint32_t> offset_of(const Address& address) {
-  for (const std::uint32_t first : {kFirstStandIn, kFirstStored}) {
-    if (const std::uint32_t offset = address.v4().value_or(0) - first; offset < kStandInCount) {
+  for (const std::uint32_t first : {kFirstFakeIp, kFirstStored}) {
+    if (const std::uint32_t offset = address.v4().value_or(0) - first; offset < kFakeIpCount) {
       return offset;
     }
   }
@@ -32,22 +32,22 @@ Address FakeIps::address_for(const std::string& name) {
     // The guest is about to use it, so it must not be the next to go.
     std::erase(oldest_first_, known->second);
     oldest_first_.push_back(known->second);
-    return Address::from_v4(kFirstStandIn + known->second);
+    return Address::from_v4(kFirstFakeIp + known->second);
   }
-  std::uint32_t offset = ::XXH3_64bits(name.data(), name.size()) % kStandInCount;
+  std::uint32_t offset = ::XXH3_64bits(name.data(), name.size()) % kFakeIpCount;
   while (by_offset_.contains(offset)) {
-    offset = (offset + 1) % kStandInCount;
+    offset = (offset + 1) % kFakeIpCount;
   }
   remember(name, offset);
   if (oldest_first_.size() > kMaxNames) {
     by_name_.erase(by_offset_.extract(oldest_first_.front()).mapped());
     oldest_first_.pop_front();
   }
-  return Address::from_v4(kFirstStandIn + offset);
+  return Address::from_v4(kFirstFakeIp + offset);
 }
 
 std::optional<std::string> FakeIps::name_at(const Address& address) const {
-  const auto found = by_offset_.find(offset_of(address).value_or(kStandInCount));
+  const auto found = by_offset_.find(offset_of(address).value_or(kFakeIpCount));
   return found == by_offset_.end() ? std::nullopt : std::optional(found->second);
 }
 

@@ -16,7 +16,7 @@ namespace mayfly::agent::gateway {
 /// find its address given to another.
 class FakeIps {
  public:
-  /// Beyond this, the one that was last asked for longest ago is forgotten.
+  /// Beyond this many names, the least recently used is forgotten.
   static constexpr std::size_t kMaxNames = 1024;
 
   static bool is_in_range(const Address& address);

@@ -31,7 +31,8 @@ void Gateway::set_policy(Policy policy) {
 
 Task<> Gateway::until_delivered() {
   const Clock::time_point give_up = Clock::now() + kTimeToDeliver;
-  while (std::ranges::any_of(connections_, &Connection::is_behind) && Clock::now() < give_up) {
+  while (std::ranges::any_of(connections_, &Connection::has_undelivered_bytes) &&
+         Clock::now() < give_up) {
     co_await sleep_for(std::chrono::milliseconds(5));
   }
 }
@@ -47,7 +48,7 @@ void Gateway::note_change() {
   changed_.notify();
 }
 
-Decision Gateway::spend(std::size_t bytes) {
+Decision Gateway::charge_sent_bytes(std::size_t bytes) {
   const std::uint64_t limit = parts_.options.limits.sent_bytes;
   std::uint64_t& sent = parts_.sent_bytes;
   if (sent + bytes > limit) {
@@ -62,10 +63,10 @@ Decision Gateway::spend(std::size_t bytes) {
 }
 
 Task<> Gateway::serve(base::Fd connections, base::Fd queries) {
-  const base::ScopeExit the_last([this] { recorder_.sum_up(); });
+  const base::ScopeExit record_last_sums([this] { recorder_.record_sums(); });
   TaskGroup tasks;
   co_await tasks.during(both(accept_connections(connections, tasks),
-                             both(answer_queries(queries), recorder_.keep_summing_up())));
+                             both(answer_queries(queries), recorder_.keep_recording_sums())));
 }
 
 Task<> Gateway::answer_queries(const base::Fd& socket) {
@@ -119,7 +120,7 @@ Task<> Gateway::accept_connections(const base::Fd& listener, TaskGroup& tasks) {
 }
 
 void Gateway::admit(base::Fd guest, TaskGroup& tasks) {
-  const auto [address, port] = intended_for(guest);
+  const auto [address, port] = original_destination(guest);
   const std::optional<std::string> name = parts_.names.name_at(address);
   const Destination destination{name.value_or(address.text()), port};
   const Limits& limits = parts_.options.limits;
@@ -146,14 +147,14 @@ void Gateway::admit(base::Fd guest, TaskGroup& tasks) {
     tasks.start(run_connection(std::move(guest), destination, std::move(decision)));
   } else {
     recorder_.denied(destination, decision);
-    tasks.start(turn_away(std::move(guest), decision.reason));
+    tasks.start(refuse_connection(std::move(guest), decision.reason));
   }
 }
 
 Task<> Gateway::run_connection(base::Fd guest, Destination destination, Decision decision) {
   Connection connection(*this, std::move(destination), std::move(decision));
-  const auto place = connections_.insert(connections_.end(), &connection);
-  const base::ScopeExit forget([&] { connections_.erase(place); });
+  const auto entry = connections_.insert(connections_.end(), &connection);
+  const base::ScopeExit forget([&] { connections_.erase(entry); });
   co_await connection.run(std::move(guest));
 }
 

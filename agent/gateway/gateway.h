@@ -45,7 +45,7 @@ class Gateway {
   /// Ends once names() or sent_bytes() has changed enough to be stored again.
   Task<> until_changed();
 
-  /// Closes the connections that it forbids.
+  /// Also closes the open connections that the new policy forbids.
   void set_policy(Policy policy);
 
   const FakeIps& names() const { return parts_.names; }
@@ -63,8 +63,8 @@ class Gateway {
   static constexpr std::uint64_t kBytesWorthStoring = 16 * base::kMiB;
 
   void note_change();
-  /// Counts them against the sandbox's limit, unless they would pass it.
-  Decision spend(std::size_t bytes);
+  /// Counts the bytes against the sandbox's limit, unless they would exceed it.
+  Decision charge_sent_bytes(std::size_t bytes);
 
   Task<> answer_queries(const base::Fd& socket);
   std::string reply_to(std::string_view query);

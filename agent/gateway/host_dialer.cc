@@ -20,7 +20,7 @@ constexpr std::chrono::seconds kLookupLimit{10};
 /// Behind a proxy, DNS often answers nothing at all, and every connection waits this long for it.
 constexpr std::chrono::seconds kLookupLimitBehindProxy{2};
 
-struct WayOut {
+struct DialerSettings {
   gateway::HostRules rules;
   std::string dns;
   HostProxy proxy;
@@ -56,22 +56,23 @@ std::vector<gateway::Found> with_owners(const std::vector<gateway::Address>& add
   return found;
 }
 
-Task<std::vector<gateway::Address>> addresses_of(const WayOut& way, std::string host,
+Task<std::vector<gateway::Address>> addresses_of(const DialerSettings& settings, std::string host,
                                                  Clock::duration limit) {
-  if (const auto added = gateway::added_address(way.rules, host)) {
+  if (const auto added = gateway::added_address(settings.rules, host)) {
     co_return std::vector<gateway::Address>(1, *added);
   }
-  co_return co_await resolve_host(std::move(host), way.dns, limit);
+  co_return co_await resolve_host(std::move(host), settings.dns, limit);
 }
 
-Task<Lookup> look_up_here(std::shared_ptr<const WayOut> way, gateway::Destination destination) {
-  const bool is_for_proxy = way->proxy.takes(destination) &&
-                            !gateway::added_address(way->rules, destination.host) &&
+Task<Lookup> look_up_on_host(std::shared_ptr<const DialerSettings> settings,
+                             gateway::Destination destination) {
+  const bool is_for_proxy = settings->proxy.takes(destination) &&
+                            !gateway::added_address(settings->rules, destination.host) &&
                             !gateway::is_loopback_name(destination.host);
   const Clock::duration limit = is_for_proxy ? kLookupLimitBehindProxy : kLookupLimit;
   std::vector<gateway::Address> addresses;
   try {
-    addresses = co_await addresses_of(*way, destination.host, limit);
+    addresses = co_await addresses_of(*settings, destination.host, limit);
   } catch (const base::Error&) {
     if (!is_for_proxy) {
       throw;
@@ -82,11 +83,11 @@ Task<Lookup> look_up_here(std::shared_ptr<const WayOut> way, gateway::Destinatio
   co_return lookup;
 }
 
-Task<base::Fd> dial_proxy(const WayOut& way) {
-  const gateway::Destination& server = way.proxy.server();
+Task<base::Fd> dial_proxy(const DialerSettings& settings) {
+  const gateway::Destination& server = settings.proxy.server();
   std::vector<gateway::Address> addresses;
   try {
-    addresses = co_await addresses_of(way, server.host, kLookupLimit);
+    addresses = co_await addresses_of(settings, server.host, kLookupLimit);
   } catch (const base::Error&) {
     base::fail(base::ErrorKind::kSystem, "cannot look up the host's proxy. Check HTTPS_PROXY");
   }
@@ -102,26 +103,27 @@ Task<base::Fd> dial_proxy(const WayOut& way) {
   }
 }
 
-Task<base::Fd> connect_here(std::shared_ptr<const WayOut> way, gateway::Destination destination,
-                            std::optional<gateway::Address> address) {
+Task<base::Fd> connect_on_host(std::shared_ptr<const DialerSettings> settings,
+                               gateway::Destination destination,
+                               std::optional<gateway::Address> address) {
   if (address) {
     const std::string whom = destination.text();
     co_return co_await dial_address(*address, destination.port, whom);
   }
-  base::Fd socket = co_await dial_proxy(*way);
-  co_await way->proxy.open_tunnel(socket, destination);
+  base::Fd socket = co_await dial_proxy(*settings);
+  co_await settings->proxy.open_tunnel(socket, destination);
   co_return socket;
 }
 
-Task<UpstreamProxy> connect_to_proxy_here(std::shared_ptr<const WayOut> way) {
+Task<UpstreamProxy> connect_to_proxy_on_host(std::shared_ptr<const DialerSettings> settings) {
   UpstreamProxy connection;
-  connection.socket = co_await dial_proxy(*way);
-  connection.authorization = way->proxy.authorization();
+  connection.socket = co_await dial_proxy(*settings);
+  connection.authorization = settings->proxy.authorization();
   co_return connection;
 }
 
-Task<> listen_here(std::uint16_t port, std::function<void(std::uint16_t)> listening,
-                   Service service) {
+Task<> listen_on_host(std::uint16_t port, std::function<void(std::uint16_t)> listening,
+                      Service service) {
   std::optional<Listener> listener;
   try {
     listener.emplace(fmt::format("127.0.0.1:{}", port));
@@ -134,13 +136,13 @@ Task<> listen_here(std::uint16_t port, std::function<void(std::uint16_t)> listen
 
 }  // namespace
 
-Dialer host_dialer(const Config& config) {
-  const auto way = std::make_shared<const WayOut>(
-      WayOut{config.gateway.host_rules, config.dns, HostProxy::from_environment()});
-  return {.look_up = std::bind_front(look_up_here, way),
-          .connect = std::bind_front(connect_here, way),
-          .listen = listen_here,
-          .connect_to_proxy = std::bind_front(connect_to_proxy_here, way)};
+Dialer host_dialer(const gateway::HostRules& rules, const std::string& dns) {
+  const auto settings = std::make_shared<const DialerSettings>(
+      DialerSettings{rules, dns, HostProxy::from_environment()});
+  return {.look_up = std::bind_front(look_up_on_host, settings),
+          .connect = std::bind_front(connect_on_host, settings),
+          .listen = listen_on_host,
+          .connect_to_proxy = std::bind_front(connect_to_proxy_on_host, settings)};
 }
 
 }  // namespace mayfly::agent

@@ -5,9 +5,8 @@
 #include <charconv>
 #include <cstdlib>
 
-#include <openssl/evp.h>
-
 #include "agent/gateway/address_ranges.h"
+#include "agent/net/base64.h"
 #include "agent/net/stream.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -35,8 +34,9 @@ std::optional<gateway::Rule> rule_if_valid(std::string_view text) {
   }
 }
 
+/// Unlike url_decoded(), this keeps a percent sign that starts no escape, as passwords have them.
 std::string basic_credentials(std::string_view userinfo) {
-  std::vector<unsigned char> plain;
+  std::string plain;
   for (std::size_t i = 0; i < userinfo.size(); ++i) {
     auto byte = static_cast<unsigned char>(userinfo[i]);
     if (byte == '%' && i + 2 < userinfo.size()) {
@@ -46,18 +46,13 @@ std::string basic_credentials(std::string_view userinfo) {
         i += 2;
       }
     }
-    plain.push_back(byte);
+    plain += static_cast<char>(byte);
   }
-  if (!userinfo.contains(':')) {
-    plain.push_back(':');
-  }
-  std::string encoded(plain.size() / 3 * 4 + 5, '\0');
-  encoded.resize(::EVP_EncodeBlock(reinterpret_cast<unsigned char*>(encoded.data()), plain.data(),
-                                   static_cast<int>(plain.size())));
-  return encoded;
+  return to_base64(userinfo.contains(':') ? plain : plain + ':');
 }
 
-/// Empty if it breaks off or is too long. What follows it stays in the socket.
+/// Returns the head, or nothing if it breaks off or is too long. What follows it stays in the
+/// socket, since that is the destination's.
 Task<std::string> read_proxy_reply(const base::Fd& socket) {
   std::string head;
   std::array<char, 1024> bytes{};
@@ -80,7 +75,7 @@ Task<std::string> read_proxy_reply(const base::Fd& socket) {
   co_return is_whole ? head : std::string();
 }
 
-/// Zero if it is not HTTP.
+/// Returns zero if the head is not HTTP.
 unsigned proxy_status(std::string_view head) {
   unsigned status = 0;
   if (head.size() > 12 && head.starts_with("HTTP/1.") && head[8] == ' ') {

@@ -1,4 +1,4 @@
-// Carries one connection of a guest to a destination that it is allowed, checking what it presents.
+// Relays one of a guest's connections to an allowed destination, and inspects what it carries.
 #pragma once
 
 #include <cstddef>
@@ -17,17 +17,17 @@ namespace mayfly::agent::gateway {
 
 /// Each of the first three refuses by throwing base::Error.
 struct ProxyConnection {
-  /// Makes the outside connection. It is called once at most.
+  /// Connects to the server. It is called once at most.
   std::function<Task<base::Fd>()> dial;
-  /// For each host that the guest presents, without its port, before those bytes go on.
+  /// Checks each host that the guest presents, without its port, before those bytes go on.
   std::function<void(std::string_view presented)> check;
-  /// Before those bytes go on.
+  /// Counts bytes before they go on.
   std::function<void(std::size_t sent, std::size_t received)> count;
   /// Why the connection is being ended, before the guest can notice. It is called once at most.
   std::function<void(const base::Error& why)> refused;
 
   Destination destination;
-  /// Those that are for this destination. With any, TLS is terminated.
+  /// The secrets for this destination. If there are any, the gateway terminates TLS.
   Secrets secrets;
   Authority& authority;
 
@@ -39,9 +39,9 @@ struct ProxyConnection {
 
 /// Ends when the connection has. A refusal is told to the guest in its own protocol where that is
 /// possible, and otherwise by a reset, as is being cancelled.
-Task<> carry(base::Fd guest, const ProxyConnection& passage);
+Task<> relay_connection(base::Fd guest, const ProxyConnection& connection);
 
 /// For a connection that is refused before it has said anything.
-Task<> turn_away(base::Fd guest, std::string reason);
+Task<> refuse_connection(base::Fd guest, std::string reason);
 
 }  // namespace mayfly::agent::gateway

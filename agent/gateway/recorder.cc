@@ -8,26 +8,26 @@ Recorder::Recorder(AuditLog& audit, std::string tenant, std::string sandbox_id)
     : audit_(audit), caller_{.tenant = std::move(tenant)}, sandbox_id_(std::move(sandbox_id)) {}
 
 void Recorder::looked_up(const Destination& name, const Decision& decision) {
-  enter("egress.lookup", name, decision, {});
+  record("egress.lookup", name, decision, {});
 }
 
 void Recorder::denied(const Destination& destination, const Decision& decision, Traffic traffic) {
   denials_.add({destination.text(), decision.reason});
-  enter("egress.deny", destination, decision, traffic, "reason", decision.reason);
+  record("egress.deny", destination, decision, traffic, "reason", decision.reason);
 }
 
 void Recorder::opened(const Destination& destination, const Decision& decision,
                       std::string_view address) {
-  enter("egress.open", destination, decision, {}, "address", address.empty() ? "proxy" : address);
+  record("egress.open", destination, decision, {}, "address", address.empty() ? "proxy" : address);
 }
 
 void Recorder::closed(const Destination& destination, const Decision& decision, Traffic traffic,
                       std::string_view error) {
-  enter("egress.close", destination, decision, traffic, "reason", error);
+  record("egress.close", destination, decision, traffic, "reason", error);
 }
 
-base::Json Recorder::about(std::string_view destination, std::string_view rule,
-                           Traffic traffic) const {
+base::Json Recorder::details_of(std::string_view destination, std::string_view rule,
+                                Traffic traffic) const {
   return {{"sandbox", sandbox_id_},
           {"destination", destination},
           {"rule", rule},
@@ -35,12 +35,12 @@ base::Json Recorder::about(std::string_view destination, std::string_view rule,
           {"bytes_received", traffic.received}};
 }
 
-void Recorder::enter(const char* action, const Destination& destination, const Decision& decision,
-                     Traffic traffic, const char* field, std::string_view value) {
-  auto& [limiter, sums] = accounts_[action];
+void Recorder::record(const char* action, const Destination& destination, const Decision& decision,
+                      Traffic traffic, const char* field, std::string_view value) {
+  auto& [limiter, sums] = actions_[action];
   const std::string text = destination.text();
   if (limiter.admit(1)) {
-    base::Json details = about(text, decision.rule, traffic);
+    base::Json details = details_of(text, decision.rule, traffic);
     if (!value.empty()) {
       details[field] = value;
     }
@@ -57,10 +57,10 @@ void Recorder::enter(const char* action, const Destination& destination, const D
   }
 }
 
-void Recorder::sum_up() {
-  for (auto& [action, account] : accounts_) {
-    for (const auto& [destination, sum] : std::exchange(account.sums, {})) {
-      base::Json details = about(destination, sum.rule, sum.traffic);
+void Recorder::record_sums() {
+  for (auto& [action, state] : actions_) {
+    for (const auto& [destination, sum] : std::exchange(state.sums, {})) {
+      base::Json details = details_of(destination, sum.rule, sum.traffic);
       details["of"] = action;
       details["count"] = sum.count;
       audit_.record(caller_, "egress.sum", details);
@@ -69,13 +69,13 @@ void Recorder::sum_up() {
   has_sums_ = false;
 }
 
-Task<> Recorder::keep_summing_up() {
+Task<> Recorder::keep_recording_sums() {
   while (true) {
     while (!has_sums_) {
       co_await first_sum_.wait();
     }
     co_await sleep_for(kSumInterval);
-    sum_up();
+    record_sums();
   }
 }
 

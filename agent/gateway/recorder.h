@@ -1,4 +1,4 @@
-// Puts a gateway's decisions in the audit log, and its refusals before the running commands.
+// Writes a gateway's decisions to the audit log, and reports its refusals to running commands.
 #pragma once
 
 #include <cstdint>
@@ -39,8 +39,8 @@ class Recorder {
               std::string_view error);
 
   /// Records the sums now and then. It ends only when cancelled.
-  Task<> keep_summing_up();
-  void sum_up();
+  Task<> keep_recording_sums();
+  void record_sums();
 
  private:
   struct Sum {
@@ -48,20 +48,20 @@ class Recorder {
     Traffic traffic;
     std::uint64_t count = 0;
   };
-  struct Account {
+  struct ActionState {
     RateLimiter limiter{kBurst};
     std::map<std::string, Sum> sums;
   };
 
-  base::Json about(std::string_view destination, std::string_view rule, Traffic traffic) const;
-  void enter(const char* action, const Destination& destination, const Decision& decision,
-             Traffic traffic, const char* field = nullptr, std::string_view value = {});
+  base::Json details_of(std::string_view destination, std::string_view rule, Traffic traffic) const;
+  void record(const char* action, const Destination& destination, const Decision& decision,
+              Traffic traffic, const char* field = nullptr, std::string_view value = {});
 
   AuditLog& audit_;
   Caller caller_;
   std::string sandbox_id_;
   Denials denials_;
-  std::map<std::string_view, Account> accounts_;
+  std::map<std::string_view, ActionState> actions_;
   bool has_sums_ = false;
   Signal first_sum_;
 };

@@ -39,7 +39,7 @@ void answer_packet(const base::Fd& socket,
   ::sendmsg(socket.get(), &message, MSG_DONTWAIT);
 }
 
-std::pair<Address, std::uint16_t> intended_for(const base::Fd& connection) {
+std::pair<Address, std::uint16_t> original_destination(const base::Fd& connection) {
   sockaddr_in local{};
   socklen_t size = sizeof(local);
   ::getsockname(connection.get(), reinterpret_cast<sockaddr*>(&local), &size);

@@ -1,4 +1,4 @@
-// The gateway's dealings with a network's two sockets, which stand in for every address.
+// System calls on the two sockets that get a guest's traffic, whatever its destination address.
 #pragma once
 
 #include <functional>
@@ -17,6 +17,6 @@ void answer_packet(const base::Fd& socket,
                    const std::function<std::string(std::string_view)>& reply);
 
 /// Where the guest believes that it has connected.
-std::pair<Address, std::uint16_t> intended_for(const base::Fd& connection);
+std::pair<Address, std::uint16_t> original_destination(const base::Fd& connection);
 
 }  // namespace mayfly::agent::gateway

@@ -22,14 +22,14 @@ std::string head_for_peer(Request& request, const agent::fleet::Member& peer,
   const Head& head = request.exchange.head();
   std::string text =
       fmt::format("{} {} HTTP/1.{}\r\n", head.method, head.target, head.is_http_1_0 ? 0 : 1);
-  for (const auto& [name, value] : head.lines) {
+  for (const auto& [name, value] : head.fields) {
     if (!holds_key(base::fold(name), value, is_admin_key) && !kOurs.contains(base::fold(name))) {
       text += fmt::format("{}: {}\r\n", name, value);
     }
   }
   if (head.is_chunked && !body) {
     text += "Transfer-Encoding: chunked\r\n";
-  } else if (body || head.fields.contains("content-length")) {
+  } else if (body || head.has("content-length")) {
     text += fmt::format("Content-Length: {}\r\n", body ? body->size() : head.content_length);
   }
   text += fmt::format("{}: {}\r\n", agent::kPeerField,

@@ -15,7 +15,7 @@ constexpr std::size_t kKeyDigits = 48;
 
 std::multiset<std::string> items_of(const Head& head, std::string_view wanted) {
   std::multiset<std::string> items;
-  for (const auto& [name, value] : head.lines) {
+  for (const auto& [name, value] : head.fields) {
     std::string_view rest = base::fold(name) == wanted ? value : std::string_view();
     while (!rest.empty()) {
       const std::string_view item = rest.substr(0, rest.find(','));

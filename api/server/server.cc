@@ -69,8 +69,7 @@ Task<> enter_in_fleet(Request& request, agent::PreviewName name) {
 Task<> route_request(Request& request, const Door& door, const Route*& route) {
   const Head& head = request.exchange.head();
   // With two, something in front of us might take a request for a preview's, and we for the API's.
-  if (std::ranges::count_if(
-          head.lines, [](const auto& line) { return base::fold(line.first) == "host"; }) > 1) {
+  if (std::ranges::count_if(head.fields, [](const auto& field) { return field.is("host"); }) > 1) {
     base::fail(ErrorKind::kInvalid, "the request has more than one Host");
   }
   const auto named = agent::preview_named(head.field("host"));

@@ -27,7 +27,7 @@ class LoopbackHttp {
     run_loop(first_of(std::move(test), listener_.serve(service, std::nullopt)));
   }
 
-  const Dialer dialer = host_dialer(Config());
+  const Dialer dialer = host_dialer({}, "");
   HttpClient client{dialer};
 
  private:

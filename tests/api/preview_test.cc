@@ -17,8 +17,8 @@ using testing::Not;
 using tests::fails_with;
 
 const std::string kMadeKey = "mf-" + std::string(48, 'a');
-const Way kPreview{.port = 8000, .scheme = "https", .client_address = "192.0.2.7"};
-const Way kProxy{.port = 8000, .prefix = "/v1/sandboxes/x/proxy/8000"};
+const RelayContext kPreview{.port = 8000, .scheme = "https", .client_address = "192.0.2.7"};
+const RelayContext kProxy{.port = 8000, .prefix = "/v1/sandboxes/x/proxy/8000"};
 const std::string kGet = "GET / HTTP/1.1\r\n\r\n";
 const std::string kHandshake =
     "GET / HTTP/1.1\r\nConnection: keep-alive, Upgrade\r\nUpgrade: WebSocket\r\n\r\n";
@@ -33,15 +33,15 @@ Head head_of(std::string_view request) {
   return parser.head();
 }
 
-std::string guest_sees(std::string_view request, const Way& way = kPreview) {
-  return head_for_guest(head_of(request), way, is_test_key);
+std::string guest_sees(std::string_view request, const RelayContext& context = kPreview) {
+  return head_for_guest(head_of(request), context, is_test_key);
 }
 
 /// The guest's connection ends after `reply`, which arrives `step` bytes at a time.
 std::string client_sees(std::string_view reply, std::string_view request = kGet,
-                        const Way& way = kPreview, std::size_t step = SIZE_MAX) {
+                        const RelayContext& context = kPreview, std::size_t step = SIZE_MAX) {
   const Head head = head_of(request);
-  ReplyFilter filter(head, way);
+  ReplyFilter filter(head, context);
   std::string out;
   while (!filter.is_done()) {
     const std::string_view piece = reply.substr(0, step);
@@ -153,7 +153,7 @@ TEST(ReplyFilter, GivesOneReplyWithTheSameBodyHoweverItIsFramedAndCut) {
     client.feed(client_sees(interim + "HTTP/1.1 418 Tea\r\n" + framed, kGet, kPreview,
                             *rc::gen::inRange<std::size_t>(1, 200)));
     RC_ASSERT(client.is_done() && client.surplus().empty());
-    RC_ASSERT(client.head().status == 418 && client.head().lines.size() == 1);
+    RC_ASSERT(client.head().status == 418 && client.head().fields.size() == 1);
     RC_ASSERT(client.take_body() == body);
   }));
 }
@@ -217,8 +217,8 @@ TEST(ReplyFilter, LetsNoReplySpeakForTheApisOrigin) {
 }
 
 TEST(ReplyFilter, KeepsARedirectInsideTheProxyRoute) {
-  const auto redirect = [](const std::string& to, const Way& way) {
-    return client_sees("HTTP/1.1 307 X\r\nLocation: " + to + "\r\n\r\n", kGet, way);
+  const auto redirect = [](const std::string& to, const RelayContext& context) {
+    return client_sees("HTTP/1.1 307 X\r\nLocation: " + to + "\r\n\r\n", kGet, context);
   };
   const auto leads_to = [](const std::string& to) { return HasSubstr("\nLocation: " + to + "\r"); };
   EXPECT_THAT(redirect("/v1/keys?a=..", kProxy), leads_to(kProxy.prefix + "/v1/keys?a=.."));

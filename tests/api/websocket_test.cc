@@ -88,11 +88,12 @@ TEST(WebSocket, NamesWhatAnUpgradeLacks) {
                 tests::fails_with(base::ErrorKind::kInvalid, cause));
   };
   expect_refusal("Upgrade: websocket");
-  head.fields.insert({{"connection", "keep-alive, Upgrade"}, {"upgrade", "WebSocket"}});
+  head.set("connection", "keep-alive, Upgrade");
+  head.set("upgrade", "WebSocket");
   expect_refusal("Sec-WebSocket-Version");
-  head.fields.emplace("sec-websocket-version", "13");
+  head.set("sec-websocket-version", "13");
   expect_refusal("Sec-WebSocket-Key");
-  head.fields.emplace("sec-websocket-key", "AAAAAAAAAAAAAAAAAAAAAA==");
+  head.set("sec-websocket-key", "AAAAAAAAAAAAAAAAAAAAAA==");
   EXPECT_NO_THROW(WebSocket::check_upgrade(head));
 }
 

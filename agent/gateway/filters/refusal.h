@@ -1,4 +1,4 @@
-// How the inspection of a guest's traffic says no.
+// How the gateway refuses something that it finds in a guest's traffic.
 #pragma once
 
 #include <functional>
@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 
-namespace mayfly::agent::traffic {
+namespace mayfly::agent::gateway {
 
-/// Is given each host that a guest presents, without its port, and throws base::Error to refuse it.
+/// Gets each host that a guest presents, without its port, and throws base::Error to refuse it.
 using CheckHost = std::function<void(std::string_view host)>;
 
 template <typename... Args>
@@ -16,4 +16,4 @@ template <typename... Args>
   base::fail(base::ErrorKind::kForbidden, format, std::forward<Args>(args)...);
 }
 
-}  // namespace mayfly::agent::traffic
+}  // namespace mayfly::agent::gateway

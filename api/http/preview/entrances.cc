@@ -18,19 +18,19 @@ std::string scheme_of_listener(const Request& request) {
 }
 
 /// What cannot be passed on is refused here, before the sandbox is disturbed.
-agent::Visit visit_for(Request& request, const Way& way) {
+agent::Visit visit_for(Request& request, const RelayContext& context) {
   const IsKey is_key = [&](std::string_view word) { return request.agent.keys().knows(word); };
-  return [&, head = head_for_guest(request.exchange.head(), way, is_key)](
-             agent::RawChannel& guest) { return relay(request.exchange, way, head, guest); };
+  return [&, head = head_for_guest(request.exchange.head(), context, is_key)](
+             agent::RawChannel& guest) { return relay(request.exchange, context, head, guest); };
 }
 
 Task<> enter_without_key(Request& request, agent::PreviewName name, std::string scheme,
                          bool shares_cookies = false) {
-  const Way way{.port = name.port,
-                .scheme = std::move(scheme),
-                .client_address = request.exchange.client_address(),
-                .shares_cookies = shares_cookies};
-  const agent::Visit visit = visit_for(request, way);
+  const RelayContext context{.port = name.port,
+                             .scheme = std::move(scheme),
+                             .client_address = request.exchange.client_address(),
+                             .shares_cookies = shares_cookies};
+  const agent::Visit visit = visit_for(request, context);
   co_await request.agent.previews().visit(std::move(name), visit);
 }
 
@@ -58,12 +58,12 @@ std::string prefix_of(const std::string& path) {
 
 Task<> enter_by_route(Request& request) {
   const agent::SandboxRef sandbox = request.sandbox();
-  const Way way{.port = port_in_path(request),
-                .prefix = prefix_of(request.exchange.head().path),
-                .scheme = scheme_of_listener(request),
-                .client_address = request.exchange.client_address()};
-  const agent::Visit visit = visit_for(request, way);
-  co_await agent::visit_port(request.caller, *sandbox, way.port, visit);
+  const RelayContext context{.port = port_in_path(request),
+                             .prefix = prefix_of(request.exchange.head().path),
+                             .scheme = scheme_of_listener(request),
+                             .client_address = request.exchange.client_address()};
+  const agent::Visit visit = visit_for(request, context);
+  co_await agent::visit_port(request.caller, *sandbox, context.port, visit);
 }
 
 Task<> enter_by_host(Request& request, agent::PreviewName name) {

@@ -1,6 +1,5 @@
-// What becomes of a request's head on its way to a guest, and of the reply's fields on theirs back.
-// Both are written anew from what was parsed, so the two ends cannot disagree on where a message
-// ends.
+// Rewrites a request's head for a guest's server, and the reply's fields for the client. Both are
+// written anew from what was parsed, so the two ends cannot disagree on where a message ends.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +11,7 @@
 namespace mayfly::api::http::preview {
 
 /// How a request came, and where it goes.
-struct Way {
+struct RelayContext {
   std::uint16_t port = 0;
   /// The proxy route's part of the path. Empty for a preview, which has an origin of its own.
   std::string prefix;
@@ -23,11 +22,11 @@ struct Way {
   bool shares_cookies = false;
 };
 
-/// Whole, with its blank line. Throws kInvalid for a request that cannot be passed on.
-std::string head_for_guest(const Head& request, const Way& way, const IsKey& is_key);
+/// Returns the head with its blank line. Throws kInvalid for a request that cannot be passed on.
+std::string head_for_guest(const Head& request, const RelayContext& context, const IsKey& is_key);
 
-/// Without those that frame the body or concern the connection.
-std::string fields_for_client(const Head& reply, const Way& way);
+/// Leaves out the fields that frame the body or concern the connection.
+std::string fields_for_client(const Head& reply, const RelayContext& context);
 
 /// Whether its body has no transfer coding, or only the chunked one.
 bool has_plain_coding(const Head& head);

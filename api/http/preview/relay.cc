@@ -51,9 +51,10 @@ Task<> pass_frames_out(Stream& guest, Stream& client) {
 
 }  // namespace
 
-Task<> relay(Exchange& exchange, const Way& way, std::string head, agent::RawChannel& guest) {
+Task<> relay(Exchange& exchange, const RelayContext& context, std::string head,
+             agent::RawChannel& guest) {
   UpstreamWriter to_guest(guest.stream);
-  ReplyFilter filter(exchange.head(), way);
+  ReplyFilter filter(exchange.head(), context);
   co_await agent::first_of(pass_request(exchange, std::move(head), guest.stream),
                            pass_reply(guest, filter, exchange));
   if (filter.status() == 101) {

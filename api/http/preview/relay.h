@@ -12,6 +12,7 @@
 namespace mayfly::api::http::preview {
 
 /// `head` is from head_for_guest(). Ends with the reply or the WebSocket, or if the client leaves.
-Task<> relay(Exchange& exchange, const Way& way, std::string head, agent::RawChannel& guest);
+Task<> relay(Exchange& exchange, const RelayContext& context, std::string head,
+             agent::RawChannel& guest);
 
 }  // namespace mayfly::api::http::preview

@@ -14,7 +14,8 @@ bool is_interim(int status) { return status / 100 == 1 && status != 101; }
 
 }  // namespace
 
-ReplyFilter::ReplyFilter(const Head& request, const Way& way) : request_(request), way_(way) {
+ReplyFilter::ReplyFilter(const Head& request, const RelayContext& context)
+    : request_(request), context_(context) {
   start_parser();
 }
 
@@ -31,7 +32,7 @@ std::string ReplyFilter::pass(std::string_view bytes, bool closes) {
     }
   } catch (const base::Error& error) {
     base::fail(base::ErrorKind::kGuestFailed,
-               "the server on the sandbox's port {} gave no usable reply: {}", way_.port,
+               "the server on the sandbox's port {} gave no usable reply: {}", context_.port,
                error.what());
   }
   if (status_ == 0 || done_) {
@@ -74,8 +75,8 @@ std::string ReplyFilter::pass_head(bool closes) {
     refuse_reply("its Transfer-Encoding is not chunked");
   }
   status_ = reply.status;
-  std::string out =
-      fmt::format("HTTP/1.1 {} {}\r\n{}", status_, reply.reason, fields_for_client(reply, way_));
+  std::string out = fmt::format("HTTP/1.1 {} {}\r\n{}", status_, reply.reason,
+                                fields_for_client(reply, context_));
   if (status_ == 101) {
     done_ = true;
     return out + "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n" + parser_->surplus();
@@ -85,7 +86,7 @@ std::string ReplyFilter::pass_head(bool closes) {
   done_ = request_.method == "HEAD" || status_ == 204 || status_ == 205 || status_ == 304;
   if (status_ == 205) {
     out += "Content-Length: 0\r\n";
-  } else if (reply.fields.contains("content-length") && status_ != 204 && status_ != 304) {
+  } else if (reply.has("content-length") && status_ != 204 && status_ != 304) {
     out += fmt::format("Content-Length: {}\r\n", reply.content_length);
   } else if (!done_ && !request_.is_http_1_0) {
     in_chunks_ = true;

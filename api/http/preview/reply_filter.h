@@ -11,11 +11,11 @@ namespace mayfly::api::http::preview {
 
 class ReplyFilter {
  public:
-  /// Such as "100 Continue". They are dropped.
+  /// Interim replies, such as "100 Continue", are dropped.
   static constexpr int kMaxInterimReplies = 8;
 
   /// Both must outlive it.
-  ReplyFilter(const Head& request, const Way& way);
+  ReplyFilter(const Head& request, const RelayContext& context);
 
   /// What the client gets for these bytes; no bytes stand for the end of the stream. `closes` is
   /// whether the client's connection will end with this reply. Throws kGuestFailed.
@@ -31,7 +31,7 @@ class ReplyFilter {
   std::string pass_head(bool closes);
 
   const Head& request_;
-  const Way& way_;
+  const RelayContext& context_;
   std::optional<Parser> parser_;
   int interim_replies_ = 0;
   int status_ = 0;

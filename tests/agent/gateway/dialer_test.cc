@@ -38,7 +38,7 @@ class ThisMachine : public testing::Test {
   ThisMachine() {
     forget_proxy();
     ::listen(server.socket.get(), 8);
-    config.dns = dns.text();
+    dns_server = dns.text();
   }
   ~ThisMachine() override { forget_proxy(); }
 
@@ -56,10 +56,12 @@ class ThisMachine : public testing::Test {
   }
 
   Lookup look_up(const std::string& host, std::uint16_t port = 443) {
-    return finish(host_dialer(config).look_up({host, port}));
+    return finish(host_dialer(rules, dns_server).look_up({host, port}));
   }
 
-  base::Fd connect_by_proxy() { return finish(host_dialer(config).connect({"far.test", 22}, {})); }
+  base::Fd connect_by_proxy() {
+    return finish(host_dialer(rules, dns_server).connect({"far.test", 22}, {}));
+  }
 
   Task<> serve_dns() {
     while (true) {
@@ -107,7 +109,7 @@ class ThisMachine : public testing::Test {
 
   /// Visits a preview while it listens.
   Task<> visit(const std::uint16_t& port, Lookup& lookup, std::string& greeting) {
-    const Dialer dialer = host_dialer(config);
+    const Dialer dialer = host_dialer(rules, dns_server);
     while (port == 0) {
       co_await sleep_for(std::chrono::milliseconds(1));
     }
@@ -121,7 +123,8 @@ class ThisMachine : public testing::Test {
   const gateway::Address loopback = gateway::Address::from_v4(INADDR_LOOPBACK);
   LoopbackPort dns{SOCK_DGRAM};
   LoopbackPort server{SOCK_STREAM};
-  Config config;
+  gateway::HostRules rules;
+  std::string dns_server;
   gateway::Address app = gateway::Address::from_v4(INADDR_LOOPBACK + 4);
   int ipv4_queries_to_lose = 0;
   bool loses_other_queries = false;
@@ -147,7 +150,7 @@ TEST_F(ThisMachine, TriesNoSearchDomain) {
 }
 
 TEST_F(ThisMachine, AsksNobodyAboutAddressesAndAddedHosts) {
-  config.gateway.host_rules.added_hosts["db.test"] = app;
+  rules.added_hosts["db.test"] = app;
   EXPECT_EQ(look_up("db.test").found.at(0).address, app);
   EXPECT_EQ(look_up("host.mayfly.internal").found.at(0).address, loopback);
   EXPECT_EQ(look_up("localhost").found.at(0).owner, gateway::Found::Owner::kHost);
@@ -172,10 +175,11 @@ TEST_F(ThisMachine, MakesDoWithWhatDnsHasSaidWhenTimeIsUp) {
 
 TEST_F(ThisMachine, LetsALookupBeCancelled) {
   const LoopbackPort silent(SOCK_DGRAM);
-  config.dns = silent.text();
+  dns_server = silent.text();
   Lookup lookup;
-  EXPECT_FALSE(finish(within(std::chrono::milliseconds(20),
-                             into(lookup, host_dialer(config).look_up({"app.test", 443})))));
+  EXPECT_FALSE(
+      finish(within(std::chrono::milliseconds(20),
+                    into(lookup, host_dialer(rules, dns_server).look_up({"app.test", 443})))));
 }
 
 TEST_F(ThisMachine, KnowsItsOwnAddressesAndWhereTheAgentListens) {
@@ -197,8 +201,9 @@ TEST_F(ThisMachine, ListensElsewhereIfAPortIsTakenAndIsTheAgentOnlyMeanwhile) {
   std::uint16_t port = 0;
   Lookup lookup;
   std::string greeting;
-  run_loop(first_of(host_dialer(config).listen(
-                        server.port, [&](std::uint16_t got) { port = got; }, greet),
+  run_loop(first_of(host_dialer(rules, dns_server)
+                        .listen(
+                            server.port, [&](std::uint16_t got) { port = got; }, greet),
                     visit(port, lookup, greeting)));
   EXPECT_NE(port, server.port);
   EXPECT_EQ(greeting, "hello");
@@ -207,7 +212,8 @@ TEST_F(ThisMachine, ListensElsewhereIfAPortIsTakenAndIsTheAgentOnlyMeanwhile) {
 }
 
 TEST_F(ThisMachine, ConnectsToExactlyTheAddressThatItIsGiven) {
-  const base::Fd socket = finish(host_dialer(config).connect({"far.test", server.port}, loopback));
+  const base::Fd socket =
+      finish(host_dialer(rules, dns_server).connect({"far.test", server.port}, loopback));
   int no_delay = 0;
   socklen_t size = sizeof(no_delay);
   ::getsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &no_delay, &size);
@@ -216,15 +222,16 @@ TEST_F(ThisMachine, ConnectsToExactlyTheAddressThatItIsGiven) {
   EXPECT_THAT(asked, testing::IsEmpty());
 
   const LoopbackPort closed(SOCK_STREAM);
-  EXPECT_THAT([&] { finish(host_dialer(config).connect({"far.test", closed.port}, loopback)); },
-              tests::fails_with(base::ErrorKind::kSystem,
-                                fmt::format("far.test:{}: connection refused", closed.port)));
+  EXPECT_THAT(
+      [&] { finish(host_dialer(rules, dns_server).connect({"far.test", closed.port}, loopback)); },
+      tests::fails_with(base::ErrorKind::kSystem,
+                        fmt::format("far.test:{}: connection refused", closed.port)));
 }
 
 TEST_F(ThisMachine, SendsAllByTheProxyButWhatIsLocalOrExcepted) {
   ::setenv("https_proxy", server.text().c_str(), 1);
   ::setenv("no_proxy", "near.test", 1);
-  config.gateway.host_rules.added_hosts["db.test"] = gateway::Address::parse("2001:db8::7").value();
+  rules.added_hosts["db.test"] = gateway::Address::parse("2001:db8::7").value();
   EXPECT_THAT(look_up("far.test"), testing::FieldsAre(testing::IsEmpty(), true));
   EXPECT_THAT(look_up("2001:db8::7"), testing::FieldsAre(testing::SizeIs(1), true));
   for (const char* host : {"127.0.0.1", "::1", "app.test", "db.test", "host.mayfly.internal"}) {
@@ -265,7 +272,7 @@ TEST_F(ThisMachine, TellsAProxysRuleFromItsFailureAndCanReachTheProxyItself) {
   EXPECT_THAT([&] { connect_by_proxy(); }, tests::fails_with(base::ErrorKind::kForbidden, "403"));
   replies = {"HTTP/1.1 503 Service Unavailable\r\n\r\n"};
   EXPECT_THAT([&] { connect_by_proxy(); }, tests::fails_with(base::ErrorKind::kSystem, "503"));
-  const UpstreamProxy proxy = finish(host_dialer(config).connect_to_proxy());
+  const UpstreamProxy proxy = finish(host_dialer(rules, dns_server).connect_to_proxy());
   EXPECT_TRUE(proxy.socket);
   EXPECT_EQ(proxy.authorization, "Basic bWU6cEBzcw==");
 }

@@ -67,7 +67,7 @@ TEST(Dns, IgnoresWhatIsNotOneWholeQuestion) {
   EXPECT_FALSE(read_question(dns_query({label, label, label, label.substr(1)})));
 }
 
-FakeIps stand_ins_from(const std::string& json) {
+FakeIps fake_ips_from(const std::string& json) {
   return FakeIps::read(base::Value::parse_json(json, "the names"));
 }
 
@@ -80,7 +80,7 @@ TEST(FakeIps, GiveEachNameAnAddressOfItsOwnThatSurvivesBeingStored) {
     given[names.address_for(name)] = name;
   }
   EXPECT_EQ(given.size(), FakeIps::kMaxNames);
-  FakeIps restored = stand_ins_from(base::to_json_text(names.to_json()));
+  FakeIps restored = fake_ips_from(base::to_json_text(names.to_json()));
   EXPECT_EQ(restored.to_json(), names.to_json());
   for (const auto& [address, name] : given) {
     EXPECT_TRUE(FakeIps::is_in_range(address));
@@ -105,7 +105,7 @@ TEST(FakeIps, ForgetTheNameThatWasAskedForLongestAgo) {
 
 TEST(FakeIps, ArePublicAndOneThatAStoredGuestRemembersStillLeadsToItsName) {
   const std::string record = R"([{"address":"198.19.1.2","name":"a.org"}])";
-  FakeIps names = stand_ins_from(record);
+  FakeIps names = fake_ips_from(record);
   const Address given = names.address_for("a.org");
   EXPECT_EQ(given.text(), "28.155.1.2");
   EXPECT_EQ(names.name_at(given), "a.org");
@@ -120,7 +120,7 @@ TEST(FakeIps, RefuseADamagedRecord) {
                              R"({"name": "b.org", "address": "198.18.0.1"})",
                              R"({"name": "b.org", "address": "198.20.0.0"})"}) {
     const std::string json = R"([{"name": "a.org", "address": "198.18.0.1"}, )"s + second + "]";
-    EXPECT_THAT([&] { stand_ins_from(json); }, tests::fails_with(base::ErrorKind::kInvalid, "[1]"));
+    EXPECT_THAT([&] { fake_ips_from(json); }, tests::fails_with(base::ErrorKind::kInvalid, "[1]"));
   }
 }
 

@@ -23,9 +23,10 @@ class GatewayTest : public testing::Test {
   GatewayTest() {
     config.state_dir = state.path();
     audit.emplace(config.state_dir / "audit", audit::Rotation(), background);
-    socklen_t size = sizeof(door);
-    base::check(::bind(listener.get(), reinterpret_cast<sockaddr*>(&door), size), "cannot bind");
-    ::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&door), &size);
+    socklen_t size = sizeof(listening_at);
+    base::check(::bind(listener.get(), reinterpret_cast<sockaddr*>(&listening_at), size),
+                "cannot bind");
+    ::getsockname(listener.get(), reinterpret_cast<sockaddr*>(&listening_at), &size);
     ::listen(listener.get(), 64);
     resolve_to({"127.0.0.1"});
   }
@@ -45,17 +46,18 @@ class GatewayTest : public testing::Test {
   void run(Task<> steps) {
     gateway.emplace(
         Gateway::Parts{config.gateway, dialer, authority, *audit, "t", "sb", policy_blocking({})});
-    const Denials::Collector watch(gateway->denials());
+    const Denials::Collector collector(gateway->denials());
     auto [queries, resolver] = base::make_socket_pair(SOCK_DGRAM);
     run_loop(background.during(serve_and_read_records(std::move(steps), std::move(queries))));
-    denied = watch.seen();
+    denied = collector.seen();
   }
 
   /// Connects and sends at once, as a guest can before the gateway has noticed.
   Stream guest_sends(std::string_view bytes) {
     base::Fd socket(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    base::check(::connect(socket.get(), reinterpret_cast<sockaddr*>(&door), sizeof(door)),
-                "cannot connect");
+    base::check(
+        ::connect(socket.get(), reinterpret_cast<sockaddr*>(&listening_at), sizeof(listening_at)),
+        "cannot connect");
     ::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
     return Stream(std::move(socket));
   }
@@ -101,12 +103,12 @@ class GatewayTest : public testing::Test {
   }
 
   Task<> connect_until_one_is_refused() {
-    const Denials::Collector watch(gateway->denials());
+    const Denials::Collector collector(gateway->denials());
     std::list<Stream> guests;
     for (int i = 0; i < 16; ++i) {
       guests.push_back(guest_sends(""));
     }
-    while (watch.seen().empty()) {
+    while (collector.seen().empty()) {
       co_await sleep_for(1ms);
     }
   }
@@ -116,7 +118,7 @@ class GatewayTest : public testing::Test {
       recorder.denied({fmt::format("{}.example.org", i)}, {.rule = "default"}, {.sent = 1});
     }
     recorder.opened({"api.example.com", 443}, {.allowed = true}, "");
-    recorder.sum_up();
+    recorder.record_sums();
     co_return;
   }
 
@@ -126,7 +128,7 @@ class GatewayTest : public testing::Test {
   std::optional<AuditLog> audit;
   Authority authority{state.path(), {}};
   base::Fd listener{::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
-  sockaddr_in door{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  sockaddr_in listening_at{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   Dialer dialer{.look_up = [this](Destination) { return look_up(); },
                 .connect = [this](Destination, std::optional<Address> to) { return connect(to); }};
   std::optional<Gateway> gateway;

@@ -1,11 +1,12 @@
-#include "agent/gateway/filters/inspector.h"
+#include "agent/gateway/protocols/inspector.h"
 
 #include <openssl/sha.h>
 
+#include "agent/gateway/filter_list.h"
 #include "tests/agent/gateway/hellos.h"
 #include "tests/support/errors.h"
 
-namespace mayfly::agent::traffic {
+namespace mayfly::agent::gateway {
 namespace {
 
 using namespace std::string_literals;
@@ -40,12 +41,13 @@ struct Inspected {
   std::vector<std::string> hosts;
   std::string passed;
   std::string refusal;
-  Inspector inspector{[this](std::string_view host) {
+  const CheckHost check = [this](std::string_view host) {
     hosts.emplace_back(host);
     if (host == "bad.test") {
       refuse("not bad.test");
     }
-  }};
+  };
+  Inspector inspector{check, make_filters({.check_host = check})};
 };
 
 void expect_passed(const std::string& bytes, const std::vector<std::string>& hosts) {
@@ -233,7 +235,7 @@ TEST(Inspector, AnswersOnlyWhenItIsTheRefusedRequestsTurn) {
 
 TEST(Inspector, HoldsBackRequestsWhileTooManyAreUnanswered) {
   Inspected seen;
-  for (std::size_t i = 0; i < HttpWatch::kMaxUnanswered; ++i) {
+  for (std::size_t i = 0; i < HttpInspector::kMaxUnanswered; ++i) {
     seen.send(kGet);
   }
   EXPECT_TRUE(seen.inspector.waits_for_server());
@@ -242,4 +244,4 @@ TEST(Inspector, HoldsBackRequestsWhileTooManyAreUnanswered) {
 }
 
 }  // namespace
-}  // namespace mayfly::agent::traffic
+}  // namespace mayfly::agent::gateway

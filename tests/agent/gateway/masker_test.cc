@@ -1,13 +1,13 @@
-#include "agent/gateway/filters/masker.h"
+#include "agent/gateway/masking/masker.h"
 
 #include <random>
 
-#include "agent/gateway/filters/substitution.h"
+#include "agent/gateway/secret_substitution.h"
 #include "agent/gateway/secrets.h"
 #include "agent/net/base64.h"
 #include "tests/support/errors.h"
 
-namespace mayfly::agent::traffic {
+namespace mayfly::agent::gateway {
 namespace {
 
 std::string masked_in_steps(Patterns& patterns, std::string_view text, std::size_t step) {
@@ -121,4 +121,4 @@ TEST(Masker, RefusesASearchThatWasMadeToBeSlow) {
 }
 
 }  // namespace
-}  // namespace mayfly::agent::traffic
+}  // namespace mayfly::agent::gateway

@@ -41,7 +41,7 @@ void play(const Script& script, base::Fd socket) {
 
 void hears_nothing(Peer& server) { EXPECT_EQ(server.read(), ""); }
 
-/// A passage to good.test, whose check refuses only bad.test.
+/// A connection to good.test, whose check refuses only bad.test.
 class Carried : public testing::Test {
  protected:
   Carried() {
@@ -54,7 +54,7 @@ class Carried : public testing::Test {
     server_script = server;
     auto [near, far] = tests::make_tcp_pair();
     const std::jthread thread(play, guest, std::move(near));
-    run_loop(first_of(carry(std::move(far), passage), until_readable(cancel.reader)));
+    run_loop(first_of(relay_connection(std::move(far), connection), until_readable(cancel.reader)));
     server_thread = {};
   }
 
@@ -80,8 +80,8 @@ class Carried : public testing::Test {
   /// The server's script plays a proxy that opens no tunnel.
   void connect_by_proxy(const Script& guest, const Script& proxy) {
     refuses_tunnel = true;
-    passage.may_forward = [] { return true; };
-    passage.dial_proxy = [this] { return dial_proxy(); };
+    connection.may_forward = [] { return true; };
+    connection.dial_proxy = [this] { return dial_proxy(); };
     connect(guest, proxy);
   }
 
@@ -101,7 +101,7 @@ class Carried : public testing::Test {
   }
 
   void give_secret() {
-    passage.secrets = {{"TOKEN", "hunter2"}};
+    connection.secrets = {{"TOKEN", "hunter2"}};
     base::replace_file(gateway_file, authority.certificate());
   }
 
@@ -135,7 +135,7 @@ class Carried : public testing::Test {
   const Identity public_authority = Identity::make_authority();
   const Identity real_server = public_authority.issue("good.test");
   Authority authority{folder.path(), public_file};
-  ProxyConnection passage{
+  ProxyConnection connection{
       .dial = [this] { return dial(); },
       .check = [this](std::string_view host) { check(host); },
       .count = [this](std::size_t out, std::size_t back) { count(out, back); },
@@ -167,7 +167,7 @@ TEST_F(Carried, BytesGoBothWaysAndEitherSideMayEndFirst) {
   const Script answers = [](Peer& peer) { peer.write(peer.read() + "!"); };
   connect(speaks, answers);
   over_unix_socket = true;
-  passage.destination.port = 22;
+  connection.destination.port = 22;
   connect(answers, speaks);
   EXPECT_EQ(sent, 2 * block.size() + 1);
   EXPECT_EQ(received, sent);
@@ -175,7 +175,7 @@ TEST_F(Carried, BytesGoBothWaysAndEitherSideMayEndFirst) {
 }
 
 TEST_F(Carried, ARequestIsCheckedEvenIfItComesSlowlyAfterTheDial) {
-  passage.destination.port = 8080;
+  connection.destination.port = 8080;
   std::latch heard(1);
   connect(
       [&](Peer& guest) {
@@ -376,7 +376,7 @@ TEST_F(Carried, AReplyThatCannotBeSearchedIsA502) {
 }
 
 TEST_F(Carried, PlainHttpIsForwardedByAProxyThatOpensNoTunnelAndItsPasswordStaysHidden) {
-  passage.destination.port = 80;
+  connection.destination.port = 80;
   for (const std::string target : {"/a?b", "http://other.test:1/a?b"}) {
     connect_by_proxy(
         [&](Peer& guest) {
@@ -416,7 +416,7 @@ TEST_F(Carried, NothingElseIsForwardedAndLeastOfAllARequestWithASecret) {
 
 TEST_F(Carried, TlsThatStartsAfterTheDialIsTerminatedTooAndOtherProtocolsInItGetNoSecret) {
   give_secret();
-  passage.destination.port = 8443;
+  connection.destination.port = 8443;
   const std::string line = "AUTH " + placeholder_for("TOKEN") + "\r\n";
   std::latch dialled(1);
   connect(
@@ -474,7 +474,7 @@ TEST(TurnedAway, AGuestIsToldInItsOwnProtocolOrElseReset) {
       EXPECT_EQ(guest.was_reset(), each.second.empty());
     };
     const std::jthread thread(play, script, std::move(near));
-    run_loop(turn_away(std::move(far), "no rule"));
+    run_loop(refuse_connection(std::move(far), "no rule"));
   }
 }
 

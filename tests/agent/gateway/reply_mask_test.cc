@@ -1,4 +1,4 @@
-#include "agent/gateway/filters/reply_mask.h"
+#include "agent/gateway/masking/reply_mask.h"
 
 #include <list>
 
@@ -6,22 +6,20 @@
 #include "agent/net/http_parser.h"
 #include "base/random.h"
 #include "tests/agent/gateway/compressed.h"
+#include "tests/agent/gateway/masking_chain.h"
 #include "tests/support/errors.h"
 
-namespace mayfly::agent::traffic {
+namespace mayfly::agent::gateway {
 namespace {
 
 using tests::compressed_as;
 
 class MaskedReplies : public testing::Test {
  protected:
-  MaskedReplies() { mask.patterns().add_secret("hunter2", "placeholder"); }
-
   /// Returns the request as the server gets it.
   Head ask(std::vector<Field> fields = {}, std::string method = "GET", bool is_http_1_0 = false) {
     Head head{.method = std::move(method), .is_http_1_0 = is_http_1_0, .fields = std::move(fields)};
-    mask.expect_reply_to(head);
-    return head;
+    return tests::send_request(mask, std::move(head));
   }
 
   std::string drain() {
@@ -72,7 +70,7 @@ class MaskedReplies : public testing::Test {
 
   const std::string filler = base::random_hex(MaskedReply::kMaxGatheredBytes + 50'000);
   const std::string binary = "Content-Type: application/octet-stream\r\n";
-  ReplyMask mask;
+  FilterChain mask = tests::chain_that_masks("hunter2");
   std::size_t largest_piece = 0;
 };
 
@@ -249,9 +247,8 @@ TEST(ReplyMask, RefusesWhatItCannotSearchAndQuotesNoneOfIt) {
       "101 Unasked\r\n\r\n",
       "hunter2\r\n\r\n"};
   for (const std::string& each : replies) {
-    ReplyMask mask;
-    Head request;
-    mask.expect_reply_to(request);
+    FilterChain mask = tests::chain_that_masks("another secret");
+    tests::send_request(mask, {.method = "GET"});
     const std::string reply = "HTTP/1.1 " + each;
     mask.feed(reply);
     const auto drain = [&] {
@@ -277,4 +274,4 @@ TEST(Decompressor, LimitsHowManyLargeWindowsThereAreAtOnce) {
 }
 
 }  // namespace
-}  // namespace mayfly::agent::traffic
+}  // namespace mayfly::agent::gateway

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/gateway/authority.h"
-#include "agent/gateway/filters/substitution.h"
+#include "agent/gateway/secret_substitution.h"
 #include "agent/net/base64.h"
 #include "agent/store/vault.h"
 #include "base/file.h"
@@ -72,13 +72,13 @@ TEST(Secrets, GoIntoHeaderValuesOnly) {
   const std::string b = placeholder_for("AB");
   const std::string other = placeholder_for("OTHER");
   const Secrets secrets = {{"A", b}, {"AB", "two"}};
-  traffic::Head head{.method = "GET",
-                     .target = "/" + a,
-                     .fields = {{"Host", "a.test"},
-                                {a, a + b + other + a.substr(0, 20)},
-                                {"authorization", "basic  " + to_base64("git:" + b)},
-                                {"Authorization", "Basic " + b}}};
-  traffic::put_secrets(head, secrets);
+  Head head{.method = "GET",
+            .target = "/" + a,
+            .fields = {{"Host", "a.test"},
+                       {a, a + b + other + a.substr(0, 20)},
+                       {"authorization", "basic  " + to_base64("git:" + b)},
+                       {"Authorization", "Basic " + b}}};
+  put_secrets(head, secrets);
   EXPECT_EQ(head.target, "/" + a);
   EXPECT_EQ(head.fields[1].name, a);
   EXPECT_EQ(head.fields[1].value, b + "two" + other + a.substr(0, 20));
@@ -89,16 +89,16 @@ TEST(Secrets, GoIntoHeaderValuesOnly) {
 TEST(Secrets, StayOutOfHeadersThatServersRepeat) {
   const std::string placeholder = placeholder_for("A");
   for (const char* name : {"Origin", "Access-Control-Request-Headers", "X-Request-ID"}) {
-    traffic::Head head{.method = "GET", .fields = {{"Host", "a.test"}, {name, placeholder}}};
-    traffic::put_secrets(head, {{"A", "value"}});
+    Head head{.method = "GET", .fields = {{"Host", "a.test"}, {name, placeholder}}};
+    put_secrets(head, {{"A", "value"}});
     EXPECT_EQ(head.fields[1].value, placeholder) << name;
   }
 }
 
 TEST(Secrets, StayOutOfARequestThatIsEchoedOrNamesNoHostOrGrowsTooLarge) {
   const Secrets secrets = {{"A", std::string(Secret::kMaxValueBytes, 'v')}};
-  traffic::Head head{.method = "TRACE"};
-  const auto put = [&] { traffic::put_secrets(head, secrets); };
+  Head head{.method = "TRACE"};
+  const auto put = [&] { put_secrets(head, secrets); };
   EXPECT_THAT(put, fails_with(ErrorKind::kForbidden, "TRACE"));
   head.method = "GET";
   EXPECT_THAT(put, fails_with(ErrorKind::kForbidden, "Host"));
