@@ -34,11 +34,11 @@ Agent::Agent(Config config, std::string admin_key, Spawner& spawner, Builder bui
 
 Agent::~Agent() = default;
 
-Task<> Agent::during(Task<> front_doors, PreviewDoor preview_door) {
-  return services_.background.during(serve(std::move(front_doors), preview_door));
+Task<> Agent::during(Task<> front_doors, Previews::Server serve_visitor) {
+  return services_.background.during(serve(std::move(front_doors), std::move(serve_visitor)));
 }
 
-Task<> Agent::serve(Task<> front_doors, PreviewDoor preview_door) {
+Task<> Agent::serve(Task<> front_doors, Previews::Server serve_visitor) {
   services_.files.set_collecting(true);
   const base::ScopeExit keep_the_rest([this] { services_.files.set_collecting(false); });
   services_.background.start(warn_if_impossible(services_.runtime.networks()));
@@ -46,8 +46,7 @@ Task<> Agent::serve(Task<> front_doors, PreviewDoor preview_door) {
   sandboxes_.recover();
   services_.background.start(roaming_ ? roaming_->run() : sandboxes_.sweep_once_recovered());
   // Previews end first, or a visitor would resume what has just been paused.
-  Previews::Door door = std::bind_front(preview_door, std::ref(*this));
-  co_await previews_.during(std::move(door), hosting_->during(std::move(front_doors)));
+  co_await previews_.during(std::move(serve_visitor), hosting_->during(std::move(front_doors)));
   if (roaming_) {
     roaming_->hold_still();
   }

@@ -9,14 +9,9 @@
 
 namespace mayfly::agent {
 
-class Agent;
-
 namespace fleet {
 class Roaming;
 }
-
-/// Serves one connection to a preview's own loopback port.
-using PreviewDoor = Task<> (*)(Agent&, PreviewName, Stream);
 
 class Agent {
  public:
@@ -39,10 +34,10 @@ class Agent {
 
   /// Takes up what the last agent left, runs the front doors, and then pauses every sandbox and
   /// ends all else that is under way.
-  Task<> during(Task<> front_doors, PreviewDoor preview_door);
+  Task<> during(Task<> front_doors, Previews::Server serve_visitor);
 
  private:
-  Task<> serve(Task<> front_doors, PreviewDoor preview_door);
+  Task<> serve(Task<> front_doors, Previews::Server serve_visitor);
 
   Services services_;
   Keys keys_;

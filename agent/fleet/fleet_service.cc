@@ -7,9 +7,10 @@
 namespace mayfly::agent::fleet {
 
 Task<> FleetService::authenticate(RequestContext& context, std::optional<std::string> key) {
-  if (!context.voucher.empty()) {
+  // A long request may authenticate again, after its voucher has expired.
+  if (const std::string voucher = std::exchange(context.voucher, {}); !voucher.empty()) {
     context.is_placed = true;
-    if (fleet_.check_voucher(context.voucher, context.method, context.target)) {
+    if (fleet_.check_voucher(voucher, context.method, context.target)) {
       context.caller = the_operator();
     }
   }

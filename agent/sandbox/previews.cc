@@ -35,8 +35,8 @@ struct Previews::Loopback {
 Previews::Previews(Services& services, Sandboxes& sandboxes)
     : services_(services), sandboxes_(sandboxes), limiter_(services.config, services.quotas) {}
 
-Task<> Previews::during(Door door, Task<> owner) {
-  door_ = std::move(door);
+Task<> Previews::during(Server server, Task<> owner) {
+  server_ = std::move(server);
   for (const auto& [id, sandbox] : sandboxes_.all()) {
     if (!sandbox->record().ports.empty()) {
       tasks_.start(reopen(sandbox));
@@ -239,7 +239,7 @@ Task<> Previews::serve(std::string tenant, PreviewName name, Stream client) {
       connections_.count(tenant) < kMaxLoopbackConnections / 2) {
     const auto place = connections_.insert(std::move(tenant));
     const base::ScopeExit leave([&] { connections_.erase(place); });
-    co_await door_(std::move(name), std::move(client));
+    co_await server_(std::move(name), std::move(client));
   }
 }
 

@@ -33,12 +33,12 @@ class Previews {
   static constexpr std::size_t kMaxLoopbackPorts = 256;
   static constexpr std::size_t kMaxLoopbackConnections = 512;
 
-  using Door = std::function<Task<>(PreviewName, Stream)>;
+  using Server = std::function<Task<>(PreviewName, Stream)>;
 
   Previews(Services& services, Sandboxes& sandboxes);
 
-  /// Gives `door` each connection to a loopback port, for as long as `owner` runs.
-  Task<> during(Door door, Task<> owner);
+  /// Gives `server` each connection to a loopback port, for as long as `owner` runs.
+  Task<> during(Server server, Task<> owner);
 
   /// A port that is open already keeps its URL.
   Task<Preview> open(const Caller& caller, SandboxRef sandbox, std::uint16_t port);
@@ -68,7 +68,7 @@ class Previews {
   Services& services_;
   Sandboxes& sandboxes_;
   ConcurrencyLimiter limiter_;
-  Door door_;
+  Server server_;
   std::map<PreviewName, std::shared_ptr<Loopback>> loopbacks_;
   /// The tenant of each.
   std::multiset<std::string> connections_;

@@ -1,17 +1,17 @@
-#include "api/http/agent_routes.h"
+// What the agent says about itself.
 
 #include <nlohmann/json.hpp>
 
-#include "agent/fleet/fleet.h"
-#include "agent/runtime/usage.h"
+#include "api/http/handlers.h"
 #include "base/file.h"
 #include "base/version.h"
 
 namespace mayfly::api::http {
 
 Task<> get_health(Request& request) {
+  request.service.locate_wanted_host(request.context);
   base::Json health = {{"version", base::version()}, {"accel", "kvm"}};
-  if (request.agent.config().accel == agent::Accel::kEmulated) {
+  if (request.config().accel == agent::Accel::kEmulated) {
     health["accel"] = "emulated";
     health["warning"] = agent::kEmulatedWarning;
   }
@@ -25,20 +25,17 @@ Task<> get_description(Request& request) {
 }
 
 Task<> get_usage(Request& request) {
-  const agent::Services& services = request.agent.services();
-  const agent::Usage usage =
-      agent::measure_usage(services.config.state_dir, services.runtime.pool().idle_vmms());
-  return request.reply(
-      {{"vms", usage.vms},
-       {"sandboxes", request.agent.sandboxes().count(agent::SandboxStatus::kRunning)},
-       {"descriptors", usage.descriptors},
-       {"resident_bytes", usage.resident_bytes},
-       {"files", usage.files},
-       {"layers", services.files.layer_count()},
-       {"pooled_vms", request.agent.services().runtime.pool().size()},
-       {"fetched_bytes", services.fleet ? services.fleet->layers().fetched_bytes() : 0},
-       {"spare_networks", services.runtime.networks().spares()},
-       {"making_networks", services.runtime.networks().is_busy()}});
+  const agent::HostStats stats = request.service.host(request.context).stats();
+  return request.reply({{"vms", stats.process.vms},
+                        {"sandboxes", stats.sandboxes.at(agent::SandboxStatus::kRunning)},
+                        {"descriptors", stats.process.descriptors},
+                        {"resident_bytes", stats.process.resident_bytes},
+                        {"files", stats.process.files},
+                        {"layers", stats.layers},
+                        {"pooled_vms", stats.pooled_vms},
+                        {"fetched_bytes", stats.fetched_bytes},
+                        {"spare_networks", stats.spare_networks},
+                        {"making_networks", stats.is_making_networks}});
 }
 
 }  // namespace mayfly::api::http

@@ -1,9 +1,8 @@
-#include "api/http/audit_routes.h"
+// /v1/audit.
 
 #include <nlohmann/json.hpp>
 
-#include "agent/store/audit/audit_log.h"
-#include "agent/store/keys.h"
+#include "api/http/handlers.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -15,7 +14,7 @@ constexpr std::size_t kPieceBytes = 64 * base::kKiB;
 constexpr std::string_view kJson = "application/json";
 
 agent::audit::Query read_query(const Request& request) {
-  agent::audit::Query query{.tenant = request.caller.tenant};
+  agent::audit::Query query{.tenant = request.caller().tenant};
   for (const auto& [name, value] : request.query()) {
     if (name == "tenant") {
       query.tenant = agent::tenant_named(value);
@@ -28,39 +27,37 @@ agent::audit::Query read_query(const Request& request) {
                  base::printable(name));
     }
   }
-  if (query.tenant != request.caller.tenant) {
-    agent::require_operator(request.caller, "read another tenant's audit records");
-  }
   query.after = request.number("after", 0, UINT64_MAX).value_or(query.after);
   query.limit = request.number("limit", 1, kMaxRecords).value_or(query.limit);
   return query;
 }
 
+Task<> send_if_full(Exchange& exchange, std::string& piece) {
+  if (piece.size() >= kPieceBytes) {
+    std::string full = std::exchange(piece, {});
+    co_await exchange.reply_piece(kJson, std::move(full), false);
+  }
+}
+
 }  // namespace
 
 Task<> get_audit(Request& request) {
-  agent::AuditLog& audit = request.agent.audit();
-  const agent::audit::Query query = read_query(request);
-  agent::audit::Search search = co_await audit.search(query);
-
+  const agent::AuditHandle audit = request.service.audit(request.context);
   std::string piece = "[";
   const char* separator = "";
-  while (!search.is_done()) {
-    const std::vector<std::string> records = co_await audit.read(search);
+  const agent::AuditHandle::Records send = [&](const std::vector<std::string>& records) {
     for (const std::string& record : records) {
       piece.append(std::exchange(separator, ",\n")).append(record);
     }
-    if (piece.size() >= kPieceBytes) {
-      co_await request.exchange.reply_piece(kJson, piece, false);
-      piece.clear();
-    }
-  }
+    return send_if_full(request.exchange, piece);
+  };
+  co_await audit.search(read_query(request), send);
   piece += "]\n";
   co_await request.exchange.reply_piece(kJson, piece, true);
 }
 
 Task<> get_audit_verify(Request& request) {
-  const agent::Verdict verdict = co_await request.agent.audit().verify();
+  const agent::Verdict verdict = co_await request.service.host(request.context).verify_audit_log();
   const base::Json reply = {{"ok", !verdict.fault},
                             {"records", verdict.records},
                             {"last_hash", verdict.last_hash},

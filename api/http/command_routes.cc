@@ -1,10 +1,10 @@
-#include "api/http/command_routes.h"
+// Commands and interpreter sessions in a sandbox.
 
 #include <nlohmann/json.hpp>
 
 #include "agent/net/base64.h"
-#include "agent/sandbox/commands.h"
 #include "agent/sandbox/fields.h"
+#include "api/http/handlers.h"
 #include "api/server/events.h"
 #include "api/server/json_call.h"
 #include "api/wire/clipped_output.h"
@@ -18,7 +18,7 @@ namespace guest = protocol::guest;
 /// Returns the limit of each stream. Room is taken now, while a refusal still means that nothing
 /// ran.
 std::size_t hold_output(Request& request, const base::Value& body) {
-  const std::size_t limit = agent::read_output_limit(body, request.agent.config().limits);
+  const std::size_t limit = agent::read_output_limit(body, request.config().limits);
   request.hold(2 * limit);
   return limit;
 }
@@ -60,61 +60,57 @@ class CommandEvents {
 }  // namespace
 
 Task<> post_exec(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
-  const agent::Limits& limits = request.agent.config().limits;
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
+  const agent::Limits& limits = request.config().limits;
   const base::Value body = co_await request.json();
   body.allow_only(
       {"cmd", "timeout_seconds", "cwd", "env", "stdin", "encoding", "max_output_bytes"});
   const std::string stdin_bytes = agent::read_text(body, "stdin");
   agent::BufferedInput input(stdin_bytes);
   RunReply reply(hold_output(request, body), agent::wants_base64(body), RunReply::Form::kCommand);
-  co_await request.unless_hung_up(agent::run_command(request.agent.services(), request.caller,
-                                                     *sandbox, read_exec(body, limits), input,
-                                                     gather(request, reply)));
+  co_await request.unless_hung_up(
+      sandbox.exec(read_exec(body, limits), input, gather(request, reply)));
 }
 
 Task<> post_exec_stream(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
   const base::Value body = co_await request.json();
   body.allow_only({"cmd", "timeout_seconds", "cwd", "env", "stdin", "encoding"});
   const std::string stdin_bytes = agent::read_text(body, "stdin");
   agent::BufferedInput input(stdin_bytes);
   CommandEvents events(request, agent::wants_base64(body));
   const agent::Output output = [&](agent::Event event) { return events.send(std::move(event)); };
-  co_await stream_events(
-      request, agent::run_command(request.agent.services(), request.caller, *sandbox,
-                                  read_exec(body, request.agent.config().limits), input, output));
+  co_await stream_events(request,
+                         sandbox.exec(read_exec(body, request.config().limits), input, output));
 }
 
 Task<> post_session(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
   const base::Value body = co_await request.json();
   body.allow_only({"language", "env"});
   const auto language = body.find("language");
   if (language && language_named(language->string()) != guest::Language::kPython) {
     language->reject("must be \"python\": sessions have no other");
   }
-  const std::string id = co_await agent::open_session(request.agent.services(), request.caller,
-                                                      *sandbox, agent::read_env(body));
+  const std::string id = co_await sandbox.open_session(agent::read_env(body));
   const base::Json session = {{"id", id}, {"language", "python"}};
   co_await request.reply(session, 201);
 }
 
 Task<> post_cell(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
-  const agent::Limits& limits = request.agent.config().limits;
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
+  const agent::Limits& limits = request.config().limits;
   const base::Value body = co_await request.json();
   body.allow_only({"code", "timeout_ms", "max_output_bytes"});
   agent::BufferedInput input;
   RunReply reply(hold_output(request, body), false, RunReply::Form::kCell);
   co_await request.unless_hung_up(
-      agent::run_cell(request.agent.services(), request.caller, *sandbox,
-                      read_cell(request.ids.at(1), body, limits), input, gather(request, reply)));
+      sandbox.run_cell(read_cell(request.ids.at(1), body, limits), input, gather(request, reply)));
 }
 
 Task<> delete_session(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
-  co_await agent::close_session(request.caller, *sandbox, request.ids.at(1));
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
+  co_await sandbox.close_session(request.ids.at(1));
   co_await request.reply_no_content();
 }
 

@@ -1,8 +1,9 @@
-#include "api/http/egress_routes.h"
+// A sandbox's egress policy, and what a policy would decide.
 
 #include <nlohmann/json.hpp>
 
 #include "agent/gateway/decision.h"
+#include "api/http/handlers.h"
 
 namespace mayfly::api::http {
 namespace {
@@ -24,25 +25,24 @@ gateway::Destination read_destination(const base::Value& body) {
 }  // namespace
 
 Task<> get_egress(Request& request) {
-  return request.reply(to_json(request.sandbox()->record().config.policy));
+  const agent::SandboxInfo sandbox = co_await request.sandbox_info();
+  co_await request.reply(to_json(sandbox.record->config.policy));
 }
 
 Task<> put_egress(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
   const base::Value body = co_await request.json();
   const gateway::Policy policy = gateway::read_policy(body);
-  co_await sandbox->set_policy(request.caller, policy);
+  co_await sandbox.set_policy(policy);
   co_await request.reply(to_json(policy));
 }
 
 Task<> post_egress_check(Request& request) {
-  const agent::Config& config = request.agent.config();
   const base::Value body = co_await request.json();
   body.allow_only({"egress", "host", "port"});
-  const gateway::Policy policy =
-      body.find("egress").transform(gateway::read_policy).value_or(config.default_policy);
+  const auto policy = body.find("egress").transform(gateway::read_policy);
   const gateway::Decision decision =
-      decide(policy, config.gateway.host_rules, read_destination(body));
+      request.service.check_egress(request.context, policy, read_destination(body));
   const base::Json reply = {
       {"allowed", decision.allowed}, {"reason", decision.reason}, {"rule", decision.rule}};
   co_await request.reply(reply);

@@ -1,10 +1,8 @@
-#include "api/http/key_routes.h"
+// /v1/keys and /v1/me.
 
 #include <nlohmann/json.hpp>
 
-#include "agent/store/audit/audit_log.h"
-#include "agent/store/keys.h"
-#include "base/error.h"
+#include "api/http/handlers.h"
 
 namespace mayfly::api::http {
 namespace {
@@ -18,50 +16,43 @@ base::Json json_of(const agent::Key& key) {
           {"created_at", key.created_at}};
 }
 
-Task<> record(Request& request, std::string_view action, const agent::Key& key) {
-  return request.agent.services().record_audit(request.caller, action,
-                                               {{"target_key_id", key.id},
-                                                {"target_tenant", key.tenant},
-                                                {"scopes", agent::names_of(key.scopes)}});
-}
-
 }  // namespace
 
 Task<> post_key(Request& request) {
+  const agent::KeysHandle keys = co_await request.service.keys(request.context);
   const base::Value body = co_await request.json();
   body.allow_only({"tenant", "scopes"});
   const auto named_tenant = body.find("tenant");
   const auto named_scopes = body.find("scopes");
-  const std::string tenant = named_tenant ? named_tenant->string() : request.caller.tenant;
+  const std::string tenant = named_tenant ? named_tenant->string() : request.caller().tenant;
   const std::set<Scope> scopes =
       named_scopes ? agent::read_scopes(*named_scopes) : std::set{Scope::kRun, Scope::kSandboxes};
 
-  const agent::NewKey made = co_await request.agent.keys().create(request.caller, tenant, scopes);
-  co_await record(request, "key.create", made.key);
-
+  const agent::NewKey made = co_await keys.create(tenant, scopes);
   base::Json reply = json_of(made.key);
   reply["key"] = made.secret;
   co_await request.reply(reply, 201);
 }
 
 Task<> get_keys(Request& request) {
+  const agent::KeysHandle keys = co_await request.service.keys(request.context);
   base::Json reply = base::Json::array();
-  for (const agent::Key& key : request.agent.keys().list(request.caller)) {
+  for (const agent::Key& key : keys.list()) {
     reply.push_back(json_of(key));
   }
   co_await request.reply(reply);
 }
 
 Task<> delete_key(Request& request) {
-  const agent::Key key = co_await request.agent.keys().revoke(request.caller, request.ids.at(0));
-  co_await record(request, "key.revoke", key);
+  const agent::KeysHandle keys = co_await request.service.keys(request.context);
+  co_await keys.revoke(request.ids.at(0));
   co_await request.reply_no_content();
 }
 
 Task<> get_me(Request& request) {
-  const base::Json reply = {{"tenant", request.caller.tenant},
-                            {"key_id", request.caller.key_id},
-                            {"scopes", agent::names_of(request.caller.scopes)}};
+  const base::Json reply = {{"tenant", request.caller().tenant},
+                            {"key_id", request.caller().key_id},
+                            {"scopes", agent::names_of(request.caller().scopes)}};
   co_await request.reply(reply);
 }
 

@@ -1,7 +1,8 @@
-#include "api/http/port_routes.h"
+// Opening, listing and closing a sandbox's previews.
 
 #include <nlohmann/json.hpp>
 
+#include "api/http/handlers.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {
@@ -14,18 +15,17 @@ base::Json preview_json(const agent::Preview& preview) {
 }  // namespace
 
 Task<> post_port(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
   const base::Value body = co_await request.json();
   body.allow_only({"port"});
   const auto port = body["port"].integer<std::uint16_t>(1);
-  const agent::Preview preview =
-      co_await request.agent.previews().open(request.caller, sandbox, port);
+  const agent::Preview preview = co_await sandbox.open_preview(port);
   co_await request.reply(preview_json(preview));
 }
 
 Task<> get_ports(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
-  const std::vector<agent::Preview> previews = co_await request.agent.previews().list(sandbox);
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
+  const std::vector<agent::Preview> previews = co_await sandbox.previews();
   base::Json list = base::Json::array();
   for (const agent::Preview& preview : previews) {
     list.push_back(preview_json(preview));
@@ -34,8 +34,8 @@ Task<> get_ports(Request& request) {
 }
 
 Task<> delete_port(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
-  co_await request.agent.previews().close(request.caller, sandbox, port_in_path(request));
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
+  co_await sandbox.close_preview(port_in_path(request));
   co_await request.reply_no_content();
 }
 

@@ -1,7 +1,7 @@
-#include "api/http/run_routes.h"
+// The two forms of a one-shot call.
 
 #include "agent/async/off_loop.h"
-#include "agent/sandbox/one_shot.h"
+#include "api/http/handlers.h"
 #include "api/server/frame_source.h"
 #include "api/server/json_call.h"
 #include "api/wire/errors.h"
@@ -65,17 +65,12 @@ Task<> beat(Exchange& exchange) {
   }
 }
 
-Task<> run(Request& request, agent::Call call, agent::Input& input, agent::Output output) {
-  return agent::run_once(request.agent.services(), request.agent.snapshots(), request.caller,
-                         std::move(call), input, std::move(output));
-}
-
 /// A call may have very many files or arguments, so its JSON is read and freed off the loop too.
 Task<> read_off_loop(Request& request, std::string_view text,
                      std::function<void(const base::Value&, const agent::Limits&)> read) {
-  const agent::Limits& limits = request.agent.config().limits;
+  const agent::Limits& limits = request.config().limits;
   return agent::run_off_loop(
-      request.caller.tenant, text.size(), [text, read = std::move(read), &limits] {
+      request.caller().tenant, text.size(), [text, read = std::move(read), &limits] {
         read(base::Value::parse_json(text.empty() ? "{}" : text, "the request's JSON"), limits);
       });
 }
@@ -93,14 +88,15 @@ Task<RunRequest> read_request(Request& request) {
 }  // namespace
 
 Task<> post_run(Request& request) {
+  const agent::CallsHandle calls = request.service.calls(request.context);
   RunRequest body = co_await read_request(request);
   agent::BufferedInput input(body.stdin_bytes, body.files);
   RunReply reply(body.max_output_bytes, body.output_in_base64);
-  co_await request.unless_hung_up(
-      run(request, std::move(body.call), input, gather(request, reply)));
+  co_await request.unless_hung_up(calls.run(std::move(body.call), input, gather(request, reply)));
 }
 
 Task<> post_run_stream(Request& request) {
+  const agent::CallsHandle calls = request.service.calls(request.context);
   Exchange& exchange = request.exchange;
   FrameSource frames(exchange);
   StreamInput input(frames);
@@ -120,7 +116,7 @@ Task<> post_run_stream(Request& request) {
   std::string failure;
   try {
     co_await request.unless_hung_up(
-        agent::first_of(run(request, std::move(call), input, output), beat(exchange)));
+        agent::first_of(calls.run(std::move(call), input, output), beat(exchange)));
   } catch (const std::exception& error) {
     if (!exchange.has_replied()) {
       throw;

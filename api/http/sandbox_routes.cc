@@ -1,9 +1,9 @@
-#include "api/http/sandbox_routes.h"
+// The life of a sandbox.
 
 #include <nlohmann/json.hpp>
 
+#include "api/http/handlers.h"
 #include "api/server/events.h"
-#include "api/server/routing.h"
 #include "api/wire/sandbox_json.h"
 #include "base/text.h"
 
@@ -17,11 +17,11 @@ constexpr std::string_view kForeignDefault = "ubuntu-24.04";
 constexpr std::string_view kLabelPrefix = "metadata.";
 constexpr std::size_t kMaxLineBytes = 16 * base::kKiB;
 
-bool passes(const agent::Sandbox& sandbox, const std::string& name, const std::string& value) {
+bool passes(const agent::SandboxInfo& sandbox, const std::string& name, const std::string& value) {
   if (name == "status") {
-    return name_of(sandbox.status()) == base::fold(value);
+    return name_of(sandbox.status) == base::fold(value);
   }
-  const agent::Strings& labels = sandbox.record().metadata;
+  const agent::Strings& labels = sandbox.record->metadata;
   const auto label = labels.find(name.substr(kLabelPrefix.size()));
   return label != labels.end() && label->second == value;
 }
@@ -37,9 +37,9 @@ void check_filter(const std::string& name, const std::string& value) {
   }
 }
 
-Task<> reply_lifecycle(Request& request, const agent::Sandbox& sandbox) {
-  base::Json json = describe(sandbox.record().lifecycle);
-  json["idle_seconds"] = sandbox.idle_time().count();
+Task<> reply_lifecycle(Request& request, const agent::SandboxInfo& sandbox) {
+  base::Json json = describe(sandbox.record->lifecycle);
+  json["idle_seconds"] = sandbox.idle_time.count();
   return request.reply(json);
 }
 
@@ -64,25 +64,22 @@ Task<> follow(Request& request, std::shared_ptr<agent::Console> console) {
 }  // namespace
 
 Task<> post_sandbox(Request& request) {
-  std::string text = co_await request.text();
-  agent::NewSandbox wanted = read_new_sandbox(co_await request.parse(text));
-  const bool is_placed = co_await place_sandbox(request, wanted, std::move(text));
-  if (is_placed) {
-    co_return;
+  // The service checks this too, but only after the body has been read.
+  require(request.caller(), agent::Scope::kSandboxes);
+  const base::Value body = co_await request.json();
+  agent::NewSandbox wanted = read_new_sandbox(body);
+  bool is_alias = wanted.template_name == kForeignDefault && !wanted.from_snapshot;
+  if (is_alias) {
+    const agent::TemplatesHandle templates = co_await request.service.templates(request.context);
+    is_alias = !templates.has(wanted.template_name);
   }
-  if (wanted.from_snapshot) {
-    request.snapshot(*wanted.from_snapshot);
-  }
-  const bool stands_in = wanted.template_name == kForeignDefault && !wanted.from_snapshot &&
-                         request.agent.services().tenant_templates.find(
-                             request.caller.tenant, wanted.template_name) == nullptr;
-  if (stands_in) {
+  if (is_alias) {
     wanted.template_name = "base";
   }
-  const agent::SandboxRef sandbox =
-      co_await request.agent.sandboxes().create(request.caller, std::move(wanted));
-  base::Json json = describe(*sandbox);
-  if (stands_in) {
+  const agent::SandboxHandle sandbox =
+      co_await request.service.create(request.context, std::move(wanted));
+  base::Json json = describe(sandbox.info());
+  if (is_alias) {
     json["note"] =
         fmt::format("there is no template {}, so this is base, a Debian", kForeignDefault);
   }
@@ -90,72 +87,78 @@ Task<> post_sandbox(Request& request) {
 }
 
 Task<> get_sandboxes(Request& request) {
-  const auto tenant = request.listed_tenant();
-  std::vector<agent::SandboxRef> found = request.agent.sandboxes().list(request.caller, tenant);
+  std::vector<agent::SandboxInfo> found =
+      co_await request.service.list(request.context, request.query("tenant"));
   for (const auto& filter : request.query()) {
     if (filter.first == "tenant") {
       continue;
     }
     check_filter(filter.first, filter.second);
-    std::erase_if(found, [&](const agent::SandboxRef& each) {
-      return !passes(*each, filter.first, filter.second);
+    std::erase_if(found, [&](const agent::SandboxInfo& each) {
+      return !passes(each, filter.first, filter.second);
     });
   }
   base::Json list = base::Json::array();
-  for (const agent::SandboxRef& sandbox : found) {
-    list.push_back(describe(*sandbox));
+  for (const agent::SandboxInfo& sandbox : found) {
+    list.push_back(describe(sandbox));
   }
-  return request.reply(list);
+  co_await request.reply(list);
 }
 
-Task<> get_sandbox(Request& request) { return request.reply(describe(*request.sandbox())); }
+Task<> get_sandbox(Request& request) {
+  const agent::SandboxInfo sandbox = co_await request.sandbox_info();
+  co_await request.reply(describe(sandbox));
+}
 
 Task<> delete_sandbox(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
-  co_await sandbox->remove(request.caller, "a client asked for that");
+  co_await request.service.remove(request.context, request.ids.at(0), "a client asked for that");
   co_await request.reply_no_content();
 }
 
 Task<> post_pause(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
   co_await request.no_fields();
-  co_await sandbox->pause(request.caller);
-  co_await request.reply(describe(*sandbox));
+  co_await sandbox.pause();
+  co_await request.reply(describe(sandbox.info()));
 }
 
 Task<> post_resume(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
+  const agent::SandboxHandle sandbox = co_await request.sandbox(agent::Intent::kResume);
   co_await request.no_fields();
-  const std::optional<std::string> failure = co_await sandbox->resume(request.caller);
-  base::Json json = describe(*sandbox);
+  const std::optional<std::string> failure = co_await sandbox.resume();
+  base::Json json = describe(sandbox.info());
   if (failure) {
     json["note"] = fmt::format(
         "the sandbox is back at its last save, of {}, and what it did since is lost. It had "
         "failed: {}",
-        base::time_text(sandbox->record().last_save->at), *failure);
+        base::time_text(sandbox.record().last_save->at), *failure);
   }
   co_await request.reply(json);
 }
 
-Task<> get_lifecycle(Request& request) { return reply_lifecycle(request, *request.sandbox()); }
+Task<> get_lifecycle(Request& request) {
+  const agent::SandboxInfo sandbox = co_await request.sandbox_info();
+  co_await reply_lifecycle(request, sandbox);
+}
 
 Task<> patch_lifecycle(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
   const base::Value body = co_await request.json();
   body.allow_only({"ttl_seconds", "max_lifetime_seconds", "persistent"});
   const auto change = [&](agent::Lifecycle& lifecycle) { read_lifecycle(body, lifecycle); };
-  co_await sandbox->update(request.caller, change);
-  co_await reply_lifecycle(request, *sandbox);
+  co_await sandbox.update(change);
+  co_await reply_lifecycle(request, sandbox.info());
 }
 
 Task<> get_logs(Request& request) {
-  std::shared_ptr<agent::Console> console = request.sandbox()->console();
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
   if (request.flag("follow")) {
-    return stream_events(request, follow(request, std::move(console)));
+    co_await stream_events(request, follow(request, sandbox.console()));
+    co_return;
   }
-  std::string text = console->tail();
+  std::string text = sandbox.console()->tail();
   std::erase(text, '\r');
-  return request.exchange.reply(200, "text/plain; charset=utf-8", std::move(text));
+  co_await request.exchange.reply(200, "text/plain; charset=utf-8", std::move(text));
 }
 
 }  // namespace mayfly::api::http

@@ -1,13 +1,12 @@
-#include "api/http/template_routes.h"
+// Templates, and the sandboxes in which they are built.
 
 #include <cstring>
 
 #include <nlohmann/json.hpp>
 
-#include "agent/sandbox/builds.h"
 #include "agent/sandbox/fields.h"
+#include "api/http/handlers.h"
 #include "api/server/frame_source.h"
-#include "api/server/routing.h"
 #include "api/wire/sandbox_json.h"
 #include "base/text.h"
 
@@ -41,31 +40,18 @@ base::Json describe_template(const agent::TenantTemplate& own) {
           {"workdir", spec.profile.folder}};
 }
 
-/// A template has no id, so the operator names its tenant.
-void act_for_named_tenant(Request& request) {
-  if (const auto tenant = request.query("tenant")) {
-    request.act_for(agent::tenant_named(*tenant), {{"template", request.ids.at(0)}});
-  }
+base::Json describe_template(const agent::TemplateInfo& info) {
+  return std::visit([](const auto* found) { return describe_template(*found); }, info);
 }
 
-struct BuildRequest {
-  agent::Size size;
-  agent::NewSandbox sandbox;
-};
-
-/// All that can be refused is, before an image is sent or a VM is booted.
-BuildRequest read_build(Request& request, const base::Value& body) {
+agent::NewBuild read_build(const base::Value& body) {
   const auto read_cpus = [](const base::Value& cpu) { return cpu.integer(1U, kMaxCpus); };
-  BuildRequest build{.size = {body.find("cpu").transform(read_cpus),
-                              body.find("memory_mb").transform(read_memory)},
-                     .sandbox = {.network = agent::read_network_options(body)}};
+  agent::NewBuild build{.name = body.find("name").transform(
+                            [](const base::Value& name) { return base::fold(name.string()); }),
+                        .size = {body.find("cpu").transform(read_cpus),
+                                 body.find("memory_mb").transform(read_memory)},
+                        .sandbox = {.network = agent::read_network_options(body)}};
   read_lifecycle(body, build.sandbox.lifecycle);
-  if (const auto name = body.find("name")) {
-    agent::check_template_name(request.agent.services(), base::fold(name->string()));
-    build.sandbox.metadata["building"] = base::fold(name->string());
-  }
-  build.sandbox.network.check(request.caller);
-  agent::check_size(request.agent.services(), request.caller, build.size);
   return build;
 }
 
@@ -76,14 +62,6 @@ protocol::guest::Profile read_profile(const base::Value& body) {
     body["workdir"].reject("must be a path");
   }
   return profile;
-}
-
-Task<> start_build(Request& request, agent::Origin origin, BuildRequest build) {
-  build.sandbox.origin = co_await agent::begin_build(request.agent.services(), request.caller,
-                                                     std::move(origin), build.size);
-  const agent::SandboxRef sandbox =
-      co_await request.agent.sandboxes().create(request.caller, std::move(build.sandbox));
-  co_await request.reply(describe(*sandbox), 201);
 }
 
 Task<> receive_image(FrameSource& frames, agent::Upload& upload) {
@@ -108,65 +86,51 @@ Task<> receive_image(FrameSource& frames, agent::Upload& upload) {
 }  // namespace
 
 Task<> get_templates(Request& request) {
-  const agent::Services& services = request.agent.services();
+  const agent::TemplatesHandle templates = co_await request.service.templates(request.context);
   base::Json list = base::Json::array();
-  for (const agent::Definition& definition : services.templates.catalog()) {
-    list.push_back(describe_template(definition));
+  for (const agent::TemplateInfo& info : templates.list(request.query("tenant"))) {
+    list.push_back(describe_template(info));
   }
-  const auto wanted = request.listed_tenant();
-  for (const std::string& tenant : services.tenant_templates.tenants()) {
-    if (request.caller.lists(tenant, wanted)) {
-      for (const agent::TenantTemplate* own : services.tenant_templates.list(tenant)) {
-        list.push_back(describe_template(*own));
-      }
-    }
-  }
-  return request.reply(list);
+  co_await request.reply(list);
 }
 
 Task<> get_template(Request& request) {
-  act_for_named_tenant(request);
-  const agent::Services& services = request.agent.services();
-  const std::string& name = request.ids.at(0);
-  const agent::TenantTemplate* own = agent::find_own(services, request.caller.tenant, name);
-  return request.reply(own != nullptr ? describe_template(*own)
-                                      : describe_template(services.templates.find(name)));
+  const agent::TemplatesHandle templates = co_await request.service.templates(request.context);
+  const agent::TemplateInfo info = templates.find(request.ids.at(0), request.query("tenant"));
+  co_await request.reply(describe_template(info));
 }
 
 Task<> post_template(Request& request) {
-  std::string text = co_await request.text();
-  const base::Value body = co_await request.parse(text);
+  const agent::BuildsHandle builds = co_await request.service.builds(request.context);
+  const base::Value body = co_await request.json();
   body.allow_only({"name", "sandbox_id"});
   const std::string name = base::fold(body["name"].string());
   const std::string id = base::fold(body["sandbox_id"].string());
-  const bool is_answered = co_await route_to_sandbox(request, id, std::move(text));
-  if (is_answered) {
-    co_return;
-  }
-  const agent::SandboxRef sandbox = request.sandbox(id);
+  const agent::SandboxHandle sandbox =
+      co_await request.service.open(request.context, id, agent::Intent::kUse);
   agent::TenantTemplate built;
-  co_await request.unless_hung_up(agent::into(
-      built, agent::finish_build(request.agent.services(), request.caller, *sandbox, name)));
+  co_await request.unless_hung_up(agent::into(built, builds.finish(sandbox, name)));
   co_await request.reply(describe_template(built), 201);
 }
 
 Task<> delete_template(Request& request) {
-  act_for_named_tenant(request);
-  co_await agent::remove_template(request.agent.services(), request.caller, request.ids.at(0));
+  const agent::BuildsHandle builds = co_await request.service.builds(request.context);
+  co_await builds.remove_template(request.ids.at(0), request.query("tenant"));
   co_await request.reply_no_content();
 }
 
 Task<> post_build(Request& request) {
+  const agent::BuildsHandle builds = co_await request.service.builds(request.context);
   const base::Value body = co_await request.json();
   body.allow_only({"from", "name", "cpu", "memory_mb", "ttl_seconds", "egress", "secrets"});
-  BuildRequest build = read_build(request, body);
+  agent::NewBuild build = read_build(body);
   const std::string from = body["from"].string();
-  agent::Origin origin =
-      co_await agent::find_origin(request.agent.services(), request.caller, from);
-  co_await start_build(request, std::move(origin), std::move(build));
+  const agent::SandboxHandle sandbox = co_await builds.start(std::move(build), from);
+  co_await request.reply(describe(sandbox.info()), 201);
 }
 
 Task<> post_build_from_image(Request& request) {
+  const agent::BuildsHandle builds = co_await request.service.builds(request.context);
   FrameSource frames(request.exchange);
   const std::string json = co_await frames.expect(FrameType::kRequest);
   if (json.size() > kMaxDescriptionBytes) {
@@ -176,17 +140,18 @@ Task<> post_build_from_image(Request& request) {
   const auto body = co_await request.parse(json);
   body.allow_only({"disk_mb", "env", "user", "workdir", "sources", "name", "cpu", "memory_mb",
                    "ttl_seconds", "egress", "secrets"});
-  BuildRequest build = read_build(request, body);
+  agent::NewBuild build = read_build(body);
+  builds.check(build);
   const protocol::guest::Profile profile = read_profile(body);
   const auto sources = body.find("sources").transform(&base::Value::strings);
   const std::vector<std::string> digests = sources.value_or(std::vector<std::string>());
 
   request.hold(protocol::kMaxFramePayload);
-  agent::Upload upload(request.agent.services(), request.caller,
-                       body["disk_mb"].integer(1U, kMaxDiskMib) * base::kMiB);
-  co_await receive_image(frames, upload);
-  agent::Origin origin = co_await upload.finish(profile, digests);
-  co_await start_build(request, std::move(origin), std::move(build));
+  const auto upload = builds.upload(body["disk_mb"].integer(1U, kMaxDiskMib) * base::kMiB);
+  co_await receive_image(frames, *upload);
+  agent::Origin origin = co_await upload->finish(profile, digests);
+  const agent::SandboxHandle sandbox = co_await builds.start(std::move(build), std::move(origin));
+  co_await request.reply(describe(sandbox.info()), 201);
 }
 
 }  // namespace mayfly::api::http

@@ -1,8 +1,8 @@
-#include "api/http/terminal_route.h"
+// A command with two-way streams, over a WebSocket.
 
 #include <nlohmann/json.hpp>
 
-#include "agent/sandbox/commands.h"
+#include "api/http/handlers.h"
 #include "api/server/events.h"
 #include "api/wire/errors.h"
 #include "api/wire/sandbox_json.h"
@@ -33,8 +33,8 @@ guest::Exec read_exec_query(const Request& request) {
                  base::printable(name));
     }
   }
-  guest::Exec exec = read_exec(base::Value::parse_cbor(base::to_cbor(body), "the query"),
-                               request.agent.config().limits);
+  guest::Exec exec =
+      read_exec(base::Value::parse_cbor(base::to_cbor(body), "the query"), request.config().limits);
   if (!body.contains("timeout_seconds")) {
     exec.timeout = {};
   }
@@ -123,11 +123,11 @@ class Terminal : public agent::Input {
 }  // namespace
 
 Task<> get_terminal(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
   guest::Exec exec = read_exec_query(request);
   WebSocket::check_upgrade(request.exchange.head());
   // A sandbox that cannot run is refused while there can still be an HTTP error.
-  co_await sandbox->use(request.caller);
+  co_await sandbox.ensure_running();
 
   Terminal terminal(std::move(request.exchange.upgrade()));
   co_await terminal.socket().accept(request.exchange.head());
@@ -135,8 +135,7 @@ Task<> get_terminal(Request& request) {
   base::Json failure;
   try {
     co_await agent::first_of(
-        agent::run_command(request.agent.services(), request.caller, *sandbox, std::move(exec),
-                           terminal, output),
+        sandbox.exec(std::move(exec), terminal, output),
         agent::first_of(terminal.socket().until_gone(), terminal.drop_late_input()));
   } catch (const base::Error& error) {
     failure = base::Json::parse(error_json(error));

@@ -21,6 +21,9 @@
 #include "agent/templates/pruning.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/mcp/options.h"
+#include "api/http/routes.h"
+#include "api/mcp/routes.h"
+#include "api/mcp/state.h"
 #include "api/server/server.h"
 #include "api/wire/errors.h"
 #include "protocol/frame.h"
@@ -78,6 +81,19 @@ std::optional<agent::TlsServer> tls_for(const agent::Config& config) {
   return agent::TlsServer(config.tls_certificate, config.tls_key);
 }
 
+/// Runs the agent behind its front doors, for as long as `listen` goes on.
+Task<> serve_front_doors(agent::Agent& agent, agent::Listen listen) {
+  agent::SandboxService& service = agent.service();
+  mcp::State mcp_state(agent.hosting());
+  Routes routes = http::routes();
+  std::ranges::move(mcp::routes(mcp_state), std::back_inserter(routes));
+  const agent::Service serve_client =
+      std::bind_front(serve_connection, std::ref(service), std::cref(routes));
+  const agent::Previews::Server serve_visitor =
+      std::bind_front(http::serve_preview_port, std::ref(service));
+  co_await agent.during(mcp_state.during(listen(serve_client)), serve_visitor);
+}
+
 class Server {
  public:
   Server(agent::Settings settings, Reporter& reporter)
@@ -112,7 +128,7 @@ class Server {
                        agent::host_dialer(config_.gateway.host_rules, config_.dns),
                        agent::read_fleet_config(settings_));
     const agent::Listen listening = std::bind_front(&Server::listen, this);
-    co_await http::serve(agent, listening);
+    co_await serve_front_doors(agent, listening);
   }
 
   Task<> run_emulated() {
@@ -207,7 +223,7 @@ int serve(const ServeOptions& options, Format) {
 
 [[noreturn]] int serve_in_emulated_host(Format) {
   raise_descriptor_limit();
-  agent::emulated::serve_inside(http::serve);
+  agent::emulated::serve_inside(serve_front_doors);
 }
 
 }  // namespace

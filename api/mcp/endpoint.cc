@@ -17,9 +17,9 @@ namespace {
 
 using base::ErrorKind;
 
-Spec spec_for(const Request& request) {
+Spec spec_for(const State& state, const Request& request) {
   if (!request.ids.empty() && !request.ids.front().empty()) {
-    return request.hub->hosting.named_spec(request.ids.front());
+    return state.hosting.named_spec(request.ids.front());
   }
   base::Json json = base::Json::object();
   for (const auto& [name, value] : request.query()) {
@@ -33,7 +33,7 @@ Spec spec_for(const Request& request) {
     }
   }
   return read_spec(base::Value::parse_json(base::to_json_text(json), "the query"),
-                   request.agent.config().limits);
+                   request.config().limits);
 }
 
 /// The modern revision repeats parts of the body in fields, for proxies to go by.
@@ -71,13 +71,13 @@ int modern_status_of(const Message& response) {
 
 class Endpoint {
  public:
-  explicit Endpoint(Request& request)
+  Endpoint(State& state, Request& request)
       : request_(request),
         head_(request.exchange.head()),
-        state_(*request.hub),
+        state_(state),
         sessions_(state_.hosting.sessions),
-        spec_(spec_for(request)),
-        endpoint_(request.caller.key_id + " " + head_.target),
+        spec_(spec_for(state, request)),
+        endpoint_(request.caller().key_id + " " + head_.target),
         session_id_(head_.field("mcp-session-id")) {}
 
   Task<> serve() {
@@ -117,7 +117,7 @@ class Endpoint {
                    kMaxMessageBytes / base::kMiB);
       }
       std::function<void()> parse = [&] { message = parse_message(text); };
-      co_await agent::run_off_loop(request_.caller.tenant, text.size(), std::move(parse));
+      co_await agent::run_off_loop(request_.caller().tenant, text.size(), std::move(parse));
       session = session_for(message);
     } catch (const RpcError& error) {
       refusal = error_of(message.id, error).text();
@@ -164,14 +164,14 @@ class Endpoint {
 
   std::shared_ptr<Session> open_session() {
     return state_.open_session(
-        spec_, std::make_shared<Client>(request_.caller, agent_url_of(request_), false));
+        spec_, std::make_shared<Client>(request_.caller(), agent_url_of(request_), false));
   }
 
   std::shared_ptr<Session> find_session() {
     std::shared_ptr<Session> session = sessions_.find(session_id_, endpoint_);
     // The session was idle, or the agent has restarted.
     if (!session &&
-        find_session_sandbox(state_.hosting, request_.caller, endpoint_ + " " + session_id_)) {
+        find_session_sandbox(state_.hosting, request_.caller(), endpoint_ + " " + session_id_)) {
       session = open_session();
       sessions_.add(session, endpoint_, session_id_);
       session->client().identify({endpoint_ + " " + session_id_, true});
@@ -243,9 +243,16 @@ class Endpoint {
 
 }  // namespace
 
-Task<> serve_endpoint(Request& request) {
+Task<> serve_endpoint(State& state, Request& request) {
+  const std::string session_id = base::fold(request.exchange.head().field("mcp-session-id"));
+  if (!session_id.empty()) {
+    request.service.locate_id(request.context, session_id);
+  } else if (!request.ids.empty()) {
+    // Clients may share a named server's VM, and its pinned tools are on one host.
+    request.service.locate_name(request.context, request.ids.front());
+  }
   check_origin(request);
-  Endpoint endpoint(request);
+  Endpoint endpoint(state, request);
   co_await endpoint.serve();
 }
 

@@ -21,7 +21,7 @@ std::string origin_of_page(const Request& request) {
 bool is_listed(const Request& request, const std::string& origin) {
   // A browser leaves out its scheme's usual port, and the config may have it.
   const std::string with_port = origin + (origin.starts_with("https:") ? ":443" : ":80");
-  return std::ranges::any_of(request.agent.config().mcp_origins, [&](const std::string& listed) {
+  return std::ranges::any_of(request.config().mcp_origins, [&](const std::string& listed) {
     return listed == origin || listed == with_port;
   });
 }

@@ -1,7 +1,5 @@
 #include "api/mcp/routes.h"
 
-#include <array>
-
 #include "api/mcp/origin.h"
 #include "api/mcp/state.h"
 #include "base/text.h"
@@ -9,28 +7,34 @@
 namespace mayfly::api::mcp {
 namespace {
 
-Task<> get_link(Request& request) {
-  return request.hub->links.send(request.exchange, request.ids.at(0), request.ids.at(1));
+Task<> get_link(State& state, Request& request) {
+  request.service.locate_id(request.context, request.ids.at(0));
+  return state.links.send(request.exchange, request.ids.at(0), request.ids.at(1));
 }
 
-// Which scope is needed depends on what is served.
-constexpr std::array kMcpRoutes = std::to_array<http::Route>({
-    {"OPTIONS", "/mcp", http::Who::kAnyone, serve_preflight},
-    {"OPTIONS", "/mcp/{name}", http::Who::kAnyone, serve_preflight},
-    {"OPTIONS", "/mcp-files/{id}/{path}", http::Who::kAnyone, serve_preflight},
-    {"ANY", "/mcp", http::Who::kAnyKey, serve_endpoint},
-    {"ANY", "/mcp/{name}", http::Who::kAnyKey, serve_endpoint},
-    {"POST", kStreamPath, http::Who::kAnyKey, serve_stream},
-    {"GET", "/mcp-files/{id}/{range}/{name}", http::Who::kAnyone, get_link},
-});
+Route with_cors(Route route) {
+  route.add_reply_fields = add_cors_fields;
+  return route;
+}
 
 }  // namespace
 
-std::span<const http::Route> routes() { return kMcpRoutes; }
+Routes routes(State& state) {
+  const auto with_state = [&](auto* handler) { return std::bind_front(handler, std::ref(state)); };
+  return {
+      with_cors({"OPTIONS", "/mcp", serve_preflight, Key::kNotNeeded}),
+      with_cors({"OPTIONS", "/mcp/{name}", serve_preflight, Key::kNotNeeded}),
+      with_cors({"OPTIONS", "/mcp-files/{id}/{path}", serve_preflight, Key::kNotNeeded}),
+      with_cors({"ANY", "/mcp", with_state(serve_endpoint)}),
+      with_cors({"ANY", "/mcp/{name}", with_state(serve_endpoint)}),
+      with_cors({"GET", "/mcp-files/{id}/{range}/{name}", with_state(get_link), Key::kNotNeeded}),
+      {"POST", kStreamPath, with_state(serve_stream)},
+  };
+}
 
 std::string agent_url_of(const Request& request) {
   const Head& head = request.exchange.head();
-  const bool is_https = !request.agent.config().tls_certificate.empty() ||
+  const bool is_https = !request.config().tls_certificate.empty() ||
                         base::fold(head.field("x-forwarded-proto")) == "https";
   return fmt::format("{}://{}", is_https ? "https" : "http", base::fold(head.field("host")));
 }

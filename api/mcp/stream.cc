@@ -15,9 +15,10 @@ constexpr std::chrono::seconds kHeartbeatInterval{30};
 
 class CommandStream {
  public:
-  explicit CommandStream(Request& request)
-      : request_(request),
-        client_(std::make_shared<Client>(request.caller, agent_url_of(request), true)),
+  CommandStream(State& state, Request& request)
+      : state_(state),
+        request_(request),
+        client_(std::make_shared<Client>(request.caller(), agent_url_of(request), true)),
         outbox_(client_->outbox()) {}
 
   Task<> serve() {
@@ -27,7 +28,7 @@ class CommandStream {
     }
     const base::Value json = co_await request_.parse(frame_->payload);
     request_.hold(frame_->payload.size());
-    session_ = request_.hub->open_session(read_spec(json, request_.agent.config().limits), client_);
+    session_ = state_.open_session(read_spec(json, request_.config().limits), client_);
     const base::ScopeExit leave([this] { client_->leave(); });
     client_->identify({base::random_hex(16)});
     co_await agent::first_of(requests_.during(agent::first_of(read(), close_when_done())), write());
@@ -54,7 +55,7 @@ class CommandStream {
         co_await take_message(frame_->payload);
       } else if (is(Frame::kIdentity)) {
         const base::Value json = co_await request_.parse(frame_->payload);
-        client_->identify({request_.caller.key_id + " stream " + json["secret"].string(),
+        client_->identify({request_.caller().key_id + " stream " + json["secret"].string(),
                            json["has_called_before"].boolean()});
       } else if (is(Frame::kFileJob)) {
         client_->end_file_job(co_await request_.parse(frame_->payload));
@@ -76,14 +77,15 @@ class CommandStream {
         throw RpcError(Code::kInvalidRequest, "the message is too large");
       }
       std::function<void()> parse = [&] { message = parse_message(text); };
-      co_await agent::run_off_loop(request_.caller.tenant, text.size(), std::move(parse));
+      co_await agent::run_off_loop(request_.caller().tenant, text.size(), std::move(parse));
       if (message.kind != Message::Kind::kRequest) {
         session_->receive(std::move(message));
         co_return;
       }
       // The stream may outlast its key, and its requests count as others do.
-      request_.authenticate();
-      auto held = request_.agent.service().reserve_memory(request_.caller, text.size());
+      const std::string key(request_.key());
+      co_await request_.service.authenticate(request_.context, key);
+      auto held = request_.service.reserve_memory(request_.caller(), text.size());
       requests_.start(respond(session_->answer(std::move(message), outbox_), std::move(held)));
     } catch (const std::exception& error) {
       outbox_.post(Frame::kMessage, error_of(message.id, error).text());
@@ -117,6 +119,7 @@ class CommandStream {
     }
   }
 
+  State& state_;
   Request& request_;
   std::shared_ptr<Client> client_;
   Outbox& outbox_;
@@ -129,8 +132,9 @@ class CommandStream {
 
 }  // namespace
 
-Task<> serve_stream(Request& request) {
-  CommandStream stream(request);
+Task<> serve_stream(State& state, Request& request) {
+  request.service.locate_wanted_host(request.context);
+  CommandStream stream(state, request);
   co_await stream.serve();
 }
 

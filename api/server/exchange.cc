@@ -42,6 +42,7 @@ Task<bool> Exchange::read_head(std::string surplus) {
 }
 
 Task<std::string> Exchange::read_some() {
+  has_taken_body_ = true;
   std::string piece = parser_.take_body();
   while (piece.empty() && !parser_.is_done()) {
     co_await fill();
@@ -51,6 +52,7 @@ Task<std::string> Exchange::read_some() {
 }
 
 Task<std::string> Exchange::read_some_in_time() {
+  has_taken_body_ = true;
   std::string piece = parser_.take_body();
   if (piece.empty() && !parser_.is_done()) {
     const bool came = co_await agent::within(kPatience, agent::into(piece, read_some()));

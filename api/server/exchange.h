@@ -60,6 +60,7 @@ class Exchange {
 
   /// Of the reply; zero until there is one.
   int status() const { return status_; }
+  bool has_taken_body() const { return has_taken_body_; }
   bool has_read_body() const { return parser_.is_done(); }
   bool has_replied() const { return status_ != 0; }
 
@@ -79,6 +80,8 @@ class Exchange {
   std::string reply_fields_;
   Parser parser_{Parser::Kind::kRequest};
   agent::Signal body_read_;
+  /// Whether the route has asked for any of it.
+  bool has_taken_body_ = false;
   bool continued_ = false;
   agent::AsyncMutex writers_;
   std::deque<std::string> unsent_;

@@ -3,23 +3,23 @@
 #include <charconv>
 #include <set>
 
-#include "agent/fleet/fleet.h"
 #include "api/server/relay.h"
 #include "base/text.h"
 
-namespace mayfly::api::http {
+namespace mayfly::api {
 namespace {
 
 /// Written anew from what was parsed, so the peer cannot disagree on where the request ends.
-std::string head_for_peer(Request& request, const agent::fleet::Member& peer,
-                          const std::optional<std::string>& body) {
+std::string head_for_peer(const Request& request, const std::string& voucher) {
   static const std::set<std::string> kOurs = {"connection", "content-length", "expect",
                                               "transfer-encoding", agent::kPeerField};
-  // Each host has its own, and the peer could not keep ours from a guest.
+  // Each host has its own admin key, so the peer would not know to keep ours from a guest.
   const IsKey is_admin_key = [&](std::string_view word) {
-    return request.agent.keys().knows(word) && request.agent.keys().authenticate(word).is_operator;
+    const std::optional<agent::Caller> owner = request.service.owner_of_key(word);
+    return owner && owner->is_operator;
   };
   const Head& head = request.exchange.head();
+  const std::optional<std::string>& body = request.json_text;
   std::string text =
       fmt::format("{} {} HTTP/1.{}\r\n", head.method, head.target, head.is_http_1_0 ? 0 : 1);
   for (const auto& [name, value] : head.fields) {
@@ -32,9 +32,7 @@ std::string head_for_peer(Request& request, const agent::fleet::Member& peer,
   } else if (body || head.has("content-length")) {
     text += fmt::format("Content-Length: {}\r\n", body ? body->size() : head.content_length);
   }
-  text += fmt::format("{}: {}\r\n", agent::kPeerField,
-                      request.agent.services().fleet->vouch(peer, head.method, head.target,
-                                                            request.caller.is_operator));
+  text += fmt::format("{}: {}\r\n", agent::kPeerField, voucher);
   return fmt::format("{}Connection: {}\r\n\r\n{}", text,
                      asks_for_websocket(head) ? "Upgrade, close" : "close", body.value_or(""));
 }
@@ -69,16 +67,18 @@ Task<> pass_reply_on(agent::Stream& peer, Exchange& exchange, const std::string&
 
 }  // namespace
 
-Task<> forward(Request& request, agent::fleet::Member peer, std::optional<std::string> body) {
-  if (request.is_forwarded) {
-    base::fail(base::ErrorKind::kBusy, "what the request names is changing hosts. Try again");
-  }
+bool can_forward(const Request& request) {
+  return !request.context.is_placed && !request.exchange.has_replied() &&
+         (request.json_text || !request.exchange.has_taken_body());
+}
+
+Task<> forward(Request& request, const agent::ServedElsewhere& peer) {
   Exchange& exchange = request.exchange;
-  agent::Stream stream = co_await request.agent.services().fleet->dial(peer);
-  std::string head = head_for_peer(request, peer, body);
-  Task<> sending = body ? send_whole(exchange, std::move(head), stream)
-                        : pass_request(exchange, std::move(head), stream);
-  co_await agent::first_of(std::move(sending), pass_reply_on(stream, exchange, peer.name));
+  agent::Stream stream = co_await peer.dial();
+  std::string head = head_for_peer(request, peer.voucher);
+  Task<> sending = request.json_text ? send_whole(exchange, std::move(head), stream)
+                                     : pass_request(exchange, std::move(head), stream);
+  co_await agent::first_of(std::move(sending), pass_reply_on(stream, exchange, peer.host_name));
   if (exchange.status() == 101) {
     agent::Stream& client = exchange.upgrade();
     co_await stream.write(exchange.surplus());
@@ -87,4 +87,4 @@ Task<> forward(Request& request, agent::fleet::Member peer, std::optional<std::s
   }
 }
 
-}  // namespace mayfly::api::http
+}  // namespace mayfly::api

@@ -1,16 +1,14 @@
-// Has another agent of the fleet answer a request.
+// Has another host of the fleet answer a request.
 #pragma once
 
-#include <optional>
-#include <string>
-
-#include "agent/fleet/members.h"
 #include "api/server/request.h"
 
-namespace mayfly::api::http {
+namespace mayfly::api {
 
-/// Bytes pass as they come, in both directions. `body` is for one that has been read already.
-Task<> forward(Request& request, agent::fleet::Member peer,
-               std::optional<std::string> body = std::nullopt);
+/// A request is forwarded at most once, and only if all of it can still be sent.
+bool can_forward(const Request& request);
 
-}  // namespace mayfly::api::http
+/// Bytes pass as they come, in both directions.
+Task<> forward(Request& request, const agent::ServedElsewhere& peer);
+
+}  // namespace mayfly::api

@@ -11,7 +11,7 @@ Task<> add(agent::Event event, RunReply& reply, Request& request) {
   if (last) {
     std::string text;
     std::function<void()> job = [&] { text = reply.json(); };
-    co_await agent::run_off_loop(request.caller.tenant, reply.added_bytes(), std::move(job));
+    co_await agent::run_off_loop(request.caller().tenant, reply.added_bytes(), std::move(job));
     co_await request.exchange.reply_json(200, std::move(text));
   }
 }

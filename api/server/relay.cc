@@ -5,7 +5,7 @@
 #include "agent/net/base64.h"
 #include "base/text.h"
 
-namespace mayfly::api::http {
+namespace mayfly::api {
 namespace {
 
 constexpr std::string_view kKeyPrefix = "mf-";
@@ -76,4 +76,4 @@ Task<> pass_request(Exchange& exchange, std::string head, agent::Stream& server)
   co_await exchange.until_hang_up();
 }
 
-}  // namespace mayfly::api::http
+}  // namespace mayfly::api

@@ -8,7 +8,7 @@
 
 #include "api/server/exchange.h"
 
-namespace mayfly::api::http {
+namespace mayfly::api {
 
 using IsKey = std::function<bool(std::string_view)>;
 
@@ -37,4 +37,4 @@ class UpstreamWriter {
 /// Sends `head`, and then the request's body, framed as it came. Ends when the client leaves.
 Task<> pass_request(Exchange& exchange, std::string head, agent::Stream& server);
 
-}  // namespace mayfly::api::http
+}  // namespace mayfly::api

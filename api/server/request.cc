@@ -56,16 +56,9 @@ std::string_view Request::key() const {
   return is_bearer ? base::trim(value.substr(kSchemeSize)) : "";
 }
 
-void Request::authenticate() {
-  if (!caller.is_operator) {
-    caller = agent.keys().authenticate(key());
-  }
-  agent.services().quotas.admit_request(caller.tenant);
-}
-
 Task<base::Value> Request::json() {
-  const std::string body = co_await text();
-  co_return co_await parse(body);
+  json_text = co_await text();
+  co_return co_await parse(*json_text);
 }
 
 Task<base::Value> Request::parse(std::string_view body) const {
@@ -74,12 +67,12 @@ Task<base::Value> Request::parse(std::string_view body) const {
     value = base::Value::parse_json(body.empty() ? "{}" : body, "the request's JSON",
                                     kMaxRequestValues);
   };
-  co_await agent::run_off_loop(caller.tenant, body.size(), std::move(job));
+  co_await agent::run_off_loop(caller().tenant, body.size(), std::move(job));
   co_return *std::move(value);
 }
 
 Task<std::string> Request::text() {
-  const std::size_t limit = agent.config().limits.request_bytes;
+  const std::size_t limit = config().limits.request_bytes;
   std::string body;
   std::size_t counted = 0;
   while (std::max<std::uint64_t>(body.size(), exchange.head().content_length) <= limit) {
@@ -104,51 +97,17 @@ Task<> Request::no_fields() {
   body.allow_only({});
 }
 
-void Request::hold(std::size_t bytes) {
-  held.push_back(agent.services().quotas.take_request_bytes(caller.tenant, bytes));
-}
+void Request::hold(std::size_t bytes) { held.push_back(service.reserve_memory(caller(), bytes)); }
 
 Task<> Request::unless_hung_up(Task<> work) {
   return agent::first_of(std::move(work), exchange.until_hang_up());
 }
 
-agent::SandboxRef Request::sandbox(std::optional<std::string> id) {
-  agent::SandboxRef found = agent.sandboxes().find(caller, id ? *id : ids.at(0));
-  if (const agent::SandboxRecord& record = found->record(); record.tenant != caller.tenant) {
-    act_for(record.tenant, {{"sandbox", record.id}});
-  }
-  return found;
+Task<agent::SandboxHandle> Request::sandbox(agent::Intent intent) {
+  return service.open(context, ids.at(0), intent);
 }
 
-agent::Snapshot Request::snapshot(const std::string& id) {
-  agent::Snapshot found = agent.snapshots().find(caller, id);
-  act_for(found.tenant, {{"sandbox", found.sandbox_id}, {"snapshot", found.id}});
-  return found;
-}
-
-void Request::act_for(const std::string& tenant, base::Json details) {
-  if (tenant == caller.tenant) {
-    return;
-  }
-  agent::require_operator(caller, "act for another tenant");
-  details["method"] = exchange.head().method;
-  details["path"] = exchange.head().path;
-  details["target_tenant"] = tenant;
-  if (tenant != agent::kEveryTenant) {
-    caller.tenant = tenant;
-  }
-  agent.audit().record(caller, "operator.access", details);
-}
-
-std::optional<std::string> Request::listed_tenant() {
-  std::optional<std::string> tenant = query("tenant");
-  if (tenant) {
-    tenant = base::trim(*tenant) == agent::kEveryTenant ? agent::kEveryTenant
-                                                        : agent::tenant_named(*tenant);
-    act_for(*tenant, base::Json::object());
-  }
-  return tenant;
-}
+Task<agent::SandboxInfo> Request::sandbox_info() { return service.describe(context, ids.at(0)); }
 
 Task<> Request::reply(const base::Json& body, int status) {
   return exchange.reply_json(status, base::to_json_text(body));

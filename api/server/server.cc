@@ -3,92 +3,80 @@
 #include <algorithm>
 
 #include "agent/async/log.h"
-#include "api/http/metrics.h"
-#include "api/http/preview/entrances.h"
-#include "api/http/routes.h"
-#include "api/mcp/origin.h"
-#include "api/mcp/routes.h"
-#include "api/mcp/state.h"
-#include "api/server/routing.h"
+#include "api/server/forward.h"
+#include "api/server/request_metrics.h"
 #include "api/wire/errors.h"
 #include "base/text.h"
 
-namespace mayfly::api::http {
+namespace mayfly::api {
 namespace {
 
 using base::ErrorKind;
 
-/// The preview whose own port a client has connected to, if any.
-using Door = std::optional<agent::PreviewName>;
-
-/// What the metrics count previews under.
-constexpr Route kPreviews{"ANY", "preview", Who::kAnyone, nullptr};
-
-void admit(Request& request, Access access) {
-  request.authenticate();
-  if (const auto* scope = std::get_if<agent::Scope>(&access)) {
-    agent::require(request.caller, *scope);
-  } else if (access == Access(Who::kOperator)) {
-    agent::require_operator(request.caller, "use this route");
+/// `ids` gets the parts of the path that stood for those in braces.
+bool matches(std::string_view pattern, std::string_view path, std::vector<std::string>& ids) {
+  ids.clear();
+  for (std::size_t brace = 0; (brace = pattern.find('{')) != pattern.npos;) {
+    if (pattern == "/{path}") {
+      return true;
+    }
+    if (!path.starts_with(pattern.substr(0, brace))) {
+      return false;
+    }
+    path.remove_prefix(brace);
+    const std::string_view id = path.substr(0, path.find('/'));
+    ids.push_back(base::fold(id));
+    path.remove_prefix(id.size());
+    pattern.remove_prefix(pattern.find('}') + 1);
   }
+  return path == pattern;
 }
 
-bool needs_key(const Head& head, const Route* route) {
-  return route != nullptr ? route->access != Access(Who::kAnyone) : head.path.starts_with("/v1/");
-}
-
-void check_route(Request& request, const Route* route) {
+const Route* find_route(const Routes& routes, Request& request) {
   const Head& head = request.exchange.head();
-  if (needs_key(head, route)) {
-    admit(request, route != nullptr ? route->access : Who::kAnyKey);
+  // With two, a proxy in front of us might take a request for a preview's, and we for the API's.
+  if (std::ranges::count_if(head.fields, [](const auto& field) { return field.is("host"); }) > 1) {
+    base::fail(ErrorKind::kInvalid, "the request has more than one Host");
   }
+  const auto found = std::ranges::find_if(routes, [&](const Route& route) {
+    return route.claims != nullptr ? route.claims(head)
+                                   : (route.method == head.method || route.method == "ANY") &&
+                                         matches(route.path, head.path, request.ids);
+  });
+  return found == routes.end() ? nullptr : &*found;
+}
+
+Task<> dispatch(Request& request, const Route* route) {
+  const Head& head = request.exchange.head();
+  request.context = {.method = head.method,
+                     .target = head.target,
+                     .wanted_host = base::fold(head.field("mayfly-host")),
+                     .voucher = std::string(head.field(agent::kPeerField))};
+  if (route != nullptr && route->add_reply_fields != nullptr) {
+    route->add_reply_fields(request);
+  }
+  // A client with no key does not learn which of the API's paths exist.
+  std::optional<std::string> key;
+  if (route != nullptr ? route->key == Key::kNeeded : head.path.starts_with("/v1/")) {
+    key = request.key();
+  }
+  co_await request.service.authenticate(request.context, std::move(key));
   if (route == nullptr) {
     base::fail(ErrorKind::kNotFound, "there is no route {} {}", base::printable(head.method),
                base::printable(head.path));
   }
-}
-
-Task<> dispatch_in_fleet(Request& request, const Route* route) {
-  co_await receive_in_fleet(request, needs_key(request.exchange.head(), route));
-  check_route(request, route);
-  const bool is_answered = co_await route_in_fleet(request, route->path);
-  if (!is_answered) {
+  std::optional<agent::ServedElsewhere> elsewhere;
+  try {
     co_await route->handler(request);
+  } catch (const agent::ServedElsewhere& thrown) {
+    if (!can_forward(request)) {
+      throw;
+    }
+    elsewhere = thrown;
   }
-}
-
-Task<> enter_in_fleet(Request& request, agent::PreviewName name) {
-  co_await receive_in_fleet(request, false);
-  const bool is_answered = co_await route_preview(request, name.sandbox_id);
-  if (!is_answered) {
-    co_await preview::enter_by_host(request, std::move(name));
+  if (elsewhere) {
+    co_await forward(request, *elsewhere);
   }
-}
-
-/// Sets `route` to what answers the request.
-Task<> route_request(Request& request, const Door& door, const Route*& route) {
-  const Head& head = request.exchange.head();
-  // With two, something in front of us might take a request for a preview's, and we for the API's.
-  if (std::ranges::count_if(head.fields, [](const auto& field) { return field.is("host"); }) > 1) {
-    base::fail(ErrorKind::kInvalid, "the request has more than one Host");
-  }
-  const auto named = agent::preview_named(head.field("host"));
-  const bool in_fleet = request.agent.roaming() != nullptr;
-  if (door || named) {
-    route = &kPreviews;
-    return door ? preview::enter_by_loopback(request, *door)
-                : (in_fleet ? enter_in_fleet : preview::enter_by_host)(request, *named);
-  }
-  route = find_route(api_routes(), head, request.ids);
-  route = route != nullptr ? route : find_route(mcp::routes(), head, request.ids);
-  if (head.path.starts_with("/mcp")) {
-    mcp::add_cors_fields(request);
-  }
-  if (in_fleet) {
-    return dispatch_in_fleet(request, route);
-  }
-  check_route(request, route);
-  return route->handler(request);
 }
 
 Task<> reply_with(const base::Error& error, Exchange& exchange) {
@@ -103,9 +91,9 @@ Task<> reply_with(const base::Error& error, Exchange& exchange) {
                                              : "");
 }
 
-Task<> answer(agent::Agent& agent, mcp::State* hub, const Door& door, Exchange& exchange,
+Task<> answer(agent::SandboxService& service, const Routes& routes, Exchange& exchange,
               std::string surplus) {
-  Request request{agent, hub, exchange};
+  Request request{service, exchange};
   const Route* route = nullptr;
   agent::Clock::time_point start;
   std::optional<base::Error> failure;
@@ -115,7 +103,8 @@ Task<> answer(agent::Agent& agent, mcp::State* hub, const Door& door, Exchange& 
       co_return;
     }
     start = agent::Clock::now();
-    co_await route_request(request, door, route);
+    route = find_route(routes, request);
+    co_await dispatch(request, route);
   } catch (const boost::system::system_error&) {
     // The agent is stopping.
     throw;
@@ -130,13 +119,16 @@ Task<> answer(agent::Agent& agent, mcp::State* hub, const Door& door, Exchange& 
   }
 }
 
-Task<> serve_connection(agent::Agent& agent, mcp::State* hub, Door door, agent::Stream stream) {
+}  // namespace
+
+Task<> serve_connection(agent::SandboxService& service, const Routes& routes,
+                        agent::Stream stream) {
   const std::string address = stream.peer_address();
   std::string surplus;
   for (bool reusable = true; reusable;) {
     Exchange exchange(stream, address);
     try {
-      co_await answer(agent, hub, door, exchange, std::move(surplus));
+      co_await answer(service, routes, exchange, std::move(surplus));
     } catch (const base::Error&) {
       // The client left before it could be told.
       co_return;
@@ -147,19 +139,4 @@ Task<> serve_connection(agent::Agent& agent, mcp::State* hub, Door door, agent::
   co_await stream.linger();
 }
 
-/// On a preview's own loopback port, where there are no routes.
-Task<> serve_visitor(agent::Agent& agent, agent::PreviewName name, agent::Stream socket) {
-  return serve_connection(agent, nullptr, std::move(name), std::move(socket));
-}
-
-}  // namespace
-
-Task<> serve(agent::Agent& agent, agent::Listen listen) {
-  mcp::State hub(agent.hosting());
-  const agent::Service front_door = [&](agent::Stream socket) {
-    return serve_connection(agent, &hub, std::nullopt, std::move(socket));
-  };
-  co_await agent.during(hub.during(listen(front_door)), serve_visitor);
-}
-
-}  // namespace mayfly::api::http
+}  // namespace mayfly::api

@@ -1,12 +1,12 @@
-// The HTTP front door.
+// The HTTP server that the front doors share.
 #pragma once
 
-#include "agent/daemon/agent.h"
-#include "agent/net/listener.h"
+#include "api/server/route.h"
 
-namespace mayfly::api::http {
+namespace mayfly::api {
 
-/// Runs the agent, and serves clients' requests for as long as `listen` goes on.
-agent::Task<> serve(agent::Agent& agent, agent::Listen listen);
+/// Answers a client's requests until it leaves. Each is authenticated and given to its route, or
+/// forwarded if the service says that another host must answer.
+Task<> serve_connection(agent::SandboxService& service, const Routes& routes, agent::Stream stream);
 
-}  // namespace mayfly::api::http
+}  // namespace mayfly::api

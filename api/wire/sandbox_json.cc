@@ -124,17 +124,17 @@ guest::Cell read_cell(std::string session, const Value& body, const agent::Limit
   return cell;
 }
 
-Json describe(const agent::Sandbox& sandbox) {
-  const agent::SandboxRecord& record = sandbox.record();
+Json describe(const agent::SandboxInfo& sandbox) {
+  const agent::SandboxRecord& record = *sandbox.record;
   const agent::VmSpec& spec = record.config.spec;
   const auto& writable = record.config.writable;
   // Another request may have deleted it while this one was being answered.
-  const bool deleted = sandbox.status() == agent::SandboxStatus::kDeleted;
+  const bool deleted = sandbox.status == agent::SandboxStatus::kDeleted;
   Json json = {
       {"id", record.id},
       {"tenant", record.tenant},
       {"template", spec.template_name},
-      {"status", name_of(deleted ? agent::SandboxStatus::kFailed : sandbox.status())},
+      {"status", name_of(deleted ? agent::SandboxStatus::kFailed : sandbox.status)},
       {"cpu", spec.vcpus},
       {"memory_mb", spec.memory_bytes / base::kMiB},
       {"metadata", record.metadata},
@@ -144,10 +144,10 @@ Json describe(const agent::Sandbox& sandbox) {
       {"saved_at", record.last_save ? Json(base::time_text(record.last_save->at)) : Json()},
       {"from_snapshot", text_or_null(record.from_snapshot)},
       {"writable", writable ? Json(*writable) : Json()},
-      {"host", text_or_null(sandbox.host().name)},
+      {"host", text_or_null(sandbox.host_name)},
       {"network", !record.unplugged},
-      {"secrets", agent::gateway::describe(sandbox.secrets())},
-      {"error", text_or_null(deleted ? "it has been deleted" : sandbox.error())}};
+      {"secrets", sandbox.secrets},
+      {"error", text_or_null(deleted ? "it has been deleted" : sandbox.error)}};
   json.update(describe(record.lifecycle));
   return json;
 }

@@ -1,7 +1,7 @@
 // The requests and replies of the sandbox routes. Readers throw kInvalid, naming the field.
 #pragma once
 
-#include "agent/sandbox/sandboxes.h"
+#include "agent/sandbox/sandbox_handle.h"
 #include "base/json.h"
 #include "protocol/guest.h"
 
@@ -19,7 +19,7 @@ protocol::guest::Exec read_exec(const base::Value& body, const agent::Limits& li
 protocol::guest::Cell read_cell(std::string session, const base::Value& body,
                                 const agent::Limits& limits);
 
-base::Json describe(const agent::Sandbox& sandbox);
+base::Json describe(const agent::SandboxInfo& sandbox);
 base::Json describe(const agent::Lifecycle& lifecycle);
 base::Json describe(const agent::Snapshot& snapshot);
 base::Json describe(const protocol::guest::Entry& entry);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "api/http/port_routes.h"
+#include "api/http/handlers.h"
 #include "api/http/preview/relay.h"
 #include "base/text.h"
 
@@ -11,7 +11,7 @@ namespace {
 
 /// In the emulated host, the socket is one end of a tunnel, which tells nothing of the client.
 std::string scheme_of_listener(const Request& request) {
-  if (!request.agent.config().tls_certificate.empty()) {
+  if (!request.config().tls_certificate.empty()) {
     return "https";
   }
   return request.exchange.client_address().empty() ? "" : "http";
@@ -19,7 +19,9 @@ std::string scheme_of_listener(const Request& request) {
 
 /// What cannot be passed on is refused here, before the sandbox is disturbed.
 agent::Visit visit_for(Request& request, const RelayContext& context) {
-  const IsKey is_key = [&](std::string_view word) { return request.agent.keys().knows(word); };
+  const IsKey is_key = [&](std::string_view word) {
+    return request.service.owner_of_key(word).has_value();
+  };
   return [&, head = head_for_guest(request.exchange.head(), context, is_key)](
              agent::RawChannel& guest) { return relay(request.exchange, context, head, guest); };
 }
@@ -31,7 +33,7 @@ Task<> enter_without_key(Request& request, agent::PreviewName name, std::string 
                              .client_address = request.exchange.client_address(),
                              .shares_cookies = shares_cookies};
   const agent::Visit visit = visit_for(request, context);
-  co_await request.agent.previews().visit(std::move(name), visit);
+  co_await request.service.visit_preview(std::move(name), visit);
 }
 
 Task<> send_to(Exchange& exchange, std::string url) {
@@ -57,22 +59,24 @@ std::string prefix_of(const std::string& path) {
 }  // namespace
 
 Task<> enter_by_route(Request& request) {
-  const agent::SandboxRef sandbox = request.sandbox();
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
   const RelayContext context{.port = port_in_path(request),
                              .prefix = prefix_of(request.exchange.head().path),
                              .scheme = scheme_of_listener(request),
                              .client_address = request.exchange.client_address()};
   const agent::Visit visit = visit_for(request, context);
-  co_await agent::visit_port(request.caller, *sandbox, context.port, visit);
+  co_await sandbox.visit_port(context.port, visit);
 }
 
-Task<> enter_by_host(Request& request, agent::PreviewName name) {
+Task<> enter_by_host(Request& request) {
+  agent::PreviewName name = agent::preview_named(request.exchange.head().field("host")).value();
+  co_await request.service.locate_preview(request.context, name.sandbox_id);
   // The domain's URLs are https, even where something in front of us ends the TLS.
-  const std::string& domain = request.agent.config().preview_domain;
+  const std::string& domain = request.config().preview_domain;
   const bool is_its_url = base::fold(request.exchange.head().field("host")) ==
                           fmt::format("{}.{}", name.label(), domain);
-  return enter_without_key(request, std::move(name),
-                           is_its_url ? "https" : scheme_of_listener(request));
+  const std::string scheme = is_its_url ? "https" : scheme_of_listener(request);
+  co_await enter_without_key(request, std::move(name), scheme);
 }
 
 Task<> enter_by_loopback(Request& request, agent::PreviewName name) {

@@ -9,7 +9,7 @@ namespace mayfly::api::http::preview {
 Task<> enter_by_route(Request& request);
 
 /// On the API's listener, with the preview's name as its Host.
-Task<> enter_by_host(Request& request, agent::PreviewName name);
+Task<> enter_by_host(Request& request);
 
 /// On the preview's own loopback port.
 Task<> enter_by_loopback(Request& request, agent::PreviewName name);

@@ -30,7 +30,7 @@ Dialer dialer_to_nowhere() {
           .connect_to_proxy = [] { return refuse_to_dial<UpstreamProxy>(); }};
 }
 
-Task<> turn_visitor_away(Agent&, PreviewName, base::Fd) { co_return; }
+Task<> turn_visitor_away(PreviewName, Stream) { co_return; }
 
 /// The VMMs hold layers and sockets open, so those have to stay the same files.
 void copy_state(const Path& from, const Path& to) {
