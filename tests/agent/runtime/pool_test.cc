@@ -1,0 +1,197 @@
+#include "agent/runtime/pool.h"
+
+#include <set>
+
+#include "tests/agent/runtime/test_runtime.h"
+#include "tests/support/errors.h"
+
+namespace mayfly::agent {
+namespace {
+
+using namespace std::chrono_literals;
+using base::ErrorKind;
+using tests::fails_with;
+
+TEST(Pool, HoldsABuiltInTemplateFromItsFirstCallOn) {
+  TestRuntime host(8, 2);
+  EXPECT_FALSE(host.call(host.built_in).was_pooled);
+  EXPECT_EQ(host.pool.size(), 2U);
+  advance(24h);
+  EXPECT_TRUE(host.call(host.built_in).was_pooled);
+  EXPECT_EQ(host.pool.size(), 2U);
+  EXPECT_EQ(host.runtime.admission().reserved(), 0U);
+}
+
+TEST(Pool, ACallStartsNoProcessAndSendsNoRestoreOfItsOwn) {
+  TestRuntime host(8);
+  host.call(host.built_in);
+  const int spawned = host.spawner.spawned();
+  host.spawner.fail_next<protocol::control::Restore>("a pooled VM was restored again");
+  const auto vm = host.start(host.built_in);
+  await(vm->supervise(vm->until_started()));
+  EXPECT_EQ(host.spawner.spawned(), spawned);
+  EXPECT_EQ(host.runtime.admission().reserved(), kFakeMemoryBytes);
+}
+
+TEST(Pool, NeverGivesAVmToASecondCall) {
+  TestRuntime host(8, 2);
+  std::set<pid_t> used;
+  for (int i = 0; i < 20; ++i) {
+    const auto [vmm, was_pooled] = host.call(host.built_in);
+    EXPECT_EQ(was_pooled, i > 0);
+    EXPECT_TRUE(used.insert(vmm).second);
+    for (const auto& alive : host.spawner.vmms()) {
+      EXPECT_FALSE(used.contains(alive->id()));
+    }
+  }
+}
+
+TEST(Pool, HoldsASnapshotPausedFromItsSecondCallUntilItGoesCold) {
+  TestRuntime host(8);
+  host.call(host.stack);
+  EXPECT_EQ(host.pool.size(), 0U);
+  host.call(host.stack);
+  ASSERT_EQ(host.vms().size(), 1U);
+  const auto waiting = host.vms()[0];
+  EXPECT_TRUE(waiting->guest.is_paused());
+
+  advance(Pool::kHotFor - 1s);
+  auto vm = host.start(host.stack);
+  EXPECT_FALSE(waiting->guest.is_paused());
+  vm.reset();
+  advance(Pool::kHotFor - 1s);
+  EXPECT_EQ(host.pool.size(), 1U);
+  advance(1s);
+  EXPECT_TRUE(host.vms().empty());
+}
+
+TEST(Pool, DoesNotHoldASnapshotThatIsCalledRarely) {
+  TestRuntime host(8);
+  host.call(host.stack);
+  advance(Pool::kHotFor);
+  host.call(host.stack);
+  EXPECT_EQ(host.pool.size(), 0U);
+}
+
+TEST(Pool, TellsSnapshotsApartByTheirFilesAndNotByTheirDigests) {
+  TestRuntime host(8);
+  Stack other = host.bake("other");
+  other.digest = host.stack.digest;
+  host.call(host.built_in);
+  host.call(host.stack);
+  host.call(host.stack);
+  EXPECT_FALSE(host.call(other).was_pooled);
+}
+
+TEST(Pool, SkipsAVmThatDiedWhileItWaited) {
+  TestRuntime host(8, 2);
+  host.call(host.built_in);
+  const auto waiting = host.vms();
+  waiting.at(0)->crash();
+  const auto served = host.call(host.built_in);
+  EXPECT_TRUE(served.was_pooled);
+  EXPECT_EQ(served.vmm, waiting.at(1)->id());
+}
+
+TEST(Pool, ACallSucceedsAfterEveryWaitingProcessHasDied) {
+  TestRuntime host(8);
+  host.call(host.built_in);
+  for (const auto& vmm : host.spawner.vmms()) {
+    vmm->crash();
+  }
+  EXPECT_FALSE(host.call(host.built_in).was_pooled);
+  EXPECT_TRUE(host.call(host.built_in).was_pooled);
+}
+
+TEST(Pool, ACallLearnsThatItsPooledVmCouldNotBeRestored) {
+  TestRuntime host(8);
+  auto first = host.start(host.built_in);
+  host.spawner.fail_next<protocol::control::Restore>("bad state", ErrorKind::kCorrupt);
+  first.reset();
+  settle();
+  EXPECT_THAT([&] { host.call(host.built_in); }, fails_with(ErrorKind::kCorrupt, "bad state"));
+}
+
+TEST(Pool, DropsTheLeastRecentlyUsedSourceWhenMemoryIsNeeded) {
+  TestRuntime host(2);
+  const BakedTemplate recent = TestRuntime::as_template(host.bake("recent"));
+  host.call(host.built_in);
+  host.call(recent);
+  ASSERT_EQ(host.pool.size(), 2U);
+
+  const auto other = host.start(host.stack);
+  EXPECT_EQ(host.pool.size(), 1U);
+  EXPECT_EQ(host.vms().size(), 2U);
+  EXPECT_TRUE(host.call(recent).was_pooled);
+}
+
+TEST(Pool, NeverMakesAVmWaitAndRefillsWhenMemoryReturns) {
+  TestRuntime host(2, 2);
+  host.call(host.built_in);
+  const Clock::time_point before = Clock::now();
+  auto first = host.start(host.stack, Saving::kOnce);
+  const auto second = host.start(host.stack, Saving::kOnce);
+  EXPECT_EQ(Clock::now(), before);
+  EXPECT_EQ(host.pool.size(), 0U);
+  first.reset();
+  settle();
+  EXPECT_EQ(host.pool.size(), 1U);
+}
+
+TEST(Pool, DoesNotLetACallOvertakeOneThatWaits) {
+  TestRuntime host(2);
+  host.call(host.built_in);
+  const auto running = host.start(host.stack, Saving::kOnce);
+  ASSERT_EQ(host.pool.size(), 1U);
+  VmOptions large = host.options(host.stack);
+  large.spec.memory_bytes *= 2;
+  std::shared_ptr<Vm> never;
+  const StartedTask waiter(into(never, host.runtime.start(std::move(large))));
+  advance(1s);
+
+  std::shared_ptr<Vm> late;
+  const StartedTask call(into(late, host.runtime.start(host.options(host.built_in))));
+  settle();
+  EXPECT_EQ(host.runtime.admission().waiting(), 2U);
+  EXPECT_THAT([&] { waiter.get(); }, fails_with(ErrorKind::kBusy, "no room"));
+  call.get();
+}
+
+TEST(Pool, ServesOnlyVmsThatAreNeverSavedAndThatAskForIt) {
+  TestRuntime host(8);
+  host.call(host.built_in);
+  EXPECT_FALSE(host.call(host.options(host.built_in, Saving::kOnce)).was_pooled);
+
+  const int spawned = host.spawner.spawned();
+  VmOptions fresh = host.options(host.built_in);
+  fresh.uses_pool = false;
+  EXPECT_EQ(host.call(std::move(fresh)).vmm, spawned + 1);
+}
+
+TEST(Pool, ForgettingASourceKillsItsVms) {
+  TestRuntime host(8, 2);
+  host.call(host.built_in);
+  host.pool.forget(host.built_in.files->digest);
+  settle();
+  EXPECT_TRUE(host.vms().empty());
+}
+
+TEST(Pool, ForgetsTheOldestSourceWhenItKnowsTooMany) {
+  TestRuntime host(64);
+  for (std::size_t i = 0; i <= Pool::kMaxSources; ++i) {
+    host.stack.digest = std::to_string(i);
+    host.call(TestRuntime::as_template(host.stack));
+  }
+  EXPECT_EQ(host.pool.size(), Pool::kMaxSources);
+  host.stack.digest = "0";
+  EXPECT_FALSE(host.call(TestRuntime::as_template(host.stack)).was_pooled);
+}
+
+TEST(Pool, KeepsNothingAtDepthZero) {
+  TestRuntime host(8, 0);
+  host.call(host.built_in);
+  EXPECT_TRUE(host.spawner.vmms().empty());
+}
+
+}  // namespace
+}  // namespace mayfly::agent
