@@ -28,9 +28,9 @@ using namespace std::chrono_literals;
 constexpr std::int64_t kDiskMargin = 4 * base::kMiB;
 constexpr std::uint64_t kReserveBytes = 64 * base::kMiB;
 constexpr auto kDiskPollInterval = 250ms;
-/// System calls are dear here, so with this much free, most rounds make only one.
+/// System calls are slow under emulation, so with this much free, most rounds make only one.
 constexpr std::int64_t kPlentyOfRoom = 4 * base::kGiB;
-constexpr std::uint64_t kRoundsPerThorough = 20;
+constexpr std::uint64_t kRoundsPerFullCheck = 20;
 
 constexpr std::int64_t kExt4Block = 4096;
 constexpr const char* kReservedBlocks = "/sys/fs/ext4/vda/reserved_clusters";
@@ -85,11 +85,11 @@ void follow_real_machine(const Path& share) {
     for (std::uint64_t round = 0;; ++round) {
       std::this_thread::sleep_for(kDiskPollInterval);
       try {
-        const bool is_thorough = round % kRoundsPerThorough == 0;
-        if (is_thorough || is_full || free_bytes_at(share) < kPlentyOfRoom) {
+        const bool is_full_check = round % kRoundsPerFullCheck == 0;
+        if (is_full_check || is_full || free_bytes_at(share) < kPlentyOfRoom) {
           is_full = limit_disk(share, is_full);
         }
-        if (is_thorough) {
+        if (is_full_check) {
           catch_up_with_clock_chip();
         }
       } catch (const std::exception& error) {
@@ -155,7 +155,7 @@ Task<> DiskReserve::keep_filled() {
   }
 }
 
-Task<> DiskReserve::turn_away(Stream client) {
+Task<> DiskReserve::reject_client(Stream client) {
   const base::Json error = {
       {"error", fmt::format("the emulated host is waiting. {}", kStateDiskIsFull)},
       {"code", base::name_of(base::ErrorKind::kSystem)}};

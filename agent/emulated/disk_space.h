@@ -1,4 +1,4 @@
-// Keeps the emulated host whole when the real disk fills up.
+// Keeps the emulated host's file system undamaged when the real disk fills up.
 //
 // Its disk is a sparse file that claims far more room than there may be. If QEMU passed ENOSPC on,
 // the file system inside would see an I/O error, long after it had accepted the data. So that file
@@ -29,8 +29,8 @@ class DiskReserve {
   /// Whether the reserve is used up, and the machine is waiting.
   bool is_exhausted() const { return is_exhausted_; }
 
-  /// Answers an HTTP client in the machine's stead.
-  static Task<> turn_away(Stream client);
+  /// Answers an HTTP client with 503 while the machine is stopped.
+  static Task<> reject_client(Stream client);
 
  private:
   Task<> watch_monitor();

@@ -1,4 +1,4 @@
-// The emulated host, from inside: what its first process does before and after its job.
+// What the emulated host's first process does before and after its job.
 #pragma once
 
 #include <functional>

@@ -29,7 +29,7 @@ Recipe recipe_named(std::string_view name) {
 }
 
 /// The request is a name in the templates' folder, a slash, and a path in the cache.
-Task<> keep_as_asked(std::string request, const Path& state_folder) {
+Task<> keep_requested_file(std::string request, const Path& state_folder) {
   const std::size_t slash = request.find('/');
   const Path cache = canonical(cache_folder()) / "";
   std::error_code missing;
@@ -40,23 +40,8 @@ Task<> keep_as_asked(std::string request, const Path& state_folder) {
   co_await keep_file(cached, state_folder / kKeptFolder / request.substr(0, slash));
 }
 
-Task<> answer_credentials(Stream& asker, const Dialer& dialer, bool is_in_fleet) {
-  if (!is_in_fleet) {
-    base::fail(base::ErrorKind::kInvalid, "this agent is in no fleet");
-  }
-  const CredentialReader read = fleet::aws_credentials_here(dialer);
-  const S3Credentials credentials = co_await read();
-  co_await send_frame(asker, HostCall::kDone, fleet::credentials_text(credentials));
-}
-
-Task<S3Credentials> request_credentials(Tunnel& tunnel) {
-  Stream stream = tunnel.dial();
-  const std::string text = co_await ask(stream, HostCall::kCredentials, "", Progress());
-  co_return fleet::parse_credentials(text, "the real machine");
-}
-
 /// The request is a size, a space, and the file's path inside.
-Task<std::string> checksum_as_asked(std::string request, const Path& state_folder) {
+Task<std::string> checksum_requested_file(std::string request, const Path& state_folder) {
   const Path inside = request.substr(request.find(' ') + 1);
   const bool is_kept = inside.parent_path() == Path(kDiskFolder) / kTemplatesFolder;
   const Path folder = canonical(is_kept ? state_folder / kKeptFolder : cache_folder()) / "";
@@ -69,7 +54,61 @@ Task<std::string> checksum_as_asked(std::string request, const Path& state_folde
   co_return std::to_string(sum);
 }
 
+/// Answers kBuild, kKeep or kChecksum.
+Task<> answer_file_call(Stream& caller, HostCall type, std::string request,
+                        const Path& state_folder) {
+  const Progress progress = std::bind_front(send_frame, std::ref(caller), HostCall::kProgress);
+  Path output;
+  try {
+    if (type == HostCall::kKeep) {
+      co_await keep_requested_file(request, state_folder);
+    } else if (type == HostCall::kChecksum) {
+      output = co_await checksum_requested_file(request, state_folder);
+    } else {
+      output = co_await build(recipe_named(request), progress);
+    }
+  } catch (const std::exception& error) {
+    // The API's client is not at fault, whatever kind the error had.
+    throw base::Error(base::ErrorKind::kSystem, error.what());
+  }
+  co_await send_frame(caller, HostCall::kDone, output.filename());
+}
+
+Task<> answer_credentials(Stream& caller, const Dialer& dialer, bool is_in_fleet) {
+  if (!is_in_fleet) {
+    base::fail(base::ErrorKind::kInvalid, "this agent is in no fleet");
+  }
+  const CredentialReader read = fleet::aws_credentials_here(dialer);
+  const S3Credentials credentials = co_await read();
+  co_await send_frame(caller, HostCall::kDone, fleet::credentials_text(credentials));
+}
+
 }  // namespace
+
+Task<> send_frame(Stream& stream, HostCall type, std::string text) {
+  std::string frame;
+  protocol::append_frame(frame, {std::to_underlying(type), text});
+  co_await stream.write(frame);
+}
+
+Task<std::string> call_host(Stream& stream, HostCall type, std::string request, Progress progress) {
+  co_await send_frame(stream, type, std::move(request));
+  while (true) {
+    const auto frame = co_await stream.read_frame();
+    if (!frame) {
+      base::fail(base::ErrorKind::kSystem, "the agent is stopping");
+    }
+    std::string text(frame->payload);
+    if (frame->type == std::to_underlying(HostCall::kDone)) {
+      co_return text;
+    }
+    if (frame->type == std::to_underlying(HostCall::kFailed)) {
+      const std::size_t space = text.find(' ');
+      throw base::Error(base::error_kind_named(text.substr(0, space)), text.substr(space + 1));
+    }
+    co_await progress(text);
+  }
+}
 
 Task<> serve_host_call(Stream stream, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
                        bool is_in_fleet) {
@@ -79,46 +118,26 @@ Task<> serve_host_call(Stream stream, Path state_folder, const Dialer& dialer, T
   }
   const auto type = static_cast<HostCall>(request->type);
   const std::string text(request->payload);
+  Failure failure;
   if (type == HostCall::kNoteActivity) {
     note_activity();
-    co_return;
-  }
-  if (type == HostCall::kCredentials) {
-    const Failure failure = co_await failure_of(answer_credentials(stream, dialer, is_in_fleet));
-    if (failure) {
-      co_await send_failure(stream, *failure);
-    }
-    co_return;
-  }
-  if (type != HostCall::kBuild && type != HostCall::kKeep && type != HostCall::kChecksum) {
-    co_await serve_network_call(stream, type, text, dialer, tunnel);
-    co_return;
-  }
-  const Progress progress = [&](std::string line) {
-    return send_frame(stream, HostCall::kProgress, std::move(line));
-  };
-  Path output;
-  std::optional<base::Error> failure;
-  try {
-    if (type == HostCall::kKeep) {
-      co_await keep_as_asked(text, state_folder);
-    } else if (type == HostCall::kChecksum) {
-      output = co_await checksum_as_asked(text, state_folder);
-    } else {
-      output = co_await build(recipe_named(text), progress);
-    }
-  } catch (const std::exception& error) {
-    failure.emplace(base::ErrorKind::kSystem, error.what());
+  } else if (type == HostCall::kCredentials) {
+    co_await attempt(answer_credentials(stream, dialer, is_in_fleet), failure);
+  } else if (type == HostCall::kBuild || type == HostCall::kKeep || type == HostCall::kChecksum) {
+    co_await attempt(answer_file_call(stream, type, text, state_folder), failure);
+  } else {
+    co_await attempt(answer_network_call(stream, type, text, dialer, tunnel), failure);
   }
   if (failure) {
-    co_await send_failure(stream, *failure);
-  } else {
-    co_await send_frame(stream, HostCall::kDone, output.filename());
+    const std::string reply = fmt::format("{} {}", base::name_of(failure->kind()), failure->what());
+    co_await send_frame(stream, HostCall::kFailed, reply);
   }
 }
 
-Task<Path> request_build(Stream stream, Recipe recipe, Progress progress) {
-  const std::string output = co_await ask(stream, HostCall::kBuild, name_of(recipe), progress);
+Task<Path> request_build(Tunnel& tunnel, Recipe recipe, Progress progress) {
+  Stream stream = tunnel.dial();
+  const std::string output =
+      co_await call_host(stream, HostCall::kBuild, name_of(recipe), progress);
   co_return cache_folder() / output;
 }
 
@@ -134,9 +153,10 @@ Task<> pass_activity_on(Tunnel& tunnel) {
   }
 }
 
-Task<> request_keep(Stream stream, Path cached, Path kept) {
+Task<> request_keep(Tunnel& tunnel, Path cached, Path kept) {
+  Stream stream = tunnel.dial();
   const Path request = kept.filename() / cached.lexically_relative(cache_folder());
-  co_await ask(stream, HostCall::kKeep, request, Progress());
+  co_await call_host(stream, HostCall::kKeep, request);
 }
 
 Task<std::uint64_t> request_checksum(Tunnel& tunnel, Path file, std::uint64_t size) {
@@ -145,15 +165,14 @@ Task<std::uint64_t> request_checksum(Tunnel& tunnel, Path file, std::uint64_t si
   }
   Stream stream = tunnel.dial();
   const std::string request = fmt::format("{} {}", size, file.string());
-  const std::string sum = co_await ask(stream, HostCall::kChecksum, request, Progress());
+  const std::string sum = co_await call_host(stream, HostCall::kChecksum, request);
   co_return std::stoull(sum);
 }
 
-std::optional<FleetConfig> renewing_through(Tunnel& tunnel, std::optional<FleetConfig> fleet) {
-  if (fleet) {
-    fleet->read_credentials = std::bind_front(request_credentials, std::ref(tunnel));
-  }
-  return fleet;
+Task<S3Credentials> request_credentials(Tunnel& tunnel) {
+  Stream stream = tunnel.dial();
+  const std::string text = co_await call_host(stream, HostCall::kCredentials, "");
+  co_return fleet::parse_credentials(text, "the real machine");
 }
 
 }  // namespace mayfly::agent::emulated

@@ -1,4 +1,5 @@
-// What the agent in the emulated host has done for it on the real machine.
+// The calls by which the agent in the emulated host has work done on the real machine. Each call
+// has its own stream of the tunnel.
 #pragma once
 
 #include "agent/config/fleet_config.h"
@@ -12,21 +13,44 @@ namespace mayfly::agent::emulated {
 /// In the state folder. An agent on KVM has other records, and would sweep these templates away.
 inline constexpr const char* kKeptFolder = "emulated-host.templates";
 
-/// Outside: answers one request. Only the host of a fleet is given this user's credentials for S3.
+/// A request is followed by any number of kProgress, and then kDone or kFailed.
+enum class HostCall : std::uint8_t {
+  kBuild,
+  kKeep,
+  kChecksum,
+  kLookUp,
+  kConnect,
+  kListen,
+  kCredentials,
+  /// Has no answer.
+  kNoteActivity,
+  kProgress,
+  kDone,
+  kFailed,
+};
+
+Task<> send_frame(Stream& stream, HostCall type, std::string text);
+
+/// Inside: makes one call. Returns the text of kDone, or throws the failure.
+Task<std::string> call_host(Stream& stream, HostCall type, std::string request,
+                            Progress progress = {});
+
+/// Outside: answers one request. Only an agent in a fleet is given this user's credentials for S3.
 Task<> serve_host_call(Stream stream, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
                        bool is_in_fleet);
 
 /// Inside: as build() and keep_file(). The folders are shared, so the files are then there.
-Task<Path> request_build(Stream stream, Recipe recipe, Progress progress);
-Task<> request_keep(Stream stream, Path cached, Path kept);
+Task<Path> request_build(Tunnel& tunnel, Recipe recipe, Progress progress);
+Task<> request_keep(Tunnel& tunnel, Path cached, Path kept);
 
-/// Inside: as compute_checksum(), which is left to do the files that are not shared.
+/// Inside: as compute_checksum(), which it calls itself for a file that is not shared.
 Task<std::uint64_t> request_checksum(Tunnel& tunnel, Path file, std::uint64_t size);
 
-/// Inside: has the fleet's credentials renewed from the real machine, which has the files.
-std::optional<FleetConfig> renewing_through(Tunnel& tunnel, std::optional<FleetConfig> fleet);
+/// Inside: the fleet's credentials are read on the real machine, which has the files.
+Task<S3Credentials> request_credentials(Tunnel& tunnel);
 
-/// Until it is cancelled. The listeners, whose idle time a busy guest restarts, are outside.
+/// Inside: reports guests' activity to the listeners outside, whose idle timers it restarts. Runs
+/// until it is cancelled.
 Task<> pass_activity_on(Tunnel& tunnel);
 
 }  // namespace mayfly::agent::emulated

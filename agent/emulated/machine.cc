@@ -120,7 +120,7 @@ std::vector<std::string> qemu_arguments(const Machine& machine, const Path& prog
       "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off tsc=reliable no_timer_check "
       "hpet=disable init_on_alloc=0 cryptomgr.notests noautogroup norandmaps "
       "tsc_early_khz={} -- {} {}",
-      tsc_khz(), program.string(), kInsideCommand);
+      tsc_khz(), program.string(), kFirstProcessCommand);
 
   std::vector<std::string> argv = {"qemu-system-x86_64", "-nodefaults", "-no-user-config",
                                    "-no-reboot"};

@@ -17,7 +17,7 @@ inline constexpr const char* kInstallFolder = "/opt/mayfly";
 
 /// The one argument that the running program is started with there. It must then call
 /// run_as_first_process().
-inline constexpr const char* kInsideCommand = "emulated-host";
+inline constexpr const char* kFirstProcessCommand = "emulated-host";
 
 /// The file in the root that lists the mounts and holds Machine::job.
 inline constexpr const char* kPlanFile = "plan.cbor";

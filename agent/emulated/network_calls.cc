@@ -12,8 +12,9 @@ using gateway::Address;
 using gateway::Destination;
 using gateway::Found;
 
-/// The tunnel hides an asker that has gone behind bytes that the server has not read.
-constexpr std::chrono::minutes kServerPatience{10};
+/// A caller's close waits in the tunnel behind any bytes that the server has not read, so writing
+/// them needs a time limit.
+constexpr std::chrono::minutes kServerWriteLimit{10};
 
 std::string request_for(const Destination& destination, const std::optional<Address>& address) {
   base::Json request = {{"host", destination.host}, {"port", destination.port}};
@@ -61,17 +62,15 @@ Lookup decode_lookup(std::string_view bytes) {
 
 Task<Lookup> request_look_up(Tunnel& tunnel, Destination destination) {
   Stream stream = tunnel.dial();
-  std::string request = request_for(destination, {});
-  const std::string answer =
-      co_await ask(stream, HostCall::kLookUp, std::move(request), Progress());
+  const std::string request = request_for(destination, {});
+  const std::string answer = co_await call_host(stream, HostCall::kLookUp, request);
   co_return decode_lookup(answer);
 }
 
 Task<UpstreamProxy> request_socket(Tunnel& tunnel, std::string request) {
   Stream stream = tunnel.dial();
   UpstreamProxy connection;
-  connection.authorization =
-      co_await ask(stream, HostCall::kConnect, std::move(request), Progress());
+  connection.authorization = co_await call_host(stream, HostCall::kConnect, std::move(request));
   // The server's bytes are held back until this one, or they could be read along with the answer.
   co_await stream.write("!");
   connection.socket = stream.release();
@@ -84,26 +83,22 @@ Task<base::Fd> request_connect(Tunnel& tunnel, Destination destination,
   co_return std::move(connection.socket);
 }
 
-Task<UpstreamProxy> request_proxy(Tunnel& tunnel) {
-  return request_socket(tunnel, base::to_cbor({{"proxy", true}}));
-}
-
-class FarListener {
+class RemoteListener {
  public:
-  FarListener(std::function<void(std::uint16_t)> listening, Service service)
+  RemoteListener(std::function<void(std::uint16_t)> listening, Service service)
       : listening_(std::move(listening)), service_(std::move(service)) {}
 
   Task<> run(Tunnel& tunnel, std::uint16_t port) {
-    const std::uint32_t door = tunnel.new_door();
+    const std::uint32_t listener_id = tunnel.new_listener_id();
     const Service admit = [this](Stream client) { return serve(std::move(client)); };
     const Progress on_port = [this](const std::string& text) { return note_port(std::stoi(text)); };
-    const std::string request = base::to_cbor({{"port", port}, {"door", door}});
+    const std::string request = base::to_cbor({{"port", port}, {"listener", listener_id}});
     Stream stream = tunnel.dial();
     Failure failure;
     std::string unused;
     co_await first_of(
-        tunnel.serve_door(door, admit),
-        attempt(into(unused, ask(stream, HostCall::kListen, request, on_port)), failure));
+        tunnel.serve_listener(listener_id, admit),
+        attempt(into(unused, call_host(stream, HostCall::kListen, request, on_port)), failure));
     if (!has_port_) {
       rethrow(failure);
     }
@@ -119,7 +114,7 @@ class FarListener {
     co_return;
   }
 
-  /// The first client may overtake the news of the port.
+  /// The first client may arrive before the port's number does.
   Task<> serve(Stream client) {
     while (!has_port_) {
       co_await told_.wait();
@@ -135,35 +130,35 @@ class FarListener {
 
 Task<> request_listen(Tunnel& tunnel, std::uint16_t port,
                       std::function<void(std::uint16_t)> listening, Service service) {
-  FarListener listener(std::move(listening), std::move(service));
+  RemoteListener listener(std::move(listening), std::move(service));
   co_await listener.run(tunnel, port);
 }
 
 // Outside.
 
-/// An asker says nothing while it waits, so this is its hanging up.
-Task<> until_asker_stirs(Stream& asker) { co_await asker.read(1); }
+/// A caller sends nothing while it waits for an answer, so until then this means that it has left.
+Task<> until_caller_sends_or_closes(Stream& caller) { co_await caller.read(1); }
 
-Task<> pour_to_server(Stream& asker, Stream& server) {
+Task<> copy_to_server(Stream& caller, Stream& server) {
   for (bool open = true; open;) {
-    const std::string_view bytes = co_await asker.read();
+    const std::string_view bytes = co_await caller.read();
     open = !bytes.empty();
     if (open) {
-      open = co_await server.write_within(kServerPatience, bytes);
+      open = co_await server.write_within(kServerWriteLimit, bytes);
     }
   }
   server.shut_down(SHUT_WR);
-  asker.shut_down(SHUT_RD);
-  // After that, this holds once either the server has ended too or the asker has closed.
-  co_await asker.until_hung_up();
+  caller.shut_down(SHUT_RD);
+  // This then returns once either the server has ended too or the caller has closed.
+  co_await caller.until_hung_up();
 }
 
-Task<> pour_to_asker(Stream& server, Stream& asker) {
-  co_await copy_stream(server, asker);
+Task<> copy_to_caller(Stream& server, Stream& caller) {
+  co_await copy_stream(server, caller);
   co_await until_cancelled();
 }
 
-Task<> connect_as_asked(const base::Value& request, const Dialer& dialer, UpstreamProxy& made) {
+Task<> connect_as_requested(const base::Value& request, const Dialer& dialer, UpstreamProxy& made) {
   if (request.find("proxy")) {
     made = co_await dialer.connect_to_proxy();
     co_return;
@@ -173,72 +168,69 @@ Task<> connect_as_asked(const base::Value& request, const Dialer& dialer, Upstre
   made.socket = co_await dialer.connect(destination, address);
 }
 
-Task<> answer_connect(Stream& asker, base::Value request, const Dialer& dialer) {
+Task<> answer_connect(Stream& caller, base::Value request, const Dialer& dialer) {
   UpstreamProxy made;
-  co_await first_of(connect_as_asked(request, dialer, made), until_asker_stirs(asker));
+  co_await first_of(connect_as_requested(request, dialer, made),
+                    until_caller_sends_or_closes(caller));
   if (!made.socket) {
     co_return;
   }
   Stream server(std::move(made.socket));
   server.send_without_delay();
-  co_await send_frame(asker, HostCall::kDone, made.authorization);
-  co_await until_asker_stirs(asker);
-  co_await first_of(pour_to_server(asker, server), pour_to_asker(server, asker));
+  co_await send_frame(caller, HostCall::kDone, made.authorization);
+  co_await until_caller_sends_or_closes(caller);
+  co_await first_of(copy_to_server(caller, server), copy_to_caller(server, caller));
 }
 
-Task<> answer_look_up(Stream& asker, base::Value request, const Dialer& dialer) {
+Task<> answer_look_up(Stream& caller, base::Value request, const Dialer& dialer) {
   const Destination destination = destination_in(request);
   const Lookup lookup = co_await dialer.look_up(destination);
-  co_await send_frame(asker, HostCall::kDone, encode_lookup(lookup));
+  co_await send_frame(caller, HostCall::kDone, encode_lookup(lookup));
 }
 
-Task<> tell_port(Stream& asker, const std::optional<std::uint16_t>& port, Signal& known) {
+Task<> tell_port(Stream& caller, const std::optional<std::uint16_t>& port, Signal& known) {
   while (!port) {
     co_await known.wait();
   }
-  co_await send_frame(asker, HostCall::kProgress, std::to_string(*port));
+  co_await send_frame(caller, HostCall::kProgress, std::to_string(*port));
 }
 
-Task<> answer_listen(Stream& asker, base::Value request, const Dialer& dialer, Tunnel& tunnel) {
+Task<> answer_listen(Stream& caller, base::Value request, const Dialer& dialer, Tunnel& tunnel) {
   const auto wanted = request["port"].integer<std::uint16_t>();
-  const auto door = request["door"].integer<std::uint32_t>(1);
+  const auto listener_id = request["listener"].integer<std::uint32_t>(1);
   std::optional<std::uint16_t> port;
   Signal known;
   const std::function<void(std::uint16_t)> listening = [&](std::uint16_t chosen) {
     port = chosen;
     known.notify();
   };
-  const Service forward = [&](Stream client) { return tunnel.forward(std::move(client), door); };
-  co_await both(dialer.listen(wanted, listening, forward), tell_port(asker, port, known));
-}
-
-Task<> answer(Stream& asker, HostCall type, std::string bytes, const Dialer& dialer,
-              Tunnel& tunnel) {
-  const auto request = base::Value::parse_cbor(bytes, "the emulated host's request");
-  if (type == HostCall::kConnect) {
-    co_await answer_connect(asker, request, dialer);
-  } else if (type == HostCall::kLookUp) {
-    co_await first_of(answer_look_up(asker, request, dialer), until_asker_stirs(asker));
-  } else {
-    co_await first_of(answer_listen(asker, request, dialer, tunnel), until_asker_stirs(asker));
-  }
+  const Service forward = [&](Stream client) {
+    return tunnel.forward(std::move(client), listener_id);
+  };
+  co_await both(dialer.listen(wanted, listening, forward), tell_port(caller, port, known));
 }
 
 }  // namespace
 
-Dialer outside_through(Tunnel& tunnel) {
+Dialer dialer_through(Tunnel& tunnel) {
   return {.look_up = std::bind_front(request_look_up, std::ref(tunnel)),
           .connect = std::bind_front(request_connect, std::ref(tunnel)),
           .listen = std::bind_front(request_listen, std::ref(tunnel)),
-          .connect_to_proxy = std::bind_front(request_proxy, std::ref(tunnel))};
+          .connect_to_proxy =
+              std::bind_front(request_socket, std::ref(tunnel), base::to_cbor({{"proxy", true}}))};
 }
 
-Task<> serve_network_call(Stream& asker, HostCall type, std::string request, const Dialer& dialer,
-                          Tunnel& tunnel) {
-  const Failure failure =
-      co_await failure_of(answer(asker, type, std::move(request), dialer, tunnel));
-  if (failure) {
-    co_await send_failure(asker, *failure);
+Task<> answer_network_call(Stream& caller, HostCall type, std::string text, const Dialer& dialer,
+                           Tunnel& tunnel) {
+  const auto request = base::Value::parse_cbor(text, "the emulated host's request");
+  if (type == HostCall::kConnect) {
+    co_await answer_connect(caller, request, dialer);
+  } else if (type == HostCall::kLookUp) {
+    co_await first_of(answer_look_up(caller, request, dialer),
+                      until_caller_sends_or_closes(caller));
+  } else {
+    co_await first_of(answer_listen(caller, request, dialer, tunnel),
+                      until_caller_sends_or_closes(caller));
   }
 }
 

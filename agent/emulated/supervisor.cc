@@ -42,7 +42,7 @@ constexpr std::uint64_t kMaxDefaultMemory = 8 * base::kGiB;
 constexpr const char* kTrustedCopy = "trusted.pem";
 constexpr std::size_t kMaxTrustedBytes = 16 * base::kMiB;
 
-/// Whom the gateway would trust out here. Empty if this machine trusts nobody.
+/// The CA certificates that the gateway would trust on the real machine. Empty if it has none.
 Path trusted_file(const Config& config) {
   if (!config.egress_ca_file.empty()) {
     return config.egress_ca_file;
@@ -77,7 +77,8 @@ Machine describe_machine(Settings& settings, Path host, const Path& root) {
   make_private_folder(snapshots_folder());
   std::vector<Share> shares = {{cache_folder(), cache_folder()},
                                {snapshots_folder(), snapshots_folder(), true}};
-  // Out here, templates can be links to the cache, and the audit log can be read without an agent.
+  // These stay on the real machine, where templates can be links to the cache, and where the audit
+  // log can be read without an agent.
   for (const auto& [name, inside] :
        {std::pair(kKeptFolder, kTemplatesFolder), {"audit", "audit"}}) {
     make_private_folder(config.state_dir / name);
@@ -91,7 +92,7 @@ Machine describe_machine(Settings& settings, Path host, const Path& root) {
           .memory_bytes = memory + kOwnMemory};
 }
 
-/// It holds keys and secrets, so it goes over the link and lies in no file out here.
+/// The job holds keys and secrets, so it is sent over the link and is never written to a file.
 std::string describe_job(Settings settings, const std::string& key) {
   base::Json files = base::Json::object();
   for (const std::string name : {"fleet-ca-file", "etcd-certificate"}) {
@@ -102,14 +103,14 @@ std::string describe_job(Settings settings, const std::string& key) {
       files[settings[name]] = base::read_file(file, kMaxTrustedBytes);
     }
   }
-  // The cache keeps its path inside, so that a message about a file there is true out here.
+  // The cache keeps its path inside, so that the paths in messages are right for the user.
   return base::to_cbor({{"settings", settings},
                         {"files", files},
                         {"key", key},
                         {"cache_home", cache_folder().parent_path().string()}});
 }
 
-/// A machine that does not take it is noticed when it fails to connect.
+/// A failed write is ignored, since that machine will also fail to connect.
 Task<> send_job(const base::Fd& link, const std::string& job) {
   const std::uint64_t size = job.size();
   const std::string bytes = std::string(base::as_text(base::bytes_of(size))) + job;
@@ -118,7 +119,7 @@ Task<> send_job(const base::Fd& link, const std::string& job) {
   co_await stream.write_within(kBootLimit, bytes);
 }
 
-/// Reads no further, since what follows is the tunnel's.
+/// Reads only the job's bytes, since the rest of the link belongs to the tunnel.
 base::Value receive_job(const base::Fd& link) {
   const auto fill = [&](std::span<char> rest) {
     while (!rest.empty()) {
@@ -158,7 +159,7 @@ Task<> listen_when_ready(Tunnel& tunnel, const DiskReserve& reserve, const Liste
                kBootLimit.count());
   }
   const Service forward = [&](Stream client) {
-    return reserve.is_exhausted() ? DiskReserve::turn_away(std::move(client))
+    return reserve.is_exhausted() ? DiskReserve::reject_client(std::move(client))
                                   : tunnel.forward(std::move(client));
   };
   co_await listen(forward);
@@ -234,25 +235,24 @@ void serve_inside(Task<> (*serve)(Agent&, Listen)) {
       settings[key] = value.string();
     }
 
-    Service front_door;
+    Service api;
     Tunnel tunnel(std::move(link), Tunnel::Side::kInside,
-                  [&](Stream client) { return front_door(std::move(client)); });
+                  [&](Stream client) { return api(std::move(client)); });
     follow_real_machine(Path(kDiskFolder) / "audit");
     Keeper keeper;
-    keeper.keep = [&](Path cached, Path kept) {
-      return request_keep(tunnel.dial(), std::move(cached), std::move(kept));
-    };
+    keeper.keep = std::bind_front(request_keep, std::ref(tunnel));
     keeper.checksum = std::bind_front(request_checksum, std::ref(tunnel));
     const Config config = make_config(settings);
+    std::optional<FleetConfig> fleet = read_fleet_config(settings);
+    if (fleet) {
+      fleet->read_credentials = std::bind_front(request_credentials, std::ref(tunnel));
+    }
     ProcessSpawner spawner({.jailed = !config.dangerously_skip_jail});
-    Agent agent(
-        config, job["key"].string(), spawner,
-        [&](Recipe recipe, Progress progress) {
-          return request_build(tunnel.dial(), std::move(recipe), std::move(progress));
-        },
-        keeper, outside_through(tunnel), renewing_through(tunnel, read_fleet_config(settings)));
+    Agent agent(config, job["key"].string(), spawner,
+                std::bind_front(request_build, std::ref(tunnel)), keeper, dialer_through(tunnel),
+                fleet);
     run_loop(serve(agent, [&](Service service) {
-      front_door = std::move(service);
+      api = std::move(service);
       return first_of(tunnel.run(), pass_activity_on(tunnel));
     }));
   });

@@ -13,19 +13,19 @@ constexpr std::size_t kWindow = 512 * base::kKiB;
 /// The window is handed back in steps of this size, so that small messages need no answer.
 constexpr std::size_t kCreditStep = kWindow / 4;
 
-/// The service's own time limits cannot reach a client across the tunnel, so these stand in: for a
-/// client that reads nothing, and for one that stays after the service has closed.
-constexpr std::chrono::seconds kClientPatience{120};
+/// The service's own time limits cannot reach a client across the tunnel, so the tunnel has its
+/// own: for a client that reads nothing, and for one that stays after the service has closed.
+constexpr std::chrono::seconds kClientWriteLimit{120};
 constexpr std::chrono::seconds kClientLinger{5};
 
-[[noreturn]] void broken(std::string_view how) {
+[[noreturn]] void fail_link(std::string_view how) {
   base::fail(base::ErrorKind::kSystem, "the link to the emulated host is broken: {}", how);
 }
 
 std::uint32_t take_number(std::string_view& bytes) {
   std::uint32_t number = 0;
   if (bytes.size() < sizeof(number)) {
-    broken("a frame is too short");
+    fail_link("a frame is too short");
   }
   std::memcpy(&number, bytes.data(), sizeof(number));
   bytes.remove_prefix(sizeof(number));
@@ -37,7 +37,7 @@ std::uint32_t take_number(std::string_view& bytes) {
 /// Every frame's payload starts with its stream's id.
 enum class Tunnel::Type : std::uint8_t {
   kHello,
-  kOpen,  ///< With the number of a door, or zero.
+  kOpen,  ///< With the id of an extra listener, or zero.
   kData,
   kCredit,  ///< For kCreditStep more bytes.
   kEnd,     ///< No more data will come.
@@ -56,7 +56,7 @@ struct Tunnel::Channel {
   bool has_sent_end = false;
   bool refused = false;
   bool is_client = false;
-  Deadline given_up;
+  Deadline deadline;
   Signal changed;
 
   Task<> until_ended() {
@@ -81,8 +81,8 @@ Task<> Tunnel::connected() {
   }
 }
 
-Task<> Tunnel::forward(Stream socket, std::uint32_t door) {
-  return open(std::move(socket), door, true);
+Task<> Tunnel::forward(Stream socket, std::uint32_t listener_id) {
+  return open(std::move(socket), listener_id, true);
 }
 
 Stream Tunnel::dial() {
@@ -92,44 +92,45 @@ Stream Tunnel::dial() {
   return Stream(std::move(ours));
 }
 
-Task<> Tunnel::serve_door(std::uint32_t door, Service service) {
+Task<> Tunnel::serve_listener(std::uint32_t listener_id, Service service) {
   TaskGroup clients;
-  doors_[door] = [&](Stream client) { clients.start(service(std::move(client))); };
-  const base::ScopeExit close([&] { doors_.erase(door); });
+  listeners_[listener_id] = [&](Stream client) { clients.start(service(std::move(client))); };
+  const base::ScopeExit close([&] { listeners_.erase(listener_id); });
   co_await clients.during(until_cancelled());
 }
 
-void Tunnel::check_room(std::uint32_t door) const {
-  if (opened_ >= (door == 0 ? kMaxStreams : kMaxStreams / 2)) {
+void Tunnel::check_room(std::uint32_t listener_id) const {
+  if (opened_ >= (listener_id == 0 ? kMaxStreams : kMaxStreams / 2)) {
     base::fail(base::ErrorKind::kBusy, "the emulated host already has {} connections open",
                opened_);
   }
 }
 
-Task<> Tunnel::open(Stream socket, std::uint32_t door, bool is_client) {
-  check_room(door);
+Task<> Tunnel::open(Stream socket, std::uint32_t listener_id, bool is_client) {
+  check_room(listener_id);
   ++opened_;
   const base::ScopeExit count_out([this] { --opened_; });
   // One side has the even ids and the other the odd.
   const std::uint32_t id = std::exchange(next_id_, next_id_ + 2);
   Channel& channel = add_channel(id, std::move(socket));
   channel.is_client = is_client;
-  send(Type::kOpen, id, {reinterpret_cast<const char*>(&door), sizeof(door)});
+  send(Type::kOpen, id, {reinterpret_cast<const char*>(&listener_id), sizeof(listener_id)});
   co_await carry(channel);
 }
 
-void Tunnel::accept(std::uint32_t id, std::uint32_t door) {
+void Tunnel::accept(std::uint32_t id, std::uint32_t listener_id) {
   // This side may still be delivering streams that the other is done with.
-  if (channels_.size() - opened_ >= 2 * kMaxStreams || (door != 0 && !doors_.contains(door))) {
+  if (channels_.size() - opened_ >= 2 * kMaxStreams ||
+      (listener_id != 0 && !listeners_.contains(listener_id))) {
     abandon(id);
     return;
   }
   auto [ours, theirs] = base::make_socket_pair();
   tasks_.start(carry(add_channel(id, Stream(std::move(ours)))));
-  if (door == 0) {
+  if (listener_id == 0) {
     tasks_.start(service_(Stream(std::move(theirs))));
   } else {
-    doors_[door](Stream(std::move(theirs)));
+    listeners_[listener_id](Stream(std::move(theirs)));
   }
 }
 
@@ -180,7 +181,7 @@ void Tunnel::handle(protocol::Frame frame) {
     channel.unacknowledged += data.size();
     channel.credit += type == Type::kCredit ? kCreditStep : 0;
     if (channel.unacknowledged > kWindow || channel.credit > kWindow) {
-      broken("a stream overran its window");
+      fail_link("a stream overran its window");
     }
     channel.incoming += data;
     channel.ended |= type == Type::kEnd;
@@ -194,7 +195,7 @@ void Tunnel::handle(protocol::Frame frame) {
 
 Tunnel::Channel& Tunnel::add_channel(std::uint32_t id, Stream socket) {
   if (channels_.contains(id)) {
-    broken("a stream was opened twice");
+    fail_link("a stream was opened twice");
   }
   return *(channels_[id] = std::make_unique<Channel>(id, std::move(socket)));
 }
@@ -207,12 +208,13 @@ Task<> Tunnel::carry(Channel& channel) {
     }
     channels_.erase(id);
   });
-  co_await first_of(both(carry_out(channel), carry_in(channel)), channel.given_up.passed());
+  co_await first_of(both(send_from_socket(channel), deliver_to_socket(channel)),
+                    channel.deadline.passed());
   is_finished =
-      channel.ended && channel.given_up.left() > Clock::duration::zero() && channel.has_sent_end;
+      channel.ended && channel.deadline.left() > Clock::duration::zero() && channel.has_sent_end;
 }
 
-Task<> Tunnel::carry_out(Channel& channel) {
+Task<> Tunnel::send_from_socket(Channel& channel) {
   while (!channel.refused) {
     if (channel.credit == 0) {
       co_await channel.changed.wait();
@@ -237,7 +239,7 @@ Task<> Tunnel::carry_out(Channel& channel) {
   }
 }
 
-Task<> Tunnel::carry_in(Channel& channel) {
+Task<> Tunnel::deliver_to_socket(Channel& channel) {
   std::size_t delivered = 0;
   while (!channel.ended || !channel.incoming.empty()) {
     if (channel.incoming.empty()) {
@@ -246,10 +248,10 @@ Task<> Tunnel::carry_in(Channel& channel) {
     }
     const std::string bytes = std::exchange(channel.incoming, {});
     if (channel.is_client) {
-      channel.given_up.set(kClientPatience);
+      channel.deadline.set(kClientWriteLimit);
     }
     const bool taken = co_await channel.socket.write(bytes);
-    channel.given_up.clear();
+    channel.deadline.clear();
     if (!taken) {
       send(Type::kRefuse, channel.id);
       break;
@@ -260,7 +262,7 @@ Task<> Tunnel::carry_in(Channel& channel) {
     }
   }
   if (channel.is_client) {
-    channel.given_up.set(kClientLinger);
+    channel.deadline.set(kClientLinger);
   }
   co_await channel.socket.end_writing();
 }

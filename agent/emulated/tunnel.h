@@ -19,7 +19,8 @@ class Tunnel {
  public:
   enum class Side : std::uint8_t { kOutside, kInside };
 
-  /// That one side has opened. Doors may take only half, which leaves room for the API's clients.
+  /// How many streams one side may open. Those to extra listeners may take only half, which leaves
+  /// room for the API's clients.
   static constexpr std::size_t kMaxStreams = 2 * Listener::kMaxConnections;
 
   /// `service` gets each stream that the other side opens.
@@ -32,16 +33,16 @@ class Tunnel {
   /// Ends once the other side is running too.
   Task<> connected();
 
-  /// Joins a client's socket to the other side's service, or to one of its doors, until both
-  /// directions have ended.
-  Task<> forward(Stream socket, std::uint32_t door = 0);
+  /// Joins a client's socket to the other side's service, or to one of its extra listeners, until
+  /// both directions have ended.
+  Task<> forward(Stream socket, std::uint32_t listener_id = 0);
 
   /// A new stream to the other side's service. Both throw kBusy beyond kMaxStreams.
   Stream dial();
 
-  /// Gives `service` the streams that are forwarded to the door, until it is cancelled.
-  Task<> serve_door(std::uint32_t door, Service service);
-  std::uint32_t new_door() { return ++last_door_; }
+  /// Gives `service` the streams that are forwarded to that listener, until it is cancelled.
+  Task<> serve_listener(std::uint32_t listener_id, Service service);
+  std::uint32_t new_listener_id() { return ++last_listener_id_; }
 
  private:
   enum class Type : std::uint8_t;
@@ -51,22 +52,22 @@ class Tunnel {
   Task<> write_link();
   Task<> read_link();
   void handle(protocol::Frame frame);
-  void check_room(std::uint32_t door) const;
-  Task<> open(Stream socket, std::uint32_t door, bool is_client);
-  void accept(std::uint32_t id, std::uint32_t door);
+  void check_room(std::uint32_t listener_id) const;
+  Task<> open(Stream socket, std::uint32_t listener_id, bool is_client);
+  void accept(std::uint32_t id, std::uint32_t listener_id);
   void abandon(std::uint32_t id);
   Channel& add_channel(std::uint32_t id, Stream socket);
   Task<> carry(Channel& channel);
-  Task<> carry_out(Channel& channel);
-  Task<> carry_in(Channel& channel);
+  Task<> send_from_socket(Channel& channel);
+  Task<> deliver_to_socket(Channel& channel);
 
   Stream link_;
   Service service_;
   std::uint32_t next_id_;
   std::map<std::uint32_t, std::unique_ptr<Channel>> channels_;
   std::size_t opened_ = 0;
-  std::map<std::uint32_t, std::function<void(Stream)>> doors_;
-  std::uint32_t last_door_ = 0;
+  std::map<std::uint32_t, std::function<void(Stream)>> listeners_;
+  std::uint32_t last_listener_id_ = 0;
   std::string outgoing_;
   bool connected_ = false;
   Signal changed_;

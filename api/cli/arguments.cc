@@ -36,7 +36,7 @@ std::map<std::string, std::string> read_variables(std::vector<std::string> entri
       }
       entry += fmt::format("={}", value);
     }
-    // JSON would change the other bytes without a word.
+    // JSON would silently replace the invalid bytes.
     if (!agent::is_utf8(entry)) {
       base::fail(ErrorKind::kInvalid, "the variable {} is not UTF-8",
                  base::printable(entry.substr(0, entry.find('='))));

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::size_t kPageRecords = 1000;
 
-/// What has no column of its own, and means something to a person. --json has it all.
+/// The members that have no column of their own and are of use to a person. --json prints all.
 std::string details_of(base::Json record) {
   for (const char* key : {"version", "seq", "time", "tenant", "key_id", "action", "sandbox",
                           "previous", "hash", "call", "digest", "template"}) {

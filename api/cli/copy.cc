@@ -164,7 +164,7 @@ class Download {
       new_folders_.insert(to.from_root);
     }
     fetch_contents(from, {folder, "", to.path, to.from_root}, depth);
-    // The guest has no say over a folder that was here already.
+    // The guest must not change the mode of a folder that existed already.
     if (is_new) {
       ::fchmod(folder.get(), entry.mode);
     }
@@ -172,18 +172,18 @@ class Download {
 
   void fetch_file(const fs::path& from, const GuestEntry& entry, const LocalEntry& to,
                   bool was_named) {
-    TemporaryFile draft(to.folder, to.name, to.shown(), 0600);
-    const OnFatalSignal remove([&] { draft.drop(); });
-    files_.read(from, [&](std::string_view bytes) { draft.append(bytes); });
-    if (!was_named && starts_repository(to.name, draft) &&
+    TemporaryFile file(to.folder, to.name, to.shown(), 0600);
+    const OnFatalSignal remove([&] { file.drop(); });
+    files_.read(from, [&](std::string_view bytes) { file.append(bytes); });
+    if (!was_named && starts_repository(to.name, file) &&
         !find_repository(root_, to.from_root.string())) {
       show_message(fmt::format("leaving out {}, which would start a bare repository", to.shown()));
       return;
     }
-    if (!draft.inherit_mode((entry.mode & S_IXUSR) != 0)) {
-      draft.set_mode(entry.mode);
+    if (!file.inherit_mode((entry.mode & S_IXUSR) != 0)) {
+      file.set_mode(entry.mode);
     }
-    draft.keep();
+    file.keep();
   }
 
   /// A new repository gets its commits but not its hooks or settings. The user's own gets nothing.
@@ -194,7 +194,7 @@ class Download {
     }
     const bool is_users =
         repository->inside.empty() ? to.exists() : !new_folders_.contains(repository->folder);
-    // One line does for all of the hooks.
+    // The hooks folder is left out as a whole, so that it gets only one message.
     if (!is_users && !repository->is_obeyed(is_folder && to.name != "hooks")) {
       return false;
     }
@@ -217,7 +217,7 @@ class Download {
       if (!agent::is_confined(entry.name) || entry.name.contains('/')) {
         skip(shown, "that is not a file's name");
       } else if (entry.is_link) {
-        // Here it could lead to anything of the user's.
+        // On this machine the link could point at any of the user's files.
         show_message(fmt::format("leaving out {}, which is a link", shown));
       } else if (!is_left_out(to, entry.is_folder)) {
         try {

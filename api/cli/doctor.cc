@@ -28,7 +28,7 @@ using agent::Path;
 using base::ErrorKind;
 
 /// Enough to build the kernel and both images, and to bake them.
-constexpr std::uint64_t kRoomyBytes = 6 * base::kGiB;
+constexpr std::uint64_t kEnoughFreeBytes = 6 * base::kGiB;
 
 struct Finding {
   std::string text;
@@ -87,7 +87,8 @@ Finding check_folder(const Path& folder) {
   }
   base::check(::access(nearest.c_str(), W_OK), "cannot write to {}", nearest.string());
   const std::uint64_t free = space(nearest).available;
-  return {fmt::format("{}, {} GiB free", folder.string(), free / base::kGiB), free < kRoomyBytes};
+  return {fmt::format("{}, {} GiB free", folder.string(), free / base::kGiB),
+          free < kEnoughFreeBytes};
 }
 
 Finding check_built(const agent::Recipe& recipe) {
@@ -129,7 +130,7 @@ Finding check_network() {
   return {"a namespace for each sandbox"};
 }
 
-/// The rows are known only once a VMM has been started.
+/// Starts a VMM, since only then is it known which protections there are to report.
 std::vector<Check> protection_checks() {
   std::vector<Check> checks;
   try {

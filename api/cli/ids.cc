@@ -18,7 +18,7 @@ void add_matches(const base::Value& list, std::string_view wanted,
   }
 }
 
-/// None, for any key but the operator's.
+/// Finds nothing unless the key is the admin key.
 std::vector<std::string> find_in_every_tenant(Client& client, std::string_view wanted,
                                               std::initializer_list<Collection> among) {
   std::vector<std::string> found;

@@ -36,7 +36,7 @@ base::Fd open_log(const agent::Path& file) {
   return log;
 }
 
-/// Shows the agent's reports until it is ready, or another has turned out to be quicker.
+/// Shows the agent's reports until it is ready, or until another agent has taken the state folder.
 void follow_start(const base::Fd& reports, const agent::Path& log_file) {
   protocol::FrameReader frames;
   std::array<char, base::kPageSize> buffer;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t kMaxLineBytes = base::kMiB;
 
-/// A terminal is shown the guest's control characters, and a file gets them as they are.
+/// The guest's control characters are escaped for a terminal, and written unchanged to a file.
 void show(std::string_view text) {
   print(::isatty(STDOUT_FILENO) ? base::printable(text, text.size()) : std::string(text));
 }

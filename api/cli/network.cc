@@ -24,7 +24,7 @@ std::map<std::string, Words> hosts_by_secret(const Words& entries) {
   for (const std::string_view entry : entries) {
     const std::size_t at = entry.find('@');
     const std::string name(base::trim(entry.substr(0, at)));
-    // The entry is not quoted, since whoever got it wrong may have put the value there.
+    // The message does not quote the entry, which may hold the secret's value by mistake.
     if (at == entry.npos || name.empty() || entry.contains('=')) {
       base::fail(ErrorKind::kInvalid,
                  "--secret takes NAME@HOST, and finds the value in your variable NAME");
@@ -44,7 +44,7 @@ std::string take_secret(const std::string& name) {
   if (base::Json::parse(base::to_json_text(*value)) != *value) {
     base::fail(ErrorKind::kInvalid, "the variable {} is not UTF-8", base::printable(name));
   }
-  // We have yet to read our own settings.
+  // Our own variables stay, since they have not been read yet.
   if (!name.starts_with("MAYFLY_")) {
     ::unsetenv(name.c_str());
   }

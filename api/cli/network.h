@@ -1,4 +1,4 @@
-// The flags that open a sandbox's network, and what a person is told when it stays shut.
+// Turns --allow and --secret into members of a request, and reports denied connections.
 #pragma once
 
 #include <string_view>

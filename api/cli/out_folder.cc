@@ -14,7 +14,7 @@
 namespace mayfly::api::cli {
 namespace {
 
-/// Of the file's own name, so that the mark has room.
+/// A longer file name is cut to this, so that ".sandbox" or ".partial" still fits.
 constexpr std::size_t kMaxStemBytes = 200;
 
 /// Empty if nothing has that name.
@@ -58,7 +58,7 @@ OutFolder::OutFolder(agent::Path path, agent::Path record)
 
 OutFolder::~OutFolder() {
   for (const Waiting& file : waiting_) {
-    ::unlinkat(root_.get(), (file.path.parent_path() / file.draft_name).c_str(), 0);
+    ::unlinkat(root_.get(), (file.path.parent_path() / file.temporary_name).c_str(), 0);
   }
 }
 
@@ -69,7 +69,7 @@ void OutFolder::attempt(Step step) {
   } catch (const base::Error& error) {
     report_.notes.emplace_back(error.what());
     report_.is_complete = false;
-    draft_.reset();
+    file_.reset();
   }
 }
 
@@ -83,19 +83,19 @@ void OutFolder::allow_replacing(const Upload& upload) {
 
 void OutFolder::start_file(const protocol::guest::File& file) {
   end_file();
-  attempt([&] { open_draft(file); });
+  attempt([&] { open_temporary(file); });
 }
 
 void OutFolder::append(std::string_view bytes) {
-  if (draft_) {
-    attempt([&] { draft_->append(bytes); });
+  if (file_) {
+    attempt([&] { file_->append(bytes); });
   }
 }
 
 void OutFolder::end_file() {
-  if (draft_) {
-    attempt([&] { close_draft(); });
-    draft_.reset();
+  if (file_) {
+    attempt([&] { close_temporary(); });
+    file_.reset();
   }
 }
 
@@ -117,7 +117,7 @@ OutFolder::Report OutFolder::finish(bool call_succeeded) {
         fmt::format("left out {} ({} {}): --out never writes version control's files",
                     shown(folder), count, count == 1 ? "file" : "files"));
   }
-  // Only now, so that no file of this call counts as one that may be replaced.
+  // This comes last, so that one file of this call cannot replace another.
   if (!written_.empty() && record() != nullptr) {
     try {
       record()->add(written_);
@@ -129,7 +129,7 @@ OutFolder::Report OutFolder::finish(bool call_succeeded) {
   return std::move(report_);
 }
 
-void OutFolder::open_draft(const protocol::guest::File& file) {
+void OutFolder::open_temporary(const protocol::guest::File& file) {
   if (!agent::is_confined(file.path) || !paths_.insert(file.path).second) {
     base::fail(base::ErrorKind::kInvalid, "refusing to write {}", shown(file.path));
   }
@@ -137,46 +137,46 @@ void OutFolder::open_draft(const protocol::guest::File& file) {
     ++left_out_[repository->folder];
     return;
   }
-  draft_path_ = file.path;
-  top_names_.insert(*draft_path_.begin());
-  draft_.emplace(folder_of(draft_path_), draft_path_.filename(), shown(draft_path_),
-                 file.executable ? 0777 : 0666);
-  draft_->inherit_mode();
+  file_path_ = file.path;
+  top_names_.insert(*file_path_.begin());
+  file_.emplace(folder_of(file_path_), file_path_.filename(), shown(file_path_),
+                file.executable ? 0777 : 0666);
+  file_->inherit_mode();
 }
 
-void OutFolder::close_draft() {
-  if (starts_repository(draft_path_.string(), *draft_)) {
-    ++left_out_[draft_path_];
+void OutFolder::close_temporary() {
+  if (starts_repository(file_path_.string(), *file_)) {
+    ++left_out_[file_path_];
     return;
   }
-  draft_->stamp_time();
-  const base::Fd folder = folder_of(draft_path_);
-  if (version_in(folder, draft_path_).empty()) {
-    draft_->keep();
-    remember(folder, draft_path_);
-    report_.saved.push_back(draft_path_);
-  } else if (draft_->equals_existing()) {
-    report_.saved.push_back(draft_path_);
+  file_->stamp_time();
+  const base::Fd folder = folder_of(file_path_);
+  if (version_in(folder, file_path_).empty()) {
+    file_->keep();
+    remember(folder, file_path_);
+    report_.saved.push_back(file_path_);
+  } else if (file_->equals_existing()) {
+    report_.saved.push_back(file_path_);
   } else {
-    waiting_.push_back({draft_path_, draft_->set_aside()});
+    waiting_.push_back({file_path_, file_->set_aside()});
   }
 }
 
 void OutFolder::place(const Waiting& file, bool call_succeeded) {
   const base::Fd folder = folder_of(file.path);
   const auto uploaded = uploaded_.find(file.path);
-  const bool went_in =
+  const bool was_uploaded =
       uploaded != uploaded_.end() && uploaded->second == version_in(folder, file.path);
   agent::Path target = file.path;
   bool is_ours = call_succeeded && is_free_or_ours(folder, target);
-  for (int number = 1; !is_ours && !(call_succeeded && went_in); ++number) {
+  for (int number = 1; !is_ours && !(call_succeeded && was_uploaded); ++number) {
     target = name_beside(file.path, call_succeeded ? "sandbox" : "partial", number);
     is_ours = is_free_or_ours(folder, target);
   }
-  base::check(
-      ::renameat(folder.get(), file.draft_name.c_str(), folder.get(), target.filename().c_str()),
-      "cannot write {}", shown(target));
-  // A file that went in is still the user's afterwards.
+  base::check(::renameat(folder.get(), file.temporary_name.c_str(), folder.get(),
+                         target.filename().c_str()),
+              "cannot write {}", shown(target));
+  // An uploaded file is still the user's after it has been replaced.
   if (is_ours) {
     remember(folder, target);
   }

@@ -43,7 +43,7 @@ class OutFolder {
   /// Lets the sandbox's copy of a file take its place, unless the file changes in the meantime.
   void allow_replacing(const Upload& upload);
 
-  /// Ends the file before. One that cannot be written is passed over, so the others are not lost.
+  /// Ends the previous file. One that cannot be written is skipped, so the others are not lost.
   void start_file(const protocol::guest::File& file);
   void append(std::string_view bytes);
   /// A file whose name is free gets it now. The others wait for finish().
@@ -59,14 +59,14 @@ class OutFolder {
  private:
   struct Waiting {
     agent::Path path;
-    std::string draft_name;
+    std::string temporary_name;
   };
 
   template <typename Step>
   void attempt(Step step);
 
-  void open_draft(const protocol::guest::File& file);
-  void close_draft();
+  void open_temporary(const protocol::guest::File& file);
+  void close_temporary();
   void place(const Waiting& file, bool call_succeeded);
   bool is_free_or_ours(const base::Fd& folder, const agent::Path& path);
   void remember(const base::Fd& folder, const agent::Path& path);
@@ -83,8 +83,8 @@ class OutFolder {
   /// The versions of the files that went in, by their paths in the sandbox.
   std::map<std::string, std::string> uploaded_;
 
-  std::optional<TemporaryFile> draft_;
-  agent::Path draft_path_;
+  std::optional<TemporaryFile> file_;
+  agent::Path file_path_;
   std::vector<Plot> plots_;
   std::vector<Waiting> waiting_;
   std::set<std::string> paths_;

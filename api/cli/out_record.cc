@@ -7,7 +7,7 @@
 namespace mayfly::api::cli {
 namespace {
 
-constexpr int kLockPatienceMs = 30'000;
+constexpr int kBusyTimeoutMs = 30'000;
 
 }  // namespace
 
@@ -27,7 +27,7 @@ OutRecord::OutRecord(agent::Path file)
   if (result != SQLITE_OK) {
     fail();
   }
-  ::sqlite3_busy_timeout(opened, kLockPatienceMs);
+  ::sqlite3_busy_timeout(opened, kBusyTimeoutMs);
   const std::string version = query("PRAGMA user_version");
   if (version == "0") {
     query("BEGIN IMMEDIATE");

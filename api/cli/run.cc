@@ -191,7 +191,7 @@ class Receiver {
                    [&](const guest::Result& result) { keep(result); },
                    [&](const guest::File& file) { out_ ? out_->start_file(file) : void(); },
                    [&](const guest::Data& data) { out_ ? out_->append(data.bytes) : void(); },
-                   [&](const agent::Outcome& outcome) { conclude(outcome); },
+                   [&](const agent::Outcome& outcome) { finish(outcome); },
                },
                event);
     if (reply_) {
@@ -214,7 +214,7 @@ class Receiver {
     }
   }
 
-  void conclude(const agent::Outcome& outcome) {
+  void finish(const agent::Outcome& outcome) {
     if (!reply_) {
       show_denials(outcome.denied, "--allow");
     }

@@ -54,7 +54,8 @@ class SandboxFiles {
   void make_link(const std::string& path, const std::string& text, bool as_root);
   void remove(const std::string& path, bool as_root);
 
-  /// For what has no route: runs `command` with `paths` as further arguments, a batch at a time.
+  /// For operations that the API has no route for. Runs `command` with `paths` as further
+  /// arguments, a batch at a time.
   void apply(const std::vector<std::string>& command, const std::vector<std::string>& paths);
 
  private:

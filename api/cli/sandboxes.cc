@@ -44,7 +44,7 @@ base::Value post_sandbox(Client& client, const base::Json& request) {
   return reply.get();
 }
 
-/// All or none, as with a sandbox's own fork.
+/// Makes all of the children or none, as the fork of a sandbox does.
 base::Json fork_snapshot(Client& client, const base::Json& request, unsigned count) {
   base::Json children = base::Json::array();
   try {
@@ -85,7 +85,7 @@ Row sandbox_row(const base::Value& sandbox) {
 }
 
 Row snapshot_row(const base::Value& snapshot) {
-  // What follows the name is for mayfly to compare.
+  // The part in brackets is only for mayfly to compare, so it is not shown.
   const std::string purpose = text_in(snapshot, "purpose");
   return {short_id(snapshot["id"].string()),
           short_id(snapshot["sandbox_id"].string()),

@@ -82,7 +82,7 @@ base::Fd unpack_image(const std::string& reference, const OptionalText& disk, ba
   return unpacked;
 }
 
-/// Leaves out its holes. False once the agent has stopped reading.
+/// Sends the disk without its holes. Returns false if the agent has stopped reading.
 bool send_disk(Client& client, const base::Fd& disk) {
   std::string piece;
   for (off_t at = 0; (at = ::lseek(disk.get(), at, SEEK_DATA)) >= 0;) {

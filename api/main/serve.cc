@@ -116,7 +116,7 @@ class Server {
     }
     const bool direct = agent::choose_accel(config_.accel) == agent::Accel::kKvm;
     return agent::first_of(
-        agent::first_of(obey_signals(), agent::keep_cache_within(config_.cache_bytes)),
+        agent::first_of(watch_stop_signals(), agent::keep_cache_within(config_.cache_bytes)),
         direct ? run_directly() : run_emulated());
   }
 
@@ -152,7 +152,7 @@ class Server {
   }
 
   /// A signal asks for an orderly stop, and during the start it ends it all.
-  Task<> obey_signals() {
+  Task<> watch_stop_signals() {
     agent::StopSignals signals;
     co_await signals.until_asked();
     if (listening_) {
@@ -243,7 +243,7 @@ void add_serve(Command& mayfly) {
     }
   }
   command.action(std::bind_front(serve, options));
-  mayfly.command(agent::emulated::kInsideCommand, "").action(serve_in_emulated_host);
+  mayfly.command(agent::emulated::kFirstProcessCommand, "").action(serve_in_emulated_host);
 }
 
 }  // namespace mayfly::api::cli

@@ -98,7 +98,7 @@ double sum_of(const Series& series) {
   return std::reduce(series.samples.begin(), series.samples.end());
 }
 
-/// Counting takes time, so it has a call of its own.
+/// Counting slows a call down, so the call that counts is not one of those that are timed.
 base::Json count_events(base::Json request) {
   request["counters"] = true;
   const auto timings =

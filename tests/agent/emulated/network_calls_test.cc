@@ -118,8 +118,8 @@ class NetworkCalls : public testing::Test {
     co_await server->until_hung_up();
   }
 
-  Task<> cancel(Task<> chore) {
-    co_await first_of(std::move(chore), until_hanging(1));
+  Task<> cancel(Task<> call) {
+    co_await first_of(std::move(call), until_hanging(1));
     co_await until_hanging(0);
   }
 
@@ -153,7 +153,7 @@ class NetworkCalls : public testing::Test {
                       return serve_host_call(std::move(socket), "", machine, supervisor, false);
                     }};
   Tunnel agent{std::move(link.second), Tunnel::Side::kInside, Service()};
-  const Dialer inside = outside_through(agent);
+  const Dialer inside = dialer_through(agent);
 };
 
 TEST_F(NetworkCalls, AConnectionToTheProxyArrivesWithItsLogin) { run(reach_the_proxy()); }
