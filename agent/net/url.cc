@@ -19,19 +19,35 @@ constexpr urls::grammar::lut_chars kPlainPathCharacters = urls::unreserved_chars
 
 std::uint16_t default_port(bool is_https) { return is_https ? 443 : 80; }
 
-std::optional<ServerUrl> origin_of(const urls::url_view& url) {
-  const bool is_https = url.scheme_id() == urls::scheme::https;
-  const auto host = gateway::canonical_host(std::string(url.encoded_host()));
-  // Boost 1.81 lets some numbers over 65535 wrap round, so the digits are compared too.
-  const std::uint16_t port = url.has_port() ? url.port_number() : default_port(is_https);
-  const bool is_port_valid =
-      port > 0 &&
-      (!url.has_port() || std::strtoul(std::string(url.port()).c_str(), {}, 10) == port);
-  if ((!is_https && url.scheme_id() != urls::scheme::http) || !host || !is_port_valid ||
-      url.has_userinfo()) {
+std::optional<RequestUrl> split_url(std::string_view text) {
+  // Boost 1.81 reads the host of http://1.2.3.4.example.org as 1.2.3.4. With a letter in front, it
+  // takes the whole host for a name, and canonical_host() tells names from addresses.
+  const std::size_t host_start = std::min(text.find("://"), text.size()) + 3;
+  const bool is_marked = host_start < text.size() && text[host_start] != '[';
+  const std::string marked =
+      is_marked ? std::string(text).insert(host_start, "x") : std::string(text);
+  const auto url = urls::parse_uri(marked);
+  if (!url || !url->has_authority() || url->has_userinfo() || url->has_fragment()) {
     return std::nullopt;
   }
-  return ServerUrl{.is_https = is_https, .server = {*host, port}};
+  // It also takes whatever follows an address or a port for a path, as in http://host:80a.
+  if (!url->encoded_path().empty() && url->encoded_path().front() != '/') {
+    return std::nullopt;
+  }
+  const bool is_https = url->scheme_id() == urls::scheme::https;
+  const auto host =
+      gateway::canonical_host(std::string(url->encoded_host()).erase(0, is_marked ? 1 : 0));
+  // The digits are read here, because port_number() has no room for a number that is too large.
+  const unsigned long port = url->has_port()
+                                 ? std::strtoul(std::string(url->port()).c_str(), nullptr, 10)
+                                 : default_port(is_https);
+  if ((!is_https && url->scheme_id() != urls::scheme::http) || !host || port == 0 ||
+      port > UINT16_MAX) {
+    return std::nullopt;
+  }
+  const std::string target(url->encoded_target());
+  return RequestUrl{{.is_https = is_https, .server = {*host, static_cast<std::uint16_t>(port)}},
+                    target.starts_with('/') ? target : "/" + target};
 }
 
 /// The URL is not repeated, since it may hold a password.
@@ -43,14 +59,12 @@ std::optional<ServerUrl> origin_of(const urls::url_view& url) {
 }  // namespace
 
 std::optional<ServerUrl> ServerUrl::try_parse(std::string_view text) {
-  const auto parts = urls::parse_uri(text);
-  auto url =
-      parts && !parts->has_query() && !parts->has_fragment() ? origin_of(*parts) : std::nullopt;
-  if (url) {
-    url->path = std::string(parts->encoded_path());
-    url->path.erase(url->path.find_last_not_of('/') + 1);
+  auto url = split_url(text);
+  if (!url || url->target.contains('?')) {
+    return std::nullopt;
   }
-  return url;
+  url->origin.path = url->target.substr(0, url->target.find_last_not_of('/') + 1);
+  return url->origin;
 }
 
 ServerUrl ServerUrl::parse(std::string_view text, std::string_view what) {
@@ -71,13 +85,11 @@ std::string ServerUrl::text() const {
 }
 
 RequestUrl RequestUrl::parse(std::string_view text, std::string_view what) {
-  const auto parts = urls::parse_uri(text);
-  const auto origin = parts ? origin_of(*parts) : std::nullopt;
-  if (!origin) {
+  const auto url = split_url(text);
+  if (!url) {
     refuse_url(what);
   }
-  const std::string target(parts->encoded_target());
-  return {*origin, target.starts_with('/') ? target : "/" + target};
+  return *url;
 }
 
 std::string url_encoded(std::string_view text) {

@@ -3,13 +3,12 @@
 #include <array>
 #include <thread>
 
-#include <openssl/pem.h>
 #include <openssl/ssl.h>
 
 #include "agent/net/stream.h"
 #include "base/file.h"
 #include "base/units.h"
-#include "tests/agent/scratch.h"
+#include "tests/agent/net/certificate.h"
 #include "tests/support/errors.h"
 
 namespace mayfly::agent {
@@ -19,23 +18,9 @@ using namespace std::chrono_literals;
 using base::ErrorKind;
 using tests::fails_with;
 
-template <typename T>
-using Owned = std::unique_ptr<T, void (*)(T*)>;
-
-void make_certificate(const Path& certificate_file, const Path& key_file,
-                      const char* passphrase = nullptr) {
-  const Owned<EVP_PKEY> key(::EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"), ::EVP_PKEY_free);
-  const Owned<X509> certificate(::X509_new(), ::X509_free);
-  ::X509_gmtime_adj(::X509_getm_notBefore(certificate.get()), 0);
-  ::X509_gmtime_adj(::X509_getm_notAfter(certificate.get()), 3600);
-  ::X509_set_pubkey(certificate.get(), key.get());
-  ::X509_sign(certificate.get(), key.get(), ::EVP_sha256());
-  Owned<BIO> file(::BIO_new_file(certificate_file.c_str(), "w"), ::BIO_free_all);
-  ::PEM_write_bio_X509(file.get(), certificate.get());
-  file.reset(::BIO_new_file(key_file.c_str(), "w"));
-  ::PEM_write_bio_PrivateKey(file.get(), key.get(), passphrase ? ::EVP_aes_128_cbc() : nullptr,
-                             nullptr, 0, nullptr, const_cast<char*>(passphrase));
-}
+using tests::make_certificate;
+using tests::Owned;
+using Path = std::filesystem::path;
 
 /// Blocks.
 class Client {
@@ -92,10 +77,8 @@ Task<> refuse(Stream stream) {
   co_await stream.linger();
 }
 
-class Secured : public testing::Test {
+class Secured : public testing::Test, public tests::CertificateFiles {
  protected:
-  Secured() { make_certificate(certificate, key); }
-
   /// Returns once both sides have ended. The client's socket closes after `client`.
   void connect(const std::function<void(const base::Fd&)>& client, Clock::duration limit = 600s) {
     const TlsServer tls(certificate, key, limit);
@@ -104,9 +87,6 @@ class Secured : public testing::Test {
     run_loop(tls.serve(Stream(std::move(far)), service));
   }
 
-  const DraftFolder folder = scratch_folder();
-  const Path certificate = folder.path() / "certificate.pem";
-  const Path key = folder.path() / "key.pem";
   Service service = echo_after_the_end;
 };
 
@@ -171,11 +151,11 @@ TEST_F(Secured, FilesThatWillNotDoAreNamedAtTheStart) {
   const auto start = [](const Path& chain, const Path& secret) {
     return [=] { const TlsServer tls(chain, secret); };
   };
-  const Path other = folder.path() / "other.pem";
+  const Path other = folder / "other.pem";
   EXPECT_THAT(start(other, key), fails_with(ErrorKind::kNotFound, "tls-certificate"));
   EXPECT_THAT(start(certificate, other), fails_with(ErrorKind::kNotFound, "tls-key"));
   EXPECT_THAT(start(key, key), fails_with(ErrorKind::kInvalid, "chain in PEM"));
-  EXPECT_THAT(start(certificate, folder.path()), fails_with(ErrorKind::kInvalid, "key in PEM"));
+  EXPECT_THAT(start(certificate, folder), fails_with(ErrorKind::kInvalid, "key in PEM"));
   make_certificate(other, key);
   EXPECT_THAT(start(certificate, key), fails_with(ErrorKind::kInvalid, "does not belong"));
 
