@@ -1,4 +1,4 @@
-// Whoever is at the other end of an MCP connection.
+// The client at the other end of an MCP connection, and what is waiting to be sent to it.
 #pragma once
 
 #include <map>
@@ -15,19 +15,19 @@ namespace mayfly::agent::hosting {
 
 class Client {
  public:
-  /// A command is `mayfly mcp`, which has a stderr and its user's files.
+  /// `is_command` means `mayfly mcp`, which has a stderr and can read its user's files.
   Client(Caller caller, std::string agent_url, bool is_command)
       : caller_(std::move(caller)), agent_url_(std::move(agent_url)), is_command_(is_command) {}
 
   const Caller& caller() const { return caller_; }
-  /// Where it reaches us.
+  /// The URL by which the client reaches this agent.
   const std::string& agent_url() const { return agent_url_; }
 
-  /// For what belongs to no request. It is closed once the client has gone.
+  /// Takes the messages that belong to no request. It is closed once the client has gone.
   Outbox& outbox() { return outbox_; }
   void leave();
 
-  /// By this, a session of our own tools finds its sandbox again after the agent has restarted.
+  /// Lets a session of the built-in tools find its sandbox again after the agent has restarted.
   struct Identity {
     std::string secret;
     bool has_called_before = false;
@@ -42,7 +42,7 @@ class Client {
   // For a person: these go to the command's stderr, or else to the agent's log.
   void show_stderr(std::string_view bytes) { show(Frame::kStderr, bytes); }
   void show_notice(std::string_view line) { show(Frame::kNotice, line); }
-  /// `flag` is what would allow it.
+  /// `flag` is the option that would allow the destination.
   void show_denial(const gateway::Denial& denial, std::string_view flag);
 
   /// Has the command do a job in a sandbox, and returns its notes for the model.

@@ -36,6 +36,12 @@ std::optional<Message> answer_handshake(const Message& request) {
   return std::nullopt;
 }
 
+std::string own_initialize_params() {
+  return base::to_json_text({{"protocolVersion", kHandshakeRevisions.front()},
+                             {"capabilities", base::Json::object()},
+                             {"clientInfo", own_info()}});
+}
+
 std::string_view negotiated_revision(std::string_view params) {
   const auto* found =
       std::ranges::find(kHandshakeRevisions, string_at(params, {"protocolVersion"}));

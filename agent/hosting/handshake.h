@@ -1,4 +1,4 @@
-// The answers of our own server that need no agent, so that `mayfly mcp` can give them at once.
+// mayfly's own side of MCP's handshake. It needs no agent, so `mayfly mcp` can answer at once.
 #pragma once
 
 #include <optional>
@@ -10,6 +10,9 @@ namespace mayfly::agent::hosting {
 
 /// Nothing unless the request is initialize, server/discover or ping. Throws RpcError.
 std::optional<Message> answer_handshake(const Message& request);
+
+/// The params of initialize where mayfly itself is the client.
+std::string own_initialize_params();
 
 /// What a handshake with these params settles on.
 std::string_view negotiated_revision(std::string_view params);

@@ -10,7 +10,6 @@
 #include "agent/hosting/tool_guard.h"
 #include "agent/net/digest.h"
 #include "base/scope_exit.h"
-#include "base/version.h"
 
 namespace mayfly::agent::hosting {
 namespace {
@@ -22,12 +21,6 @@ constexpr std::size_t kMaxInlinedLinks = 32;
 constexpr std::size_t kMaxReplayedBytes = 64 * base::kKiB;
 /// Since the modern revision, tasks are an extension.
 constexpr std::string_view kTasksExtension = "io.modelcontextprotocol/tasks";
-
-std::string shared_handshake() {
-  return base::to_json_text({{"protocolVersion", kHandshakeRevisions.front()},
-                             {"capabilities", base::Json::object()},
-                             {"clientInfo", {{"name", "mayfly"}, {"version", base::version()}}}});
-}
 
 /// A server that holds other secrets, or other files, is another server.
 std::string sharing_key(const SessionContext& context) {
@@ -70,13 +63,8 @@ bool ends_a_task(const Message& request, const Message& response) {
 
 /// Adds a text for the model to a tool's result. Anything else stays as it is.
 std::string with_notes(std::string result, const std::string& notes) {
-  const auto content = items_of(notes.empty() ? "" : text_at(result, {"content"}));
-  if (content.empty()) {
-    return result;
-  }
-  std::vector<std::string> items(content.begin(), content.end());
-  items.push_back(with_text_at(R"({"type":"text"})", {"text"}, json_string(notes)));
-  return with_text_at(result, {"content"}, array_of(items));
+  const bool has_content = !notes.empty() && !items_of(text_at(result, {"content"})).empty();
+  return has_content ? with_text_item(result, notes) : result;
 }
 
 /// What a link leads to may be gone with the call's VM. One that cannot be read stays a link.
@@ -163,7 +151,7 @@ class HostedServer : public Server {
       throw RpcError(Code::kInvalidParams, fmt::format("the params of {} can have 64 KiB", method));
     }
     if (method == "initialize") {
-      handshake_ = spec_.is_shared() ? shared_handshake()
+      handshake_ = spec_.is_shared() ? own_initialize_params()
                                      : with_text_at(request.body, {"_meta", "progressToken"}, "");
     } else if (claim.empty() && handshake_.empty() && method != "ping") {
       throw RpcError(Code::kInvalidRequest, "the first request must be initialize");

@@ -1,4 +1,5 @@
-// Stands in for a stranger's server, which runs in a VM for each call, session, tenant or server.
+// A proxy for someone else's MCP server, which runs in a VM for each call, session, tenant or
+// server.
 #pragma once
 
 #include <memory>

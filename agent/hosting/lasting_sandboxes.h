@@ -17,10 +17,11 @@ class LastingSandboxes {
   LastingSandboxes(SandboxService& service, TaskGroup& background)
       : service_(service), background_(background) {}
 
-  /// The one for the context's tenant and spec, running. It is made or set up again if need be.
+  /// The running sandbox for the context's tenant and spec. It is made or set up again if need be.
   Task<SandboxLease> join(SessionContextRef context);
 
-  /// So that a crash loses little of what a call wrote. A failure is shown to `client`.
+  /// Saves it shortly, so that a crash loses little of what a call wrote. A failure is shown to
+  /// `client`.
   void save_soon(const SandboxHandle& sandbox, std::shared_ptr<Client> client);
 
   /// One client copies the shared folders for all, since two would take each other's changes for
@@ -30,7 +31,7 @@ class LastingSandboxes {
   std::shared_ptr<Client> appoint_syncer(const SandboxHandle& sandbox,
                                          std::shared_ptr<Client> client);
 
-  /// For those that an agent's crash, or a user's command, has left running.
+  /// Pauses those that an agent's crash, or a user's command, has left running.
   void pause_unused();
 
  private:

@@ -1,4 +1,4 @@
-// Holds what is on its way to a peer, so that a slow one holds up nobody else.
+// Holds what is on its way to a peer, so that a slow peer holds up nobody else.
 #pragma once
 
 #include <deque>
@@ -17,7 +17,7 @@ class Outbox {
     std::string text;
   };
 
-  /// For what has been asked for.
+  /// For what the peer has asked for, which is never dropped.
   void post(Frame type, std::string text) {
     bytes_ += text.size() + sizeof(Item);
     items_.push_back({type, std::move(text)});
@@ -50,7 +50,7 @@ class Outbox {
     return item;
   }
 
-  /// Or until it is closed.
+  /// Also returns once it is closed.
   Task<> until_filled() {
     while (items_.empty() && !is_closed_) {
       co_await changed_.wait();

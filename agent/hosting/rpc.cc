@@ -148,6 +148,18 @@ Message error_of(std::string id, const std::exception& error) {
   return {Message::Kind::kError, std::move(id), "", std::move(body)};
 }
 
+bool is_error_with(const Message& response, Code code) {
+  return response.kind == Message::Kind::kError &&
+         text_at(response.body, {"code"}) == std::to_string(std::to_underlying(code));
+}
+
+std::string with_text_item(std::string_view result, std::string_view text) {
+  const auto content = items_of(text_at(result, {"content"}));
+  std::vector<std::string> items(content.begin(), content.end());
+  items.push_back(with_text_at(R"({"type":"text"})", {"text"}, json_string(text)));
+  return with_text_at(result, {"content"}, array_of(items));
+}
+
 std::string claimed_revision(const Message& request) {
   const std::string_view meta = text_at(request.body, {"_meta"});
   std::string revision = string_at(meta, {kRevisionKey});

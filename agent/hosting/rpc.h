@@ -78,6 +78,11 @@ Message result_of(std::string id, std::string result);
 /// Anything but an RpcError is an internal error, or bad params if that is what it is about.
 Message error_of(std::string id, const std::exception& error);
 
+bool is_error_with(const Message& response, Code code);
+
+/// A tool's result, with one more item of text for the model at its end.
+std::string with_text_item(std::string_view result, std::string_view text);
+
 /// Empty for a request that follows a handshake. Throws RpcError for a claim that we cannot serve.
 std::string claimed_revision(const Message& request);
 

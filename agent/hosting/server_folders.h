@@ -1,4 +1,4 @@
-// Where a stranger's server may write in its sandbox.
+// Where a hosted server may write in its sandbox.
 #pragma once
 
 #include <string>

@@ -1,4 +1,5 @@
-// A stranger's server that runs in a sandbox. It sees only ids and tokens of our choosing.
+// One process of a hosted server, and the routing of messages between it and its clients. Request
+// ids and progress tokens are replaced on the way, so that those of two clients cannot collide.
 #pragma once
 
 #include <map>
@@ -48,7 +49,7 @@ class ServerProcess : public std::enable_shared_from_this<ServerProcess>, privat
   const SandboxHandle& sandbox() const { return *sandbox_; }
   bool has_ended() const { return ending_.has_value(); }
 
-  /// For as long as the state lasts, it gets what the server sends unasked.
+  /// The client gets what the server sends unasked, for as long as its state lasts.
   void add(const std::shared_ptr<ClientState>& state);
   bool is_subscribed_to(const std::string& uri) const;
 
@@ -58,7 +59,7 @@ class ServerProcess : public std::enable_shared_from_this<ServerProcess>, privat
   /// Throws if the server ends, or stays silent for too long.
   Task<Message> ask(Message request, const ClientState& state, Outbox& related);
 
-  /// A notification, or a response to the server's own request.
+  /// Sends a notification, or a response to the server's own request.
   void send(const Message& message);
 
  private:

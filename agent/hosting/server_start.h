@@ -1,5 +1,5 @@
-// Starts a stranger's server once, and hands out copies that await a request. One whose
-// copies would share random numbers is started anew each time.
+// Starts a hosted server once, and hands out forks of it that are ready for a request. A server
+// whose forks would share random numbers is started anew each time.
 #pragma once
 
 #include <memory>
@@ -11,13 +11,13 @@ namespace mayfly::agent::hosting {
 /// Loading a server takes longer than most requests do.
 inline constexpr int kTimeoutsToStart = 5;
 
-/// Two specs with the same one behave alike. The values of secrets are no part of it.
+/// Specs with the same fingerprint behave alike. The values of secrets are no part of it.
 std::string fingerprint_of(const Spec& spec);
 
 /// A sandbox in which the server is parked, or a lasting one in which it has yet to be started.
 Task<SandboxLease> parked_server(SessionContextRef context);
 
-/// So that the next use begins with the set-up.
+/// Removes the server's snapshots, so that its next use begins with the set-up.
 Task<> discard_setup(SessionContextRef context);
 
 }  // namespace mayfly::agent::hosting

@@ -122,7 +122,7 @@ Task<> drop_setup_snapshot(SessionContext& context) {
   return drop_snapshots_for(context, setup_purpose(context.spec()));
 }
 
-// The policy is always stated, since the agent's default is not for strangers.
+// The policy is always stated, since the agent's default is not meant for other people's servers.
 NewSandbox wanted_for_running(const Spec& spec, std::optional<std::string> from_snapshot) {
   NewSandbox wanted{.from_snapshot = std::move(from_snapshot), .network = spec.network};
   wanted.network.policy = spec.network.policy.value_or(gateway::Policy());

@@ -1,4 +1,4 @@
-// Installs a stranger's server once, and describes the sandboxes that run it.
+// Installs a hosted server once, and describes the sandboxes that run it.
 #pragma once
 
 #include <memory>
@@ -24,9 +24,10 @@ std::string setup_version(SessionContext& context);
 Task<std::optional<std::string>> setup_snapshot(SessionContextRef context);
 Task<> drop_setup_snapshot(SessionContext& context);
 
-/// For a snapshot in which the server has been started.
+/// The sandbox to make from a snapshot in which the server has been started.
 NewSandbox wanted_for_running(const Spec& spec, std::optional<std::string> from_snapshot);
-/// For the set-up's snapshot. This adds the server's variables and its writable folders.
+/// The one to make from the set-up's snapshot. This adds the server's variables and its writable
+/// folders.
 NewSandbox wanted_for_starting(SessionContext& context, std::optional<std::string> setup);
 
 }  // namespace mayfly::agent::hosting

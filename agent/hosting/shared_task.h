@@ -1,5 +1,5 @@
-// Something slow to make, which several requests wait for. The making goes on if they give up, so
-// a client that has timed out finds it done when it tries again.
+// A slow task whose result several requests wait for, and which is then kept. The task goes on if
+// they give up, so a client that has timed out finds it done when it tries again.
 #pragma once
 
 #include <functional>
@@ -16,7 +16,8 @@ class SharedTask {
   using Ref = std::shared_ptr<T>;
   using Make = std::function<Task<Ref>()>;
 
-  /// Makes it unless it is there, or on its way. A failure reaches only those who waited for it.
+  /// Starts `make` unless it is running or has succeeded. A failure reaches only those who waited
+  /// for it.
   Task<Ref> get(TaskGroup& background, Make make) {
     if (!state_ || state_->failure) {
       state_ = std::make_shared<State>();
@@ -25,7 +26,7 @@ class SharedTask {
     return wait_for(state_);
   }
 
-  /// Null unless it has been made.
+  /// Null until the task has succeeded.
   Ref peek() const { return state_ ? state_->made : nullptr; }
   bool is_running() const { return state_ && !state_->made && !state_->failure; }
 

@@ -1,4 +1,4 @@
-// What an MCP connection serves: our own tools, or someone else's server.
+// What an MCP connection serves: the built-in tools, or someone else's server.
 #pragma once
 
 #include <chrono>
@@ -32,7 +32,7 @@ struct Spec {
   NetworkOptions network;
   std::vector<Share> shares;
 
-  /// Empty for our own tools, which have none of the rest.
+  /// Empty for the built-in tools, which have none of the rest.
   std::vector<std::string> command;
   /// In the agent's config. Empty for a client's own.
   std::string name;

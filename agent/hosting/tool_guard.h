@@ -1,4 +1,4 @@
-// Holds a stranger's server to the tools, prompts and instructions that its user has seen, and to
+// Holds a hosted server to the tools, prompts and instructions that its user has seen, and to
 // the tools that the user has chosen.
 #pragma once
 

@@ -1,4 +1,4 @@
-// Tells a model what our own tools do, and what it will find in their VMs.
+// Tells a model what the built-in tools do, and what it will find in their VMs.
 #pragma once
 
 #include "agent/hosting/session_context.h"

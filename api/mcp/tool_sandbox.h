@@ -1,4 +1,4 @@
-// A sandbox in which our own tools work, for a session or for one call with shared folders.
+// A sandbox in which the built-in tools work, for a session or for one call with shared folders.
 #pragma once
 
 #include <memory>
@@ -34,7 +34,7 @@ class ToolSandbox {
 
   SessionContextRef context_;
   SandboxLease sandbox_;
-  /// Keeps it from expiring.
+  /// Keeps the sandbox from expiring.
   std::shared_ptr<void> use_;
 
   /// Empty until the first cell, and after the interpreter has died.

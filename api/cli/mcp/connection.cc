@@ -4,15 +4,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/json_text.h"
-#include "agent/hosting/rpc.h"
+#include "agent/hosting/handshake.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
 #include "api/cli/status_line.h"
 #include "api/wire/run_stream.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "base/version.h"
 
 namespace mayfly::api::cli {
 
@@ -71,11 +69,9 @@ std::optional<std::string> McpConnection::ask(const std::string& method,
            error_of(message.id, hosting::no_such_method(message.method)).text());
     } else if (message.kind == Kind::kResult) {
       return message.body;
+    } else if (is_error_with(message, hosting::Code::kMethodNotFound)) {
+      return std::nullopt;
     } else if (message.kind == Kind::kError) {
-      if (hosting::text_at(message.body, {"code"}) ==
-          std::to_string(std::to_underlying(hosting::Code::kMethodNotFound))) {
-        return std::nullopt;
-      }
       base::fail(base::ErrorKind::kGuestFailed, "{} failed: {}", method,
                  base::printable(hosting::string_at(message.body, {"message"}), 64 * base::kKiB));
     }
@@ -84,10 +80,7 @@ std::optional<std::string> McpConnection::ask(const std::string& method,
 }
 
 std::string McpConnection::initialize() {
-  const base::Json params = {{"protocolVersion", hosting::kHandshakeRevisions.front()},
-                             {"capabilities", base::Json::object()},
-                             {"clientInfo", {{"name", "mayfly"}, {"version", base::version()}}}};
-  const auto result = ask("initialize", base::to_json_text(params));
+  const auto result = ask("initialize", hosting::own_initialize_params());
   if (!result) {
     base::fail(base::ErrorKind::kGuestFailed, "the server does not know initialize");
   }

@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kMaxPages = 100;
 
-/// For what a server does by itself once it has been greeted.
+/// For what a server does by itself once it has had its handshake.
 constexpr std::chrono::seconds kWatchTime{2};
 
 struct Offer {
@@ -48,15 +48,15 @@ base::Json list_all(McpConnection& connection, const Offer& offer) {
 }
 
 /// As JSON in ASCII, which shows control characters, and text that is invisible or reversed.
-std::string laid_bare(const base::Json& json, int indent = -1) {
+std::string in_ascii(const base::Json& json, int indent = -1) {
   return json.dump(indent, ' ', true, base::Json::error_handler_t::replace);
 }
 
 void print_members(const base::Json& object, std::string_view margin) {
   for (const auto& member : object.items()) {
-    const std::string key = laid_bare(member.key());
-    print(fmt::format("{}{}: {}\n", margin, key.substr(1, key.size() - 2),
-                      laid_bare(member.value())));
+    const std::string key = in_ascii(member.key());
+    print(
+        fmt::format("{}{}: {}\n", margin, key.substr(1, key.size() - 2), in_ascii(member.value())));
   }
 }
 
@@ -69,14 +69,14 @@ void print_findings(base::Json report) {
       if (!item.is_object()) {
         item = {{"value", item}};
       }
-      print(fmt::format("  {}\n", laid_bare(item["name"])));
+      print(fmt::format("  {}\n", in_ascii(item["name"])));
       item.erase("name");
       print_members(item, "    ");
     }
   }
   print(fmt::format("\nTried to reach, and was denied: {}\n", report["denied"].size()));
   for (const base::Json& destination : report["denied"]) {
-    print(fmt::format("  {}\n", laid_bare(destination)));
+    print(fmt::format("  {}\n", in_ascii(destination)));
   }
 }
 
@@ -98,7 +98,7 @@ int inspect_mcp(McpOptions options, Format format) {
   std::this_thread::sleep_for(kWatchTime);
   connection.ask("ping", "");
   report["denied"] = connection.denied();
-  format.json ? print(laid_bare(report, 2) + "\n") : print_findings(std::move(report));
+  format.json ? print(in_ascii(report, 2) + "\n") : print_findings(std::move(report));
   return 0;
 }
 

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "agent/hosting/json_text.h"
+#include "agent/hosting/rpc.h"
 #include "agent/net/base64.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/out_folder.h"
@@ -73,7 +73,7 @@ void request_link(Client& client, const std::string& url) {
   client.start_request("GET", url.substr(url.find(std::string(kLinksPath) + "/")));
 }
 
-/// Our own tools' files keep their paths, unless one was read from outside the working folder.
+/// The built-in tools' files keep their paths, unless one was read from outside the working folder.
 void save_linked(const std::string& list_url, const agent::Path& folder, OutFolder& out) {
   Client client = connect_to_agent();
   request_link(client, list_url);
@@ -142,11 +142,7 @@ std::string save_files(const std::string& result, const agent::Path& folder, boo
   if (lines.empty()) {
     return result;
   }
-  const auto content = hosting::items_of(text_at(result, {"content"}));
-  std::vector<std::string> items(content.begin(), content.end());
-  items.push_back(
-      hosting::with_text_at(R"({"type":"text"})", {"text"}, hosting::json_string(lines)));
-  std::string told = hosting::with_text_at(result, {"content"}, hosting::array_of(items));
+  std::string told = hosting::with_text_item(result, lines);
   if (is_built_in && !text_at(result, {"structuredContent"}).empty()) {
     const std::string notes = string_at(result, {"structuredContent", "notes"}) + lines;
     told = hosting::with_text_at(told, {"structuredContent", "notes"}, hosting::json_string(notes));

@@ -1,0 +1,52 @@
+#include "agent/hosting/session_sandbox.h"
+
+#include "tests/agent/hosting/hosted_fixture.h"
+
+namespace mayfly::agent::hosting {
+namespace {
+
+class SessionSandbox : public HostedFixture {
+ protected:
+  SessionContextRef open(const std::string& secret, const Caller& caller = tenant("ann")) {
+    const auto client = std::make_shared<Client>(caller, "http://agent", true);
+    client->identify({secret});
+    const Spec spec{.isolation = Isolation::kSession, .template_name = "base"};
+    return std::make_shared<SessionContext>(host.agent().hosting(), spec, client);
+  }
+
+  /// The lease ends at once, as when a connection breaks.
+  std::string visit(const SessionContextRef& context) {
+    const std::string id = await(lease_session_sandbox(context))->id();
+    settle();
+    return id;
+  }
+};
+
+TEST_F(SessionSandbox, IsPausedWhenItsClientIsCutOffAndFoundAgainAfterARestart) {
+  const std::string id = visit(open("one"));
+  EXPECT_EQ(await(admin.status(id)), SandboxStatus::kPaused);
+  host.stop();
+  host.start();
+  EXPECT_EQ(visit(open("one")), id);
+  EXPECT_NE(visit(open("two")), id);
+  EXPECT_NE(visit(open("one", tenant("bob"))), id);
+}
+
+TEST_F(SessionSandbox, IsDeletedWhenItsClientEndsTheSession) {
+  const SessionContextRef context = open("one");
+  context->client()->mark_done();
+  visit(context);
+  EXPECT_THAT(sandboxes(), testing::IsEmpty());
+}
+
+TEST_F(SessionSandbox, RunsOnWhenAConnectionThatHasBeenReplacedEnds) {
+  SandboxLease old = await(lease_session_sandbox(open("one")));
+  const SandboxLease current = await(lease_session_sandbox(open("one")));
+  EXPECT_EQ(current->id(), old->id());
+  old.reset();
+  settle();
+  EXPECT_EQ(current->status(), SandboxStatus::kRunning);
+}
+
+}  // namespace
+}  // namespace mayfly::agent::hosting
