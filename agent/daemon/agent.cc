@@ -17,20 +17,23 @@ Task<> warn_if_impossible(Networks& networks) {
 
 }  // namespace
 
-Agent::Agent(Config config, std::string admin_key, Spawner& spawner, Builder builder, Keeper keeper,
-             Dialer dialer, std::optional<FleetConfig> fleet)
-    : services_(std::move(config), spawner, std::move(builder), std::move(keeper),
-                std::move(dialer), std::move(fleet)),
-      keys_(services_.store, std::move(admin_key)),
+Agent::Agent(Config config, std::string admin_key, Spawner& spawner, Builder builder,
+             FileJobs file_jobs, Dialer dialer, std::optional<FleetConfig> fleet)
+    : services_(fleet::blocking_etcd(std::move(config), fleet), spawner, std::move(builder),
+                std::move(file_jobs), std::move(dialer)),
+      keys_(services_.store, std::bind_front(&Services::commit_shared, &services_),
+            std::move(admin_key)),
       snapshots_(services_),
       sandboxes_(services_, snapshots_),
       previews_(services_, sandboxes_),
-      roaming_(services_.fleet
-                   ? std::make_unique<fleet::Roaming>(services_, keys_, snapshots_, sandboxes_)
-                   : nullptr),
-      service_(roaming_ ? std::make_unique<fleet::FleetService>(host_, *services_.fleet, *roaming_)
-                        : std::make_unique<SandboxService>(host_)),
-      hosting_(std::make_unique<hosting::Hosting>(*service_, services_.store, services_.quotas)) {}
+      fleet_(fleet ? std::make_unique<fleet::Fleet>(*std::move(fleet), host_) : nullptr),
+      service_(fleet_ ? std::make_unique<fleet::FleetService>(host_, *fleet_)
+                      : std::make_unique<SandboxService>(host_)),
+      hosting_(std::make_unique<hosting::Hosting>(*service_, services_.store, services_.quotas)) {
+  if (!fleet_) {
+    fleet::require_no_fleet(services_.store);
+  }
+}
 
 Agent::~Agent() = default;
 
@@ -44,15 +47,15 @@ Task<> Agent::serve(Task<> front_doors, Previews::Server serve_visitor) {
   services_.background.start(warn_if_impossible(services_.runtime.networks()));
   services_.background.start(services_.runtime.pool().forget_cold_sources());
   sandboxes_.recover();
-  services_.background.start(roaming_ ? roaming_->run() : sandboxes_.sweep_once_recovered());
+  services_.background.start(fleet_ ? fleet_->run() : sandboxes_.sweep_once_recovered());
   // Previews end first, or a visitor would resume what has just been paused.
   co_await previews_.during(std::move(serve_visitor), hosting_->during(std::move(front_doors)));
-  if (roaming_) {
-    roaming_->hold_still();
+  if (fleet_) {
+    fleet_->stop_publishing();
   }
   co_await sandboxes_.pause_all();
-  if (services_.fleet) {
-    co_await services_.fleet->leave();
+  if (fleet_) {
+    co_await fleet_->leave();
   }
   co_await services_.audit.flush();
 }

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "agent/config/fleet_config.h"
 #include "agent/hosting/hosting.h"
 #include "agent/sandbox/host_state.h"
 #include "agent/sandbox/service.h"
@@ -10,13 +11,13 @@
 namespace mayfly::agent {
 
 namespace fleet {
-class Roaming;
+class Fleet;
 }
 
 class Agent {
  public:
   /// config.accel is only reported: the agent always runs on the /dev/kvm that it finds.
-  Agent(Config config, std::string admin_key, Spawner& spawner, Builder builder, Keeper keeper,
+  Agent(Config config, std::string admin_key, Spawner& spawner, Builder builder, FileJobs file_jobs,
         Dialer dialer, std::optional<FleetConfig> fleet = std::nullopt);
   ~Agent();
 
@@ -29,8 +30,6 @@ class Agent {
   Snapshots& snapshots() { return snapshots_; }
   Sandboxes& sandboxes() { return sandboxes_; }
   Previews& previews() { return previews_; }
-  /// Null on one host.
-  fleet::Roaming* roaming() { return roaming_.get(); }
 
   /// Takes up what the last agent left, runs the front doors, and then pauses every sandbox and
   /// ends all else that is under way.
@@ -45,7 +44,8 @@ class Agent {
   Sandboxes sandboxes_;
   Previews previews_;
   HostState host_{services_, keys_, snapshots_, sandboxes_, previews_};
-  std::unique_ptr<fleet::Roaming> roaming_;
+  /// Null on one host.
+  std::unique_ptr<fleet::Fleet> fleet_;
   std::unique_ptr<SandboxService> service_;
   std::unique_ptr<hosting::Hosting> hosting_;
 };

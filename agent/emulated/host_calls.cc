@@ -4,8 +4,8 @@
 #include "agent/emulated/machine.h"
 #include "agent/emulated/network_calls.h"
 #include "agent/fleet/aws_credentials.h"
+#include "agent/store/file_jobs.h"
 #include "agent/store/files.h"
-#include "agent/store/keep.h"
 #include "agent/templates/catalog.h"
 #include "base/error.h"
 
@@ -37,7 +37,7 @@ Task<> keep_requested_file(std::string request, const Path& state_folder) {
   if (request.starts_with('.') || !cached.string().starts_with(cache.string())) {
     base::fail(base::ErrorKind::kNotFound, "the template's files are no longer in the cache");
   }
-  co_await keep_file(cached, state_folder / kKeptFolder / request.substr(0, slash));
+  co_await link_or_copy(cached, state_folder / kKeptFolder / request.substr(0, slash));
 }
 
 /// The request is a size, a space, and the file's path inside.

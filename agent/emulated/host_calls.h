@@ -39,7 +39,7 @@ Task<std::string> call_host(Stream& stream, HostCall type, std::string request,
 Task<> serve_host_call(Stream stream, Path state_folder, const Dialer& dialer, Tunnel& tunnel,
                        bool is_in_fleet);
 
-/// Inside: as build() and keep_file(). The folders are shared, so the files are then there.
+/// Inside: as build() and link_or_copy(). The folders are shared, so the files are then there.
 Task<Path> request_build(Tunnel& tunnel, Recipe recipe, Progress progress);
 Task<> request_keep(Tunnel& tunnel, Path cached, Path kept);
 

@@ -239,9 +239,9 @@ void serve_inside(Task<> (*serve)(Agent&, Listen)) {
     Tunnel tunnel(std::move(link), Tunnel::Side::kInside,
                   [&](Stream client) { return api(std::move(client)); });
     follow_real_machine(Path(kDiskFolder) / "audit");
-    Keeper keeper;
-    keeper.keep = std::bind_front(request_keep, std::ref(tunnel));
-    keeper.checksum = std::bind_front(request_checksum, std::ref(tunnel));
+    FileJobs file_jobs;
+    file_jobs.copy = std::bind_front(request_keep, std::ref(tunnel));
+    file_jobs.checksum = std::bind_front(request_checksum, std::ref(tunnel));
     const Config config = make_config(settings);
     std::optional<FleetConfig> fleet = read_fleet_config(settings);
     if (fleet) {
@@ -249,7 +249,7 @@ void serve_inside(Task<> (*serve)(Agent&, Listen)) {
     }
     ProcessSpawner spawner({.jailed = !config.dangerously_skip_jail});
     Agent agent(config, job["key"].string(), spawner,
-                std::bind_front(request_build, std::ref(tunnel)), keeper, dialer_through(tunnel),
+                std::bind_front(request_build, std::ref(tunnel)), file_jobs, dialer_through(tunnel),
                 fleet);
     run_loop(serve(agent, [&](Service service) {
       api = std::move(service);

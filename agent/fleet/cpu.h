@@ -1,4 +1,4 @@
-// Which hosts can run a saved guest, by the CPU features that the guest can see.
+// Decides which hosts can run a saved guest, by the CPU features that the guest can see.
 #pragma once
 
 #include <set>

@@ -66,7 +66,7 @@ std::vector<KeyValue> changes_in(const Value& news) {
   return changes;
 }
 
-Task<> follow_watch(EtcdGateway::Reply& reply, const Etcd::Taker& take, bool& can_go_on) {
+Task<> follow_watch(EtcdGateway::Reply& reply, const Etcd::OnChanges& take, bool& can_go_on) {
   while (can_go_on) {
     if (flag_in(reply.message(), "canceled") ||
         number_in(reply.message(), "compact_revision") != 0) {
@@ -106,7 +106,7 @@ Json request_for(const Transaction& transaction) {
 /// A member that was slow or stopped may act on its copy of a request at any later time. So the
 /// first copy leaves a receipt with the outcome, and the others only read that. Once the receipt's
 /// lease has expired, etcd refuses them for naming it.
-Json at_most_once(Json request, Lease lease) {
+Json at_most_once(Json request, LeaseId lease) {
   const std::string key = to_base64(fmt::format("{}{}", kReceiptPrefix, base::random_hex(16)));
   for (const char* outcome : {"success", "failure"}) {
     const Json receipt = {
@@ -121,7 +121,7 @@ Json at_most_once(Json request, Lease lease) {
   return once;
 }
 
-Etcd::Outcome outcome_in(const Value& reply) {
+Etcd::CommitResult outcome_in(const Value& reply) {
   for (const Value& response : items_in(reply, "responses")) {
     if (const auto inner = response.find("response_txn")) {
       return {flag_in(*inner, "succeeded"), number_in(reply["header"], "revision")};
@@ -137,7 +137,7 @@ Etcd::Outcome outcome_in(const Value& reply) {
 }  // namespace
 
 /// One lease serves the transactions of half its lifetime.
-Task<Lease> Etcd::receipt_lease() {
+Task<LeaseId> Etcd::receipt_lease() {
   if (const Clock::time_point now = Clock::now(); now >= receipt_lease_due_) {
     receipt_lease_ = co_await grant(kReceiptLifetime);
     receipt_lease_due_ = now + kReceiptLifetime / 2;
@@ -145,8 +145,8 @@ Task<Lease> Etcd::receipt_lease() {
   co_return receipt_lease_;
 }
 
-Task<Etcd::Outcome> Etcd::commit(const Transaction& transaction) {
-  const Lease lease = co_await receipt_lease();
+Task<Etcd::CommitResult> Etcd::commit(const Transaction& transaction) {
+  const LeaseId lease = co_await receipt_lease();
   std::string request = base::to_json_text(at_most_once(request_for(transaction), lease));
   try {
     const Value reply = co_await gateway_.call("/v3/kv/txn", std::move(request));
@@ -165,8 +165,8 @@ Task<Revision> Etcd::last_change_of(std::string key) {
   co_return found.empty() ? 0 : key_value_in(found.front()).changed;
 }
 
-Task<Etcd::Listing> Etcd::list(std::string prefix) {
-  Listing listing;
+Task<Etcd::Range> Etcd::list(std::string prefix) {
+  Range listing;
   for (bool more = true; more;) {
     Json request =
         range_from(listing.entries.empty() ? prefix : listing.entries.back().key + '\0', prefix);
@@ -183,7 +183,7 @@ Task<Etcd::Listing> Etcd::list(std::string prefix) {
   co_return listing;
 }
 
-Task<bool> Etcd::watch(std::string prefix, Revision revision, Taker take) {
+Task<bool> Etcd::watch(std::string prefix, Revision revision, OnChanges take) {
   Json request;
   request["create_request"] = range_from(prefix, prefix);
   request["create_request"]["start_revision"] = std::to_string(revision + 1);
@@ -193,13 +193,13 @@ Task<bool> Etcd::watch(std::string prefix, Revision revision, Taker take) {
   co_return can_go_on;
 }
 
-Task<Lease> Etcd::grant(std::chrono::seconds lifetime) {
+Task<LeaseId> Etcd::grant(std::chrono::seconds lifetime) {
   const Value reply =
       co_await gateway_.call("/v3/lease/grant", fmt::format(R"({{"TTL":{}}})", lifetime.count()));
   co_return number_in(reply, "ID");
 }
 
-Task<> Etcd::renew(Lease lease) {
+Task<> Etcd::renew(LeaseId lease) {
   const Value reply =
       co_await gateway_.call("/v3/lease/keepalive", fmt::format(R"({{"ID":"{}"}})", lease));
   if (number_in(reply, "TTL") == 0) {
@@ -207,7 +207,7 @@ Task<> Etcd::renew(Lease lease) {
   }
 }
 
-Task<> Etcd::revoke(Lease lease) {
+Task<> Etcd::revoke(LeaseId lease) {
   co_await gateway_.call("/v3/lease/revoke", fmt::format(R"({{"ID":"{}"}})", lease));
 }
 

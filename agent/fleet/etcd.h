@@ -13,7 +13,7 @@ namespace mayfly::agent::fleet {
 
 /// Counts etcd's transactions. Zero stands for a key that does not exist.
 using Revision = std::uint64_t;
-using Lease = std::uint64_t;
+using LeaseId = std::uint64_t;
 
 struct KeyValue {
   std::string key;
@@ -30,15 +30,15 @@ struct Transaction {
     /// Whether that is when the key was made, rather than when it last changed.
     bool is_creation = false;
   };
-  struct Write {
+  struct KeyWrite {
     std::string key;
     /// Nothing deletes the key.
     std::optional<std::string> value;
-    Lease lease = 0;
+    LeaseId lease = 0;
   };
 
   std::vector<Condition> conditions;
-  std::vector<Write> writes;
+  std::vector<KeyWrite> writes;
 };
 
 class Etcd {
@@ -46,39 +46,39 @@ class Etcd {
   Etcd(std::vector<ServerUrl> members, EtcdLogin login, HttpClient& client)
       : gateway_(std::move(members), std::move(login), client) {}
 
-  struct Outcome {
+  struct CommitResult {
     bool succeeded = false;
     Revision revision = 0;
   };
   /// It happens at most once, however many members get it. If this throws, the transaction may
   /// still have happened.
-  Task<Outcome> commit(const Transaction& transaction);
+  Task<CommitResult> commit(const Transaction& transaction);
 
   Task<Revision> last_change_of(std::string key);
 
-  struct Listing {
+  struct Range {
     std::vector<KeyValue> entries;
     Revision revision = 0;
   };
   /// All pages are of one revision.
-  Task<Listing> list(std::string prefix);
+  Task<Range> list(std::string prefix);
 
-  using Taker = std::function<void(std::vector<KeyValue>)>;
+  using OnChanges = std::function<void(std::vector<KeyValue>)>;
   /// Hands over what changes after `revision`, in whole transactions, for as long as one member
   /// serves. Returns whether another can go on from there. If etcd itself ended the watch, as it
   /// does once that history is compacted, the caller has to list anew.
-  Task<bool> watch(std::string prefix, Revision revision, Taker take);
+  Task<bool> watch(std::string prefix, Revision revision, OnChanges take);
 
-  Task<Lease> grant(std::chrono::seconds lifetime);
+  Task<LeaseId> grant(std::chrono::seconds lifetime);
   /// Throws if it has expired.
-  Task<> renew(Lease lease);
-  Task<> revoke(Lease lease);
+  Task<> renew(LeaseId lease);
+  Task<> revoke(LeaseId lease);
 
  private:
-  Task<Lease> receipt_lease();
+  Task<LeaseId> receipt_lease();
 
   EtcdGateway gateway_;
-  Lease receipt_lease_ = 0;
+  LeaseId receipt_lease_ = 0;
   Clock::time_point receipt_lease_due_;
 };
 

@@ -1,4 +1,4 @@
-// Has one of several equal servers answer, without waiting long for one that has gone silent.
+// Sends a request to one of several equal servers, and to the next if that one is slow to answer.
 #pragma once
 
 #include <cstddef>
@@ -24,7 +24,7 @@ class Failover {
   /// which is the first to be asked from then on. Throws kBusy if there is none.
   Task<std::size_t> run(const Attempt& attempt);
 
-  /// Ends once another has answered in its place.
+  /// Returns once another server has answered a request in this one's place.
   Task<> until_passed_over(std::size_t server);
 
  private:

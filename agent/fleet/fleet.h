@@ -1,130 +1,62 @@
-// This agent as one of a fleet: its membership, and the records that all hosts share.
+// Makes this agent one of a fleet: builds the parts, connects them to the host, and runs them.
 #pragma once
 
-#include <list>
-#include <optional>
-#include <string>
-
-#include "agent/fleet/layer_store.h"
-#include "agent/fleet/members.h"
-#include "agent/sandbox/records.h"
-#include "agent/sandbox/services.h"
+#include "agent/fleet/remote_sandboxes.h"
+#include "agent/fleet/roaming.h"
 
 namespace mayfly::agent::fleet {
 
-/// Throws kConflict if the store is that of a fleet's host. Alone, it could start what has moved.
-void require_no_fleet(const Store& store);
+/// Adds a block rule for each member of etcd, so that no tenant's policy can open the way to it.
+Config blocking_etcd(Config config, const std::optional<FleetConfig>& fleet);
 
-class Fleet {
+class Fleet final : public FleetHooks {
  public:
-  /// etcd keeps every version of a record until it is compacted.
-  static constexpr std::size_t kMaxRecordBytes = 256 * base::kKiB;
+  /// From then on, the host's keys, snapshots and templates follow the fleet's records.
+  Fleet(FleetConfig settings, HostState& host);
 
-  /// From then on, the store's records of keys, snapshots and templates are the fleet's.
-  Fleet(FleetConfig config, Services& services);
-
-  const std::string& id() const { return id_; }
-  const std::string& name() const { return config_.host_name; }
-  Registry& registry() { return registry_; }
-  LayerStore& layers() { return layers_; }
-  Vault& vault() { return vault_; }
-
-  /// Keeps this host in the fleet, through any outage, until it is cancelled.
-  Task<> take_part();
-  /// Spares the others the wait for this host's lease to run out.
+  /// Runs until it is cancelled.
+  Task<> run();
+  /// An agent that is stopping uploads nothing more, since it may be back in a moment.
+  void stop_publishing() { is_stopping_ = true; }
+  /// Call it once the sandboxes have been paused.
   Task<> leave();
 
-  /// Whether it holds a lease.
-  bool has_joined() const { return has_joined_; }
-  /// Counts its tries at that, from one.
-  std::uint64_t joins() const { return joins_; }
-  /// Whether all that this host had before it first joined is in the fleet.
-  bool has_moved_in() const { return has_moved_in_; }
-  Task<> move_in(std::function<Task<>()> publish_sandboxes);
+  std::string host_name() const override { return config.host_name; }
+  void require_connected() const override { registry.require_connected(); }
+  Task<> catch_up() override { return registry.catch_up(); }
+  Task<> commit(Store::Change change) override { return records.commit(std::move(change)); }
+  Task<> claim(const Sandbox& sandbox) override { return ownership.claim(sandbox); }
+  void note_change(const std::string& id) override { ownership.note_change(id); }
+  Task<> publish(const Sandbox& sandbox) override { return ownership.publish(sandbox); }
+  Task<> withdraw(std::string id) override { return ownership.withdraw(std::move(id), hosts.id()); }
+  Task<> publish_save(Sandbox& sandbox) override;
+  Task<> fetch(LayerStack stack) override;
+  void distrust(const LayerStack& stack) override { layers.distrust(stack.files()); }
+  std::uint64_t fetched_bytes() const override { return layers.fetched_bytes(); }
 
-  // The hosts that hold a lease.
-  Member self() const;
-  std::vector<Member> members() const;
-  /// By id or by name.
-  std::optional<Member> member(const std::string& which) const;
-  Task<> set_draining(bool draining);
-
-  /// For the VM of this snapshot, template or paused sandbox.
-  Needs needs_of(const std::string& kind, const std::string& id) const;
-
-  /// Fetches the files that this host lacks.
-  Task<> bring(Stack stack);
-
-  /// Gives the fleet a sandbox's record, as this host's. With a paused one go its files. Any other
-  /// names the newest of its saves that has been uploaded. Throws kBusy if it is another host's, or
-  /// has been deleted and is not `is_new`.
-  Task<> publish(SandboxRecord record, gateway::Secrets secrets, bool is_new = false);
-  /// The id of its host. Empty if the fleet has no such sandbox.
-  std::string owner_of(const std::string& sandbox) const;
-  /// Makes a sandbox this host's, unless its record has changed since `seen`.
-  Task<bool> take_over(std::string sandbox, Revision seen);
-  /// Removes its record, if that still names `owner`.
-  Task<> withdraw(std::string sandbox, std::string owner);
-  /// Whether the host that a sandbox's record names takes a connection, lease or no lease.
-  Task<bool> does_host_answer(std::string sandbox);
-
-  /// Returns how many layers it removed from the store.
-  Task<std::size_t> collect(std::chrono::seconds grace);
-
-  Task<Stream> dial(const Member& peer) { return client_.dial(peer.url); }
-  HttpClient& client() { return client_; }
-
-  /// The value of kPeerField with which `peer` takes this request for one of ours.
-  std::string vouch(const Member& peer, std::string_view method, std::string_view target,
-                    bool is_operator) const;
-  /// Whether the request is the operator's. Throws kUnauthorized unless a peer vouched for it.
-  bool check_voucher(std::string_view voucher, std::string_view method,
-                     std::string_view target) const;
+  // Each part uses only those above it.
+  const FleetConfig config;
+  /// For S3 and for peers. Only etcd is shown the client's certificate.
+  HttpClient client;
+  HttpClient etcd_client;
+  Etcd etcd{config.etcd, config.etcd_login, etcd_client};
+  Registry registry{etcd, config.key};
+  CredentialCache credentials;
+  S3 s3{config.s3, config.s3_region, credentials, client};
+  LayerStore layers;
+  Membership hosts;
+  SharedRecords records;
+  Ownership ownership{config.key, registry, layers, hosts, records};
+  RemoteSandboxes remote;
+  Roaming roaming;
 
  private:
-  Task<> hold_session();
-  void check_fleet() const;
-  Task<> found_fleet();
-  Task<> join();
-  Task<> withdraw_old_saves();
-  Task<> keep_lease();
-  Task<> keep_renewing();
-  Task<> keep_announcing();
-  Task<> announce();
-  Task<> remember();
-  Task<> share(Store::Change change);
-  std::string with_cpu(base::Json record) const;
-  Task<> put(std::string kind, std::string id, std::string json, std::function<void()> check);
-  void note_held(const std::vector<std::string>& names);
+  Task<> keep_reconciled();
+  Task<> import_host();
+  Task<> keep_tidy();
 
-  const FleetConfig config_;
-  Services& services_;
-  HttpClient client_;
-  HttpClient etcd_client_;
-  Etcd etcd_;
-  Registry registry_;
-  CredentialCache credentials_;
-  S3 s3_;
-  LayerStore layers_;
-  Vault vault_;
-
-  std::string id_;
-  /// That of the fleet which this state folder joined. Empty before that.
-  std::string fleet_id_;
-  bool has_moved_in_ = false;
-  const std::string cpu_;
-  const CpuFeatures cpu_features_;
-  /// Tells this agent from another that runs on a copy of its state folder.
-  const std::string instance_;
-  Lease lease_ = 0;
-  bool has_joined_ = false;
-  std::uint64_t joins_ = 1;
-  /// What was deleted while this host was moving in, by kind and id.
-  std::set<std::pair<std::string, std::string>> deleted_early_;
-  bool is_draining_ = false;
-  std::list<std::string> held_;
-  std::string announced_;
-  AsyncMutex announcing_;
+  HostState& host_;
+  bool is_stopping_ = false;
 };
 
 }  // namespace mayfly::agent::fleet

@@ -1,16 +1,32 @@
 #include "agent/fleet/fleet_service.h"
 
 #include "agent/fleet/fleet_admin.h"
-#include "agent/sandbox/host_state.h"
+#include "agent/fleet/vouchers.h"
 #include "base/text.h"
 
 namespace mayfly::agent::fleet {
+namespace {
+
+/// Whether the host that a sandbox's record names can be reached, with or without a lease.
+Task<bool> takes_connections(Fleet& fleet, const std::string& sandbox_id) {
+  const base::Value& record = fleet.registry.all(SandboxRecord::kKind).at(sandbox_id).json;
+  const ServerUrl url = ServerUrl::parse(record["host_url"].string(), "a host's URL");
+  try {
+    co_await fleet.client.dial(url);
+  } catch (const base::Error&) {
+    co_return false;
+  }
+  co_return true;
+}
+
+}  // namespace
 
 Task<> FleetService::authenticate(RequestContext& context, std::optional<std::string> key) {
   // A long request may authenticate again, after its voucher has expired.
   if (const std::string voucher = std::exchange(context.voucher, {}); !voucher.empty()) {
     context.is_placed = true;
-    if (fleet_.check_voucher(voucher, context.method, context.target)) {
+    if (check_voucher(fleet_.config.key, {fleet_.hosts.id(), context.method, context.target},
+                      voucher)) {
       context.caller = the_operator();
     }
   }
@@ -26,7 +42,8 @@ Task<SandboxHandle> FleetService::create(RequestContext& context, NewSandbox wan
   co_await catch_up();
   if (!context.is_placed) {
     std::optional<Member> host = wanted_host(context);
-    host = host ? host : choose(fleet_.members(), needs_of(context.caller, wanted), fleet_.id());
+    host = host ? host
+                : choose(fleet_.hosts.all(), needs_of(context.caller, wanted), fleet_.hosts.id());
     if (!host) {
       base::fail(base::ErrorKind::kBusy, "every host of the fleet is draining. Try again");
     }
@@ -36,30 +53,48 @@ Task<SandboxHandle> FleetService::create(RequestContext& context, NewSandbox wan
 }
 
 Task<SandboxHandle> FleetService::open(RequestContext& context, std::string id, Intent intent) {
-  const SandboxRef remote = co_await find_remote_for(context, id);
+  std::optional<SandboxInfo> remote = co_await find_remote_for(context, id);
   const bool resumes = intent == Intent::kResume;
   const bool is_paused =
-      host_.sandboxes.find(context.caller, id)->status() == SandboxStatus::kPaused;
+      (remote ? remote->status : host_.sandboxes.find(context.caller, id)->status()) ==
+      SandboxStatus::kPaused;
   if (resumes && is_paused && !context.wanted_host.empty()) {
     send_to(context, wanted_host(context));
-    co_await roaming_.take_over(id);
-  } else if (resumes && !is_paused && remote && remote->record().last_save &&
-             !fleet_.member(remote->host().id)) {
-    co_await rescue(context, remote);
+    co_await fleet_.roaming.take_over(id);
+  } else if (resumes && !is_paused && remote && remote->record->last_save && !host_of(id)) {
+    co_await rescue(context, *remote);
   } else if (remote) {
-    co_await follow(context, remote);
+    co_await follow(context, *remote);
+  }
+  // Its host has gone, or another host was quicker to take it.
+  remote = fleet_.remote.find(id);
+  if (remote) {
+    host_.act_for(context, remote->record->tenant, {{"sandbox", id}});
+    require_alive(*remote->record, remote->status, remote->error);
+    base::fail(base::ErrorKind::kBusy, "the sandbox {} is changing hosts. Try again", id);
   }
   co_return co_await SandboxService::open(context, std::move(id), intent);
 }
 
 Task<SandboxInfo> FleetService::describe(RequestContext& context, std::string id) {
-  co_await locate_record(context, id);
+  std::optional<SandboxInfo> remote = co_await locate_record(context, id);
+  if (remote) {
+    co_return *std::move(remote);
+  }
   co_return co_await SandboxService::describe(context, std::move(id));
 }
 
 Task<> FleetService::remove(RequestContext& context, std::string id, std::string reason) {
-  co_await locate_record(context, id);
-  co_await SandboxService::remove(context, std::move(id), std::move(reason));
+  const std::optional<SandboxInfo> remote = co_await locate_record(context, id);
+  Task<> removal = remote ? fleet_.remote.remove(context.caller, id, reason)
+                          : SandboxService::remove(context, id, reason);
+  co_await std::move(removal);
+}
+
+SandboxInfos FleetService::find_all(const SandboxFilter& wanted) const {
+  SandboxInfos found = SandboxService::find_all(wanted);
+  fleet_.remote.list(wanted, found);
+  return found;
 }
 
 Task<std::unique_ptr<FleetHandle>> FleetService::fleet(RequestContext& context,
@@ -67,12 +102,14 @@ Task<std::unique_ptr<FleetHandle>> FleetService::fleet(RequestContext& context,
   require_operator(context.caller, "use this route");
   co_await catch_up();
   send_to(context, host_name ? host_named(*host_name) : wanted_host(context));
-  co_return std::make_unique<FleetAdmin>(host_, fleet_, roaming_, context.caller);
+  co_return std::make_unique<FleetAdmin>(host_, fleet_, context.caller);
 }
 
 Task<> FleetService::take_over(const RequestContext& context, std::string id) {
-  co_await find_remote_for(context, id);
-  co_await roaming_.take_over(id);
+  const std::optional<SandboxInfo> remote = co_await find_remote_for(context, id);
+  if (remote) {
+    co_await fleet_.roaming.take_over(id);
+  }
 }
 
 void FleetService::locate_wanted_host(const RequestContext& context) {
@@ -82,36 +119,36 @@ void FleetService::locate_wanted_host(const RequestContext& context) {
 }
 
 void FleetService::locate_id(const RequestContext& context, const std::string& id) {
-  send_to(context, fleet_.member(id.substr(0, id.find('-'))));
+  send_to(context, fleet_.hosts.find(id.substr(0, id.find('-'))));
 }
 
 void FleetService::locate_name(const RequestContext& context, const std::string& name) {
-  if (!context.is_placed && fleet_.registry().is_connected()) {
-    send_to(context, home_of(fleet_.members(), name));
+  if (!context.is_placed && fleet_.registry.is_connected()) {
+    send_to(context, home_of(fleet_.hosts.all(), name));
   }
 }
 
 Task<> FleetService::locate_preview(const RequestContext& context, std::string sandbox_id) {
-  const SandboxRef remote = co_await find_remote(std::move(sandbox_id));
-  if (remote && !remote->record().config.hidden) {
-    co_await follow(context, remote);
+  const std::optional<SandboxInfo> remote = co_await find_remote(std::move(sandbox_id));
+  if (remote && !remote->record->config.hidden) {
+    co_await follow(context, *remote);
   }
 }
 
 void FleetService::send_to(const RequestContext& context, const std::optional<Member>& host) {
-  if (!host || host->id == fleet_.id()) {
+  if (!host || host->id == fleet_.hosts.id()) {
     return;
   }
   ServedElsewhere elsewhere;
   elsewhere.host_name = host->name;
-  elsewhere.dial = [&fleet = fleet_, peer = *host] { return fleet.dial(peer); };
-  elsewhere.voucher =
-      fleet_.vouch(*host, context.method, context.target, context.caller.is_operator);
+  elsewhere.dial = [&fleet = fleet_, peer = *host] { return fleet.client.dial(peer.url); };
+  elsewhere.voucher = make_voucher(fleet_.config.key, {host->id, context.method, context.target},
+                                   context.caller.is_operator);
   throw ServedElsewhere(std::move(elsewhere));
 }
 
 Member FleetService::host_named(const std::string& name) const {
-  const std::optional<Member> host = fleet_.member(name);
+  const std::optional<Member> host = fleet_.hosts.find(name);
   if (!host) {
     base::fail(base::ErrorKind::kNotFound, "there is no host \"{}\" in the fleet. See mayfly hosts",
                base::printable(name));
@@ -128,70 +165,89 @@ Needs FleetService::needs_of(const Caller& caller, const NewSandbox& wanted) con
   const Templates& built_in = host_.services.templates;
   const std::string& name = wanted.template_name;
   if (wanted.from_snapshot) {
-    return fleet_.needs_of(Snapshot::kKind, *wanted.from_snapshot);
+    return fleet_.records.needs_of(Snapshot::kKind, *wanted.from_snapshot);
   }
   if (built_in.has(name)) {
     return {.memory_bytes = wanted.memory_bytes.value_or(built_in.find(name).memory_bytes)};
   }
-  return fleet_.needs_of(TenantTemplates::kKind, TenantTemplates::record_id(caller.tenant, name));
+  return fleet_.records.needs_of(TenantTemplates::kKind,
+                                 TenantTemplates::record_id(caller.tenant, name));
 }
 
-/// Null unless another host has it. One that is known to be here needs no word from etcd, since it
-/// has to be claimed there before it can resume.
-Task<SandboxRef> FleetService::find_remote(std::string id) {
-  const Sandboxes& sandboxes = host_.sandboxes;
-  if (!sandboxes.is_here(id) || sandboxes.elsewhere().contains(id)) {
+std::optional<Member> FleetService::host_of(const std::string& sandbox_id) const {
+  return fleet_.hosts.find(fleet_.ownership.owner_of(sandbox_id));
+}
+
+/// Returns nothing unless another host has it. One that is known to be here needs no word from
+/// etcd, since it has to be claimed there before it can resume.
+Task<std::optional<SandboxInfo>> FleetService::find_remote(std::string id) {
+  if (!host_.sandboxes.is_here(id) || fleet_.remote.find(id)) {
     co_await catch_up();
   }
-  co_return sandboxes.elsewhere().contains(id) ? sandboxes.elsewhere().at(id) : nullptr;
+  co_return fleet_.remote.find(id);
 }
 
-/// Also throws unless the caller may use it.
-Task<SandboxRef> FleetService::find_remote_for(const RequestContext& context, std::string id) {
+/// Also throws if the caller may not use it.
+Task<std::optional<SandboxInfo>> FleetService::find_remote_for(const RequestContext& context,
+                                                               std::string id) {
   require(context.caller, Scope::kSandboxes);
-  SandboxRef remote = co_await find_remote(id);
-  host_.sandboxes.find(context.caller, id);
+  std::optional<SandboxInfo> remote = co_await find_remote(id);
+  if (remote && !remote->record->is_visible_to(context.caller)) {
+    fail_no_sandbox(id);
+  }
   co_return remote;
 }
 
-/// For operations that the fleet's record is enough for, should the sandbox's host be gone.
-Task<> FleetService::locate_record(const RequestContext& context, std::string id) {
-  const SandboxRef remote = co_await find_remote_for(context, std::move(id));
-  if (remote && !context.is_placed) {
-    send_to(context, fleet_.member(remote->host().id));
+/// For operations that need only the fleet's record. Returns that if this host is to serve them for
+/// another's sandbox.
+Task<std::optional<SandboxInfo>> FleetService::locate_record(RequestContext& context,
+                                                             std::string id) {
+  std::optional<SandboxInfo> remote = co_await find_remote_for(context, id);
+  if (remote) {
+    send_to(context, context.is_placed ? std::nullopt : host_of(id));
+    host_.act_for(context, remote->record->tenant, {{"sandbox", id}});
   }
+  co_return remote;
 }
 
 /// Leads to the sandbox's host. If that has gone, a paused sandbox finds another.
-Task<> FleetService::follow(const RequestContext& context, SandboxRef remote) {
-  const std::string id = remote->record().id;
-  std::optional<Member> host = fleet_.member(remote->host().id);
-  if (!host && remote->status() == SandboxStatus::kPaused) {
+Task<> FleetService::follow(const RequestContext& context, const SandboxInfo& remote) {
+  const std::string& id = remote.record->id;
+  std::optional<Member> host = host_of(id);
+  if (!host && remote.status == SandboxStatus::kPaused) {
     if (!context.is_placed) {
-      host = choose(fleet_.members(), fleet_.needs_of(SandboxRecord::kKind, id), fleet_.id());
+      host = choose(fleet_.hosts.all(), fleet_.records.needs_of(SandboxRecord::kKind, id),
+                    fleet_.hosts.id());
     }
-    if (!host || host->id == fleet_.id()) {
-      co_await roaming_.take_over(id);
-      host = fleet_.member(fleet_.owner_of(id));
+    if (!host || host->id == fleet_.hosts.id()) {
+      co_await fleet_.roaming.take_over(id);
+      host = host_of(id);
     }
   }
   send_to(context, host);
 }
 
 /// Only the client can know that a silent host is dead, and it says so by naming another.
-Task<> FleetService::rescue(const RequestContext& context, SandboxRef remote) {
-  const std::string id = remote->record().id;
+Task<> FleetService::rescue(const RequestContext& context, const SandboxInfo& remote) {
+  const std::string& id = remote.record->id;
   if (context.wanted_host.empty()) {
     base::fail(
         base::ErrorKind::kConflict,
         "the host of {}, {}, has stopped answering, but may only be cut off and still be "
         "running it. If that host is dead, go back to the last save, of {}, by naming another: "
         "`mayfly resume --host NAME`, or the header Mayfly-Host",
-        id, remote->host().name, base::time_text(remote->record().last_save->at));
+        id, remote.host_name, base::time_text(remote.record->last_save->at));
   }
   send_to(context, wanted_host(context));
-  co_await roaming_.rescue(id);
-  send_to(context, fleet_.member(fleet_.owner_of(id)));
+  const bool is_alive = co_await takes_connections(fleet_, id);
+  if (is_alive) {
+    base::fail(base::ErrorKind::kConflict,
+               "the host of {} is cut off from etcd but still takes connections, so the sandbox "
+               "may be running there",
+               id);
+  }
+  co_await fleet_.roaming.take_over(id, true);
+  send_to(context, host_of(id));
 }
 
 }  // namespace mayfly::agent::fleet

@@ -2,15 +2,14 @@
 // either lets the local service do it or throws ServedElsewhere.
 #pragma once
 
-#include "agent/fleet/roaming.h"
+#include "agent/fleet/fleet.h"
 #include "agent/sandbox/service.h"
 
 namespace mayfly::agent::fleet {
 
 class FleetService : public SandboxService {
  public:
-  FleetService(HostState& host, Fleet& fleet, Roaming& roaming)
-      : SandboxService(host), fleet_(fleet), roaming_(roaming) {}
+  FleetService(HostState& host, Fleet& fleet) : SandboxService(host), fleet_(fleet) {}
 
   Task<> authenticate(RequestContext& context, std::optional<std::string> key) override;
 
@@ -21,15 +20,17 @@ class FleetService : public SandboxService {
   Task<std::unique_ptr<FleetHandle>> fleet(RequestContext& context,
                                            std::optional<std::string> host_name) override;
 
-  Task<> catch_up() override { return fleet_.registry().catch_up(); }
+  Task<> catch_up() override { return fleet_.catch_up(); }
   Task<> take_over(const RequestContext& context, std::string id) override;
   void locate_wanted_host(const RequestContext& context) override;
-  std::string id_prefix() const override { return fleet_.id() + "-"; }
+  std::string id_prefix() const override { return fleet_.hosts.id() + "-"; }
   void locate_id(const RequestContext& context, const std::string& id) override;
   void locate_name(const RequestContext& context, const std::string& name) override;
   Task<> locate_preview(const RequestContext& context, std::string sandbox_id) override;
 
  private:
+  SandboxInfos find_all(const SandboxFilter& wanted) const override;
+
   /// Returns only if `host` is this one, or is missing.
   void send_to(const RequestContext& context, const std::optional<Member>& host);
   /// Throws kNotFound.
@@ -37,14 +38,15 @@ class FleetService : public SandboxService {
   std::optional<Member> wanted_host(const RequestContext& context) const;
   Needs needs_of(const Caller& caller, const NewSandbox& wanted) const;
 
-  Task<SandboxRef> find_remote(std::string id);
-  Task<SandboxRef> find_remote_for(const RequestContext& context, std::string id);
-  Task<> locate_record(const RequestContext& context, std::string id);
-  Task<> follow(const RequestContext& context, SandboxRef remote);
-  Task<> rescue(const RequestContext& context, SandboxRef remote);
+  std::optional<Member> host_of(const std::string& sandbox_id) const;
+
+  Task<std::optional<SandboxInfo>> find_remote(std::string id);
+  Task<std::optional<SandboxInfo>> find_remote_for(const RequestContext& context, std::string id);
+  Task<std::optional<SandboxInfo>> locate_record(RequestContext& context, std::string id);
+  Task<> follow(const RequestContext& context, const SandboxInfo& remote);
+  Task<> rescue(const RequestContext& context, const SandboxInfo& remote);
 
   Fleet& fleet_;
-  Roaming& roaming_;
 };
 
 }  // namespace mayfly::agent::fleet

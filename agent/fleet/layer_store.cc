@@ -5,11 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/async/log.h"
-#include "agent/fleet/pieces.h"
+#include "agent/fleet/layer_pieces.h"
 #include "agent/net/digest.h"
 #include "base/file.h"
 #include "base/random.h"
-#include "base/scope_exit.h"
 
 namespace mayfly::agent::fleet {
 namespace {
@@ -47,46 +46,35 @@ std::vector<std::string> files_named_in(const base::Value& record) {
   return names;
 }
 
-/// The forks of one snapshot all want the same files at once.
-Task<> LayerStore::alone_with(FileRef file, Work work) {
-  while (!busy_.insert(file->name()).second) {
-    co_await freed_.wait();
-  }
-  const base::ScopeExit free([&] {
-    busy_.erase(file->name());
-    freed_.notify();
-  });
-  co_await (this->*work)(file);
-}
-
 bool LayerStore::has_all(const std::vector<FileRef>& files) const {
   return std::ranges::all_of(files, [this](const FileRef& file) {
     return registry_.find(kLayerKind, file->name()) != nullptr;
   });
 }
 
-Task<> LayerStore::provide(std::vector<std::string> names) {
+Task<> LayerStore::upload_missing(std::vector<std::string> names) {
   for (const std::string& name : names) {
     if (registry_.find(kLayerKind, name) == nullptr) {
-      co_await alone_with(files_.claim(name, ""), &LayerStore::upload);
+      co_await upload(files_.claim(name, ""));
     }
   }
 }
 
 Task<> LayerStore::note_upload(std::string folder, base::WallTime abandoned_at) {
-  Registry::Change change(registry_);
-  change.put(kUploadKind, folder, upload_record(abandoned_at));
-  co_await registry_.commit(change);
+  Registry::Update update(registry_);
+  update.put(kUploadKind, folder, upload_record(abandoned_at));
+  co_await registry_.commit(update);
 }
 
 Task<> LayerStore::upload(FileRef file) {
+  const KeyedMutex::Lock lock = co_await busy_.lock(file->name());
   if (registry_.find(kLayerKind, file->name()) != nullptr) {
     co_return;
   }
   const std::string folder = base::random_hex(16);
   co_await note_upload(folder, Clock::wall() + kLongestUpload);
-  Registry::Change change(registry_);
-  change.if_unchanged(kUploadKind, folder).if_unchanged(kLayerKind, file->name());
+  Registry::Update update(registry_);
+  update.if_unchanged(kUploadKind, folder).if_unchanged(kLayerKind, file->name());
   std::optional<base::Error> failure;
   bool is_stored = false;
   try {
@@ -95,12 +83,12 @@ Task<> LayerStore::upload(FileRef file) {
                               {"folder", folder},
                               {"bytes", file->bytes()},
                               {"used_at_ms", milliseconds_at(Clock::wall())}};
-    change.erase(kUploadKind, folder).put(kLayerKind, file->name(), base::to_json_text(layer));
+    update.erase(kUploadKind, folder).put(kLayerKind, file->name(), base::to_json_text(layer));
   } catch (const base::Error& error) {
     failure = error;
   }
   if (!failure) {
-    is_stored = co_await registry_.commit(change);
+    is_stored = co_await registry_.commit(update);
   }
   if (!is_stored) {
     co_await note_upload(folder, {});
@@ -117,8 +105,8 @@ Task<std::string> LayerStore::put_pieces(const StoredFile& file, const std::stri
                          {"pieces", base::Json::array()}};
   for (std::uint64_t offset = 0;;) {
     std::string piece;
-    const auto cut = [&] { piece = cut_piece(source, offset); };
-    co_await worker_.run(cut);
+    const auto compress = [&] { piece = read_piece(source, offset); };
+    co_await worker_.run(compress);
     if (piece.empty()) {
       break;
     }
@@ -136,7 +124,7 @@ Task<std::string> LayerStore::put_object(const std::string& folder, std::string 
   co_return hash;
 }
 
-bool LayerStore::rely_on(Registry::Change& change, const std::vector<std::string>& names) const {
+bool LayerStore::pin(Registry::Update& update, const std::vector<std::string>& names) const {
   for (const std::string& name : std::set(names.begin(), names.end())) {
     const Record* layer = registry_.find(kLayerKind, name);
     if (layer == nullptr) {
@@ -144,7 +132,7 @@ bool LayerStore::rely_on(Registry::Change& change, const std::vector<std::string
     }
     base::Json used = layer->json.json();
     used["used_at_ms"] = milliseconds_at(Clock::wall());
-    change.if_kept(kLayerKind, name).put(kLayerKind, name, base::to_json_text(used));
+    update.if_kept(kLayerKind, name).put(kLayerKind, name, base::to_json_text(used));
   }
   return true;
 }
@@ -152,7 +140,7 @@ bool LayerStore::rely_on(Registry::Change& change, const std::vector<std::string
 Task<> LayerStore::fetch(std::vector<FileRef> files) {
   for (const FileRef& file : files) {
     if (distrusted_.contains(file->name()) || !exists(file->path())) {
-      co_await alone_with(file, &LayerStore::download);
+      co_await download(file);
     }
   }
 }
@@ -166,6 +154,7 @@ void LayerStore::distrust(const std::vector<FileRef>& files) {
 }
 
 Task<> LayerStore::download(FileRef file) {
+  const KeyedMutex::Lock lock = co_await busy_.lock(file->name());
   const Record* record = registry_.find(kLayerKind, file->name());
   if (exists(file->path()) && (!distrusted_.contains(file->name()) || record == nullptr)) {
     co_return;
@@ -189,8 +178,8 @@ Task<> LayerStore::download(FileRef file) {
   const std::vector<std::string> hashes = manifest["pieces"].strings();
   for (const std::string& hash : hashes) {
     const std::string piece = co_await get_object(folder, hash);
-    const auto paste = [&] { paste_piece(target, piece); };
-    co_await worker_.run(paste);
+    const auto unpack = [&] { write_piece(target, piece); };
+    co_await worker_.run(unpack);
   }
   const auto finish = [&] {
     base::sync_file(target, file->name());
@@ -233,8 +222,8 @@ Task<std::size_t> LayerStore::collect(std::vector<std::string> kinds, std::chron
       std::ranges::copy(files_named_in(record.json), std::inserter(named, named.end()));
     }
   }
-  // All are made before the first is sent, so each rests on the same view as `named` does.
-  std::vector<Registry::Change> removals;
+  // All are built before the first is sent, so each depends on the same copy as `named` does.
+  std::vector<Registry::Update> removals;
   for (const auto& [name, layer] : registry_.all(kLayerKind)) {
     if (!named.contains(name) && has_passed(layer.json["used_at_ms"], grace)) {
       removals.emplace_back(registry_)
@@ -244,7 +233,7 @@ Task<std::size_t> LayerStore::collect(std::vector<std::string> kinds, std::chron
     }
   }
   std::size_t count = 0;
-  for (const Registry::Change& removal : removals) {
+  for (const Registry::Update& removal : removals) {
     const bool is_removed = co_await registry_.commit(removal);
     count += is_removed ? 1 : 0;
   }
@@ -253,10 +242,10 @@ Task<std::size_t> LayerStore::collect(std::vector<std::string> kinds, std::chron
 }
 
 Task<> LayerStore::remove_abandoned() {
-  std::map<std::string, Registry::Change> abandoned;
+  std::map<std::string, Registry::Update> abandoned;
   for (const auto& [folder, upload] : registry_.all(kUploadKind)) {
     if (has_passed(upload.json["abandoned_at_ms"])) {
-      // This write keeps a host that is still at it from making it a layer.
+      // This write keeps a host that is still uploading from making it a layer.
       abandoned.try_emplace(folder, registry_)
           .first->second.if_unchanged(kUploadKind, folder)
           .put(kUploadKind, folder, upload_record({}));
@@ -265,7 +254,7 @@ Task<> LayerStore::remove_abandoned() {
   for (const auto& [folder, claim] : abandoned) {
     const bool is_ours = co_await registry_.commit(claim);
     if (is_ours) {
-      Registry::Change done(registry_);
+      Registry::Update done(registry_);
       done.if_unchanged(kUploadKind, folder).erase(kUploadKind, folder);
       co_await s3_.remove_folder(folder);
       co_await registry_.commit(done);

@@ -1,8 +1,8 @@
-// The files of stacks, in S3. The registry says which are there, by the names that they have on
+// Stores the files of saved VMs in S3. The registry lists them, by the names that they have on
 // every host.
 //
 // An upload has a folder of its own, which holds the file's pieces and a manifest that lists them,
-// each under its SHA-256. The manifest's is the file's address. A folder is on record as an
+// each under its SHA-256. That of the manifest is the file's address. A folder is on record as an
 // "upload" before it is written, then as a "layer", and as an "upload" again until it is removed.
 // Since no folder is used twice, removing one cannot harm an upload of the same bytes.
 #pragma once
@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/async/keyed_mutex.h"
 #include "agent/async/worker.h"
 #include "agent/fleet/registry.h"
 #include "agent/fleet/s3.h"
@@ -18,7 +19,7 @@
 
 namespace mayfly::agent::fleet {
 
-/// Of the "stack" in a record. None if it has none.
+/// The files in a record's "stack", if it has one.
 std::vector<std::string> files_named_in(const base::Value& record);
 
 class LayerStore {
@@ -28,12 +29,11 @@ class LayerStore {
 
   bool has_all(const std::vector<FileRef>& files) const;
 
-  /// Uploads those that the store lacks.
-  Task<> provide(std::vector<std::string> names);
+  Task<> upload_missing(std::vector<std::string> names);
 
-  /// Makes a change depend on these being in the store, and keeps a collection that has not seen
-  /// the change from removing them. False if one is missing already.
-  bool rely_on(Registry::Change& change, const std::vector<std::string>& names) const;
+  /// Makes an update depend on these files being in the store, and keeps a collection that has not
+  /// seen the update from removing them. Returns false if one is missing already.
+  bool pin(Registry::Update& update, const std::vector<std::string>& names) const;
 
   /// Downloads those that this host lacks.
   Task<> fetch(std::vector<FileRef> files);
@@ -48,12 +48,10 @@ class LayerStore {
   /// number.
   Task<std::size_t> collect(std::vector<std::string> kinds, std::chrono::seconds grace);
 
-  /// Before compression.
+  /// Counts the bytes as they are before compression.
   std::uint64_t fetched_bytes() const { return fetched_bytes_; }
 
  private:
-  using Work = Task<> (LayerStore::*)(FileRef);
-  Task<> alone_with(FileRef file, Work work);
   Task<> upload(FileRef file);
   Task<> download(FileRef file);
   Task<std::string> put_pieces(const StoredFile& file, const std::string& folder);
@@ -66,8 +64,8 @@ class LayerStore {
   S3& s3_;
   Files& files_;
   Worker worker_;
-  std::set<std::string> busy_;
-  Signal freed_;
+  /// By file name, because the forks of one snapshot all want the same files at once.
+  KeyedMutex busy_;
   std::set<std::string> distrusted_;
   std::uint64_t fetched_bytes_ = 0;
 };

@@ -1,4 +1,4 @@
-// The hosts of the fleet, and the choice among them.
+// Describes the hosts of the fleet, and chooses one for a VM.
 #pragma once
 
 #include <optional>
@@ -12,13 +12,13 @@
 namespace mayfly::agent::fleet {
 
 struct Member {
-  /// Stands for its state folder, and so outlasts its agent.
+  /// Identifies its state folder, so it stays the same when its agent restarts.
   std::string id;
   std::string name;
   ServerUrl url;
   /// A hash of its CPU's model, features and flaws, as its kernel lists them.
   std::string cpu;
-  /// Empty for a host whose release does not tell.
+  /// Empty for a host whose release does not announce them.
   CpuFeatures cpu_features;
   std::uint64_t memory_bytes = 0;
   std::uint64_t used_bytes = 0;
@@ -33,7 +33,7 @@ Member read_member(const std::string& id, const base::Value& json);
 /// What a VM asks of a host.
 struct Needs {
   std::uint64_t memory_bytes = 0;
-  /// That of the host that saved it. Empty if any will do.
+  /// The CPU of the host that saved it. Empty if any will do.
   std::string cpu;
   std::vector<std::string> files;
   /// With these, a host of another `cpu` will do too.
@@ -44,12 +44,12 @@ struct Needs {
   }
 };
 
-/// Among those that are not draining: with a CPU that fits, then with room, then with the most of
-/// those files, then `self`, and then with the most memory free.
+/// Chooses a host that is not draining. It prefers one with a CPU that fits, then one with room,
+/// then the one with the most of the files, then `self`, and then the one with most memory free.
 std::optional<Member> choose(const std::vector<Member>& members, const Needs& needs,
                              const std::string& self);
 
-/// The same one for the same name, whichever others come and go.
+/// Chooses the same host for the same name, whichever other hosts come and go.
 std::optional<Member> home_of(const std::vector<Member>& members, const std::string& name);
 
 }  // namespace mayfly::agent::fleet

@@ -57,7 +57,7 @@ std::string Registry::signature(std::string_view key, std::string_view json) con
   return to_hex(hmac(key_, fmt::format("record\n{}\n{}", key, json)));
 }
 
-void Registry::take(const KeyValue& entry) {
+void Registry::apply(const KeyValue& entry) {
   const auto [kind, id] = kind_and_id_of(entry.key);
   records_[kind].erase(id);
   foreign_.erase(entry.key);
@@ -75,7 +75,7 @@ void Registry::take(const KeyValue& entry) {
                                     entry.changed, has_clear_env(stored)});
 }
 
-void Registry::tell(const std::string& kind, const std::string& id) const {
+void Registry::tell_follower(const std::string& kind, const std::string& id) const {
   const Record* record = find(kind, id);
   try {
     if (followers_.contains(kind)) {
@@ -88,12 +88,12 @@ void Registry::tell(const std::string& kind, const std::string& id) const {
 }
 
 Task<> Registry::load(std::function<void()> check) {
-  const Etcd::Listing listing = co_await etcd_.list(std::string(kRoot));
+  const Etcd::Range listing = co_await etcd_.list(std::string(kRoot));
   auto before = std::exchange(records_, {});
   foreign_.clear();
   try {
     for (const KeyValue& entry : listing.entries) {
-      take(entry);
+      apply(entry);
     }
     check();
   } catch (...) {
@@ -105,35 +105,35 @@ Task<> Registry::load(std::function<void()> check) {
                             base::printable(foreign_.begin()->first)));
   }
   revision_ = listing.revision;
-  trouble_.clear();
+  outage_.clear();
   for (const auto& [kind, follower] : followers_) {
     Records& gone = before[kind];
     for (const auto& [id, record] : all(kind)) {
       const auto old = gone.extract(id);
       if (!old || old.mapped().changed != record.changed) {
-        tell(kind, id);
+        tell_follower(kind, id);
       }
     }
     for (const auto& [id, record] : gone) {
-      tell(kind, id);
+      tell_follower(kind, id);
     }
   }
 }
 
-Task<> Registry::keep_up(std::function<void()> check) {
-  const Etcd::Taker take_all = [this](const std::vector<KeyValue>& changes) {
+Task<> Registry::watch(std::function<void()> check) {
+  const Etcd::OnChanges apply_all = [this](const std::vector<KeyValue>& changes) {
     for (const KeyValue& change : changes) {
-      take(change);
+      apply(change);
       revision_ = std::max(revision_, change.changed);
     }
     for (const KeyValue& change : changes) {
-      std::apply(std::bind_front(&Registry::tell, this), kind_and_id_of(change.key));
+      std::apply(std::bind_front(&Registry::tell_follower, this), kind_and_id_of(change.key));
     }
     changed_.notify();
   };
   while (true) {
     bool can_go_on = true;
-    Task<bool> watch = etcd_.watch(std::string(kRoot), revision_, take_all);
+    Task<bool> watch = etcd_.watch(std::string(kRoot), revision_, apply_all);
     co_await first_of(into(can_go_on, std::move(watch)), until_watch_lags());
     co_await sleep_for(kPauseBetweenWatches);
     if (!can_go_on) {
@@ -159,22 +159,22 @@ Task<> Registry::until_watch_lags() {
   }
 }
 
-void Registry::note_trouble(std::string reason) {
-  trouble_ = std::move(reason);
+void Registry::disconnect(std::string reason) {
+  outage_ = std::move(reason);
   changed_.notify();
 }
 
 void Registry::require_connected() const {
   if (!is_connected()) {
-    base::fail(base::ErrorKind::kBusy, "this needs etcd, and {}. Try again", trouble_);
+    base::fail(base::ErrorKind::kBusy, "this needs etcd, and {}. Try again", outage_);
   }
 }
 
-Task<> Registry::reach(Revision revision) {
+Task<> Registry::until_revision(Revision revision) {
   const Clock::time_point give_up = Clock::now() + kWatchLimit;
   while (revision_ < revision) {
     if (Clock::now() >= give_up) {
-      note_trouble("its watch has fallen silent");
+      disconnect("its watch has fallen silent");
     }
     require_connected();
     co_await within(give_up - Clock::now(), changed_.wait());
@@ -188,22 +188,22 @@ Task<> Registry::catch_up() {
   if (answered_ <= earlier) {
     const std::uint64_t number = ++asked_;
     const Revision latest = co_await etcd_.last_change_of(kClockKey);
-    co_await reach(latest);
+    co_await until_revision(latest);
     answered_ = number;
   }
 }
 
-Task<bool> Registry::commit(Change change) {
+Task<bool> Registry::commit(Update update) {
   require_connected();
-  change.transaction_.writes.push_back({kClockKey, ""});
-  const Etcd::Outcome outcome = co_await etcd_.commit(change.transaction_);
-  Task<> wait = outcome.succeeded ? reach(outcome.revision) : catch_up();
+  update.transaction_.writes.push_back({kClockKey, ""});
+  const Etcd::CommitResult outcome = co_await etcd_.commit(update.transaction_);
+  Task<> wait = outcome.succeeded ? until_revision(outcome.revision) : catch_up();
   co_await std::move(wait);
   co_return outcome.succeeded;
 }
 
 Task<> Registry::seal_clear_env() {
-  std::vector<Change> changes;
+  std::vector<Update> changes;
   for (const auto& [kind, records] : records_) {
     for (const auto& [id, record] : records) {
       if (record.has_clear_env) {
@@ -212,12 +212,12 @@ Task<> Registry::seal_clear_env() {
       }
     }
   }
-  for (const Change& change : changes) {
+  for (const Update& change : changes) {
     co_await commit(change);
   }
 }
 
-Registry::Change& Registry::Change::if_unchanged(const std::string& kind, const std::string& id) {
+Registry::Update& Registry::Update::if_unchanged(const std::string& kind, const std::string& id) {
   const Record* record = registry_.find(kind, id);
   const auto foreign = registry_.foreign_.find(key_of(kind, id));
   const Revision other = foreign == registry_.foreign_.end() ? 0 : foreign->second;
@@ -226,13 +226,13 @@ Registry::Change& Registry::Change::if_unchanged(const std::string& kind, const 
   return *this;
 }
 
-Registry::Change& Registry::Change::if_kept(const std::string& kind, const std::string& id) {
+Registry::Update& Registry::Update::if_kept(const std::string& kind, const std::string& id) {
   transaction_.conditions.push_back({key_of(kind, id), registry_.all(kind).at(id).created, true});
   return *this;
 }
 
-Registry::Change& Registry::Change::put(const std::string& kind, const std::string& id,
-                                        std::string_view json, Lease lease) {
+Registry::Update& Registry::Update::put(const std::string& kind, const std::string& id,
+                                        std::string_view json, LeaseId lease) {
   const std::string key = key_of(kind, id);
   const std::string sealed = seal_env(json, registry_.vault_, key);
   transaction_.writes.push_back(
@@ -240,7 +240,7 @@ Registry::Change& Registry::Change::put(const std::string& kind, const std::stri
   return *this;
 }
 
-Registry::Change& Registry::Change::erase(const std::string& kind, const std::string& id) {
+Registry::Update& Registry::Update::erase(const std::string& kind, const std::string& id) {
   transaction_.writes.push_back({key_of(kind, id)});
   return *this;
 }

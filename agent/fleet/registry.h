@@ -2,7 +2,7 @@
 //
 // Reads come from the copy, which a watch keeps up to date. Writes name the revisions that they
 // rely on, so one that was decided on a stale copy fails. Every record is signed with the fleet's
-// key, and one that is not is as good as missing.
+// key, and one that is not counts as missing.
 #pragma once
 
 #include <functional>
@@ -19,7 +19,7 @@ struct Record {
   base::Value json;
   Revision created = 0;
   Revision changed = 0;
-  /// In etcd. The copy has every record's variables open.
+  /// Whether etcd holds its variables unencrypted. In the copy they are always decrypted.
   bool has_clear_env = false;
 };
 
@@ -43,30 +43,31 @@ class Registry {
   /// Whether etcd holds something under that name, whoever signed it.
   bool is_taken(const std::string& kind, const std::string& id) const;
 
-  /// Copies all of it anew. `check` sees the copy before any follower does, and may throw.
+  /// Copies everything again. `check` sees the copy before any follower does, and may throw.
   Task<> load(std::function<void()> check);
-  /// After load(), which it may have to repeat. It ends only by throwing.
-  Task<> keep_up(std::function<void()> check);
-  void note_trouble(std::string reason);
+  /// Keeps the copy up to date after load(), which it may repeat. It ends only by throwing.
+  Task<> watch(std::function<void()> check);
+  /// Until the next load(), requests that need etcd fail with this reason.
+  void disconnect(std::string reason);
 
-  bool is_connected() const { return trouble_.empty(); }
-  /// Throws kBusy, with the reason, unless it is.
+  bool is_connected() const { return outage_.empty(); }
+  /// Throws kBusy, with the reason, unless it is connected.
   void require_connected() const;
 
   /// Returns once the copy has every change that any host had made before the call.
   Task<> catch_up();
 
-  class Change {
+  class Update {
    public:
-    explicit Change(const Registry& registry) : registry_(registry) {}
+    explicit Update(const Registry& registry) : registry_(registry) {}
 
     /// Only if the record is still as the copy has it, or still missing.
-    Change& if_unchanged(const std::string& kind, const std::string& id);
+    Update& if_unchanged(const std::string& kind, const std::string& id);
     /// Only if it has not been removed since, whatever else has happened to it.
-    Change& if_kept(const std::string& kind, const std::string& id);
-    Change& put(const std::string& kind, const std::string& id, std::string_view json,
-                Lease lease = 0);
-    Change& erase(const std::string& kind, const std::string& id);
+    Update& if_kept(const std::string& kind, const std::string& id);
+    Update& put(const std::string& kind, const std::string& id, std::string_view json,
+                LeaseId lease = 0);
+    Update& erase(const std::string& kind, const std::string& id);
 
    private:
     friend class Registry;
@@ -74,17 +75,17 @@ class Registry {
     Transaction transaction_;
   };
 
-  /// Whether its conditions held. Either way, the copy has caught up when it returns.
-  Task<bool> commit(Change change);
+  /// Returns whether its conditions held. Either way, the copy has caught up when it returns.
+  Task<bool> commit(Update update);
 
   /// Rewrites the records whose variables an earlier release stored in the clear.
   Task<> seal_clear_env();
 
  private:
   std::string signature(std::string_view key, std::string_view json) const;
-  void take(const KeyValue& entry);
-  void tell(const std::string& kind, const std::string& id) const;
-  Task<> reach(Revision revision);
+  void apply(const KeyValue& entry);
+  void tell_follower(const std::string& kind, const std::string& id) const;
+  Task<> until_revision(Revision revision);
   Task<> until_watch_lags();
 
   Etcd& etcd_;
@@ -95,7 +96,7 @@ class Registry {
   std::map<std::string, Revision> foreign_;
   std::map<std::string, Follower> followers_;
   Revision revision_ = 0;
-  std::string trouble_ = "this host has yet to join the fleet";
+  std::string outage_ = "this host has yet to join the fleet";
   Signal changed_;
 
   /// Callers who wait at the same time share one request.

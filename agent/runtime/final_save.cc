@@ -37,7 +37,7 @@ void FinalSave::create_files(protocol::control::Outlive& outlive) const {
   outlive.receipt = receipt_->create();
 }
 
-std::optional<FinalSave::Made> FinalSave::find(Stack stack, std::uint64_t saves) const {
+std::optional<FinalSave::Made> FinalSave::find(LayerStack stack, std::uint64_t saves) const {
   struct stat receipt{};
   std::uint64_t count = 0;
   if (::stat(receipt_->path().c_str(), &receipt) == 0 && receipt.st_size == sizeof(count)) {

@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "agent/store/stack.h"
+#include "agent/store/layer_stack.h"
 #include "base/time.h"
 #include "protocol/control.h"
 
@@ -29,14 +29,14 @@ class FinalSave {
   void create_files(protocol::control::Outlive& outlive) const;
 
   struct Made {
-    Stack stack;
+    LayerStack stack;
     std::uint64_t saves = 0;
     base::WallTime at;
   };
 
   /// Once the VMM has gone: what it saved, if it did, on top of the `saves` that are on record as
   /// `stack`. Throws kCorrupt if that cannot be used.
-  std::optional<Made> find(Stack stack, std::uint64_t saves) const;
+  std::optional<Made> find(LayerStack stack, std::uint64_t saves) const;
 
  private:
   FileRef claim(const char* part) const;

@@ -38,7 +38,7 @@ std::unique_ptr<Vmm> Pool::take_vm(const VmSpec& spec, const VmSource& source) {
   }
   const auto* built_in = std::get_if<BakedTemplate>(&source);
   const std::string& key =
-      built_in != nullptr ? built_in->files->digest : std::get<Stack>(source).state->name();
+      built_in != nullptr ? built_in->files->digest : std::get<LayerStack>(source).state->name();
   const auto entry = std::ranges::find(entries_, key, &Entry::key);
   if (entry == entries_.end()) {
     if (entries_.size() == kMaxSources) {

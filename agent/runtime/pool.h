@@ -34,8 +34,8 @@ class Pool {
   std::size_t idle_vmms() const { return size() + (spare_ ? 1 : 0); }
 
   /// Counts as a call on `source`, and returns null if no VM is ready. The answer to the VM's
-  /// Restore has yet to be read. A VM from a Stack is paused, because only a built-in template is
-  /// trusted to run while it waits.
+  /// Restore has yet to be read. A VM from a LayerStack is paused, because only a built-in template
+  /// is trusted to run while it waits.
   std::unique_ptr<Vmm> take_vm(const VmSpec& spec, const VmSource& source);
 
   /// A VMM that has no VM yet, with the limits for one of this size.
@@ -47,8 +47,8 @@ class Pool {
   /// Retires VMs until the rest fit the available memory, least recently used source first.
   void shrink();
 
-  /// `key` is a built-in template's digest, or else the name of a Stack's state file. Unlike a
-  /// Stack's digest, that name is not something that a VMM can choose.
+  /// `key` is a built-in template's digest, or else the name of a LayerStack's state file. Unlike a
+  /// LayerStack's digest, that name is not something that a VMM can choose.
   void forget(const std::string& key);
 
   /// Must run for as long as the pool is in use.

@@ -49,7 +49,7 @@ Task<std::shared_ptr<Vm>> Runtime::start(VmOptions options) {
     co_return vm;
   }
   co_await vm->take_network();
-  vm->persist({.stack = std::get<Stack>(vm->options_.source), .run = base::random_hex(16)});
+  vm->persist({.stack = std::get<LayerStack>(vm->options_.source), .run = base::random_hex(16)});
   const Failure failure = co_await failure_of(vm->restore());
   if (failure) {
     vm->end(*failure);

@@ -38,7 +38,7 @@ Vm::Vm(Runtime& runtime, VmOptions options, std::unique_ptr<Vmm> vmm, Admission:
       vmm_(std::move(vmm)),
       memory_(std::move(memory)),
       is_plugged_(options_.gateway != nullptr) {
-  const auto* stack = std::get_if<Stack>(&options_.source);
+  const auto* stack = std::get_if<LayerStack>(&options_.source);
   may_have_connections_ = stack != nullptr && stack->memory.size() > 1;
 }
 
@@ -48,7 +48,7 @@ Vm::~Vm() { runtime_.pool_.retire(std::move(vmm_), std::move(memory_)); }
 void Vm::send_start(bool is_pooled) {
   startup_.is_pooled = is_pooled;
   if (is_pooled) {
-    if (std::holds_alternative<Stack>(options_.source)) {
+    if (std::holds_alternative<LayerStack>(options_.source)) {
       vmm_->send(control::Resume());
     }
     return;
@@ -74,7 +74,7 @@ Task<> Vm::until_started() {
   control::Done done = co_await vmm_->done();
   if (!startup_.is_pooled) {
     startup_.phases = std::move(done.phases);
-  } else if (std::holds_alternative<Stack>(options_.source)) {
+  } else if (std::holds_alternative<LayerStack>(options_.source)) {
     // This one answers the Resume.
     co_await vmm_->done();
   }

@@ -22,7 +22,7 @@ class Runtime;
 /// of the save, so an agent that adopts it can find what was saved but never recorded.
 struct SnapshotChain {
   /// What its next save will lie on.
-  Stack stack;
+  LayerStack stack;
   /// Random, and new with every restore.
   std::string run;
   std::uint64_t saves = 0;

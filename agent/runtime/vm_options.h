@@ -18,7 +18,7 @@ enum class Saving : std::uint8_t {
   kNever,
   /// Vm::save_to() saves it, and it does not run again. It has no network.
   kOnce,
-  /// It starts from a Stack, adds a layer with each Vm::save(), and outlives the agent.
+  /// It starts from a LayerStack, adds a layer with each Vm::save(), and outlives the agent.
   kPersistent,
 };
 

@@ -27,7 +27,7 @@ void Vm::persist(SnapshotChain chain) {
   saves_.emplace(Saves{std::move(chain), std::move(socket), std::move(final_save)});
   saves_->private_layer = file(saves_->chain.saves + 1, kDiskFile);
   // The chain holds the files from here on, so that those which are merged away can be removed.
-  options_.source = Stack();
+  options_.source = LayerStack();
   console()->append(std::exchange(options_.earlier_console, {}));
   // restore() and rejoin() read their own answers.
   has_started_ = true;
@@ -118,7 +118,7 @@ Task<> Vm::save() {
 
 void Vm::count_save() {
   const std::uint64_t number = ++saves_->chain.saves;
-  Stack& stack = saves_->chain.stack;
+  LayerStack& stack = saves_->chain.stack;
   stack.state = file(number, kStateFile);
   stack.memory.push_back(file(number, kMemoryFile));
   stack.disk.push_back(std::exchange(saves_->private_layer, file(number + 1, kDiskFile)));
@@ -170,7 +170,7 @@ Task<> Vm::seal() {
   }
   co_await add_checksums(saves_->unrecorded);
   co_await sync_unrecorded();
-  Stack& stack = saves_->chain.stack;
+  LayerStack& stack = saves_->chain.stack;
   stack.digest = digest_of_state(stack.state->open());
   co_await keep_shallow(stack, spec(), runtime_.files_, options_.tenant);
   co_await runtime_.files_.sync();

@@ -36,7 +36,7 @@ control::Boot boot_request(const TemplateFiles& files, const VmSpec& spec, base:
 }
 
 control::Restore restore_request(const VmSource& source, base::Fd private_layer) {
-  if (const auto* stack = std::get_if<Stack>(&source)) {
+  if (const auto* stack = std::get_if<LayerStack>(&source)) {
     return stack->restore_request(std::move(private_layer));
   }
   const TemplateFiles& files = *std::get<BakedTemplate>(source).files;

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "agent/store/stack.h"
+#include "agent/store/layer_stack.h"
 #include "protocol/control.h"
 
 namespace mayfly::agent {
@@ -41,7 +41,7 @@ struct BakedTemplate {
   std::shared_ptr<const TemplateFiles> files;
 };
 
-using VmSource = std::variant<ColdBoot, BakedTemplate, Stack>;
+using VmSource = std::variant<ColdBoot, BakedTemplate, LayerStack>;
 
 /// With both requests, the guest's writes go only to `private_layer`, and the network is unplugged.
 protocol::control::Boot boot_request(const TemplateFiles& files, const VmSpec& spec,

@@ -28,17 +28,12 @@ FileRef new_file(Services& services, const std::string& tenant, std::string_view
                               tenant);
 }
 
-void check_room(Services& services, const std::string& tenant) {
-  services.quotas.check_stored(tenant, services.files.bytes_of(tenant),
-                               services.files.total_bytes());
-}
-
 /// Boots the disk of `stack`, and puts what it saves in place of the state and the memory.
 Task<> bake_anew(Services& services, const std::string& tenant, Origin& origin,
                  protocol::guest::Prepare prepare) {
   const VmSpec& spec = origin.spec;
-  Stack& stack = origin.stack;
-  check_room(services, tenant);
+  LayerStack& stack = origin.stack;
+  services.check_room_to_store(tenant);
   const Quotas::Share share = services.quotas.take_memory(tenant, spec.memory_bytes);
   BakeJob job{.spec = spec, .prepare = std::move(prepare)};
   job.files = co_await services.templates.boot_files();
@@ -117,7 +112,7 @@ Upload::Upload(Services& services, const Caller& caller, std::uint64_t disk_byte
     require_operator(caller,
                      fmt::format("have a disk of over {} GiB", kMaxTenantDisk / base::kGiB));
   }
-  check_room(services_, tenant_);
+  services_.check_room_to_store(tenant_);
   image_ = new_file(services_, tenant_, "image");
   file_ = image_->create();
   base::check(::ftruncate(file_.get(), static_cast<off_t>(disk_bytes)), "cannot size the image");
@@ -134,7 +129,7 @@ Task<> Upload::write(std::uint64_t offset, std::string_view bytes) {
     throw naming_full_disk(error);
   }
   image_->measure();
-  check_room(services_, tenant_);
+  services_.check_room_to_store(tenant_);
 }
 
 Task<Origin> Upload::finish(protocol::guest::Profile profile, std::vector<std::string> sources) {
@@ -201,7 +196,7 @@ Task<TenantTemplate> finish_build(Services& services, const Caller& caller, Sand
   check_may_change(services, caller, name);
   Origin origin{.spec = sandbox.record().config.spec};
   origin.spec.template_name = std::move(name);
-  origin.stack = co_await sandbox.capture_disk(caller);
+  origin.stack = co_await sandbox.capture(&caller);
   protocol::guest::Prepare prepare{.preload = origin.spec.preload,
                                    .profile = origin.spec.profile,
                                    .warmth = protocol::guest::Warmth::kWherePossible};

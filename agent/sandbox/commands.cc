@@ -62,7 +62,7 @@ Task<> run_command(Services& services, const Caller& caller, Sandbox& sandbox, g
   exec.id = new_id("exec");
   add_sandbox_env(exec.env, sandbox);
   const Job job{{exec}, exec.timeout, exec.wants_artifacts};
-  const base::Json details = sandbox.audit_details();
+  const base::Json details = sandbox.record().audit_details();
   // The tenant can read the record.
   const bool is_hidden = sandbox.record().config.hidden;
   const AuditedCall what{"exec", is_hidden ? std::string_view() : exec.command, exec.env,
@@ -77,7 +77,7 @@ Task<> run_cell(Services& services, const Caller& caller, Sandbox& sandbox, gues
   cell.id = new_id("cell");
   const Job job{{cell}, cell.timeout, cell.wants_artifacts};
   const Strings env = sandbox.record().config.env;
-  const base::Json details = sandbox.audit_details();
+  const base::Json details = sandbox.record().audit_details();
   const AuditedCall what{"cell", cell.code, env, sandbox.secrets(), details};
   co_await run_audited(services.audit, caller, what,
                        run_job(services, use, cell.id, job, input, output), output);
@@ -90,7 +90,7 @@ Task<std::string> open_session(Services& services, const Caller& caller, Sandbox
   std::string session = new_id("ses");
   guest::Message request = guest::OpenSession{session, std::move(env)};
   co_await ask_guest(*use.vm(), std::move(request));
-  services.audit.record(caller, "session.open", sandbox.audit_details());
+  services.audit.record(caller, "session.open", sandbox.record().audit_details());
   co_return session;
 }
 

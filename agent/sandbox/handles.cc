@@ -98,8 +98,8 @@ SandboxHandle LocalHandle::find(const std::string& id) const {
 std::vector<SandboxHandle> LocalHandle::sandboxes(const std::optional<std::string>& tenant) const {
   std::vector<SandboxHandle> found;
   if (caller().scopes.contains(Scope::kSandboxes)) {
-    for (const SandboxRef& sandbox : host_.sandboxes.list(caller(), tenant)) {
-      if (!sandbox->is_elsewhere()) {
+    for (const auto& [id, sandbox] : host_.sandboxes.all()) {
+      if (sandbox->record().is_listed_for(caller(), tenant)) {
         found.emplace_back(host_, caller(), sandbox);
       }
     }
@@ -196,7 +196,7 @@ HostStats HostHandle::stats() const {
       .memory_limit_bytes = services.runtime.admission().budget(),
       .spare_networks = services.runtime.networks().spares(),
       .is_making_networks = services.runtime.networks().is_busy(),
-      .fetched_bytes = services.fetched_bytes()};
+      .fetched_bytes = services.fleet != nullptr ? services.fleet->fetched_bytes() : 0};
   for (const SandboxStatus status : {kRunning, kPaused, kFailed}) {
     stats.sandboxes[status] = host_.sandboxes.count(status);
   }

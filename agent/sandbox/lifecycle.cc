@@ -5,6 +5,7 @@
 namespace mayfly::agent {
 namespace {
 
+constexpr int kMeasurementsPerLimit = 5;
 constexpr int kIdleCpuPercent = 2;
 /// An idle kernel still asks for a neighbour or a router now and then.
 constexpr std::uint64_t kIdleFrames = 2;
@@ -30,6 +31,20 @@ std::optional<Due> pause_of(const Lifecycle& lifecycle, const SandboxTimes& time
   }
   return earlier({std::max(times.used_at, times.busy_at) + idle_limit, "it was idle"},
                  {times.used_at + Lifecycle::kBusyFor, "it had no request for 24 hours"});
+}
+
+std::optional<base::WallTime> measurement_of(const Lifecycle& lifecycle, const SandboxTimes& times,
+                                             base::WallTime last, std::chrono::seconds idle_limit,
+                                             std::optional<std::chrono::seconds> agent_idle_limit) {
+  if (times.has_open_request) {
+    return std::nullopt;
+  }
+  const std::chrono::milliseconds limit =
+      std::min(idle_limit, agent_idle_limit.value_or(idle_limit));
+  const base::WallTime latest = std::max(times.used_at, last);
+  const base::WallTime next = latest + limit / kMeasurementsPerLimit;
+  const auto pause = pause_of(lifecycle, times, idle_limit);
+  return pause && pause->at > latest ? std::min(next, pause->at) : next;
 }
 
 std::optional<Due> deletion_without_host(Lifecycle lifecycle, base::WallTime created_at,

@@ -40,10 +40,15 @@ struct Due {
   const char* reason = "";
 };
 
-/// These two give nothing for never, as long as the times stay as they are.
+/// These three return nothing if the time never comes, as long as `times` stay as they are.
 std::optional<Due> deletion_of(const Lifecycle& lifecycle, const SandboxTimes& times);
 std::optional<Due> pause_of(const Lifecycle& lifecycle, const SandboxTimes& times,
                             std::chrono::seconds idle_limit);
+/// When to look again at whether a running guest is busy. `agent_idle_limit` is how long an idle
+/// agent waits before it stops.
+std::optional<base::WallTime> measurement_of(const Lifecycle& lifecycle, const SandboxTimes& times,
+                                             base::WallTime last, std::chrono::seconds idle_limit,
+                                             std::optional<std::chrono::seconds> agent_idle_limit);
 
 /// For a sandbox whose host has left the fleet, and may be serving it all the same.
 std::optional<Due> deletion_without_host(Lifecycle lifecycle, base::WallTime created_at,

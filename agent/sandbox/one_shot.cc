@@ -173,7 +173,7 @@ class OneShot {
   gateway::FakeIps names_;
   /// One or the other.
   std::shared_ptr<const Template> template_;
-  Stack stack_;
+  LayerStack stack_;
 
   /// It is killed only after the Outcome has been delivered, so the client does not wait for that.
   std::shared_ptr<Vm> vm_;

@@ -20,7 +20,7 @@ std::uint64_t memory_of(const Services& services, const std::string& tenant,
 /// What a new VM starts from.
 struct Origin {
   VmSpec spec;
-  Stack stack;
+  LayerStack stack;
   /// Set if that is what the stack was copied from.
   std::shared_ptr<const Template> built_in;
 };

@@ -48,18 +48,35 @@ Task<> Previews::during(Server server, Task<> owner) {
 Task<> Previews::reopen(SandboxRef sandbox) { co_await list(std::move(sandbox)); }
 
 Task<Preview> Previews::open(const Caller& caller, SandboxRef sandbox, std::uint16_t port) {
-  Preview preview{.port = port};
-  co_await in_turn(sandbox->record().id, do_open(caller, sandbox, preview));
-  co_return preview;
+  const KeyedMutex::Lock lock = co_await changing_.lock(sandbox->record().id);
+  co_return co_await do_open(caller, sandbox, port);
 }
 
 Task<> Previews::close(const Caller& caller, SandboxRef sandbox, std::uint16_t port) {
-  return in_turn(sandbox->record().id, do_close(caller, sandbox, port));
+  const KeyedMutex::Lock lock = co_await changing_.lock(sandbox->record().id);
+  if (!sandbox->record().ports.contains(port)) {
+    base::fail(ErrorKind::kNotFound, "the sandbox's port {} is not open", port);
+  }
+  // The change may be stored even if amend() throws.
+  const base::ScopeExit end_visits([this] { closed_.notify(); });
+  Sandbox::Amendment change = [port](SandboxRecord& next, base::Json& details) {
+    next.ports.erase(port);
+    details["port"] = port;
+  };
+  co_await sandbox->amend(caller, "preview.close", std::move(change));
+  stop_listening({sandbox->record().id, port});
 }
 
+/// Opening an open port finds its URL, and gives it a loopback port if it has none in this agent.
 Task<std::vector<Preview>> Previews::list(SandboxRef sandbox) {
+  const KeyedMutex::Lock lock = co_await changing_.lock(sandbox->record().id);
+  const Caller actor = sandbox->record().actor();
+  const std::map<std::uint16_t, std::uint16_t> ports = sandbox->record().ports;
   std::vector<Preview> previews;
-  co_await in_turn(sandbox->record().id, do_list(sandbox, previews));
+  for (const auto& [port, host_port] : ports) {
+    Preview preview = co_await do_open(actor, sandbox, port);
+    previews.push_back(std::move(preview));
+  }
   co_return previews;
 }
 
@@ -106,25 +123,13 @@ Task<> Previews::visit(PreviewName name, const Visit& visit) {
 
 Task<> Previews::until_closed(const Sandbox& sandbox, std::uint16_t port) {
   while (sandbox.record().ports.contains(port)) {
-    co_await changed_.wait();
+    co_await closed_.wait();
   }
   base::fail(ErrorKind::kNotFound, "the preview of port {} has been closed", port);
 }
 
-// The changes.
-
-Task<> Previews::in_turn(std::string sandbox_id, Task<> change) {
-  while (!changing_.insert(sandbox_id).second) {
-    co_await changed_.wait();
-  }
-  const base::ScopeExit pass([&] {
-    changing_.erase(sandbox_id);
-    changed_.notify();
-  });
-  co_await std::move(change);
-}
-
-Task<> Previews::do_open(const Caller& caller, SandboxRef sandbox, Preview& preview) {
+Task<Preview> Previews::do_open(const Caller& caller, SandboxRef sandbox, std::uint16_t port) {
+  Preview preview{.port = port};
   const PreviewName name{sandbox->record().id, preview.port};
   const auto& ports = sandbox->record().ports;
   const bool is_new = !ports.contains(name.port);
@@ -156,29 +161,7 @@ Task<> Previews::do_open(const Caller& caller, SandboxRef sandbox, Preview& prev
     std::string action = is_new ? "preview.open" : "preview.move";
     co_await sandbox->amend(caller, std::move(action), std::move(change));
   }
-}
-
-Task<> Previews::do_close(const Caller& caller, SandboxRef sandbox, std::uint16_t port) {
-  if (!sandbox->record().ports.contains(port)) {
-    base::fail(ErrorKind::kNotFound, "the sandbox's port {} is not open", port);
-  }
-  Sandbox::Amendment change = [port](SandboxRecord& next, base::Json& details) {
-    next.ports.erase(port);
-    details["port"] = port;
-  };
-  co_await sandbox->amend(caller, "preview.close", std::move(change));
-  stop_listening({sandbox->record().id, port});
-}
-
-/// Opening an open port finds its URL, and gives it a loopback port if it has none in this agent.
-Task<> Previews::do_list(SandboxRef sandbox, std::vector<Preview>& previews) {
-  const Caller nobody{.tenant = sandbox->record().tenant};
-  for (const auto& [port, host_port] : sandbox->record().ports) {
-    previews.push_back({.port = port});
-  }
-  for (Preview& preview : previews) {
-    co_await do_open(nobody, sandbox, preview);
-  }
+  co_return preview;
 }
 
 // The loopback ports.

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/async/keyed_mutex.h"
 #include "agent/guest/guest_channel.h"
 #include "agent/sandbox/concurrency_limiter.h"
 #include "agent/sandbox/preview_names.h"
@@ -52,12 +53,7 @@ class Previews {
  private:
   struct Loopback;
 
-  // A sandbox's previews change in turn.
-  Task<> in_turn(std::string sandbox_id, Task<> change);
-  Task<> do_open(const Caller& caller, SandboxRef sandbox, Preview& preview);
-  Task<> do_close(const Caller& caller, SandboxRef sandbox, std::uint16_t port);
-  Task<> do_list(SandboxRef sandbox, std::vector<Preview>& previews);
-
+  Task<Preview> do_open(const Caller& caller, SandboxRef sandbox, std::uint16_t port);
   Task<> reopen(SandboxRef sandbox);
   Task<std::uint16_t> loopback_port(SandboxRef sandbox, PreviewName name);
   Task<> keep_listening(SandboxRef sandbox, PreviewName name, std::shared_ptr<Loopback> loopback);
@@ -72,8 +68,9 @@ class Previews {
   std::map<PreviewName, std::shared_ptr<Loopback>> loopbacks_;
   /// The tenant of each.
   std::multiset<std::string> connections_;
-  std::set<std::string> changing_;
-  Signal changed_;
+  /// By sandbox, so that its previews change one at a time.
+  KeyedMutex changing_;
+  Signal closed_;
   TaskGroup tasks_;
 };
 

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/random.h"
+#include "base/text.h"
 #include "base/units.h"
 
 namespace mayfly::agent {
@@ -16,7 +17,7 @@ namespace {
 using base::Json;
 using base::Value;
 
-/// Of a sandbox's record. Version 1 does not say that it is.
+/// The format of a sandbox's record. Version 1 has no "version" member.
 constexpr std::uint32_t kSandboxVersion = 2;
 
 constexpr std::array<std::string_view, 5> kStatuses = {"starting", "running", "paused", "failed",
@@ -47,7 +48,7 @@ Json to_json(const SandboxConfig& config) {
           {"hidden", config.hidden}};
 }
 
-SandboxConfig read_heritage(const Value& json) {
+SandboxConfig read_sandbox_config(const Value& json) {
   SandboxConfig config{.spec = read_vm_spec(json["model"]),
                        .env = read_strings(json["env"]),
                        .policy = gateway::read_policy(json["egress"]),
@@ -92,7 +93,7 @@ void migrate_from_version_1(SandboxRecord& record) {
     return;
   }
   // Nor does it say whether the snapshot that a sandbox began as has the `writable` list.
-  const Stack& stack = record.chain->stack;
+  const LayerStack& stack = record.chain->stack;
   const bool may_need_confining = record.config.writable && stack.digest == record.digest;
   if (stack.memory.size() > 1 && !may_need_confining) {
     struct stat state{};
@@ -129,6 +130,47 @@ std::string new_id(std::string_view prefix) {
 }
 
 std::string_view name_of(SandboxStatus status) { return kStatuses.at(std::to_underlying(status)); }
+
+Json SandboxRecord::audit_details(std::string_view reason) const {
+  Json details = {{"sandbox", id}, {"template", config.spec.template_name}, {"digest", digest}};
+  if (!from_snapshot.empty()) {
+    details["from_snapshot"] = from_snapshot;
+  }
+  if (!reason.empty()) {
+    details["reason"] = reason;
+  }
+  return details;
+}
+
+void fail_no_sandbox(const std::string& id) {
+  base::fail(base::ErrorKind::kNotFound, "there is no sandbox \"{}\". It may have expired",
+             base::printable(id));
+}
+
+void require_alive(const SandboxRecord& record, SandboxStatus status, const std::string& error) {
+  using base::ErrorKind;
+  if (status == SandboxStatus::kDeleted) {
+    base::fail(ErrorKind::kNotFound, "the sandbox {} has been deleted", record.id);
+  }
+  if (status == SandboxStatus::kFailed && record.last_save) {
+    base::fail(ErrorKind::kConflict,
+               "the sandbox {} has failed, and a resume takes it back to its last save, of {}. The "
+               "cause: {}",
+               record.id, base::time_text(record.last_save->at), error);
+  }
+  if (status == SandboxStatus::kFailed) {
+    base::fail(ErrorKind::kConflict, "the sandbox {} has failed: {}", record.id, error);
+  }
+}
+
+Quotas::Share charge_tenant(const SandboxRecord& record, Quotas& quotas) {
+  if (record.status == SandboxStatus::kRunning) {
+    return quotas.take_sandbox(record.tenant, Quotas::Check::kNo);
+  }
+  const std::uint64_t bytes = weight_of(record.config) + weight_of(record.metadata) +
+                              record.secrets.size() + record.console.size();
+  return quotas.take_record_bytes(record.tenant, bytes, Quotas::Check::kNo);
+}
 
 Json to_json(const SandboxRecord& record) {
   const auto& ttl = record.lifecycle.ttl;
@@ -183,7 +225,7 @@ SandboxRecord read_sandbox_record(const Value& json, Files& files, Whose whose) 
                                      .max_lifetime = read_seconds(json["max_lifetime_seconds"]),
                                      .persistent = json["persistent"].boolean()},
                        .metadata = read_strings(json["metadata"]),
-                       .config = read_heritage(json["heritage"]),
+                       .config = read_sandbox_config(json["heritage"]),
                        .unplugged = json["unplugged"].boolean(),
                        .secrets = json["secrets"].string(),
                        .sent_bytes = json["sent_bytes"].integer<std::uint64_t>(),
@@ -227,7 +269,7 @@ Snapshot read_snapshot(const Value& json, Files& files) {
           .sandbox_id = json["sandbox_id"].string(),
           .purpose = json["purpose"].string(),
           .created_at = read_time(json["created_at_ms"]),
-          .config = read_heritage(json["heritage"]),
+          .config = read_sandbox_config(json["heritage"]),
           .stack = read_stack(json["stack"], files, tenant)};
 }
 

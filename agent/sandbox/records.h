@@ -1,4 +1,4 @@
-// What is known of a sandbox and of a snapshot, and how the store holds it.
+// The records of sandboxes and snapshots, and their stored form.
 #pragma once
 
 #include <chrono>
@@ -87,7 +87,28 @@ struct SandboxRecord {
   std::string error;
   /// Stored when the VM ends.
   std::string console;
+
+  bool is_visible_to(const Caller& caller) const {
+    return caller.reaches(tenant) && !config.is_hidden_from(caller);
+  }
+  bool is_listed_for(const Caller& caller, const std::optional<std::string>& wanted_tenant) const {
+    return caller.lists(tenant, wanted_tenant) && is_visible_to(caller);
+  }
+  /// The caller in the audit log when the agent acts on the sandbox by itself.
+  Caller actor() const { return {.tenant = tenant}; }
+  /// What every audit record about it says, and `reason` unless that is empty.
+  base::Json audit_details(std::string_view reason = {}) const;
 };
+
+/// Throws kNotFound.
+[[noreturn]] void fail_no_sandbox(const std::string& id);
+/// Throws if the sandbox has been deleted or has failed. `status` and `error` may be newer than the
+/// record's.
+void require_alive(const SandboxRecord& record, SandboxStatus status, const std::string& error);
+
+/// Counts the sandbox against its tenant, even beyond the quota: as one of its sandboxes if it
+/// runs, and otherwise by the size of its record.
+Quotas::Share charge_tenant(const SandboxRecord& record, Quotas& quotas);
 
 struct Snapshot {
   static constexpr const char* kKind = "snapshot";
@@ -99,7 +120,7 @@ struct Snapshot {
   std::string purpose;
   base::WallTime created_at;
   SandboxConfig config;
-  Stack stack;
+  LayerStack stack;
 };
 
 /// Roughly what a record with this takes in memory.
@@ -109,7 +130,7 @@ base::Json to_json(const SandboxRecord& record);
 Store::Change to_change(const SandboxRecord& record);
 Store::Change to_change(const Snapshot& snapshot);
 
-/// Of another host's sandbox, the files are known only if they are in the fleet's store.
+/// The record of another host's sandbox names files only if they are in the fleet's store.
 enum class Whose : std::uint8_t { kOurs, kAnotherHosts };
 
 /// Both claim the files that the record names.

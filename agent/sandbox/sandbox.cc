@@ -2,13 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/async/failure.h"
 #include "agent/async/log.h"
-#include "agent/fleet/fleet.h"
 #include "agent/gateway/network_options.h"
 #include "agent/guest/guest_request.h"
 #include "agent/store/full_disk.h"
-#include "agent/store/keys.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
@@ -19,16 +16,32 @@ namespace guest = protocol::guest;
 using base::ErrorKind;
 using enum SandboxStatus;
 
-/// How long to leave a gateway that has just been stored.
+/// The gateway's state is stored at most this often.
 constexpr auto kGatewayStoringInterval = 5s;
 
 }  // namespace
+
+Sandbox::Use::Use(SandboxRef sandbox) : sandbox_(std::move(sandbox)) {
+  if (sandbox_->uses_ >= kMaxUses) {
+    base::fail(ErrorKind::kOverLimit, "the sandbox already serves {} requests. Try again",
+               kMaxUses);
+  }
+  ++sandbox_->uses_;
+  sandbox_->note_use();
+}
+
+Sandbox::Use::~Use() {
+  if (sandbox_) {
+    --sandbox_->uses_;
+    sandbox_->note_use();
+  }
+}
 
 Sandbox::Sandbox(Services& services, SandboxRecord record, gateway::Secrets secrets,
                  Quotas::Share share, std::function<void(const Sandbox&)> on_deleted)
     : services_(services),
       record_(std::move(record)),
-      share_(std::move(share)),
+      share_(share ? std::move(share) : charge_tenant(record_, services.quotas)),
       on_deleted_(std::move(on_deleted)),
       gateway_({.options = services.config.gateway,
                 .dialer = services.dialer,
@@ -39,20 +52,11 @@ Sandbox::Sandbox(Services& services, SandboxRecord record, gateway::Secrets secr
                 .policy = record_.config.policy,
                 .names = record_.config.names,
                 .secrets = std::move(secrets),
-                .sent_bytes = record_.sent_bytes}) {
-  if (!share_) {
-    charge_tenant();
-  }
-}
+                .sent_bytes = record_.sent_bytes}) {}
 
-SandboxStatus Sandbox::status() const {
-  return (vm_ && vm_->ending()) || is_stranded() ? kFailed : record_.status;
-}
+SandboxStatus Sandbox::status() const { return vm_ && vm_->ending() ? kFailed : record_.status; }
 
 std::string Sandbox::error() const {
-  if (is_stranded()) {
-    return fmt::format("its host, {}, has stopped answering", host().name);
-  }
   return vm_ && vm_->ending() ? vm_->ending()->what() : record_.error;
 }
 
@@ -66,68 +70,37 @@ std::shared_ptr<Console> Sandbox::console() const {
   return past;
 }
 
-base::Json Sandbox::audit_details() const {
-  base::Json details = {{"sandbox", record_.id},
-                        {"template", record_.config.spec.template_name},
-                        {"digest", record_.digest}};
-  if (!record_.from_snapshot.empty()) {
-    details["from_snapshot"] = record_.from_snapshot;
-  }
-  return details;
-}
-
 // What callers ask for.
 
-Task<> Sandbox::in_turn(Task<> change) {
+Task<> Sandbox::exclusively(Task<> change) {
   const auto self = shared_from_this();
   const AsyncMutex::Lock lock = co_await mutex_.lock();
   co_await uninterrupted(std::move(change));
 }
 
-Task<> Sandbox::start(const Caller& caller, bool confine) {
-  return in_turn(do_start(caller, confine));
-}
-
 Task<Sandbox::Use> Sandbox::use(const Caller& caller) {
   Use use(shared_from_this());
-  co_await in_turn(do_resume(caller, Clock::now(), use.vm_));
+  co_await exclusively(into(use.vm_, do_use(caller, Clock::now())));
   co_return use;
 }
 
-Task<> Sandbox::pause(const Caller& caller) { return in_turn(do_pause(caller)); }
-
-Task<> Sandbox::pause_for_stop() { return in_turn(do_pause_for_stop()); }
-
-Task<Stack> Sandbox::capture() {
+Task<std::optional<std::string>> Sandbox::resume(const Caller& caller) {
   const Use use(shared_from_this());
-  Stack stack;
-  co_await in_turn(do_capture(stack, false));
-  co_return stack;
+  std::optional<std::string> failure;
+  co_await exclusively(into(failure, do_resume(caller, Clock::now())));
+  co_return failure;
 }
 
-Task<Stack> Sandbox::capture_disk(const Caller& caller) {
+Task<LayerStack> Sandbox::capture(const Caller* sync_for) {
   const Use use(shared_from_this());
-  Stack stack;
-  co_await in_turn(do_capture_disk(caller, stack));
+  LayerStack stack;
+  co_await exclusively(into(stack, do_capture(sync_for)));
   co_return stack;
-}
-
-Task<> Sandbox::set_policy(const Caller& caller, gateway::Policy policy) {
-  require(caller, Scope::kEgress);
-  if (record_.unplugged) {
-    base::fail(ErrorKind::kConflict, "the sandbox was created with \"network\": false");
-  }
-  co_await services_.require_network_for(policy);
-  Amendment change = [&](SandboxRecord& next, base::Json& details) {
-    details["egress"] = to_json(policy);
-    next.config.policy = policy;
-  };
-  co_await amend(caller, "egress.policy", std::move(change));
 }
 
 Task<> Sandbox::amend(const Caller& caller, std::string action, Amendment change) {
   const Use use(shared_from_this());
-  co_await in_turn(do_amend(caller, action, change));
+  co_await exclusively(do_amend(caller, action, change));
 }
 
 Task<> Sandbox::until_deleted() {
@@ -136,93 +109,67 @@ Task<> Sandbox::until_deleted() {
   }
 }
 
-Task<> Sandbox::remove(const Caller& caller, std::string reason) {
-  return in_turn(do_remove(caller, std::move(reason)));
-}
-
 // The changes.
 
 Task<> Sandbox::do_start(const Caller& caller, bool confine) {
   co_await launch(confine, Clock::now());
-  services_.background.start(look_after(shared_from_this()));
-  base::Json details = audit_details();
+  start_timers();
+  base::Json details = record_.audit_details();
   add_network_details(details, record_.config.policy, secrets());
   co_await services_.record_audit(caller, "sandbox.create", details);
 }
 
-Task<> Sandbox::do_resume(const Caller& caller, Clock::time_point asked_at,
-                          std::shared_ptr<Vm>& vm) {
+Task<std::shared_ptr<Vm>> Sandbox::do_use(const Caller& caller, Clock::time_point asked_at) {
   require_alive();
   if (record_.status == kPaused) {
     co_await launch(false, asked_at);
-    co_await services_.record_audit(caller, "sandbox.resume", audit_details());
+    co_await audit(caller, "sandbox.resume");
   }
-  vm = vm_;
+  co_return vm_;
+}
+
+Task<std::optional<std::string>> Sandbox::do_resume(const Caller& caller,
+                                                    Clock::time_point asked_at) {
+  co_await do_notice_crash();
+  if (record_.status != kFailed || !record_.last_save) {
+    co_await do_use(caller, asked_at);
+    co_return std::nullopt;
+  }
+  const std::string failure = record_.error;
+  const LastSave last_save = *record_.last_save;
+  co_await launch(last_save.needs_confining, asked_at);
+  base::Json details = record_.audit_details();
+  details["saved_at"] = base::time_text(last_save.at);
+  co_await services_.record_audit(caller, "sandbox.resume", details);
+  co_return failure;
 }
 
 Task<> Sandbox::do_pause(const Caller& caller) {
   require_alive();
   if (record_.status == kRunning) {
-    check_room_to_save();
-    require_fleet();
+    services_.check_room_to_store(record_.tenant);
+    services_.require_fleet();
     co_await save_and_end(caller, "a client asked for that");
   }
-  co_await publish();
+  if (services_.fleet != nullptr) {
+    co_await services_.fleet->publish(*this);
+  }
 }
 
-Task<> Sandbox::do_pause_for_stop() {
+Task<LayerStack> Sandbox::do_capture(const Caller* sync_for) {
+  if (sync_for != nullptr) {
+    co_await do_use(*sync_for, Clock::now());
+  }
   require_alive();
-  if (record_.status == kRunning) {
-    const Caller caller = nobody();
-    co_await save_and_end(caller, "the agent stopped");
-  }
-}
-
-Task<> Sandbox::save_and_end(const Caller& caller, std::string reason) {
-  auto failure = co_await failure_of(save());
-  if (!failure) {
-    failure = co_await failure_of(vm_->seal());
-  }
-  if (!failure) {
-    SandboxRecord next = record_;
-    next.used_at = uses_ > 0 ? Clock::wall() : next.used_at;
-    next.status = kPaused;
-    next.chain = vm_->chain();
-    next.last_save = LastSave{.at = vm_->saved_at()};
-    next.console = vm_->console()->tail();
-    failure = co_await failure_of(store(std::move(next)));
-  }
-  if (failure) {
-    co_await thaw();
-    rethrow(failure);
-  }
-  const std::shared_ptr<Vm> vm = std::move(vm_);
-  vm->end({ErrorKind::kConflict, "the sandbox was paused"});
-  charge_tenant();
-  base::Json details = audit_details();
-  details["reason"] = reason;
-  co_await services_.record_audit(caller, "sandbox.pause", details);
-  co_await vm->until_gone();
-}
-
-Task<> Sandbox::do_capture_disk(const Caller& caller, Stack& stack) {
-  std::shared_ptr<Vm> vm;
-  co_await do_resume(caller, Clock::now(), vm);
-  co_await do_capture(stack, true);
-}
-
-Task<> Sandbox::do_capture(Stack& stack, bool sync) {
-  require_alive();
-  check_room_to_save();
-  // In its forks, processes would run before they are reseeded.
+  services_.check_room_to_store(record_.tenant);
+  // In forks of an unfrozen save, processes would run before their randomness is reseeded.
   if (record_.status == kPaused && record_.last_save && record_.last_save->is_unfrozen) {
-    const Caller caller = nobody();
-    std::shared_ptr<Vm> vm;
-    co_await do_resume(caller, Clock::now(), vm);
-    co_await save_and_end(caller, "it was resumed only to be saved again");
+    const Caller actor = record_.actor();
+    co_await do_use(actor, Clock::now());
+    co_await save_and_end(actor, "it was resumed only to be saved again");
   }
   if (record_.status == kRunning) {
-    const auto failure = co_await failure_of(save(sync));
+    const auto failure = co_await failure_of(save(sync_for != nullptr));
     co_await thaw();
     rethrow(failure);
     require_alive();
@@ -236,75 +183,137 @@ Task<> Sandbox::do_capture(Stack& stack, bool sync) {
     // Nothing else would tell the next agent that it is in use.
     co_await store(record_);
   }
-  stack = record_.chain->stack;
+  co_return record_.chain->stack;
 }
 
 Task<> Sandbox::do_amend(const Caller& caller, std::string_view action, const Amendment& change) {
   require_alive();
-  require_fleet();
+  services_.require_fleet();
   SandboxRecord next = record_;
-  base::Json details = audit_details();
+  base::Json details = record_.audit_details();
   change(next, details);
   co_await store(std::move(next));
   gateway_.set_policy(record_.config.policy);
   co_await services_.record_audit(caller, action, details);
-  co_await publish();
+  if (services_.fleet != nullptr) {
+    co_await services_.fleet->publish(*this);
+  }
 }
 
-Task<> Sandbox::do_remove(const Caller& caller, std::string reason) {
+Task<> Sandbox::do_remove(Caller caller, std::string reason) {
   if (record_.status == kDeleted) {
     require_alive();
   }
-  // A time limit holds even while etcd is out of reach. The record is then withdrawn later.
-  if (services_.fleet) {
-    const auto failure = co_await failure_of(services_.fleet->withdraw(record_.id, host().id));
-    if (is_elsewhere() || !caller.key_id.empty()) {
+  if (services_.fleet != nullptr) {
+    const auto failure = co_await failure_of(services_.fleet->withdraw(record_.id));
+    // A time limit holds even while etcd is out of reach. The record is then withdrawn later.
+    if (!caller.key_id.empty()) {
       rethrow(failure);
     }
   }
-  co_await drop(caller, "sandbox.delete", std::move(reason));
+  co_await drop(std::move(caller), "sandbox.delete", std::move(reason));
 }
 
-Task<> Sandbox::drop(const Caller& caller, std::string_view action, std::string reason) {
-  if (!is_elsewhere()) {
-    Store::Change change{SandboxRecord::kKind, record_.id};
-    co_await services_.store.commit(std::move(change));
-  }
+Task<> Sandbox::drop(Caller caller, std::string_view action, std::string reason) {
+  Store::Change removal{SandboxRecord::kKind, record_.id};
+  co_await services_.store.commit(std::move(removal));
   record_.status = kDeleted;
   record_.chain.reset();
   share_.reset();
   if (const std::shared_ptr<Vm> vm = std::move(vm_)) {
     vm->end({ErrorKind::kConflict, "the sandbox was deleted: " + reason});
   }
-  expiry_.set({});
+  services_.note_change(record_.id);
+  expiry_.reschedule();
   deleted_.notify();
   on_deleted_(*this);
-  base::Json details = audit_details();
-  details["reason"] = reason;
-  co_await services_.record_audit(caller, action, details);
+  co_await audit(caller, action, reason);
+}
+
+Task<> Sandbox::do_expire() {
+  const Caller actor = record_.actor();
+  if (const std::optional<Due> deletion = expiry_.due_deletion()) {
+    co_await do_remove(actor, deletion->reason);
+    co_return;
+  }
+  const std::optional<Due> idle = co_await expiry_.due_pause(vm_);
+  try {
+    if (idle) {
+      services_.check_room_to_store(record_.tenant);
+      // It could not be resumed while etcd is out of reach.
+      services_.require_fleet();
+      co_await save_and_end(actor, idle->reason);
+    }
+  } catch (const base::Error& error) {
+    expiry_.postpone_pause(error);
+  }
+}
+
+Task<> Sandbox::do_notice_crash() {
+  if (vm_ && vm_->ending()) {
+    co_await vm_->until_gone();
+    co_await mark_failed(vm_->ending()->what());
+  }
 }
 
 Task<> Sandbox::do_store_gateway() {
   if (status() == kRunning) {
-    // Other hosts need this only with a pause.
-    const std::uint64_t published_in = published_in_;
-    co_await store(record_);
-    published_in_ = published_in;
+    // Other hosts need the gateway's state only with a pause.
+    co_await store(record_, false);
   }
+}
+
+Task<Failure> Sandbox::adopt(std::unique_ptr<Vmm> survivor) {
+  // The time of the last use is not stored with every command.
+  note_use();
+  if (!survivor) {
+    co_return base::Error(ErrorKind::kGuestFailed, "its VM ended while no agent was running");
+  }
+  VmOptions options = vm_options(Quotas::Check::kNo);
+  vm_ = co_await services_.runtime.adopt(std::move(options), *record_.chain, std::move(survivor));
+  services_.background.start(watch(shared_from_this(), vm_));
+  if (!vm_->ending()) {
+    const guest::Link link = vm_->is_plugged() ? guest::Link::kNew : guest::Link::kNone;
+    co_await thaw(link);
+  }
+  if (vm_->ending()) {
+    co_await vm_->until_gone();
+  }
+  co_return vm_->ending();
+}
+
+Task<> Sandbox::mark_paused(FinalSave::Made save) {
+  record_.status = kPaused;
+  record_.chain->stack = std::move(save.stack);
+  record_.chain->saves = save.saves;
+  record_.last_save = LastSave{.at = save.at, .is_unfrozen = true};
+  co_await store_without_vm();
+  co_await audit(record_.actor(), "sandbox.pause", "no agent was running");
+}
+
+Task<> Sandbox::mark_failed(std::string reason) {
+  record_.status = kFailed;
+  record_.error = std::move(reason);
+  record_.console = console()->tail();
+  if (!record_.last_save) {
+    record_.chain.reset();
+  }
+  co_await store_without_vm();
+  co_await audit(record_.actor(), "sandbox.fail");
 }
 
 // Their steps.
 
-/// Until the record says that it runs, it stays as it was, whatever happens to the new VM.
+/// Until the record says that it runs, the sandbox stays as it was, whatever happens to the new VM.
 Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
   Quotas::Share place = record_.status == kStarting ? std::move(share_)
                                                     : services_.quotas.take_sandbox(record_.tenant);
   VmOptions options = vm_options(Quotas::Check::kYes);
   options.asked_at = asked_at;
-  if (services_.fleet) {
-    co_await claim();
-  } else {
-    co_await services_.bring(record_.chain->stack);
+  services_.require_fleet();
+  co_await services_.bring(record_.chain->stack);
+  if (services_.fleet != nullptr) {
+    co_await services_.fleet->claim(*this);
   }
   options.source = record_.chain->stack;
   WakeInfo wake_info{.sandbox_id = record_.id, .certificate = gateway_.certificate()};
@@ -338,13 +347,26 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
   if (failure) {
     vm->end(*failure);
     // The fleet may be told that it is paused only once nothing of it runs.
-    if (services_.fleet) {
+    if (services_.fleet != nullptr) {
       co_await vm->until_gone();
     }
     rethrow(failure);
   }
   vm_ = vm;
   share_ = std::move(place);
+}
+
+VmOptions Sandbox::vm_options(Quotas::Check check) {
+  const VmSpec& spec = record_.config.spec;
+  return {.spec = spec,
+          .saving = Saving::kPersistent,
+          .quota = services_.quotas.take_memory(record_.tenant, spec.memory_bytes, check),
+          .gateway = record_.unplugged
+                         ? nullptr
+                         : std::shared_ptr<gateway::Gateway>(shared_from_this(), &gateway_),
+          .sandbox_id = record_.id,
+          .tenant = record_.tenant,
+          .earlier_console = record_.console};
 }
 
 /// However it ends, thaw() is due unless the VM is ended.
@@ -357,6 +379,36 @@ Task<> Sandbox::save(bool sync) {
     rethrow(failure);
   }
   co_await vm_->save();
+}
+
+/// Pauses the sandbox if it runs. If that fails, it runs on.
+Task<> Sandbox::save_and_end(Caller caller, std::string reason) {
+  require_alive();
+  if (record_.status != kRunning) {
+    co_return;
+  }
+  auto failure = co_await failure_of(save());
+  if (!failure) {
+    failure = co_await failure_of(vm_->seal());
+  }
+  if (!failure) {
+    SandboxRecord next = record_;
+    next.used_at = uses_ > 0 ? Clock::wall() : next.used_at;
+    next.status = kPaused;
+    next.chain = vm_->chain();
+    next.last_save = LastSave{.at = vm_->saved_at()};
+    next.console = vm_->console()->tail();
+    failure = co_await failure_of(store(std::move(next)));
+  }
+  if (failure) {
+    co_await thaw();
+    rethrow(failure);
+  }
+  const std::shared_ptr<Vm> vm = std::move(vm_);
+  vm->end({ErrorKind::kConflict, "the sandbox was paused"});
+  share_ = charge_tenant(record_, services_.quotas);
+  co_await audit(caller, "sandbox.pause", reason);
+  co_await vm->until_gone();
 }
 
 /// A VM that cannot go on is ended, unless it only waits for room on the host's disk.
@@ -373,8 +425,48 @@ Task<> Sandbox::thaw(guest::Link link) {
   }
 }
 
-Task<> Sandbox::thaw_later(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm,
-                           guest::Link link) {
+Task<> Sandbox::store(SandboxRecord next, bool tells_fleet) {
+  next.config.names = gateway_.names();
+  next.sent_bytes = gateway_.sent_bytes();
+  co_await services_.store.commit(to_change(next));
+  next.used_at = record_.used_at;
+  record_ = std::move(next);
+  if (tells_fleet) {
+    services_.note_change(record_.id);
+  }
+  expiry_.reschedule();
+}
+
+/// The change holds even if it cannot be stored. The stored record then names a VM that has gone,
+/// from which the next agent comes to the same result.
+Task<> Sandbox::store_without_vm() {
+  vm_.reset();
+  share_ = charge_tenant(record_, services_.quotas);
+  services_.note_change(record_.id);
+  const auto failure = co_await failure_of(store(record_));
+  if (failure) {
+    log_warning(failure->what());
+  }
+}
+
+Task<> Sandbox::audit(const Caller& caller, std::string_view action, std::string_view reason) {
+  return services_.record_audit(caller, action, record_.audit_details(reason));
+}
+
+void Sandbox::note_use() {
+  record_.used_at = Clock::wall();
+  expiry_.reschedule();
+}
+
+// Background tasks.
+
+Task<> Sandbox::watch(SandboxRef self, std::shared_ptr<Vm> vm) {
+  co_await vm->until_gone();
+  vm.reset();
+  co_await self->exclusively(self->do_notice_crash());
+}
+
+Task<> Sandbox::thaw_later(SandboxRef self, std::shared_ptr<Vm> vm, guest::Link link) {
   do {
     co_await sleep_for(250ms);
   } while (vm->is_disk_full());
@@ -384,78 +476,16 @@ Task<> Sandbox::thaw_later(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm
   }
 }
 
-Task<> Sandbox::store(SandboxRecord next) {
-  next.config.names = gateway_.names();
-  next.sent_bytes = gateway_.sent_bytes();
-  co_await services_.store.commit(to_change(next));
-  next.used_at = record_.used_at;
-  record_ = std::move(next);
-  published_in_ = 0;
-  reschedule();
+Task<> Sandbox::run_timers(SandboxRef self) {
+  const std::function<Task<>()> check = [&] { return self->exclusively(self->do_expire()); };
+  co_await first_of(self->expiry_.run(check), self->keep_gateway_stored());
 }
 
-void Sandbox::require_alive() const {
-  if (status() == kDeleted) {
-    base::fail(ErrorKind::kNotFound, "the sandbox {} has been deleted", record_.id);
-  }
-  if (status() == kFailed && record_.last_save) {
-    base::fail(ErrorKind::kConflict,
-               "the sandbox {} has failed, and a resume takes it back to its last save, of {}. The "
-               "cause: {}",
-               record_.id, base::time_text(record_.last_save->at), error());
-  }
-  if (status() == kFailed) {
-    base::fail(ErrorKind::kConflict, "the sandbox {} has failed: {}", record_.id, error());
-  }
-  if (is_elsewhere()) {
-    base::fail(ErrorKind::kBusy, "the sandbox {} is changing hosts. Try again", record_.id);
-  }
-}
-
-void Sandbox::charge_tenant() {
-  Quotas& quotas = services_.quotas;
-  if (record_.status == kRunning) {
-    share_ = quotas.take_sandbox(record_.tenant, Quotas::Check::kNo);
-    return;
-  }
-  const std::uint64_t bytes = weight_of(record_.config) + weight_of(record_.metadata) +
-                              record_.secrets.size() + record_.console.size();
-  share_ = quotas.take_record_bytes(record_.tenant, bytes, Quotas::Check::kNo);
-}
-
-void Sandbox::check_room_to_save() const {
-  services_.quotas.check_stored(record_.tenant, services_.files.bytes_of(record_.tenant),
-                                services_.files.total_bytes());
-}
-
-VmOptions Sandbox::vm_options(Quotas::Check check) {
-  const VmSpec& spec = record_.config.spec;
-  return {.spec = spec,
-          .saving = Saving::kPersistent,
-          .quota = services_.quotas.take_memory(record_.tenant, spec.memory_bytes, check),
-          .gateway = record_.unplugged
-                         ? nullptr
-                         : std::shared_ptr<gateway::Gateway>(shared_from_this(), &gateway_),
-          .sandbox_id = record_.id,
-          .tenant = record_.tenant,
-          .earlier_console = record_.console};
-}
-
-Task<> Sandbox::watch(std::shared_ptr<Sandbox> self, std::shared_ptr<Vm> vm) {
-  co_await vm->until_gone();
-  vm.reset();
-  co_await self->in_turn(self->do_notice_crash());
-}
-
-Task<> Sandbox::look_after(std::shared_ptr<Sandbox> self) {
-  co_await first_of(self->keep_time(), self->keep_gateway_stored());
-}
-
-/// For the next agent, should this one be killed.
+/// The next agent needs the gateway's state if this one is killed.
 Task<> Sandbox::keep_gateway_stored() {
   while (true) {
     co_await gateway_.until_changed();
-    const auto failure = co_await failure_of(in_turn(do_store_gateway()));
+    const auto failure = co_await failure_of(exclusively(do_store_gateway()));
     co_await sleep_for(kGatewayStoringInterval);
     if (failure) {
       log_warning(failure->what());

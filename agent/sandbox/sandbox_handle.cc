@@ -16,18 +16,28 @@ std::string digest_of(const gateway::Secrets& secrets) {
   return digests.empty() ? "" : sha256(base::to_json_text(digests));
 }
 
-SandboxInfo info_of(const SandboxRef& sandbox) {
-  return {.record = {sandbox, &sandbox->record()},
-          .status = sandbox->status(),
-          .error = sandbox->error(),
-          .host_name = sandbox->host().name,
-          .is_elsewhere = sandbox->is_elsewhere(),
-          .secrets = gateway::describe(sandbox->secrets()),
-          .secrets_digest = digest_of(sandbox->secrets()),
-          .idle_time = sandbox->idle_time()};
+SandboxInfo info_of(std::shared_ptr<const SandboxRecord> record, const gateway::Secrets& secrets) {
+  const auto unused_for = std::max(Clock::wall(), record->used_at) - record->used_at;
+  return {.record = record,
+          .status = record->status,
+          .error = record->error,
+          .secrets = gateway::describe(secrets),
+          .secrets_digest = digest_of(secrets),
+          .idle_time = std::chrono::floor<std::chrono::seconds>(unused_for)};
 }
 
-base::Json SandboxHandle::audit_details() const { return sandbox_->audit_details(); }
+SandboxInfo info_of(const Services& services, const SandboxRef& sandbox) {
+  SandboxInfo info = info_of({sandbox, &sandbox->record()}, sandbox->secrets());
+  info.status = sandbox->status();
+  info.error = sandbox->error();
+  info.host_name = services.fleet != nullptr ? services.fleet->host_name() : "";
+  info.idle_time = sandbox->is_in_use() ? std::chrono::seconds() : info.idle_time;
+  return info;
+}
+
+SandboxInfo SandboxHandle::info() const { return info_of(host_->services, sandbox_); }
+
+base::Json SandboxHandle::audit_details() const { return sandbox_->record().audit_details(); }
 
 gateway::Denials::Collector SandboxHandle::collect_denials() const {
   return gateway::Denials::Collector(sandbox_->denials());
@@ -45,8 +55,8 @@ Task<std::shared_ptr<void>> SandboxHandle::keep_running() const {
 }
 
 Task<> SandboxHandle::pause_unasked() const {
-  const Caller nobody{.tenant = record().tenant};
-  co_await sandbox_->pause(nobody);
+  const Caller actor = record().actor();
+  co_await sandbox_->pause(actor);
 }
 
 Task<> SandboxHandle::save() const { co_await sandbox_->capture(); }
@@ -66,11 +76,30 @@ Task<> SandboxHandle::remove(std::string reason) const {
 }
 
 Task<> SandboxHandle::update(std::function<void(Lifecycle&)> change) const {
-  return sandbox_->update(caller_, std::move(change));
+  Sandbox::Amendment amendment = [change = std::move(change)](SandboxRecord& next, base::Json&) {
+    Lifecycle& lifecycle = next.lifecycle;
+    change(lifecycle);
+    if (!lifecycle.persistent && next.created_at + lifecycle.max_lifetime <= Clock::wall()) {
+      base::fail(
+          base::ErrorKind::kConflict,
+          "that would end the sandbox at once: it is older than a max_lifetime_seconds of {}",
+          lifecycle.max_lifetime.count());
+    }
+  };
+  return sandbox_->amend(caller_, "sandbox.update", std::move(amendment));
 }
 
 Task<> SandboxHandle::set_policy(gateway::Policy policy) const {
-  return sandbox_->set_policy(caller_, std::move(policy));
+  require(caller_, Scope::kEgress);
+  if (record().unplugged) {
+    base::fail(base::ErrorKind::kConflict, "the sandbox was created with \"network\": false");
+  }
+  co_await host_->services.require_network_for(policy);
+  Sandbox::Amendment change = [&](SandboxRecord& next, base::Json& details) {
+    details["egress"] = to_json(policy);
+    next.config.policy = policy;
+  };
+  co_await sandbox_->amend(caller_, "egress.policy", std::move(change));
 }
 
 Task<Snapshot> SandboxHandle::snapshot(std::string purpose) const {
@@ -114,7 +143,7 @@ Task<> SandboxHandle::close_session(std::string session) const {
 
 Task<Sandbox::Use> SandboxHandle::use_file(const char* action, std::string path) const {
   Sandbox::Use use = co_await sandbox_->use(caller_);
-  base::Json details = sandbox_->audit_details();
+  base::Json details = sandbox_->record().audit_details();
   details["path"] = std::move(path);
   host_->services.audit.record(caller_, action, details);
   co_return use;

@@ -33,7 +33,12 @@ struct SandboxInfo {
 /// Stands for the names and the values, in any order. Empty if there are none.
 std::string digest_of(const gateway::Secrets& secrets);
 
-SandboxInfo info_of(const SandboxRef& sandbox);
+using SandboxInfos = std::map<std::string, SandboxInfo>;
+using SandboxFilter = std::function<bool(const SandboxRecord&)>;
+
+/// What the record and the secrets say. Only a sandbox's own host knows more.
+SandboxInfo info_of(std::shared_ptr<const SandboxRecord> record, const gateway::Secrets& secrets);
+SandboxInfo info_of(const Services& services, const SandboxRef& sandbox);
 
 /// A handle is cheap to copy, and must outlive the tasks that its methods return. Those that need
 /// the guest resume a paused sandbox, and keep it from being idle while they run.
@@ -45,7 +50,7 @@ class SandboxHandle {
   const SandboxRecord& record() const { return sandbox_->record(); }
   const std::string& id() const { return record().id; }
   SandboxStatus status() const { return sandbox_->status(); }
-  SandboxInfo info() const { return info_of(sandbox_); }
+  SandboxInfo info() const;
   std::shared_ptr<Console> console() const { return sandbox_->console(); }
   /// What every audit record about it says.
   base::Json audit_details() const;

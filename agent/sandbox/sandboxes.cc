@@ -8,10 +8,10 @@
 
 #include "agent/async/failure.h"
 #include "agent/async/log.h"
+#include "agent/sandbox/recovery.h"
 #include "agent/store/full_disk.h"
 #include "agent/store/keys.h"
 #include "base/scope_exit.h"
-#include "base/text.h"
 
 namespace mayfly::agent {
 namespace {
@@ -85,7 +85,8 @@ void Sandboxes::recover() {
   for (const auto& [id, sandbox] : by_id_) {
     const SandboxRecord& record = sandbox->record();
     const bool ran = record.status == SandboxStatus::kRunning;
-    recovering_.start(sandbox->recover(ran ? std::move(waiting[record.chain->run]) : nullptr));
+    recovering_.start(recover_sandbox(sandbox, services_.files,
+                                      ran ? std::move(waiting[record.chain->run]) : nullptr));
   }
   services_.background.start(recovering_.during(recovering_.until_empty()));
 }
@@ -109,9 +110,9 @@ Task<> Sandboxes::pause_all() {
 }
 
 Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
-  NetworkOptions& reach = wanted.network;
-  reach.check(caller);
-  reach.add_variables(wanted.env);
+  NetworkOptions& network = wanted.network;
+  network.check(caller);
+  network.add_variables(wanted.env);
   Quotas::Share share = admit(caller.tenant);
   SandboxRecord record = new_record(caller, wanted.lifecycle, std::move(wanted.metadata));
   std::shared_ptr<const Template> source;
@@ -147,14 +148,14 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
   wanted.env.merge(config.env);
   config.env = std::move(wanted.env);
   check_size(config.env, "env");
-  config.policy = reach.policy.value_or(config.policy);
+  config.policy = network.policy.value_or(config.policy);
   config.hidden |= wanted.hidden;
-  record.unplugged = reach.unplugged;
-  if (!reach.unplugged) {
+  record.unplugged = network.unplugged;
+  if (!network.unplugged) {
     co_await services_.require_network_for(config.policy);
   }
 
-  SandboxRef sandbox = make(std::move(record), std::move(reach.secrets), std::move(share));
+  SandboxRef sandbox = make(std::move(record), std::move(network.secrets), std::move(share));
   try {
     co_await uninterrupted(start(caller, sandbox, confine));
   } catch (const base::Error& error) {
@@ -182,7 +183,7 @@ Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& par
   while (shares.size() < wanted.count) {
     shares.push_back(admit(caller.tenant));
   }
-  const Stack stack = co_await parent.capture();
+  const LayerStack stack = co_await parent.capture();
 
   Lifecycle lifecycle = parent.record().lifecycle;
   lifecycle.ttl = wanted.ttl ? wanted.ttl : lifecycle.ttl;
@@ -207,7 +208,7 @@ Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& par
     children.push_back(make(std::move(record), parent.secrets(), std::move(share)));
   }
   co_await uninterrupted(start_all(caller, children));
-  base::Json details = parent.audit_details();
+  base::Json details = parent.record().audit_details();
   details["fork_digest"] = stack.digest;
   for (const SandboxRef& child : children) {
     details["children"].push_back(child->record().id);
@@ -260,30 +261,20 @@ Task<> Sandboxes::start(const Caller& caller, SandboxRef sandbox, bool confine) 
   }
 }
 
-void Sandboxes::note_elsewhere(SandboxRecord record, gateway::Secrets secrets, HostName host) {
-  const std::string id = record.id;
-  elsewhere_[id] = std::make_shared<Sandbox>(services_, std::move(record), std::move(secrets),
-                                             Quotas::Share(), [](const Sandbox&) {});
-  elsewhere_[id]->place_on(std::move(host));
-}
-
-Task<SandboxRef> Sandboxes::move_in(SandboxRecord record, gateway::Secrets secrets) {
+Task<SandboxRef> Sandboxes::add(SandboxRecord record, gateway::Secrets secrets) {
   record.secrets = secrets.empty() ? "" : seal_secrets(secrets, services_.vault, record.id);
   co_await services_.files.sync();
   co_await services_.store.commit(to_change(record));
   const SandboxRef sandbox = make(std::move(record), std::move(secrets));
   by_id_[sandbox->record().id] = sandbox;
-  co_await sandbox->recover(nullptr);
+  co_await recover_sandbox(sandbox, services_.files, nullptr);
   co_return sandbox;
 }
 
 SandboxRef Sandboxes::find(const Caller& caller, const std::string& id) const {
-  const auto& home = elsewhere_.contains(id) ? elsewhere_ : by_id_;
-  const auto found = home.find(id);
-  if (found == home.end() || !caller.reaches(found->second->record().tenant) ||
-      found->second->record().config.is_hidden_from(caller)) {
-    base::fail(ErrorKind::kNotFound, "there is no sandbox \"{}\". It may have expired",
-               base::printable(id));
+  const auto found = by_id_.find(id);
+  if (found == by_id_.end() || !found->second->record().is_visible_to(caller)) {
+    fail_no_sandbox(id);
   }
   return found->second;
 }
@@ -291,23 +282,6 @@ SandboxRef Sandboxes::find(const Caller& caller, const std::string& id) const {
 SandboxRef Sandboxes::find_for_anyone(const std::string& id) const {
   const auto found = by_id_.find(id);
   return found == by_id_.end() || found->second->record().config.hidden ? nullptr : found->second;
-}
-
-std::vector<SandboxRef> Sandboxes::list(const Caller& caller,
-                                        const std::optional<std::string>& tenant) const {
-  std::vector<SandboxRef> own;
-  std::map<std::string, SandboxRef> everywhere = elsewhere_;
-  everywhere.insert(by_id_.begin(), by_id_.end());
-  for (const auto& [id, sandbox] : everywhere) {
-    const SandboxRecord& record = sandbox->record();
-    if (caller.lists(record.tenant, tenant) && !record.config.is_hidden_from(caller)) {
-      own.push_back(sandbox);
-    }
-  }
-  std::ranges::sort(own, {}, [](const SandboxRef& each) {
-    return std::tie(each->record().created_at, each->record().id);
-  });
-  return own;
 }
 
 std::size_t Sandboxes::count(SandboxStatus status) const {

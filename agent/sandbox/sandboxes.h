@@ -1,4 +1,5 @@
-// Every tenant's sandboxes. To all but the operator, those of other tenants do not exist.
+// Every tenant's sandboxes on this host. To all but the operator, those of other tenants do not
+// exist.
 #pragma once
 
 #include <map>
@@ -17,8 +18,6 @@ namespace mayfly::agent {
 
 inline constexpr const char* kParentLabel = "fork_parent_id";
 inline constexpr const char* kTreeLabel = "fork_tree_id";
-
-using SandboxRef = std::shared_ptr<Sandbox>;
 
 struct NewSandbox {
   std::string template_name;
@@ -65,26 +64,16 @@ class Sandboxes {
   SandboxRef find_for_anyone(const std::string& id) const;
   const std::map<std::string, SandboxRef>& all() const { return by_id_; }
 
-  /// Oldest first. See Caller::lists() for `tenant`.
-  std::vector<SandboxRef> list(const Caller& caller,
-                               const std::optional<std::string>& tenant = {}) const;
-
-  /// Of all tenants.
+  /// Counts those of all tenants.
   std::size_t count(SandboxStatus status) const;
 
-  // In a fleet. find() and list() also give the stand-ins for other hosts' sandboxes.
-
-  void note_elsewhere(SandboxRecord record, gateway::Secrets secrets, HostName host);
-  void forget_elsewhere(const std::string& id) { elsewhere_.erase(id); }
-  const std::map<std::string, SandboxRef>& elsewhere() const { return elsewhere_; }
-
-  /// Even if it is still starting.
+  /// Also true of one that is still starting.
   bool is_here(const std::string& id) const {
     return by_id_.contains(id) || starting_.contains(id);
   }
 
-  /// Stores a paused or failed sandbox whose files are here.
-  Task<SandboxRef> move_in(SandboxRecord record, gateway::Secrets secrets);
+  /// Stores a paused or failed sandbox that comes from another host. Its files must be here.
+  Task<SandboxRef> add(SandboxRecord record, gateway::Secrets secrets);
 
  private:
   SandboxRef make(SandboxRecord record, gateway::Secrets secrets, Quotas::Share share = {});
@@ -95,7 +84,6 @@ class Sandboxes {
   Services& services_;
   Snapshots& snapshots_;
   std::map<std::string, SandboxRef> by_id_;
-  std::map<std::string, SandboxRef> elsewhere_;
   std::set<std::string> starting_;
   TaskGroup recovering_;
 };

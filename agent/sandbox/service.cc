@@ -53,11 +53,27 @@ Task<std::vector<SandboxInfo>> SandboxService::list(RequestContext& context,
                                                     std::optional<std::string> tenant) {
   co_await shared<Handle>(context, Scope::kSandboxes);
   tenant = host_.listed_tenant(context, tenant);
+  const SandboxFilter wanted = [&](const SandboxRecord& record) {
+    return record.is_listed_for(context.caller, tenant);
+  };
   std::vector<SandboxInfo> found;
-  for (const SandboxRef& sandbox : host_.sandboxes.list(context.caller, tenant)) {
-    found.push_back(info_of(sandbox));
+  for (auto& [id, info] : find_all(wanted)) {
+    found.push_back(std::move(info));
   }
+  std::ranges::sort(found, {}, [](const SandboxInfo& each) {
+    return std::tie(each.record->created_at, each.record->id);
+  });
   co_return found;
+}
+
+SandboxInfos SandboxService::find_all(const SandboxFilter& wanted) const {
+  SandboxInfos found;
+  for (const auto& [id, sandbox] : host_.sandboxes.all()) {
+    if (wanted(sandbox->record())) {
+      found.emplace(id, info_of(host_.services, sandbox));
+    }
+  }
+  return found;
 }
 
 Task<Promotion> SandboxService::remove_siblings(const SandboxHandle& winner,

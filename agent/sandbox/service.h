@@ -51,8 +51,7 @@ class SandboxService {
   virtual Task<SandboxInfo> describe(RequestContext& context, std::string id);
   virtual Task<> remove(RequestContext& context, std::string id, std::string reason);
   /// Oldest first. `tenant` is a name or kEveryTenant, and by default the caller's.
-  virtual Task<std::vector<SandboxInfo>> list(RequestContext& context,
-                                              std::optional<std::string> tenant);
+  Task<std::vector<SandboxInfo>> list(RequestContext& context, std::optional<std::string> tenant);
 
   /// Deletes the other sandboxes of the winner's tree, on whichever host they are.
   Task<Promotion> remove_siblings(const SandboxHandle& winner, RequestContext context);
@@ -92,6 +91,8 @@ class SandboxService {
   virtual Task<> locate_preview(const RequestContext&, std::string /*sandbox_id*/) { co_return; }
 
  protected:
+  virtual SandboxInfos find_all(const SandboxFilter& wanted) const;
+
   /// For the handles whose records a fleet shares.
   template <typename T>
   Task<T> shared(RequestContext& context, std::optional<Scope> scope);

@@ -2,7 +2,6 @@
 
 #include "agent/async/failure.h"
 #include "agent/async/log.h"
-#include "agent/fleet/fleet.h"
 
 namespace mayfly::agent {
 namespace {
@@ -15,47 +14,52 @@ Task<> flush_or_warn(AuditLog& audit) {
   }
 }
 
-/// No tenant's policy may open the way to etcd.
-Config guarding(Config config, const std::optional<FleetConfig>& fleet) {
-  for (const ServerUrl& member : fleet ? fleet->etcd : std::vector<ServerUrl>()) {
-    config.gateway.host_rules.block.push_back(gateway::Rule::parse(member.server.text()));
-  }
-  return config;
-}
-
 }  // namespace
 
-Services::Services(Config settings, Spawner& spawner, Builder builder, Keeper keeper,
-                   Dialer machine, std::optional<FleetConfig> fleet_config)
-    : config(guarding(std::move(settings), fleet_config)),
+Services::Services(Config settings, Spawner& spawner, Builder builder, FileJobs file_jobs,
+                   Dialer machine)
+    : config(std::move(settings)),
       dialer(std::move(machine)),
       store(config.state_dir / "mayfly.db"),
-      files(config.state_dir, keeper.checksum),
+      files(config.state_dir, file_jobs.checksum),
       audit(config.state_dir / "audit", config.audit_rotation, background),
       quotas(config),
       vault(config.state_dir),
       authority(config.state_dir, config.egress_ca_file),
       runtime(config, spawner, files, background),
-      templates(std::move(builder), keeper.checksum, runtime, background),
-      kept_templates(store, files, std::move(keeper)),
-      tenant_templates(store, files, quotas),
-      fleet(fleet_config ? std::make_unique<fleet::Fleet>(*fleet_config, *this) : nullptr) {
-  if (!fleet) {
-    fleet::require_no_fleet(store);
-  }
-}
-
-Services::~Services() = default;
+      templates(std::move(builder), file_jobs.checksum, runtime, background),
+      kept_templates(store, files, std::move(file_jobs)),
+      tenant_templates(store, std::bind_front(&Services::commit_shared, this), files, quotas) {}
 
 Task<> Services::catch_up() const {
-  if (fleet) {
-    co_await fleet->registry().catch_up();
+  if (fleet != nullptr) {
+    co_await fleet->catch_up();
   }
 }
 
-Task<> Services::bring(const Stack& stack) {
-  if (fleet) {
-    co_await fleet->bring(stack);
+void Services::require_fleet() const {
+  if (fleet != nullptr) {
+    fleet->require_connected();
+  }
+}
+
+void Services::note_change(const std::string& sandbox_id) const {
+  if (fleet != nullptr) {
+    fleet->note_change(sandbox_id);
+  }
+}
+
+Task<> Services::commit_shared(Store::Change change) {
+  return fleet != nullptr ? fleet->commit(std::move(change)) : store.commit(std::move(change));
+}
+
+void Services::check_room_to_store(const std::string& tenant) {
+  quotas.check_stored(tenant, files.bytes_of(tenant), files.total_bytes());
+}
+
+Task<> Services::bring(const LayerStack& stack) {
+  if (fleet != nullptr) {
+    co_await fleet->fetch(stack);
   }
   const Failure failure = co_await failure_of(verify_stack(stack));
   if (!failure || failure->kind() != base::ErrorKind::kCorrupt) {
@@ -63,22 +67,18 @@ Task<> Services::bring(const Stack& stack) {
     co_return;
   }
   runtime.pool().forget(stack.state->name());
-  if (!fleet) {
+  if (fleet == nullptr) {
     rethrow(failure);
   }
   log_warning(fmt::format("{}. It will be fetched again", failure->what()));
   distrust(stack);
-  co_await fleet->bring(stack);
+  co_await fleet->fetch(stack);
   co_await verify_stack(stack);
 }
 
-std::uint64_t Services::fetched_bytes() const {
-  return fleet ? fleet->layers().fetched_bytes() : 0;
-}
-
-void Services::distrust(const Stack& stack) const {
-  if (fleet) {
-    fleet->layers().distrust(stack.files());
+void Services::distrust(const LayerStack& stack) const {
+  if (fleet != nullptr) {
+    fleet->distrust(stack);
   }
 }
 

@@ -3,10 +3,10 @@
 
 #include "agent/async/task_group.h"
 #include "agent/config/config.h"
-#include "agent/config/fleet_config.h"
 #include "agent/gateway/authority.h"
 #include "agent/net/dialer.h"
 #include "agent/runtime/runtime.h"
+#include "agent/sandbox/fleet_hooks.h"
 #include "agent/store/audit/audit_log.h"
 #include "agent/store/files.h"
 #include "agent/store/store.h"
@@ -17,27 +17,24 @@
 
 namespace mayfly::agent {
 
-namespace fleet {
-class Fleet;
-}
-
-/// Each uses only those above it.
+/// Each member uses only those above it.
 struct Services {
-  Services(Config settings, Spawner& spawner, Builder builder, Keeper keeper, Dialer machine,
-           std::optional<FleetConfig> fleet_config);
-  ~Services();
+  Services(Config settings, Spawner& spawner, Builder builder, FileJobs file_jobs, Dialer machine);
 
   /// Comes before every restore of a stack. Fetches the files that this host lacks, and throws
   /// kCorrupt if one is damaged and the fleet has no better copy.
-  Task<> bring(const Stack& stack);
+  Task<> bring(const LayerStack& stack);
 
-  // On one host, these two do nothing.
-
-  /// Learns what other hosts have done. Throws kBusy if it cannot.
+  // On one host, these four do nothing. FleetHooks describes them.
   Task<> catch_up() const;
-  std::uint64_t fetched_bytes() const;
-  /// Has its files fetched again, since one is damaged.
-  void distrust(const Stack& stack) const;
+  void require_fleet() const;
+  void note_change(const std::string& sandbox_id) const;
+  void distrust(const LayerStack& stack) const;
+
+  /// Stores a key, a snapshot or a tenant's template: in the fleet, or on one host in `store`.
+  Task<> commit_shared(Store::Change change);
+  /// Throws if the tenant's or the host's stored files are over their limit.
+  void check_room_to_store(const std::string& tenant);
 
   /// Makes the record at once, even for a caller that has been cancelled, and waits until it is on
   /// the disk. What it tells of has happened, so a failure is only logged.
@@ -60,7 +57,7 @@ struct Services {
   KeptTemplates kept_templates;
   TenantTemplates tenant_templates;
   /// Null on one host.
-  std::unique_ptr<fleet::Fleet> fleet;
+  FleetHooks* fleet = nullptr;
 };
 
 }  // namespace mayfly::agent

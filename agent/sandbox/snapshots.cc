@@ -40,7 +40,7 @@ Task<Snapshot> Snapshots::take(const Caller& caller, Sandbox& sandbox, std::stri
   // Snapshots of a paused sandbox add no layer, so their records need a limit of their own.
   Quotas::Share share =
       services_.quotas.take_record_bytes(caller.tenant, weight_of(sandbox.record().config));
-  Stack stack = co_await sandbox.capture();
+  LayerStack stack = co_await sandbox.capture();
   const Snapshot snapshot{.id = new_id("snap"),
                           .tenant = caller.tenant,
                           .sandbox_id = sandbox.record().id,
@@ -49,15 +49,15 @@ Task<Snapshot> Snapshots::take(const Caller& caller, Sandbox& sandbox, std::stri
                           .config = sandbox.record().config,
                           .stack = std::move(stack)};
   co_await uninterrupted(add(caller, snapshot, std::move(share)));
-  if (services_.fleet) {
+  if (services_.fleet != nullptr) {
     // Its files are uploaded, so the sandbox's record can name them. A failure is retried later.
-    co_await failure_of(sandbox.publish_save());
+    co_await failure_of(services_.fleet->publish_save(sandbox));
   }
   co_return snapshot;
 }
 
 Task<> Snapshots::add(const Caller& caller, const Snapshot& snapshot, Quotas::Share share) {
-  co_await services_.store.commit(to_change(snapshot));
+  co_await services_.commit_shared(to_change(snapshot));
   by_id_[snapshot.id] = snapshot;
   shares_[snapshot.id] = std::move(share);
   co_await services_.record_audit(caller, "snapshot.create", audit_details(snapshot));
@@ -91,7 +91,7 @@ Task<> Snapshots::remove(const Caller& caller, const std::string& id) {
 
 Task<> Snapshots::drop(const Caller& caller, Snapshot snapshot) {
   Store::Change change{Snapshot::kKind, snapshot.id};
-  co_await services_.store.commit(std::move(change));
+  co_await services_.commit_shared(std::move(change));
   follow(snapshot.id, nullptr);
   co_await services_.record_audit(caller, "snapshot.delete", audit_details(snapshot));
 }

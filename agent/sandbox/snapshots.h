@@ -28,7 +28,7 @@ class Snapshots {
 
   bool has(const std::string& id) const { return by_id_.contains(id); }
 
-  /// Takes on a change that any host of the fleet has made. `record` is null for a removal.
+  /// Applies a change that any host of the fleet has made. `record` is null for a removal.
   void follow(const std::string& id, const base::Value* record);
 
  private:

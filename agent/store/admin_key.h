@@ -1,4 +1,4 @@
-// The key that opens the API.
+// Finds or makes the operator's API key.
 #pragma once
 
 #include <optional>
@@ -15,10 +15,10 @@ std::optional<std::string> key_from_environment();
 /// The key that an agent made and saved in this state folder.
 std::optional<std::string> saved_key(const Path& state_folder);
 
-/// The first of those that exists, or else a new key, which is saved.
+/// The key from the environment, or else the saved one, or else a new one, which is then saved.
 std::string admin_key(const Path& state_folder);
 
-/// Takes a time that says nothing about how much of the key was right.
+/// Compares in constant time, so that timing does not show how much of the key was right.
 bool is_same_key(std::string_view given, std::string_view right);
 
 }  // namespace mayfly::agent

@@ -1,4 +1,4 @@
-// Who is asking, as their key says.
+// The tenant and the rights that a request's API key gives it.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,7 @@ inline constexpr const char* kEveryTenant = "*";
 
 struct Caller {
   std::string tenant;
-  /// Never the key itself. Empty for the agent's own doing, such as ending an idle sandbox.
+  /// Never the key itself. Empty when the agent acts by itself, as on an idle sandbox.
   std::string key_id;
   std::set<Scope> scopes;
   /// Whether this is the agent's own key, which alone can act on other tenants' keys.

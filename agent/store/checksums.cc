@@ -21,8 +21,8 @@ FileStamp stamp_from(const struct stat& status, bool is_shared) {
           .changed_at = is_shared ? 0 : nanoseconds(status.st_ctim)};
 }
 
-/// Some network file systems do. Gigabytes of zeros would then take minutes to read, at every
-/// start.
+/// Some network file systems do not report holes. Gigabytes of zeros would then take minutes to
+/// read, at every start.
 bool hides_its_holes(const base::Fd& file) {
   constexpr off_t kStatBlock = 512;
   struct stat status{};

@@ -15,7 +15,7 @@ namespace mayfly::agent {
 /// snapshot::checksum_file(), or 0 for a file of mostly holes whose file system does not show them.
 Task<std::uint64_t> compute_checksum(Path file, std::uint64_t size);
 
-/// `compute_checksum`, or a stand-in that has it done on another machine.
+/// `compute_checksum`, or a function that has it done on another machine.
 using Checksummer = std::function<Task<std::uint64_t>(Path file, std::uint64_t size)>;
 
 /// Gives a layer that nothing uses yet its checksum, and that of the image below it, and syncs it.

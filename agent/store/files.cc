@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::uint64_t kBlockSize = 512;
 
-/// By then a layer has probably left the page cache, and will come from the disk anew.
+/// After this long a layer has probably left the page cache, and will be read from the disk again.
 constexpr std::chrono::hours kColdAfter{1};
 
 /// The kernel grants a read lease only on a file that nobody has open for writing.
@@ -65,9 +65,9 @@ base::Fd StoredFile::create() const {
 
 void StoredFile::measure() {
   struct stat status{};
-  const bool is_elsewhere = ::stat(path().c_str(), &status) < 0 && files_.size_elsewhere_;
+  const bool is_elsewhere = ::stat(path().c_str(), &status) < 0 && files_.remote_sizer_;
   const std::uint64_t now =
-      is_elsewhere ? files_.size_elsewhere_(name_) : status.st_blocks * kBlockSize;
+      is_elsewhere ? files_.remote_sizer_(name_) : status.st_blocks * kBlockSize;
   files_.bytes_by_tenant_[tenant_] += now - std::exchange(bytes_, now);
 }
 
@@ -92,7 +92,7 @@ Task<> StoredFile::verify() {
   if (is_verified()) {
     co_return;
   }
-  // This explains a missing file.
+  // For a missing file, this throws the clearer error.
   open();
   const FileStamp before = stamp();
   image_checksum_ = co_await verify_layer(files_.checksummer_, path(), name_);

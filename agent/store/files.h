@@ -1,6 +1,6 @@
 // The files of sandboxes and snapshots in the state folder. Each lasts while anything refers to it.
 //
-// A record is committed after its files are durable, and its files are let go of after it is
+// A record is committed after its files are durable, and its files are released after it is
 // removed. So a crash can only leave files that nothing refers to, and the next start sweeps those
 // away.
 #pragma once
@@ -19,7 +19,7 @@
 
 namespace mayfly::agent {
 
-/// What tenants' VMs wrote, and what templates brought.
+/// The first holds what tenants' VMs wrote, and the second the copies of built-in templates.
 inline constexpr const char* kLayersFolder = "layers";
 inline constexpr const char* kTemplatesFolder = "templates";
 
@@ -81,13 +81,14 @@ class Files {
   /// The file of that name, which need not exist yet. A template's has no tenant.
   FileRef claim(const std::string& name, const std::string& tenant);
 
-  /// Off at first, so that neither a start that fails nor a stop removes anything.
+  /// Whether a file is deleted with its last reference. This is off at first, so that neither a
+  /// start that fails nor a stop removes anything.
   void set_collecting(bool collecting) { collecting_ = collecting; }
 
   /// How to find the size of a file that only other hosts have, which counts against its tenant
   /// too.
   using Sizer = std::function<std::uint64_t(const std::string& name)>;
-  void ask_about_missing(Sizer sizer) { size_elsewhere_ = std::move(sizer); }
+  void set_remote_sizer(Sizer sizer) { remote_sizer_ = std::move(sizer); }
 
   /// Removes every file that is not claimed.
   void sweep();
@@ -112,7 +113,7 @@ class Files {
   base::Fd layers_;
   bool has_leases_ = false;
   bool collecting_ = false;
-  Sizer size_elsewhere_;
+  Sizer remote_sizer_;
   std::map<std::string, std::weak_ptr<StoredFile>> claimed_;
   std::map<std::string, std::uint64_t> bytes_by_tenant_;
   Worker syncer_;

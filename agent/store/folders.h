@@ -13,7 +13,7 @@ using Path = std::filesystem::path;
 /// An environment variable, without space around it. An empty one counts as unset.
 std::optional<std::string> environment(const char* name);
 
-/// Takes a leading ~/ as a shell would, for paths that no shell has seen.
+/// Expands a leading ~/ as a shell would, for paths that no shell has seen.
 Path expand_home(std::string_view path);
 
 /// The folder that holds bin/ and share/mayfly/, found from the running program.

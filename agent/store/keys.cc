@@ -17,7 +17,6 @@ namespace {
 
 using base::ErrorKind;
 
-constexpr const char* kKind = "key";
 constexpr std::size_t kMaxTenantBytes = 64;
 constexpr std::array<std::string_view, 4> kScopeNames = {"run", "sandboxes", "egress", "admin"};
 
@@ -26,7 +25,7 @@ bool may_see(const Caller& caller, const Key& key) {
 }
 
 Store::Change record_of(const Key& key, const std::string& hash) {
-  return {kKind, key.id,
+  return {Keys::kKind, key.id,
           base::to_json_text({{"id", key.id},
                               {"sha256", hash},
                               {"tenant", key.tenant},
@@ -56,9 +55,9 @@ void require(const Caller& caller, Scope scope) {
   }
 }
 
-void require_operator(const Caller& caller, std::string_view deed) {
+void require_operator(const Caller& caller, std::string_view action) {
   if (!caller.is_operator) {
-    base::fail(ErrorKind::kForbidden, "only the agent's own admin key can {}", deed);
+    base::fail(ErrorKind::kForbidden, "only the agent's own admin key can {}", action);
   }
 }
 
@@ -97,9 +96,10 @@ std::vector<std::string> names_of(const std::set<Scope>& scopes) {
   return names;
 }
 
-Keys::Keys(Store& store, std::string admin_key) : store_(store), admin_key_(std::move(admin_key)) {
+Keys::Keys(const Store& store, Store::Commit commit, std::string admin_key)
+    : commit_(std::move(commit)), admin_key_(std::move(admin_key)) {
   try {
-    for (const base::Value& record : store_.load(kKind)) {
+    for (const base::Value& record : store.load(kKind)) {
       load(record);
     }
   } catch (const base::Error& error) {
@@ -168,7 +168,7 @@ Task<NewKey> Keys::create(const Caller& caller, std::string tenant, std::set<Sco
   by_hash_[hash] = {made.key, next_rank_++};
   try {
     // Cancelling can keep a commit from starting, but one that has started reports its outcome.
-    co_await store_.commit(change);
+    co_await commit_(change);
   } catch (...) {
     by_hash_.erase(hash);
     throw;
@@ -201,7 +201,7 @@ Task<Key> Keys::revoke(const Caller& caller, std::string id) {
   const std::string hash = found->first;
   const Key key = found->second.key;
   const Store::Change removal{kKind, id, std::nullopt};
-  co_await store_.commit(removal);
+  co_await commit_(removal);
   by_hash_.erase(hash);
   co_return key;
 }

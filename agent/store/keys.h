@@ -19,8 +19,8 @@ Caller the_operator();
 /// Throws kForbidden, naming the scope.
 void require(const Caller& caller, Scope scope);
 
-/// Throws kForbidden for anyone but the operator. `deed` ends the sentence "only it can ...".
-void require_operator(const Caller& caller, std::string_view deed);
+/// Throws kForbidden for anyone but the operator. `action` ends the sentence "only it can ...".
+void require_operator(const Caller& caller, std::string_view action);
 
 /// A tenant's name as it is stored, from one as it was typed. Throws kInvalid.
 std::string tenant_named(std::string_view text);
@@ -29,7 +29,7 @@ std::string tenant_named(std::string_view text);
 std::set<Scope> read_scopes(const base::Value& list);
 std::vector<std::string> names_of(const std::set<Scope>& scopes);
 
-/// All that can be told of a key once it has been made.
+/// A key without its secret, which is shown only once.
 struct Key {
   std::string id;
   std::string tenant;
@@ -45,9 +45,10 @@ struct NewKey {
 /// A change that throws has changed nothing, and one that returns is in the store.
 class Keys {
  public:
+  static constexpr const char* kKind = "key";
   static constexpr std::size_t kMaxPerTenant = 256;
 
-  Keys(Store& store, std::string admin_key);
+  Keys(const Store& store, Store::Commit commit, std::string admin_key);
 
   /// Throws kUnauthorized.
   Caller authenticate(std::string_view key) const;
@@ -62,20 +63,20 @@ class Keys {
   /// Throws kNotFound for a key that is not in the caller's list.
   Task<Key> revoke(const Caller& caller, std::string id);
 
-  /// Takes on a change that any host of the fleet has made. `record` is null for a removal.
+  /// Applies a change that any host of the fleet has made. `record` is null for a removal.
   void follow(const std::string& id, const base::Value* record);
 
  private:
   void load(const base::Value& record);
 
-  struct Entry {
+  struct StoredKey {
     Key key;
     std::uint64_t rank = 0;
   };
 
-  Store& store_;
+  Store::Commit commit_;
   std::string admin_key_;
-  std::map<std::string, Entry> by_hash_;
+  std::map<std::string, StoredKey> by_hash_;
   std::uint64_t next_rank_ = 0;
 };
 

@@ -22,7 +22,7 @@ base::Value open_env(base::Value stored, Vault& vault, std::string_view owner);
 
 bool has_sealed_env(const base::Value& stored);
 
-/// As version 1 of the formats stored them.
+/// Version 1 of the formats stored variables unencrypted.
 bool has_clear_env(const base::Value& stored);
 
 }  // namespace mayfly::agent

@@ -37,7 +37,7 @@ struct RunningAgent {
   bool is_stopping = false;
 };
 
-/// Not for the owner itself, which would lose its lock by looking.
+/// The owner must not call this, because closing any descriptor of a file drops its POSIX locks.
 std::optional<RunningAgent> find_agent(const Path& state_folder);
 
 }  // namespace mayfly::agent

@@ -140,12 +140,6 @@ std::vector<std::pair<std::string, base::Value>> Store::load_by_id(const std::st
 }
 
 Task<> Store::commit(Change change) {
-  const auto keeper = diverted_.find(change.kind);
-  return keeper != diverted_.end() ? keeper->second(std::move(change))
-                                   : commit_here(std::move(change));
-}
-
-Task<> Store::commit_here(Change change) {
   if (change.json) {
     change.json = seal_env(*change.json, vault_, owner_of_env(change.kind, change.id));
   }

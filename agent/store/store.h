@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -32,6 +31,9 @@ class Store {
     std::optional<std::string> json;
   };
 
+  /// For records that a fleet shares: commit(), or what a fleet does in its place.
+  using Commit = std::function<Task<>(Change)>;
+
   /// Makes the file if it is missing, and migrates an older one. Throws kCorrupt if it is damaged,
   /// or from a newer release. The vault's key lies beside it.
   explicit Store(Path file);
@@ -43,11 +45,6 @@ class Store {
 
   /// Returns once the change would survive a power cut. A removal works on a full disk too.
   Task<> commit(Change change);
-
-  /// From now on, commit() has `keeper` store the changes of this kind instead.
-  using Keeper = std::function<Task<>(Change)>;
-  void divert(const std::string& kind, Keeper keeper) { diverted_[kind] = std::move(keeper); }
-  Task<> commit_here(Change change);
 
  private:
   class Statement;
@@ -65,7 +62,6 @@ class Store {
   /// Space that is given up when there is none for the record of a removal.
   base::Fd reserve_;
   bool has_reserve_ = false;
-  std::map<std::string, Keeper> diverted_;
   Worker worker_;
 };
 

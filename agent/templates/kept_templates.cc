@@ -13,14 +13,14 @@ constexpr const char* kKind = "template";
 
 }  // namespace
 
-KeptTemplates::KeptTemplates(Store& store, Files& files, Keeper keeper)
-    : store_(store), files_(files), keeper_(std::move(keeper)) {
+KeptTemplates::KeptTemplates(Store& store, Files& files, FileJobs file_jobs)
+    : store_(store), files_(files), file_jobs_(std::move(file_jobs)) {
   for (const base::Value& record : store_.load(kKind)) {
     kept_[record["id"].string()] = read_stack(record["stack"], files_, "");
   }
 }
 
-Task<Stack> KeptTemplates::get(const Template& source) {
+Task<LayerStack> KeptTemplates::get(const Template& source) {
   const std::string id = source.definition.id();
   if (kept_[id].digest != source.files->digest) {
     const AsyncMutex::Lock lock = co_await mutex_.lock();
@@ -28,7 +28,7 @@ Task<Stack> KeptTemplates::get(const Template& source) {
       co_await uninterrupted(keep(source, id));
     }
   }
-  Stack stack = kept_[id];
+  LayerStack stack = kept_[id];
   try {
     co_await verify_stack(stack);
   } catch (const base::Error& error) {
@@ -41,7 +41,7 @@ Task<Stack> KeptTemplates::get(const Template& source) {
 }
 
 /// The next use then keeps the template again. keep() would leave an image that exists alone.
-void KeptTemplates::forget_damaged(const Stack& stack, const std::string& id) {
+void KeptTemplates::forget_damaged(const LayerStack& stack, const std::string& id) {
   kept_[id].digest.clear();
   // The image is verified last.
   if (stack.memory[0]->is_verified() && stack.disk[0]->is_verified()) {
@@ -54,18 +54,18 @@ Task<> KeptTemplates::keep(const Template& source, const std::string& id) {
     return files_.claim(
         fmt::format("{}/{}.{}", kTemplatesFolder, sha256(origin).substr(0, 32), part), "");
   };
-  Stack stack{.digest = source.files->digest,
-              .state = claim(source.files->digest, kStateFile),
-              .image = claim(source.image_id, "image"),
-              .memory = {claim(source.files->digest, kMemoryFile)},
-              .disk = {claim(source.files->digest, kDiskFile)}};
+  LayerStack stack{.digest = source.files->digest,
+                   .state = claim(source.files->digest, kStateFile),
+                   .image = claim(source.image_id, "image"),
+                   .memory = {claim(source.files->digest, kMemoryFile)},
+                   .disk = {claim(source.files->digest, kDiskFile)}};
   const std::map<FileRef, Path> origins = {{stack.state, source.snapshot_folder / kStateFile},
                                            {stack.image, source.image_file},
                                            {stack.memory[0], source.snapshot_folder / kMemoryFile},
                                            {stack.disk[0], source.snapshot_folder / kDiskFile}};
   for (const auto& [file, cached] : origins) {
     const FileRef draft = files_.claim(file->name() + ".draft", "");
-    co_await keeper_.keep(cached, file->path());
+    co_await file_jobs_.copy(cached, file->path());
     file->measure();
   }
   Store::Change change{kKind, id, base::to_json_text({{"id", id}, {"stack", to_json(stack)}})};

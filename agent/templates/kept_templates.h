@@ -4,8 +4,8 @@
 #include <map>
 #include <string>
 
-#include "agent/store/keep.h"
-#include "agent/store/stack.h"
+#include "agent/store/file_jobs.h"
+#include "agent/store/layer_stack.h"
 #include "agent/store/store.h"
 #include "agent/templates/template.h"
 
@@ -14,19 +14,19 @@ namespace mayfly::agent {
 /// The newest bake of each template is kept, even if no sandbox uses it.
 class KeptTemplates {
  public:
-  KeptTemplates(Store& store, Files& files, Keeper keeper);
+  KeptTemplates(Store& store, Files& files, FileJobs file_jobs);
 
   /// Throws kCorrupt if its files are damaged.
-  Task<Stack> get(const Template& source);
+  Task<LayerStack> get(const Template& source);
 
  private:
   Task<> keep(const Template& source, const std::string& id);
-  void forget_damaged(const Stack& stack, const std::string& id);
+  void forget_damaged(const LayerStack& stack, const std::string& id);
 
   Store& store_;
   Files& files_;
-  Keeper keeper_;
-  std::map<std::string, Stack> kept_;
+  FileJobs file_jobs_;
+  std::map<std::string, LayerStack> kept_;
   AsyncMutex mutex_;
 };
 

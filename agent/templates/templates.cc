@@ -4,7 +4,7 @@
 
 #include "agent/async/log.h"
 #include "agent/config/host.h"
-#include "agent/store/stack.h"
+#include "agent/store/layer_stack.h"
 #include "agent/templates/bake.h"
 #include "agent/templates/cache_key.h"
 #include "agent/templates/pruning.h"

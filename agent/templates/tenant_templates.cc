@@ -8,9 +8,10 @@ std::string TenantTemplates::record_id(const std::string& tenant, const std::str
   return tenant + "/" + name;
 }
 
-TenantTemplates::TenantTemplates(Store& store, Files& files, Quotas& quotas)
-    : store_(store), files_(files), quotas_(quotas) {
-  for (const auto& [id, record] : store_.load_by_id(kKind)) {
+TenantTemplates::TenantTemplates(const Store& store, Store::Commit commit, Files& files,
+                                 Quotas& quotas)
+    : commit_(std::move(commit)), files_(files), quotas_(quotas) {
+  for (const auto& [id, record] : store.load_by_id(kKind)) {
     follow(id, &record);
   }
 }
@@ -66,7 +67,7 @@ Task<> TenantTemplates::put(TenantTemplate built) {
                              {"stack", to_json(built.stack)}};
   Store::Change change{kKind, record_id(built.tenant, built.spec.template_name),
                        base::to_json_text(record)};
-  co_await store_.commit(std::move(change));
+  co_await commit_(std::move(change));
   Entry& entry = by_tenant_[built.tenant][built.spec.template_name];
   entry = {std::move(built), std::move(share)};
 }
@@ -74,7 +75,7 @@ Task<> TenantTemplates::put(TenantTemplate built) {
 Task<> TenantTemplates::remove(std::string tenant, std::string name) {
   const AsyncMutex::Lock lock = co_await mutex_.lock();
   Store::Change change{kKind, record_id(tenant, name)};
-  co_await store_.commit(std::move(change));
+  co_await commit_(std::move(change));
   by_tenant_[tenant].erase(name);
 }
 

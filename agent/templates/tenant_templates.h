@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "agent/runtime/quotas.h"
-#include "agent/store/stack.h"
+#include "agent/store/layer_stack.h"
 #include "agent/store/store.h"
 #include "base/time.h"
 
@@ -16,7 +16,7 @@ struct TenantTemplate {
   std::string tenant;
   base::WallTime created_at;
   VmSpec spec;
-  Stack stack;
+  LayerStack stack;
 };
 
 class TenantTemplates {
@@ -24,7 +24,7 @@ class TenantTemplates {
   static constexpr const char* kKind = "own-template";
   static std::string record_id(const std::string& tenant, const std::string& name);
 
-  TenantTemplates(Store& store, Files& files, Quotas& quotas);
+  TenantTemplates(const Store& store, Store::Commit commit, Files& files, Quotas& quotas);
 
   // The pointers that these two return are valid until the next co_await.
 
@@ -50,7 +50,7 @@ class TenantTemplates {
     Quotas::Share share;
   };
 
-  Store& store_;
+  Store::Commit commit_;
   Files& files_;
   Quotas& quotas_;
   std::map<std::string, std::map<std::string, Entry>> by_tenant_;

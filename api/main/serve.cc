@@ -124,7 +124,7 @@ class Server {
   Task<> run_directly() {
     config_.accel = agent::Accel::kKvm;
     agent::ProcessSpawner spawner({.jailed = !config_.dangerously_skip_jail});
-    agent::Agent agent(config_, key_, spawner, agent::build, agent::Keeper(),
+    agent::Agent agent(config_, key_, spawner, agent::build, agent::FileJobs(),
                        agent::host_dialer(config_.gateway.host_rules, config_.dns),
                        agent::read_fleet_config(settings_));
     const agent::Listen listening = std::bind_front(&Server::listen, this);

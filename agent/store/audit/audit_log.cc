@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A short call has ended by then, so the writing takes nothing from it.
+/// A short call has ended after this long, so the write does not slow it down.
 constexpr auto kBatchDelay = 100ms;
 constexpr auto kRetryDelay = 1000ms;
 
@@ -41,7 +41,7 @@ void AuditLog::record(const Caller& caller, std::string_view action, const base:
   std::string entry = audit::make_entry(caller.tenant, caller.key_id, action, details);
   {
     const std::scoped_lock lock(mutex_);
-    // Once one is lost so are the next, until the count is written: it marks a single gap.
+    // After a loss, records are dropped until the count is written, so that it marks a single gap.
     if (lost_ > 0 || held_bytes_ + entry.size() > kMaxHeldBytes) {
       ++lost_;
     } else {

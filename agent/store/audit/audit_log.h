@@ -1,4 +1,4 @@
-// Who did what, in files whose records are chained by their hashes.
+// Records who did what, in files whose records are chained by their hashes.
 #pragma once
 
 #include <atomic>
@@ -20,7 +20,7 @@ namespace mayfly::agent {
 
 class AuditLog {
  public:
-  /// Of records that wait for the disk. Further ones are only counted, in an "audit.lost" record.
+  /// The limit on records that wait for the disk. Further ones are only counted, in "audit.lost".
   static constexpr std::size_t kMaxHeldBytes = 16 * base::kMiB;
 
   /// Continues from the last record in `folder`.
@@ -60,7 +60,7 @@ class AuditLog {
   std::uint64_t lost_ = 0;
   std::atomic<std::uint64_t> last_seq_ = 0;
 
-  /// The writing thread's own.
+  /// Only the writing thread uses these.
   audit::Writer writer_;
   std::deque<std::string> taken_;
 

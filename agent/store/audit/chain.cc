@@ -5,7 +5,7 @@
 namespace mayfly::agent::audit {
 namespace {
 
-/// Blames the line that follows `at`.
+/// Reports a fault in the line that follows `at`.
 [[noreturn]] void broken(const Path& folder, const Position& at, std::string_view how) {
   base::fail(base::ErrorKind::kCorrupt, "{}, line {}: {}", file_path(folder, at.file).string(),
              at.seq + 2 - at.file, how);
@@ -22,7 +22,7 @@ bool is_torn(std::string_view line) {
 }
 
 void step_over(std::string_view line, const Path& folder, const Position& anchored, Position& at) {
-  const auto link = read_link(line);
+  const auto link = read_chain_fields(line);
   if (!link) {
     broken(folder, at, "it was altered or cut short, and does not match its hash");
   }

@@ -11,12 +11,12 @@ namespace mayfly::agent {
 namespace {
 
 constexpr std::size_t kMinCredentialBytes = 6;
-/// For a variable whose name does not say that it holds a secret.
+/// The shortest value that is hidden if its variable's name does not suggest a secret.
 constexpr std::size_t kMinUnnamedBytes = 12;
 constexpr std::size_t kMinRandomBytes = 16;
-/// This much of a value stands for all of it.
+/// Only this much of a value is compared.
 constexpr std::size_t kMaxComparedBytes = 512;
-/// Of the text before a word, so that the cost of a value is linear.
+/// How much of the text before a word is examined. The limit keeps the cost of a value linear.
 constexpr std::size_t kMaxContextBytes = 32;
 
 constexpr std::string_view kWordBreaks = " \t\r\n;|&$`(){}<>'\"\\";
@@ -117,7 +117,7 @@ bool is_to_hide(Hide hide, std::string_view text, std::string_view part) {
          (!splits_a_word && std::string_view("'\"=:").contains(before.back()));
 }
 
-/// The host stays. A password goes, and so does a random path or query.
+/// A password is hidden, and so is a random path or query. The host is not.
 void add_parts_of_url(std::string_view url, std::vector<std::string_view>& parts) {
   url.remove_prefix(url.find("://") + 3);
   const std::string_view authority = url.substr(0, url.find_first_of("/?"));

@@ -45,14 +45,14 @@ std::string_view hash_in(std::string_view line) {
   return line.substr(line.size() - kLineEnd.size() - kHashSize, kHashSize);
 }
 
-/// Zero if the text starts with none.
+/// Returns zero if the text does not start with a number.
 std::uint64_t leading_number(std::string_view text) {
   std::uint64_t number = 0;
   std::from_chars(text.begin(), text.end(), number);
   return number;
 }
 
-/// Each with a comma before it.
+/// Writes a comma before each member.
 std::string members_of(const base::Json& details) {
   std::map<std::string, std::string> members;
   std::size_t size = 0;
@@ -93,14 +93,14 @@ std::string make_line(std::string_view entry, Position& end) {
   return line;
 }
 
-std::optional<Link> read_link(std::string_view line) {
+std::optional<ChainFields> read_chain_fields(std::string_view line) {
   constexpr std::size_t kFromPrevious = kHashSize + 1 + kSealSize;
   if (!line.starts_with(kLineStart) || line.size() < kFromPrevious || !is_sealed(line)) {
     return std::nullopt;
   }
-  return Link{.seq = leading_number(line.substr(kLineStart.size())),
-              .previous = line.substr(line.size() - kFromPrevious, kHashSize),
-              .hash = hash_in(line)};
+  return ChainFields{.seq = leading_number(line.substr(kLineStart.size())),
+                     .previous = line.substr(line.size() - kFromPrevious, kHashSize),
+                     .hash = hash_in(line)};
 }
 
 Path anchor_path(const Path& folder) { return folder / "anchor.json"; }
@@ -152,8 +152,8 @@ Path file_path(const Path& folder, std::uint64_t file) {
   return folder / fmt::format("{:016}.jsonl", file);
 }
 
-Listing list_files(const Path& folder) {
-  Listing listing;
+LogFiles list_files(const Path& folder) {
+  LogFiles listing;
   for (const auto& each : std::filesystem::directory_iterator(folder)) {
     const std::uint64_t file = leading_number(each.path().filename().string());
     if (file > 0 && file <= INT64_MAX && each.path() == file_path(folder, file) &&

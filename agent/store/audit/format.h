@@ -1,4 +1,5 @@
-// How the audit log lies on the disk: files of sealed lines, and the anchor that marks both ends.
+// The audit log's format: files of hashed lines, and an anchor file that marks both ends of the
+// log.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,7 @@ inline constexpr unsigned kVersion = 1;
 inline constexpr std::size_t kHashSize = 64;
 inline constexpr std::size_t kMaxLineBytes = 64 * base::kKiB;
 
-/// The agent found the log tampered with, and went on. Verification reports it as a fault.
+/// The agent found the log tampered with, and continued it. Verification reports it as a fault.
 inline constexpr std::string_view kDamageAction = "audit.damage";
 
 /// A record's members from "time" on, which need no place in the chain yet. Details that would not
@@ -38,16 +39,16 @@ struct Position {
 /// The line that follows `end`, which is moved past it.
 std::string make_line(std::string_view entry, Position& end);
 
-struct Link {
+struct ChainFields {
   std::uint64_t seq = 0;
   std::string_view previous;
   std::string_view hash;
 };
 
 /// Nothing if the line is no whole record, or does not match its own hash.
-std::optional<Link> read_link(std::string_view line);
+std::optional<ChainFields> read_chain_fields(std::string_view line);
 
-/// It is written after the records that it vouches for, so the log may go on past its end.
+/// It is written after the records that it covers, so the log may continue past its end.
 struct Anchor {
   std::uint64_t first_seq = 1;
   Position end;
@@ -61,14 +62,14 @@ void write_anchor(const Path& folder, const Anchor& anchor);
 
 Path file_path(const Path& folder, std::uint64_t file);
 
-struct Listing {
+struct LogFiles {
   /// Oldest first.
   std::vector<std::uint64_t> files;
-  /// Something else that *.jsonl would match.
+  /// A file that is not part of the log, but that *.jsonl would match.
   std::optional<Path> stray;
 };
 
-Listing list_files(const Path& folder);
+LogFiles list_files(const Path& folder);
 
 /// Has the next read come from the disk. A share's cache would hide changes made from outside.
 void forget_cached(const base::Fd& file);

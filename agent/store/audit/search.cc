@@ -48,7 +48,7 @@ std::vector<std::string> Search::step() {
   if (!file && errno != ENOENT) {
     base::fail_errno("cannot open {}", path.string());
   }
-  // A file that has gone since it was listed has passed out of the log.
+  // A file that has gone since it was listed was rotated out of the log.
   if (file) {
     LineReader lines(std::move(file), path, offset_);
     const std::uint64_t pause = offset_ + kStepBytes;
@@ -72,7 +72,7 @@ bool Search::matches(std::string_view line) const {
   if (!line.contains(tenant_mark_) || !line.contains(sandbox_mark_)) {
     return false;
   }
-  const auto link = read_link(line);
+  const auto link = read_chain_fields(line);
   if (!link || link->seq <= query_.after || link->seq > last_seq_) {
     return false;
   }

@@ -13,7 +13,7 @@ namespace mayfly::agent::audit {
 struct Query {
   std::string tenant;
   std::optional<std::string> sandbox;
-  /// A seq.
+  /// Only records with a higher seq match.
   std::uint64_t after = 0;
   std::uint64_t limit = 1000;
 };
@@ -25,7 +25,7 @@ class Search {
 
   bool is_done() const { return done_; }
 
-  /// Blocks. The next records as JSON, which may be none. A damaged line is passed over.
+  /// Blocks. The next records as JSON, which may be none. A damaged line is skipped.
   std::vector<std::string> step();
 
  private:

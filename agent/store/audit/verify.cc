@@ -27,7 +27,7 @@ void refuse_damage(std::string_view line, const Path& folder, const audit::Posit
 }
 
 void check(const Path& folder, Verdict& verdict) {
-  // The anchor first: all that it vouches for is on the disk by then.
+  // The anchor is read first, because all records that it covers are on the disk by then.
   const auto anchor = audit::read_anchor(folder);
   if (!anchor) {
     base::fail(ErrorKind::kCorrupt, "{} is missing or was altered",
@@ -35,7 +35,7 @@ void check(const Path& folder, Verdict& verdict) {
   }
   const auto [files, stray] = audit::list_files(folder);
 
-  // Files are dropped after the anchor has let them go, so the log may start earlier than it says.
+  // Old files are deleted after the anchor has moved, so the log may start earlier than it says.
   const std::uint64_t first = std::min(anchor->first_seq, files.empty() ? UINT64_MAX : files[0]);
   audit::Position at{.seq = first - 1, .hash = "", .file = first};
   audit::follow_chain(folder, files, anchor->end, at, [&](std::string_view line) {

@@ -10,7 +10,7 @@
 namespace mayfly::agent {
 
 struct Verdict {
-  /// How many are sound, up to the fault if there is one, and the hash of the last of those.
+  /// The number of valid records before any fault, and the hash of the last of them.
   std::uint64_t records = 0;
   std::string last_hash;
   /// The first thing that is wrong, with its file and line.

@@ -68,7 +68,7 @@ void Writer::append(std::deque<std::string>& entries) {
   }
 }
 
-/// Takes in the records that an agent wrote just before it died, and had no time to anchor.
+/// Accepts the records that an agent wrote just before it died, and had no time to anchor.
 void Writer::resume(const std::vector<std::uint64_t>& files) {
   const Position anchored = anchor_.end;
   const Path path = file_path(folder_, anchored.file);

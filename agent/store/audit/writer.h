@@ -15,7 +15,7 @@ struct Rotation {
   std::uint64_t kept_files = 0;
 };
 
-/// Every call blocks. It never mends what someone else has changed: it goes on in a new file, whose
+/// Every call blocks. It never repairs what someone else has changed. It starts a new file, whose
 /// first record says what it found.
 class Writer {
  public:
@@ -37,10 +37,10 @@ class Writer {
   Path folder_;
   Rotation rotation_;
   Anchor anchor_;
-  /// The file's end may hold a part of our own that is no record.
+  /// The file may end in a partial record from a write of ours that failed.
   bool torn_ = false;
   bool anchor_lags_ = false;
-  /// Of files: after a new one, and after an agent that may have died before it dropped the oldest.
+  /// There may be too many files after a new one, or if the last agent died before it deleted one.
   bool may_have_surplus_ = true;
   /// The entry that must be written before any other, and before the anchor.
   std::optional<std::string> damage_;

@@ -73,7 +73,7 @@ TestAgent::~TestAgent() {
 void TestAgent::start() {
   make_private_folder(config.state_dir);
   stopping_.clear();
-  agent_ = std::make_unique<Agent>(config, kTestAdminKey, spawner, spawner.builder(), Keeper(),
+  agent_ = std::make_unique<Agent>(config, kTestAdminKey, spawner, spawner.builder(), FileJobs(),
                                    dialer, fleet_config);
   life_.emplace(agent_->during(uninterrupted(serve_requests()), turn_visitor_away));
   settle();

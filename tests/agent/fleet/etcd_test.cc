@@ -25,11 +25,11 @@ class EtcdCluster : public testing::Test {
     Task<> during(Task<> task) {
       const std::function<void()> check = [] {};
       co_await registry.load(check);
-      co_await first_of(std::move(task), registry.keep_up(check));
+      co_await first_of(std::move(task), registry.watch(check));
     }
 
-    Task<> add(std::string id, Lease lease = 0) {
-      Registry::Change change(registry);
+    Task<> add(std::string id, LeaseId lease = 0) {
+      Registry::Update change(registry);
       change.if_unchanged("test", id).put("test", id, "{}", lease);
       const bool is_added = co_await registry.commit(change);
       EXPECT_TRUE(is_added) << id;
@@ -100,7 +100,7 @@ class EtcdCluster : public testing::Test {
 
   /// The first member is the one that the host has used so far.
   Task<> go_on_without_first(Host& host, Host& other, bool asks_first) {
-    const Lease lease = co_await host.etcd.grant(10s);
+    const LeaseId lease = co_await host.etcd.grant(10s);
     co_await host.add("leased", lease);
     processes.at(urls.front().text()).signal(SIGSTOP);
     if (asks_first) {
@@ -130,7 +130,7 @@ class EtcdCluster : public testing::Test {
     co_return reply;
   }
 
-  static Task<> commit(Etcd& etcd, Transaction transaction, Etcd::Outcome& outcome) {
+  static Task<> commit(Etcd& etcd, Transaction transaction, Etcd::CommitResult& outcome) {
     outcome = co_await etcd.commit(transaction);
   }
 
@@ -161,7 +161,7 @@ TEST_F(EtcdCluster, ATransactionHappensOnceHoweverOftenAndLateItArrives) {
   start(1);
   Etcd etcd({http.url(), http.url()}, {}, http.client);
   Etcd direct(urls, {}, http.client);
-  Etcd::Outcome made;
+  Etcd::CommitResult made;
   const Transaction make{.conditions = {{"key", 0}}, .writes = {{"key", "value"}}};
   http.run(commit(etcd, make, made), std::bind_front(&EtcdCluster::relay, this));
   Revision changed = 0;
@@ -169,7 +169,7 @@ TEST_F(EtcdCluster, ATransactionHappensOnceHoweverOftenAndLateItArrives) {
   EXPECT_TRUE(made.succeeded);
   EXPECT_EQ(made.revision, changed);
 
-  Etcd::Outcome again;
+  Etcd::CommitResult again;
   run_loop(commit(direct, make, again));
   EXPECT_FALSE(again.succeeded);
   run_loop(commit(direct, {.writes = {{"key"}}}, again));
@@ -186,7 +186,7 @@ TEST_F(EtcdCluster, AWatchWhoseHistoryIsCompactedGoesOnFromANewListing) {
   run_loop(other.during(both(other.add("first"), other.add("second"))));
   run_loop(other.during(other.add("third")));
   administer("/v3/kv/compaction", {{"revision", other.registry.find("test", "third")->changed}});
-  run_loop(first_of(host.until_it_sees("first"), host.registry.keep_up([] {})));
+  run_loop(first_of(host.until_it_sees("first"), host.registry.watch([] {})));
   EXPECT_EQ(host.registry.all("test").size(), 3U);
 }
 
@@ -208,11 +208,11 @@ TEST_F(EtcdCluster, WithAuthenticationOnAUserLogsInWheneverItHasTo) {
   // Here it is the watch that finds itself without a token.
   Host second(urls, http.client, {"mayfly", "pass word"});
   run_loop(second.during(second.add("news")));
-  run_loop(first_of(host.until_it_sees("news"), host.registry.keep_up([] {})));
+  run_loop(first_of(host.until_it_sees("news"), host.registry.watch([] {})));
 
   // That ends the user's tokens.
   administer("/v3/auth/user/changepw", {{"name", "mayfly"}, {"password", "pass word"}});
-  Lease lease = 0;
+  LeaseId lease = 0;
   run_loop(into(lease, host.etcd.grant(60s)));
   run_loop(host.during(both(host.add("leased", lease), host.etcd.renew(lease))));
   run_loop(host.etcd.revoke(lease));

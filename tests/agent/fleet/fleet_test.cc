@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/fleet/layer_pieces.h"
 #include "agent/fleet/members.h"
-#include "agent/fleet/pieces.h"
 #include "agent/fleet/s3.h"
 #include "agent/net/digest.h"
 #include "base/bytes.h"
@@ -40,7 +40,7 @@ base::Fd file_of_size(std::uint64_t size) {
 std::vector<std::string> pieces_of(const base::Fd& file) {
   std::vector<std::string> pieces;
   std::uint64_t offset = 0;
-  for (std::string piece; !(piece = cut_piece(file, offset)).empty();) {
+  for (std::string piece; !(piece = read_piece(file, offset)).empty();) {
     pieces.push_back(piece);
   }
   return pieces;
@@ -57,7 +57,7 @@ TEST(Pieces, MakeTheSameFileAgainAndDoNotDependOnItsHoles) {
   EXPECT_EQ(pieces.size(), 2U);
   const base::Fd sparse = file_of_size(content.size());
   for (const std::string& piece : pieces) {
-    paste_piece(sparse, piece);
+    write_piece(sparse, piece);
   }
   EXPECT_TRUE(base::read_all(sparse.get(), content.size(), "a file") == content);
   EXPECT_TRUE(pieces_of(sparse) == pieces);
@@ -69,9 +69,9 @@ TEST(Pieces, ThatAreCutShortOrLieOutsideTheFileAreRefused) {
   base::write_at(file, kMiB - 1, base::bytes_in("x"), "a file");
   const std::string piece = pieces_of(file).at(0);
   const auto refused = tests::fails_with(base::ErrorKind::kCorrupt, "malformed");
-  EXPECT_THAT([&] { paste_piece(file_of_size(kMiB - 1), piece); }, refused);
+  EXPECT_THAT([&] { write_piece(file_of_size(kMiB - 1), piece); }, refused);
   for (std::size_t size = 0; size < piece.size(); ++size) {
-    EXPECT_THAT([&] { paste_piece(file, piece.substr(0, size)); }, refused);
+    EXPECT_THAT([&] { write_piece(file, piece.substr(0, size)); }, refused);
   }
 }
 

@@ -75,7 +75,7 @@ TEST(Pool, DoesNotHoldASnapshotThatIsCalledRarely) {
 
 TEST(Pool, TellsSnapshotsApartByTheirFilesAndNotByTheirDigests) {
   TestRuntime host(8);
-  Stack other = host.bake("other");
+  LayerStack other = host.bake("other");
   other.digest = host.stack.digest;
   host.call(host.built_in);
   host.call(host.stack);

@@ -1,4 +1,4 @@
-// A Runtime on fake VMMs, with one snapshot that serves as a built-in template and as a Stack.
+// A Runtime on fake VMMs, with one snapshot that serves as a built-in template and as a LayerStack.
 #pragma once
 
 #include "agent/runtime/runtime.h"
@@ -28,11 +28,11 @@ struct TestRuntime {
     settle();
   }
 
-  Stack bake(const std::string& name) {
+  LayerStack bake(const std::string& name) {
     const auto claim = [&](const char* part) {
       return files.claim(fmt::format("{}/{}.{}", kLayersFolder, name, part), "t");
     };
-    const Stack baked{
+    const LayerStack baked{
         name, claim(kStateFile), claim("image"), {claim(kMemoryFile)}, {claim(kDiskFile)}};
     std::filesystem::copy_file(spawner.folder() / "image", baked.image->path());
     const auto boot = std::make_shared<TemplateFiles>(TemplateFiles{.kernel = baked.image->open(),
@@ -49,7 +49,7 @@ struct TestRuntime {
     return baked;
   }
 
-  static BakedTemplate as_template(const Stack& baked) {
+  static BakedTemplate as_template(const LayerStack& baked) {
     TemplateFiles opened{.image = baked.image->open(),
                          .state = baked.state->open(),
                          .memory = baked.memory[0]->open(),
@@ -102,7 +102,7 @@ struct TestRuntime {
   Pool& pool = runtime.pool();
   const StartedTask life{background.during(pool.forget_cold_sources())};
 
-  Stack stack;
+  LayerStack stack;
   BakedTemplate built_in;
   pid_t last_measured = 0;
   /// For each Replug so far.

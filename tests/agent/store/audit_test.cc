@@ -205,7 +205,7 @@ TEST_F(Audit, FindsARecordThatWasReplacedHashAndAll) {
   for (const bool last : {false, true}) {
     start_afresh(3);
     Lines lines = lines_of(files()[0]);
-    const auto before = audit::read_link(lines[last ? 1 : 0]);
+    const auto before = audit::read_chain_fields(lines[last ? 1 : 0]);
     audit::Position end{.seq = before->seq, .hash = std::string(before->hash)};
     lines[last ? 2 : 1] = audit::make_line(audit::make_entry("acme", "", "x", Json::object()), end);
     overwrite(files()[0], lines);

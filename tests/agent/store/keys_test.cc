@@ -48,13 +48,14 @@ class TenantKeys : public testing::Test {
 
   void expect_no_change_on_restart() {
     const auto before = ids(admin);
-    keys.emplace(store, "admin-secret");
+    keys.emplace(store, commit, "admin-secret");
     EXPECT_EQ(ids(admin), before);
   }
 
   const DraftFolder folder = scratch_folder();
   Store store{folder.path() / "state.db"};
-  std::optional<Keys> keys{std::in_place, store, "admin-secret"};
+  const Store::Commit commit = std::bind_front(&Store::commit, &store);
+  std::optional<Keys> keys{std::in_place, store, commit, "admin-secret"};
   const Caller admin = keys->authenticate("admin-secret");
 };
 

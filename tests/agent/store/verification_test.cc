@@ -1,6 +1,6 @@
 // When stored files are read against their checksums, and when a verification is remembered.
 
-#include "agent/store/stack.h"
+#include "agent/store/layer_stack.h"
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/units.h"
@@ -29,7 +29,7 @@ class Verification : public testing::Test {
     run_loop(add_checksums({stack.state, stack.memory[1], stack.disk[1]}));
   }
 
-  static Stack stack_in(Files& files) {
+  static LayerStack stack_in(Files& files) {
     const auto claim = [&](const char* name) { return files.claim(name, ""); };
     return {.state = claim("layers/1.state"),
             .image = claim("layers/i.image"),
@@ -57,7 +57,7 @@ class Verification : public testing::Test {
                 read.push_back(file.filename());
                 return compute_checksum(file, size);
               }};
-  const Stack stack = stack_in(files);
+  const LayerStack stack = stack_in(files);
 };
 
 TEST_F(Verification, FindsAFlippedBitInAnyLayerOrTheImageEvenAfterItHasPassed) {

@@ -1,4 +1,4 @@
-#include "agent/fleet/pieces.h"
+#include "agent/fleet/layer_pieces.h"
 
 #include <unistd.h>
 #include <zstd.h>
@@ -16,7 +16,7 @@ namespace {
 
 using base::kPageSize;
 
-constexpr std::string_view kCutFile = "a layer";
+constexpr std::string_view kPieceSource = "a layer";
 constexpr std::size_t kReadSize = 256 * base::kKiB;
 constexpr int kFastest = 1;
 
@@ -44,8 +44,8 @@ void add_runs(std::string& runs, std::uint64_t offset, std::string_view bytes) {
 
 }  // namespace
 
-std::string cut_piece(const base::Fd& file, std::uint64_t& offset) {
-  const std::uint64_t size = base::file_size(file, kCutFile);
+std::string read_piece(const base::Fd& file, std::uint64_t& offset) {
+  const std::uint64_t size = base::file_size(file, kPieceSource);
   std::string runs;
   std::string bytes;
   while (offset < size && runs.size() + 2 * kReadSize <= kMaxPiece) {
@@ -54,9 +54,9 @@ std::string cut_piece(const base::Fd& file, std::uint64_t& offset) {
       break;
     }
     // Reads start at whole multiples, so the pieces do not depend on where the file has holes.
-    offset = base::check(data, "cannot read {}", kCutFile) / kReadSize * kReadSize;
+    offset = base::check(data, "cannot read {}", kPieceSource) / kReadSize * kReadSize;
     bytes.resize(std::min(kReadSize, size - offset));
-    base::read_at(file, offset, std::as_writable_bytes(std::span(bytes)), kCutFile);
+    base::read_at(file, offset, std::as_writable_bytes(std::span(bytes)), kPieceSource);
     add_runs(runs, offset, bytes);
     offset += bytes.size();
   }
@@ -74,7 +74,7 @@ std::string cut_piece(const base::Fd& file, std::uint64_t& offset) {
   return piece;
 }
 
-void paste_piece(const base::Fd& file, std::string_view piece) {
+void write_piece(const base::Fd& file, std::string_view piece) {
   const auto require = [](bool holds) {
     if (!holds) {
       base::fail(base::ErrorKind::kCorrupt, "a piece of a layer is malformed");
@@ -85,14 +85,14 @@ void paste_piece(const base::Fd& file, std::string_view piece) {
   std::string runs(unpacked, '\0');
   require(::ZSTD_decompress(runs.data(), runs.size(), piece.data(), piece.size()) == unpacked);
 
-  const std::uint64_t size = base::file_size(file, kCutFile);
+  const std::uint64_t size = base::file_size(file, kPieceSource);
   for (std::string_view rest = runs; !rest.empty();) {
     RunHeader run{};
     require(rest.size() >= sizeof(run));
     std::memcpy(&run, rest.data(), sizeof(run));
     rest.remove_prefix(sizeof(run));
     require(run.size <= rest.size() && run.offset <= size && run.size <= size - run.offset);
-    base::write_at(file, run.offset, base::bytes_in(rest.substr(0, run.size)), kCutFile);
+    base::write_at(file, run.offset, base::bytes_in(rest.substr(0, run.size)), kPieceSource);
     rest.remove_prefix(run.size);
   }
 }

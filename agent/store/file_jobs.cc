@@ -1,4 +1,4 @@
-#include "agent/store/keep.h"
+#include "agent/store/file_jobs.h"
 
 #include <unistd.h>
 
@@ -37,26 +37,26 @@ void sync(const Path& path) {
   base::check(::fsync(base::open_file(path).get()), "cannot sync {}", path.string());
 }
 
-void keep_now(const Path& cached, const Path& kept) {
-  if (exists(kept)) {
+void link_or_copy_now(const Path& source, const Path& target) {
+  if (exists(target)) {
     return;
   }
-  const Path draft = kept.string() + ".draft";
+  const Path draft = target.string() + ".draft";
   const base::ScopeExit tidy([&] { ::unlink(draft.c_str()); });
   ::unlink(draft.c_str());
-  if (::link(cached.c_str(), draft.c_str()) < 0) {
-    copy_with_holes(cached, draft);
+  if (::link(source.c_str(), draft.c_str()) < 0) {
+    copy_with_holes(source, draft);
   }
   sync(draft);
-  rename(draft, kept);
-  sync(kept.parent_path());
+  rename(draft, target);
+  sync(target.parent_path());
 }
 
 }  // namespace
 
-Task<> keep_file(Path cached, Path kept) {
+Task<> link_or_copy(Path source, Path target) {
   Worker worker;
-  const auto job = [&] { keep_now(cached, kept); };
+  const auto job = [&] { link_or_copy_now(source, target); };
   co_await worker.run(job);
 }
 

@@ -1,4 +1,4 @@
-#include "agent/store/stack.h"
+#include "agent/store/layer_stack.h"
 
 #include <fcntl.h>
 
@@ -49,7 +49,7 @@ Task<> merge_newest(std::vector<FileRef>& layers, LayerKind kind, std::uint64_t 
   std::size_t count = 0;
   const auto job = [&] {
     const auto stack = snapshot::read_layer_stack(sources, kind, size, "the sandbox's");
-    // The template's layer stays apart, and so stays shared.
+    // The template's layer is never merged, so that it stays shared.
     count = snapshot::count_to_merge(std::span(stack).subspan(1));
     snapshot::merge_layers(std::span(sources).last(count), std::span(stack).last(count), target);
   };
@@ -69,14 +69,14 @@ Task<> merge_newest(std::vector<FileRef>& layers, LayerKind kind, std::uint64_t 
 
 std::uint64_t VmSpec::weight() const { return 2 * base::to_json_text(to_json(*this)).size(); }
 
-std::vector<FileRef> Stack::files() const {
+std::vector<FileRef> LayerStack::files() const {
   std::vector<FileRef> all = {state, image};
   all.insert(all.end(), memory.begin(), memory.end());
   all.insert(all.end(), disk.begin(), disk.end());
   return all;
 }
 
-std::uint64_t Stack::own_bytes() const {
+std::uint64_t LayerStack::own_bytes() const {
   std::uint64_t bytes = state->bytes();
   for (const auto* layers : {&memory, &disk}) {
     for (const FileRef& layer : std::span(*layers).subspan(1)) {
@@ -86,18 +86,18 @@ std::uint64_t Stack::own_bytes() const {
   return bytes;
 }
 
-control::Drive Stack::drive(base::Fd private_layer) const {
+control::Drive LayerStack::drive(base::Fd private_layer) const {
   return {
       .image = image->open(), .layers = open_all(disk), .private_layer = std::move(private_layer)};
 }
 
-control::Restore Stack::restore_request(base::Fd private_layer) const {
+control::Restore LayerStack::restore_request(base::Fd private_layer) const {
   control::Restore request{.state = state->open(), .memory_layers = open_all(memory)};
   request.drives.push_back(drive(std::move(private_layer)));
   return request;
 }
 
-control::Restack Stack::restack_request() const {
+control::Restack LayerStack::restack_request() const {
   control::Restack request{.memory_layers = open_all(memory)};
   request.disk_layers.push_back(open_all(disk));
   return request;
@@ -129,7 +129,7 @@ VmSpec read_vm_spec(const base::Value& json) {
   return spec;
 }
 
-base::Json to_json(const Stack& stack) {
+base::Json to_json(const LayerStack& stack) {
   return {{"digest", stack.digest},
           {"state", stack.state->name()},
           {"image", stack.image->name()},
@@ -137,7 +137,7 @@ base::Json to_json(const Stack& stack) {
           {"disk", names_of(stack.disk)}};
 }
 
-Stack read_stack(const base::Value& json, Files& files, const std::string& tenant) {
+LayerStack read_stack(const base::Value& json, Files& files, const std::string& tenant) {
   const auto claim = [&](const base::Value& name) {
     return files.claim(name.string(), name.string().starts_with(kLayersFolder) ? tenant : "");
   };
@@ -170,7 +170,7 @@ Task<> add_checksums(std::vector<FileRef> files) {
     std::vector<base::Fd> layers;
     for (const FileRef& file : files) {
       layers.push_back(base::open_file(file->path(), O_RDWR));
-      // The disk then works while we read.
+      // Starting the write-back now lets it overlap with computing the checksums.
       ::sync_file_range(layers.back().get(), 0, 0, SYNC_FILE_RANGE_WRITE);
     }
     for (std::size_t i = 0; i < files.size(); ++i) {
@@ -186,7 +186,7 @@ Task<> add_checksums(std::vector<FileRef> files) {
   }
 }
 
-Task<> verify_stack(const Stack& stack) {
+Task<> verify_stack(const LayerStack& stack) {
   std::vector<FileRef> layers = stack.memory;
   layers.insert(layers.end(), stack.disk.begin(), stack.disk.end());
   for (const FileRef& layer : layers) {
@@ -199,7 +199,8 @@ Task<> verify_stack(const Stack& stack) {
   }
 }
 
-Task<> keep_shallow(Stack& stack, const VmSpec& spec, Files& files, const std::string& tenant) {
+Task<> keep_shallow(LayerStack& stack, const VmSpec& spec, Files& files,
+                    const std::string& tenant) {
   co_await merge_newest(stack.memory, LayerKind::kMemory, spec.memory_bytes, files, tenant);
   co_await merge_newest(stack.disk, LayerKind::kDisk, spec.disk_bytes, files, tenant);
 }

@@ -29,7 +29,7 @@ struct VmSpec {
   std::uint64_t weight() const;
 };
 
-struct Stack {
+struct LayerStack {
   /// SHA-256 of the state, which names the newest layers by their ids.
   std::string digest;
   FileRef state;
@@ -40,7 +40,7 @@ struct Stack {
 
   std::vector<FileRef> files() const;
 
-  /// What it holds beyond its template.
+  /// The size of the files that are not its template's.
   std::uint64_t own_bytes() const;
 
   protocol::control::Drive drive(base::Fd private_layer) const;
@@ -51,10 +51,10 @@ struct Stack {
 base::Json to_json(const VmSpec& spec);
 VmSpec read_vm_spec(const base::Value& json);
 
-base::Json to_json(const Stack& stack);
-Stack read_stack(const base::Value& json, Files& files, const std::string& tenant);
+base::Json to_json(const LayerStack& stack);
+LayerStack read_stack(const base::Value& json, Files& files, const std::string& tenant);
 
-/// Blocks for as long as reading a small file does.
+/// Blocks while it reads the file, which is small.
 std::string digest_of_state(const base::Fd& state);
 
 /// Gives each layer among the files of a save its checksum, unless it has one. Syncing is left to
@@ -63,9 +63,9 @@ Task<> add_checksums(std::vector<FileRef> files);
 
 /// Throws kCorrupt, naming the file, if a layer or the image is damaged. The state has a checksum
 /// that every restore checks.
-Task<> verify_stack(const Stack& stack);
+Task<> verify_stack(const LayerStack& stack);
 
 /// Merges the newest layers if there are many. The stack then holds the same, in fewer files.
-Task<> keep_shallow(Stack& stack, const VmSpec& spec, Files& files, const std::string& tenant);
+Task<> keep_shallow(LayerStack& stack, const VmSpec& spec, Files& files, const std::string& tenant);
 
 }  // namespace mayfly::agent

@@ -1,4 +1,4 @@
-// Cuts a file into compressed pieces, and puts it together again. Pages of zeros are left out.
+// Splits a file into compressed pieces, and joins them again. Pages of zeros are left out.
 //
 // A piece is one zstd frame. It holds runs, each of which is its offset in the file and its size,
 // in 8 bytes each, and then its bytes.
@@ -13,13 +13,13 @@
 
 namespace mayfly::agent::fleet {
 
-/// Before compression.
+/// The size of a piece before compression.
 inline constexpr std::size_t kMaxPiece = 8 * base::kMiB;
 
 /// The piece that starts at `offset`, which is moved past it. Empty once only zeros are left.
-std::string cut_piece(const base::Fd& file, std::uint64_t& offset);
+std::string read_piece(const base::Fd& file, std::uint64_t& offset);
 
-/// Into a file that has its full size. Throws kCorrupt for a piece that does not fit in that.
-void paste_piece(const base::Fd& file, std::string_view piece);
+/// The file must have its full size already. Throws kCorrupt for a piece that does not fit in it.
+void write_piece(const base::Fd& file, std::string_view piece);
 
 }  // namespace mayfly::agent::fleet
