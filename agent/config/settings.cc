@@ -165,6 +165,12 @@ std::string web_origin(SettingText in) {
   return origin;
 }
 
+std::chrono::seconds lease_time(SettingText in) try {
+  return std::chrono::seconds(whole_number(in, 2, UINT16_MAX));
+} catch (const base::Error&) {
+  base::fail(ErrorKind::kInvalid, "{} must be from 2 to {}", in.key, UINT16_MAX);
+}
+
 ServerUrl server_url(SettingText in) { return ServerUrl::parse(in.text, in.key); }
 
 /// A word that can stand in a header or a path with no escapes.
@@ -277,7 +283,7 @@ SettingTable fleet_settings(FleetConfig& fleet) {
       {"host-name", "This host's name in the fleet (the machine's)",
        parsed(fleet.host_name, plain_word)},
       {"host-lease-seconds", "How long a silent host takes to count as gone ({})",
-       number(fleet.lease, 2, UINT16_MAX)},
+       parsed(fleet.lease, lease_time, std::to_string(fleet.lease.count()))},
       {"fleet-ca-file", "PEM file with the CAs that vouch for etcd, S3 and peers (the host's)",
        file_path(fleet.ca_file)},
       {"etcd-certificate", "PEM file with a client certificate and its key, for etcd",

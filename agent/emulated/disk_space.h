@@ -7,7 +7,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 #include "agent/net/stream.h"
 #include "agent/store/folders.h"

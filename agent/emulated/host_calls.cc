@@ -2,7 +2,6 @@
 
 #include "agent/async/failure.h"
 #include "agent/emulated/machine.h"
-#include "agent/emulated/network_calls.h"
 #include "agent/fleet/aws_credentials.h"
 #include "agent/store/file_jobs.h"
 #include "agent/store/files.h"

@@ -53,4 +53,11 @@ Task<S3Credentials> request_credentials(Tunnel& tunnel);
 /// until it is cancelled.
 Task<> pass_activity_on(Tunnel& tunnel);
 
+/// Inside: the real machine's network. A reset arrives as the end of the connection.
+Dialer dialer_through(Tunnel& tunnel);
+
+/// Outside: answers kLookUp, kConnect or kListen, for as long as the caller stays.
+Task<> answer_network_call(Stream& caller, HostCall type, std::string text, const Dialer& dialer,
+                           Tunnel& tunnel);
+
 }  // namespace mayfly::agent::emulated

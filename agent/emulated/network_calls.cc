@@ -1,8 +1,9 @@
-#include "agent/emulated/network_calls.h"
+// The emulated host has no network, so its agent uses the real machine's through the tunnel.
 
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
+#include "agent/emulated/host_calls.h"
 #include "base/json.h"
 
 namespace mayfly::agent::emulated {

@@ -14,7 +14,6 @@
 #include "agent/emulated/first_process.h"
 #include "agent/emulated/host_calls.h"
 #include "agent/emulated/machine.h"
-#include "agent/emulated/network_calls.h"
 #include "agent/emulated/tunnel.h"
 #include "agent/gateway/host_dialer.h"
 #include "agent/runtime/process_spawner.h"

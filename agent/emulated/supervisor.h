@@ -2,7 +2,6 @@
 // real machine, and the agent itself cannot tell the difference.
 #pragma once
 
-#include <functional>
 #include <string>
 
 #include "agent/daemon/agent.h"

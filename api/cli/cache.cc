@@ -69,7 +69,6 @@ void add_prune(Command& mayfly) {
     if (format.json) {
       print_json(report);
     }
-    return 0;
   });
 }
 
@@ -87,7 +86,6 @@ void add_export_kernel(Command& mayfly) {
       base::replace_file(agent::Path(folder) / name, base::read_file(built / name, base::kGiB),
                          0644);
     }
-    return 0;
   });
 }
 

@@ -32,4 +32,20 @@ void add_export_kernel(Command& mayfly);
 Command& add_for_each(Command& parent, const std::string& names, const std::string& help,
                       const Collection& collection, std::optional<std::string_view> action = {});
 
+struct ExecOptions {
+  std::string sandbox;
+  /// For bash. Without a line, the terminal gets a login shell.
+  OptionalText line;
+  bool interactive = false;
+  bool tty = false;
+  Words env;
+  OptionalText folder;
+  std::optional<double> timeout_seconds;
+  /// The flag to suggest for a host that the command was denied, instead of `mayfly egress`.
+  OptionalText remedy;
+};
+
+/// Runs one command in a sandbox, with our stdin, stdout and stderr. Returns its exit status.
+int exec(const ExecOptions& options, Format format);
+
 }  // namespace mayfly::api::cli

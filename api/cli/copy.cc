@@ -40,48 +40,38 @@ void send_file(SandboxFiles& files, const fs::path& from, const fs::path& to) {
               file.get(), from.string());
 }
 
-/// All that a folder holds, found before anything is sent. Paths are relative to it.
-struct Tree {
-  std::vector<fs::path> folders;
-  std::vector<fs::path> files;
+void send_folder(SandboxFiles& files, const fs::path& from, const fs::path& to) {
+  // Everything is listed first, so that an unreadable file stops the copy before it has begun.
+  Words folders = {to};
+  std::vector<fs::path> plain_files;
   std::vector<fs::path> links;
-};
-
-Tree list_tree(const fs::path& root) {
-  Tree tree;
-  for (const auto& entry : fs::recursive_directory_iterator(root)) {
+  std::map<mode_t, Words> by_mode;
+  for (const auto& entry : fs::recursive_directory_iterator(from)) {
     const fs::file_status status = entry.symlink_status();
-    const fs::path inside = entry.path().lexically_relative(root);
+    const fs::path relative = entry.path().lexically_relative(from);
     const std::string shown = base::printable(entry.path().string());
     if (is_symlink(status)) {
-      tree.links.push_back(inside);
-    } else if (is_directory(status) || is_regular_file(status)) {
-      base::check(::access(entry.path().c_str(), R_OK), "cannot read {}", shown);
-      (is_directory(status) ? tree.folders : tree.files).push_back(inside);
-    } else {
+      links.push_back(relative);
+    } else if (!is_directory(status) && !is_regular_file(status)) {
       show_message(fmt::format("leaving out {}, which is not a plain file", shown));
+    } else if (::access(entry.path().c_str(), R_OK) < 0) {
+      base::fail_errno("cannot read {}", shown);
+    } else if (is_directory(status)) {
+      by_mode[mode_of(status)].push_back(folders.emplace_back(to / relative));
+    } else {
+      plain_files.push_back(relative);
     }
   }
-  return tree;
-}
-
-void send_folder(SandboxFiles& files, const fs::path& from, const fs::path& to) {
-  const Tree tree = list_tree(from);
-  std::vector<std::string> folders = {to};
-  std::map<mode_t, std::vector<std::string>> by_mode;
   if (!files.find(to)) {
-    by_mode[mode_of(status(from))].push_back(to);
-  }
-  for (const fs::path& folder : tree.folders) {
-    folders.push_back(to / folder);
-    by_mode[mode_of(status(from / folder))].push_back(to / folder);
+    Words& paths = by_mode[mode_of(status(from))];
+    paths.insert(paths.begin(), to);
   }
 
   files.apply({"mkdir", "-p", "--"}, folders);
-  for (const fs::path& file : tree.files) {
+  for (const fs::path& file : plain_files) {
     send_file(files, from / file, to / file);
   }
-  for (const fs::path& link : tree.links) {
+  for (const fs::path& link : links) {
     files.apply({"ln", "-sfT", "--", read_symlink(from / link)}, {to / link});
   }
   // Last, since a folder may be read-only.

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <functional>
 
 #include <fmt/format.h>
@@ -30,15 +29,34 @@ using base::ErrorKind;
 /// Enough to build the kernel and both images, and to bake them.
 constexpr std::uint64_t kEnoughFreeBytes = 6 * base::kGiB;
 
+constexpr const char* kMadeInside = "made inside the emulated host; see the agent's log";
+
 struct Finding {
   std::string text;
   bool is_warning = false;
 };
 
-/// A check throws when mayfly cannot work like this.
-struct Check {
-  std::string name;
-  std::function<Finding()> look;
+struct Checklist {
+  Format format;
+  base::Json rows = base::Json::array();
+  bool healthy = true;
+
+  /// Adds a row. `look` throws if mayfly cannot work like this.
+  void check(const std::string& name, const std::function<Finding()>& look) {
+    std::string status = "failed";
+    Finding finding;
+    try {
+      finding = look();
+      status = finding.is_warning ? "warning" : "ok";
+    } catch (const std::exception& error) {
+      finding.text = error.what();
+      healthy = false;
+    }
+    rows.push_back({{"name", name}, {"status", status}, {"detail", finding.text}});
+    if (!format.json) {
+      fmt::print("{:<8} {:<17} {}\n", status, name, finding.text);
+    }
+  }
 };
 
 agent::Config local_config() { return agent::make_config(agent::local_settings()); }
@@ -118,7 +136,7 @@ Finding check_cgroups() {
 
 Finding check_network() {
   if (is_emulated()) {
-    return {"made inside the emulated host; see the agent's log"};
+    return {kMadeInside};
   }
   agent::TaskGroup background;
   agent::Networks networks(background);
@@ -131,42 +149,22 @@ Finding check_network() {
 }
 
 /// Starts a VMM, since only then is it known which protections there are to report.
-std::vector<Check> protection_checks() {
-  std::vector<Check> checks;
+void check_protections(Checklist& list) {
   try {
     if (is_emulated()) {
-      return {
-          {"jail", [] { return Finding{"made inside the emulated host; see the agent's log"}; }}};
+      list.check("jail", [] { return Finding{kMadeInside}; });
+      return;
     }
     for (const auto& each :
          agent::find_protections({.jailed = !local_config().dangerously_skip_jail})) {
-      Finding finding{(each.is_on ? "on: " : "off: ") + each.detail, !each.is_on};
-      checks.push_back({each.name, [finding] { return finding; }});
+      list.check(each.name, [&] {
+        return Finding{(each.is_on ? "on: " : "off: ") + each.detail, !each.is_on};
+      });
     }
-    checks.push_back({"cgroup limits", check_cgroups});
+    list.check("cgroup limits", check_cgroups);
   } catch (const base::Error& error) {
-    checks.push_back({"jail", [error]() -> Finding { throw error; }});
+    list.check("jail", [&]() -> Finding { throw error; });
   }
-  return checks;
-}
-
-std::vector<Check> all_checks() {
-  std::vector<Check> checks = {
-      {"config", check_config},
-      {"accel", check_accel},
-      {"programs", check_programs},
-      {"state", [] { return check_folder(local_config().state_dir); }},
-      {"cache", [] { return check_folder(agent::cache_folder()); }},
-      {"kernel", [] { return check_built(agent::guest_kernel_recipe()); }},
-  };
-  for (const agent::Definition& each : agent::read_catalog()) {
-    checks.push_back(
-        {each.name, [name = each.name] { return check_built(agent::image_recipe(name)); }});
-  }
-  std::ranges::move(protection_checks(), std::back_inserter(checks));
-  checks.push_back({"network", check_network});
-  checks.push_back({"agent", check_agent});
-  return checks;
 }
 
 }  // namespace
@@ -175,27 +173,23 @@ void add_doctor(Command& mayfly) {
   Command& command = mayfly.report("doctor", "Check this machine");
   command.examples({"mayfly doctor"});
   command.action([&](Format format) {
-    base::Json rows = base::Json::array();
-    bool healthy = true;
-    for (const Check& check : all_checks()) {
-      std::string status = "failed";
-      Finding finding;
-      try {
-        finding = check.look();
-        status = finding.is_warning ? "warning" : "ok";
-      } catch (const std::exception& error) {
-        finding.text = error.what();
-        healthy = false;
-      }
-      rows.push_back({{"name", check.name}, {"status", status}, {"detail", finding.text}});
-      if (!format.json) {
-        fmt::print("{:<8} {:<17} {}\n", status, check.name, finding.text);
-      }
+    Checklist list{format};
+    list.check("config", check_config);
+    list.check("accel", check_accel);
+    list.check("programs", check_programs);
+    list.check("state", [] { return check_folder(local_config().state_dir); });
+    list.check("cache", [] { return check_folder(agent::cache_folder()); });
+    list.check("kernel", [] { return check_built(agent::guest_kernel_recipe()); });
+    for (const agent::Definition& each : agent::read_catalog()) {
+      list.check(each.name, [&] { return check_built(agent::image_recipe(each.name)); });
     }
+    check_protections(list);
+    list.check("network", check_network);
+    list.check("agent", check_agent);
     if (format.json) {
-      fmt::print("{}\n", base::to_json_text({{"healthy", healthy}, {"checks", rows}}, 2));
+      fmt::print("{}\n", base::to_json_text({{"healthy", list.healthy}, {"checks", list.rows}}, 2));
     }
-    return healthy ? 0 : 1;
+    return list.healthy ? 0 : 1;
   });
 }
 

@@ -3,8 +3,9 @@
 // A signal simply ends the process. The agent then sees the connection close, and kills the
 // command.
 
-#include "api/cli/exec.h"
-
+#include <sys/ioctl.h>
+#include <sys/signalfd.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <array>
@@ -19,9 +20,9 @@
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
+#include "api/cli/signals.h"
 #include "api/cli/status_line.h"
 #include "api/cli/table.h"
-#include "api/cli/terminal.h"
 #include "api/wire/clipped_output.h"
 #include "api/wire/errors.h"
 #include "api/wire/run_reply.h"
@@ -40,6 +41,45 @@ using base::ErrorKind;
 constexpr std::size_t kMaxQueryBytes = Parser::kMaxHeadBytes - 2 * base::kKiB;
 
 constexpr std::chrono::seconds kCloseLimit{1};
+
+/// Passes every key on stdin through, until it is destroyed or a signal ends the process.
+class RawTerminal {
+ public:
+  RawTerminal() {
+    base::check(::tcgetattr(STDIN_FILENO, &saved_), "cannot read the terminal's modes");
+    on_fatal_signal_.emplace([this] { restore(); });
+    termios raw = saved_;
+    ::cfmakeraw(&raw);
+    base::check(::tcsetattr(STDIN_FILENO, TCSANOW, &raw), "cannot set the terminal's modes");
+  }
+  ~RawTerminal() { restore(); }
+
+ private:
+  void restore() const { ::tcsetattr(STDIN_FILENO, TCSANOW, &saved_); }
+
+  termios saved_{};
+  std::optional<OnFatalSignal> on_fatal_signal_;
+};
+
+/// Nothing if there is no terminal, or it does not know its size.
+std::optional<protocol::guest::Resize> window_size() {
+  for (const int fd : {STDOUT_FILENO, STDIN_FILENO, STDERR_FILENO}) {
+    if (winsize size{}; ::ioctl(fd, TIOCGWINSZ, &size) == 0 && size.ws_row > 0 && size.ws_col > 0) {
+      return protocol::guest::Resize{size.ws_row, size.ws_col};
+    }
+  }
+  return std::nullopt;
+}
+
+/// A descriptor that has something to read after each change of size. Call it before starting any
+/// thread, which must inherit the blocked signal.
+base::Fd watch_window() {
+  sigset_t change;
+  ::sigemptyset(&change);
+  ::sigaddset(&change, SIGWINCH);
+  ::pthread_sigmask(SIG_BLOCK, &change, nullptr);
+  return base::Fd(base::check(::signalfd(-1, &change, SFD_CLOEXEC), "cannot watch the terminal"));
+}
 
 struct ExecRequest {
   std::string query;

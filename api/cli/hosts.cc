@@ -32,7 +32,6 @@ void add_hosts(Command& mayfly) {
   command.action([&](Format format) {
     print_list(connect_to_agent().ask("GET", "/v1/hosts"), format,
                {"NAME", "URL", "STATUS", "SANDBOXES", "MEMORY", "CPU"}, host_row);
-    return 0;
   });
 }
 

@@ -9,25 +9,23 @@ namespace {
 
 constexpr std::size_t kDigits = 32;
 
-void add_matches(const base::Value& list, std::string_view wanted,
-                 std::vector<std::string>& found) {
-  for (const base::Value& each : list.items()) {
-    if (abbreviates(wanted, each["id"].string())) {
-      found.push_back(each["id"].string());
-    }
-  }
-}
-
-/// Finds nothing unless the key is the admin key.
-std::vector<std::string> find_in_every_tenant(Client& client, std::string_view wanted,
-                                              std::initializer_list<Collection> among) {
+/// The ids that `wanted` abbreviates, in the caller's tenant or in `tenant`.
+std::vector<std::string> matching_ids(Client& client, std::string_view wanted,
+                                      std::initializer_list<Collection> among,
+                                      const std::optional<std::string>& tenant) {
   std::vector<std::string> found;
   try {
     for (const Collection& collection : among) {
-      add_matches(client.ask("GET", for_tenant(collection.path, "*")), wanted, found);
+      for (const base::Value& each :
+           client.ask("GET", for_tenant(collection.path, tenant)).items()) {
+        if (abbreviates(wanted, each["id"].string())) {
+          found.push_back(each["id"].string());
+        }
+      }
     }
   } catch (const base::Error& error) {
-    if (error.kind() != base::ErrorKind::kForbidden) {
+    // Only the admin key may list other tenants.
+    if (!tenant || error.kind() != base::ErrorKind::kForbidden) {
       throw;
     }
   }
@@ -48,21 +46,18 @@ std::string Collection::path_of(std::string_view id) const {
 std::string find_id(Client& client, std::string_view text,
                     std::initializer_list<Collection> among) {
   std::string wanted = base::fold(text);
+  std::string nouns;
+  std::string lists;
   for (const Collection& collection : among) {
     if (collection.is_id(wanted)) {
       return wanted;
     }
-  }
-  std::vector<std::string> found;
-  std::string nouns;
-  std::string lists;
-  for (const Collection& collection : among) {
-    add_matches(client.ask("GET", collection.path), wanted, found);
     nouns += fmt::format("{}{}", nouns.empty() ? "" : " or ", collection.noun);
     lists += fmt::format("{}{}", lists.empty() ? "" : " and ", collection.listed_by);
   }
+  std::vector<std::string> found = matching_ids(client, wanted, among, std::nullopt);
   if (found.empty()) {
-    found = find_in_every_tenant(client, wanted, among);
+    found = matching_ids(client, wanted, among, "*");
   }
   if (found.empty()) {
     base::fail(base::ErrorKind::kNotFound, "there is no {} \"{}\". See {}", nouns,

@@ -42,14 +42,13 @@ void add_key_create(Command& keys) {
     const base::Value key = connect_to_agent().ask("POST", kKeys.path, base::to_json_text(request));
     if (format.json) {
       print_json(key.json());
-      return 0;
+      return;
     }
     show_message(
         base::printable(fmt::format("made {} for {}, with the scopes {}. It is shown only once",
                                     key["id"].string(), key["tenant"].string(), scopes_of(key)),
                         1000));
     print_line(key["key"].string());
-    return 0;
   });
 }
 
@@ -59,7 +58,6 @@ void add_key_list(Command& keys) {
   command.action([&](Format format) {
     print_list(connect_to_agent().ask("GET", kKeys.path), format,
                {"ID", "TENANT", "SCOPES", "CREATED"}, key_row);
-    return 0;
   });
 }
 

@@ -165,7 +165,7 @@ void add_stop(Command& mayfly) {
     const auto running = agent::find_agent(state_folder);
     if (!running) {
       show_message("no agent is running");
-      return 0;
+      return;
     }
     if (running->pid <= 0) {
       base::fail(ErrorKind::kConflict, "the agent in {} runs in another container. Stop it there",
@@ -183,7 +183,6 @@ void add_stop(Command& mayfly) {
       }
       clear_status();
     }
-    return 0;
   });
 }
 

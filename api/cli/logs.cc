@@ -63,7 +63,6 @@ void add_logs(Command& mayfly) {
     } else {
       show(client.request("GET", path));
     }
-    return 0;
   });
 }
 

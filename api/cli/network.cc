@@ -131,7 +131,6 @@ void add_egress(Command& mayfly) {
       policy = client.ask("PUT", path, base::to_json_text(next));
     }
     format.json ? print_json(policy.json()) : print_policy(policy);
-    return 0;
   });
 }
 
@@ -159,7 +158,6 @@ void add_preview(Command& mayfly) {
     } else if (!closing) {
       print_line(opened.value("url", ""));
     }
-    return 0;
   });
 }
 

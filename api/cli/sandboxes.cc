@@ -183,7 +183,6 @@ void add_create(Command& mayfly) {
     const base::Value sandbox = post_sandbox(client, request);
     show_note(sandbox, format);
     print_object(sandbox, format);
-    return 0;
   });
 }
 
@@ -219,7 +218,6 @@ void add_list(Command& mayfly) {
     print_list(connect_to_agent().ask("GET", path), format,
                {"ID", "TEMPLATE", "STATUS", "CREATED", "TTL", "LABELS"}, sandbox_row,
                tenant.has_value());
-    return 0;
   });
 }
 
@@ -246,7 +244,6 @@ void add_snapshot(Command& mayfly) {
     }
     Client client = connect_to_agent();
     print_object(client.ask("POST", find_sandbox(client, *sandbox) + "/snapshots"), format);
-    return 0;
   });
 
   Command& listing = command.list("ls", "List snapshots");
@@ -267,7 +264,6 @@ void add_snapshot(Command& mayfly) {
     }
     print_list(list, format, {"ID", "SANDBOX", "TEMPLATE", "CREATED", "SIZE", "PURPOSE"},
                snapshot_row, tenant.has_value());
-    return 0;
   });
 
   add_for_each(command, "rm", "Delete snapshots", kSnapshots)
@@ -297,12 +293,11 @@ void add_fork(Command& mayfly) {
     }
     if (format.json) {
       print_json(children);
-      return 0;
+      return;
     }
     for (const base::Json& child : children) {
       print_line(child.value("id", ""));
     }
-    return 0;
   });
 }
 

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "api/cli/flags/command.h"
-#include "api/cli/ids.h"
 #include "base/json.h"
 #include "base/time.h"
 

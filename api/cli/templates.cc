@@ -9,7 +9,6 @@
 
 #include "api/cli/arguments.h"
 #include "api/cli/commands.h"
-#include "api/cli/exec.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
 #include "api/cli/sandbox_files.h"
@@ -164,7 +163,7 @@ Row template_row(const base::Value& each) {
           created.empty() ? "built in" : age_text(created), text_in(each, "digest").substr(0, 19)};
 }
 
-int build_template(const TemplateOptions& options, Format format) {
+void build_template(const TemplateOptions& options, Format format) {
   if (options.image.has_value() == options.from.has_value()) {
     base::fail(base::ErrorKind::kInvalid, "give either --image or --from");
   }
@@ -184,7 +183,6 @@ int build_template(const TemplateOptions& options, Format format) {
   const auto built = connect_to_agent().ask("POST", kTemplatesPath, base::to_json_text(request));
   clear_status();
   print_object(built, format, "name");
-  return 0;
 }
 
 void add_template_list(Command& templates) {
@@ -194,7 +192,6 @@ void add_template_list(Command& templates) {
   command.action([&](Format format) {
     print_list(connect_to_agent().ask("GET", for_tenant(kTemplatesPath, tenant)), format,
                {"NAME", "CPUS", "MEMORY", "CREATED", "DIGEST"}, template_row, tenant.has_value());
-    return 0;
   });
 }
 

@@ -151,7 +151,8 @@ class Server {
     agent::log_info("stopping");
   }
 
-  /// A signal asks for an orderly stop, and during the start it ends it all.
+  /// The first signal asks for an orderly stop. A second one, or any during the start, returns,
+  /// which cancels everything.
   Task<> watch_stop_signals() {
     agent::StopSignals signals;
     co_await signals.until_asked();
@@ -203,7 +204,7 @@ void raise_descriptor_limit() {
   ::setrlimit(RLIMIT_NOFILE, &descriptors);
 }
 
-int serve(const ServeOptions& options, Format) {
+void serve(const ServeOptions& options, Format) {
   raise_descriptor_limit();
   Reporter reporter(options.background);
   try {
@@ -218,10 +219,9 @@ int serve(const ServeOptions& options, Format) {
     reporter.report(taken ? Report::kFolderTaken : Report::kFailure, error.what());
     throw;
   }
-  return 0;
 }
 
-[[noreturn]] int serve_in_emulated_host(Format) {
+[[noreturn]] void serve_in_emulated_host(Format) {
   raise_descriptor_limit();
   agent::emulated::serve_inside(serve_front_doors);
 }

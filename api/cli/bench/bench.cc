@@ -125,7 +125,7 @@ void print_report(const base::Json& report) {
   base::fail_errno("cannot run {}", program);
 }
 
-int bench(const BenchOptions& options, Format format) {
+void bench(const BenchOptions& options, Format format) {
   if (options.firecracker) {
     exec_comparison(options, format);
   }
@@ -161,7 +161,6 @@ int bench(const BenchOptions& options, Format format) {
   }
   clear_status();
   format.json ? print_json(report) : print_report(report);
-  return 0;
 }
 
 }  // namespace

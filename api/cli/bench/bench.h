@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "api/cli/mcp/commands.h"
+#include "api/cli/signals.h"
 #include "base/json.h"
 
 namespace mayfly::api::cli {
@@ -33,6 +34,33 @@ void show_round(std::string_view part, unsigned round, unsigned runs);
 
 /// Waits for what follows a reply: a VM is destroyed, and the next VMM and network are made ready.
 void let_agent_settle();
+
+/// Under PostponedSignals, a request runs to its end, so what it makes is known and can be deleted.
+/// The next one then throws. `host` is for a fleet.
+base::Value post(const std::string& path, const std::string& body, const std::string& host = {});
+
+inline constexpr const char* kWriteMebibyte = "head -c 1048576 /dev/urandom > written";
+
+/// A sandbox or a snapshot, which is deleted with this object.
+class Resource {
+ public:
+  explicit Resource(const base::Value& reply) : id_(reply["id"].string()) {}
+  Resource(const Resource&) = delete;
+  ~Resource();
+
+  const std::string& id() const { return id_; }
+  std::string path() const;
+
+  /// Returns the command's output, and throws if it fails.
+  std::string exec(const std::string& command) const;
+
+ private:
+  std::string id_;
+};
+
+/// The request for a sandbox with these fields, by default of the base template.
+std::string sandbox_request(base::Json fields);
+base::Value create_sandbox(const base::Json& fields, const std::string& host = {});
 
 void bench_calls(unsigned runs, base::Json& report);
 void bench_sandboxes(unsigned runs, base::Json& report);

@@ -55,12 +55,8 @@ std::array<Job, 7> make_jobs() {
   }};
 }
 
-struct Sample {
-  double total_ms;
-  agent::Timings timings;
-};
-
-Sample measure(const Job& job) {
+/// Returns the call's time in milliseconds, and its phases.
+std::pair<double, agent::Timings> measure(const Job& job) {
   if (!job.follows_at_once) {
     let_agent_settle();
   }
@@ -127,10 +123,10 @@ void bench_calls(unsigned runs, base::Json& report) {
       if (job.is_baseline && round % kBaselineEvery != 0) {
         continue;
       }
-      const Sample sample = measure(job);
-      job.times.samples.push_back(sample.total_ms);
+      const auto [total, timings] = measure(job);
+      job.times.samples.push_back(total);
       if (&job == &pool_off) {
-        record_restore(sample.timings, restore);
+        record_restore(timings, restore);
       }
     }
   }

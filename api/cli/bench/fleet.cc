@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "api/cli/bench/bench.h"
-#include "api/cli/bench/resources.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
 #include "base/error.h"

@@ -1,13 +1,11 @@
 // The part of mayfly bench on a wrapped MCP server.
 
-#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "api/cli/bench/bench.h"
 #include "api/cli/ids.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/mcp/connection.h"
-#include "api/cli/status_line.h"
 
 namespace mayfly::api::cli {
 namespace {

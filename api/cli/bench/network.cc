@@ -11,7 +11,6 @@
 #include "agent/net/listener.h"
 #include "agent/net/stream.h"
 #include "api/cli/bench/bench.h"
-#include "api/cli/bench/resources.h"
 
 namespace mayfly::api::cli {
 namespace {

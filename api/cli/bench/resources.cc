@@ -1,7 +1,8 @@
-#include "api/cli/bench/resources.h"
+// The sandboxes and snapshots of mayfly bench, which are deleted even when it is interrupted.
 
 #include <nlohmann/json.hpp>
 
+#include "api/cli/bench/bench.h"
 #include "api/cli/ids.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"

@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 
 #include "api/cli/bench/bench.h"
-#include "api/cli/bench/resources.h"
 #include "api/cli/ids.h"
 #include "api/cli/status_line.h"
 

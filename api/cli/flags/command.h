@@ -59,8 +59,19 @@ class Command {
   /// The same, with --json and --quiet.
   Command& list(const std::string& names, const std::string& help);
 
-  /// `action` returns the exit status. A command that has none shows its help.
-  void action(std::function<int(Format)> action) { action_ = std::move(action); }
+  /// `action` takes a Format, and returns the exit status, or nothing for 0. A command that has
+  /// no action shows its help.
+  template <typename Action>
+  void action(Action action) {
+    if constexpr (std::is_void_v<std::invoke_result_t<Action, Format>>) {
+      action_ = [action](Format format) {
+        action(format);
+        return 0;
+      };
+    } else {
+      action_ = std::move(action);
+    }
+  }
 
   /// A variable that lives as long as the command.
   template <typename Value>

@@ -1,6 +1,4 @@
 // An agent's Outside, through both ends of a tunnel, to a real machine made of socket pairs.
-#include "agent/emulated/network_calls.h"
-
 #include "agent/async/failure.h"
 #include "agent/emulated/host_calls.h"
 #include "base/scope_exit.h"
