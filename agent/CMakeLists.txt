@@ -28,10 +28,3 @@ mayfly_layer(daemon USES agent_fleet agent_hosting)
 
 mayfly_layer(emulated USES agent_daemon)
 mayfly_share(emulated-host emulated/host/build emulated/host/init)
-
-# Includes that still point upward.
-foreach(layer store gateway config runtime guest templates sandbox fleet hosting daemon)
-  target_include_directories(agent_${layer} PUBLIC ${PROJECT_SOURCE_DIR})
-endforeach()
-target_link_libraries(agent_gateway PUBLIC agent_config)
-target_link_libraries(agent_sandbox PUBLIC agent_fleet)

@@ -14,6 +14,3 @@ mayfly_layer(cli USES api_wire agent_emulated CLI11::CLI11)
 file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS main/*.cc)
 mayfly_program(mayfly SOURCES ${sources} USES api_cli api_http api_mcp)
 target_include_directories(mayfly PRIVATE ${PROJECT_SOURCE_DIR})
-
-# Includes that still point upward or sideways.
-target_link_libraries(api_server PUBLIC api_http api_mcp agent_daemon)

@@ -21,15 +21,8 @@ class Agent {
         Dialer dialer, std::optional<FleetConfig> fleet = std::nullopt);
   ~Agent();
 
-  const Config& config() const { return services_.config; }
   SandboxService& service() { return *service_; }
   hosting::Hosting& hosting() { return *hosting_; }
-  Services& services() { return services_; }
-  AuditLog& audit() { return services_.audit; }
-  Keys& keys() { return keys_; }
-  Snapshots& snapshots() { return snapshots_; }
-  Sandboxes& sandboxes() { return sandboxes_; }
-  Previews& previews() { return previews_; }
 
   /// Takes up what the last agent left, runs the front doors, and then pauses every sandbox and
   /// ends all else that is under way.

@@ -5,7 +5,6 @@
 #include "agent/guest/buffered_input.h"
 #include "agent/hosting/stderr_tail.h"
 #include "agent/hosting/stdin_pipe.h"
-#include "agent/sandbox/commands.h"
 #include "agent/sandbox/fields.h"
 
 namespace mayfly::agent::hosting {

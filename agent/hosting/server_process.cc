@@ -8,7 +8,6 @@
 #include "agent/hosting/hosting.h"
 #include "agent/hosting/launch.h"
 #include "agent/hosting/server_start.h"
-#include "agent/sandbox/commands.h"
 #include "agent/sandbox/fields.h"
 #include "base/scope_exit.h"
 #include "base/text.h"

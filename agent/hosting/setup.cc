@@ -11,7 +11,6 @@
 #include "agent/hosting/stderr_tail.h"
 #include "agent/hosting/stdin_pipe.h"
 #include "agent/net/digest.h"
-#include "agent/sandbox/commands.h"
 
 namespace mayfly::agent::hosting {
 namespace {

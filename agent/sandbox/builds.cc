@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/sandbox/host_state.h"
 #include "agent/store/full_disk.h"
-#include "agent/store/keys.h"
 #include "agent/templates/bake.h"
 #include "base/bytes.h"
 #include "base/file.h"
@@ -67,6 +67,21 @@ Task<> bake_anew(Services& services, const std::string& tenant, Origin& origin,
   co_await keep_shallow(stack, spec, services.files, tenant);
   co_await services.files.sync();
   origin.built_in.reset();
+}
+
+void check_template_name(const Services& services, const std::string& name) {
+  constexpr std::string_view kAllowed = "abcdefghijklmnopqrstuvwxyz0123456789._-";
+  if (name.empty() || name.size() > kMaxNameLength || std::isalnum(name.front() & 0xff) == 0 ||
+      name.find_first_not_of(kAllowed) != std::string::npos) {
+    base::fail(
+        ErrorKind::kInvalid,
+        "\"{}\" cannot be a template's \"name\". Use up to {} letters, digits, dots, hyphens "
+        "and underscores, with a letter or a digit first",
+        base::printable(name), kMaxNameLength);
+  }
+  if (services.templates.has(name)) {
+    base::fail(ErrorKind::kConflict, "the template {} is built in. Choose another \"name\"", name);
+  }
 }
 
 /// A named server runs with the operator's secrets, and for every tenant.
@@ -149,71 +164,77 @@ Task<Origin> Upload::finish(protocol::guest::Profile profile, std::vector<std::s
   co_return origin;
 }
 
-void check_size(const Services& services, const Caller& caller, const Size& size) {
-  if (size.vcpus > kMaxTenantVcpus) {
-    require_operator(caller, fmt::format("have over {} CPUs", kMaxTenantVcpus));
+void BuildsHandle::check(const NewBuild& build) const {
+  if (build.name) {
+    check_template_name(host_.services, *build.name);
   }
-  check_memory_fits(services, size.memory_bytes.value_or(0));
+  build.sandbox.network.check(caller());
+  if (build.vcpus > kMaxTenantVcpus) {
+    require_operator(caller(), fmt::format("have over {} CPUs", kMaxTenantVcpus));
+  }
+  check_memory_fits(host_.services, build.memory_bytes.value_or(0));
 }
 
-Task<Origin> begin_build(Services& services, const Caller& caller, Origin origin, Size size) {
+Upload BuildsHandle::upload(std::uint64_t disk_bytes) const {
+  return {host_.services, caller(), disk_bytes};
+}
+
+Task<SandboxHandle> BuildsHandle::start(NewBuild build, std::string template_name) const {
+  check(build);
+  Origin origin = co_await find_origin(host_.services, caller(), template_name);
+  co_return co_await start(std::move(build), std::move(origin));
+}
+
+Task<SandboxHandle> BuildsHandle::start(NewBuild build, Origin origin) const {
+  check(build);
   VmSpec& spec = origin.spec;
   const bool can_be_restored = origin.stack.state && spec.profile.user.empty() &&
-                               size.vcpus.value_or(spec.vcpus) == spec.vcpus &&
-                               size.memory_bytes.value_or(spec.memory_bytes) == spec.memory_bytes;
+                               build.vcpus.value_or(spec.vcpus) == spec.vcpus &&
+                               build.memory_bytes.value_or(spec.memory_bytes) == spec.memory_bytes;
   if (!can_be_restored) {
     if (origin.stack.state) {
-      co_await services.bring(origin.stack);
+      co_await host_.services.bring(origin.stack);
     }
-    spec.vcpus = size.vcpus.value_or(spec.vcpus);
-    spec.memory_bytes = size.memory_bytes.value_or(spec.memory_bytes);
+    spec.vcpus = build.vcpus.value_or(spec.vcpus);
+    spec.memory_bytes = build.memory_bytes.value_or(spec.memory_bytes);
     protocol::guest::Prepare prepare{.profile = spec.profile,
                                      .warmth = protocol::guest::Warmth::kNone};
     prepare.profile.user.clear();
-    co_await bake_anew(services, caller.tenant, origin, std::move(prepare));
+    co_await bake_anew(host_.services, caller().tenant, origin, std::move(prepare));
   }
-  co_return origin;
+  build.sandbox.origin = std::move(origin);
+  if (build.name) {
+    build.sandbox.metadata["building"] = *build.name;
+  }
+  const LocalHandle here(host_, context_);
+  co_return co_await here.create(std::move(build.sandbox));
 }
 
-void check_template_name(const Services& services, const std::string& name) {
-  constexpr std::string_view kAllowed = "abcdefghijklmnopqrstuvwxyz0123456789._-";
-  if (name.empty() || name.size() > kMaxNameLength || std::isalnum(name.front() & 0xff) == 0 ||
-      name.find_first_not_of(kAllowed) != std::string::npos) {
-    base::fail(
-        ErrorKind::kInvalid,
-        "\"{}\" cannot be a template's \"name\". Use up to {} letters, digits, dots, hyphens "
-        "and underscores, with a letter or a digit first",
-        base::printable(name), kMaxNameLength);
-  }
-  if (services.templates.has(name)) {
-    base::fail(ErrorKind::kConflict, "the template {} is built in. Choose another \"name\"", name);
-  }
-}
-
-Task<TenantTemplate> finish_build(Services& services, const Caller& caller, Sandbox& sandbox,
-                                  std::string name) {
-  check_template_name(services, name);
-  check_may_change(services, caller, name);
+Task<TenantTemplate> BuildsHandle::finish(const SandboxHandle& sandbox, std::string name) const {
+  check_template_name(host_.services, name);
+  check_may_change(host_.services, caller(), name);
   Origin origin{.spec = sandbox.record().config.spec};
   origin.spec.template_name = std::move(name);
-  origin.stack = co_await sandbox.capture(&caller);
+  origin.stack = co_await sandbox.sandbox_->capture(&caller());
   protocol::guest::Prepare prepare{.preload = origin.spec.preload,
                                    .profile = origin.spec.profile,
                                    .warmth = protocol::guest::Warmth::kWherePossible};
-  co_await bake_anew(services, caller.tenant, origin, std::move(prepare));
-  const TenantTemplate built{caller.tenant, Clock::wall(), std::move(origin.spec),
+  co_await bake_anew(host_.services, caller().tenant, origin, std::move(prepare));
+  const TenantTemplate built{caller().tenant, Clock::wall(), std::move(origin.spec),
                              std::move(origin.stack)};
-  co_await uninterrupted(publish(services, caller, built, sandbox.record().id));
+  co_await uninterrupted(publish(host_.services, caller(), built, sandbox.record().id));
   co_return built;
 }
 
-Task<> remove_template(Services& services, const Caller& caller, std::string name) {
-  const TenantTemplate* own = find_own(services, caller.tenant, name);
+Task<> BuildsHandle::remove_template(std::string name,
+                                     const std::optional<std::string>& tenant) const {
+  host_.act_for_template(context_, name, tenant);
+  const TenantTemplate* own = find_own(host_.services, caller().tenant, name);
   if (own == nullptr) {
     base::fail(ErrorKind::kConflict, "the template {} is built in, and cannot be deleted", name);
   }
-  check_may_change(services, caller, own->spec.template_name);
-  return uninterrupted(withdraw(services, caller, *own));
+  check_may_change(host_.services, caller(), own->spec.template_name);
+  return uninterrupted(withdraw(host_.services, caller(), *own));
 }
 
 }  // namespace mayfly::agent

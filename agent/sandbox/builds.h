@@ -6,8 +6,7 @@
 #include <string>
 
 #include "agent/async/worker.h"
-#include "agent/sandbox/origin.h"
-#include "agent/sandbox/sandbox.h"
+#include "agent/sandbox/handles.h"
 
 namespace mayfly::agent {
 
@@ -30,25 +29,28 @@ class Upload {
   Worker worker_;
 };
 
-struct Size {
+struct NewBuild {
+  /// The template that it is meant to become, if that is known.
+  std::optional<std::string> name;
   std::optional<std::uint32_t> vcpus;
   std::optional<std::uint64_t> memory_bytes;
+  NewSandbox sandbox;
 };
 
-/// Throws if the caller may not have it.
-void check_size(const Services& services, const Caller& caller, const Size& size);
+class BuildsHandle : public Handle {
+ public:
+  using Handle::Handle;
 
-/// What the sandbox of a build starts from. It has this size, and its commands run as root.
-Task<Origin> begin_build(Services& services, const Caller& caller, Origin origin, Size size);
-
-/// Throws kInvalid unless a tenant's template can have this name.
-void check_template_name(const Services& services, const std::string& name);
-
-/// The sandbox runs on. If this throws, any template that had the name stays.
-Task<TenantTemplate> finish_build(Services& services, const Caller& caller, Sandbox& sandbox,
-                                  std::string name);
-
-/// Sandboxes and snapshots that came from it keep its files.
-Task<> remove_template(Services& services, const Caller& caller, std::string name);
+  /// Refuses what start() would, so that no image is sent in vain.
+  void check(const NewBuild& build) const;
+  Upload upload(std::uint64_t disk_bytes) const;
+  /// Commands in the sandbox run as root.
+  Task<SandboxHandle> start(NewBuild build, Origin origin) const;
+  Task<SandboxHandle> start(NewBuild build, std::string template_name) const;
+  /// The sandbox runs on. If this throws, any template that had the name stays.
+  Task<TenantTemplate> finish(const SandboxHandle& sandbox, std::string name) const;
+  /// Sandboxes and snapshots that came from it keep its files.
+  Task<> remove_template(std::string name, const std::optional<std::string>& tenant) const;
+};
 
 }  // namespace mayfly::agent

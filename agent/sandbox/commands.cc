@@ -1,10 +1,12 @@
-#include "agent/sandbox/commands.h"
+// SandboxHandle's methods that run code in the guest.
 
 #include <nlohmann/json.hpp>
 
 #include "agent/guest/guest_call.h"
 #include "agent/guest/guest_request.h"
 #include "agent/sandbox/audited_call.h"
+#include "agent/sandbox/host_state.h"
+#include "agent/sandbox/sandbox_handle.h"
 #include "base/scope_exit.h"
 
 namespace mayfly::agent {
@@ -56,46 +58,43 @@ void add_sandbox_env(Strings& env, const Sandbox& sandbox) {
 
 }  // namespace
 
-Task<> run_command(Services& services, const Caller& caller, Sandbox& sandbox, guest::Exec exec,
-                   Input& input, Output output) {
-  const Sandbox::Use use = co_await sandbox.use(caller);
+Task<> SandboxHandle::exec(guest::Exec exec, Input& input, Output output) const {
+  const Sandbox::Use use = co_await sandbox_->use(caller_);
   exec.id = new_id("exec");
-  add_sandbox_env(exec.env, sandbox);
+  add_sandbox_env(exec.env, *sandbox_);
   const Job job{{exec}, exec.timeout, exec.wants_artifacts};
-  const base::Json details = sandbox.record().audit_details();
+  const base::Json details = record().audit_details();
   // The tenant can read the record.
-  const bool is_hidden = sandbox.record().config.hidden;
+  const bool is_hidden = record().config.hidden;
   const AuditedCall what{"exec", is_hidden ? std::string_view() : exec.command, exec.env,
-                         sandbox.secrets(), details};
-  co_await run_audited(services.audit, caller, what,
-                       run_job(services, use, exec.id, job, input, output), output);
+                         sandbox_->secrets(), details};
+  co_await run_audited(host_->services.audit, caller_, what,
+                       run_job(host_->services, use, exec.id, job, input, output), output);
 }
 
-Task<> run_cell(Services& services, const Caller& caller, Sandbox& sandbox, guest::Cell cell,
-                Input& input, Output output) {
-  const Sandbox::Use use = co_await sandbox.use(caller);
+Task<> SandboxHandle::run_cell(guest::Cell cell, Input& input, Output output) const {
+  const Sandbox::Use use = co_await sandbox_->use(caller_);
   cell.id = new_id("cell");
   const Job job{{cell}, cell.timeout, cell.wants_artifacts};
-  const Strings env = sandbox.record().config.env;
-  const base::Json details = sandbox.record().audit_details();
-  const AuditedCall what{"cell", cell.code, env, sandbox.secrets(), details};
-  co_await run_audited(services.audit, caller, what,
-                       run_job(services, use, cell.id, job, input, output), output);
+  const Strings env = record().config.env;
+  const base::Json details = record().audit_details();
+  const AuditedCall what{"cell", cell.code, env, sandbox_->secrets(), details};
+  co_await run_audited(host_->services.audit, caller_, what,
+                       run_job(host_->services, use, cell.id, job, input, output), output);
 }
 
-Task<std::string> open_session(Services& services, const Caller& caller, Sandbox& sandbox,
-                               Strings env) {
-  const Sandbox::Use use = co_await sandbox.use(caller);
-  add_sandbox_env(env, sandbox);
+Task<std::string> SandboxHandle::open_session(Strings env) const {
+  const Sandbox::Use use = co_await sandbox_->use(caller_);
+  add_sandbox_env(env, *sandbox_);
   std::string session = new_id("ses");
   guest::Message request = guest::OpenSession{session, std::move(env)};
   co_await ask_guest(*use.vm(), std::move(request));
-  services.audit.record(caller, "session.open", sandbox.record().audit_details());
+  host_->services.audit.record(caller_, "session.open", record().audit_details());
   co_return session;
 }
 
-Task<> close_session(const Caller& caller, Sandbox& sandbox, std::string session) {
-  const Sandbox::Use use = co_await sandbox.use(caller);
+Task<> SandboxHandle::close_session(std::string session) const {
+  const Sandbox::Use use = co_await sandbox_->use(caller_);
   guest::Message request = guest::CloseSession{std::move(session)};
   co_await ask_guest(*use.vm(), std::move(request));
 }

@@ -1,19 +1,10 @@
 #include "agent/sandbox/handles.h"
 
 #include "agent/sandbox/host_state.h"
-#include "agent/sandbox/one_shot.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
 namespace {
-
-/// A template has no id, so the operator names its tenant.
-void act_for_template(const HostState& host, RequestContext& context, const std::string& name,
-                      const std::optional<std::string>& tenant) {
-  if (tenant) {
-    host.act_for(context, tenant_named(*tenant), {{"template", name}});
-  }
-}
 
 base::Json key_details(const Key& key) {
   return {
@@ -21,11 +12,6 @@ base::Json key_details(const Key& key) {
 }
 
 }  // namespace
-
-Task<> CallsHandle::run(Call call, Input& input, Output output) const {
-  return run_once(host_.services, host_.snapshots, caller(), std::move(call), input,
-                  std::move(output));
-}
 
 Snapshot SnapshotsHandle::find(const std::string& id) const {
   Snapshot found = host_.snapshots.find(caller(), id);
@@ -49,7 +35,7 @@ bool TemplatesHandle::has(const std::string& name) const {
 
 TemplateInfo TemplatesHandle::find(const std::string& name,
                                    const std::optional<std::string>& tenant) const {
-  act_for_template(host_, context_, name, tenant);
+  host_.act_for_template(context_, name, tenant);
   if (const TenantTemplate* own = find_own(host_.services, caller().tenant, name)) {
     return own;
   }
@@ -115,45 +101,6 @@ SnapshotsHandle LocalHandle::snapshots() const {
 bool LocalHandle::has_memory_for(std::uint64_t bytes) const {
   const auto& admission = host_.services.runtime.admission();
   return admission.reserved() + bytes <= admission.budget();
-}
-
-void BuildsHandle::check(const NewBuild& build) const {
-  if (build.name) {
-    check_template_name(host_.services, *build.name);
-  }
-  build.sandbox.network.check(caller());
-  check_size(host_.services, caller(), build.size);
-}
-
-std::unique_ptr<Upload> BuildsHandle::upload(std::uint64_t disk_bytes) const {
-  return std::make_unique<Upload>(host_.services, caller(), disk_bytes);
-}
-
-Task<SandboxHandle> BuildsHandle::start(NewBuild build, Origin origin) const {
-  check(build);
-  if (build.name) {
-    build.sandbox.metadata["building"] = *build.name;
-  }
-  build.sandbox.origin =
-      co_await begin_build(host_.services, caller(), std::move(origin), build.size);
-  SandboxRef sandbox = co_await host_.sandboxes.create(caller(), std::move(build.sandbox));
-  co_return SandboxHandle(host_, caller(), std::move(sandbox));
-}
-
-Task<SandboxHandle> BuildsHandle::start(NewBuild build, std::string template_name) const {
-  check(build);
-  Origin origin = co_await find_origin(host_.services, caller(), template_name);
-  co_return co_await start(std::move(build), std::move(origin));
-}
-
-Task<TenantTemplate> BuildsHandle::finish(const SandboxHandle& sandbox, std::string name) const {
-  return finish_build(host_.services, sandbox.caller_, *sandbox.sandbox_, std::move(name));
-}
-
-Task<> BuildsHandle::remove_template(std::string name,
-                                     const std::optional<std::string>& tenant) const {
-  act_for_template(host_, context_, name, tenant);
-  return agent::remove_template(host_.services, caller(), std::move(name));
 }
 
 Task<NewKey> KeysHandle::create(std::string tenant, std::set<Scope> scopes) const {

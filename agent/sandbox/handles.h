@@ -11,7 +11,6 @@
 
 #include "agent/gateway/decision.h"
 #include "agent/runtime/usage.h"
-#include "agent/sandbox/builds.h"
 #include "agent/sandbox/request_context.h"
 #include "agent/sandbox/sandbox_handle.h"
 #include "agent/store/keys.h"
@@ -82,28 +81,6 @@ class LocalHandle : public Handle {
   TemplatesHandle templates() const { return {host_, context_}; }
   /// Whether VMs with that much memory could start without waiting.
   bool has_memory_for(std::uint64_t bytes) const;
-};
-
-struct NewBuild {
-  /// The template that it is meant to become, if that is known.
-  std::optional<std::string> name;
-  Size size;
-  NewSandbox sandbox;
-};
-
-/// A build is a sandbox in which the client runs its steps, and which then becomes a template.
-class BuildsHandle : public Handle {
- public:
-  using Handle::Handle;
-
-  /// Refuses what start() would, so that no image is sent in vain.
-  void check(const NewBuild& build) const;
-  std::unique_ptr<Upload> upload(std::uint64_t disk_bytes) const;
-  Task<SandboxHandle> start(NewBuild build, Origin origin) const;
-  Task<SandboxHandle> start(NewBuild build, std::string template_name) const;
-  /// The sandbox runs on. If this throws, any template that had the name stays.
-  Task<TenantTemplate> finish(const SandboxHandle& sandbox, std::string name) const;
-  Task<> remove_template(std::string name, const std::optional<std::string>& tenant) const;
 };
 
 class KeysHandle : public Handle {

@@ -19,6 +19,13 @@ void HostState::act_for(RequestContext& context, const std::string& tenant,
   services.audit.record(context.caller, "operator.access", details);
 }
 
+void HostState::act_for_template(RequestContext& context, const std::string& name,
+                                 const std::optional<std::string>& typed) const {
+  if (typed) {
+    act_for(context, tenant_named(*typed), {{"template", name}});
+  }
+}
+
 std::optional<std::string> HostState::listed_tenant(RequestContext& context,
                                                     const std::optional<std::string>& typed) const {
   if (!typed) {

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/net/digest.h"
-#include "agent/sandbox/commands.h"
 #include "agent/sandbox/host_state.h"
 
 namespace mayfly::agent {
@@ -121,24 +120,6 @@ std::string SandboxHandle::tree_id() const {
     base::fail(base::ErrorKind::kConflict, "the sandbox is not a child of a fork-tree");
   }
   return label->second;
-}
-
-Task<> SandboxHandle::exec(protocol::guest::Exec exec, Input& input, Output output) const {
-  return run_command(host_->services, caller_, *sandbox_, std::move(exec), input,
-                     std::move(output));
-}
-
-Task<> SandboxHandle::run_cell(protocol::guest::Cell cell, Input& input, Output output) const {
-  return agent::run_cell(host_->services, caller_, *sandbox_, std::move(cell), input,
-                         std::move(output));
-}
-
-Task<std::string> SandboxHandle::open_session(Strings env) const {
-  return agent::open_session(host_->services, caller_, *sandbox_, std::move(env));
-}
-
-Task<> SandboxHandle::close_session(std::string session) const {
-  return agent::close_session(caller_, *sandbox_, std::move(session));
 }
 
 Task<Sandbox::Use> SandboxHandle::use_file(const char* action, std::string path) const {

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "agent/sandbox/builds.h"
 #include "agent/sandbox/handles.h"
 #include "agent/sandbox/request_context.h"
 #include "agent/sandbox/sandbox_handle.h"

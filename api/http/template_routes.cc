@@ -48,8 +48,8 @@ agent::NewBuild read_build(const base::Value& body) {
   const auto read_cpus = [](const base::Value& cpu) { return cpu.integer(1U, kMaxCpus); };
   agent::NewBuild build{.name = body.find("name").transform(
                             [](const base::Value& name) { return base::fold(name.string()); }),
-                        .size = {body.find("cpu").transform(read_cpus),
-                                 body.find("memory_mb").transform(read_memory)},
+                        .vcpus = body.find("cpu").transform(read_cpus),
+                        .memory_bytes = body.find("memory_mb").transform(read_memory),
                         .sandbox = {.network = agent::read_network_options(body)}};
   read_lifecycle(body, build.sandbox.lifecycle);
   return build;
@@ -147,9 +147,9 @@ Task<> post_build_from_image(Request& request) {
   const std::vector<std::string> digests = sources.value_or(std::vector<std::string>());
 
   request.hold(protocol::kMaxFramePayload);
-  const auto upload = builds.upload(body["disk_mb"].integer(1U, kMaxDiskMib) * base::kMiB);
-  co_await receive_image(frames, *upload);
-  agent::Origin origin = co_await upload->finish(profile, digests);
+  agent::Upload upload = builds.upload(body["disk_mb"].integer(1U, kMaxDiskMib) * base::kMiB);
+  co_await receive_image(frames, upload);
+  agent::Origin origin = co_await upload.finish(profile, digests);
   const agent::SandboxHandle sandbox = co_await builds.start(std::move(build), std::move(origin));
   co_await request.reply(describe(sandbox.info()), 201);
 }

@@ -3,7 +3,7 @@
 #include "agent/async/off_loop.h"
 #include "api/mcp/routes.h"
 #include "api/mcp/state.h"
-#include "api/wire/run_stream.h"
+#include "api/server/frame_source.h"
 #include "base/random.h"
 #include "base/scope_exit.h"
 
@@ -22,12 +22,12 @@ class CommandStream {
         outbox_(client_->outbox()) {}
 
   Task<> serve() {
-    co_await agent::within(Exchange::kPatience, advance());
-    if (!is(Frame::kSpec)) {
+    co_await agent::within(Exchange::kPatience, frames_.advance());
+    if (!frames_.is(Frame::kSpec)) {
       base::fail(base::ErrorKind::kInvalid, "the stream must start with a frame of type R");
     }
-    const base::Value json = co_await request_.parse(frame_->payload);
-    request_.hold(frame_->payload.size());
+    const base::Value json = co_await request_.parse(frames_.payload());
+    request_.hold(frames_.payload().size());
     session_ = state_.open_session(read_spec(json, request_.config().limits), client_);
     const base::ScopeExit leave([this] { client_->leave(); });
     client_->identify({base::random_hex(16)});
@@ -35,36 +35,24 @@ class CommandStream {
   }
 
  private:
-  Task<> advance() {
-    while (!(frame_ = frames_.next())) {
-      const std::string bytes = co_await request_.exchange.read_some();
-      if (bytes.empty()) {
-        break;
-      }
-      frames_.feed(bytes);
-    }
-  }
-
-  bool is(Frame type) const { return frame_ && frame_->type == std::to_underlying(type); }
-
   Task<> read() {
     while (true) {
       co_await outbox_.until_room();
-      co_await advance();
-      if (is(Frame::kMessage)) {
-        co_await take_message(frame_->payload);
-      } else if (is(Frame::kIdentity)) {
-        const base::Value json = co_await request_.parse(frame_->payload);
+      co_await frames_.advance();
+      if (frames_.is(Frame::kMessage)) {
+        co_await take_message(frames_.payload());
+      } else if (frames_.is(Frame::kIdentity)) {
+        const base::Value json = co_await request_.parse(frames_.payload());
         client_->identify({request_.caller().key_id + " stream " + json["secret"].string(),
                            json["has_called_before"].boolean()});
-      } else if (is(Frame::kFileJob)) {
-        client_->end_file_job(co_await request_.parse(frame_->payload));
-      } else if (is(Frame::kEnd) || !frame_) {
+      } else if (frames_.is(Frame::kFileJob)) {
+        client_->end_file_job(co_await request_.parse(frames_.payload()));
+      } else if (frames_.is(Frame::kEnd) || frames_.has_ended()) {
         // A connection that only breaks may be made again, so it does not end the session.
         client_->mark_done();
         input_ended_.set({});
       }
-      if (!frame_) {
+      if (frames_.has_ended()) {
         co_await agent::until_cancelled();
       }
     }
@@ -124,8 +112,7 @@ class CommandStream {
   std::shared_ptr<Client> client_;
   Outbox& outbox_;
   std::shared_ptr<Session> session_;
-  protocol::FrameReader frames_;
-  std::optional<protocol::Frame> frame_;
+  FrameSource frames_{request_.exchange};
   agent::Deadline input_ended_;
   agent::TaskGroup requests_;
 };

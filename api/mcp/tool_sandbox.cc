@@ -5,7 +5,6 @@
 #include "agent/guest/buffered_input.h"
 #include "agent/hosting/lasting_labels.h"
 #include "agent/hosting/session_sandbox.h"
-#include "agent/sandbox/commands.h"
 #include "base/text.h"
 
 namespace mayfly::api::mcp {

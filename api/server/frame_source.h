@@ -22,7 +22,7 @@ class FrameSource {
 
   // About the frame that was last advanced to.
   bool has_ended() const { return !frame_; }
-  bool is(FrameType type) const { return frame_ && frame_->type == std::to_underlying(type); }
+  bool is(auto type) const { return frame_ && frame_->type == std::to_underlying(type); }
   std::string_view payload() const { return frame_ ? frame_->payload : ""; }
 
   /// Throws kInvalid, saying what was expected instead.

@@ -1,10 +1,12 @@
-#include "agent/sandbox/one_shot.h"
+// CallsHandle::run(): the life of a VM that serves one call. What the guest writes to its disk goes
+// to a file with no name.
 
 #include <nlohmann/json.hpp>
 
 #include "agent/guest/guest_call.h"
 #include "agent/sandbox/audited_call.h"
-#include "agent/sandbox/origin.h"
+#include "agent/sandbox/handles.h"
+#include "agent/sandbox/host_state.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
@@ -183,20 +185,19 @@ class OneShot {
 
 }  // namespace
 
-Task<> run_once(Services& services, const Snapshots& snapshots, const Caller& caller, Call call,
-                Input& input, Output output) {
-  call.network.check(caller);
+Task<> CallsHandle::run(Call call, Input& input, Output output) const {
+  call.network.check(caller());
   call.network.add_variables(call.run.env);
   // A call on what this host knows of does not wait for etcd, or need it.
-  const std::string name = base::fold(call.template_name);
-  if (call.from_snapshot ? !snapshots.has(*call.from_snapshot)
-                         : !services.templates.has(name) &&
-                               services.tenant_templates.find(caller.tenant, name) == nullptr) {
-    co_await services.catch_up();
+  const bool is_known = call.from_snapshot
+                            ? host_.snapshots.has(*call.from_snapshot)
+                            : TemplatesHandle(host_, context_).has(base::fold(call.template_name));
+  if (!is_known) {
+    co_await host_.services.catch_up();
   }
-  OneShot shot(services, caller, call, input, output);
+  OneShot shot(host_.services, caller(), call, input, output);
   if (call.from_snapshot) {
-    shot.use(snapshots.find(caller, *call.from_snapshot));
+    shot.use(host_.snapshots.find(caller(), *call.from_snapshot));
   } else {
     co_await shot.use_template();
   }
