@@ -11,7 +11,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "agent/templates/template.h"
+#include "agent/runtime/vm_source.h"
 #include "base/file.h"
 #include "base/namespaces.h"
 #include "base/text.h"

@@ -1,7 +1,7 @@
 #include "bench/control_vmm.h"
 
 #include "agent/runtime/protections.h"
-#include "agent/templates/template.h"
+#include "agent/runtime/vm_source.h"
 #include "base/text.h"
 
 namespace mayfly::bench {

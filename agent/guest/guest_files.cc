@@ -12,6 +12,8 @@ namespace guest = protocol::guest;
 constexpr std::size_t kMaxEntries = 100'000;
 constexpr std::size_t kMaxNameBytes = 32 * base::kMiB;
 
+std::uint64_t largest_file(const Vm& vm) { return vm.spec().disk_bytes + vm.spec().memory_bytes; }
+
 Task<> send_content(GuestRequest& operation, guest::Message put, const Source& content) {
   co_await operation.send(std::move(put));
   for (bool more = true; more;) {
@@ -47,7 +49,7 @@ Task<std::string> receive_content(GuestRequest& operation) {
   co_return bytes;
 }
 
-Task<FilePart> fetch_part(GuestRequest& operation, const guest::Get& get, std::size_t length,
+Task<FilePart> fetch_part(GuestRequest& operation, guest::Get get, std::size_t length,
                           std::uint64_t limit) {
   guest::Message request = get;
   const Entry entry = co_await fetch_entry(operation, std::move(request));
@@ -85,7 +87,7 @@ Task<> fetch_content(GuestRequest& operation, guest::Message get, std::uint64_t 
              limit / base::kMiB);
 }
 
-Task<std::vector<Entry>> fetch_entries(GuestRequest& operation, const guest::List& list) {
+Task<std::vector<Entry>> fetch_entries(GuestRequest& operation, guest::List list) {
   std::vector<Entry> entries;
   guest::Message request = list;
   co_await operation.send(std::move(request));
@@ -120,27 +122,20 @@ Task<Entry> write_guest_file(Vm& vm, guest::Put put, Source content) {
 Task<> read_guest_file(Vm& vm, std::string path, Sink content) {
   GuestRequest operation(vm);
   guest::Message request = guest::Get{std::move(path)};
-  const std::uint64_t limit = vm.spec().disk_bytes + vm.spec().memory_bytes;
-  co_await operation.run(fetch_content(operation, std::move(request), limit, content));
+  co_await operation.run(fetch_content(operation, std::move(request), largest_file(vm), content));
 }
 
 Task<FilePart> read_guest_file_part(Vm& vm, std::string path, std::uint64_t offset,
                                     std::size_t length) {
-  GuestRequest operation(vm);
-  const guest::Get request{std::move(path), offset};
-  const std::uint64_t limit = vm.spec().disk_bytes + vm.spec().memory_bytes;
-  co_return co_await operation.run(fetch_part(operation, request, length, limit));
+  return run_in_guest(vm, fetch_part, {std::move(path), offset}, length, largest_file(vm));
 }
 
 Task<Entry> describe_guest_file(Vm& vm, std::string path) {
-  GuestRequest operation(vm);
-  guest::Message request = guest::Stat{std::move(path)};
-  co_return co_await operation.run(fetch_entry(operation, std::move(request)));
+  return run_in_guest(vm, fetch_entry, guest::Stat{std::move(path)});
 }
 
 Task<std::vector<Entry>> list_guest_folder(Vm& vm, guest::List list) {
-  GuestRequest operation(vm);
-  co_return co_await operation.run(fetch_entries(operation, list));
+  return run_in_guest(vm, fetch_entries, std::move(list));
 }
 
 Task<> remove_guest_file(Vm& vm, guest::Remove remove) { return ask_guest(vm, std::move(remove)); }

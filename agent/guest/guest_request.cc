@@ -64,9 +64,7 @@ Task<RawChannel> GuestRequest::hand_over() {
 }
 
 Task<RawChannel> dial_guest(Vm& vm, std::uint16_t port) {
-  GuestRequest operation(vm);
-  GuestRequest::Message request = protocol::guest::Dial{port};
-  co_return co_await operation.run(send_and_hand_over(operation, std::move(request)));
+  return run_in_guest(vm, send_and_hand_over, protocol::guest::Dial{port});
 }
 
 Task<> ask_guest(Vm& vm, protocol::guest::Message request, std::optional<WakeInfo> wake_info) {

@@ -18,13 +18,6 @@ class GuestRequest {
   /// not answer in time.
   Task<> run(Task<> steps);
 
-  template <typename T>
-  Task<T> run(Task<T> steps) {
-    std::optional<T> result;
-    co_await run(into(result, std::move(steps)));
-    co_return *std::move(result);
-  }
-
   Task<> send(Message message);
 
   /// Throws the guest's Failure.
@@ -51,6 +44,16 @@ class GuestRequest {
   GuestChannel channel_;
   GuestDeadline deadline_;
 };
+
+/// Runs `steps(request, args...)` as a GuestRequest of its own, and returns its result.
+template <typename T, typename... Params>
+Task<T> run_in_guest(Vm& vm, Task<T> (*steps)(GuestRequest&, Params...),
+                     std::type_identity_t<Params>... args) {
+  GuestRequest request(vm);
+  std::optional<T> result;
+  co_await request.run(into(result, steps(request, std::move(args)...)));
+  co_return *std::move(result);
+}
 
 /// For the requests that are answered with Done alone.
 Task<> ask_guest(Vm& vm, protocol::guest::Message request,

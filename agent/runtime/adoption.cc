@@ -1,9 +1,14 @@
-#include "agent/runtime/adoption.h"
+// How the next agent finds and takes over the VMMs that outlived this one. Each listens on the
+// socket "<state folder>/vms/<run>.<pid>".
 
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <cstdlib>
+
+#include "agent/async/failure.h"
+#include "agent/async/log.h"
+#include "agent/runtime/runtime.h"
 
 namespace mayfly::agent {
 namespace {
@@ -35,12 +40,13 @@ std::unique_ptr<Vmm> adopt_vmm(Spawner& spawner, const Path& socket) {
 
 }  // namespace
 
-Path socket_of(const Path& state_folder, const std::string& run, pid_t vmm) {
-  return state_folder / kFolder / fmt::format("{}.{}", run, vmm);
+Path Vm::socket() const {
+  return runtime_.config_.state_dir / kFolder /
+         fmt::format("{}.{}", chain().run, vmm_->process().id());
 }
 
-base::Fd listen_for_next_agent(const Path& socket) {
-  base::Fd listener = make_socket(socket, ::bind);
+base::Fd Vm::listen_for_next_agent() const {
+  base::Fd listener = make_socket(socket(), ::bind);
   if (!listener || ::listen(listener.get(), SOMAXCONN) < 0) {
     base::fail(base::ErrorKind::kSystem, "cannot make a socket in the state folder: {}",
                base::describe_errno(errno));
@@ -48,19 +54,51 @@ base::Fd listen_for_next_agent(const Path& socket) {
   return listener;
 }
 
-std::map<std::string, std::unique_ptr<Vmm>> find_waiting_vmms(Spawner& spawner,
-                                                              const Path& state_folder,
-                                                              const std::set<std::string>& runs) {
-  make_private_folder(state_folder / kFolder);
-  std::map<std::string, std::unique_ptr<Vmm>> found;
-  for (const Path& socket : std::filesystem::directory_iterator(state_folder / kFolder)) {
-    if (auto vmm = adopt_vmm(spawner, socket); vmm && runs.contains(socket.stem())) {
+Runtime::Survivors Runtime::find_survivors(const std::set<std::string>& runs) {
+  make_private_folder(config_.state_dir / kFolder);
+  Survivors found;
+  for (const Path& socket : std::filesystem::directory_iterator(config_.state_dir / kFolder)) {
+    if (auto vmm = adopt_vmm(spawner_, socket); vmm && runs.contains(socket.stem())) {
       found[socket.stem()] = std::move(vmm);
     } else {
       ::unlink(socket.c_str());
     }
   }
   return found;
+}
+
+Task<std::shared_ptr<Vm>> Runtime::adopt(VmOptions options, SnapshotChain chain,
+                                         std::unique_ptr<Vmm> survivor) {
+  Admission::Reservation memory = admission_.reserve_now(options.spec.memory_bytes);
+  pool_.shrink();
+  const auto vm =
+      std::make_shared<Vm>(*this, std::move(options), std::move(survivor), std::move(memory));
+  Failure failure = co_await failure_of(vm->take_network());
+  if (failure) {
+    log_warning(fmt::format("{} goes on unplugged: {}", vm->options_.sandbox_id, failure->what()));
+  }
+  vm->persist(std::move(chain));
+  failure = co_await failure_of(vm->rejoin());
+  if (failure) {
+    vm->end({base::ErrorKind::kGuestFailed,
+             fmt::format("it could not be adopted: {}", failure->what())});
+  }
+  co_return vm;
+}
+
+/// Catches up with the saves of an adopted VMM, gives it its new network, and leaves it paused.
+Task<> Vm::rejoin() {
+  protocol::control::Done measured = co_await measure();
+  const std::uint64_t unrecorded = measured.counters["saves"] - chain().saves;
+  if (unrecorded > kMaxUnrecordedSaves) {
+    base::fail(base::ErrorKind::kCorrupt, "its VMM has not made the saves that are on record");
+  }
+  for (std::uint64_t i = 0; i < unrecorded; ++i) {
+    count_save();
+  }
+  co_await restack();
+  protocol::control::Request replug = protocol::control::Replug{std::move(taps_)};
+  co_await ask(std::move(replug));
 }
 
 }  // namespace mayfly::agent

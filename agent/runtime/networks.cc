@@ -2,9 +2,6 @@
 
 #include <unistd.h>
 
-#include <deque>
-#include <thread>
-
 #include "agent/net/stream.h"
 #include "base/error.h"
 #include "base/scope_exit.h"
@@ -12,6 +9,8 @@
 
 namespace mayfly::agent {
 namespace {
+
+constexpr std::chrono::seconds kRetryInterval{5};
 
 /// One mayfly-net process.
 class NetworkMaker {
@@ -73,126 +72,89 @@ NetworkFactory namespace_factory(Path program) {
   };
 }
 
-struct Networks::State {
-  static constexpr std::chrono::seconds kRetryInterval{5};
-
-  TaskGroup& background;
-  NetworkFactory factory;
-  /// With one CPU, a spare that was made at once would slow the call that took the last one.
-  std::chrono::milliseconds refill_delay{std::thread::hardware_concurrency() > 1 ? 0 : 1000};
-
-  std::deque<Network> spares;
-  std::size_t waiting = 0;
-  /// Until then, networks are made only for those who wait.
-  Clock::time_point refill_at;
-  bool is_started = false;
-  bool has_stopped = false;
-  bool has_made_one = false;
-  /// Why the last attempt failed. If none has ever succeeded, only obstacle() tries again.
-  std::string failure;
-  std::uint64_t failures = 0;
-  Signal changed;
-
-  bool is_impossible() const { return !has_made_one && failures > 0; }
-
-  void start() {
-    if (!std::exchange(is_started, true)) {
-      background.start(refill());
-    }
-  }
-
-  /// The operator may have fixed the host since the obstacle was reported.
-  void forget_old_obstacle() {
-    if (is_impossible() && has_stopped && Clock::now() >= refill_at) {
-      failures = 0;
-      failure.clear();
-      is_started = has_stopped = false;
-    }
-  }
-
-  Task<> until_needed() {
-    while (waiting <= spares.size() && (spares.size() >= kSpares || Clock::now() < refill_at)) {
-      if (spares.size() >= kSpares) {
-        co_await changed.wait();
-      } else {
-        co_await within(refill_at - Clock::now(), changed.wait());
-      }
-    }
-  }
-
-  Task<> refill() {
-    const base::ScopeExit stop([this] {
-      has_stopped = true;
-      changed.notify();
-    });
-    while (!is_impossible()) {
-      co_await until_needed();
-      try {
-        Network network = co_await factory();
-        spares.push_back(std::move(network));
-        has_made_one = true;
-        failure.clear();
-      } catch (const base::Error& error) {
-        failure = error.what();
-        ++failures;
-        refill_at = Clock::now() + kRetryInterval;
-      }
-      changed.notify();
-      // The tasks that were waiting run first.
-      co_await sleep_for({});
-    }
-  }
-};
-
 Networks::Networks(TaskGroup& background, NetworkFactory factory)
-    : state_(new State{.background = background, .factory = std::move(factory)}) {}
+    : background_(background), factory_(std::move(factory)) {}
 
-Networks::~Networks() = default;
+void Networks::start() {
+  if (!std::exchange(is_started_, true)) {
+    background_.start(refill());
+  }
+}
+
+Task<> Networks::until_needed() {
+  while (waiting_ <= spares_.size() && (spares_.size() >= kSpares || Clock::now() < refill_at_)) {
+    if (spares_.size() >= kSpares) {
+      co_await changed_.wait();
+    } else {
+      co_await within(refill_at_ - Clock::now(), changed_.wait());
+    }
+  }
+}
+
+Task<> Networks::refill() {
+  const base::ScopeExit stop([this] {
+    has_stopped_ = true;
+    changed_.notify();
+  });
+  while (!is_impossible()) {
+    co_await until_needed();
+    try {
+      Network network = co_await factory_();
+      spares_.push_back(std::move(network));
+      has_made_one_ = true;
+      failure_.clear();
+    } catch (const base::Error& error) {
+      failure_ = error.what();
+      ++failures_;
+      refill_at_ = Clock::now() + kRetryInterval;
+    }
+    changed_.notify();
+    // The tasks that were waiting run first.
+    co_await sleep_for({});
+  }
+}
 
 Task<std::optional<Network>> Networks::take() {
-  State& state = *state_;
-  state.start();
-  ++state.waiting;
-  const base::ScopeExit leave([&] { --state.waiting; });
-  state.changed.notify();
+  start();
+  ++waiting_;
+  const base::ScopeExit leave([&] { --waiting_; });
+  changed_.notify();
 
-  const std::uint64_t earlier_failures = state.failures;
-  while (state.spares.empty()) {
-    if (state.is_impossible()) {
+  const std::uint64_t earlier_failures = failures_;
+  while (spares_.empty()) {
+    if (is_impossible()) {
       co_return std::nullopt;
     }
-    if (state.has_stopped || state.failures != earlier_failures) {
+    if (has_stopped_ || failures_ != earlier_failures) {
       base::fail(base::ErrorKind::kBusy, "cannot give the sandbox a network: {}",
-                 state.has_stopped ? "the agent is stopping" : state.failure);
+                 has_stopped_ ? "the agent is stopping" : failure_);
     }
-    co_await state.changed.wait();
+    co_await changed_.wait();
   }
-  Network network = std::move(state.spares.front());
-  state.spares.pop_front();
-  state.refill_at = Clock::now() + state.refill_delay;
-  state.changed.notify();
+  Network network = std::move(spares_.front());
+  spares_.pop_front();
+  refill_at_ = Clock::now() + refill_delay_;
+  changed_.notify();
   co_return network;
 }
 
 Task<std::string> Networks::obstacle() {
-  state_->forget_old_obstacle();
+  // The operator may have fixed the host since the obstacle was reported.
+  if (is_impossible() && has_stopped_ && Clock::now() >= refill_at_) {
+    failures_ = 0;
+    failure_.clear();
+    is_started_ = has_stopped_ = false;
+  }
   const bool possible = co_await are_possible();
-  co_return possible ? std::string() : state_->failure;
+  co_return possible ? std::string() : failure_;
 }
 
 Task<bool> Networks::are_possible() {
-  state_->start();
-  while (!state_->has_made_one && !state_->is_impossible() && !state_->has_stopped) {
-    co_await state_->changed.wait();
+  start();
+  while (!has_made_one_ && !is_impossible() && !has_stopped_) {
+    co_await changed_.wait();
   }
-  co_return !state_->is_impossible();
-}
-
-std::size_t Networks::spares() const { return state_->spares.size(); }
-
-bool Networks::is_busy() const {
-  return state_->is_started && !state_->has_stopped && state_->failure.empty() &&
-         spares() < kSpares;
+  co_return !is_impossible();
 }
 
 }  // namespace mayfly::agent

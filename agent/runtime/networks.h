@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 
 #include "agent/async/task.h"
 #include "agent/async/task_group.h"
@@ -36,7 +37,6 @@ class Networks {
 
   /// Spares are made from the first take() or obstacle() on, until the background ends.
   explicit Networks(TaskGroup& background, NetworkFactory factory = namespace_factory());
-  ~Networks();
 
   /// Nothing if this host cannot make any, in which case VMs run unplugged. Throws if it can, but
   /// failed to.
@@ -48,13 +48,33 @@ class Networks {
   /// The same question, without trying again after a failure.
   Task<bool> are_possible();
 
-  std::size_t spares() const;
+  std::size_t spares() const { return spares_.size(); }
   /// Whether spares are being made.
-  bool is_busy() const;
+  bool is_busy() const {
+    return is_started_ && !has_stopped_ && failure_.empty() && spares() < kSpares;
+  }
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  bool is_impossible() const { return !has_made_one_ && failures_ > 0; }
+  void start();
+  Task<> until_needed();
+  Task<> refill();
+
+  TaskGroup& background_;
+  NetworkFactory factory_;
+  /// With one CPU, a spare that was made at once would slow the call that took the last one.
+  std::chrono::milliseconds refill_delay_{std::thread::hardware_concurrency() > 1 ? 0 : 1000};
+  std::deque<Network> spares_;
+  std::size_t waiting_ = 0;
+  /// Until then, networks are made only for those who wait.
+  Clock::time_point refill_at_;
+  bool is_started_ = false;
+  bool has_stopped_ = false;
+  bool has_made_one_ = false;
+  /// Why the last attempt failed. If none has ever succeeded, only obstacle() tries again.
+  std::string failure_;
+  std::uint64_t failures_ = 0;
+  Signal changed_;
 };
 
 }  // namespace mayfly::agent

@@ -78,7 +78,7 @@ void Pool::retire(std::unique_ptr<Vmm> vmm, Admission::Reservation memory) {
 }
 
 Task<> Pool::reap(std::unique_ptr<Vmm> vmm, Admission::Reservation memory) {
-  co_await vmm->kill();
+  co_await vmm->process().kill();
   memory.reset();
   vmm.reset();
   refill();

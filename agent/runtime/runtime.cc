@@ -1,9 +1,7 @@
 #include "agent/runtime/runtime.h"
 
 #include "agent/async/failure.h"
-#include "agent/async/log.h"
 #include "agent/config/host.h"
-#include "agent/runtime/adoption.h"
 #include "base/random.h"
 
 namespace mayfly::agent {
@@ -55,30 +53,6 @@ Task<std::shared_ptr<Vm>> Runtime::start(VmOptions options) {
     vm->end(*failure);
     co_await vm->until_gone();
     rethrow(failure);
-  }
-  co_return vm;
-}
-
-std::map<std::string, std::unique_ptr<Vmm>> Runtime::find_survivors(
-    const std::set<std::string>& runs) {
-  return find_waiting_vmms(spawner_, config_.state_dir, runs);
-}
-
-Task<std::shared_ptr<Vm>> Runtime::adopt(VmOptions options, SnapshotChain chain,
-                                         std::unique_ptr<Vmm> survivor) {
-  Admission::Reservation memory = admission_.reserve_now(options.spec.memory_bytes);
-  pool_.shrink();
-  const auto vm =
-      std::make_shared<Vm>(*this, std::move(options), std::move(survivor), std::move(memory));
-  Failure failure = co_await failure_of(vm->take_network());
-  if (failure) {
-    log_warning(fmt::format("{} goes on unplugged: {}", vm->options_.sandbox_id, failure->what()));
-  }
-  vm->persist(std::move(chain));
-  failure = co_await failure_of(vm->rejoin());
-  if (failure) {
-    vm->end({base::ErrorKind::kGuestFailed,
-             fmt::format("it could not be adopted: {}", failure->what())});
   }
   co_return vm;
 }

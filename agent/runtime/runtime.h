@@ -13,6 +13,8 @@ namespace mayfly::agent {
 
 class Runtime {
  public:
+  using Survivors = std::map<std::string, std::unique_ptr<Vmm>>;
+
   Runtime(const Config& config, Spawner& spawner, Files& files, TaskGroup& background);
 
   /// Waits for admission, and throws kBusy if the host has no room in time.
@@ -23,7 +25,7 @@ class Runtime {
   Task<std::shared_ptr<Vm>> start(VmOptions options);
 
   /// The VMMs that an earlier agent left running, by run. Those not among `runs` are killed.
-  std::map<std::string, std::unique_ptr<Vmm>> find_survivors(const std::set<std::string>& runs);
+  Survivors find_survivors(const std::set<std::string>& runs);
 
   /// Takes over a survivor, even beyond the memory budget. `chain` is what is on record for it. The
   /// VM is paused when this returns, or has ended if it could not be adopted.
@@ -33,9 +35,7 @@ class Runtime {
   const Spawner& spawner() const { return spawner_; }
   const Admission& admission() const { return admission_; }
   Pool& pool() { return pool_; }
-  const Pool& pool() const { return pool_; }
   Networks& networks() { return networks_; }
-  const Networks& networks() const { return networks_; }
 
  private:
   friend class Vm;

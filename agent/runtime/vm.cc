@@ -166,7 +166,7 @@ GuestClock Vm::clock() const {
 
 Task<GuestActivity> Vm::activity() {
   const control::Done measured = co_await measure();
-  GuestActivity activity{.measured_at = Clock::wall(), .cpu_time = vmm_->cpu_time()};
+  GuestActivity activity{.measured_at = Clock::wall(), .cpu_time = vmm_->process().cpu_time()};
   for (const auto& [name, count] : measured.counters) {
     if (name.ends_with(".bytes_read") || name.ends_with(".bytes_written")) {
       activity.disk_bytes += count;
@@ -207,7 +207,7 @@ Task<> Vm::until_ended() {
 }
 
 Task<> Vm::kill() {
-  co_await vmm_->kill();
+  co_await vmm_->process().kill();
   memory_.reset();
 }
 

@@ -8,7 +8,6 @@
 
 #include "agent/runtime/admission.h"
 #include "agent/runtime/final_save.h"
-#include "agent/runtime/guest_activity.h"
 #include "agent/runtime/guest_time.h"
 #include "agent/runtime/vm_options.h"
 #include "agent/runtime/vmm.h"
@@ -26,6 +25,14 @@ struct SnapshotChain {
   /// Random, and new with every restore.
   std::string run;
   std::uint64_t saves = 0;
+};
+
+/// What a VM has done since it started, as the host counts it.
+struct GuestActivity {
+  base::WallTime measured_at;
+  std::chrono::nanoseconds cpu_time{};
+  std::uint64_t disk_bytes = 0;
+  std::uint64_t network_frames = 0;
 };
 
 class Vm : public std::enable_shared_from_this<Vm> {
@@ -113,8 +120,6 @@ class Vm : public std::enable_shared_from_this<Vm> {
 
   struct Saves {
     SnapshotChain chain;
-    /// Where the next agent finds the VMM.
-    Path socket;
     FinalSave final_save;
     FileRef private_layer;
     /// The next agent would need these, even if they have been merged away.
@@ -133,11 +138,15 @@ class Vm : public std::enable_shared_from_this<Vm> {
   void persist(SnapshotChain chain);
   static Task<> supervise_until_gone(std::shared_ptr<Vm> self);
   Task<> restore();
-  Task<> rejoin();
   FileRef file(std::uint64_t save, const char* part) const;
   void count_save();
   Task<> restack();
   Task<> sync_unrecorded();
+
+  // These are in adoption.cc.
+  Path socket() const;
+  base::Fd listen_for_next_agent() const;
+  Task<> rejoin();
 
   Runtime& runtime_;
   VmOptions options_;

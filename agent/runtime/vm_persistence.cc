@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "agent/async/failure.h"
-#include "agent/runtime/adoption.h"
 #include "agent/runtime/runtime.h"
 #include "agent/store/full_disk.h"
 #include "base/file.h"
@@ -22,9 +21,8 @@ constexpr auto kSealLimit = 10s;
 }  // namespace
 
 void Vm::persist(SnapshotChain chain) {
-  Path socket = socket_of(runtime_.config_.state_dir, chain.run, vmm_->pid());
   FinalSave final_save(runtime_.files_, options_.tenant, chain.run);
-  saves_.emplace(Saves{std::move(chain), std::move(socket), std::move(final_save)});
+  saves_.emplace(Saves{std::move(chain), std::move(final_save)});
   saves_->private_layer = file(saves_->chain.saves + 1, kDiskFile);
   // The chain holds the files from here on, so that those which are merged away can be removed.
   options_.source = LayerStack();
@@ -46,12 +44,12 @@ Task<> Vm::supervise_until_gone(std::shared_ptr<Vm> self) {
   } catch (...) {
     // The agent is stopping, and could not pause the VM. It waits for the next, as after a crash.
     if (!self->ending_) {
-      self->vmm_->detach();
+      self->vmm_->process().detach();
       self->end({ErrorKind::kSystem, "the agent is stopping"});
       throw;
     }
   }
-  ::unlink(self->saves_->socket.c_str());
+  ::unlink(self->socket().c_str());
   self->console()->close();
   co_await self->kill();
 }
@@ -68,7 +66,7 @@ FileRef Vm::file(std::uint64_t save, const char* part) const {
 
 Task<> Vm::restore() {
   // The socket comes first, so that supervise_until_gone() cannot have ended without removing it.
-  control::Outlive outlive{.listener = listen_for_next_agent(saves_->socket),
+  control::Outlive outlive{.listener = listen_for_next_agent(),
                            .patience = runtime_.config_.idle_pause};
   control::Restore files = chain().stack.restore_request(saves_->private_layer->create());
   files.taps = std::move(taps_);
@@ -78,21 +76,6 @@ Task<> Vm::restore() {
   co_await answer();
   control::Request request = std::move(outlive);
   co_await ask(std::move(request));
-}
-
-/// Catches up with the saves of an adopted VMM, gives it its new network, and leaves it paused.
-Task<> Vm::rejoin() {
-  control::Done measured = co_await measure();
-  const std::uint64_t unrecorded = measured.counters["saves"] - chain().saves;
-  if (unrecorded > kMaxUnrecordedSaves) {
-    base::fail(ErrorKind::kCorrupt, "its VMM has not made the saves that are on record");
-  }
-  for (std::uint64_t i = 0; i < unrecorded; ++i) {
-    count_save();
-  }
-  co_await restack();
-  control::Request replug = control::Replug{std::move(taps_)};
-  co_await ask(std::move(replug));
 }
 
 Task<> Vm::save() {

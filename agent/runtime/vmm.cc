@@ -122,8 +122,6 @@ void Vmm::fail(std::string_view what) const {
              excerpt.empty() ? "" : ". The last lines of its console:\n", excerpt);
 }
 
-Task<> Vmm::kill() { co_await process_->kill(); }
-
 Task<> Vmm::read_replies() {
   std::optional<control::Reply> reply;
   while (true) {
@@ -149,8 +147,8 @@ Task<> Vmm::read_replies() {
                                                    : base::printable(stopped->reason));
   }
   const int status = co_await process_->kill();
-  fail(is_adopted() ? "was lost: mayfly-vmm ended"
-                    : fmt::format("was lost: mayfly-vmm ended with status {}", status));
+  fail(process_->is_adopted ? "was lost: mayfly-vmm ended"
+                            : fmt::format("was lost: mayfly-vmm ended with status {}", status));
 }
 
 Task<> Vmm::read_console() {

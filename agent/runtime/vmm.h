@@ -21,9 +21,7 @@ class Vmm {
   void assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_point started_at);
 
   bool has_ended() const;
-  bool is_adopted() const { return process_->is_adopted; }
-  pid_t pid() const { return process_->id(); }
-  std::chrono::nanoseconds cpu_time() const { return process_->cpu_time(); }
+  VmmProcess& process() const { return *process_; }
   const std::shared_ptr<Console>& console() const { return console_; }
 
   Clock::time_point started_at() const { return started_at_; }
@@ -51,11 +49,6 @@ class Vmm {
   /// Throws kGuestFailed: "the guest <what>", with the console's last lines. If the host's disk is
   /// full, that is blamed instead.
   [[noreturn]] void fail(std::string_view what) const;
-
-  Task<> kill();
-
-  /// Leaves the process running, for the next agent.
-  void detach() { process_->detach(); }
 
  private:
   void flush();

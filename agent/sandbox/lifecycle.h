@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "agent/runtime/guest_activity.h"
+#include "agent/runtime/vm.h"
 #include "base/time.h"
 
 namespace mayfly::agent {

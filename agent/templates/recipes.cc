@@ -3,17 +3,19 @@
 #include <poll.h>
 #include <sys/file.h>
 #include <unistd.h>
+#include <xxhash.h>
 
 #include <array>
 #include <cstdlib>
+#include <set>
 
 #include "agent/net/stream.h"
 #include "agent/store/checksums.h"
-#include "agent/templates/cache_key.h"
 #include "agent/templates/pruning.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/random.h"
+#include "base/scope_exit.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
@@ -28,24 +30,6 @@ std::string label_of(const Recipe& recipe) {
 Path prebuilt_folder(const Recipe& recipe) {
   return install_folder() / "lib/mayfly" / label_of(recipe);
 }
-
-/// A running recipe. One that is abandoned gets time to undo its mounts before it is killed.
-class RunningRecipe {
- public:
-  explicit RunningRecipe(const base::Command& command) : process_(command) {}
-  RunningRecipe(const RunningRecipe&) = delete;
-
-  ~RunningRecipe() {
-    process_.signal(SIGTERM);
-    pollfd ended{.fd = process_.ended().get(), .events = POLLIN};
-    ::poll(&ended, 1, std::chrono::milliseconds(20s).count());
-  }
-
-  base::Process& process() { return process_; }
-
- private:
-  base::Process process_;
-};
 
 Task<> report_lines(Stream output, const Progress& progress) {
   std::string pending;
@@ -73,11 +57,17 @@ Task<> run_recipe(const Recipe& recipe, const Path& out, const base::Fd& lock,
                         .descriptors = {-1, output.writer.get(), log.get(), lock.get()},
                         .death_signal = SIGTERM};
   std::erase(command.argv, "");
-  RunningRecipe run(command);
+  base::Process process(command);
+  // A recipe that is abandoned gets time to undo its mounts before it is killed.
+  const base::ScopeExit stop([&] {
+    process.signal(SIGTERM);
+    pollfd ended{.fd = process.ended().get(), .events = POLLIN};
+    ::poll(&ended, 1, std::chrono::milliseconds(20s).count());
+  });
   output.writer = {};
 
   co_await report_lines(Stream(std::move(output.reader)), progress);
-  const int status = co_await exit_status(run.process());
+  const int status = co_await exit_status(process);
   if (status != 0) {
     const std::string text = base::read_file(log_file, base::kGiB);
     base::fail(base::ErrorKind::kSystem, "cannot build {}. The end of {}:\n{}", label_of(recipe),
@@ -143,14 +133,33 @@ Recipe image_recipe(std::string template_name) {
 
 bool is_prebuilt(const Recipe& recipe) { return exists(prebuilt_folder(recipe) / "id"); }
 
+/// The inputs are our own files, so the hash need not resist an attacker. SHA-256 of the VMM would
+/// add a noticeable time to each start in the emulated host.
+std::string cache_name(std::string_view label, const std::vector<std::string>& inputs) {
+  const auto hash = [](std::string_view bytes) {
+    return fmt::format("{:016x}", XXH64(bytes.data(), bytes.size(), 0));
+  };
+  std::string hashes;
+  for (const std::string& input : inputs) {
+    hashes += hash(input);
+  }
+  return fmt::format("{}-{}", label, hash(hashes));
+}
+
 Path output_of(const Recipe& recipe) {
-  CacheKey key;
-  key.add_folder(share_folder() / recipe.folder);
+  const std::set<Path> sorted(std::filesystem::directory_iterator(share_folder() / recipe.folder),
+                              {});
+  std::vector<std::string> inputs;
+  for (const Path& file : sorted) {
+    if (is_regular_file(file)) {
+      inputs.insert(inputs.end(), {file.filename(), base::read_file(file, base::kGiB)});
+    }
+  }
   // An upgrade may bring a kernel from newer sources with the same recipe.
   if (is_prebuilt(recipe)) {
-    key.add_file(prebuilt_folder(recipe) / "id");
+    inputs.push_back(base::read_file(prebuilt_folder(recipe) / "id", base::kGiB));
   }
-  return cache_folder() / key.name(label_of(recipe));
+  return cache_folder() / cache_name(label_of(recipe), inputs);
 }
 
 Task<Path> build(Recipe recipe, Progress progress) {

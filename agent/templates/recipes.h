@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "agent/async/task.h"
 #include "agent/store/folders.h"
@@ -30,6 +31,9 @@ Recipe image_recipe(std::string template_name);
 
 /// Whether the recipe's output was installed with the programs, so that `build` only copies it.
 bool is_prebuilt(const Recipe& recipe);
+
+/// Names a cache entry "<label>-<hash>", after everything that went into it.
+std::string cache_name(std::string_view label, const std::vector<std::string>& inputs);
 
 /// Where the output is once it has been built. Its file `id` differs from one build to the next.
 Path output_of(const Recipe& recipe);

@@ -6,7 +6,6 @@
 #include "agent/config/host.h"
 #include "agent/store/layer_stack.h"
 #include "agent/templates/bake.h"
-#include "agent/templates/cache_key.h"
 #include "agent/templates/pruning.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -22,11 +21,16 @@ Task<> report_status(std::string line, std::string& status, Signal& changed) {
   co_return;
 }
 
-/// The host's kernel decides which of the CPU's features a guest is offered.
-std::string host_kernel() {
+/// The host's kernel is among the inputs, since it decides which CPU features a guest is offered.
+Path snapshot_folder_of(const Definition& definition, const std::vector<Path>& files) {
+  std::vector<std::string> inputs;
+  for (const Path& file : files) {
+    inputs.push_back(base::read_file(file, base::kGiB));
+  }
   utsname host{};
   ::uname(&host);
-  return host.release;
+  inputs.insert(inputs.end(), {kKernelCommandLine, cpu_identity(), host.release});
+  return snapshots_folder() / cache_name(definition.id(), inputs);
 }
 
 TemplateFiles open_boot_files(const Path& kernel_folder, const Path& initrd) {
@@ -126,13 +130,8 @@ Task<Template> Templates::load(const Definition& definition, Progress progress) 
   const Path initrd = runtime_.spawner().initrd();
 
   // The image's recipe holds the definition, so the image's id stands for that too.
-  CacheKey key;
-  key.add_file(kernel / "id")
-      .add_file(image / "id")
-      .add_file(initrd)
-      .add_file(runtime_.spawner().program());
-  key.add(kKernelCommandLine).add(cpu_identity()).add(host_kernel());
-  const Path snapshot = snapshots_folder() / key.name(definition.id());
+  const Path snapshot = snapshot_folder_of(
+      definition, {kernel / "id", image / "id", initrd, runtime_.spawner().program()});
   mark_used(snapshot);
 
   const auto files = std::make_shared<TemplateFiles>(open_boot_files(kernel, initrd));
