@@ -92,3 +92,13 @@ def test_no_folders_include_each_other_in_a_cycle():
         graphlib.TopologicalSorter(uses).prepare()
     except graphlib.CycleError as error:
         pytest.fail(" includes ".join(reversed(error.args[1])))
+
+
+def test_the_architecture_page_lists_the_layers_and_names_only_files_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    rows = [
+        re.findall(r"`((?:agent|api)/\w+)/`", row) for row in re.findall(r"^\|.*?\|", page, re.M)
+    ]
+    assert [row for row in rows if row] == [*ROWS, ["api/main"]]
+    for path in re.findall(r"`((?:agent|api|rootfs|tests)/[\w/.]+)`", page):
+        assert (ROOT / path).exists(), path
