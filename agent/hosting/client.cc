@@ -17,7 +17,7 @@ constexpr std::size_t kMaxLogRecordBytes = 2000;
 }  // namespace
 
 void Client::leave() {
-  outbox_.close();
+  outbox.close();
   reported_.notify();
 }
 
@@ -36,7 +36,7 @@ Task<std::string> Client::run_file_job(std::string_view job, std::string sandbox
   const base::ScopeExit forget([&] { reports_.erase(number); });
   post_file_job(job, sandbox, number);
   while (!report) {
-    if (outbox_.is_closed()) {
+    if (outbox.is_closed()) {
       base::fail(base::ErrorKind::kConflict, "the client that had the files has gone");
     }
     co_await reported_.wait();
@@ -48,8 +48,8 @@ Task<std::string> Client::run_file_job(std::string_view job, std::string sandbox
 }
 
 void Client::post_file_job(std::string_view job, const std::string& sandbox, std::uint64_t number) {
-  outbox_.post(Frame::kFileJob,
-               base::to_json_text({{"number", number}, {"job", job}, {"sandbox", sandbox}}));
+  outbox.post(Frame::kFileJob,
+              base::to_json_text({{"number", number}, {"job", job}, {"sandbox", sandbox}}));
 }
 
 void Client::end_file_job(const base::Value& report) {
@@ -62,11 +62,11 @@ void Client::end_file_job(const base::Value& report) {
 
 void Client::show(Frame type, std::string_view text) {
   if (is_command_) {
-    outbox_.offer(type, std::string(text));
+    outbox.offer(type, std::string(text));
   } else if (log_limiter_.admit(kLogRecordsPerSecond)) {
     // In quotes, so that no line can pass for one of the agent's.
     const std::string start = base::printable(base::trim(text), kMaxLogRecordBytes);
-    log_info(fmt::format("MCP server of {}: {}", caller_.tenant, base::to_json_text(start)));
+    log_info(fmt::format("MCP server of {}: {}", caller.tenant, base::to_json_text(start)));
   }
 }
 

@@ -16,28 +16,10 @@ namespace mayfly::agent::hosting {
 class Client {
  public:
   /// `is_command` means `mayfly mcp`, which has a stderr and can read its user's files.
-  Client(Caller caller, std::string agent_url, bool is_command)
-      : caller_(std::move(caller)), agent_url_(std::move(agent_url)), is_command_(is_command) {}
+  Client(Caller by, std::string url, bool is_command)
+      : caller(std::move(by)), agent_url(std::move(url)), is_command_(is_command) {}
 
-  const Caller& caller() const { return caller_; }
-  /// The URL by which the client reaches this agent.
-  const std::string& agent_url() const { return agent_url_; }
-
-  /// Takes the messages that belong to no request. It is closed once the client has gone.
-  Outbox& outbox() { return outbox_; }
   void leave();
-
-  /// Lets a session of the built-in tools find its sandbox again after the agent has restarted.
-  struct Identity {
-    std::string secret;
-    bool has_called_before = false;
-  };
-  const Identity& identity() const { return identity_; }
-  void identify(Identity identity) { identity_ = std::move(identity); }
-
-  /// Whether it has ended its session itself, as opposed to being cut off or idle.
-  bool is_done() const { return is_done_; }
-  void mark_done() { is_done_ = true; }
 
   // For a person: these go to the command's stderr, or else to the agent's log.
   void show_stderr(std::string_view bytes) { show(Frame::kStderr, bytes); }
@@ -51,15 +33,21 @@ class Client {
   void post_file_job(std::string_view job, const std::string& sandbox, std::uint64_t number = 0);
   void end_file_job(const base::Value& report);
 
+  const Caller caller;
+  /// The URL by which the client reaches this agent.
+  const std::string agent_url;
+  /// Takes the messages that belong to no request. It is closed once the client has gone.
+  Outbox outbox;
+  /// Lets a session of the built-in tools find its sandbox again after the agent has restarted.
+  std::string secret;
+  bool has_called_before = false;
+  /// Whether it has ended its session itself, as opposed to being cut off or idle.
+  bool is_done = false;
+
  private:
   void show(Frame type, std::string_view text);
 
-  Caller caller_;
-  std::string agent_url_;
   bool is_command_;
-  Identity identity_;
-  bool is_done_ = false;
-  Outbox outbox_;
   RateLimiter log_limiter_{std::chrono::seconds(20)};
 
   std::uint64_t last_job_ = 0;

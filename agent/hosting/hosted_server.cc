@@ -160,7 +160,10 @@ class HostedServer : public Server {
       throw no_such_method(method);
     }
     if (method == "tools/call") {
-      ToolGuard::check_chosen(spec_, string_at(request.body, {"name"}));
+      if (const std::string tool = string_at(request.body, {"name"});
+          spec_.tools && !spec_.tools->contains(tool)) {
+        throw no_such_tool(tool);
+      }
       if (spec_.isolation != Isolation::kSession) {
         request.body = with_text_at(request.body, {"task"}, "");
       }
@@ -295,10 +298,10 @@ class HostedServer : public Server {
     details["tool"] = tool.substr(0, NAME_MAX);
     details["arguments_sha256"] = sha256(text_at(request.body, {"arguments"}));
     SandboxService& service = context_->service();
-    service.record_audit(state_->client->caller(), "mcp.call.start", details);
+    service.record_audit(state_->client->caller, "mcp.call.start", details);
     details["outcome"] = "failed";
     const base::ScopeExit record(
-        [&] { service.record_audit(state_->client->caller(), "mcp.call.end", details); });
+        [&] { service.record_audit(state_->client->caller, "mcp.call.end", details); });
 
     co_await guard.check_use("tools", tool, ask);
     std::string notes = co_await context_->sync_in(server.sandbox());

@@ -156,7 +156,7 @@ Task<SandboxLease> LastingSandboxes::join(SessionContextRef context) {
   SandboxInfos all = co_await list_lasting(*context);
   // A client whose server is only being started again takes what is there. Otherwise two clients
   // that want different versions would replace each other's for ever.
-  const bool is_new = !context->has_joined();
+  const bool is_new = !context->has_joined;
   const SandboxInfo* current = find_lasting(spec, all);
   const SandboxInfo* donor = is_new ? find_donor(spec, all, current) : nullptr;
   SandboxLease built;
@@ -184,7 +184,7 @@ Task<SandboxLease> LastingSandboxes::join(SessionContextRef context) {
   if (is_new || built) {
     say_where_data_is(*context->client(), lease->record(), all);
   }
-  context->note_joined();
+  context->has_joined = true;
   co_return lease;
 }
 
@@ -291,7 +291,7 @@ Task<> LastingSandboxes::save(std::shared_ptr<Usage> usage, std::shared_ptr<Clie
 std::shared_ptr<Client> LastingSandboxes::syncer_of(const SandboxHandle& sandbox) const {
   const auto found = usages_.find(sandbox.id());
   auto syncer = found == usages_.end() ? nullptr : found->second->syncer.lock();
-  return syncer && !syncer->outbox().is_closed() ? syncer : nullptr;
+  return syncer && !syncer->outbox.is_closed() ? syncer : nullptr;
 }
 
 std::shared_ptr<Client> LastingSandboxes::appoint_syncer(const SandboxHandle& sandbox,

@@ -1,5 +1,6 @@
 #include "agent/hosting/launch.h"
 
+#include <array>
 #include <set>
 #include <span>
 
@@ -28,6 +29,14 @@ npx --yes --cache=/opt/mcp/npm --script-shell=/opt/mcp/record )sh";
 constexpr std::string_view kUvxSetup =
     "UV_TOOL_DIR=/opt/mcp/tools UV_TOOL_BIN_DIR=/opt/mcp/bin UV_PYTHON_INSTALL_DIR=/opt/mcp/python "
     "uv tool install --no-cache ";
+
+// clang-format off
+constexpr std::array kUvxFlagsWithValue = {
+    "--from", "-w", "--with", "--with-requirements", "-p", "--python", "-i", "--index",
+    "--index-url", "--default-index", "--extra-index-url", "-f", "--find-links", "-c",
+    "--constraints", "--overrides", "--prerelease", "--resolution", "--exclude-newer",
+    "--index-strategy", "--refresh-package", "--allow-insecure-host"};
+// clang-format on
 
 struct RunnerCommand {
   Words flags;
@@ -75,28 +84,8 @@ Launch plan_npx(std::span<const std::string> words) {
 }
 
 Launch plan_uvx(std::span<const std::string> words) {
-  const RunnerCommand uvx = split_at_program(words, {"--from",
-                                                     "-w",
-                                                     "--with",
-                                                     "--with-requirements",
-                                                     "-p",
-                                                     "--python",
-                                                     "-i",
-                                                     "--index",
-                                                     "--index-url",
-                                                     "--default-index",
-                                                     "--extra-index-url",
-                                                     "-f",
-                                                     "--find-links",
-                                                     "-c",
-                                                     "--constraints",
-                                                     "--overrides",
-                                                     "--prerelease",
-                                                     "--resolution",
-                                                     "--exclude-newer",
-                                                     "--index-strategy",
-                                                     "--refresh-package",
-                                                     "--allow-insecure-host"});
+  const RunnerCommand uvx =
+      split_at_program(words, {kUvxFlagsWithValue.begin(), kUvxFlagsWithValue.end()});
   constexpr std::string_view kFrom = "--from=";
   std::string package = uvx.program;
   Words install;

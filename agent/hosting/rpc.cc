@@ -187,6 +187,10 @@ RpcError no_such_method(std::string_view method) {
   return {Code::kMethodNotFound, fmt::format("there is no method {}", base::printable(method))};
 }
 
+RpcError no_such_tool(std::string_view tool) {
+  return {Code::kInvalidParams, fmt::format("there is no tool \"{}\"", base::printable(tool))};
+}
+
 void LineSplitter::feed(std::string_view bytes, const Take& take) {
   while (!bytes.empty()) {
     const std::string_view piece = bytes.substr(0, bytes.find('\n'));

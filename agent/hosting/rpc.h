@@ -92,6 +92,7 @@ bool is_handshake_revision(std::string_view revision);
 RpcError handshake_needed(std::string_view why);
 
 RpcError no_such_method(std::string_view method);
+RpcError no_such_tool(std::string_view tool);
 
 /// Cuts a stream into the lines that messages are.
 class LineSplitter {

@@ -1,7 +1,5 @@
 #include "agent/hosting/server_data.h"
 
-#include <utility>
-
 #include "agent/guest/buffered_input.h"
 #include "agent/hosting/stderr_tail.h"
 #include "agent/hosting/stdin_pipe.h"
@@ -45,7 +43,8 @@ struct ScriptRun {
 
 Task<> take_script_event(StdinPipe* pipe, StderrTail* tail, int* exit_code, Event event) {
   if (auto* out = std::get_if<protocol::guest::Stdout>(&event); out != nullptr && pipe != nullptr) {
-    co_await pipe->write(std::move(out->bytes));
+    co_await pipe->queue.until_room();
+    pipe->queue.offer(Frame::kMessage, std::move(out->bytes));
   } else if (const auto* err = std::get_if<protocol::guest::Stderr>(&event)) {
     tail->append(err->bytes);
   } else if (const auto* outcome = std::get_if<Outcome>(&event)) {
@@ -71,9 +70,18 @@ Task<> run_script(SessionContext& context, const SandboxHandle& sandbox, ScriptR
   }
 }
 
-Task<> run_and_close(Task<> run, StdinPipe& pipe) {
+Task<> pack(Task<> run, Outbox& queue) {
   co_await std::move(run);
-  pipe.close();
+  queue.close();
+}
+
+/// tar may stop reading before the end, and the packing must not wait for it then.
+Task<> unpack(Task<> run, Outbox& queue) {
+  co_await std::move(run);
+  queue.close();
+  while (!queue.is_empty()) {
+    queue.pop();
+  }
 }
 
 /// As a pattern of find's that matches nothing else.
@@ -118,7 +126,7 @@ Task<> copy_server_data(SessionContext& context, const SandboxHandle& source,
   StdinPipe pipe;
   Task<> packing = run_script(context, source, {kPackData, failure, nullptr, &pipe});
   Task<> unpacking = run_script(context, target, {kUnpackData, failure, &pipe});
-  co_await both(run_and_close(std::move(packing), pipe), run_and_close(std::move(unpacking), pipe));
+  co_await both(pack(std::move(packing), pipe.queue), unpack(std::move(unpacking), pipe.queue));
 }
 
 Task<> end_server_processes(SessionContext& context, const SandboxHandle& sandbox, bool gently) {

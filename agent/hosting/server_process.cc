@@ -126,7 +126,7 @@ Task<Message> ServerProcess::ask(Message request, const ClientState& state, Outb
     show_denials();
   });
   pending.failure = ending_.value_or("");
-  if (!ending_ && !input_.offer(request)) {
+  if (!ending_ && !send(request)) {
     pending.failure = explain("has stopped reading its stdin");
   }
   while (!pending.response && pending.failure.empty()) {
@@ -146,8 +146,6 @@ Task<Message> ServerProcess::ask(Message request, const ClientState& state, Outb
   co_return std::move(*pending.response);
 }
 
-void ServerProcess::send(const Message& message) { input_.offer(message); }
-
 // The server's streams.
 
 Task<> ServerProcess::run(std::shared_ptr<ServerProcess> self, std::string command) {
@@ -155,9 +153,8 @@ Task<> ServerProcess::run(std::shared_ptr<ServerProcess> self, std::string comma
   protocol::guest::Exec exec{.command = std::move(command),
                              .parking = self->is_lasting_ ? kNone : kUnpark};
   const Output output = std::bind_front(&ServerProcess::take_event, self.get());
-  Input& input = *self;
   const Failure failure = co_await failure_of(
-      first_of(self->sandbox_->exec(std::move(exec), input, output), self->until_stopped()));
+      first_of(self->sandbox_->exec(std::move(exec), self->stdin_, output), self->until_stopped()));
   if (failure) {
     self->end(fmt::format("has gone, because {}", failure->what()));
   }
@@ -167,22 +164,9 @@ Task<> ServerProcess::run(std::shared_ptr<ServerProcess> self, std::string comma
 Task<> ServerProcess::until_stopped() {
   co_await stop_.passed();
   if (is_lasting_ && !ending_) {
-    input_.close();
+    stdin_.queue.close();
     co_await sleep_for(kTimeToExit);
   }
-}
-
-Task<std::optional<protocol::guest::Message>> ServerProcess::next_file_part() {
-  co_return std::nullopt;
-}
-
-Task<protocol::guest::Message> ServerProcess::next_input() {
-  co_await input_.until_filled();
-  if (input_.is_empty()) {
-    co_return protocol::guest::StdinEnd();
-  }
-  protocol::guest::Message line = protocol::guest::Stdin{input_.pop().text + "\n"};
-  co_return line;
 }
 
 Task<> ServerProcess::take_event(Event event) {
@@ -431,7 +415,7 @@ Outbox& ServerProcess::outbox_for(const ClientState& state, std::string_view tas
       return *pending.related;
     }
   }
-  return state.client->outbox();
+  return state.client->outbox;
 }
 
 bool ServerProcess::awaits_an_answer(const ClientState& state) const {

@@ -7,11 +7,13 @@
 #include <optional>
 #include <set>
 
-#include "agent/guest/call_io.h"
 #include "agent/hosting/session_context.h"
 #include "agent/hosting/stderr_tail.h"
+#include "agent/hosting/stdin_pipe.h"
 
 namespace mayfly::agent::hosting {
+
+class ServerProcess;
 
 /// What running servers know of one client.
 struct ClientState {
@@ -39,7 +41,7 @@ struct ClientState {
   }
 };
 
-class ServerProcess : public std::enable_shared_from_this<ServerProcess>, private Input {
+class ServerProcess : public std::enable_shared_from_this<ServerProcess> {
  public:
   /// The server is ended with the last copy of the result.
   static Task<std::shared_ptr<ServerProcess>> start(SessionContextRef context);
@@ -59,8 +61,10 @@ class ServerProcess : public std::enable_shared_from_this<ServerProcess>, privat
   /// Throws if the server ends, or stays silent for too long.
   Task<Message> ask(Message request, const ClientState& state, Outbox& related);
 
-  /// Sends a notification, or a response to the server's own request.
-  void send(const Message& message);
+  /// Sends a notification, or a response to the server's own request. False if it reads no more.
+  bool send(const Message& message) {
+    return stdin_.queue.offer(Frame::kMessage, message.text() + "\n");
+  }
 
  private:
   struct Pending {
@@ -85,8 +89,6 @@ class ServerProcess : public std::enable_shared_from_this<ServerProcess>, privat
 
   static Task<> run(std::shared_ptr<ServerProcess> self, std::string command);
   Task<> until_stopped();
-  Task<std::optional<protocol::guest::Message>> next_file_part() override;
-  Task<protocol::guest::Message> next_input() override;
 
   Task<> take_event(Event event);
   Task<> take_line(const std::optional<std::string>& line);
@@ -127,7 +129,7 @@ class ServerProcess : public std::enable_shared_from_this<ServerProcess>, privat
   std::optional<Message> handshake_;
   AsyncMutex handshake_mutex_;
 
-  Outbox input_;
+  StdinPipe stdin_;
   LineSplitter lines_;
   RateLimiter limiter_{std::chrono::seconds(5)};
   RateLimiter log_limiter_{std::chrono::seconds(5)};

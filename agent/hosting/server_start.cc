@@ -102,7 +102,7 @@ Task<SandboxLease> parked_server(SessionContextRef context) {
 }
 
 Task<> discard_setup(SessionContextRef context) {
-  co_await drop_setup_snapshot(*context);
+  co_await drop_snapshots_for(*context, setup_purpose(context->spec()));
   co_await drop_snapshots_for(*context, server_purpose(context->spec()));
 }
 

@@ -11,11 +11,6 @@ Task<std::optional<Message>> refuse_request(std::string id, std::string why) {
   co_return error_of(std::move(id), error);
 }
 
-Task<> ask_server(Server& server, Message request, Outbox& related,
-                  std::optional<Message>& response) {
-  response = co_await server.answer(std::move(request), related);
-}
-
 }  // namespace
 
 Task<std::optional<Message>> Session::answer(Message request, Outbox& related) {
@@ -47,7 +42,7 @@ void Session::receive(Message message) {
 }
 
 void Session::end() {
-  client().mark_done();
+  client().is_done = true;
   client().leave();
   for (const auto& [id, open] : requests_) {
     if (const Cancel cancel = open.lock()) {
@@ -60,7 +55,7 @@ Task<std::optional<Message>> Session::respond(Message request, Outbox& related, 
   const std::string id = request.id;
   std::optional<Message> response;
   try {
-    co_await first_of(ask_server(*server_, std::move(request), related, response),
+    co_await first_of(into(response, server_->answer(std::move(request), related)),
                       cancel->passed());
   } catch (const boost::system::system_error&) {
     // The connection is ending.

@@ -52,7 +52,7 @@ SessionContext::SessionContext(Hosting& hosting, Spec spec, std::shared_ptr<Clie
     : hosting_(hosting),
       spec_(std::move(spec)),
       client_(std::move(client)),
-      request_{.caller = owner_for(spec_, client_->caller()), .is_placed = true},
+      request_{.caller = owner_for(spec_, client_->caller), .is_placed = true},
       local_(hosting.service.local(request_)) {
   find_template();
 }

@@ -41,10 +41,6 @@ class SessionContext {
   TemplateInfo find_template() const;
   const TenantTemplate* own_template() const;
 
-  /// Whether the client has had a lasting sandbox, which is only then checked against the spec.
-  bool has_joined() const { return has_joined_; }
-  void note_joined() { has_joined_ = true; }
-
   /// From the spec's template, unless `wanted` names a snapshot. Nothing here deletes it.
   Task<SandboxHandle> create_unleased(NewSandbox wanted);
   Task<SandboxLease> create(NewSandbox wanted);
@@ -55,6 +51,9 @@ class SessionContext {
   /// Before and after each call. Both return notes for the model.
   Task<std::string> sync_in(const SandboxHandle& sandbox);
   Task<std::string> sync_out(const SandboxHandle& sandbox);
+
+  /// Whether the client has had a lasting sandbox. Only its first is checked against the spec.
+  bool has_joined = false;
 
  private:
   SandboxLease lease(SandboxHandle sandbox);
@@ -67,7 +66,6 @@ class SessionContext {
   SharedTask<const SandboxHandle> original_;
   /// The client that last copied the shared folders in for this one.
   std::weak_ptr<Client> syncer_;
-  bool has_joined_ = false;
 };
 
 using SessionContextRef = std::shared_ptr<SessionContext>;

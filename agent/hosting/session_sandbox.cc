@@ -38,7 +38,7 @@ std::optional<SandboxHandle> find_session_sandbox(Hosting& hosting, const Caller
 Task<SandboxLease> lease_session_sandbox(SessionContextRef context) {
   Hosting& hosting = context->hosting();
   const std::shared_ptr<Client>& client = context->client();
-  auto sandbox = find_session_sandbox(hosting, context->owner(), client->identity().secret);
+  auto sandbox = find_session_sandbox(hosting, context->owner(), client->secret);
   if (sandbox && sandbox->status() == SandboxStatus::kFailed) {
     if (sandbox->record().last_save) {
       co_await sandbox->resume();
@@ -49,7 +49,7 @@ Task<SandboxLease> lease_session_sandbox(SessionContextRef context) {
   }
   if (!sandbox) {
     NewSandbox wanted{.env = context->spec().env, .network = context->spec().network};
-    wanted.metadata[kSessionLabel] = sha256(client->identity().secret);
+    wanted.metadata[kSessionLabel] = sha256(client->secret);
     sandbox = co_await context->create_unleased(std::move(wanted));
   }
   // A connection that its client has replaced may end later than the new one begins.
@@ -58,7 +58,7 @@ Task<SandboxLease> lease_session_sandbox(SessionContextRef context) {
     if (hosting.session_holders[ended.id()].lock() != client) {
       return;
     }
-    if (client->is_done()) {
+    if (client->is_done) {
       hosting.remove_later(ended);
     } else {
       hosting.background.start(pause_if_running(ended));

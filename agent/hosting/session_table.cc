@@ -24,7 +24,7 @@ std::string SessionTable::add(std::shared_ptr<Session> session, std::string endp
                               std::string id) {
   const SessionContext& context = session->context();
   const auto is_of_tenant = [&](const auto& entry) {
-    return entry.value->client().caller().tenant == session->client().caller().tenant;
+    return entry.value->client().caller.tenant == session->client().caller.tenant;
   };
   if (std::ranges::count_if(sessions_ | std::views::values, is_of_tenant) >= kMaxSessions &&
       !drop_idlest(is_of_tenant)) {
@@ -40,7 +40,7 @@ std::string SessionTable::add(std::shared_ptr<Session> session, std::string endp
   if (id.empty()) {
     id = context.service().id_prefix() + base::random_hex(16);
   }
-  session->client().identify({endpoint + " " + id});
+  session->client().secret = endpoint + " " + id;
   sessions_[id] = {.value = std::move(session),
                    .idle_limit = has_vm ? kIdleLimitWithVm : kIdleLimit,
                    .endpoint = std::move(endpoint)};
@@ -60,7 +60,7 @@ void SessionTable::end(const std::string& id) {
   if (const auto ended = sessions_.extract(id)) {
     Session& session = *ended.mapped().value;
     session.end();
-    just_ended_[session.client().identity().secret] = {.idle_limit = kIdleLimitWithVm};
+    just_ended_[session.client().secret] = {.idle_limit = kIdleLimitWithVm};
   }
 }
 
@@ -70,15 +70,12 @@ void SessionTable::sweep() {
 }
 
 bool SessionTable::drop_idlest(const std::function<bool(const IdleEntry<Session>&)>& among) {
-  auto idlest = sessions_.end();
-  for (auto each = sessions_.begin(); each != sessions_.end(); ++each) {
-    const IdleEntry<Session>& entry = each->second;
-    if (entry.value.use_count() == 1 && among(entry) &&
-        (idlest == sessions_.end() || entry.used_at < idlest->second.used_at)) {
-      idlest = each;
-    }
-  }
-  return idlest != sessions_.end() && sessions_.extract(idlest);
+  auto unused = sessions_ | std::views::filter([&](const auto& each) {
+                  return each.second.value.use_count() == 1 && among(each.second);
+                });
+  const auto idlest =
+      std::ranges::min_element(unused, {}, [](const auto& each) { return each.second.used_at; });
+  return idlest != unused.end() && sessions_.extract(idlest.base());
 }
 
 }  // namespace mayfly::agent::hosting

@@ -25,12 +25,6 @@ std::vector<std::string> setup_steps(const Spec& spec) {
   return steps;
 }
 
-std::string setup_purpose(const Spec& spec) {
-  const auto own = base::Json::array({spec.template_name, setup_steps(spec), spec.files_digest});
-  return snapshot_purpose(spec, "setup",
-                          short_digest(spec.name.empty() ? own : base::Json(spec.name)));
-}
-
 Task<SandboxLease> set_up(SessionContextRef context) {
   const Spec& spec = context->spec();
   const std::vector<std::string> steps = setup_steps(spec);
@@ -38,7 +32,7 @@ Task<SandboxLease> set_up(SessionContextRef context) {
   const bool needs_network = !spec.setup.empty() || !plan_launch(spec.command).setup.empty();
   wanted.network.policy = needs_network ? spec.setup_policy : gateway::Policy();
   if (spec.name.empty() && wanted.network.policy->allows_anything()) {
-    wanted.network.check(context->client()->caller());
+    wanted.network.check(context->client()->caller);
   }
   SandboxLease sandbox = co_await context->create(std::move(wanted));
   context->client()->show_notice(
@@ -117,8 +111,10 @@ Task<std::optional<std::string>> setup_snapshot(SessionContextRef context) {
                                   std::move(make));
 }
 
-Task<> drop_setup_snapshot(SessionContext& context) {
-  return drop_snapshots_for(context, setup_purpose(context.spec()));
+std::string setup_purpose(const Spec& spec) {
+  const auto own = base::Json::array({spec.template_name, setup_steps(spec), spec.files_digest});
+  return snapshot_purpose(spec, "setup",
+                          short_digest(spec.name.empty() ? own : base::Json(spec.name)));
 }
 
 // The policy is always stated, since the agent's default is not meant for other people's servers.

@@ -22,7 +22,7 @@ std::string setup_version(SessionContext& context);
 
 /// The id of the snapshot that the set-up left, or nothing if there is nothing to set up.
 Task<std::optional<std::string>> setup_snapshot(SessionContextRef context);
-Task<> drop_setup_snapshot(SessionContext& context);
+std::string setup_purpose(const Spec& spec);
 
 /// The sandbox to make from a snapshot in which the server has been started.
 NewSandbox wanted_for_running(const Spec& spec, std::optional<std::string> from_snapshot);

@@ -63,10 +63,8 @@ void read_hosting(const base::Value& json, const Limits& limits, Spec& spec) {
     spec.writable = read_writable(*folders);
   }
   if (const auto names = json.find("tools")) {
-    spec.tools.emplace();
-    for (const base::Value& name : names->items()) {
-      spec.tools->insert(name.string());
-    }
+    const std::vector<std::string> list = names->strings();
+    spec.tools.emplace(list.begin(), list.end());
   }
   if (json.find("timeout_seconds")) {
     spec.timeout = read_timeout(json, limits);

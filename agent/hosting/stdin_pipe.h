@@ -1,49 +1,26 @@
-// A command's stdin, written a chunk at a time. It stays open until it is closed.
+// A command's stdin: what is put in the queue, until that is closed.
 #pragma once
 
-#include <string>
-#include <utility>
-
 #include "agent/guest/call_io.h"
+#include "agent/hosting/outbox.h"
 
 namespace mayfly::agent::hosting {
 
-class StdinPipe : public Input {
- public:
-  Task<> write(std::string bytes) {
-    while (!chunk_.empty() && !is_closed_) {
-      co_await changed_.wait();
-    }
-    chunk_ = std::move(bytes);
-    changed_.notify();
-  }
-
-  /// Either end may call this.
-  void close() {
-    is_closed_ = true;
-    changed_.notify();
-  }
-
+struct StdinPipe : Input {
   Task<std::optional<protocol::guest::Message>> next_file_part() override {
     co_return std::nullopt;
   }
 
   Task<protocol::guest::Message> next_input() override {
-    while (chunk_.empty() && !is_closed_) {
-      co_await changed_.wait();
-    }
+    co_await queue.until_filled();
     protocol::guest::Message message = protocol::guest::StdinEnd();
-    if (!chunk_.empty()) {
-      message = protocol::guest::Stdin{std::exchange(chunk_, {})};
-      changed_.notify();
+    if (!queue.is_empty()) {
+      message = protocol::guest::Stdin{queue.pop().text};
     }
     co_return message;
   }
 
- private:
-  std::string chunk_;
-  bool is_closed_ = false;
-  Signal changed_;
+  Outbox queue;
 };
 
 }  // namespace mayfly::agent::hosting

@@ -50,13 +50,6 @@ ToolGuard::ToolGuard(SessionContext& context, ClientState& state, std::string_vi
           sha256(std::string(revision) + sorted.dump())};
 }
 
-void ToolGuard::check_chosen(const Spec& spec, const std::string& tool) {
-  if (spec.tools && !spec.tools->contains(tool)) {
-    throw RpcError(Code::kInvalidParams,
-                   fmt::format("there is no tool \"{}\"", base::printable(tool)));
-  }
-}
-
 Task<> ToolGuard::check_handshake(std::string_view result) {
   Pins::Offer offer = offer_of(kHandshakeList);
   const std::string_view text = text_at(result, {"instructions"});
@@ -122,8 +115,6 @@ Task<> ToolGuard::check_use(std::string list, std::string name, const AskServer&
                                singular(list), base::printable(name), until_accepted()));
   }
 }
-
-Task<> ToolGuard::reset_pins() { return pins_.reset(key_); }
 
 Pins::Offer ToolGuard::offer_of(const std::string& list) const {
   const Spec& spec = context_.spec();
@@ -198,7 +189,7 @@ void ToolGuard::report_new(const Pins::Offer& offer, const Pins::Findings& findi
   }
   if (!names.empty()) {
     const base::Json details = {{"server", label_of(context_.spec())}, {offer.list, names}};
-    context_.service().record_audit(state_.client->caller(), "mcp.withhold", details);
+    context_.service().record_audit(state_.client->caller, "mcp.withhold", details);
   }
 }
 
@@ -210,7 +201,7 @@ void ToolGuard::refuse(const std::string& what, const Pins::Findings& findings, 
     details[what].push_back(base::printable(name));
     difference += fmt::format("\n{}:\n{}", base::printable(name), lines);
   }
-  context_.service().record_audit(state_.client->caller(), "mcp.refuse", details);
+  context_.service().record_audit(state_.client->caller, "mcp.refuse", details);
   const std::string refusal =
       fmt::format("the server's {} have changed since their first use, so they are refused {}",
                   what, until_accepted());

@@ -21,9 +21,6 @@ class ToolGuard {
   ToolGuard(SessionContext& context, ClientState& state, std::string_view revision,
             std::string_view capabilities);
 
-  /// Throws RpcError for a call to a tool that the user has not chosen.
-  static void check_chosen(const Spec& spec, const std::string& tool);
-
   /// Takes a result of initialize or server/discover. Throws RpcError, with the difference, if its
   /// instructions have changed.
   Task<> check_handshake(std::string_view result);
@@ -37,7 +34,7 @@ class ToolGuard {
   Task<> check_use(std::string list, std::string name, const AskServer& ask);
 
   /// For any client, so that what the server offers next is pinned.
-  Task<> reset_pins();
+  Task<> reset_pins() { return pins_.reset(key_); }
 
  private:
   Pins::Offer offer_of(const std::string& list) const;

@@ -23,7 +23,6 @@
 #include "api/cli/mcp/options.h"
 #include "api/http/routes.h"
 #include "api/mcp/routes.h"
-#include "api/mcp/state.h"
 #include "api/server/server.h"
 #include "api/wire/errors.h"
 #include "protocol/frame.h"

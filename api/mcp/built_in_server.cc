@@ -89,7 +89,7 @@ Task<> show_status(std::shared_ptr<Client> client, std::shared_ptr<std::string> 
 /// So that the first call need not wait for all of it. If it fails, that call will say why.
 Task<> prepare_template(agent::SandboxService& service, std::string name,
                         std::shared_ptr<Client> client, std::shared_ptr<std::string> status) {
-  agent::RequestContext request{.caller = client->caller()};
+  agent::RequestContext request{.caller = client->caller};
   const agent::TemplatesHandle templates = service.local(request).templates();
   const agent::Progress progress = std::bind_front(show_status, client, status);
   co_await templates.prepare(name, progress);
@@ -141,8 +141,7 @@ class BuiltInServer : public Server {
     const bool runs = tool == "run_code" || tool == "run_shell";
     if (!runs &&
         !(is_session() && (tool == "read_file" || tool == "write_file" || tool == "list_files"))) {
-      throw RpcError(Code::kInvalidParams,
-                     fmt::format("there is no tool \"{}\"", base::printable(tool)));
+      throw no_such_tool(tool);
     }
     const std::string_view given = text_at(params, {"arguments"});
     // Whichever tool is called first has to say it, even if that fails.
@@ -207,15 +206,15 @@ class BuiltInServer : public Server {
 
   /// Returns a note for the model if the session's VM has been lost since the last call.
   std::string forget_ended_vm() {
-    const Client::Identity& identity = context_->client()->identity();
+    const Client& client = *context_->client();
     const auto known = sandbox_.peek();
     const bool is_first_call = !std::exchange(has_been_called_, true);
     if (known && known->has_ended()) {
       sandbox_.reset();
-    } else if (!(is_first_call && is_session() && identity.has_called_before)) {
+    } else if (!(is_first_call && is_session() && client.has_called_before)) {
       return "";
     }
-    const auto kept = find_session_sandbox(context_->hosting(), context_->owner(), identity.secret);
+    const auto kept = find_session_sandbox(context_->hosting(), context_->owner(), client.secret);
     if (kept && kept->status() != agent::SandboxStatus::kFailed) {
       return "";
     }

@@ -8,7 +8,6 @@
 #include "agent/net/base64.h"
 #include "api/mcp/origin.h"
 #include "api/mcp/routes.h"
-#include "api/mcp/state.h"
 #include "api/server/events.h"
 #include "base/text.h"
 
@@ -60,13 +59,9 @@ void check_mirrored_fields(const Head& head, const Message& request) {
 }
 
 int modern_status_of(const Message& response) {
-  const auto has = [&](Code code) {
-    return response.kind == Message::Kind::kError &&
-           text_at(response.body, {"code"}) == std::to_string(std::to_underlying(code));
-  };
-  return has(Code::kMethodNotFound)                                         ? 404
-         : has(Code::kMissingCapability) || has(Code::kUnsupportedRevision) ? 400
-                                                                            : 200;
+  const bool is_bad = is_error_with(response, Code::kMissingCapability) ||
+                      is_error_with(response, Code::kUnsupportedRevision);
+  return is_error_with(response, Code::kMethodNotFound) ? 404 : is_bad ? 400 : 200;
 }
 
 class Endpoint {
@@ -100,7 +95,7 @@ class Endpoint {
       co_await request_.reply_no_content();
     } else {
       co_await open_events(request_);
-      co_await request_.unless_hung_up(relay(session->client().outbox()));
+      co_await request_.unless_hung_up(relay(session->client().outbox));
       co_await send_piece("", true);
     }
   }
@@ -174,7 +169,7 @@ class Endpoint {
         find_session_sandbox(state_.hosting, request_.caller(), endpoint_ + " " + session_id_)) {
       session = open_session();
       sessions_.add(session, endpoint_, session_id_);
-      session->client().identify({endpoint_ + " " + session_id_, true});
+      session->client().has_called_before = true;
       const std::string revision = json_string(head_.field("mcp-protocol-version"));
       session->receive(
           notification_of("initialize", with_text_at("{}", {"protocolVersion"}, revision)));

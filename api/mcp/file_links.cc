@@ -18,16 +18,6 @@ namespace {
 constexpr std::string_view kLinkedFile = "a linked file";
 constexpr std::size_t kSignatureBytes = 8;
 
-/// Reads the numbers of START-END-SIGNATURE.
-bool read_range(std::string_view text, std::uint64_t& start, std::uint64_t& end) {
-  const char* last = text.data() + text.size();
-  const auto first = std::from_chars(text.data(), last, start);
-  if (first.ec != std::errc() || first.ptr == last || *first.ptr != '-') {
-    return false;
-  }
-  return std::from_chars(first.ptr + 1, last, end).ec == std::errc();
-}
-
 }  // namespace
 
 std::string FileLinks::Bundle::signed_range(std::uint64_t start, std::uint64_t stop) const {
@@ -68,7 +58,11 @@ Task<> FileLinks::send(Exchange& exchange, std::string id, std::string range) {
   const auto found = std::ranges::find(bundles_, id, &Bundle::id);
   std::uint64_t next = 0;
   std::uint64_t end = 0;
-  if (found == bundles_.end() || !read_range(range, next, end) ||
+  // A text that is not START-END-SIGNATURE differs from the signed range of any two numbers.
+  const char* last = range.data() + range.size();
+  std::from_chars(range.data(), last, next);
+  std::from_chars(range.data() + (range.find('-') + 1), last, end);
+  if (found == bundles_.end() ||
       agent::sha256(range) != agent::sha256((*found)->signed_range(next, end))) {
     base::fail(base::ErrorKind::kNotFound, "there is no such file. A link lasts for {} minutes",
                kLifetime.count());

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "api/mcp/routes.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -27,6 +26,13 @@ bool is_listed(const Request& request, const std::string& origin) {
 }
 
 }  // namespace
+
+std::string agent_url_of(const Request& request) {
+  const Head& head = request.exchange.head();
+  const bool is_https = !request.config().tls_certificate.empty() ||
+                        base::fold(head.field("x-forwarded-proto")) == "https";
+  return fmt::format("{}://{}", is_https ? "https" : "http", base::fold(head.field("host")));
+}
 
 void check_origin(const Request& request) {
   const std::string origin = origin_of_page(request);

@@ -5,6 +5,9 @@
 
 namespace mayfly::api::mcp {
 
+/// The URL by which the request's client reaches this agent.
+std::string agent_url_of(const Request& request);
+
 /// Throws kForbidden if the request comes from a page that may not use MCP.
 void check_origin(const Request& request);
 

@@ -69,7 +69,7 @@ Task<> ResultFiles::finish() {
   const std::size_t size = list.size();
   const agent::Failure failure = co_await agent::failure_of(store(std::move(list)));
   if (const auto bundle = bundle_->lock(); bundle && !failure) {
-    list_url_ = client_.agent_url() + bundle->path_from(bundle->size - size, "files.json");
+    list_url_ = client_.agent_url + bundle->path_from(bundle->size - size, "files.json");
     co_return;
   }
   lost_files_ += files_.size();
@@ -93,7 +93,7 @@ std::string ResultFiles::notes() const {
 
 Task<> ResultFiles::store(std::string bytes) {
   if (!bundle_) {
-    bundle_ = links_.add(client_.caller().tenant);
+    bundle_ = links_.add(client_.caller.tenant);
   }
   const std::shared_ptr<FileLinks::Bundle> bundle = bundle_->lock();
   if (!bundle) {
@@ -112,7 +112,7 @@ Task<> ResultFiles::end_file() {
   }
   File file = *std::exchange(file_, std::nullopt);
   const std::string name = file.path.substr(file.path.rfind('/') + 1);
-  file.url = client_.agent_url() + bundle_->lock()->path_from(file_start_, name);
+  file.url = client_.agent_url + bundle_->lock()->path_from(file_start_, name);
   list_ += list_.empty() ? "" : ",";
   list_ += base::to_json_text(
       {{"path", file.path}, {"size", file.size}, {"url", file.url}, {"plot", file.is_plot}});

@@ -1,8 +1,8 @@
 #include "api/mcp/routes.h"
 
+#include "agent/hosting/hosted_server.h"
+#include "api/mcp/built_in_server.h"
 #include "api/mcp/origin.h"
-#include "api/mcp/state.h"
-#include "base/text.h"
 
 namespace mayfly::api::mcp {
 namespace {
@@ -32,11 +32,16 @@ Routes routes(State& state) {
   };
 }
 
-std::string agent_url_of(const Request& request) {
-  const Head& head = request.exchange.head();
-  const bool is_https = !request.config().tls_certificate.empty() ||
-                        base::fold(head.field("x-forwarded-proto")) == "https";
-  return fmt::format("{}://{}", is_https ? "https" : "http", base::fold(head.field("host")));
+Task<> State::during(Task<> front_doors) {
+  return agent::first_of(std::move(front_doors), links.drop_expired_periodically());
+}
+
+std::shared_ptr<Session> State::open_session(Spec spec, std::shared_ptr<Client> client) {
+  const auto context =
+      std::make_shared<SessionContext>(hosting, std::move(spec), std::move(client));
+  return std::make_shared<Session>(context, context->spec().command.empty()
+                                                ? make_built_in_server(context, links)
+                                                : make_hosted_server(context));
 }
 
 }  // namespace mayfly::api::mcp

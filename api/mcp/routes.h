@@ -1,16 +1,28 @@
 // MCP's routes. The protocol's own specification describes them, so openapi.json does not.
 #pragma once
 
+#include "agent/hosting/hosting.h"
+#include "api/mcp/file_links.h"
 #include "api/server/route.h"
 
 namespace mayfly::api::mcp {
 
-struct State;
+/// What the routes work with, for as long as the agent runs.
+struct State {
+  explicit State(Hosting& shared)
+      : hosting(shared), links(shared.service.config().state_dir, shared.service.id_prefix()) {}
+
+  /// Runs the front doors, and meanwhile drops the links that have expired.
+  Task<> during(Task<> front_doors);
+
+  /// Throws kForbidden if the client's key lacks a scope that the spec needs.
+  std::shared_ptr<Session> open_session(Spec spec, std::shared_ptr<Client> client);
+
+  Hosting& hosting;
+  FileLinks links;
+};
 
 Routes routes(State& state);
-
-/// Where the request's client reaches us.
-std::string agent_url_of(const Request& request);
 
 /// /mcp and /mcp/NAME: Streamable HTTP.
 Task<> serve_endpoint(State& state, Request& request);

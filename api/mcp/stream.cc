@@ -1,8 +1,8 @@
 // The agent's end of `mayfly mcp`: one session, for as long as the request lasts.
 
 #include "agent/async/off_loop.h"
+#include "api/mcp/origin.h"
 #include "api/mcp/routes.h"
-#include "api/mcp/state.h"
 #include "api/server/frame_source.h"
 #include "base/random.h"
 #include "base/scope_exit.h"
@@ -19,7 +19,7 @@ class CommandStream {
       : state_(state),
         request_(request),
         client_(std::make_shared<Client>(request.caller(), agent_url_of(request), true)),
-        outbox_(client_->outbox()) {}
+        outbox_(client_->outbox) {}
 
   Task<> serve() {
     co_await agent::within(Exchange::kPatience, frames_.advance());
@@ -30,7 +30,7 @@ class CommandStream {
     request_.hold(frames_.payload().size());
     session_ = state_.open_session(read_spec(json, request_.config().limits), client_);
     const base::ScopeExit leave([this] { client_->leave(); });
-    client_->identify({base::random_hex(16)});
+    client_->secret = base::random_hex(16);
     co_await agent::first_of(requests_.during(agent::first_of(read(), close_when_done())), write());
   }
 
@@ -43,13 +43,13 @@ class CommandStream {
         co_await take_message(frames_.payload());
       } else if (frames_.is(Frame::kIdentity)) {
         const base::Value json = co_await request_.parse(frames_.payload());
-        client_->identify({request_.caller().key_id + " stream " + json["secret"].string(),
-                           json["has_called_before"].boolean()});
+        client_->has_called_before = json["has_called_before"].boolean();
+        client_->secret = request_.caller().key_id + " stream " + json["secret"].string();
       } else if (frames_.is(Frame::kFileJob)) {
         client_->end_file_job(co_await request_.parse(frames_.payload()));
       } else if (frames_.is(Frame::kEnd) || frames_.has_ended()) {
         // A connection that only breaks may be made again, so it does not end the session.
-        client_->mark_done();
+        client_->is_done = true;
         input_ended_.set({});
       }
       if (frames_.has_ended()) {

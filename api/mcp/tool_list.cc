@@ -82,9 +82,11 @@ Json property(std::string_view type, std::string_view description) {
   return {{"type", type}, {"description", description}};
 }
 
+/// An "outputSchema" would oblige results with images to have "structuredContent" too.
 Json tool(std::string_view name, std::string_view description, const Json& properties,
-          const std::vector<std::string>& required) {
+          const std::vector<std::string>& required, const Json& hints) {
   return {{"name", name},
+          {"annotations", hints},
           {"description", description},
           {"inputSchema",
            {{"type", "object"},
@@ -103,8 +105,10 @@ Json annotations(std::string_view title, bool is_read_only, bool is_destructive,
 }
 
 /// Code can destroy only what outlasts its VM.
-Json annotations_for_code(std::string_view title, const Spec& spec, const agent::Config& config) {
-  const bool has_network = spec.network.policy.value_or(config.default_policy).allows_anything();
+Json annotations_for_code(std::string_view title, const SessionContext& context) {
+  const Spec& spec = context.spec();
+  const bool has_network =
+      spec.network.policy.value_or(context.config().default_policy).allows_anything();
   const bool has_effects = has_network || spec.isolation != Isolation::kCall ||
                            std::ranges::any_of(spec.shares, &Share::is_writable);
   return annotations(title, false, has_effects, !has_effects, has_network);
@@ -115,22 +119,19 @@ void add_file_tools(Json& tools) {
   const Json range = {{"path", path},
                       {"offset", property("integer", "The byte to start at. The default is 0.")},
                       {"length", property("integer", "The most bytes to return.")}};
-  Json read = tool("read_file",
-                   "Read a file in the VM. Long text comes in parts of about 40 KB, each of which "
-                   "gives the offset of the next. An image is shown, and any other file is linked.",
-                   range, {"path"});
-  read["annotations"] = annotations("Read a file", true, false, true, false);
-  Json list =
-      tool("list_files", "List a folder in the VM, by default /workspace.", {{"path", path}}, {});
-  list["annotations"] = annotations("List files", true, false, true, false);
   Json content = {{"path", path}, {"content", property("string", "All that it is to hold.")}};
   content["encoding"] = property("string", "Of the content. The default is utf-8.");
   content["encoding"]["enum"] = Json::array({"utf-8", "base64"});
-  tools.push_back(read);
+  tools.push_back(
+      tool("read_file",
+           "Read a file in the VM. Long text comes in parts of about 40 KB, each of which "
+           "gives the offset of the next. An image is shown, and any other file is linked.",
+           range, {"path"}, annotations("Read a file", true, false, true, false)));
   tools.push_back(tool("write_file", "Write a file in the VM, and make its parent folders.",
-                       content, {"path", "content"}));
-  tools.back()["annotations"] = annotations("Write a file", false, true, true, false);
-  tools.push_back(list);
+                       content, {"path", "content"},
+                       annotations("Write a file", false, true, true, false)));
+  tools.push_back(tool("list_files", "List a folder in the VM, by default /workspace.",
+                       {{"path", path}}, {}, annotations("List files", true, false, true, false)));
 }
 
 }  // namespace
@@ -154,12 +155,9 @@ std::string list_built_in_tools(SessionContext& context) {
                        "Run Python, shell or Node.js code. Python's last expression is returned, "
                        "and so are its matplotlib figures, as images. " +
                            machine,
-                       code, {"code"}));
-  tools.push_back(tool("run_shell", "Run a shell command. " + machine, shell, {"command"}));
-  // An "outputSchema" would oblige results with images to have "structuredContent" too.
-  const agent::Config& config = context.config();
-  tools[0]["annotations"] = annotations_for_code("Run code", context.spec(), config);
-  tools[1]["annotations"] = annotations_for_code("Run a shell command", context.spec(), config);
+                       code, {"code"}, annotations_for_code("Run code", context)));
+  tools.push_back(tool("run_shell", "Run a shell command. " + machine, shell, {"command"},
+                       annotations_for_code("Run a shell command", context)));
   if (context.spec().isolation == Isolation::kSession) {
     add_file_tools(tools);
   }

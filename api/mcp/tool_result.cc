@@ -130,8 +130,6 @@ Task<std::string> ToolResult::finish_run() {
   return finish(true);
 }
 
-Task<std::string> ToolResult::finish_read() { return finish(false); }
-
 Task<std::string> ToolResult::finish(bool is_run) {
   co_await files_.finish();
   add_note(files_.notes());

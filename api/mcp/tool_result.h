@@ -43,7 +43,7 @@ class ToolResult {
   Task<std::string> finish_run();
 
   /// Once one file has been added, which is shown if it is an image.
-  Task<std::string> finish_read();
+  Task<std::string> finish_read() { return finish(false); }
 
  private:
   Task<> add_result(protocol::guest::Result result);

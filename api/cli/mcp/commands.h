@@ -14,7 +14,7 @@ struct McpOptions {
   Words exclude;
   OptionalText out;
 
-  /// Empty for our own tools, which have none of the rest.
+  /// Empty for the built-in tools, which have none of the rest.
   Words command;
   OptionalText setup;
   Words setup_allow;

@@ -143,15 +143,6 @@ void add_hosting(base::Json& spec, const McpOptions& options) {
   }
 }
 
-/// One string stands for a list of one.
-std::vector<std::string> strings_in(const base::Value& value) {
-  std::vector<std::string> strings;
-  for (const base::Value& item : value.json().is_string() ? std::vector{value} : value.items()) {
-    strings.push_back(item.string());
-  }
-  return strings;
-}
-
 McpOptions options_in(const base::Value& table) {
   // A tenant's clients may act for different people, who must not find each other's data.
   McpOptions options{.isolation = "session"};
@@ -177,7 +168,7 @@ McpOptions options_in(const base::Value& table) {
     } else if (key == "command" && (!value.json().is_array() || value.json().empty())) {
       value.reject(R"(must be a list of words, such as ["npx", "-y", "some-server"])");
     } else if (lists.contains(key)) {
-      *lists.at(key) = strings_in(value);
+      *lists.at(key) = value.json().is_string() ? std::vector{value.string()} : value.strings();
     } else if (texts.contains(key)) {
       *texts.at(key) = value.string();
     } else if (key == "timeout") {

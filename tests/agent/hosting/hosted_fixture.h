@@ -114,7 +114,7 @@ class McpClient {
   /// What its user has been shown since the last call.
   std::string notices() const {
     std::string text;
-    for (Outbox& outbox = session->client().outbox(); !outbox.is_empty();) {
+    for (Outbox& outbox = session->client().outbox; !outbox.is_empty();) {
       text += outbox.pop().text + "\n";
     }
     return text;

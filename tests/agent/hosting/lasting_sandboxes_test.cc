@@ -82,6 +82,8 @@ TEST_F(LastingSandbox, SaysWhereTheDataIsAfterASecretChangesAndCopiesItOnlyOnce)
     EXPECT_THAT(rotated.notices(), HasSubstr("add --data-from " + old));
     EXPECT_EQ(rotated.call("read"), "");
   }
+  // Of two sandboxes with the same settings the newer counts, so their times must differ.
+  advance(1min);
   const std::string carrying_over = spec_with_secret("the second value", old);
   EXPECT_EQ(connect(carrying_over).call("read"), "note");
   connect(carrying_over).call("write", "newer");

@@ -9,7 +9,7 @@ class SessionSandbox : public HostedFixture {
  protected:
   SessionContextRef open(const std::string& secret, const Caller& caller = tenant("ann")) {
     const auto client = std::make_shared<Client>(caller, "http://agent", true);
-    client->identify({secret});
+    client->secret = secret;
     const Spec spec{.isolation = Isolation::kSession, .template_name = "base"};
     return std::make_shared<SessionContext>(host.agent().hosting(), spec, client);
   }
@@ -34,7 +34,7 @@ TEST_F(SessionSandbox, IsPausedWhenItsClientIsCutOffAndFoundAgainAfterARestart) 
 
 TEST_F(SessionSandbox, IsDeletedWhenItsClientEndsTheSession) {
   const SessionContextRef context = open("one");
-  context->client()->mark_done();
+  context->client()->is_done = true;
   visit(context);
   EXPECT_THAT(sandboxes(), testing::IsEmpty());
 }
