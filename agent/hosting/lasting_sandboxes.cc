@@ -151,8 +151,8 @@ Task<> make_lasting(SessionContext& context, const SandboxHandle& sandbox, std::
 
 Task<SandboxLease> LastingSandboxes::join(SessionContextRef context) {
   const Spec& spec = context->spec();
-  const auto mutex = mutex_for(context->owner().tenant, lasting_key(spec));
-  const AsyncMutex::Lock lock = co_await mutex->lock();
+  const KeyedMutex::Lock lock =
+      co_await mutexes_.lock(context->owner().tenant + " " + lasting_key(spec));
   SandboxInfos all = co_await list_lasting(*context);
   // A client whose server is only being started again takes what is there. Otherwise two clients
   // that want different versions would replace each other's for ever.
@@ -258,14 +258,6 @@ SandboxLease LastingSandboxes::hold(SandboxHandle sandbox) {
   });
 }
 
-std::shared_ptr<AsyncMutex> LastingSandboxes::mutex_for(const std::string& tenant,
-                                                        const std::string& key) {
-  std::weak_ptr<AsyncMutex>& known = mutexes_[tenant + " " + key];
-  auto mutex = known.expired() ? std::make_shared<AsyncMutex>() : known.lock();
-  known = mutex;
-  return mutex;
-}
-
 void LastingSandboxes::save_soon(const SandboxHandle& sandbox, std::shared_ptr<Client> client) {
   const auto found = usages_.find(sandbox.id());
   if (found != usages_.end() && !std::exchange(found->second->is_save_due, true)) {
@@ -306,7 +298,6 @@ std::shared_ptr<Client> LastingSandboxes::appoint_syncer(const SandboxHandle& sa
 }
 
 void LastingSandboxes::pause_unused() {
-  std::erase_if(mutexes_, [](const auto& entry) { return entry.second.expired(); });
   RequestContext request{.caller = the_operator()};
   for (const SandboxHandle& sandbox : service_.local(request).sandboxes(kEveryTenant)) {
     if (is_lasting(sandbox.record()) && sandbox.status() == SandboxStatus::kRunning &&
@@ -318,8 +309,8 @@ void LastingSandboxes::pause_unused() {
 
 Task<> LastingSandboxes::pause_if_unused(SandboxHandle sandbox) {
   const SandboxRecord& record = sandbox.record();
-  const auto mutex = mutex_for(record.tenant, label_in(record, kKeyLabel));
-  const AsyncMutex::Lock lock = co_await mutex->lock();
+  const KeyedMutex::Lock lock =
+      co_await mutexes_.lock(record.tenant + " " + label_in(record, kKeyLabel));
   if (!usages_.contains(record.id) && sandbox.status() == SandboxStatus::kRunning) {
     // If this fails, as for want of storage, the sandbox runs on and pause_unused() tries again.
     co_await sandbox.pause_unasked();

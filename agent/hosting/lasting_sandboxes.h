@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 
+#include "agent/async/keyed_mutex.h"
 #include "agent/hosting/session_context.h"
 
 namespace mayfly::agent::hosting {
@@ -45,9 +46,6 @@ class LastingSandboxes {
     Clock::time_point next_save_at;
   };
 
-  /// Lets one change at a time happen to the sandboxes of a tenant's key.
-  std::shared_ptr<AsyncMutex> mutex_for(const std::string& tenant, const std::string& key);
-
   SandboxLease hold(SandboxHandle sandbox);
   Task<SandboxLease> wake(SessionContext& context, SandboxInfo info);
   Task<SandboxLease> rebuild(SessionContextRef context, const SandboxInfo* current,
@@ -57,7 +55,8 @@ class LastingSandboxes {
 
   SandboxService& service_;
   TaskGroup& background_;
-  std::map<std::string, std::weak_ptr<AsyncMutex>> mutexes_;
+  /// By tenant and key. Their sandboxes get one change at a time.
+  KeyedMutex mutexes_;
   /// By the sandbox's id, for as long as it has leases.
   std::map<std::string, std::shared_ptr<Usage>> usages_;
 };

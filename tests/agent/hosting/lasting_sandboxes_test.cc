@@ -18,6 +18,39 @@ std::string spec_with_secret(const std::string& value, const std::string& data_f
   return spec.dump();
 }
 
+/// Answers file jobs as `mayfly mcp` does, and notes their names.
+Task<> do_file_jobs(std::shared_ptr<Client> client, std::vector<std::string>& jobs) {
+  while (!client->outbox.is_closed()) {
+    co_await client->outbox.until_filled();
+    while (!client->outbox.is_empty()) {
+      if (const Outbox::Item item = client->outbox.pop(); item.type == Frame::kFileJob) {
+        jobs.push_back(string_at(item.text, {"job"}));
+        client->end_file_job(base::Value::parse_json(item.text, "a job"));
+      }
+    }
+  }
+}
+
+TEST_F(LastingSandbox, HasOneClientCopyItsSharedFoldersUntilThatOneLeaves) {
+  const Spec spec = spec_with(R"({"shares": [{"path": "/data", "writable": true}]})");
+  const auto connect_with_files = [&](std::vector<std::string>& jobs) {
+    const auto client = std::make_shared<Client>(tenant("ann"), "http://agent", true);
+    host.start_request(do_file_jobs(client, jobs));
+    return McpClient(std::make_shared<SessionContext>(host.agent().hosting(), spec, client));
+  };
+  std::vector<std::string> first_jobs;
+  std::vector<std::string> second_jobs;
+  std::optional<McpClient> first = connect_with_files(first_jobs);
+  const McpClient second = connect_with_files(second_jobs);
+  first_jobs.clear();
+  second.call("count");
+  EXPECT_THAT(first_jobs, ElementsAre(kSyncIn, kSyncOut));
+  EXPECT_THAT(second_jobs, testing::IsEmpty());
+  first.reset();
+  second.call("count");
+  EXPECT_THAT(second_jobs, ElementsAre(kForget, kSyncIn, kSyncOut));
+}
+
 TEST_F(LastingSandbox, GivesItsClientsTheSameFilesButAProcessEach) {
   const McpClient first = connect();
   const McpClient second = connect();
