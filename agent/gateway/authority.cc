@@ -6,6 +6,7 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
+#include "agent/async/clock.h"
 #include "agent/async/worker.h"
 #include "agent/gateway/certificates.h"
 #include "agent/net/tls.h"
@@ -80,7 +81,7 @@ struct Authority::State {
 
   /// One costs well under a millisecond to make again, so all are dropped together.
   const Identity& issued_to(const std::string& host) {
-    const auto now = std::chrono::system_clock::now();
+    const base::WallTime now = Clock::wall();
     if (issued.size() >= kMaxIssued ||
         std::chrono::abs(now - issued_since) > std::chrono::days(1)) {
       issued.clear();
@@ -97,7 +98,7 @@ struct Authority::State {
   std::optional<Identity> own;
   std::string certificate;
   std::map<std::string, Identity> issued;
-  std::chrono::system_clock::time_point issued_since;
+  base::WallTime issued_since;
   TlsContext for_guests;
   TlsContext for_servers;
   AsyncMutex loading;

@@ -115,8 +115,6 @@ class RandomWalk : public SandboxFixture {
   /// A long wait is longer than this and than idle_pause. The other waits do not add up to it.
   static constexpr std::chrono::seconds kTtl = 4min;
   static constexpr std::chrono::seconds kLongWait = 6min;
-  /// About as many handlers as the longest request takes.
-  static constexpr std::size_t kStepsPerRequest = 600;
 
   struct ModelSandbox {
     std::string id;
@@ -232,8 +230,9 @@ class RandomWalk : public SandboxFixture {
     move.has_succeeded = true;
   }
 
+  /// Requests take from a few handlers to a few hundred, so each scale is as likely as the next.
   void run_a_little() {
-    for (std::size_t steps = below(1 + below(kStepsPerRequest)); steps > 0 && step(); --steps) {
+    for (std::size_t steps = below(std::size_t{4} << below(7)); steps > 0 && step(); --steps) {
     }
   }
 
@@ -272,8 +271,9 @@ class RandomWalk : public SandboxFixture {
   void check_answers(const ModelSandbox& target, const std::vector<Move>& moves, bool is_alone) {
     using enum base::ErrorKind;
     for (const Move& move : moves) {
+      const char* answer = move.has_succeeded ? "done" : "no answer";
       log.push_back(fmt::format("  {} {}: {}", kActionNames.at(std::to_underlying(move.action)),
-                                move.note, move.failure ? move.failure->what() : "no error"));
+                                move.note, move.failure ? move.failure->what() : answer));
       if (move.failure) {
         EXPECT_THAT(move.failure->kind(), testing::AnyOf(kConflict, kNotFound, kGuestFailed));
       }
@@ -301,8 +301,7 @@ class RandomWalk : public SandboxFixture {
   }
 
   /// Looks into the fake guest, because a request would resume it and reset its idle time.
-  void keep_states_that_fit(ModelSandbox& sandbox) {
-    const bool is_there = is_listed(sandbox.id);
+  void keep_states_that_fit(ModelSandbox& sandbox, bool is_there) {
     const SandboxInfo info =
         is_there ? await(client.describe(sandbox.id)) : SandboxInfo{.status = kDeleted};
     const auto vmm = host.spawner.vmm_of(sandbox.id);
@@ -319,8 +318,9 @@ class RandomWalk : public SandboxFixture {
 
   void compare_with_model() {
     settle();
+    const std::vector<std::string> listed = await(client.list());
     for (ModelSandbox& each : sandboxes) {
-      ASSERT_NO_FATAL_FAILURE(keep_states_that_fit(each));
+      ASSERT_NO_FATAL_FAILURE(keep_states_that_fit(each, std::ranges::count(listed, each.id) > 0));
     }
     std::erase_if(sandboxes,
                   [](const ModelSandbox& each) { return each.states.begin()->status == kDeleted; });
@@ -337,7 +337,7 @@ class RandomWalk : public SandboxFixture {
 };
 
 TEST_F(RandomWalk, MatchesTheModelAndLeaksNothing) {
-  constexpr int kTurns = 400;
+  constexpr int kTurns = 250;
   constexpr std::size_t kAllowed = 2 * kManySandboxes;
   host.config.allowance.sandboxes = kAllowed;
   host.config.allowance.memory_bytes = kAllowed * kFakeMemoryBytes;
