@@ -45,6 +45,14 @@ Task<> delete_port(Request& request);
 /// The {port} that follows the sandbox's id. Throws kInvalid.
 std::uint16_t port_in_path(const Request& request);
 
+// preview_routes.cc
+/// .../proxy/{port}/..., with a key.
+Task<> proxy_by_route(Request& request);
+/// On the API's listener, with the preview's name as its Host.
+Task<> proxy_by_host(Request& request);
+/// On the preview's own loopback port.
+Task<> proxy_by_loopback(Request& request, agent::PreviewName name);
+
 // egress_routes.cc
 Task<> get_egress(Request& request);
 Task<> put_egress(Request& request);

@@ -1,7 +1,6 @@
 #include "api/http/routes.h"
 
 #include "api/http/handlers.h"
-#include "api/http/preview/entrances.h"
 #include "api/server/server.h"
 
 namespace mayfly::api::http {
@@ -16,7 +15,7 @@ bool names_a_preview(const Head& head) {
 }
 
 const Routes kApiRoutes = {
-    preview_route(preview::enter_by_host, names_a_preview),
+    preview_route(proxy_by_host, names_a_preview),
 
     {"POST", "/v1/run", post_run},
     {"POST", "/v1/run/stream", post_run_stream},
@@ -49,7 +48,7 @@ const Routes kApiRoutes = {
     {"POST", "/v1/sandboxes/{id}/ports", post_port},
     {"GET", "/v1/sandboxes/{id}/ports", get_ports},
     {"DELETE", "/v1/sandboxes/{id}/ports/{port}", delete_port},
-    {"ANY", "/v1/sandboxes/{id}/proxy/{port}/{path}", preview::enter_by_route},
+    {"ANY", "/v1/sandboxes/{id}/proxy/{port}/{path}", proxy_by_route},
 
     {"GET", "/v1/sandboxes/{id}/egress", get_egress},
     {"PUT", "/v1/sandboxes/{id}/egress", put_egress},
@@ -96,7 +95,7 @@ Routes routes() { return kApiRoutes; }
 
 Task<> serve_preview_port(agent::SandboxService& service, agent::PreviewName name,
                           agent::Stream stream) {
-  const auto visit = [&](Request& request) { return preview::enter_by_loopback(request, name); };
+  const auto visit = [&](Request& request) { return proxy_by_loopback(request, name); };
   const Routes only = {preview_route(visit, [](const Head&) { return true; })};
   co_await serve_connection(service, only, std::move(stream));
 }

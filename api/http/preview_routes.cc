@@ -1,4 +1,4 @@
-#include "api/http/preview/entrances.h"
+// The three ways in which a request reaches a port of a guest.
 
 #include <algorithm>
 
@@ -6,8 +6,10 @@
 #include "api/http/preview/relay.h"
 #include "base/text.h"
 
-namespace mayfly::api::http::preview {
+namespace mayfly::api::http {
 namespace {
+
+using preview::RelayContext;
 
 /// In the emulated host, the socket is one end of a tunnel, which tells nothing of the client.
 std::string scheme_of_listener(const Request& request) {
@@ -22,11 +24,13 @@ agent::Visit visit_for(Request& request, const RelayContext& context) {
   const IsKey is_key = [&](std::string_view word) {
     return request.service.owner_of_key(word).has_value();
   };
-  return [&, head = head_for_guest(request.exchange.head(), context, is_key)](
-             agent::RawChannel& guest) { return relay(request.exchange, context, head, guest); };
+  return [&, head = preview::head_for_guest(request.exchange.head(), context, is_key)](
+             agent::RawChannel& guest) {
+    return preview::relay(request.exchange, context, head, guest);
+  };
 }
 
-Task<> enter_without_key(Request& request, agent::PreviewName name, std::string scheme,
+Task<> proxy_without_key(Request& request, agent::PreviewName name, std::string scheme,
                          bool shares_cookies = false) {
   const RelayContext context{.port = name.port,
                              .scheme = std::move(scheme),
@@ -58,7 +62,7 @@ std::string prefix_of(const std::string& path) {
 
 }  // namespace
 
-Task<> enter_by_route(Request& request) {
+Task<> proxy_by_route(Request& request) {
   const agent::SandboxHandle sandbox = co_await request.sandbox();
   const RelayContext context{.port = port_in_path(request),
                              .prefix = prefix_of(request.exchange.head().path),
@@ -68,7 +72,7 @@ Task<> enter_by_route(Request& request) {
   co_await sandbox.visit_port(context.port, visit);
 }
 
-Task<> enter_by_host(Request& request) {
+Task<> proxy_by_host(Request& request) {
   agent::PreviewName name = agent::preview_named(request.exchange.head().field("host")).value();
   co_await request.service.locate_preview(request.context, name.sandbox_id);
   // The domain's URLs are https, even where something in front of us ends the TLS.
@@ -76,15 +80,15 @@ Task<> enter_by_host(Request& request) {
   const bool is_its_url = base::fold(request.exchange.head().field("host")) ==
                           fmt::format("{}.{}", name.label(), domain);
   const std::string scheme = is_its_url ? "https" : scheme_of_listener(request);
-  co_await enter_without_key(request, std::move(name), scheme);
+  co_await proxy_without_key(request, std::move(name), scheme);
 }
 
-Task<> enter_by_loopback(Request& request, agent::PreviewName name) {
+Task<> proxy_by_loopback(Request& request, agent::PreviewName name) {
   const Head& head = request.exchange.head();
   const std::string host = base::fold(head.field("host"));
   const std::size_t colon = std::min(host.find(':', host.rfind(']') + 1), host.size());
   if (host.substr(0, colon) == name.loopback_name() || agent::preview_named(host) == name) {
-    return enter_without_key(request, std::move(name), "http");
+    return proxy_without_key(request, std::move(name), "http");
   }
   // Any web page could have its own name resolve to this machine, and then read the preview.
   if (!agent::is_loopback_host(host)) {
@@ -98,7 +102,7 @@ Task<> enter_by_loopback(Request& request, agent::PreviewName name) {
     return send_to(request.exchange, fmt::format("http://{}{}{}", name.loopback_name(),
                                                  host.substr(colon), head.target));
   }
-  return enter_without_key(request, std::move(name), "http", is_from_browser(head));
+  return proxy_without_key(request, std::move(name), "http", is_from_browser(head));
 }
 
-}  // namespace mayfly::api::http::preview
+}  // namespace mayfly::api::http
