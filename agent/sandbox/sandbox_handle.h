@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include <nlohmann/json.hpp>
+
 #include "agent/guest/call_io.h"
 #include "agent/guest/guest_files.h"
 #include "agent/sandbox/previews.h"
