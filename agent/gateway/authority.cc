@@ -1,15 +1,11 @@
 #include "agent/gateway/authority.h"
 
 #include <array>
-#include <map>
 
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
-#include "agent/async/clock.h"
 #include "agent/async/worker.h"
-#include "agent/gateway/certificates.h"
-#include "agent/net/tls.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/units.h"
@@ -20,7 +16,7 @@ namespace {
 /// As ALPN lists protocols: the only one in which the gateway can find headers.
 constexpr std::array<unsigned char, 9> kOnlyHttp1 = {8, 'h', 't', 't', 'p', '/', '1', '.', '1'};
 
-Identity kept_authority(const Path& file) {
+Identity load_or_make_authority(const Path& file) {
   if (!exists(file)) {
     const Identity made = Identity::make_authority();
     base::replace_file(file, made.key_pem() + made.certificate_pem());
@@ -69,62 +65,40 @@ TlsContext context_for_servers(const Path& trusted) {
 
 }  // namespace
 
-struct Authority::State {
-  static constexpr std::size_t kMaxIssued = 256;
-
-  const Identity& identity() {
-    if (!own) {
-      own = kept_authority(file);
-    }
-    return *own;
+const Identity& Authority::identity() {
+  if (!own_) {
+    own_ = load_or_make_authority(file_);
   }
-
-  /// One costs well under a millisecond to make again, so all are dropped together.
-  const Identity& issued_to(const std::string& host) {
-    const base::WallTime now = Clock::wall();
-    if (issued.size() >= kMaxIssued ||
-        std::chrono::abs(now - issued_since) > std::chrono::days(1)) {
-      issued.clear();
-      issued_since = now;
-    }
-    if (!issued.contains(host)) {
-      issued.emplace(host, identity().issue(host));
-    }
-    return issued.at(host);
-  }
-
-  Path file;
-  Path trusted;
-  std::optional<Identity> own;
-  std::string certificate;
-  std::map<std::string, Identity> issued;
-  base::WallTime issued_since;
-  TlsContext for_guests;
-  TlsContext for_servers;
-  AsyncMutex loading;
-};
-
-Authority::Authority(const Path& state_folder, const Path& trusted)
-    : state_(std::make_unique<State>()) {
-  state_->file = state_folder / "authority.pem";
-  state_->trusted = trusted;
+  return *own_;
 }
 
-Authority::~Authority() = default;
+/// A certificate takes well under a millisecond to make again, so all are dropped together.
+const Identity& Authority::issued_to(const std::string& host) {
+  const base::WallTime now = Clock::wall();
+  if (issued_.size() >= kMaxIssued ||
+      std::chrono::abs(now - issued_since_) > std::chrono::days(1)) {
+    issued_.clear();
+    issued_since_ = now;
+  }
+  if (!issued_.contains(host)) {
+    issued_.emplace(host, identity().issue(host));
+  }
+  return issued_.at(host);
+}
 
 const std::string& Authority::certificate() {
-  if (state_->certificate.empty()) {
-    state_->certificate = state_->identity().certificate_pem();
+  if (certificate_.empty()) {
+    certificate_ = identity().certificate_pem();
   }
-  return state_->certificate;
+  return certificate_;
 }
 
 TlsSession Authority::server_session_for(const std::string& host) {
-  if (!state_->for_guests) {
-    state_->for_guests = context_for_guests();
+  if (!for_guests_) {
+    for_guests_ = context_for_guests();
   }
-  const Identity& server = state_->issued_to(host);
-  TlsSession session = make_tls_session(state_->for_guests);
+  const Identity& server = issued_to(host);
+  TlsSession session = make_tls_session(for_guests_);
   if (::SSL_use_cert_and_key(session.get(), server.certificate.get(), server.key.get(), nullptr,
                              1) != 1) {
     base::fail(base::ErrorKind::kSystem, "cannot stand in for {}: {}", host, last_tls_error());
@@ -133,16 +107,14 @@ TlsSession Authority::server_session_for(const std::string& host) {
 }
 
 Task<TlsSession> Authority::client_session_for(std::string host) {
-  const AsyncMutex::Lock lock = co_await state_->loading.lock();
-  if (!state_->for_servers) {
+  const AsyncMutex::Lock lock = co_await loading_.lock();
+  if (!for_servers_) {
     // Reading a host's whole list of authorities takes too long for the loop.
-    const std::function<void()> load = [this] {
-      state_->for_servers = context_for_servers(state_->trusted);
-    };
+    const std::function<void()> load = [this] { for_servers_ = context_for_servers(trusted_); };
     Worker worker;
     co_await worker.run(load);
   }
-  TlsSession session = make_tls_session(state_->for_servers);
+  TlsSession session = make_tls_session(for_servers_);
   SSL* const ssl = session.get();
   ::SSL_set_hostflags(ssl,
                       X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);

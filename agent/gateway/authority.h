@@ -1,13 +1,15 @@
 // The installation's certificate authority, which lets the gateway terminate a guest's TLS.
 #pragma once
 
-#include <memory>
+#include <map>
+#include <optional>
 #include <string>
 
+#include "agent/async/clock.h"
 #include "agent/async/task.h"
+#include "agent/gateway/certificates.h"
+#include "agent/net/tls.h"
 #include "agent/store/folders.h"
-
-struct ssl_st;
 
 namespace mayfly::agent::gateway {
 
@@ -15,21 +17,33 @@ namespace mayfly::agent::gateway {
 class Authority {
  public:
   /// Real servers are verified against the PEM file `trusted`, or if that is empty, the host's.
-  Authority(const Path& state_folder, const Path& trusted);
-  ~Authority();
+  Authority(const Path& state_folder, Path trusted)
+      : file_(state_folder / "authority.pem"), trusted_(std::move(trusted)) {}
 
   /// PEM, for a guest to trust.
   const std::string& certificate();
 
-  /// A server's TlsSession, with a certificate for the name `host`.
-  std::shared_ptr<ssl_st> server_session_for(const std::string& host);
+  /// Returns a session with a certificate for the name `host`.
+  TlsSession server_session_for(const std::string& host);
 
-  /// A client's TlsSession, whose handshake fails with any server but the real `host`.
-  Task<std::shared_ptr<ssl_st>> client_session_for(std::string host);
+  /// Returns a session whose handshake fails with any server but the real `host`.
+  Task<TlsSession> client_session_for(std::string host);
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  static constexpr std::size_t kMaxIssued = 256;
+
+  const Identity& identity();
+  const Identity& issued_to(const std::string& host);
+
+  Path file_;
+  Path trusted_;
+  std::optional<Identity> own_;
+  std::string certificate_;
+  std::map<std::string, Identity> issued_;
+  base::WallTime issued_since_;
+  TlsContext for_guests_;
+  TlsContext for_servers_;
+  AsyncMutex loading_;
 };
 
 }  // namespace mayfly::agent::gateway

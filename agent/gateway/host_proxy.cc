@@ -139,8 +139,7 @@ void HostProxy::add_exception(std::string_view entry) {
 bool HostProxy::takes(const gateway::Destination& destination) const {
   return is_set_ && std::ranges::none_of(exceptions_, [&](const gateway::Rule& rule) {
            return (rule.kind == gateway::Rule::Kind::kAnyName || rule.covers(destination.host)) &&
-                  (!rule.ports ||
-                   (rule.ports->first <= destination.port && destination.port <= rule.ports->last));
+                  rule.covers_port(destination.port);
          });
 }
 

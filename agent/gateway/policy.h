@@ -35,6 +35,11 @@ struct Rule {
   /// Whatever the port. `host` is in the form of Destination::host.
   bool covers(std::string_view host) const;
 
+  /// A rule that names no port covers every port.
+  bool covers_port(std::uint16_t port) const {
+    return !ports || (ports->first <= port && port <= ports->last);
+  }
+
   std::string text() const;
   bool operator==(const Rule&) const = default;
 };

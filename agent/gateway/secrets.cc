@@ -71,9 +71,7 @@ Secret read_secret(const base::Value& json) {
 
 bool Secret::is_for(const Destination& destination) const {
   return std::ranges::any_of(hosts, [&](const Rule& rule) {
-    return rule.covers(destination.host) &&
-           (!rule.ports ||
-            (destination.port >= rule.ports->first && destination.port <= rule.ports->last));
+    return rule.covers(destination.host) && rule.covers_port(destination.port);
   });
 }
 
