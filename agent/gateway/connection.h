@@ -10,11 +10,6 @@
 
 namespace mayfly::agent::gateway {
 
-template <typename... Args>
-Decision refusal(std::string rule, fmt::format_string<Args...> format, Args&&... args) {
-  return {.rule = std::move(rule), .reason = fmt::format(format, std::forward<Args>(args)...)};
-}
-
 class Gateway::Connection {
  public:
   Connection(Gateway& gateway, Destination destination, Decision decision);

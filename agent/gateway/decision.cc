@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
 #include "agent/gateway/address_ranges.h"
 #include "base/text.h"
 
@@ -89,12 +87,8 @@ bool rule_allows(const Rule& rule, const Subject& subject) {
   return rule.kind != Rule::Kind::kRange && rule.covers(subject.name);
 }
 
-bool is_among(std::uint16_t port, Rule::Ports ports) {
-  return ports.first <= port && port <= ports.last;
-}
-
 bool opens_port(const Rule& rule, std::uint16_t port) {
-  return rule.ports ? is_among(port, *rule.ports) : port == 80 || port == 443;
+  return rule.ports ? rule.covers_port(port) : port == 80 || port == 443;
 }
 
 /// The ports that block rules take away, in order, with gaps between them.
@@ -145,27 +139,24 @@ std::uint16_t best_port(const Policy& policy, const HostRules& host, const Subje
   return allowed.empty() ? 443 : allowed.front().first;
 }
 
-Decision built_in_refusal(std::string reason) {
-  return {.rule = "built-in", .reason = std::move(reason)};
-}
-
 Decision not_a_host(std::string_view spelled) {
-  return built_in_refusal(
-      fmt::format("\"{}\" is neither a host's name nor an address", base::printable(spelled)));
+  return refusal("built-in", "\"{}\" is neither a host's name nor an address",
+                 base::printable(spelled));
 }
 
 /// A refusal that no allow rule can lift.
 std::optional<Decision> veto(const Policy& policy, const HostRules& host, const Subject& subject,
                              const Destination& shown, std::uint16_t port) {
   if (is_metadata_name(subject.name)) {
-    return built_in_refusal(subject.name + " is a cloud metadata service, which no rule can allow");
+    return refusal("built-in", "{} is a cloud metadata service, which no rule can allow",
+                   subject.name);
   }
   if (subject.address_class.kind == AddressClass::Kind::kForbidden) {
-    return built_in_refusal(subject.describe_address() + ", which no rule can allow");
+    return refusal("built-in", "{}, which no rule can allow", subject.describe_address());
   }
   for (const auto* rules : {&host.block, &policy.block}) {
     for (const Rule& rule : *rules) {
-      if (!is_among(port, rule.ports.value_or(kEveryPort)) || !rule_blocks(rule, subject)) {
+      if (!rule.covers_port(port) || !rule_blocks(rule, subject)) {
         continue;
       }
       const bool by_address = rule.kind == Rule::Kind::kRange && !subject.name.empty();
@@ -180,10 +171,9 @@ std::optional<Decision> veto(const Policy& policy, const HostRules& host, const 
 }
 
 Decision needs_naming(const Subject& subject, std::uint16_t port) {
-  return built_in_refusal(
-      fmt::format("{}, which needs a rule that names it. To reach it, {}allow \"{}\"",
-                  subject.describe_address(), subject.name.empty() ? "" : "also ",
-                  Destination{subject.address->text(), port}.text()));
+  return refusal("built-in", "{}, which needs a rule that names it. To reach it, {}allow \"{}\"",
+                 subject.describe_address(), subject.name.empty() ? "" : "also ",
+                 Destination{subject.address->text(), port}.text());
 }
 
 Decision judge_at(const Policy& policy, const HostRules& host, const Subject& subject,
@@ -245,8 +235,8 @@ Decision decide(const Policy& policy, const HostRules& host, const Destination& 
     return by_host;
   }
   if (found.owner == Found::Owner::kAgent) {
-    return built_in_refusal(destination.text() +
-                            " is the agent's own API or a preview, which no rule can allow");
+    return refusal("built-in", "{} is the agent's own API or a preview, which no rule can allow",
+                   destination.text());
   }
   subject->locate(found.address);
   if (found.owner == Found::Owner::kHost &&
@@ -275,9 +265,9 @@ Decision decide_presented(const Policy& policy, const HostRules& host,
   const Destination asked{subject->name.empty() ? subject->address->text() : subject->name,
                           destination.port};
   if (asked.host != destination.host && !Address::parse(destination.host)) {
-    return built_in_refusal(
-        fmt::format("the connection to {} asked for another host, {}. Connect to that one itself",
-                    destination.text(), asked.host));
+    return refusal("built-in",
+                   "the connection to {} asked for another host, {}. Connect to that one itself",
+                   destination.text(), asked.host);
   }
   if (auto refused = veto(policy, host, *subject, asked, destination.port)) {
     return *std::move(refused);

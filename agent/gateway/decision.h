@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <fmt/core.h>
+
 #include "agent/gateway/policy.h"
 
 namespace mayfly::agent::gateway {
@@ -28,6 +30,11 @@ struct Decision {
   /// A sentence for a person or a model. For a refusal, it says what to allow, if anything helps.
   std::string reason;
 };
+
+template <typename... Args>
+Decision refusal(std::string rule, fmt::format_string<Args...> format, Args&&... args) {
+  return {.rule = std::move(rule), .reason = fmt::format(format, std::forward<Args>(args)...)};
+}
 
 /// Before the name is resolved. With port zero: whether the name is allowed at any port.
 Decision decide(const Policy& policy, const HostRules& host, const Destination& destination);

@@ -1,6 +1,7 @@
 // What a sandbox was refused, for the result of the command that was running.
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <string>
 #include <vector>
@@ -21,7 +22,8 @@ class Denials {
   /// Collects the denials that happen during its life. It must not outlive the Denials.
   class Collector {
    public:
-    explicit Collector(Denials& denials);
+    explicit Collector(Denials& denials)
+        : all_(denials.collected_), seen_(all_.emplace(all_.end())) {}
     Collector(const Collector&) = delete;
     ~Collector() { all_.erase(seen_); }
 
@@ -32,7 +34,14 @@ class Denials {
     std::list<std::vector<Denial>>::iterator seen_;
   };
 
-  void add(const Denial& denial);
+  void add(const Denial& denial) {
+    for (std::vector<Denial>& seen : collected_) {
+      if (seen.size() < kMaxListed &&
+          std::ranges::find(seen, denial.destination, &Denial::destination) == seen.end()) {
+        seen.push_back(denial);
+      }
+    }
+  }
 
  private:
   std::list<std::vector<Denial>> collected_;

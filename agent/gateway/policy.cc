@@ -202,14 +202,6 @@ std::vector<Rule> read_rule_list(const std::optional<base::Value>& json) {
   return rules;
 }
 
-base::Json rule_list_json(const std::vector<Rule>& rules) {
-  base::Json list = base::Json::array();
-  for (const Rule& rule : rules) {
-    list.push_back(rule.text());
-  }
-  return list;
-}
-
 }  // namespace
 
 Rule Rule::parse(std::string_view text) { return RuleReader(text).read(); }
@@ -257,10 +249,18 @@ Policy read_policy(const base::Value& json) {
   return policy;
 }
 
+base::Json to_json(const std::vector<Rule>& rules) {
+  base::Json list = base::Json::array();
+  for (const Rule& rule : rules) {
+    list.push_back(rule.text());
+  }
+  return list;
+}
+
 base::Json to_json(const Policy& policy) {
   return {{"default", policy.allow_by_default ? "allow" : "deny"},
-          {"allow", rule_list_json(policy.allow)},
-          {"block", rule_list_json(policy.block)}};
+          {"allow", to_json(policy.allow)},
+          {"block", to_json(policy.block)}};
 }
 
 }  // namespace mayfly::agent::gateway

@@ -58,5 +58,6 @@ struct Policy {
 /// {"default", "allow", "block"}, each optional. Throws kInvalid, naming the field.
 Policy read_policy(const base::Value& json);
 base::Json to_json(const Policy& policy);
+base::Json to_json(const std::vector<Rule>& rules);
 
 }  // namespace mayfly::agent::gateway

@@ -98,11 +98,7 @@ Secrets read_secrets(const base::Value& json) {
 base::Json describe(const Secrets& secrets) {
   base::Json list = base::Json::array();
   for (const Secret& secret : secrets) {
-    base::Json hosts = base::Json::array();
-    for (const Rule& host : secret.hosts) {
-      hosts.push_back(host.text());
-    }
-    list.push_back({{"name", secret.name}, {"hosts", std::move(hosts)}});
+    list.push_back({{"name", secret.name}, {"hosts", to_json(secret.hosts)}});
   }
   return list;
 }

@@ -99,33 +99,15 @@ Task<std::string_view> GuestStream::read_from(Stream& server) {
 }
 
 Task<std::string_view> GuestStream::read_patiently(Stream& server, Clock::duration patience) {
-  // Neither cancels the other, since that could lose bytes inside TLS.
-  std::string_view bytes;
-  is_reading_server_ = true;
-  co_await both(read_and_notify(server, bytes), pause_after(patience));
-  co_return bytes;
-}
-
-Task<> GuestStream::read_and_notify(Stream& server, std::string_view& bytes) {
-  bytes = co_await server.read();
-  is_reading_server_ = false;
-  has_read_server_.notify();
-}
-
-Task<> GuestStream::pause_after(Clock::duration patience) {
-  if (is_reading_server_) {
-    co_await within(patience, until_read_server());
-  }
-  if (is_reading_server_) {
+  // A read that is cancelled loses nothing, even inside TLS.
+  std::optional<std::string_view> bytes;
+  co_await within(patience, into(bytes, server.read()));
+  if (!bytes) {
     inspector_->filters().pause();
     co_await drain_filters();
+    bytes = co_await server.read();
   }
-}
-
-Task<> GuestStream::until_read_server() {
-  while (is_reading_server_) {
-    co_await has_read_server_.wait();
-  }
+  co_return *bytes;
 }
 
 Task<> GuestStream::end_replies(bool is_orderly) {

@@ -51,9 +51,6 @@ class GuestStream {
   Task<bool> write_unfiltered(std::string_view bytes);
   Task<bool> drain_filters();
   Task<std::string_view> read_patiently(Stream& server, Clock::duration patience);
-  Task<> read_and_notify(Stream& server, std::string_view& bytes);
-  Task<> pause_after(Clock::duration patience);
-  Task<> until_read_server();
   Task<> write_and_linger(std::string_view bytes);
 
   Stream stream_;
@@ -64,8 +61,6 @@ class GuestStream {
   Failure refusal_;
   bool is_writing_ = false;
   Signal server_spoke_;
-  bool is_reading_server_ = false;
-  Signal has_read_server_;
 };
 
 }  // namespace mayfly::agent::gateway
