@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "agent/net/http_chunks.h"
+#include "agent/net/http_parser.h"
 #include "base/error.h"
 #include "fuzz/input.h"
 #include "tests/agent/gateway/masking_chain.h"

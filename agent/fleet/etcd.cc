@@ -68,12 +68,12 @@ std::vector<KeyValue> changes_in(const Value& news) {
 
 Task<> follow_watch(EtcdGateway::Reply& reply, const Etcd::OnChanges& take, bool& can_go_on) {
   while (can_go_on) {
-    if (flag_in(reply.message(), "canceled") ||
-        number_in(reply.message(), "compact_revision") != 0) {
+    const Value& news = reply.message.value();
+    if (flag_in(news, "canceled") || number_in(news, "compact_revision") != 0) {
       can_go_on = false;
       break;
     }
-    take(changes_in(reply.message()));
+    take(changes_in(news));
     try {
       can_go_on = co_await reply.advance();
     } catch (const base::Error&) {

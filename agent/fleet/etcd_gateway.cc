@@ -46,19 +46,19 @@ EtcdGateway::EtcdGateway(std::vector<ServerUrl> members, EtcdLogin login, HttpCl
       failover_(members_.size()) {}
 
 Task<bool> EtcdGateway::Reply::advance() {
-  message_.reset();
-  std::size_t end = unread_.find('\n');
-  while (end == unread_.npos) {
-    const std::size_t searched = unread_.size();
-    unread_ += co_await exchange_->read();
-    if (unread_.size() > HttpClient::kMaxReply) {
+  message.reset();
+  std::size_t end = unread.find('\n');
+  while (end == unread.npos) {
+    const std::size_t searched = unread.size();
+    unread += co_await exchange->read();
+    if (unread.size() > HttpClient::kMaxReply) {
       base::fail(base::ErrorKind::kBusy, "etcd sent too much at once");
     }
-    end = unread_.size() == searched ? searched : unread_.find('\n', searched);
+    end = unread.size() == searched ? searched : unread.find('\n', searched);
   }
-  interpret(std::string_view(unread_).substr(0, end));
-  unread_.erase(0, end + 1);
-  co_return message_.has_value();
+  interpret(std::string_view(unread).substr(0, end));
+  unread.erase(0, end + 1);
+  co_return message.has_value();
 }
 
 /// A stream wraps each message in "result", or sends an "error" in its place.
@@ -66,23 +66,23 @@ void EtcdGateway::Reply::interpret(std::string_view line) {
   try {
     const auto whole = base::Value::parse_json(line, "its reply");
     const auto error = whole.find("error");
-    if (exchange_->status() != 200 || error) {
+    if (exchange->status() != 200 || error) {
       const base::Value details = error && error->json().is_object() ? *error : whole;
-      refusal_ = details["message"].string();
-      code_ = details[details.find("code") ? "code" : "grpc_code"].integer<std::uint32_t>();
+      refusal = details["message"].string();
+      code = details[details.find("code") ? "code" : "grpc_code"].integer<std::uint32_t>();
       return;
     }
-    const base::Value message = whole.find("result").value_or(whole);
+    const base::Value result = whole.find("result").value_or(whole);
     // A watch that the user may not have is answered as one that was made, and ended at once.
-    if (const auto reason = message.find("cancel_reason"); reason && !reason->string().empty()) {
+    if (const auto reason = result.find("cancel_reason"); reason && !reason->string().empty()) {
       constexpr std::uint32_t kAborted = 10;
-      refusal_ = reason->string();
-      code_ = kAborted;
+      refusal = reason->string();
+      code = kAborted;
       return;
     }
-    message_ = message;
+    message = result;
   } catch (const base::Error&) {
-    refusal_ = fmt::format("status {}: {}", exchange_->status(), base::printable(line));
+    refusal = fmt::format("status {}: {}", exchange->status(), base::printable(line));
   }
 }
 
@@ -93,18 +93,19 @@ Task<bool> EtcdGateway::ask(const HttpRequest& request, std::unique_ptr<Reply>& 
   addressed.target.insert(0, url.path);
   // Failover repeats every request anyway.
   addressed.is_repeatable = true;
-  auto exchange = co_await client_.open(url, addressed);
-  std::unique_ptr<Reply> reply(new Reply(std::move(exchange), member));
+  auto reply = std::make_unique<Reply>();
+  reply->member = member;
+  reply->exchange = co_await client_.open(url, addressed);
   if (request.target != kWatchRoute) {
     // Only a reply that has been read to its end frees its connection for the next request.
-    reply->unread_ = co_await reply->exchange_->read_all();
+    reply->unread = co_await reply->exchange->read_all();
   }
   const bool has_message = co_await reply->advance();
-  if (!has_message && reply->code_ == 0) {
-    base::fail(base::ErrorKind::kBusy, "{} answers with {}", url.text(), reply->refusal_);
+  if (!has_message && reply->code == 0) {
+    base::fail(base::ErrorKind::kBusy, "{} answers with {}", url.text(), reply->refusal);
   }
-  if (!has_message && is_about_the_member(reply->code_)) {
-    excuse = reply->refusal_;
+  if (!has_message && is_about_the_member(reply->code)) {
+    excuse = reply->refusal;
     co_return false;
   }
   if (!answer) {
@@ -136,11 +137,11 @@ Task<std::unique_ptr<EtcdGateway::Reply>> EtcdGateway::open(const char* route, s
     const std::string token = token_;
     request.fields = kNeedsLeader + (token.empty() ? "" : "Authorization: " + token + "\r\n");
     std::unique_ptr<Reply> reply = co_await ask_any(request);
-    if (reply->message_) {
+    if (reply->message) {
       co_return reply;
     }
-    if (logins == kLogins || login_.user.empty() || !is_about_the_login(reply->refusal_)) {
-      fail_refused(reply->refusal_);
+    if (logins == kLogins || login_.user.empty() || !is_about_the_login(reply->refusal)) {
+      fail_refused(reply->refusal);
     }
     co_await log_in(token);
   }
@@ -148,7 +149,7 @@ Task<std::unique_ptr<EtcdGateway::Reply>> EtcdGateway::open(const char* route, s
 
 Task<base::Value> EtcdGateway::call(const char* route, std::string body) {
   const std::unique_ptr<Reply> reply = co_await open(route, std::move(body));
-  co_return reply->message();
+  co_return reply->message.value();
 }
 
 /// Only once etcd asks for it, so that its authentication can be turned on and off beneath us.
@@ -161,10 +162,10 @@ Task<> EtcdGateway::log_in(std::string refused_token) {
       "POST", "/v3/auth/authenticate", kNeedsLeader,
       base::to_json_text({{"name", login_.user}, {"password", login_.password}})};
   const std::unique_ptr<Reply> reply = co_await ask_any(request);
-  if (!reply->message_ && !reply->refusal_.contains("authentication is not enabled")) {
-    fail_refused(reply->refusal_);
+  if (!reply->message && !reply->refusal.contains("authentication is not enabled")) {
+    fail_refused(reply->refusal);
   }
-  const std::string token = reply->message_ ? reply->message()["token"].string() : "";
+  const std::string token = reply->message ? reply->message.value()["token"].string() : "";
   if (token.find_first_of("\r\n") != token.npos) {
     base::fail(base::ErrorKind::kBusy, "etcd gave a token that is not one line");
   }

@@ -19,27 +19,19 @@ class EtcdGateway {
   EtcdGateway(std::vector<ServerUrl> members, EtcdLogin login, HttpClient& client);
 
   /// A reply, which is a series of messages for a watch, and one message otherwise.
-  class Reply {
-   public:
-    /// The latest. It is not an error.
-    const base::Value& message() const { return message_.value(); }
-    /// Reads the next. False if there is none, or if the member reports an error in its place.
+  struct Reply {
+    /// Reads the next message. False if there is none, or if the member sends an error instead.
     Task<bool> advance();
-
-   private:
-    friend class EtcdGateway;
-    Reply(std::unique_ptr<HttpClient::Exchange> exchange, std::size_t member)
-        : exchange_(std::move(exchange)), member_(member) {}
-
     void interpret(std::string_view line);
 
-    std::unique_ptr<HttpClient::Exchange> exchange_;
-    std::size_t member_;
-    std::string unread_;
-    std::optional<base::Value> message_;
+    std::unique_ptr<HttpClient::Exchange> exchange;
+    std::size_t member = 0;
+    std::string unread;
+    /// The latest, unless that was an error.
+    std::optional<base::Value> message;
     /// Without a message: why, and gRPC's number for that, which is zero if etcd gave none.
-    std::string refusal_;
-    std::uint32_t code_ = 0;
+    std::string refusal;
+    std::uint32_t code = 0;
   };
 
   /// Returns with the first message. Several members may get the request, and may act on it late.
@@ -47,9 +39,7 @@ class EtcdGateway {
   Task<base::Value> call(const char* route, std::string body);
 
   /// Ends once its member has failed to answer some other request.
-  Task<> until_passed_over(const Reply& reply) {
-    return failover_.until_passed_over(reply.member_);
-  }
+  Task<> until_passed_over(const Reply& reply) { return failover_.until_passed_over(reply.member); }
 
  private:
   Task<std::unique_ptr<Reply>> ask_any(HttpRequest request);

@@ -35,6 +35,8 @@ struct Destination {
 
   /// As a rule that would allow it: "example.com:22", or "example.com" with no port.
   std::string text() const;
+
+  bool operator==(const Destination&) const = default;
 };
 
 /// An address that a destination turned out to have.

@@ -1,5 +1,7 @@
 #include "agent/net/http_client.h"
 
+#include <algorithm>
+
 #include <openssl/ssl.h>
 
 #include "base/error.h"
@@ -11,11 +13,6 @@ namespace {
 using base::ErrorKind;
 
 constexpr std::chrono::seconds kConnectLimit{10};
-
-bool is_same_server(const ServerUrl& one, const ServerUrl& other) {
-  return one.is_https == other.is_https && one.server.host == other.server.host &&
-         one.server.port == other.server.port;
-}
 
 }  // namespace
 
@@ -136,7 +133,7 @@ Task<std::unique_ptr<HttpClient::Exchange>> HttpClient::try_idle(const ServerUrl
   // Whatever broke or silenced this connection has probably done the same to the server's others.
   const base::ScopeExit drop_others([&] {
     if (!has_answered) {
-      idle_.remove_if([&](const IdleConnection& idle) { return is_same_server(idle.url, url); });
+      idle_.remove_if([&](const IdleConnection& idle) { return idle.url == url; });
     }
   });
   try {
@@ -155,18 +152,17 @@ Task<std::unique_ptr<HttpClient::Exchange>> HttpClient::try_idle(const ServerUrl
 std::optional<Stream> HttpClient::take_idle(const ServerUrl& url) {
   const Clock::time_point now = Clock::now();
   idle_.remove_if([&](const IdleConnection& idle) { return now - idle.since > kMaxIdleTime; });
-  for (auto idle = idle_.begin(); idle != idle_.end();) {
-    if (!is_same_server(idle->url, url)) {
-      ++idle;
-      continue;
+  while (true) {
+    const auto idle = std::ranges::find(idle_, url, &IdleConnection::url);
+    if (idle == idle_.end()) {
+      return std::nullopt;
     }
     Stream stream = std::move(idle->stream);
-    idle = idle_.erase(idle);
+    idle_.erase(idle);
     if (!stream.is_stale()) {
       return stream;
     }
   }
-  return std::nullopt;
 }
 
 void HttpClient::keep_idle(const ServerUrl& url, Stream stream) {

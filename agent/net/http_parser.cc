@@ -5,7 +5,6 @@
 
 #include <boost/beast/http/basic_parser.hpp>
 
-#include "agent/net/http_chunks.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -265,5 +264,9 @@ const Head& Parser::head() const { return engine_->head; }
 Head Parser::take_head() { return std::move(engine_->head); }
 const std::vector<Field>& Parser::trailers() const { return engine_->trailers; }
 std::string Parser::take_body() { return std::exchange(body_, {}); }
+
+std::string chunk_of(std::string_view bytes) {
+  return fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes);
+}
 
 }  // namespace mayfly::agent

@@ -98,4 +98,8 @@ class Parser {
   std::string line_;
 };
 
+/// For writing a chunked body. `bytes` must not be empty, which would end the body.
+std::string chunk_of(std::string_view bytes);
+inline constexpr std::string_view kLastChunk = "0\r\n\r\n";
+
 }  // namespace mayfly::agent

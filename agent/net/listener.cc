@@ -8,7 +8,7 @@
 #include <boost/asio/ip/tcp.hpp>
 
 #include "agent/async/log.h"
-#include "agent/net/stream.h"
+#include "agent/net/address.h"
 #include "base/error.h"
 #include "base/scope_exit.h"
 #include "base/text.h"
@@ -44,12 +44,10 @@ Endpoint parse_address(std::string_view text) {
 
 std::string authority_of(const Endpoint& bound) {
   const auto address = bound.address();
-  if (address.is_v6()) {
-    return fmt::format("[{}]:{}", address.is_unspecified() ? "::1" : address.to_string(),
-                       bound.port());
-  }
-  return fmt::format("{}:{}", address.is_unspecified() ? "127.0.0.1" : address.to_string(),
-                     bound.port());
+  const std::string loopback = address.is_v6() ? "::1" : "127.0.0.1";
+  return gateway::Destination{address.is_unspecified() ? loopback : address.to_string(),
+                              bound.port()}
+      .text();
 }
 
 void turn_on(const base::Fd& socket, int level, int option) {

@@ -24,6 +24,8 @@ struct ServerUrl {
   /// As a Host header has it.
   std::string authority() const;
   std::string text() const;
+
+  bool operator==(const ServerUrl&) const = default;
 };
 
 /// A URL as a request needs it.

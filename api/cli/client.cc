@@ -40,9 +40,6 @@ std::optional<Client> Client::connect(std::string_view url, std::string key, Tru
   return is_open ? std::optional(std::move(client)) : std::nullopt;
 }
 
-Client::Client(agent::ServerUrl url, std::string key, Trust trust)
-    : url_(std::move(url)), key_(std::move(key)), trust_(std::move(trust)) {}
-
 /// Keeps the connection if the last exchange left it sound, and the agent has not closed it since.
 void Client::make_ready() {
   const bool sound = !reply_ || (reply_->is_done() && reply_->head().keep_alive);
@@ -76,10 +73,6 @@ void Client::start_stream(std::string_view method, std::string_view path,
                                 head_of(method, path), content_type));
 }
 
-bool Client::send_piece(std::string_view bytes) { return connection_.write(chunk_of(bytes)); }
-
-bool Client::send_end() { return connection_.write(kLastChunk); }
-
 std::string Client::receive_piece() {
   while (!reply_->has_head()) {
     receive();
@@ -112,8 +105,6 @@ std::string Client::receive_all() {
   }
   return body;
 }
-
-void Client::hang_up() const { connection_.hang_up(); }
 
 Client::Upgrade Client::upgrade(std::string_view path) && {
   make_ready();

@@ -41,15 +41,15 @@ class Client {
   /// A request whose body is sent in pieces, which one thread may do while another reads the reply.
   /// Sending is false once the agent has stopped reading; the reply then says why.
   void start_stream(std::string_view method, std::string_view path, std::string_view content_type);
-  bool send_piece(std::string_view bytes);
-  bool send_end();
+  bool send_piece(std::string_view bytes) { return connection_.write(chunk_of(bytes)); }
+  bool send_end() { return connection_.write(kLastChunk); }
 
   /// A piece of the reply's body; empty at its end. Throws the agent's error.
   std::string receive_piece();
   std::string receive_all();
 
   /// Fails both directions, and so makes the agent give up. Safe in a signal handler.
-  void hang_up() const;
+  void hang_up() const { connection_.hang_up(); }
 
   /// What a WebSocket needs in order to take the connection over.
   struct Upgrade {
@@ -61,7 +61,8 @@ class Client {
   Upgrade upgrade(std::string_view path) &&;
 
  private:
-  Client(agent::ServerUrl url, std::string key, Trust trust);
+  Client(agent::ServerUrl url, std::string key, Trust trust)
+      : url_(std::move(url)), key_(std::move(key)), trust_(std::move(trust)) {}
 
   void make_ready();
   std::string head_of(std::string_view method, std::string_view path) const;

@@ -5,10 +5,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include <boost/url/encode.hpp>
-#include <boost/url/rfc/unreserved_chars.hpp>
-
 #include "agent/net/digest.h"
+#include "agent/net/url.h"
 #include "base/file.h"
 #include "base/random.h"
 
@@ -27,7 +25,7 @@ std::string FileLinks::Bundle::signed_range(std::uint64_t start, std::uint64_t s
 
 std::string FileLinks::Bundle::path_from(std::uint64_t start, std::string_view name) const {
   return fmt::format("{}/{}/{}/{}", kLinksPath, id, signed_range(start, size),
-                     boost::urls::encode(name, boost::urls::unreserved_chars));
+                     agent::url_encoded(name));
 }
 
 void FileLinks::Bundle::truncate(std::uint64_t new_size) {

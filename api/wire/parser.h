@@ -1,7 +1,6 @@
 // The front doors read and write HTTP as the agent's own client does.
 #pragma once
 
-#include "agent/net/http_chunks.h"
 #include "agent/net/http_parser.h"
 
 namespace mayfly::api {

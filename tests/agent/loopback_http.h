@@ -29,20 +29,25 @@ class LoopbackHttp {
 
   const Dialer dialer = host_dialer({}, "");
   HttpClient client{dialer};
+  /// How many the server has accepted.
+  int connections = 0;
 
  private:
-  static Task<> serve(Stream stream, const Handler& handler) {
-    Parser parser(Parser::Kind::kRequest);
-    while (!parser.is_done()) {
-      const std::string_view bytes = co_await stream.read();
-      if (bytes.empty()) {
-        co_return;
+  Task<> serve(Stream stream, const Handler& handler) {
+    ++connections;
+    while (true) {
+      Parser parser(Parser::Kind::kRequest);
+      while (!parser.is_done()) {
+        const std::string_view bytes = co_await stream.read();
+        if (bytes.empty()) {
+          co_return;
+        }
+        parser.feed(bytes);
       }
-      parser.feed(bytes);
+      const HttpReply reply = co_await handler(parser.head(), parser.take_body());
+      co_await stream.write(fmt::format("HTTP/1.1 {} Whatever\r\nContent-Length: {}\r\n\r\n{}",
+                                        reply.status, reply.body.size(), reply.body));
     }
-    const HttpReply reply = co_await handler(parser.head(), parser.take_body());
-    co_await stream.write(fmt::format("HTTP/1.1 {} Whatever\r\nContent-Length: {}\r\n\r\n{}",
-                                      reply.status, reply.body.size(), reply.body));
   }
 
   Listener listener_{"127.0.0.1:0"};

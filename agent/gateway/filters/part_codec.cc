@@ -1,6 +1,6 @@
 #include "agent/gateway/filters/part_codec.h"
 
-#include "agent/net/http_chunks.h"
+#include "agent/net/http_parser.h"
 
 namespace mayfly::agent::gateway {
 

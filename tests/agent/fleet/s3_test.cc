@@ -132,6 +132,7 @@ class S3Server : public testing::Test {
     faults["GET"].status = 200;
     faults["GET"].body = "<html>Welcome</html>";
     co_await expect_failure(s3.remove_folder("aa"), "something else");
+    EXPECT_EQ(http->connections, 1);
   }
 
   Task<> outlive_keys(S3& s3) {

@@ -2,7 +2,6 @@
 
 #include <list>
 
-#include "agent/net/http_chunks.h"
 #include "agent/net/http_parser.h"
 #include "base/random.h"
 #include "tests/agent/gateway/compressed.h"
