@@ -42,6 +42,7 @@ struct BeastSocket {
   /// Waits for the peer to close too. Only WebSocket::close() sets a limit on that.
   template <typename Handler>
   friend void async_teardown(beast::role_type, BeastSocket& socket, Handler handler) {
+    socket.on_teardown();
     asio::co_spawn(agent::loop(), socket.stream.linger(agent::Clock::duration::max()),
                    [done = std::move(handler)](const std::exception_ptr&) mutable {
                      done(beast::error_code());
@@ -72,6 +73,7 @@ struct BeastSocket {
   }
 
   agent::Stream stream;
+  std::function<void()> on_teardown;
 };
 
 /// Beast fails the whole connection when one operation is cancelled. So operations are never
@@ -108,10 +110,14 @@ struct WebSocket::State : std::enable_shared_from_this<State> {
     }
   }
 
-  void drop() {
-    stream.next_layer().stream.close();
+  void note_gone() {
     gone = true;
     changed.notify();
+  }
+
+  void drop() {
+    stream.next_layer().stream.close();
+    note_gone();
   }
 
   beast::websocket::stream<BeastSocket, false> stream;
@@ -147,11 +153,11 @@ WebSocket::WebSocket(agent::Stream socket) : state_(std::make_shared<State>(std:
   stream.read_message_max(kMaxMessageBytes);
   stream.auto_fragment(false);
   stream.write_buffer_bytes(64 * base::kKiB);
-  // The read itself ends only once the peer has closed its socket too.
+  // After a goodbye or a violation, the read itself ends only once the peer has closed its socket.
+  stream.next_layer().on_teardown = [state = state_.get()] { state->note_gone(); };
   stream.control_callback([state = state_.get()](beast::websocket::frame_type type, auto) {
     if (type == beast::websocket::frame_type::close) {
-      state->gone = true;
-      state->changed.notify();
+      state->note_gone();
     }
   });
 }
