@@ -1,12 +1,13 @@
 #include "agent/hosting/setup.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <set>
 
 #include <nlohmann/json.hpp>
 
 #include "agent/guest/buffered_input.h"
 #include "agent/hosting/launch.h"
-#include "agent/hosting/server_folders.h"
 #include "agent/hosting/server_snapshots.h"
 #include "agent/hosting/stderr_tail.h"
 #include "agent/hosting/stdin_pipe.h"
@@ -47,6 +48,22 @@ Task<SandboxLease> set_up(SessionContextRef context) {
   // Whoever starts from its snapshot would inherit the policy.
   co_await sandbox->set_policy(gateway::Policy());
   co_return sandbox;
+}
+
+/// /app for /app/dist/index.js. Empty if the file is the system's, or in a shared folder.
+std::string folder_of_server(const std::string& file, const std::vector<Share>& shares) {
+  const std::set<std::string_view> of_the_system = {"/bin",   "/dev",  "/etc",  "/home", "/lib",
+                                                    "/lib64", "/proc", "/root", "/run",  "/sbin",
+                                                    "/sys",   "/usr",  "/var"};
+  const std::string path = std::filesystem::path(file).lexically_normal();
+  const std::size_t end = path.find('/', 1);
+  const bool is_shared = std::ranges::any_of(
+      shares, [&](const Share& share) { return path.starts_with(share.path + "/"); });
+  if (!path.starts_with('/') || end == std::string::npos || is_shared ||
+      of_the_system.contains(path.substr(0, end))) {
+    return "";
+  }
+  return path.substr(0, end);
 }
 
 }  // namespace
@@ -115,6 +132,30 @@ std::string setup_purpose(const Spec& spec) {
   const auto own = base::Json::array({spec.template_name, setup_steps(spec), spec.files_digest});
   return snapshot_purpose(spec, "setup",
                           short_digest(spec.name.empty() ? own : base::Json(spec.name)));
+}
+
+std::vector<std::string> writable_folders(const Spec& spec, const protocol::guest::Profile* image) {
+  const Launch launch = plan_launch(spec.command);
+  std::set<std::string> folders = {"/dev/shm", "/home/user", "/tmp", "/var/tmp", "/workspace"};
+  folders.insert(spec.writable.begin(), spec.writable.end());
+  folders.insert(launch.setup.empty() ? folder_of_server(launch.file, spec.shares)
+                                      : kPackageFolder);
+  // npm and pip install there. It holds thousands of files, each of which has to change owner.
+  if (launch.setup.empty() && (!spec.setup.empty() || image != nullptr)) {
+    folders.insert({"/opt", "/usr/local/lib"});
+  }
+  if (image != nullptr) {
+    const auto folder = std::filesystem::path("/") / image->folder / "";
+    folders.insert(folder.lexically_normal().parent_path());
+    // Only the image knows where its user lives.
+    folders.insert(image->user.empty() ? "" : "/home");
+  }
+  for (const Share& share : spec.shares) {
+    folders.insert(share.is_writable ? share.path : "");
+  }
+  folders.erase("");
+  folders.erase("/");
+  return {folders.begin(), folders.end()};
 }
 
 // The policy is always stated, since the agent's default is not meant for other people's servers.

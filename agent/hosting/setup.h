@@ -24,6 +24,10 @@ std::string setup_version(SessionContext& context);
 Task<std::optional<std::string>> setup_snapshot(SessionContextRef context);
 std::string setup_purpose(const Spec& spec);
 
+/// Where the server may write: what a program on a desktop counts on, and what the spec adds. In
+/// order, and each once. `image` is null for a built-in template.
+std::vector<std::string> writable_folders(const Spec& spec, const protocol::guest::Profile* image);
+
 /// The sandbox to make from a snapshot in which the server has been started.
 NewSandbox wanted_for_running(const Spec& spec, std::optional<std::string> from_snapshot);
 /// The one to make from the set-up's snapshot. This adds the server's variables and its writable

@@ -36,16 +36,13 @@ Task<std::shared_ptr<ToolSandbox>> ToolSandbox::open(SessionContextRef context) 
   Task<SandboxLease> making = context->spec().isolation == Isolation::kCall
                                   ? context->fork_original(make)
                                   : lease_session_sandbox(context);
-  SandboxLease sandbox = co_await std::move(making);
-  std::shared_ptr<void> use = co_await sandbox->keep_running();
-  co_return std::make_shared<ToolSandbox>(context, std::move(sandbox), std::move(use));
+  const auto tools = std::make_shared<ToolSandbox>();
+  tools->context_ = context;
+  tools->sandbox_ = co_await std::move(making);
+  tools->use_ = co_await tools->sandbox_->keep_running();
+  tools->interpreter_ = label_in(tools->sandbox_->record(), kInterpreterLabel);
+  co_return tools;
 }
-
-ToolSandbox::ToolSandbox(SessionContextRef context, SandboxLease sandbox, std::shared_ptr<void> use)
-    : context_(std::move(context)),
-      sandbox_(std::move(sandbox)),
-      use_(std::move(use)),
-      interpreter_(label_in(sandbox_->record(), kInterpreterLabel)) {}
 
 bool ToolSandbox::has_ended() const {
   return sandbox_->status() == agent::SandboxStatus::kFailed ||

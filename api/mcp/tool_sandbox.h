@@ -13,8 +13,6 @@ class ToolSandbox {
  public:
   static Task<std::shared_ptr<ToolSandbox>> open(SessionContextRef context);
 
-  ToolSandbox(SessionContextRef context, SandboxLease sandbox, std::shared_ptr<void> use);
-
   bool has_ended() const;
 
   Task<> run(const RunRequest& request, ToolResult& result);

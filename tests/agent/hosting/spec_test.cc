@@ -4,7 +4,7 @@
 
 #include "agent/hosting/lasting_labels.h"
 #include "agent/hosting/launch.h"
-#include "agent/hosting/server_folders.h"
+#include "agent/hosting/setup.h"
 
 namespace mayfly::agent::hosting {
 namespace {
