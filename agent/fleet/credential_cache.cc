@@ -6,7 +6,7 @@
 namespace mayfly::agent::fleet {
 namespace {
 
-/// EC2 has the next ones ready by then.
+/// EC2 has the next credentials ready this long before the old ones expire.
 constexpr std::chrono::minutes kRenewalMargin{5};
 constexpr std::chrono::seconds kPauseBetweenEarlyReads{30};
 

@@ -9,7 +9,7 @@ namespace mayfly::agent::fleet {
 /// Every failure is kBusy.
 class CredentialCache {
  public:
-  /// Those from the environment, if it has any, serve until S3 refuses them. A key that is not
+  /// Credentials from the environment, if any, are used until S3 refuses them. A key that is not
   /// temporary is never replaced.
   CredentialCache(S3Credentials from_environment, CredentialReader read)
       : current_(std::move(from_environment)),
@@ -18,7 +18,7 @@ class CredentialCache {
 
   Task<S3Credentials> get();
 
-  /// Whether get() then gives others.
+  /// Returns whether get() now gives other credentials than those that S3 refused.
   Task<bool> replace(S3Credentials refused);
 
   bool is_from_environment() const { return is_from_environment_; }

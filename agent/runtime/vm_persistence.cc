@@ -155,7 +155,7 @@ Task<> Vm::seal() {
   co_await sync_unrecorded();
   LayerStack& stack = saves_->chain.stack;
   stack.digest = digest_of_state(stack.state->open());
-  co_await keep_shallow(stack, spec(), runtime_.files_, options_.tenant);
+  co_await merge_if_deep(stack, spec(), runtime_.files_, options_.tenant);
   co_await runtime_.files_.sync();
 }
 

@@ -64,7 +64,7 @@ Task<> bake_anew(Services& services, const std::string& tenant, Origin& origin,
     file->measure();
   }
   stack.digest = digest_of_state(stack.state->open());
-  co_await keep_shallow(stack, spec, services.files, tenant);
+  co_await merge_if_deep(stack, spec, services.files, tenant);
   co_await services.files.sync();
   origin.built_in.reset();
 }
@@ -193,7 +193,7 @@ Task<SandboxHandle> BuildsHandle::start(NewBuild build, Origin origin) const {
                                build.memory_bytes.value_or(spec.memory_bytes) == spec.memory_bytes;
   if (!can_be_restored) {
     if (origin.stack.state) {
-      co_await host_.services.bring(origin.stack);
+      co_await host_.services.fetch_and_verify(origin.stack);
     }
     spec.vcpus = build.vcpus.value_or(spec.vcpus);
     spec.memory_bytes = build.memory_bytes.value_or(spec.memory_bytes);

@@ -68,7 +68,7 @@ class OneShot {
       options.gateway = gateway;
     }
     if (!template_) {
-      co_await services_.bring(stack_);
+      co_await services_.fetch_and_verify(stack_);
     }
     vm_ = co_await services_.runtime.start(std::move(options));
     try {

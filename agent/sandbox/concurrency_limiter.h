@@ -12,7 +12,7 @@ namespace mayfly::agent {
 
 class ConcurrencyLimiter {
  public:
-  /// Half of a sandbox's uses.
+  /// Half of Sandbox::kMaxUses.
   static constexpr std::size_t kServedPerSandbox = 128;
   /// These count the waiting ones too. The last is three quarters of a listener's connections.
   static constexpr std::size_t kPerSandbox = 256;

@@ -52,14 +52,14 @@ std::map<std::string, std::string> read_env(const base::Value& body, ExecStrings
 }
 
 NetworkOptions read_network_options(const base::Value& body) {
-  NetworkOptions reach{.policy = body.find("egress").transform(gateway::read_policy)};
+  NetworkOptions options{.policy = body.find("egress").transform(gateway::read_policy)};
   if (const auto secrets = body.find("secrets")) {
-    reach.secrets = gateway::read_secrets(*secrets);
+    options.secrets = gateway::read_secrets(*secrets);
   }
   if (const auto network = body.find("network")) {
-    reach.unplugged = !network->boolean();
+    options.unplugged = !network->boolean();
   }
-  return reach;
+  return options;
 }
 
 std::chrono::milliseconds read_timeout(const base::Value& body, const Limits& limits) {

@@ -23,12 +23,6 @@ const TenantTemplate* find_own(const Services& services, const std::string& tena
              base::printable(name), base::printable(known, 1000));
 }
 
-std::uint64_t memory_of(const Services& services, const std::string& tenant,
-                        const std::string& name) {
-  const TenantTemplate* own = find_own(services, tenant, name);
-  return own != nullptr ? own->spec.memory_bytes : services.templates.find(name).memory_bytes;
-}
-
 Origin origin_of(const TenantTemplate& own) {
   Origin origin{own.spec, own.stack};
   origin.spec.sources.push_back(own.stack.digest);

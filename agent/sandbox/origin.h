@@ -9,25 +9,21 @@
 
 namespace mayfly::agent {
 
-/// Null for a built-in one. Throws kNotFound if the tenant has no template of either kind.
+/// Returns null for a built-in one. Throws kNotFound if the tenant has no template of either kind.
 const TenantTemplate* find_own(const Services& services, const std::string& tenant,
                                const std::string& name);
-
-/// Throws in the same way.
-std::uint64_t memory_of(const Services& services, const std::string& tenant,
-                        const std::string& name);
 
 /// What a new VM starts from.
 struct Origin {
   VmSpec spec;
   LayerStack stack;
-  /// Set if that is what the stack was copied from.
+  /// The built-in template that the stack was copied from, if any.
   std::shared_ptr<const Template> built_in;
 };
 
 Origin origin_of(const TenantTemplate& own);
 
-/// With its files in the state folder. A built-in one is baked if need be, for this much memory.
+/// The result's files are in the state folder. A built-in template is baked first if need be.
 Task<Origin> find_origin(Services& services, const Caller& caller, const std::string& name,
                          std::optional<std::uint64_t> memory_bytes = std::nullopt);
 

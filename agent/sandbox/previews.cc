@@ -24,7 +24,7 @@ Task<> visit_port(const Caller& caller, Sandbox& sandbox, std::uint16_t port, co
 
 struct Previews::Loopback {
   std::string tenant;
-  /// The one that is wanted, until it listens.
+  /// Until it listens, this is the port that it asks for.
   std::uint16_t port = 0;
   bool listens = false;
   Failure ending;
@@ -93,9 +93,9 @@ Task<> Previews::visit(PreviewName name, const Visit& visit) {
     has_arrived = true;
     return visit(channel);
   };
-  const Caller stranger{.tenant = sandbox->record().tenant};
-  Task<> admitted = limiter_.admit(stranger.tenant, name.sandbox_id,
-                                   visit_port(stranger, *sandbox, name.port, noted));
+  const Caller visitor = sandbox->record().actor();
+  Task<> admitted = limiter_.admit(visitor.tenant, name.sandbox_id,
+                                   visit_port(visitor, *sandbox, name.port, noted));
   if (is_open) {
     admitted = first_of(std::move(admitted), until_closed(*sandbox, name.port));
   }
@@ -110,7 +110,7 @@ Task<> Previews::visit(PreviewName name, const Visit& visit) {
       base::fail(error.kind(), "the sandbox's port {} took no connection. The proxy route says why",
                  name.port);
     }
-    // And these, the tenant's name and the host's paths.
+    // These may show the tenant's name or the host's paths.
     if (error.kind() == ErrorKind::kOverLimit) {
       base::fail(error.kind(), "the preview is over a limit on requests or memory. Try again");
     }

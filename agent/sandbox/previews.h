@@ -30,7 +30,7 @@ Task<> visit_port(const Caller& caller, Sandbox& sandbox, std::uint16_t port, co
 class Previews {
  public:
   static constexpr std::size_t kMaxPerSandbox = 16;
-  /// Of the whole agent. One tenant may have half.
+  /// These two are limits for the whole agent. One tenant may have half.
   static constexpr std::size_t kMaxLoopbackPorts = 256;
   static constexpr std::size_t kMaxLoopbackConnections = 512;
 
@@ -47,7 +47,7 @@ class Previews {
   Task<> close(const Caller& caller, SandboxRef sandbox, std::uint16_t port);
   Task<std::vector<Preview>> list(SandboxRef sandbox);
 
-  /// For someone with no key. Throws kNotFound unless the port is open.
+  /// Serves a request that has no key. Throws kNotFound unless the port is open.
   Task<> visit(PreviewName name, const Visit& visit);
 
  private:
@@ -66,7 +66,7 @@ class Previews {
   ConcurrencyLimiter limiter_;
   Server server_;
   std::map<PreviewName, std::shared_ptr<Loopback>> loopbacks_;
-  /// The tenant of each.
+  /// The tenant of each connection to a loopback port.
   std::multiset<std::string> connections_;
   /// By sandbox, so that its previews change one at a time.
   KeyedMutex changing_;

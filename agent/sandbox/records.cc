@@ -80,7 +80,8 @@ LastSave read_last_save(const Value& json) {
 }
 
 void migrate_from_version_1(SandboxRecord& record) {
-  // It does not say whether these were stated or were its defaults. Only the latter loses no work.
+  // Version 1 does not say whether these limits were stated. Taking them for defaults loses no
+  // work.
   constexpr std::chrono::seconds kDefaultTtl{300};
   constexpr std::chrono::seconds kDefaultMaxLifetime{86400};
   if (record.lifecycle.ttl == kDefaultTtl) {

@@ -20,7 +20,7 @@ namespace mayfly::agent {
 
 using Strings = std::map<std::string, std::string>;
 
-/// Roughly what they take in memory.
+/// Roughly how many bytes they take in memory.
 std::uint64_t weight_of(const Strings& strings);
 
 /// "<prefix>-" and 128 random bits.
@@ -44,9 +44,9 @@ struct SandboxConfig {
 /// has one from the start, and one that began as a template has none until it is saved.
 struct LastSave {
   base::WallTime at;
-  /// It is that of a snapshot which lacks the sandbox's `writable` list.
+  /// Whether it is a snapshot that lacks the sandbox's `writable` list.
   bool needs_confining = false;
-  /// Its VMM made it alone, and so without freezing the guest's processes.
+  /// Whether its VMM made it with no agent, and so without freezing the guest's processes.
   bool is_unfrozen = false;
 };
 
@@ -74,7 +74,7 @@ struct SandboxRecord {
   bool unplugged = false;
   /// As the vault sealed them; empty for none. Forks get them, and snapshots do not.
   std::string secrets;
-  /// Through the gateway, as of when the record was stored.
+  /// What it had sent through the gateway when the record was stored.
   std::uint64_t sent_bytes = 0;
   /// The guest's ports that are open as previews, each with its port on the host, or zero.
   std::map<std::uint16_t, std::uint16_t> ports;
@@ -116,14 +116,14 @@ struct Snapshot {
   std::string id;
   std::string tenant;
   std::string sandbox_id;
-  /// By which mayfly finds one that it took for its own use. Empty for a client's.
+  /// Identifies a snapshot that mayfly took for its own use. Empty for a client's.
   std::string purpose;
   base::WallTime created_at;
   SandboxConfig config;
   LayerStack stack;
 };
 
-/// Roughly what a record with this takes in memory.
+/// Roughly how many bytes a record with this config takes in memory.
 std::uint64_t weight_of(const SandboxConfig& config);
 
 base::Json to_json(const SandboxRecord& record);

@@ -311,7 +311,7 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
   VmOptions options = vm_options(Quotas::Check::kYes);
   options.asked_at = asked_at;
   services_.require_fleet();
-  co_await services_.bring(record_.chain->stack);
+  co_await services_.fetch_and_verify(record_.chain->stack);
   if (services_.fleet != nullptr) {
     co_await services_.fleet->claim(*this);
   }

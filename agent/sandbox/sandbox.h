@@ -57,6 +57,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
     return exclusively(do_start(caller, confine));
   }
 
+  /// Starts expiry for a stored sandbox. start() does that for a new one.
+  void start_timers() { services_.background.start(run_timers(shared_from_this())); }
+
   /// Resumes it if it is paused.
   Task<Use> use(const Caller& caller);
   /// Also takes a failed one back to its last save, and then returns why it had failed. Nothing
@@ -84,7 +87,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> until_deleted();
 
   /// Runs `change` once no other is running, and to its end. Recovery and the fleet build their
-  /// changes from the five steps below, which must not be called in any other way.
+  /// changes from the four steps below, which must not be called in any other way.
   Task<> exclusively(Task<> change);
 
   /// Takes over the VM that an earlier agent left, or returns why it cannot. `survivor` may be
@@ -95,7 +98,6 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> mark_failed(std::string reason);
   /// Deletes it from this host, and leaves the fleet's record alone.
   Task<> drop(Caller caller, std::string_view action, std::string reason);
-  void start_timers() { services_.background.start(run_timers(shared_from_this())); }
 
  private:
   // The changes.

@@ -1,7 +1,5 @@
 #include "agent/sandbox/sandboxes.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include <nlohmann/json.hpp>
@@ -38,14 +36,14 @@ Task<> pause_for_stop(SandboxRef sandbox, bool is_emulated) {
   }
 }
 
-/// Each generation may add to these.
+/// Each snapshot and fork may add to what it inherits, so a limit on the request is not enough.
 void check_size(const Strings& strings, std::string_view field) {
   if (weight_of(strings) > base::kMiB) {
     base::fail(ErrorKind::kTooLarge, "\"{}\" is over 1 MiB, with what the sandbox inherits", field);
   }
 }
 
-/// Without them the sandbox still has its files, and its servers get the placeholders.
+/// A failure is only logged: the sandbox still has its files, and its servers get the placeholders.
 gateway::Secrets open_secrets(const SandboxRecord& record, Vault& vault) {
   try {
     return record.secrets.empty() ? gateway::Secrets()
@@ -267,7 +265,7 @@ Task<SandboxRef> Sandboxes::add(SandboxRecord record, gateway::Secrets secrets) 
   co_await services_.store.commit(to_change(record));
   const SandboxRef sandbox = make(std::move(record), std::move(secrets));
   by_id_[sandbox->record().id] = sandbox;
-  co_await recover_sandbox(sandbox, services_.files, nullptr);
+  sandbox->start_timers();
   co_return sandbox;
 }
 

@@ -22,9 +22,8 @@ inline constexpr const char* kTreeLabel = "fork_tree_id";
 struct NewSandbox {
   std::string template_name;
   std::optional<std::uint64_t> memory_bytes;
-  /// Wins over the two above.
+  /// Either of these two is used in place of the template.
   std::optional<std::string> from_snapshot;
-  /// So does this.
   std::optional<Origin> origin;
   Lifecycle lifecycle;
   Strings metadata;
@@ -49,18 +48,18 @@ class Sandboxes {
   void recover();
   /// Removes the files that nothing names. Until then, some that a VM saved may not be claimed.
   Task<> sweep_once_recovered();
-  /// Call it last.
+  /// Call it last, when the agent stops.
   Task<> pause_all();
 
   Task<SandboxRef> create(const Caller& caller, NewSandbox wanted);
 
-  /// All of them, or none.
+  /// Starts all of the children, or none.
   Task<std::vector<SandboxRef>> fork(const Caller& caller, Sandbox& parent, Forks wanted);
 
   /// Throws kNotFound.
   SandboxRef find(const Caller& caller, const std::string& id) const;
 
-  /// Whoever's it is, for a request that carries no key. Null if there is none, or it is hidden.
+  /// Finds any tenant's, for a request that carries no key. Null if there is none, or it is hidden.
   SandboxRef find_for_anyone(const std::string& id) const;
   const std::map<std::string, SandboxRef>& all() const { return by_id_; }
 

@@ -57,7 +57,7 @@ void Services::check_room_to_store(const std::string& tenant) {
   quotas.check_stored(tenant, files.bytes_of(tenant), files.total_bytes());
 }
 
-Task<> Services::bring(const LayerStack& stack) {
+Task<> Services::fetch_and_verify(const LayerStack& stack) {
   if (fleet != nullptr) {
     co_await fleet->fetch(stack);
   }

@@ -1,4 +1,4 @@
-// The parts of the agent that calls, sandboxes and snapshots all draw on.
+// The parts of the agent that calls, sandboxes and snapshots all use.
 #pragma once
 
 #include "agent/async/task_group.h"
@@ -23,7 +23,7 @@ struct Services {
 
   /// Comes before every restore of a stack. Fetches the files that this host lacks, and throws
   /// kCorrupt if one is damaged and the fleet has no better copy.
-  Task<> bring(const LayerStack& stack);
+  Task<> fetch_and_verify(const LayerStack& stack);
 
   // On one host, these four do nothing. FleetHooks describes them.
   Task<> catch_up() const;
@@ -36,8 +36,8 @@ struct Services {
   /// Throws if the tenant's or the host's stored files are over their limit.
   void check_room_to_store(const std::string& tenant);
 
-  /// Makes the record at once, even for a caller that has been cancelled, and waits until it is on
-  /// the disk. What it tells of has happened, so a failure is only logged.
+  /// Makes the audit record at once, even for a caller that has been cancelled, and waits until it
+  /// is on the disk. The action has already happened, so a failure is only logged.
   Task<> record_audit(const Caller& caller, std::string_view action, const base::Json& details);
 
   /// Throws kConflict if the policy allows anything, and this host can give a sandbox no network.

@@ -199,8 +199,8 @@ Task<> verify_stack(const LayerStack& stack) {
   }
 }
 
-Task<> keep_shallow(LayerStack& stack, const VmSpec& spec, Files& files,
-                    const std::string& tenant) {
+Task<> merge_if_deep(LayerStack& stack, const VmSpec& spec, Files& files,
+                     const std::string& tenant) {
   co_await merge_newest(stack.memory, LayerKind::kMemory, spec.memory_bytes, files, tenant);
   co_await merge_newest(stack.disk, LayerKind::kDisk, spec.disk_bytes, files, tenant);
 }

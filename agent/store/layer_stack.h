@@ -66,6 +66,7 @@ Task<> add_checksums(std::vector<FileRef> files);
 Task<> verify_stack(const LayerStack& stack);
 
 /// Merges the newest layers if there are many. The stack then holds the same, in fewer files.
-Task<> keep_shallow(LayerStack& stack, const VmSpec& spec, Files& files, const std::string& tenant);
+Task<> merge_if_deep(LayerStack& stack, const VmSpec& spec, Files& files,
+                     const std::string& tenant);
 
 }  // namespace mayfly::agent

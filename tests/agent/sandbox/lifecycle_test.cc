@@ -64,6 +64,13 @@ TEST(Lifecycles, GiveAHostThatHasGoneAtLeastAWeek) {
   EXPECT_EQ(end({.max_lifetime = days(4)}), kCreated + days(4));
 }
 
+TEST(Guests, AreMeasuredFiveTimesInTheShorterIdleLimitAndWhenAPauseIsDue) {
+  EXPECT_EQ(measurement_of({}, kUnused, {}, 5min, std::nullopt), kUsed + 1min);
+  EXPECT_EQ(measurement_of({}, kUnused, kUsed + 1min, 5min, 50s), kUsed + 70s);
+  EXPECT_EQ(measurement_of({}, kUnused, kUsed + 290s, 5min, std::nullopt), kUsed + 5min);
+  EXPECT_FALSE(measurement_of({}, kInUse, {}, 5min, std::nullopt));
+}
+
 TEST(Guests, AreBusyByTheirCpuTheirDiskOrTheirNetwork) {
   const GuestActivity before{kUsed, 10s, 4096, 100};
   EXPECT_FALSE(was_busy(before, {kUsed + 1min, 10s + 100ms, 4096, 102}));
