@@ -1,6 +1,6 @@
 #include "bench/control_vmm.h"
 
-#include "agent/runtime/protections.h"
+#include "agent/runtime/process_spawner.h"
 #include "agent/runtime/vm_source.h"
 #include "base/text.h"
 

@@ -7,17 +7,6 @@
 #include "agent/async/log.h"
 
 namespace mayfly::agent {
-namespace {
-
-void log_failure(const std::exception_ptr& failure) {
-  try {
-    std::rethrow_exception(failure);
-  } catch (const std::exception& error) {
-    log_warning(error.what());
-  }
-}
-
-}  // namespace
 
 void TaskGroup::start(Task<> task) {
   if (closing_) {
@@ -25,8 +14,12 @@ void TaskGroup::start(Task<> task) {
   }
   const auto entry = running_.emplace(running_.end());
   const auto on_end = [this, entry](const std::exception_ptr& failure) {
-    if (failure && !closing_) {
-      log_failure(failure);
+    try {
+      if (failure && !closing_) {
+        std::rethrow_exception(failure);
+      }
+    } catch (const std::exception& error) {
+      log_warning(error.what());
     }
     // The task's frame outlives this call, and still refers to its cancellation signal.
     asio::post(loop(), [this, entry] {

@@ -1,9 +1,12 @@
 #include "agent/async/worker.h"
 
 #include <atomic>
+#include <map>
 
 #include <boost/asio/post.hpp>
 #include <boost/asio/thread_pool.hpp>
+
+#include "base/scope_exit.h"
 
 namespace mayfly::agent {
 namespace {
@@ -48,5 +51,26 @@ Task<> Worker::run(std::function<void()> job) {
 }
 
 int Worker::unfinished_jobs() { return unfinished; }
+
+Task<> run_off_loop(std::string tenant, std::size_t bytes, std::function<void()> job) {
+  if (bytes <= kMaxBytesOnLoop) {
+    job();
+    co_return;
+  }
+  struct Queue {
+    Worker worker;
+    std::size_t jobs = 0;
+  };
+  // Only the loop's thread uses it. A tenant has a thread while it has jobs.
+  static std::map<std::string, Queue> queues;
+  Queue& queue = queues[tenant];
+  ++queue.jobs;
+  const base::ScopeExit leave([&] {
+    if (--queue.jobs == 0) {
+      queues.erase(tenant);
+    }
+  });
+  co_await queue.worker.run(std::move(job));
+}
 
 }  // namespace mayfly::agent

@@ -1,8 +1,10 @@
-// A thread for work that would block the loop, such as waiting for the disk.
+// Threads for work that would block the loop: waiting for the disk, or work whose size a client
+// chooses.
 #pragma once
 
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "agent/async/task.h"
 
@@ -28,5 +30,13 @@ class Worker {
   struct Thread;
   std::unique_ptr<Thread> thread_;
 };
+
+/// Work on fewer bytes is not worth starting a thread for.
+inline constexpr std::size_t kMaxBytesOnLoop = 65536;
+
+/// Runs `job`, whose time grows with `bytes`: at once if they are few, and otherwise on a thread of
+/// the tenant's, so that a job waits only for the same tenant's. As with a Worker, the job may use
+/// the caller's variables, and what it throws is thrown here.
+Task<> run_off_loop(std::string tenant, std::size_t bytes, std::function<void()> job);
 
 }  // namespace mayfly::agent

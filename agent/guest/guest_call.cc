@@ -32,16 +32,6 @@ bool has_terminal(const Job& job) {
 
 }  // namespace
 
-GuestCall::GuestCall(GuestChannel channel, const Job& job, Input& input, Output output,
-                     Limits limits)
-    : channel_(std::move(channel)),
-      job_(job),
-      input_(input),
-      output_(std::move(output)),
-      limits_(std::move(limits)),
-      checker_(limits_.disk_bytes),
-      deadline_(limits_.now) {}
-
 Task<std::optional<std::string>> GuestCall::run() {
   co_await first_of(first_of(send(), receive()), deadline_.passed());
 

@@ -27,7 +27,14 @@ class GuestCall {
     GuestClock now = Clock::now;
   };
 
-  GuestCall(GuestChannel channel, const Job& job, Input& input, Output output, Limits limits);
+  GuestCall(GuestChannel channel, const Job& job, Input& input, Output output, Limits limits)
+      : channel_(std::move(channel)),
+        job_(job),
+        input_(input),
+        output_(std::move(output)),
+        limits_(std::move(limits)),
+        checker_(limits_.disk_bytes),
+        deadline_(limits_.now) {}
 
   /// Delivers every event but the Outcome. If the guest stopped answering or closed the connection,
   /// returns words that say so, and that complete "the guest ...".

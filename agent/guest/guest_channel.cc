@@ -68,11 +68,6 @@ void fail_protocol(std::string_view how) {
   base::fail(ErrorKind::kGuestFailed, "the guest broke the protocol: {}", how);
 }
 
-GuestChannel::GuestChannel(Stream stream, std::optional<WakeInfo> wake_info)
-    : stream_(std::move(stream)), wake_info_(std::move(wake_info)) {}
-
-void GuestChannel::queue(const guest::Message& message) { guest::append_message(queued_, message); }
-
 Task<bool> GuestChannel::flush() {
   // The time is read only now, since a slow client may have kept the first messages waiting.
   if (!std::exchange(greeted_, true)) {

@@ -28,10 +28,14 @@ struct RawChannel {
 
 class GuestChannel {
  public:
-  explicit GuestChannel(Stream stream, std::optional<WakeInfo> wake_info = std::nullopt);
+  explicit GuestChannel(Stream stream, std::optional<WakeInfo> wake_info = std::nullopt)
+      : stream_(std::move(stream)), wake_info_(std::move(wake_info)) {}
 
   /// Messages wait for flush(), so that a small call reaches the guest in one piece.
-  void queue(const protocol::guest::Message& message);
+  void queue(const protocol::guest::Message& message) {
+    protocol::guest::append_message(queued_, message);
+  }
+
   std::size_t queued_bytes() const { return queued_.size(); }
 
   /// False if the guest no longer reads.

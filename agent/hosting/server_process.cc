@@ -4,7 +4,7 @@
 #include <charconv>
 #include <ranges>
 
-#include "agent/async/off_loop.h"
+#include "agent/async/worker.h"
 #include "agent/hosting/hosting.h"
 #include "agent/hosting/launch.h"
 #include "agent/hosting/server_start.h"

@@ -183,8 +183,6 @@ void Cgroup::fit(std::uint32_t vcpus, std::uint64_t memory_bytes) {
   }
 }
 
-void Cgroup::set_yielding(bool yielding) { set("cpu.weight", yielding ? "1" : "100"); }
-
 bool Cgroup::is_fit_for_reuse() const {
   const base::Fd file(::open((path_ / "memory.current").c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 32> text;
@@ -227,8 +225,6 @@ CgroupTree::CgroupTree() {
     throw;
   }
 }
-
-CgroupTree::~CgroupTree() { remove(); }
 
 void CgroupTree::remove_abandoned() const { remove_abandoned_trees(path_.parent_path()); }
 

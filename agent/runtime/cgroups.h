@@ -27,7 +27,7 @@ class Cgroup {
   void fit(std::uint32_t vcpus, std::uint64_t memory_bytes);
 
   /// Whether everything else gets the CPU first. A process's priority counts only in its cgroup.
-  void set_yielding(bool yielding);
+  void set_yielding(bool yielding) { set("cpu.weight", yielding ? "1" : "100"); }
 
   /// Files that a VMM read or wrote stay on its cgroup's account, and would crowd the next one.
   bool is_fit_for_reuse() const;
@@ -46,7 +46,7 @@ class CgroupTree {
   /// Removes the trees of agents that were killed. Throws, saying why, if it can have none.
   CgroupTree();
   CgroupTree(const CgroupTree&) = delete;
-  ~CgroupTree();
+  ~CgroupTree() { remove(); }
 
   /// Those of cpu, memory and pids that the tree has, with spaces between.
   const std::string& controllers() const { return controllers_; }

@@ -5,7 +5,6 @@
 
 #include <vector>
 
-#include "agent/runtime/vm_source.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -16,14 +15,6 @@ FileRef file_of_run(Files& files, const std::string& tenant, const std::string& 
                     std::uint64_t save, const char* part) {
   return files.claim(fmt::format("{}/{}-{}.{}", kLayersFolder, run, save, part), tenant);
 }
-
-FinalSave::FinalSave(Files& files, std::string tenant, std::string run)
-    : files_(files),
-      tenant_(std::move(tenant)),
-      run_(std::move(run)),
-      state_(claim(kStateFile)),
-      memory_(claim(kMemoryFile)),
-      receipt_(claim("receipt")) {}
 
 FileRef FinalSave::claim(const char* part) const {
   return files_.claim(fmt::format("{}/{}-final.{}", kLayersFolder, run_, part), tenant_);

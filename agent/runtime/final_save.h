@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "agent/runtime/vm_source.h"
 #include "agent/store/layer_stack.h"
 #include "base/time.h"
 #include "protocol/control.h"
@@ -24,7 +25,13 @@ FileRef file_of_run(Files& files, const std::string& tenant, const std::string& 
 class FinalSave {
  public:
   /// Claims the files, which need not exist.
-  FinalSave(Files& files, std::string tenant, std::string run);
+  FinalSave(Files& files, std::string tenant, std::string run)
+      : files_(files),
+        tenant_(std::move(tenant)),
+        run_(std::move(run)),
+        state_(claim(kStateFile)),
+        memory_(claim(kMemoryFile)),
+        receipt_(claim("receipt")) {}
 
   void create_files(protocol::control::Outlive& outlive) const;
 

@@ -72,9 +72,6 @@ NetworkFactory namespace_factory(Path program) {
   };
 }
 
-Networks::Networks(TaskGroup& background, NetworkFactory factory)
-    : background_(background), factory_(std::move(factory)) {}
-
 void Networks::start() {
   if (!std::exchange(is_started_, true)) {
     background_.start(refill());

@@ -36,7 +36,8 @@ class Networks {
   static constexpr std::size_t kSpares = 4;
 
   /// Spares are made from the first take() or obstacle() on, until the background ends.
-  explicit Networks(TaskGroup& background, NetworkFactory factory = namespace_factory());
+  explicit Networks(TaskGroup& background, NetworkFactory factory = namespace_factory())
+      : background_(background), factory_(std::move(factory)) {}
 
   /// Nothing if this host cannot make any, in which case VMs run unplugged. Throws if it can, but
   /// failed to.

@@ -7,14 +7,6 @@
 
 namespace mayfly::agent {
 
-Pool::Pool(Spawner& spawner, const Admission& admission, std::size_t depth, Path scratch_folder,
-           TaskGroup& background)
-    : spawner_(spawner),
-      admission_(admission),
-      depth_(depth),
-      scratch_folder_(std::move(scratch_folder)),
-      background_(background) {}
-
 std::size_t Pool::size() const {
   std::size_t count = 0;
   for (const Entry& entry : entries_) {
@@ -55,7 +47,7 @@ std::unique_ptr<Vmm> Pool::take_vm(const VmSpec& spec, const VmSource& source) {
     std::unique_ptr<Vmm> vmm = std::move(entry->vmms.front());
     entry->vmms.pop_front();
     if (!vmm->has_ended()) {
-      vmm->restart_clock();
+      vmm->start_clock(Clock::now());
       return vmm;
     }
     retire(std::move(vmm));
@@ -69,7 +61,8 @@ std::unique_ptr<Vmm> Pool::take_process(const VmSpec& spec, bool may_be_spare) {
   if (!vmm || vmm->has_ended()) {
     vmm = std::make_unique<Vmm>(spawner_.spawn());
   }
-  vmm->assign(spec.vcpus, spec.memory_bytes, now);
+  vmm->start_clock(now);
+  vmm->process().set_limits(spec.vcpus, spec.memory_bytes);
   return vmm;
 }
 

@@ -26,7 +26,12 @@ class Pool {
 
   /// Keeps up to `depth` VMs for each hot source.
   Pool(Spawner& spawner, const Admission& admission, std::size_t depth, Path scratch_folder,
-       TaskGroup& background);
+       TaskGroup& background)
+      : spawner_(spawner),
+        admission_(admission),
+        depth_(depth),
+        scratch_folder_(std::move(scratch_folder)),
+        background_(background) {}
 
   /// The number of pooled VMs.
   std::size_t size() const;

@@ -2,9 +2,12 @@
 // emulated host from outside, so the agent reports this itself.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <fstream>
 
 #include "agent/store/folders.h"
+#include "base/units.h"
 
 namespace mayfly::agent {
 
@@ -18,6 +21,25 @@ struct Usage {
 };
 
 /// Blank VMMs, which wait for a VM, are left out.
-Usage measure_usage(const Path& state_folder, std::uint64_t idle_vmms);
+inline Usage measure_usage(const Path& state_folder, std::uint64_t idle_vmms) {
+  namespace fs = std::filesystem;
+  Usage usage;
+  usage.descriptors = std::distance(fs::directory_iterator("/proc/self/fd"), {});
+  usage.files = std::distance(fs::recursive_directory_iterator(state_folder), {});
+
+  std::ifstream children("/proc/thread-self/children");
+  for (std::string pid; children >> pid;) {
+    std::string name;
+    std::ifstream("/proc/" + pid + "/comm") >> name;
+    usage.vms += name == "mayfly-vmm" ? 1 : 0;
+  }
+  usage.vms -= std::min(usage.vms, idle_vmms);
+
+  std::uint64_t mapped_pages = 0;
+  std::uint64_t resident_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages;
+  usage.resident_bytes = resident_pages * base::kPageSize;
+  return usage;
+}
 
 }  // namespace mayfly::agent

@@ -188,8 +188,6 @@ Task<> Vm::blame_guest(std::string what) {
   fail(what);
 }
 
-Task<> Vm::during(Task<> work) { return first_of(until_ended(), std::move(work)); }
-
 void Vm::end(const base::Error& reason) {
   if (!ending_) {
     ending_ = reason;

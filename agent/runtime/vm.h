@@ -6,16 +6,57 @@
 #include <optional>
 #include <string>
 
+#include "agent/gateway/gateway.h"
 #include "agent/runtime/admission.h"
 #include "agent/runtime/final_save.h"
 #include "agent/runtime/guest_time.h"
-#include "agent/runtime/vm_options.h"
+#include "agent/runtime/quotas.h"
+#include "agent/runtime/vm_source.h"
 #include "agent/runtime/vmm.h"
 #include "protocol/guest.h"
 
 namespace mayfly::agent {
 
 class Runtime;
+
+enum class Saving : std::uint8_t {
+  /// The VM is thrown away, so nothing tracks its writes. It gets its network only when it sends
+  /// its first packet, which most code never does.
+  kNever,
+  /// Vm::save_to() saves it, and it does not run again. It has no network.
+  kOnce,
+  /// It starts from a LayerStack, adds a layer with each Vm::save(), and outlives the agent.
+  kPersistent,
+};
+
+struct VmOptions {
+  VmSpec spec;
+  VmSource source;
+  Saving saving = Saving::kNever;
+  /// Whether it may take what was started ahead: a restored VM if it is never saved, or else a
+  /// spare VMM process.
+  bool uses_pool = true;
+  protocol::control::Paging paging = protocol::control::Paging::kForWake;
+  /// Takes the guest's writes, unless the VM is persistent. The default is a scratch_layer().
+  base::Fd private_layer;
+  /// The wait for admission is limited from this time, or else from when it begins.
+  std::optional<Clock::time_point> asked_at;
+
+  // The VM drops these two as soon as it stops running.
+
+  /// The VM's memory in its tenant's quota.
+  Quotas::Share quota;
+  /// Serves the guest's network. Without one, the VM is unplugged.
+  std::shared_ptr<gateway::Gateway> gateway;
+
+  // For a persistent VM.
+
+  std::string sandbox_id;
+  /// Whose storage its saves count against.
+  std::string tenant;
+  /// What the console held when the VM was saved.
+  std::string earlier_console;
+};
 
 /// What a record has to say about a persistent VM. Its files are named after the run and the number
 /// of the save, so an agent that adopts it can find what was saved but never recorded.
@@ -75,7 +116,7 @@ class Vm : public std::enable_shared_from_this<Vm> {
   Task<> blame_guest(std::string what);
 
   /// Runs `work`, but throws as soon as the VM ends.
-  Task<> during(Task<> work);
+  Task<> during(Task<> work) { return first_of(until_ended(), std::move(work)); }
 
   /// Kills the VMM and waits until it has exited, and so has closed its files.
   Task<> kill();
@@ -142,10 +183,7 @@ class Vm : public std::enable_shared_from_this<Vm> {
   void count_save();
   Task<> restack();
   Task<> sync_unrecorded();
-
-  // These are in adoption.cc.
   Path socket() const;
-  base::Fd listen_for_next_agent() const;
   Task<> rejoin();
 
   Runtime& runtime_;

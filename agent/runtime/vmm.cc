@@ -34,14 +34,6 @@ Task<> read_to_end(Console& console) {
 
 }  // namespace
 
-Vmm::Vmm(std::unique_ptr<VmmProcess> process)
-    : process_(std::move(process)), console_pipe_(std::move(process_->console)) {}
-
-void Vmm::assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_point started_at) {
-  started_at_ = started_at;
-  process_->set_limits(vcpus, memory_bytes);
-}
-
 bool Vmm::has_ended() const { return (events_of(process_->control) & (POLLHUP | POLLERR)) != 0; }
 
 void Vmm::send(control::Request request) {

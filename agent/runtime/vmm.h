@@ -15,17 +15,16 @@ namespace mayfly::agent {
 
 class Vmm {
  public:
-  explicit Vmm(std::unique_ptr<VmmProcess> process);
-
-  /// Gives a blank VMM to a VM of this size. The VM's time counts from `started_at`.
-  void assign(std::uint32_t vcpus, std::uint64_t memory_bytes, Clock::time_point started_at);
+  explicit Vmm(std::unique_ptr<VmmProcess> process)
+      : process_(std::move(process)), console_pipe_(std::move(process_->console)) {}
 
   bool has_ended() const;
   VmmProcess& process() const { return *process_; }
   const std::shared_ptr<Console>& console() const { return console_; }
 
+  /// When it was given to its VM, or taken from the pool.
   Clock::time_point started_at() const { return started_at_; }
-  void restart_clock() { started_at_ = Clock::now(); }
+  void start_clock(Clock::time_point at) { started_at_ = at; }
 
   /// If the socket is full, the request is queued, and sent during supervise().
   void send(protocol::control::Request request);

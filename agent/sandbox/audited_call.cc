@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/async/off_loop.h"
+#include "agent/async/worker.h"
 #include "base/random.h"
 
 namespace mayfly::agent {

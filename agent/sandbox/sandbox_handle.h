@@ -9,7 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/guest/call_io.h"
-#include "agent/guest/guest_files.h"
+#include "agent/guest/guest_request.h"
 #include "agent/sandbox/previews.h"
 #include "agent/sandbox/sandboxes.h"
 

@@ -1,8 +1,16 @@
 #include "agent/templates/bake.h"
 
+#include <sys/mman.h>
+
+#include "agent/async/failure.h"
+#include "agent/async/log.h"
+#include "agent/async/worker.h"
 #include "agent/guest/guest_channel.h"
-#include "agent/templates/rehearsal.h"
+#include "base/file.h"
+#include "base/mapping.h"
 #include "base/random.h"
+#include "snapshot/layer.h"
+#include "snapshot/working_set.h"
 
 namespace mayfly::agent {
 namespace {
@@ -10,19 +18,13 @@ namespace {
 using namespace std::chrono_literals;
 namespace control = protocol::control;
 namespace guest = protocol::guest;
+using base::kPageSize;
 
 constexpr auto kBakeLimit = 20min;
+constexpr auto kRehearsalLimit = 60s;
+constexpr std::string_view kRehearsed = "the snapshot's memory";
 
 base::Fd create(const Path& file) { return base::open_file(file, O_RDWR | O_CREAT | O_EXCL); }
-
-void remove_abandoned_drafts(const Path& folder) {
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    std::error_code gone;
-    if (entry.path().filename().string().contains(kDraftMark) && is_abandoned_bake(entry.path())) {
-      remove_all(entry.path(), gone);
-    }
-  }
-}
 
 Task<> warm_up(Vm& vm, const BakeJob& job) {
   GuestChannel channel(vm.connect(), WakeInfo{job.spec.template_name});
@@ -50,6 +52,137 @@ Task<> boot_and_save(Vm& vm, const BakeJob& job, const Progress& progress) {
   co_await progress(fmt::format("baking {}: saving the snapshot", job.spec.template_name));
   control::Save files{.state = create(job.state), .memory_layer = create(job.memory)};
   co_await vm.save_to(std::move(files));
+}
+
+/// One connection, which begins by waking the guest.
+struct Exchange {
+  std::vector<guest::Message> messages;
+  guest::Link link = guest::Link::kSame;
+};
+
+using Workload = std::vector<Exchange>;
+
+/// In the order of WorkingSets.
+std::array<Workload, std::tuple_size_v<snapshot::WorkingSets>> workloads() {
+  const Exchange wake{{guest::Ping()}};
+  const Exchange call{
+      {guest::Code{"print(1)"}, guest::Run{.timeout = kRehearsalLimit}, guest::StdinEnd()}};
+  const Exchange freeze{{guest::Freeze()}};
+  const Exchange thaw{{guest::Ping()}, guest::Link::kNew};
+  return {Workload{wake}, Workload{call}, Workload{freeze, thaw}};
+}
+
+Task<> run_exchange(Vm& vm, const Exchange& exchange) {
+  GuestChannel channel(vm.connect(), WakeInfo{"sb-" + base::random_hex(16), exchange.link});
+  for (const guest::Message& message : exchange.messages) {
+    channel.queue(message);
+  }
+  co_await channel.flush();
+  std::optional<guest::Message> answer;
+  do {
+    answer = co_await channel.receive();
+  } while (answer && !std::holds_alternative<guest::Done>(*answer));
+}
+
+/// Leaves a diff of what the guest wrote in `written`.
+Task<> run_and_save(Vm& vm, const Workload& workload, const base::Fd& written) {
+  co_await vm.until_started();
+  for (const Exchange& exchange : workload) {
+    // An image without Python refuses the call, after it has touched what any other would.
+    co_await failure_of(run_exchange(vm, exchange));
+  }
+  control::Save files{.state = base::make_memory_file("unused state"),
+                      .memory_layer = written.duplicate(),
+                      .diff = true};
+  co_await vm.save_to(std::move(files));
+}
+
+/// The guest's pages for which the layer's data is in the page cache.
+snapshot::PageSet cached_pages(const base::Fd& layer) {
+  const auto file = base::Mapping::shared(layer, base::file_size(layer, kRehearsed), PROT_READ);
+  std::vector<unsigned char> cached(file.bytes().size() / kPageSize + 1);
+  base::check(::mincore(file.bytes().data(), file.bytes().size(), cached.data()),
+              "cannot list the cached pages");
+  snapshot::PageSet pages;
+  for (const snapshot::Extent& extent : snapshot::read_layer_index(layer, kRehearsed).extents) {
+    for (std::uint64_t at = 0; at < extent.size; at += kPageSize) {
+      if ((cached[(extent.file_offset + at) / kPageSize] & 1) != 0) {
+        pages.add({.start = extent.start + at, .size = kPageSize});
+      }
+    }
+  }
+  return pages;
+}
+
+std::uint64_t size_of(const std::vector<snapshot::Run>& runs) {
+  std::uint64_t bytes = 0;
+  for (const snapshot::Run& run : runs) {
+    bytes += run.size;
+  }
+  return bytes;
+}
+
+/// KVM logs only writes. Reads are found in the page cache, which is emptied first.
+Task<> measure_working_set(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked,
+                           const Workload& workload, const base::Fd& layer,
+                           snapshot::WorkingSet& set) {
+  ::posix_fadvise(layer.get(), 0, 0, POSIX_FADV_DONTNEED);
+  // A file system in memory cannot drop its pages, so it does not show reads.
+  const bool shows_reads = size_of(cached_pages(layer).runs()) < base::kMiB;
+  VmOptions options{.spec = spec,
+                    .source = baked,
+                    .saving = Saving::kOnce,
+                    .paging = control::Paging::kPageByPage};
+  const std::shared_ptr<Vm> vm = co_await runtime.start(std::move(options));
+  const base::Fd diff = base::make_memory_file("written pages");
+  const bool finished =
+      co_await within(kRehearsalLimit, vm->supervise(run_and_save(*vm, workload, diff)));
+  co_await vm->kill();
+  if (!finished) {
+    vm->fail("took too long");
+  }
+
+  snapshot::PageSet written;
+  for (const snapshot::Extent& extent : snapshot::read_layer_index(diff, kRehearsed).extents) {
+    if (extent.end() <= spec.memory_bytes) {
+      written.add({extent.start, extent.size});
+    }
+  }
+  set.written = written.runs();
+  for (const snapshot::Run& run : (shows_reads ? cached_pages(layer) : written).runs()) {
+    std::ranges::copy(written.gaps_in(run), std::back_inserter(set.read));
+  }
+  if (size_of(set.read) + size_of(set.written) > snapshot::kMaxWorkingSet) {
+    set = {};
+  }
+}
+
+/// Finds the working sets of `baked` by restoring it and watching, and adds them to its file
+/// `memory`, which nothing else may be using. If the guest misbehaves, the snapshot gets none.
+Task<> rehearse(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked,
+                const Path& memory) {
+  const base::Fd layer = base::open_file(memory, O_RDWR);
+  ::posix_fadvise(layer.get(), 0, 0, POSIX_FADV_RANDOM);
+  const auto all = workloads();
+  snapshot::WorkingSets sets;
+  for (std::size_t i = 0; i < sets.size(); ++i) {
+    const auto failure = co_await failure_of(
+        measure_working_set(runtime, spec, baked, all.at(i), layer, sets.at(i)));
+    if (failure) {
+      log_warning(fmt::format("a template goes without a working set: {}", failure->what()));
+    }
+  }
+  const auto job = [&] {
+    snapshot::add_working_sets(layer, sets);
+    base::sync_file(layer, kRehearsed);
+    // Reading the file fills the page cache again, so that the first calls are not slow.
+    const base::Fd ordinary = base::open_file(memory);
+    for (std::string piece(base::kMiB, 0);
+         !base::read_some(ordinary.get(), piece, kRehearsed).empty();) {
+    }
+  };
+  Worker worker;
+  co_await worker.run(job);
 }
 
 }  // namespace
@@ -85,31 +218,6 @@ Task<> bake(BakeJob job, Runtime& runtime, const Checksummer& checksummer,
   co_await rehearse(runtime, job.spec, baked, job.memory);
   co_await store_checksums(checksummer, job.memory);
   co_await store_checksums(checksummer, job.disk, job.image_checksum);
-}
-
-Task<> bake(const Template& source, Runtime& runtime, const Checksummer& checksummer,
-            const Progress& progress) {
-  const DraftFolder draft(
-      fmt::format("{}{}{}", source.snapshot_folder.string(), kDraftMark, base::random_hex(6)));
-  remove_abandoned_drafts(draft.path().parent_path());
-
-  BakeJob job{.spec = source.spec,
-              .files = {.kernel = source.files->kernel.duplicate(),
-                        .initrd = source.files->initrd.duplicate(),
-                        .image = source.files->image.duplicate()},
-              .prepare = {.preload = source.definition.preload},
-              .disk = draft.path() / kDiskFile,
-              .state = draft.path() / kStateFile,
-              .memory = draft.path() / kMemoryFile,
-              .image_checksum = recorded_checksum(source.image_file)};
-  co_await bake(std::move(job), runtime, checksummer, progress);
-
-  std::error_code error;
-  rename(draft.path(), source.snapshot_folder, error);
-  if (error && !exists(source.snapshot_folder / kStateFile)) {
-    base::fail(base::ErrorKind::kSystem, "cannot store the snapshot {}: {}",
-               source.snapshot_folder.string(), base::describe_errno(error.value()));
-  }
 }
 
 }  // namespace mayfly::agent

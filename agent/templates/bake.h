@@ -1,9 +1,9 @@
-// Boots a template, warms it up and saves it as a snapshot.
+// Boots a template, warms it up, saves it as a snapshot and finds the snapshot's working sets.
 #pragma once
 
 #include "agent/runtime/runtime.h"
+#include "agent/store/checksums.h"
 #include "agent/templates/recipes.h"
-#include "agent/templates/template.h"
 #include "protocol/guest.h"
 
 namespace mayfly::agent {
@@ -28,11 +28,6 @@ struct BakeJob {
 
 /// When it returns, the files have checksums and are synced, and no process has them open.
 Task<> bake(BakeJob job, Runtime& runtime, const Checksummer& checksummer,
-            const Progress& progress);
-
-/// Makes source.snapshot_folder, whole or not at all. If another agent finishes first, its snapshot
-/// is kept.
-Task<> bake(const Template& source, Runtime& runtime, const Checksummer& checksummer,
             const Progress& progress);
 
 }  // namespace mayfly::agent

@@ -1,11 +1,14 @@
 // The built-in templates, as share/mayfly/templates describes them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "agent/store/folders.h"
+#include "base/file.h"
+#include "base/json.h"
 #include "base/units.h"
 
 namespace mayfly::agent {
@@ -24,6 +27,19 @@ struct Definition {
 };
 
 /// In order of name.
-std::vector<Definition> read_catalog(const Path& folder = share_folder() / "templates");
+inline std::vector<Definition> read_catalog(const Path& folder = share_folder() / "templates") {
+  std::vector<Definition> catalog;
+  for (const Path& file : std::filesystem::directory_iterator(folder)) {
+    if (file.extension() == ".json") {
+      const auto json = base::Value::parse_json(base::read_file(file, base::kMiB), file.string());
+      catalog.push_back({.name = file.stem(),
+                         .vcpus = json["vcpus"].integer<std::uint32_t>(1),
+                         .memory_bytes = json["memory_mib"].integer<std::uint32_t>(1) * base::kMiB,
+                         .preload = json["preload"].strings()});
+    }
+  }
+  std::ranges::sort(catalog, {}, &Definition::name);
+  return catalog;
+}
 
 }  // namespace mayfly::agent

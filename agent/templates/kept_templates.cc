@@ -7,11 +7,6 @@
 #include "agent/net/digest.h"
 
 namespace mayfly::agent {
-namespace {
-
-constexpr const char* kKind = "template";
-
-}  // namespace
 
 KeptTemplates::KeptTemplates(Store& store, Files& files, FileJobs file_jobs)
     : store_(store), files_(files), file_jobs_(std::move(file_jobs)) {
@@ -33,20 +28,16 @@ Task<LayerStack> KeptTemplates::get(const Template& source) {
     co_await verify_stack(stack);
   } catch (const base::Error& error) {
     if (error.kind() == base::ErrorKind::kCorrupt) {
-      forget_damaged(stack, id);
+      // The next use then keeps the template again.
+      kept_[id].digest.clear();
+      // The image is verified last, and keep() would leave one that exists alone.
+      if (stack.memory[0]->is_verified() && stack.disk[0]->is_verified()) {
+        ::unlink(stack.image->path().c_str());
+      }
     }
     throw;
   }
   co_return stack;
-}
-
-/// The next use then keeps the template again. keep() would leave an image that exists alone.
-void KeptTemplates::forget_damaged(const LayerStack& stack, const std::string& id) {
-  kept_[id].digest.clear();
-  // The image is verified last.
-  if (stack.memory[0]->is_verified() && stack.disk[0]->is_verified()) {
-    ::unlink(stack.image->path().c_str());
-  }
 }
 
 Task<> KeptTemplates::keep(const Template& source, const std::string& id) {

@@ -7,7 +7,7 @@
 #include "agent/store/file_jobs.h"
 #include "agent/store/layer_stack.h"
 #include "agent/store/store.h"
-#include "agent/templates/template.h"
+#include "agent/templates/templates.h"
 
 namespace mayfly::agent {
 
@@ -20,8 +20,9 @@ class KeptTemplates {
   Task<LayerStack> get(const Template& source);
 
  private:
+  static constexpr const char* kKind = "template";
+
   Task<> keep(const Template& source, const std::string& id);
-  void forget_damaged(const LayerStack& stack, const std::string& id);
 
   Store& store_;
   Files& files_;

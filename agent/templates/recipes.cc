@@ -75,15 +75,6 @@ Task<> run_recipe(const Recipe& recipe, const Path& out, const base::Fd& lock,
   }
 }
 
-Task<> take_lock(const base::Fd& lock, const Recipe& recipe, const Progress& progress) {
-  if (::flock(lock.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
-    co_await progress("waiting for another process that is building " + label_of(recipe));
-    while (::flock(lock.get(), LOCK_EX | LOCK_NB) < 0) {
-      co_await sleep_for(250ms);
-    }
-  }
-}
-
 /// Without this, a power cut could leave an entry whose files are empty.
 void sync_files(const Path& folder) {
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
@@ -122,13 +113,6 @@ Task<bool> is_intact(Path folder) {
 
 std::uint64_t recorded_checksum(const Path& file) {
   return std::strtoull(base::read_file(checksum_path(file), base::kPageSize).c_str(), nullptr, 16);
-}
-
-Recipe guest_kernel_recipe() { return {.folder = "guest-kernel"}; }
-Recipe emulated_host_recipe() { return {.folder = "emulated-host"}; }
-
-Recipe image_recipe(std::string template_name) {
-  return {.folder = "templates", .variant = std::move(template_name)};
 }
 
 bool is_prebuilt(const Recipe& recipe) { return exists(prebuilt_folder(recipe) / "id"); }
@@ -177,7 +161,12 @@ Task<Path> build(Recipe recipe, Progress progress) {
   }
   const Path stem = cache_folder() / label_of(recipe);
   const base::Fd lock = base::open_file(stem.string() + ".lock", O_RDONLY | O_CREAT);
-  co_await take_lock(lock, recipe, progress);
+  if (::flock(lock.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) {
+    co_await progress("waiting for another process that is building " + label_of(recipe));
+    while (::flock(lock.get(), LOCK_EX | LOCK_NB) < 0) {
+      co_await sleep_for(250ms);
+    }
+  }
 
   is_ready = co_await is_intact(output);
   if (!is_ready) {

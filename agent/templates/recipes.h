@@ -25,9 +25,12 @@ struct Recipe {
   std::string variant;  ///< Empty for a recipe that builds only one thing.
 };
 
-Recipe guest_kernel_recipe();
-Recipe emulated_host_recipe();
-Recipe image_recipe(std::string template_name);
+inline Recipe guest_kernel_recipe() { return {.folder = "guest-kernel"}; }
+inline Recipe emulated_host_recipe() { return {.folder = "emulated-host"}; }
+
+inline Recipe image_recipe(std::string template_name) {
+  return {.folder = "templates", .variant = std::move(template_name)};
+}
 
 /// Whether the recipe's output was installed with the programs, so that `build` only copies it.
 bool is_prebuilt(const Recipe& recipe);

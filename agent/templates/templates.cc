@@ -8,6 +8,7 @@
 #include "agent/templates/bake.h"
 #include "agent/templates/pruning.h"
 #include "base/file.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "snapshot/state.h"
 
@@ -47,17 +48,39 @@ std::array<FileStamp, 3> stamps_of(const TemplateFiles& files) {
           stamp_of_shared(files.disk.at(0))};
 }
 
+/// Makes source.snapshot_folder, whole or not at all. If another agent finishes first, its snapshot
+/// is kept.
+Task<> bake_into_cache(const Template& source, Runtime& runtime, const Checksummer& checksummer,
+                       const Progress& progress) {
+  const DraftFolder draft(
+      fmt::format("{}{}{}", source.snapshot_folder.string(), kDraftMark, base::random_hex(6)));
+  for (const Path& other : std::filesystem::directory_iterator(draft.path().parent_path())) {
+    std::error_code gone;
+    if (other.filename().string().contains(kDraftMark) && is_abandoned_bake(other)) {
+      remove_all(other, gone);
+    }
+  }
+
+  BakeJob job{.spec = source.spec,
+              .files = {.kernel = source.files->kernel.duplicate(),
+                        .initrd = source.files->initrd.duplicate(),
+                        .image = source.files->image.duplicate()},
+              .prepare = {.preload = source.definition.preload},
+              .disk = draft.path() / kDiskFile,
+              .state = draft.path() / kStateFile,
+              .memory = draft.path() / kMemoryFile,
+              .image_checksum = recorded_checksum(source.image_file)};
+  co_await bake(std::move(job), runtime, checksummer, progress);
+
+  std::error_code error;
+  rename(draft.path(), source.snapshot_folder, error);
+  if (error && !exists(source.snapshot_folder / kStateFile)) {
+    base::fail(base::ErrorKind::kSystem, "cannot store the snapshot {}: {}",
+               source.snapshot_folder.string(), base::describe_errno(error.value()));
+  }
+}
+
 }  // namespace
-
-Path snapshots_folder() { return cache_folder() / "snapshots"; }
-
-Templates::Templates(Builder builder, Checksummer checksummer, Runtime& runtime,
-                     TaskGroup& background)
-    : catalog_(read_catalog(runtime.spawner().catalog_folder())),
-      builder_(std::move(builder)),
-      checksummer_(std::move(checksummer)),
-      runtime_(runtime),
-      background_(background) {}
 
 Task<std::shared_ptr<const Template>> Templates::get(Definition definition, Progress progress) {
   std::shared_ptr<Preparation> preparation = preparations_[definition.id()];
@@ -150,7 +173,7 @@ Task<Template> Templates::load(const Definition& definition, Progress progress) 
     remove_all(snapshot);
   }
   if (!exists(snapshot)) {
-    co_await bake(loaded, runtime_, checksummer_, progress);
+    co_await bake_into_cache(loaded, runtime_, checksummer_, progress);
   }
   files->state = base::open_file(snapshot / kStateFile);
   files->digest = digest_of_state(files->state);

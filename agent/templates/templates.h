@@ -2,6 +2,7 @@
 // are waiting.
 #pragma once
 
+#include <array>
 #include <exception>
 #include <map>
 #include <memory>
@@ -9,17 +10,37 @@
 
 #include "agent/async/task_group.h"
 #include "agent/runtime/runtime.h"
+#include "agent/store/checksums.h"
+#include "agent/templates/catalog.h"
 #include "agent/templates/recipes.h"
-#include "agent/templates/template.h"
 
 namespace mayfly::agent {
 
 /// Where baked templates are kept.
-Path snapshots_folder();
+inline Path snapshots_folder() { return cache_folder() / "snapshots"; }
+
+/// A built-in template that is ready for use.
+struct Template {
+  Definition definition;
+  VmSpec spec;
+  /// They stay open, so clearing the cache does the template no harm.
+  std::shared_ptr<const TemplateFiles> files;
+  Path image_file;
+  /// Differs from one build of the image to the next.
+  std::string image_id;
+  Path snapshot_folder;
+  /// Of the image, the memory and the disk, from before they were verified.
+  std::array<FileStamp, 3> stamps;
+};
 
 class Templates {
  public:
-  Templates(Builder builder, Checksummer checksummer, Runtime& runtime, TaskGroup& background);
+  Templates(Builder builder, Checksummer checksummer, Runtime& runtime, TaskGroup& background)
+      : catalog_(read_catalog(runtime.spawner().catalog_folder())),
+        builder_(std::move(builder)),
+        checksummer_(std::move(checksummer)),
+        runtime_(runtime),
+        background_(background) {}
 
   const std::vector<Definition>& catalog() const { return catalog_; }
 

@@ -1,12 +1,10 @@
 #include "agent/templates/tenant_templates.h"
 
+#include <ranges>
+
 #include <nlohmann/json.hpp>
 
 namespace mayfly::agent {
-
-std::string TenantTemplates::record_id(const std::string& tenant, const std::string& name) {
-  return tenant + "/" + name;
-}
 
 TenantTemplates::TenantTemplates(const Store& store, Store::Commit commit, Files& files,
                                  Quotas& quotas)
@@ -50,11 +48,8 @@ std::vector<const TenantTemplate*> TenantTemplates::list(const std::string& tena
 }
 
 std::vector<std::string> TenantTemplates::tenants() const {
-  std::vector<std::string> names;
-  for (const auto& [tenant, own] : by_tenant_) {
-    names.push_back(tenant);
-  }
-  return names;
+  const auto names = std::views::keys(by_tenant_);
+  return {names.begin(), names.end()};
 }
 
 Task<> TenantTemplates::put(TenantTemplate built) {

@@ -22,7 +22,10 @@ struct TenantTemplate {
 class TenantTemplates {
  public:
   static constexpr const char* kKind = "own-template";
-  static std::string record_id(const std::string& tenant, const std::string& name);
+
+  static std::string record_id(const std::string& tenant, const std::string& name) {
+    return tenant + "/" + name;
+  }
 
   TenantTemplates(const Store& store, Store::Commit commit, Files& files, Quotas& quotas);
 

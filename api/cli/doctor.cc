@@ -10,7 +10,7 @@
 #include "agent/config/host.h"
 #include "agent/runtime/cgroups.h"
 #include "agent/runtime/networks.h"
-#include "agent/runtime/protections.h"
+#include "agent/runtime/process_spawner.h"
 #include "agent/store/state_folder.h"
 #include "agent/templates/catalog.h"
 #include "agent/templates/recipes.h"

@@ -1,6 +1,6 @@
 // The two forms of a one-shot call.
 
-#include "agent/async/off_loop.h"
+#include "agent/async/worker.h"
 #include "api/http/handlers.h"
 #include "api/server/frame_source.h"
 #include "api/server/json_call.h"

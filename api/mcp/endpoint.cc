@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/async/off_loop.h"
+#include "agent/async/worker.h"
 #include "agent/hosting/json_text.h"
 #include "agent/hosting/session_sandbox.h"
 #include "agent/net/base64.h"

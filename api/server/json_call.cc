@@ -1,6 +1,6 @@
 #include "api/server/json_call.h"
 
-#include "agent/async/off_loop.h"
+#include "agent/async/worker.h"
 
 namespace mayfly::api {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/async/off_loop.h"
+#include "agent/async/worker.h"
 #include "api/wire/query.h"
 #include "base/text.h"
 

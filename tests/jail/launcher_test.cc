@@ -7,7 +7,7 @@
 #include <gmock/gmock.h>
 
 #include "agent/runtime/cgroups.h"
-#include "agent/runtime/protections.h"
+#include "agent/runtime/process_spawner.h"
 #include "agent/templates/recipes.h"
 #include "base/text.h"
 #include "tests/jail/as_user.h"

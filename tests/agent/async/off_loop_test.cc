@@ -1,7 +1,6 @@
-#include "agent/async/off_loop.h"
-
 #include <future>
 
+#include "agent/async/worker.h"
 #include "tests/support/errors.h"
 
 namespace mayfly::agent {
