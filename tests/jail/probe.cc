@@ -127,8 +127,8 @@ void enter(std::string_view layer) {
     tuns.stock();
     jail::enter(layer == "jail" ? std::nullopt : std::optional<std::string>(layer.substr(5)));
   } else if (layer != "none") {
-    jail::filter_process(layer.ends_with("+paths") ? jail::NetworkOptions::kPaths
-                                                   : jail::NetworkOptions::kDescriptors);
+    jail::filter_process(layer.ends_with("+paths") ? jail::Reach::kPaths
+                                                   : jail::Reach::kDescriptors);
   }
   if (layer.starts_with("loop")) {
     jail::filter_loop_thread();
