@@ -59,17 +59,17 @@ class Command {
   /// The same, with --json and --quiet.
   Command& list(const std::string& names, const std::string& help);
 
-  /// `action` takes a Format, and returns the exit status, or nothing for 0. A command that has
+  /// `body` takes a Format, and returns the exit status, or nothing for 0. A command that has
   /// no action shows its help.
   template <typename Action>
-  void action(Action action) {
+  void action(Action body) {
     if constexpr (std::is_void_v<std::invoke_result_t<Action, Format>>) {
-      action_ = [action](Format format) {
-        action(format);
+      action_ = [body](Format format) {
+        body(format);
         return 0;
       };
     } else {
-      action_ = std::move(action);
+      action_ = std::move(body);
     }
   }
 
