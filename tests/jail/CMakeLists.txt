@@ -12,7 +12,7 @@ add_dependencies(seccomp_test jail-probe)
 mayfly_test(jail_test LABEL linux SOURCES jail_test.cc USES vmm_process)
 add_dependencies(jail_test jail-probe)
 
-mayfly_test(launcher_test LABEL linux SOURCES launcher_test.cc USES agent_runtime vmm_process)
+mayfly_test(launcher_test LABEL linux SOURCES launcher_test.cc USES agent_templates vmm_process)
 add_dependencies(launcher_test jail-probe mayfly)
 
 mayfly_test(networks_test LABEL linux SOURCES networks_test.cc USES agent_runtime vmm_process)
