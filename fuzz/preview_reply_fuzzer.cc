@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "api/http/preview/reply_filter.h"
+#include "api/http/preview/relay.h"
 #include "base/error.h"
 #include "fuzz/input.h"
 

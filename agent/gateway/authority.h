@@ -2,16 +2,36 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+
+#include <openssl/types.h>
 
 #include "agent/async/clock.h"
 #include "agent/async/task.h"
-#include "agent/gateway/certificates.h"
 #include "agent/net/tls.h"
 #include "agent/store/folders.h"
 
 namespace mayfly::agent::gateway {
+
+/// A key and its certificate, in the form that the strictest clients want.
+struct Identity {
+  std::shared_ptr<EVP_PKEY> key;
+  std::shared_ptr<X509> certificate;
+
+  static Identity make_authority();
+
+  /// Nothing unless it holds a key and a certificate that the key has signed.
+  static std::optional<Identity> from_pem(std::string_view pem);
+
+  /// A server's, for the name `host`, under this one. It is good for a month.
+  Identity issue(const std::string& host) const;
+
+  std::string key_pem() const;
+  std::string certificate_pem() const;
+};
 
 /// Its key is made at first use, and kept in the state folder.
 class Authority {

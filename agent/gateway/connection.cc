@@ -7,12 +7,6 @@
 
 namespace mayfly::agent::gateway {
 
-Gateway::Connection::Connection(Gateway& gateway, Destination destination, Decision decision)
-    : gateway_(gateway),
-      parts_(gateway.parts_),
-      destination_(std::move(destination)),
-      decision_(std::move(decision)) {}
-
 Task<> Gateway::Connection::run(base::Fd guest) {
   ProxyConnection connection{
       .dial = [this] { return dial(); },
@@ -115,18 +109,15 @@ Task<base::Fd> Gateway::Connection::dial() {
   if (allowed.empty()) {
     require(refused);
   }
-  co_return co_await dial_in_turn(std::move(allowed));
-}
 
-Task<base::Fd> Gateway::Connection::dial_in_turn(std::vector<Found> found) {
   base::Fd server;
   for (std::size_t i = 0; !server; ++i) {
-    addresses_.assign(1, found[i]);
-    if (i + 1 == found.size()) {
-      co_return co_await connect(found[i].address);
+    addresses_.assign(1, allowed[i]);
+    if (i + 1 == allowed.size()) {
+      co_return co_await connect(allowed[i].address);
     }
     try {
-      co_await within(kTimeForOneAddress, into(server, connect(found[i].address)));
+      co_await within(kTimeForOneAddress, into(server, connect(allowed[i].address)));
     } catch (const base::Error&) {
       // If none of them answers, the last one's failure is told.
     }

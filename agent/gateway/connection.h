@@ -12,7 +12,11 @@ namespace mayfly::agent::gateway {
 
 class Gateway::Connection {
  public:
-  Connection(Gateway& gateway, Destination destination, Decision decision);
+  Connection(Gateway& gateway, Destination destination, Decision decision)
+      : gateway_(gateway),
+        parts_(gateway.parts_),
+        destination_(std::move(destination)),
+        decision_(std::move(decision)) {}
 
   Task<> run(base::Fd guest);
 
@@ -34,7 +38,6 @@ class Gateway::Connection {
   void require(const Decision& decision);
 
   Task<base::Fd> dial();
-  Task<base::Fd> dial_in_turn(std::vector<Found> found);
   Task<base::Fd> connect(std::optional<Address> address);
   Task<UpstreamProxy> dial_proxy();
   void note_opened(std::string_view address);

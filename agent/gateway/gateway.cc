@@ -59,15 +59,6 @@ std::pair<Address, std::uint16_t> original_destination(const base::Fd& connectio
 
 }  // namespace
 
-Gateway::Gateway(Parts parts)
-    : parts_(std::move(parts)), recorder_(parts_.audit, parts_.tenant, parts_.sandbox_id) {}
-
-Gateway::~Gateway() = default;
-
-std::string Gateway::certificate() const {
-  return parts_.secrets.empty() ? "" : parts_.authority.certificate();
-}
-
 void Gateway::set_policy(Policy policy) {
   parts_.policy = std::move(policy);
   for (Connection* connection : connections_) {
@@ -116,10 +107,9 @@ Task<> Gateway::serve(base::Fd connections, base::Fd queries) {
 }
 
 Task<> Gateway::answer_queries(const base::Fd& socket) {
-  const auto reply = [this](std::string_view query) { return reply_to(query); };
   while (true) {
     co_await until_readable(socket);
-    answer_packet(socket, reply);
+    answer_packet(socket, [this](std::string_view query) { return reply_to(query); });
   }
 }
 

@@ -29,9 +29,9 @@ class Gateway {
     std::uint64_t sent_bytes = 0;
   };
 
-  explicit Gateway(Parts parts);
+  explicit Gateway(Parts parts)
+      : parts_(std::move(parts)), recorder_(parts_.audit, parts_.tenant, parts_.sandbox_id) {}
   Gateway(const Gateway&) = delete;
-  ~Gateway();
 
   /// Runs until it is cancelled, which resets every connection. `connections` accepts every TCP
   /// connection of the guest, with the address that it was going to as the local one. `queries`
@@ -54,7 +54,9 @@ class Gateway {
   Denials& denials() { return recorder_.denials(); }
 
   /// What the guest has to trust; empty if it has no secrets.
-  std::string certificate() const;
+  std::string certificate() const {
+    return parts_.secrets.empty() ? "" : parts_.authority.certificate();
+  }
 
  private:
   class Connection;

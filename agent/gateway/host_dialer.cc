@@ -15,6 +15,9 @@
 namespace mayfly::agent {
 namespace {
 
+using gateway::Address;
+using gateway::Destination;
+
 constexpr std::chrono::seconds kLookupLimit{10};
 
 /// Behind a proxy, DNS often answers nothing at all, and every connection waits this long for it.
@@ -27,11 +30,11 @@ struct DialerSettings {
 };
 
 /// Asked anew each time, because a machine's addresses change.
-std::vector<gateway::Address> interface_addresses() {
+std::vector<Address> interface_addresses() {
   ifaddrs* first = nullptr;
   base::check(::getifaddrs(&first), "cannot list the host's own addresses");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, ::freeifaddrs);
-  std::vector<gateway::Address> addresses;
+  std::vector<Address> addresses;
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     if (const auto address = address_in(each->ifa_addr)) {
       addresses.push_back(*address);
@@ -40,15 +43,13 @@ std::vector<gateway::Address> interface_addresses() {
   return addresses;
 }
 
-std::vector<gateway::Found> with_owners(const std::vector<gateway::Address>& addresses,
-                                        std::uint16_t port) {
+std::vector<gateway::Found> with_owners(const std::vector<Address>& addresses, std::uint16_t port) {
   using enum gateway::Found::Owner;
-  const auto own = std::ranges::all_of(addresses, gateway::is_loopback)
-                       ? std::vector<gateway::Address>()
-                       : interface_addresses();
+  const auto own = std::ranges::all_of(addresses, gateway::is_loopback) ? std::vector<Address>()
+                                                                        : interface_addresses();
   std::vector<gateway::Found> found;
-  for (const gateway::Address& address : addresses) {
-    const gateway::Address reached = gateway::embedded_v4(address).value_or(address);
+  for (const Address& address : addresses) {
+    const Address reached = gateway::embedded_v4(address).value_or(address);
     const bool is_own = gateway::is_loopback(address) || std::ranges::count(own, address) > 0 ||
                         std::ranges::count(own, reached) > 0;
     found.push_back({address, !is_own ? kOther : Listener::is_any_at(port) ? kAgent : kHost});
@@ -56,21 +57,21 @@ std::vector<gateway::Found> with_owners(const std::vector<gateway::Address>& add
   return found;
 }
 
-Task<std::vector<gateway::Address>> addresses_of(const DialerSettings& settings, std::string host,
-                                                 Clock::duration limit) {
+Task<std::vector<Address>> addresses_of(const DialerSettings& settings, std::string host,
+                                        Clock::duration limit) {
   if (const auto added = gateway::added_address(settings.rules, host)) {
-    co_return std::vector<gateway::Address>(1, *added);
+    co_return std::vector<Address>(1, *added);
   }
   co_return co_await resolve_host(std::move(host), settings.dns, limit);
 }
 
 Task<Lookup> look_up_on_host(std::shared_ptr<const DialerSettings> settings,
-                             gateway::Destination destination) {
+                             Destination destination) {
   const bool is_for_proxy = settings->proxy.takes(destination) &&
                             !gateway::added_address(settings->rules, destination.host) &&
                             !gateway::is_loopback_name(destination.host);
   const Clock::duration limit = is_for_proxy ? kLookupLimitBehindProxy : kLookupLimit;
-  std::vector<gateway::Address> addresses;
+  std::vector<Address> addresses;
   try {
     addresses = co_await addresses_of(*settings, destination.host, limit);
   } catch (const base::Error&) {
@@ -84,8 +85,8 @@ Task<Lookup> look_up_on_host(std::shared_ptr<const DialerSettings> settings,
 }
 
 Task<base::Fd> dial_proxy(const DialerSettings& settings) {
-  const gateway::Destination& server = settings.proxy.server();
-  std::vector<gateway::Address> addresses;
+  const Destination& server = settings.proxy.server();
+  std::vector<Address> addresses;
   try {
     addresses = co_await addresses_of(settings, server.host, kLookupLimit);
   } catch (const base::Error&) {
@@ -104,8 +105,7 @@ Task<base::Fd> dial_proxy(const DialerSettings& settings) {
 }
 
 Task<base::Fd> connect_on_host(std::shared_ptr<const DialerSettings> settings,
-                               gateway::Destination destination,
-                               std::optional<gateway::Address> address) {
+                               Destination destination, std::optional<Address> address) {
   if (address) {
     const std::string whom = destination.text();
     co_return co_await dial_address(*address, destination.port, whom);
@@ -116,9 +116,8 @@ Task<base::Fd> connect_on_host(std::shared_ptr<const DialerSettings> settings,
 }
 
 Task<UpstreamProxy> connect_to_proxy_on_host(std::shared_ptr<const DialerSettings> settings) {
-  UpstreamProxy connection;
+  UpstreamProxy connection{.authorization = settings->proxy.authorization()};
   connection.socket = co_await dial_proxy(*settings);
-  connection.authorization = settings->proxy.authorization();
   co_return connection;
 }
 

@@ -21,7 +21,8 @@ class Relay {
     Failure refusal;
     try {
       co_await open();
-      co_await first_of(both(relay_requests(), relay_replies()), until_given_up());
+      co_await first_of(both(relay_requests(), relay_replies()),
+                        first_of(given_up_.passed(), refuse_once_silent()));
     } catch (const base::Error& error) {
       refusal = error;
     }
@@ -42,11 +43,8 @@ class Relay {
   static constexpr auto kTimeForHandshake = std::chrono::seconds(30);
   /// Once one side has gone, for what it had sent to reach the other.
   static constexpr auto kTimeForLastBytes = std::chrono::seconds(10);
-  /// A server that hangs after the guest has finished must not keep the connection's place for
-  /// ever.
+  /// A server that hangs after the guest has finished must not use up a connection for ever.
   static constexpr auto kTimeForSilence = std::chrono::minutes(5);
-
-  Task<> until_given_up() { return first_of(given_up_.passed(), refuse_once_silent()); }
 
   Task<> refuse_once_silent() {
     co_await silence_.passed();
@@ -134,8 +132,7 @@ class Relay {
     const TlsSession session =
         co_await connection_.authority.client_session_for(connection_.destination.host);
     bool is_secure = false;
-    const std::string_view nothing_read;
-    co_await within(kTimeForHandshake, into(is_secure, server_->start_tls(session, nothing_read)));
+    co_await within(kTimeForHandshake, into(is_secure, server_->start_tls(session, "")));
     if (!is_secure) {
       const std::string failure = server_->tls_failure();
       base::fail(base::ErrorKind::kSystem,

@@ -1,7 +1,6 @@
 // Relays one of a guest's connections to an allowed destination, and inspects what it carries.
 #pragma once
 
-#include <cstddef>
 #include <functional>
 #include <string>
 #include <string_view>

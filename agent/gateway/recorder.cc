@@ -4,28 +4,6 @@
 
 namespace mayfly::agent::gateway {
 
-Recorder::Recorder(AuditLog& audit, std::string tenant, std::string sandbox_id)
-    : audit_(audit), caller_{.tenant = std::move(tenant)}, sandbox_id_(std::move(sandbox_id)) {}
-
-void Recorder::looked_up(const Destination& name, const Decision& decision) {
-  record("egress.lookup", name, decision, {});
-}
-
-void Recorder::denied(const Destination& destination, const Decision& decision, Traffic traffic) {
-  denials_.add({destination.text(), decision.reason});
-  record("egress.deny", destination, decision, traffic, "reason", decision.reason);
-}
-
-void Recorder::opened(const Destination& destination, const Decision& decision,
-                      std::string_view address) {
-  record("egress.open", destination, decision, {}, "address", address.empty() ? "proxy" : address);
-}
-
-void Recorder::closed(const Destination& destination, const Decision& decision, Traffic traffic,
-                      std::string_view error) {
-  record("egress.close", destination, decision, traffic, "reason", error);
-}
-
 base::Json Recorder::details_of(std::string_view destination, std::string_view rule,
                                 Traffic traffic) const {
   return {{"sandbox", sandbox_id_},

@@ -26,17 +26,28 @@ class Recorder {
   /// For each action and interval. Further destinations are summed up as one.
   static constexpr std::size_t kMaxSums = 16;
 
-  Recorder(AuditLog& audit, std::string tenant, std::string sandbox_id);
+  Recorder(AuditLog& audit, std::string tenant, std::string sandbox_id)
+      : audit_(audit), caller_{.tenant = std::move(tenant)}, sandbox_id_(std::move(sandbox_id)) {}
 
   Denials& denials() { return denials_; }
 
-  void looked_up(const Destination& name, const Decision& decision);
-  void denied(const Destination& destination, const Decision& decision, Traffic traffic = {});
+  void looked_up(const Destination& name, const Decision& decision) {
+    record("egress.lookup", name, decision, {});
+  }
+  void denied(const Destination& destination, const Decision& decision, Traffic traffic = {}) {
+    denials_.add({destination.text(), decision.reason});
+    record("egress.deny", destination, decision, traffic, "reason", decision.reason);
+  }
 
   /// `address` is empty for a connection through the proxy. `error` is empty if there was none.
-  void opened(const Destination& destination, const Decision& decision, std::string_view address);
+  void opened(const Destination& destination, const Decision& decision, std::string_view address) {
+    record("egress.open", destination, decision, {}, "address",
+           address.empty() ? "proxy" : address);
+  }
   void closed(const Destination& destination, const Decision& decision, Traffic traffic,
-              std::string_view error);
+              std::string_view error) {
+    record("egress.close", destination, decision, traffic, "reason", error);
+  }
 
   /// Records the sums now and then. It ends only when cancelled.
   Task<> keep_recording_sums();

@@ -69,14 +69,6 @@ class Substitution {
 
 }  // namespace
 
-std::unique_ptr<Filter> make_secret_substitution(Secrets secrets, Patterns& echoes) {
-  for (const Secret& secret : secrets) {
-    echoes.add_secret(secret.value, placeholder_for(secret.name));
-  }
-  return std::make_unique<RequestHeadFilter>(
-      [secrets = std::move(secrets), &echoes](Head& head) { put_secrets(head, secrets, &echoes); });
-}
-
 void put_secrets(Head& head, const Secrets& secrets, Patterns* echoes) {
   const std::string method = base::fold(head.method);
   if (method == "trace" || method == "track") {

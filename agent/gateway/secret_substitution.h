@@ -1,7 +1,5 @@
-// The filter that replaces placeholders with secrets, inside TLS that the gateway has terminated.
+// Replaces placeholders with secrets, inside TLS that the gateway has terminated.
 #pragma once
-
-#include <cstddef>
 
 #include "agent/gateway/filters/filter.h"
 #include "agent/gateway/masking/patterns.h"
@@ -11,9 +9,6 @@ namespace mayfly::agent::gateway {
 
 /// The limit on a request's header values together, once the secrets are in them.
 inline constexpr std::size_t kMaxSubstitutedBytes = 2 * kMaxHeadBytes;
-
-/// It must come after the host check. It adds what replies must not show to `echoes`.
-std::unique_ptr<Filter> make_secret_substitution(Secrets secrets, Patterns& echoes);
 
 /// Replaces placeholders in header values and inside Basic authentication, and nowhere else.
 /// Refuses a request that names no host or asks to be echoed. Adds each changed login to `echoes`.

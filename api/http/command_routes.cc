@@ -6,8 +6,7 @@
 #include "agent/sandbox/fields.h"
 #include "api/http/handlers.h"
 #include "api/server/events.h"
-#include "api/server/json_call.h"
-#include "api/wire/clipped_output.h"
+#include "api/wire/run_request.h"
 #include "api/wire/sandbox_json.h"
 
 namespace mayfly::api::http {
@@ -23,45 +22,40 @@ std::size_t hold_output(Request& request, const base::Value& body) {
   return limit;
 }
 
-class CommandEvents {
- public:
-  CommandEvents(Request& request, bool in_base64) : request_(request), in_base64_(in_base64) {}
+struct CommandEvents {
+  Request& request;
+  bool in_base64 = false;
+  WholeCharacters out;
+  WholeCharacters err;
 
   Task<> send(agent::Event event) {
-    if (const auto* out = std::get_if<guest::Stdout>(&event)) {
-      co_await send_chunk("stdout", encode(out->bytes, stdout_));
-    } else if (const auto* err = std::get_if<guest::Stderr>(&event)) {
-      co_await send_chunk("stderr", encode(err->bytes, stderr_));
+    if (const auto* chunk = std::get_if<guest::Stdout>(&event)) {
+      co_await send_chunk("stdout", encode(chunk->bytes, out));
+    } else if (const auto* errors = std::get_if<guest::Stderr>(&event)) {
+      co_await send_chunk("stderr", encode(errors->bytes, err));
     } else if (const auto* outcome = std::get_if<agent::Outcome>(&event)) {
-      co_await send_chunk("stdout", stdout_.rest());
-      co_await send_chunk("stderr", stderr_.rest());
-      co_await send_event(request_, "exit", exit_json(*outcome), true);
+      co_await send_chunk("stdout", out.rest());
+      co_await send_chunk("stderr", err.rest());
+      co_await send_event(request, "exit", exit_json(*outcome), true);
     }
   }
 
- private:
   std::string encode(std::string_view bytes, WholeCharacters& stream) const {
-    return in_base64_ ? agent::to_base64(bytes) : stream.pass(bytes);
+    return in_base64 ? agent::to_base64(bytes) : stream.pass(bytes);
   }
 
   Task<> send_chunk(std::string_view name, std::string chunk) {
     if (!chunk.empty()) {
       const base::Json data = {{"chunk", std::move(chunk)}};
-      co_await send_event(request_, name, data);
+      co_await send_event(request, name, data);
     }
   }
-
-  Request& request_;
-  bool in_base64_;
-  WholeCharacters stdout_;
-  WholeCharacters stderr_;
 };
 
 }  // namespace
 
 Task<> post_exec(Request& request) {
   const agent::SandboxHandle sandbox = co_await request.sandbox();
-  const agent::Limits& limits = request.config().limits;
   const base::Value body = co_await request.json();
   body.allow_only(
       {"cmd", "timeout_seconds", "cwd", "env", "stdin", "encoding", "max_output_bytes"});
@@ -69,7 +63,7 @@ Task<> post_exec(Request& request) {
   agent::BufferedInput input(stdin_bytes);
   RunReply reply(hold_output(request, body), agent::wants_base64(body), RunReply::Form::kCommand);
   co_await request.unless_hung_up(
-      sandbox.exec(read_exec(body, limits), input, gather(request, reply)));
+      sandbox.exec(read_exec(body, request.config().limits), input, gather(request, reply)));
 }
 
 Task<> post_exec_stream(Request& request) {
@@ -78,7 +72,7 @@ Task<> post_exec_stream(Request& request) {
   body.allow_only({"cmd", "timeout_seconds", "cwd", "env", "stdin", "encoding"});
   const std::string stdin_bytes = agent::read_text(body, "stdin");
   agent::BufferedInput input(stdin_bytes);
-  CommandEvents events(request, agent::wants_base64(body));
+  CommandEvents events{request, agent::wants_base64(body)};
   const agent::Output output = [&](agent::Event event) { return events.send(std::move(event)); };
   co_await stream_events(request,
                          sandbox.exec(read_exec(body, request.config().limits), input, output));
@@ -99,13 +93,12 @@ Task<> post_session(Request& request) {
 
 Task<> post_cell(Request& request) {
   const agent::SandboxHandle sandbox = co_await request.sandbox();
-  const agent::Limits& limits = request.config().limits;
   const base::Value body = co_await request.json();
   body.allow_only({"code", "timeout_ms", "max_output_bytes"});
   agent::BufferedInput input;
   RunReply reply(hold_output(request, body), false, RunReply::Form::kCell);
-  co_await request.unless_hung_up(
-      sandbox.run_cell(read_cell(request.ids.at(1), body, limits), input, gather(request, reply)));
+  co_await request.unless_hung_up(sandbox.run_cell(
+      read_cell(request.ids.at(1), body, request.config().limits), input, gather(request, reply)));
 }
 
 Task<> delete_session(Request& request) {

@@ -6,7 +6,6 @@
 
 #include "agent/sandbox/fields.h"
 #include "api/http/handlers.h"
-#include "api/wire/sandbox_json.h"
 
 namespace mayfly::api::http {
 namespace {
@@ -38,7 +37,13 @@ std::uint32_t read_mode(std::string_view text) {
 }
 
 base::Json entry_json(const agent::Entry& entry) {
-  base::Json json = describe(entry);
+  base::Json json = {{"name", entry.name},
+                     {"is_dir", entry.is_folder},
+                     {"is_link", entry.is_link},
+                     {"size", entry.size},
+                     {"mode", fmt::format("{:04o}", entry.mode)},
+                     {"mtime", entry.modified},
+                     {"mtime_nanoseconds", entry.nanoseconds}};
   if (!entry.target.empty()) {
     json["target"] = entry.target;
   }

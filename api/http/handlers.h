@@ -19,6 +19,9 @@ Task<> post_resume(Request& request);
 Task<> get_lifecycle(Request& request);
 Task<> patch_lifecycle(Request& request);
 Task<> get_logs(Request& request);
+Task<> get_egress(Request& request);
+Task<> put_egress(Request& request);
+Task<> post_egress_check(Request& request);
 
 // command_routes.cc
 Task<> post_exec(Request& request);
@@ -37,26 +40,16 @@ Task<> delete_file(Request& request);
 Task<> get_entry(Request& request);
 Task<> get_folder(Request& request);
 
-// port_routes.cc
+// preview_routes.cc
 Task<> post_port(Request& request);
 Task<> get_ports(Request& request);
 Task<> delete_port(Request& request);
-
-/// The {port} that follows the sandbox's id. Throws kInvalid.
-std::uint16_t port_in_path(const Request& request);
-
-// preview_routes.cc
 /// .../proxy/{port}/..., with a key.
 Task<> proxy_by_route(Request& request);
 /// On the API's listener, with the preview's name as its Host.
 Task<> proxy_by_host(Request& request);
 /// On the preview's own loopback port.
 Task<> proxy_by_loopback(Request& request, agent::PreviewName name);
-
-// egress_routes.cc
-Task<> get_egress(Request& request);
-Task<> put_egress(Request& request);
-Task<> post_egress_check(Request& request);
 
 // snapshot_routes.cc
 Task<> post_snapshot(Request& request);
@@ -67,13 +60,11 @@ Task<> post_fork(Request& request);
 Task<> post_fork_tree(Request& request);
 Task<> post_promote(Request& request);
 
-// key_routes.cc
+// admin_routes.cc
 Task<> post_key(Request& request);
 Task<> get_keys(Request& request);
 Task<> delete_key(Request& request);
 Task<> get_me(Request& request);
-
-// audit_routes.cc
 Task<> get_audit(Request& request);
 Task<> get_audit_verify(Request& request);
 
@@ -98,8 +89,6 @@ Task<> post_collect(Request& request);
 Task<> get_health(Request& request);
 Task<> get_description(Request& request);
 Task<> get_usage(Request& request);
-
-// metrics.cc
 Task<> get_metrics(Request& request);
 
 }  // namespace mayfly::api::http

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/http/handlers.h"
+#include "api/wire/sandbox_json.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {
@@ -52,7 +53,7 @@ Task<> post_move(Request& request) {
   const base::Value body = co_await request.json();
   body.allow_only({"sandbox_id", "resume"});
   const std::string id = base::fold(body["sandbox_id"].string());
-  const bool resumes = body.find("resume").transform(&base::Value::boolean).value_or(false);
+  const bool resumes = read_flag(body, "resume", false);
   co_await fleet->take_sandbox(id, resumes);
   co_await request.reply_no_content();
 }

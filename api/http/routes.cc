@@ -1,7 +1,6 @@
 #include "api/http/routes.h"
 
 #include "api/http/handlers.h"
-#include "api/server/server.h"
 
 namespace mayfly::api::http {
 namespace {

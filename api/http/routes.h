@@ -1,7 +1,7 @@
 // The HTTP API's front door: the routes that openapi.json describes, and previews.
 #pragma once
 
-#include "api/server/route.h"
+#include "api/server/server.h"
 
 namespace mayfly::api::http {
 

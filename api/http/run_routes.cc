@@ -2,10 +2,9 @@
 
 #include "agent/async/worker.h"
 #include "api/http/handlers.h"
+#include "api/server/events.h"
 #include "api/server/frame_source.h"
-#include "api/server/json_call.h"
 #include "api/wire/errors.h"
-#include "api/wire/run_reply.h"
 #include "api/wire/run_request.h"
 #include "api/wire/run_stream.h"
 
@@ -56,7 +55,7 @@ class StreamInput : public agent::Input {
 };
 
 /// A hang-up queues behind input that the guest has not taken, so then only a write can reveal it.
-Task<> beat(Exchange& exchange) {
+Task<> send_heartbeats(Exchange& exchange) {
   while (true) {
     co_await agent::sleep_for(kHeartbeatInterval);
     if (!exchange.has_read_body()) {
@@ -66,23 +65,22 @@ Task<> beat(Exchange& exchange) {
 }
 
 /// A call may have very many files or arguments, so its JSON is read and freed off the loop too.
-Task<> read_off_loop(Request& request, std::string_view text,
-                     std::function<void(const base::Value&, const agent::Limits&)> read) {
+template <typename T>
+Task<T> read_off_loop(Request& request, std::string_view text,
+                      T (*read)(const base::Value&, const agent::Limits&)) {
   const agent::Limits& limits = request.config().limits;
-  return agent::run_off_loop(
-      request.caller().tenant, text.size(), [text, read = std::move(read), &limits] {
+  T result;
+  std::function<void()> job = [&] {
+    result =
         read(base::Value::parse_json(text.empty() ? "{}" : text, "the request's JSON"), limits);
-      });
+  };
+  co_await agent::run_off_loop(request.caller().tenant, text.size(), std::move(job));
+  co_return result;
 }
 
 Task<RunRequest> read_request(Request& request) {
   const std::string text = co_await request.text();
-  RunRequest body;
-  const auto read = [&](const base::Value& json, const agent::Limits& limits) {
-    body = read_run_request(json, limits);
-  };
-  co_await read_off_loop(request, text, read);
-  co_return body;
+  co_return co_await read_off_loop(request, text, read_run_request);
 }
 
 }  // namespace
@@ -101,11 +99,7 @@ Task<> post_run_stream(Request& request) {
   FrameSource frames(exchange);
   StreamInput input(frames);
   const std::string json = co_await frames.expect(FrameType::kRequest);
-  agent::Call call;
-  const auto read = [&](const base::Value& body, const agent::Limits& limits) {
-    call = read_stream_call(body, limits);
-  };
-  co_await read_off_loop(request, json, read);
+  agent::Call call = co_await read_off_loop(request, json, read_stream_call);
   call.code = co_await frames.expect(FrameType::kCode);
   request.hold(json.size() + call.code.size());
 
@@ -116,7 +110,7 @@ Task<> post_run_stream(Request& request) {
   std::string failure;
   try {
     co_await request.unless_hung_up(
-        agent::first_of(calls.run(std::move(call), input, output), beat(exchange)));
+        agent::first_of(calls.run(std::move(call), input, output), send_heartbeats(exchange)));
   } catch (const std::exception& error) {
     if (!exchange.has_replied()) {
       throw;

@@ -1,7 +1,8 @@
-// The life of a sandbox.
+// A sandbox's life and its egress policy.
 
 #include <nlohmann/json.hpp>
 
+#include "agent/gateway/decision.h"
 #include "api/http/handlers.h"
 #include "api/server/events.h"
 #include "api/wire/sandbox_json.h"
@@ -10,6 +11,7 @@
 namespace mayfly::api::http {
 namespace {
 
+namespace gateway = agent::gateway;
 using base::ErrorKind;
 
 /// What PandaStack's Node client asks for when it is given no name.
@@ -17,23 +19,22 @@ constexpr std::string_view kForeignDefault = "ubuntu-24.04";
 constexpr std::string_view kLabelPrefix = "metadata.";
 constexpr std::size_t kMaxLineBytes = 16 * base::kKiB;
 
-bool passes(const agent::SandboxInfo& sandbox, const std::string& name, const std::string& value) {
+void apply_filter(std::vector<agent::SandboxInfo>& sandboxes, const std::string& name,
+                  const std::string& value) {
   if (name == "status") {
-    return name_of(sandbox.status) == base::fold(value);
-  }
-  const agent::Strings& labels = sandbox.record->metadata;
-  const auto label = labels.find(name.substr(kLabelPrefix.size()));
-  return label != labels.end() && label->second == value;
-}
-
-void check_filter(const std::string& name, const std::string& value) {
-  if (name != "status" && !name.starts_with(kLabelPrefix)) {
+    const std::string status = base::fold(value);
+    if (status != "running" && status != "paused" && status != "failed") {
+      base::fail(ErrorKind::kInvalid, "\"status\" must be running, paused or failed");
+    }
+    std::erase_if(sandboxes, [&](const auto& each) { return name_of(each.status) != status; });
+  } else if (name.starts_with(kLabelPrefix)) {
+    std::erase_if(sandboxes, [&](const agent::SandboxInfo& each) {
+      const auto label = each.record->metadata.find(name.substr(kLabelPrefix.size()));
+      return label == each.record->metadata.end() || label->second != value;
+    });
+  } else if (name != "tenant") {
     base::fail(ErrorKind::kInvalid, "\"{}\" is not a filter. Use status, tenant or metadata.KEY",
                base::printable(name));
-  }
-  if (name == "status" &&
-      !std::set<std::string>{"running", "paused", "failed"}.contains(base::fold(value))) {
-    base::fail(ErrorKind::kInvalid, "\"status\" must be running, paused or failed");
   }
 }
 
@@ -59,6 +60,18 @@ Task<> follow(Request& request, std::shared_ptr<agent::Console> console) {
       co_await send_event(request, "", data);
     }
   }
+}
+
+gateway::Destination read_destination(const base::Value& body) {
+  const auto host = gateway::canonical_host(body["host"].string());
+  if (!host) {
+    body["host"].reject("must be a host's name or an IP address, with no scheme or port");
+  }
+  gateway::Destination destination{.host = *host};
+  if (const auto port = body.find("port")) {
+    destination.port = port->integer<std::uint16_t>(1);
+  }
+  return destination;
 }
 
 }  // namespace
@@ -89,14 +102,8 @@ Task<> post_sandbox(Request& request) {
 Task<> get_sandboxes(Request& request) {
   std::vector<agent::SandboxInfo> found =
       co_await request.service.list(request.context, request.query("tenant"));
-  for (const auto& filter : request.query()) {
-    if (filter.first == "tenant") {
-      continue;
-    }
-    check_filter(filter.first, filter.second);
-    std::erase_if(found, [&](const agent::SandboxInfo& each) {
-      return !passes(each, filter.first, filter.second);
-    });
+  for (const auto& [name, value] : request.query()) {
+    apply_filter(found, name, value);
   }
   base::Json list = base::Json::array();
   for (const agent::SandboxInfo& sandbox : found) {
@@ -159,6 +166,30 @@ Task<> get_logs(Request& request) {
   std::string text = sandbox.console()->tail();
   std::erase(text, '\r');
   co_await request.exchange.reply(200, "text/plain; charset=utf-8", std::move(text));
+}
+
+Task<> get_egress(Request& request) {
+  const agent::SandboxInfo sandbox = co_await request.sandbox_info();
+  co_await request.reply(to_json(sandbox.record->config.policy));
+}
+
+Task<> put_egress(Request& request) {
+  const agent::SandboxHandle sandbox = co_await request.sandbox();
+  const base::Value body = co_await request.json();
+  const gateway::Policy policy = gateway::read_policy(body);
+  co_await sandbox.set_policy(policy);
+  co_await request.reply(to_json(policy));
+}
+
+Task<> post_egress_check(Request& request) {
+  const base::Value body = co_await request.json();
+  body.allow_only({"egress", "host", "port"});
+  const auto policy = body.find("egress").transform(gateway::read_policy);
+  const gateway::Decision decision =
+      request.service.check_egress(request.context, policy, read_destination(body));
+  const base::Json reply = {
+      {"allowed", decision.allowed}, {"reason", decision.reason}, {"rule", decision.rule}};
+  co_await request.reply(reply);
 }
 
 }  // namespace mayfly::api::http

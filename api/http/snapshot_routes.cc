@@ -67,7 +67,7 @@ Task<> post_promote(Request& request) {
     named->reject("is not the tree that this sandbox is in");
   }
   agent::Promotion promotion;
-  if (body.find("cleanup_siblings").transform(&base::Value::boolean).value_or(false)) {
+  if (read_flag(body, "cleanup_siblings", false)) {
     promotion = co_await request.service.remove_siblings(winner, request.context);
   }
   const base::Json reply = {{"winner", winner.id()},

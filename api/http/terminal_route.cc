@@ -82,7 +82,7 @@ class Terminal : public agent::Input {
     co_return message;
   }
 
-  /// Somebody has to go on reading, or the client's goodbye would go unheard.
+  /// Reading must go on, or the client's close frame would not be noticed.
   Task<> drop_late_input() {
     co_await input_ended_.passed();
     for (bool open = true; open;) {

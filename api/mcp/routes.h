@@ -3,7 +3,7 @@
 
 #include "agent/hosting/hosting.h"
 #include "api/mcp/file_links.h"
-#include "api/server/route.h"
+#include "api/server/server.h"
 
 namespace mayfly::api::mcp {
 

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/worker.h"
 #include "api/wire/errors.h"
-#include "api/wire/run_reply.h"
 
 namespace mayfly::api {
 namespace {
@@ -12,6 +12,17 @@ Task<> keep_alive(Exchange& exchange) {
   while (true) {
     co_await agent::sleep_for(kCommentInterval);
     co_await exchange.reply_piece(kEventsType, ":\n\n", false);
+  }
+}
+
+Task<> add_to_reply(agent::Event event, RunReply& reply, Request& request) {
+  const bool last = std::holds_alternative<agent::Outcome>(event);
+  reply.add(std::move(event));
+  if (last) {
+    std::string text;
+    std::function<void()> job = [&] { text = reply.json(); };
+    co_await agent::run_off_loop(request.caller().tenant, reply.added_bytes(), std::move(job));
+    co_await request.exchange.reply_json(200, std::move(text));
   }
 }
 
@@ -51,6 +62,10 @@ base::Json exit_json(const agent::Outcome& outcome) {
   json.erase("timings");
   json.erase("truncated");
   return json;
+}
+
+agent::Output gather(Request& request, RunReply& reply) {
+  return [&](agent::Event event) { return add_to_reply(std::move(event), reply, request); };
 }
 
 }  // namespace mayfly::api

@@ -1,11 +1,11 @@
-// A reply of server-sent events.
+// Makes a reply of a call's events: a stream of server-sent events, or one JSON document.
 #pragma once
 
 #include <string>
 #include <string_view>
 
-#include "agent/guest/call.h"
 #include "api/server/request.h"
+#include "api/wire/run_reply.h"
 
 namespace mayfly::api {
 
@@ -27,5 +27,8 @@ Task<> stream_events(Request& request, Task<> sender);
 
 /// The fields that say how a command ended.
 base::Json exit_json(const agent::Outcome& outcome);
+
+/// Adds each event to `reply`, and sends that after the last.
+agent::Output gather(Request& request, RunReply& reply);
 
 }  // namespace mayfly::api

@@ -1,6 +1,5 @@
 #include "api/server/exchange.h"
 
-#include "api/wire/parser.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -88,10 +87,6 @@ Task<> Exchange::reply(int status, std::string_view content_type, std::string bo
   reply_ended_ = true;
 }
 
-Task<> Exchange::reply_json(int status, std::string body, std::string_view extra_fields) {
-  return reply(status, "application/json", std::move(body) + "\n", extra_fields);
-}
-
 Task<> Exchange::reply_piece(std::string_view content_type, std::string bytes, bool last) {
   if (std::exchange(last_piece_sent_, last_piece_sent_ || last)) {
     co_return;
@@ -112,13 +107,6 @@ Task<> Exchange::reply_as_is(int status, std::string bytes, bool last) {
   // After 101 the connection is another protocol's.
   reply_ended_ = last && status != 101;
 }
-
-agent::Stream& Exchange::upgrade() {
-  status_ = 101;
-  return stream_;
-}
-
-bool Exchange::is_reusable() const { return reply_ended_ && !hung_up_ && !will_close(); }
 
 Task<> Exchange::fill() {
   if (parser_.has_head() && !parser_.is_done() && !has_replied() &&

@@ -43,7 +43,9 @@ class Exchange {
 
   Task<> reply(int status, std::string_view content_type, std::string body,
                std::string_view extra_fields = {});
-  Task<> reply_json(int status, std::string body, std::string_view extra_fields = {});
+  Task<> reply_json(int status, std::string body, std::string_view extra_fields = {}) {
+    return reply(status, "application/json", std::move(body) + "\n", extra_fields);
+  }
 
   /// Sends a piece of a 200 reply, which may be empty. The first starts it. Several tasks may send
   /// pieces.
@@ -56,7 +58,10 @@ class Exchange {
   bool will_close() const { return !parser_.is_done() || !head().keep_alive || head().is_http_1_0; }
 
   /// Hands the connection to another protocol, which then sends the reply. It may be moved from.
-  agent::Stream& upgrade();
+  agent::Stream& upgrade() {
+    status_ = 101;
+    return stream_;
+  }
 
   /// Of the reply; zero until there is one.
   int status() const { return status_; }
@@ -65,7 +70,7 @@ class Exchange {
   bool has_replied() const { return status_ != 0; }
 
   /// Whether another request may follow on the connection.
-  bool is_reusable() const;
+  bool is_reusable() const { return reply_ended_ && !hung_up_ && !will_close(); }
   const std::string& surplus() const { return parser_.surplus(); }
 
  private:

@@ -92,27 +92,4 @@ Task<std::string> Request::text() {
              limit);
 }
 
-Task<> Request::no_fields() {
-  const base::Value body = co_await json();
-  body.allow_only({});
-}
-
-void Request::hold(std::size_t bytes) { held.push_back(service.reserve_memory(caller(), bytes)); }
-
-Task<> Request::unless_hung_up(Task<> work) {
-  return agent::first_of(std::move(work), exchange.until_hang_up());
-}
-
-Task<agent::SandboxHandle> Request::sandbox(agent::Intent intent) {
-  return service.open(context, ids.at(0), intent);
-}
-
-Task<agent::SandboxInfo> Request::sandbox_info() { return service.describe(context, ids.at(0)); }
-
-Task<> Request::reply(const base::Json& body, int status) {
-  return exchange.reply_json(status, base::to_json_text(body));
-}
-
-Task<> Request::reply_no_content() { return exchange.reply(204, "application/json", ""); }
-
 }  // namespace mayfly::api

@@ -46,20 +46,29 @@ struct Request {
   /// A large one is parsed off the loop.
   Task<base::Value> parse(std::string_view body) const;
   /// For a request that has none: refuses any by name.
-  Task<> no_fields();
+  Task<> no_fields() {
+    const base::Value body = co_await json();
+    body.allow_only({});
+  }
 
   /// Runs `work`, which is cancelled if the client leaves. For after the body has been read.
-  Task<> unless_hung_up(Task<> work);
+  Task<> unless_hung_up(Task<> work) {
+    return agent::first_of(std::move(work), exchange.until_hang_up());
+  }
 
   // For the sandbox that the path names.
-  Task<agent::SandboxHandle> sandbox(agent::Intent intent = agent::Intent::kUse);
-  Task<agent::SandboxInfo> sandbox_info();
+  Task<agent::SandboxHandle> sandbox(agent::Intent intent = agent::Intent::kUse) {
+    return service.open(context, ids.at(0), intent);
+  }
+  Task<agent::SandboxInfo> sandbox_info() { return service.describe(context, ids.at(0)); }
 
-  Task<> reply(const base::Json& body, int status = 200);
-  Task<> reply_no_content();
+  Task<> reply(const base::Json& body, int status = 200) {
+    return exchange.reply_json(status, base::to_json_text(body));
+  }
+  Task<> reply_no_content() { return exchange.reply(204, "application/json", ""); }
 
   /// Counts bytes that the request keeps in memory against its tenant, until it ends.
-  void hold(std::size_t bytes);
+  void hold(std::size_t bytes) { held.push_back(service.reserve_memory(caller(), bytes)); }
 };
 
 }  // namespace mayfly::api

@@ -23,25 +23,8 @@ microseconds from_ms(const base::Value& value) {
   return microseconds(std::llround(value.number() * 1000));
 }
 
-/// Roughly.
-std::size_t size_in_reply(const agent::Event& event) {
-  constexpr std::size_t kBytesOfEntry = 64;
-  return std::visit(
-      []<typename T>(const T& each) {
-        std::size_t size = 0;
-        if constexpr (requires { each.bytes; }) {
-          size = each.bytes.size();
-        } else if constexpr (std::is_same_v<T, guest::File>) {
-          size = kBytesOfEntry + each.path.size();
-        } else if constexpr (std::is_same_v<T, guest::Result>) {
-          for (const auto& [type, content] : each.formats) {
-            size += kBytesOfEntry + type.size() + content.size();
-          }
-        }
-        return size;
-      },
-      event);
-}
+/// Roughly what an entry of a list adds to a reply, besides its text.
+constexpr std::size_t kBytesOfEntry = 64;
 
 }  // namespace
 
@@ -73,20 +56,25 @@ std::string_view mime_type_of(std::string_view path) {
   return found == kTypes.end() ? "application/octet-stream" : found->second;
 }
 
-RunReply::RunReply(std::size_t max_output_bytes, bool output_in_base64, Form form)
-    : form_(form),
-      output_in_base64_(output_in_base64),
-      stdout_(max_output_bytes),
-      stderr_(max_output_bytes) {}
-
 void RunReply::add(agent::Event event) {
-  added_bytes_ += size_in_reply(event);
+  const auto add_output = [&](ClippedOutput& output, const std::string& bytes) {
+    added_bytes_ += bytes.size();
+    output.append(bytes);
+  };
   std::visit(base::Overloaded{
                  [](agent::Status&) {},
-                 [&](guest::Stdout& out) { stdout_.append(out.bytes); },
-                 [&](guest::Stderr& err) { stderr_.append(err.bytes); },
-                 [&](guest::Result& result) { results_.push_back(std::move(result)); },
-                 [&](guest::File& file) { artifacts_.push_back({std::move(file.path)}); },
+                 [&](guest::Stdout& out) { add_output(stdout_, out.bytes); },
+                 [&](guest::Stderr& err) { add_output(stderr_, err.bytes); },
+                 [&](guest::Result& result) {
+                   for (const auto& [type, content] : result.formats) {
+                     added_bytes_ += kBytesOfEntry + type.size() + content.size();
+                   }
+                   results_.push_back(std::move(result));
+                 },
+                 [&](guest::File& file) {
+                   added_bytes_ += kBytesOfEntry + file.path.size();
+                   artifacts_.push_back({std::move(file.path)});
+                 },
                  [&](guest::Data& data) { add_data(data.bytes); },
                  [&](agent::Outcome& outcome) { outcome_ = std::move(outcome); },
              },
@@ -95,6 +83,7 @@ void RunReply::add(agent::Event event) {
 
 void RunReply::add_data(const std::string& bytes) {
   Artifact& artifact = artifacts_.at(artifacts_.size() - 1);
+  added_bytes_ += bytes.size();
   artifact.size += bytes.size();
   if (artifact.data && inline_bytes_ + bytes.size() > kMaxInlineArtifactBytes) {
     inline_bytes_ -= artifact.data->size();

@@ -23,7 +23,11 @@ class RunReply {
   /// A command's reply has only the output, and a cell's also its results and its error.
   enum class Form : std::uint8_t { kRun, kCommand, kCell };
 
-  RunReply(std::size_t max_output_bytes, bool output_in_base64, Form form = Form::kRun);
+  RunReply(std::size_t max_output_bytes, bool output_in_base64, Form form = Form::kRun)
+      : form_(form),
+        output_in_base64_(output_in_base64),
+        stdout_(max_output_bytes),
+        stderr_(max_output_bytes) {}
 
   void add(agent::Event event);
 

@@ -6,6 +6,7 @@
 #include "agent/net/base64.h"
 #include "agent/sandbox/fields.h"
 #include "agent/templates/catalog.h"
+#include "api/wire/sandbox_json.h"
 #include "base/text.h"
 
 namespace mayfly::api {
@@ -39,11 +40,9 @@ agent::Call read_call(const base::Value& body, const agent::Limits& limits) {
   if (const auto filename = body.find("filename")) {
     call.run.filename = read_filename(*filename);
   }
-  if (const auto artifacts = body.find("artifacts")) {
-    call.wants_artifacts = artifacts->boolean();
-  }
-  call.uses_pool = body.find("pool").transform(&base::Value::boolean).value_or(true);
-  call.wants_counters = body.find("counters").transform(&base::Value::boolean).value_or(false);
+  call.wants_artifacts = read_flag(body, "artifacts", call.wants_artifacts);
+  call.uses_pool = read_flag(body, "pool", true);
+  call.wants_counters = read_flag(body, "counters", false);
   call.cold_boot = agent::read_choice(body, "boot_mode", "snapshot", "cold");
   if (call.cold_boot && call.from_snapshot) {
     body["boot_mode"].reject("cannot be \"cold\" with from_snapshot");

@@ -11,14 +11,6 @@ namespace {
 
 namespace guest = protocol::guest;
 
-guest::Result result_in(std::string_view payload) {
-  guest::Result result;
-  for (const auto& [type, content] : base::Value::parse_json(payload, "a result").members()) {
-    result.formats[type] = content.string();
-  }
-  return result;
-}
-
 /// JSON's escapes can make a result larger than the frame that it came in.
 std::string result_frame(const guest::Result& result) {
   const std::string json = base::to_json_text(result.formats);
@@ -61,8 +53,14 @@ std::optional<agent::Event> event_in(protocol::Frame frame) {
       return guest::Stdout{std::string(frame.payload)};
     case FrameType::kStderr:
       return guest::Stderr{std::string(frame.payload)};
-    case FrameType::kResult:
-      return result_in(frame.payload);
+    case FrameType::kResult: {
+      guest::Result result;
+      for (const auto& [type, content] :
+           base::Value::parse_json(frame.payload, "a result").members()) {
+        result.formats[type] = content.string();
+      }
+      return result;
+    }
     case FrameType::kFile:
       return file_in(frame.payload);
     case FrameType::kData:

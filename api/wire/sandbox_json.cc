@@ -94,9 +94,7 @@ void read_lifecycle(const Value& body, agent::Lifecycle& lifecycle) {
     lifecycle.ttl = ttl;
   }
   lifecycle.max_lifetime = read_span(body, "max_lifetime_seconds").value_or(lifecycle.max_lifetime);
-  if (const auto persistent = body.find("persistent")) {
-    lifecycle.persistent = persistent->boolean();
-  }
+  lifecycle.persistent = read_flag(body, "persistent", lifecycle.persistent);
 }
 
 guest::Exec read_exec(const Value& body, const agent::Limits& limits) {
@@ -168,16 +166,6 @@ Json describe(const agent::Snapshot& snapshot) {
           {"created_at", base::time_text(snapshot.created_at)},
           {"digest", snapshot.stack.digest},
           {"purpose", text_or_null(snapshot.purpose)}};
-}
-
-Json describe(const guest::Entry& entry) {
-  return {{"name", entry.name},
-          {"is_dir", entry.is_folder},
-          {"is_link", entry.is_link},
-          {"size", entry.size},
-          {"mode", fmt::format("{:04o}", entry.mode)},
-          {"mtime", entry.modified},
-          {"mtime_nanoseconds", entry.nanoseconds}};
 }
 
 }  // namespace mayfly::api

@@ -7,6 +7,10 @@
 
 namespace mayfly::api {
 
+inline bool read_flag(const base::Value& body, std::string_view key, bool fallback) {
+  return body.find(key).transform(&base::Value::boolean).value_or(fallback);
+}
+
 agent::NewSandbox read_new_sandbox(const base::Value& body);
 /// From MiB to bytes.
 std::uint64_t read_memory(const base::Value& value);
@@ -22,6 +26,5 @@ protocol::guest::Cell read_cell(std::string session, const base::Value& body,
 base::Json describe(const agent::SandboxInfo& sandbox);
 base::Json describe(const agent::Lifecycle& lifecycle);
 base::Json describe(const agent::Snapshot& snapshot);
-base::Json describe(const protocol::guest::Entry& entry);
 
 }  // namespace mayfly::api

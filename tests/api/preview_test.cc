@@ -2,7 +2,6 @@
 
 #include "agent/net/base64.h"
 #include "api/http/preview/relay.h"
-#include "api/http/preview/reply_filter.h"
 #include "api/wire/parser.h"
 #include "tests/support/errors.h"
 

@@ -6,12 +6,22 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 
-#include "agent/gateway/filters/refusal.h"
 #include "agent/net/http_parser.h"
+#include "base/error.h"
 
 namespace mayfly::agent::gateway {
+
+/// Gets each host that a guest presents, without its port, and throws base::Error to refuse it.
+using CheckHost = std::function<void(std::string_view host)>;
+
+/// Ends the connection for something that was found in its traffic.
+template <typename... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
+  base::fail(base::ErrorKind::kForbidden, format, std::forward<Args>(args)...);
+}
 
 /// The limit on a head, on trailers, and on what stands between two chunks.
 inline constexpr std::size_t kMaxHeadBytes = 65536;

@@ -77,7 +77,7 @@ bool check_framing(const Head& head) {
   return coding || (length && !is_made_of(length->value, "0"));
 }
 
-void check_head(Head& head) {
+void check_head(const CheckHost& check, Head& head) {
   const std::string method = base::fold(head.method);
   if (method == "connect") {
     refuse("HTTP's CONNECT is not relayed. Allow the host itself, and connect without a proxy");
@@ -87,6 +87,7 @@ void check_head(Head& head) {
     refuse("the HTTP method {} must be in capitals", head.method);
   }
   const bool has_body = check_framing(head);
+  check_hosts(check, head);
   std::erase_if(head.fields, [&](const Field& field) {
     return field.is("http2-settings") ||
            (field.is("upgrade") && (has_body || base::fold(field.value) != "websocket"));
@@ -95,7 +96,7 @@ void check_head(Head& head) {
 
 class RequestCheck final : public RequestHeadFilter {
  public:
-  RequestCheck() : RequestHeadFilter(check_head) {}
+  using RequestHeadFilter::RequestHeadFilter;
 
   void on_request(Part& part) override {
     RequestHeadFilter::on_request(part);
@@ -109,10 +110,8 @@ class RequestCheck final : public RequestHeadFilter {
 
 }  // namespace
 
-std::unique_ptr<Filter> make_request_check() { return std::make_unique<RequestCheck>(); }
-
-std::unique_ptr<Filter> make_host_check(CheckHost check) {
-  return std::make_unique<RequestHeadFilter>(std::bind_front(check_hosts, std::move(check)));
+std::unique_ptr<Filter> make_request_check(CheckHost check) {
+  return std::make_unique<RequestCheck>(std::bind_front(check_head, std::move(check)));
 }
 
 const Field* only_field(const Head& request, std::string_view name) {

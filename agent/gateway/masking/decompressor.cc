@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "agent/gateway/filters/refusal.h"
+#include "agent/gateway/filters/filter.h"
 
 namespace mayfly::agent::gateway {
 namespace {

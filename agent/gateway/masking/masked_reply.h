@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,11 +10,33 @@
 #include <vector>
 
 #include "agent/gateway/filters/filter.h"
-#include "agent/gateway/masking/byte_range.h"
 #include "agent/gateway/masking/decompressor.h"
 #include "agent/gateway/masking/masker.h"
 
 namespace mayfly::agent::gateway {
+
+/// A guest could fetch a secret in ranges that are each too short to be recognised. So the server
+/// is asked for a margin around a range, which is searched with it and then cut off.
+///
+/// With only `last`, it is that many bytes from the end, as in the header.
+struct ByteRange {
+  std::optional<std::uint64_t> first;
+  std::optional<std::uint64_t> last;
+  std::uint64_t margin = 0;
+};
+
+/// Returns what the guest asked for. A request for several ranges becomes one for the whole, as
+/// HTTP allows.
+std::optional<ByteRange> widen_range(Head& request, std::uint64_t margin);
+
+/// The part of a reply's body that goes to the guest.
+struct Slice {
+  std::uint64_t skipped = 0;
+  std::uint64_t size = 0;
+};
+
+/// Makes the head of a 206 into that of the reply to `wanted`, which may be a 416.
+Slice narrow_range(Head& reply, const ByteRange& wanted);
 
 /// The facts about a request that decide how its reply is treated.
 struct Expectation {
@@ -36,7 +59,9 @@ class MaskedReply {
 
   /// Takes the part's content, does a bounded amount of work, and puts the result in its place.
   void filter(Part& part);
-  bool has_work() const;
+  bool has_work() const {
+    return has_ended_ || (!is_gathering_ && (!masker_ || is_paused_ || has_input()));
+  }
 
   /// How long the server may be silent before a pause is due. Nothing if nothing is held back.
   std::optional<std::chrono::milliseconds> patience() const;
@@ -49,7 +74,9 @@ class MaskedReply {
   void reframe();
   void drop_digests();
   void search_some();
-  bool has_input() const;
+  bool has_input() const {
+    return read_ < input_.size() || (decompressor_ && decompressor_->has_more());
+  }
   std::string release(std::string body, bool is_last);
 
   Patterns& patterns_;

@@ -1,7 +1,6 @@
 #include "agent/gateway/masking/masker.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace mayfly::agent::gateway {
 
@@ -56,8 +55,6 @@ std::string Masker::take() {
   taken.resize(taken.size() - ready_.size());
   return taken;
 }
-
-std::string Masker::take_all() { return std::exchange(ready_, {}); }
 
 std::string Masker::finish() {
   search(true);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "agent/gateway/masking/patterns.h"
@@ -27,7 +28,7 @@ class Masker {
   std::string take();
 
   /// For when the stream pauses: all but what may be the start of a secret.
-  std::string take_all();
+  std::string take_all() { return std::exchange(ready_, {}); }
 
   /// All that is left at the end of the stream. Another stream may follow.
   std::string finish();

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "agent/gateway/filters/refusal.h"
+#include "agent/gateway/filters/filter.h"
 #include "agent/gateway/masking/escapes.h"
 #include "agent/net/base64.h"
 #include "base/text.h"

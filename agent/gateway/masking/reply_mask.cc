@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "agent/gateway/filters/part_codec.h"
+#include "agent/gateway/filters/filter_chain.h"
 
 namespace mayfly::agent::gateway {
 namespace {

@@ -113,8 +113,7 @@ Task<std::string_view> GuestStream::read_patiently(Stream& server, Clock::durati
 Task<> GuestStream::end_replies(bool is_orderly) {
   inspector_->filters().hang_up(is_orderly);
   co_await drain_filters();
-  const std::string_view no_more;
-  co_await write_unfiltered(no_more);
+  co_await write_unfiltered(std::string_view());
 }
 
 Task<bool> GuestStream::terminate_tls(TlsSession session, CheckHost check, Filters filters) {

@@ -107,13 +107,4 @@ void HttpInspector::lose_track() {
   reply_.reset();
 }
 
-bool HttpInspector::waits_for_server() const {
-  return !request_ && !unanswered_.empty() &&
-         (unanswered_.back().is_upgrade || unanswered_.size() >= kMaxUnanswered);
-}
-
-bool HttpInspector::may_answer() const {
-  return follows_replies_ && !reply_ && unanswered_.size() == (in_head_ ? 0 : 1);
-}
-
 }  // namespace mayfly::agent::gateway

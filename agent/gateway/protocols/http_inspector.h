@@ -21,8 +21,13 @@ class HttpInspector {
 
   std::string_view from_guest(std::string_view& bytes);
   void from_server(std::string_view bytes);
-  bool waits_for_server() const;
-  bool may_answer() const;
+  bool waits_for_server() const {
+    return !request_ && !unanswered_.empty() &&
+           (unanswered_.back().is_upgrade || unanswered_.size() >= kMaxUnanswered);
+  }
+  bool may_answer() const {
+    return follows_replies_ && !reply_ && unanswered_.size() == (in_head_ ? 0 : 1);
+  }
   std::string_view append_filters(Filters more);
 
  private:

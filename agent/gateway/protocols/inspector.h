@@ -1,11 +1,29 @@
 // Works out which protocol a guest speaks, and checks what it says in that protocol, with no I/O.
 #pragma once
 
-#include "agent/gateway/protocols/first_line.h"
 #include "agent/gateway/protocols/http_inspector.h"
 #include "agent/gateway/protocols/tls_inspector.h"
 
 namespace mayfly::agent::gateway {
+
+/// Tells whether a stream's first line is one that some HTTP server would take for a request. It is
+/// far more lenient than the parser that comes after it, which then refuses the odd ones. It keeps
+/// only a few bytes, so no amount of padding makes it give up.
+class FirstLine {
+ public:
+  /// Nothing while it could still turn out either way. Until then the line is no request yet.
+  std::optional<bool> is_http(std::string_view more);
+
+ private:
+  enum class Stage : std::uint8_t { kBefore, kMethod, kAfterMethod };
+
+  std::optional<bool> after_method(char c);
+
+  Stage stage_ = Stage::kBefore;
+  std::string method_;
+  /// How much of " http/" the latest bytes match.
+  std::size_t matched_ = 0;
+};
 
 enum class Protocol : std::uint8_t { kUnknown, kTls, kHttp, kOther };
 
@@ -29,7 +47,9 @@ class Inspector {
 
   /// While this holds, from_guest() must not be called: what the guest's next bytes mean depends on
   /// the server's answer.
-  bool waits_for_server() const;
+  bool waits_for_server() const {
+    return http_ ? http_->waits_for_server() : tls_ && tls_->waits_for_server();
+  }
 
   /// Whether the guest would take a refusal, sent now, for what it is.
   bool may_answer() const { return http_ ? http_->may_answer() : tls_ && tls_->may_answer(); }

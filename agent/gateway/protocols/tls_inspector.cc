@@ -184,6 +184,4 @@ void TlsInspector::from_server(std::string_view bytes) {
   }
 }
 
-bool TlsInspector::may_answer() const { return answer_start_.empty() || expects_hello(); }
-
 }  // namespace mayfly::agent::gateway

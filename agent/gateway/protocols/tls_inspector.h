@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "agent/gateway/filters/refusal.h"
+#include "agent/gateway/filters/filter.h"
 
 namespace mayfly::agent::gateway {
 
@@ -52,7 +52,7 @@ class TlsInspector {
   std::string_view from_guest(std::string_view& bytes);
   void from_server(std::string_view bytes);
   bool waits_for_server() const { return hellos_ == 1 && answer_ == Answer::kNone; }
-  bool may_answer() const;
+  bool may_answer() const { return answer_start_.empty() || expects_hello(); }
 
  private:
   enum class Answer : std::uint8_t { kNone, kRetry, kOther };

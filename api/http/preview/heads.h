@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "api/server/relay.h"
+#include "api/server/forward.h"
 
 namespace mayfly::api::http::preview {
 

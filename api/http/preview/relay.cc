@@ -1,10 +1,15 @@
 #include "api/http/preview/relay.h"
 
-#include "api/http/preview/reply_filter.h"
-#include "api/wire/parser.h"
+#include "base/error.h"
 
 namespace mayfly::api::http::preview {
 namespace {
+
+[[noreturn]] void refuse_reply(std::string_view why) {
+  throw base::Error(base::ErrorKind::kGuestFailed, std::string(why));
+}
+
+bool is_interim(int status) { return status / 100 == 1 && status != 101; }
 
 using agent::Stream;
 
@@ -50,6 +55,82 @@ Task<> pass_frames_out(Stream& guest, Stream& client) {
 }
 
 }  // namespace
+
+void ReplyFilter::start_parser() {
+  parser_.emplace(request_.method == "HEAD" ? Parser::Kind::kReplyToHead : Parser::Kind::kReply);
+}
+
+std::string ReplyFilter::pass(std::string_view bytes, bool closes) {
+  std::string out;
+  try {
+    parse(bytes);
+    if (status_ == 0 && parser_->has_head()) {
+      out = pass_head(closes);
+    }
+  } catch (const base::Error& error) {
+    base::fail(base::ErrorKind::kGuestFailed,
+               "the server on the sandbox's port {} gave no usable reply: {}", context_.port,
+               error.what());
+  }
+  if (status_ == 0 || done_) {
+    return out;
+  }
+  if (const std::string body = parser_->take_body(); !body.empty()) {
+    out += in_chunks_ ? chunk_of(body) : body;
+  }
+  done_ = parser_->is_done();
+  return out.append(done_ && in_chunks_ ? kLastChunk : "");
+}
+
+void ReplyFilter::parse(std::string_view bytes) {
+  if (bytes.empty() && !parser_->has_begun()) {
+    refuse_reply("it closed the connection");
+  }
+  if (bytes.empty()) {
+    parser_->finish();
+  }
+  parser_->feed(bytes);
+  while (parser_->is_done() && is_interim(parser_->head().status)) {
+    if (++interim_replies_ > kMaxInterimReplies) {
+      refuse_reply("it sent only interim replies");
+    }
+    const std::string rest = parser_->surplus();
+    start_parser();
+    parser_->feed(rest);
+  }
+}
+
+std::string ReplyFilter::pass_head(bool closes) {
+  const Head& reply = parser_->head();
+  if (reply.status < 100 || reply.status > 599) {
+    refuse_reply("its status is not one of HTTP's");
+  }
+  if (reply.status == 101 && !asks_for_websocket(request_)) {
+    refuse_reply("it switched protocols unasked");
+  }
+  if (!has_plain_coding(reply)) {
+    refuse_reply("its Transfer-Encoding is not chunked");
+  }
+  status_ = reply.status;
+  std::string out = fmt::format("HTTP/1.1 {} {}\r\n{}", status_, reply.reason,
+                                fields_for_client(reply, context_));
+  if (status_ == 101) {
+    done_ = true;
+    return out + "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n" + parser_->surplus();
+  }
+
+  // Some clients read no body after a 205, and would take one for their next reply.
+  done_ = request_.method == "HEAD" || status_ == 204 || status_ == 205 || status_ == 304;
+  if (status_ == 205) {
+    out += "Content-Length: 0\r\n";
+  } else if (reply.has("content-length") && status_ != 204 && status_ != 304) {
+    out += fmt::format("Content-Length: {}\r\n", reply.content_length);
+  } else if (!done_ && !request_.is_http_1_0) {
+    in_chunks_ = true;
+    out += "Transfer-Encoding: chunked\r\n";
+  }
+  return out + (closes ? "Connection: close\r\n\r\n" : "\r\n");
+}
 
 Task<> relay(Exchange& exchange, const RelayContext& context, std::string head,
              agent::RawChannel& guest) {

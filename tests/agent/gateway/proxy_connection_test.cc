@@ -7,7 +7,7 @@
 
 #include <openssl/err.h>
 
-#include "agent/gateway/certificates.h"
+#include "agent/gateway/authority.h"
 #include "agent/net/base64.h"
 #include "agent/net/stream.h"
 #include "base/file.h"
