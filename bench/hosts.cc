@@ -14,7 +14,6 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/config/host.h"
-#include "agent/emulated/first_process.h"
 #include "agent/emulated/machine.h"
 #include "agent/templates/recipes.h"
 #include "api/cli/status_line.h"

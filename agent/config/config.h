@@ -99,5 +99,6 @@ Settings local_settings();
 
 /// Throws kInvalid, naming the key, for a value that makes no sense.
 Config make_config(const Settings& settings);
+inline Config local_config() { return make_config(local_settings()); }
 
 }  // namespace mayfly::agent

@@ -105,21 +105,17 @@ std::optional<std::chrono::seconds> seconds_or_never(SettingText in) {
 }
 
 /// A host with one port or none, in any spelling that a rule may have. Empty for anything else.
-gateway::Destination one_host(std::string_view text) {
-  try {
-    const auto rule = gateway::Rule::parse(text);
-    const auto ports = rule.ports.value_or(gateway::Rule::Ports());
-    if (rule.kind == gateway::Rule::Kind::kName && ports.first == ports.last) {
-      return {rule.name, ports.first};
-    }
-    if (rule.kind == gateway::Rule::Kind::kRange && rule.prefix_bits == 128 &&
-        ports.first == ports.last) {
-      return {rule.address.text(), ports.first};
-    }
-    return {};
-  } catch (const base::Error&) {
+gateway::Destination one_host(std::string_view text) try {
+  const auto rule = gateway::Rule::parse(text);
+  const auto ports = rule.ports.value_or(gateway::Rule::Ports());
+  const bool is_name = rule.kind == gateway::Rule::Kind::kName;
+  const bool is_address = rule.kind == gateway::Rule::Kind::kRange && rule.prefix_bits == 128;
+  if (ports.first != ports.last || !(is_name || is_address)) {
     return {};
   }
+  return {is_name ? rule.name : rule.address.text(), ports.first};
+} catch (const base::Error&) {
+  return {};
 }
 
 SettingParser added_hosts(gateway::HostRules& rules) {
@@ -317,8 +313,6 @@ void SettingText::reject(std::string_view expected) const {
   base::fail(ErrorKind::kInvalid, "{} must be {}, not \"{}\"", key, expected,
              base::printable(text));
 }
-
-std::string Setting::help_text() const { return fmt::format(fmt::runtime(help), parser.initial); }
 
 void apply_settings(const SettingTable& table, const Settings& settings,
                     const std::string& prefix) {

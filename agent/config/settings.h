@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include <fmt/core.h>
+
 #include "agent/config/config.h"
 #include "agent/config/fleet_config.h"
 
@@ -39,7 +41,7 @@ struct Setting {
   /// An environment variable that overrides the default config file.
   const char* variable = nullptr;
 
-  std::string help_text() const;
+  std::string help_text() const { return fmt::format(fmt::runtime(help), parser.initial); }
 };
 
 using SettingTable = std::vector<Setting>;

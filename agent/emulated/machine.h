@@ -1,14 +1,14 @@
-// The emulated host, from outside: a QEMU machine whose software CPU offers AMD virtualisation, so
-// that the kernel in it has a real /dev/kvm. It has no network device.
+// The emulated host: a QEMU machine whose software CPU offers AMD virtualisation, so that the
+// kernel in it has a real /dev/kvm. It has no network device.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
-
 #include "agent/store/folders.h"
 #include "base/fd.h"
 #include "base/process.h"
+#include <functional>
 
 namespace mayfly::agent::emulated {
 
@@ -18,9 +18,6 @@ inline constexpr const char* kInstallFolder = "/opt/mayfly";
 /// The one argument that the running program is started with there. It must then call
 /// run_as_first_process().
 inline constexpr const char* kFirstProcessCommand = "emulated-host";
-
-/// The file in the root that lists the mounts and holds Machine::job.
-inline constexpr const char* kPlanFile = "plan.cbor";
 
 inline constexpr const char* kDiskFolder = "/state";
 
@@ -45,7 +42,7 @@ struct Machine {
 
 struct Running {
   base::Process qemu;
-  /// A stream whose other end run_as_first_process() returns.
+  /// A stream whose other end run_as_first_process() gives to its job.
   base::Fd link;
   /// QEMU's monitor, which speaks QMP.
   base::Fd monitor;
@@ -54,7 +51,14 @@ struct Running {
 /// Adds another dynamically linked program to Machine::root, under kInstallFolder.
 void stage_with_libraries(const Path& program, const Path& root);
 
-/// The machine's console, and what QEMU has to say, are written to `console`.
+/// Outside: the machine's console, and what QEMU has to say, are written to `console`.
 Running start(const Machine& machine, int console);
+
+/// Takes Machine::job and the other end of Running::link.
+using Job = std::function<void(const std::string& job, base::Fd link)>;
+
+/// Inside: mounts what the machine was given, does the job, reports its failure on the console, and powers
+/// the machine off. Anywhere else it throws, before it has touched anything.
+[[noreturn]] void run_as_first_process(const Job& job);
 
 }  // namespace mayfly::agent::emulated

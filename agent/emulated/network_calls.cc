@@ -84,55 +84,42 @@ Task<base::Fd> request_connect(Tunnel& tunnel, Destination destination,
   co_return std::move(connection.socket);
 }
 
-class RemoteListener {
- public:
-  RemoteListener(std::function<void(std::uint16_t)> listening, Service service)
-      : listening_(std::move(listening)), service_(std::move(service)) {}
+Task<> nothing_more() { co_return; }
 
-  Task<> run(Tunnel& tunnel, std::uint16_t port) {
-    const std::uint32_t listener_id = tunnel.new_listener_id();
-    const Service admit = [this](Stream client) { return serve(std::move(client)); };
-    const Progress on_port = [this](const std::string& text) { return note_port(std::stoi(text)); };
-    const std::string request = base::to_cbor({{"port", port}, {"listener", listener_id}});
-    Stream stream = tunnel.dial();
-    Failure failure;
-    std::string unused;
-    co_await first_of(
-        tunnel.serve_listener(listener_id, admit),
-        attempt(into(unused, call_host(stream, HostCall::kListen, request, on_port)), failure));
-    if (!has_port_) {
-      rethrow(failure);
-    }
-    // The link has closed, and the agent is about to stop.
-    co_await until_cancelled();
+/// The first client may arrive before the port's number does.
+Task<> serve_once_told(Stream client, const Service& service, const bool& has_port, Signal& told) {
+  while (!has_port) {
+    co_await told.wait();
   }
-
- private:
-  Task<> note_port(int port) {
-    listening_(port);
-    has_port_ = true;
-    told_.notify();
-    co_return;
-  }
-
-  /// The first client may arrive before the port's number does.
-  Task<> serve(Stream client) {
-    while (!has_port_) {
-      co_await told_.wait();
-    }
-    co_await service_(std::move(client));
-  }
-
-  std::function<void(std::uint16_t)> listening_;
-  Service service_;
-  bool has_port_ = false;
-  Signal told_;
-};
+  co_await service(std::move(client));
+}
 
 Task<> request_listen(Tunnel& tunnel, std::uint16_t port,
                       std::function<void(std::uint16_t)> listening, Service service) {
-  RemoteListener listener(std::move(listening), std::move(service));
-  co_await listener.run(tunnel, port);
+  bool has_port = false;
+  Signal told;
+  const Service admit = [&](Stream client) {
+    return serve_once_told(std::move(client), service, has_port, told);
+  };
+  const Progress on_port = [&](const std::string& text) {
+    listening(std::stoi(text));
+    has_port = true;
+    told.notify();
+    return nothing_more();
+  };
+  const std::uint32_t listener_id = tunnel.new_listener_id();
+  const std::string request = base::to_cbor({{"port", port}, {"listener", listener_id}});
+  Stream stream = tunnel.dial();
+  Failure failure;
+  std::string unused;
+  co_await first_of(
+      tunnel.serve_listener(listener_id, admit),
+      attempt(into(unused, call_host(stream, HostCall::kListen, request, on_port)), failure));
+  if (!has_port) {
+    rethrow(failure);
+  }
+  // The link has closed, and the agent is about to stop.
+  co_await until_cancelled();
 }
 
 // Outside.

@@ -11,7 +11,6 @@
 
 #include "agent/config/host.h"
 #include "agent/emulated/disk_space.h"
-#include "agent/emulated/first_process.h"
 #include "agent/emulated/host_calls.h"
 #include "agent/emulated/machine.h"
 #include "agent/emulated/tunnel.h"
@@ -165,8 +164,6 @@ Task<> listen_when_ready(Tunnel& tunnel, const DiskReserve& reserve, const Liste
   finished = true;
 }
 
-Task<> until_gone(base::Process& qemu) { co_await exit_status(qemu); }
-
 Task<> serve_until_gone(Running& running, const Settings& settings, const DiskReserve& reserve,
                         const Listen& listen, bool& finished) {
   {
@@ -179,7 +176,8 @@ Task<> serve_until_gone(Running& running, const Settings& settings, const DiskRe
     co_await first_of(tunnel.run(), listen_when_ready(tunnel, reserve, listen, finished));
   }
   // The closing of the link tells the agent inside to stop.
-  const bool has_stopped = co_await within(kShutdownLimit, until_gone(running.qemu));
+  int status = 0;
+  const bool has_stopped = co_await within(kShutdownLimit, into(status, exit_status(running.qemu)));
   running.qemu.signal(SIGKILL);
   if (!has_stopped) {
     base::fail(base::ErrorKind::kSystem,
@@ -238,9 +236,8 @@ void serve_inside(Task<> (*serve)(Agent&, Listen)) {
     Tunnel tunnel(std::move(link), Tunnel::Side::kInside,
                   [&](Stream client) { return api(std::move(client)); });
     follow_real_machine(Path(kDiskFolder) / "audit");
-    FileJobs file_jobs;
-    file_jobs.copy = std::bind_front(request_keep, std::ref(tunnel));
-    file_jobs.checksum = std::bind_front(request_checksum, std::ref(tunnel));
+    const FileJobs file_jobs{.copy = std::bind_front(request_keep, std::ref(tunnel)),
+                             .checksum = std::bind_front(request_checksum, std::ref(tunnel))};
     const Config config = make_config(settings);
     std::optional<FleetConfig> fleet = read_fleet_config(settings);
     if (fleet) {

@@ -3,13 +3,40 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
-
 #include "base/error.h"
 #include "base/text.h"
 
 namespace mayfly::api::cli {
+namespace {
 
 using base::ErrorKind;
+
+constexpr std::size_t kDigits = 32;
+
+/// The ids that `wanted` abbreviates, in the caller's tenant or in `tenant`.
+std::vector<std::string> matching_ids(Client& client, std::string_view wanted,
+                                      std::initializer_list<Collection> among,
+                                      const std::optional<std::string>& tenant) {
+  std::vector<std::string> found;
+  try {
+    for (const Collection& collection : among) {
+      for (const base::Value& each :
+           client.ask("GET", for_tenant(collection.path, tenant)).items()) {
+        if (abbreviates(wanted, each["id"].string())) {
+          found.push_back(each["id"].string());
+        }
+      }
+    }
+  } catch (const base::Error& error) {
+    // Only the admin key may list other tenants.
+    if (!tenant || error.kind() != ErrorKind::kForbidden) {
+      throw;
+    }
+  }
+  return found;
+}
+
+}  // namespace
 
 std::map<std::string, std::string> read_pairs(const std::vector<std::string>& entries,
                                               std::string_view flag) {
@@ -74,7 +101,7 @@ std::uint64_t read_mebibytes(std::string_view text, std::string_view flag) {
   const char* end = std::from_chars(size.data(), size.data() + size.size(), count).ptr;
   const auto unit = kUnits.find(base::trim(end));
   if (unit == kUnits.end() || !(count > 0 && count * unit->second <= UINT32_MAX)) {
-    base::fail(base::ErrorKind::kInvalid, "{} takes a size such as 512M or 2G, not \"{}\"", flag,
+    base::fail(ErrorKind::kInvalid, "{} takes a size such as 512M or 2G, not \"{}\"", flag,
                base::printable(text));
   }
   return static_cast<std::uint64_t>(std::ceil(count * unit->second));
@@ -97,6 +124,51 @@ CopyPath read_copy_path(std::string_view text) {
   }
   const std::string_view path = text.substr(colon + 1);
   return {std::string(text.substr(0, colon)), std::string(path.empty() ? "." : path)};
+}
+
+bool Collection::is_id(std::string_view text) const {
+  return text.starts_with(prefix) && text.size() == prefix.size() + kDigits &&
+         text.find_first_not_of("0123456789abcdef", prefix.size()) == text.npos;
+}
+
+std::string find_id(Client& client, std::string_view text,
+                    std::initializer_list<Collection> among) {
+  std::string wanted = base::fold(text);
+  std::string nouns;
+  std::string lists;
+  for (const Collection& collection : among) {
+    if (collection.is_id(wanted)) {
+      return wanted;
+    }
+    nouns += fmt::format("{}{}", nouns.empty() ? "" : " or ", collection.noun);
+    lists += fmt::format("{}{}", lists.empty() ? "" : " and ", collection.listed_by);
+  }
+  std::vector<std::string> found = matching_ids(client, wanted, among, std::nullopt);
+  if (found.empty()) {
+    found = matching_ids(client, wanted, among, "*");
+  }
+  if (found.empty()) {
+    base::fail(ErrorKind::kNotFound, "there is no {} \"{}\". See {}", nouns,
+               base::printable(text), lists);
+  }
+  if (found.size() > 1) {
+    base::fail(ErrorKind::kInvalid, "\"{}\" fits {} ids, such as {} and {}. Give more of it",
+               base::printable(text), found.size(), base::printable(found[0]),
+               base::printable(found[1]));
+  }
+  return found.front();
+}
+
+std::string find_sandbox(Client& client, std::string_view text) {
+  return kSandboxes.path_of(find_id(client, text, {kSandboxes}));
+}
+
+std::string for_tenant(std::string_view path, const std::optional<std::string>& tenant) {
+  std::string target(path);
+  if (tenant) {
+    add_parameter(target, "tenant", *tenant);
+  }
+  return target;
 }
 
 }  // namespace mayfly::api::cli

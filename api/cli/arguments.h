@@ -1,4 +1,4 @@
-// Turns what people type into what the API takes.
+// Turns what people type into what the API takes: pairs, times, sizes, paths and the starts of ids.
 #pragma once
 
 #include <cstdint>
@@ -7,12 +7,16 @@
 #include <string>
 #include <string_view>
 #include <vector>
-
 #include "agent/sandbox/fields.h"
+#include "api/cli/client.h"
+#include <initializer_list>
+#include "agent/sandbox/short_ids.h"
 
 namespace mayfly::api::cli {
 
+using agent::abbreviates;
 using agent::shell_line;
+using agent::short_id;
 
 // `flag` is for errors.
 
@@ -49,5 +53,30 @@ struct CopyPath {
 
 /// ID:PATH, or a local path. As with Docker, one with a colon needs a slash before that.
 CopyPath read_copy_path(std::string_view text);
+
+/// Objects whose ids are a prefix and then hex digits.
+struct Collection {
+  std::string_view path;
+  std::string_view prefix;
+  std::string_view noun;
+  std::string_view listed_by;
+
+  /// Whether `text` is a whole id, in its proper spelling.
+  bool is_id(std::string_view text) const;
+  std::string path_of(std::string_view id) const { return std::string(path) + "/" + url_encoded(id); }
+};
+
+inline constexpr Collection kSandboxes{"/v1/sandboxes", "sb-", "sandbox", "mayfly ls"};
+inline constexpr Collection kSnapshots{"/v1/snapshots", "snap-", "snapshot", "mayfly snapshot ls"};
+inline constexpr Collection kKeys{"/v1/keys", "key-", "key", "mayfly key ls"};
+
+/// The one id that `text` abbreviates. A whole id is taken on trust, without a request.
+std::string find_id(Client& client, std::string_view text, std::initializer_list<Collection> among);
+
+/// The path in the API of the sandbox whose id `text` abbreviates.
+std::string find_sandbox(Client& client, std::string_view text);
+
+/// The path, with a --tenant as its query.
+std::string for_tenant(std::string_view path, const std::optional<std::string>& tenant);
 
 }  // namespace mayfly::api::cli

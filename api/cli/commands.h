@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/cli/flags/command.h"
-#include "api/cli/ids.h"
+#include "api/cli/arguments.h"
 
 namespace mayfly::api::cli {
 

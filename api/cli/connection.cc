@@ -105,11 +105,11 @@ void Connection::start_tls(const std::string& host, const Trust& trust) {
   set_timeout(socket_, SO_RCVTIMEO, kHandshakeLimitSeconds);
   std::string_view received;
   for (bool needs_more = tls.start_handshake(); needs_more;) {
-    write_raw(tls.take_output());
+    send_all(socket_, tls.take_output());
     received = read_raw();
     needs_more = tls.continue_handshake(received);
   }
-  write_raw(tls.take_output());
+  send_all(socket_, tls.take_output());
   set_timeout(socket_, SO_RCVTIMEO, 0);
 
   if (!trust.certificate && ::SSL_get_verify_result(session.get()) != X509_V_OK) {
@@ -151,13 +151,13 @@ std::string_view Connection::read() {
 
 bool Connection::write(std::string_view bytes) {
   if (!tls_) {
-    return write_raw(bytes);
+    return send_all(socket_, bytes);
   }
   std::unique_lock lock(*tls_mutex_);
   const bool is_encrypted = tls_->encrypt(bytes);
   const std::string records = tls_->take_output();
   lock.unlock();
-  return is_encrypted && write_raw(records);
+  return is_encrypted && send_all(socket_, records);
 }
 
 std::string_view Connection::read_raw() {
@@ -166,24 +166,16 @@ std::string_view Connection::read_raw() {
   return {buffer_.get(), static_cast<std::size_t>(std::max<ssize_t>(count, 0))};
 }
 
-bool Connection::write_raw(std::string_view bytes) {
+bool send_all(const base::Fd& socket, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t count = base::retry_interrupted(
-        [&] { return ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL); });
+        [&] { return ::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL); });
     if (count < 0) {
       return false;
     }
     bytes.remove_prefix(count);
   }
   return true;
-}
-
-bool Connection::is_stale() { return agent::is_stale(socket_.get(), tls_ ? &*tls_ : nullptr); }
-
-void Connection::hang_up() const { ::shutdown(socket_.get(), SHUT_RDWR); }
-
-agent::Stream Connection::into_stream() && {
-  return agent::Stream(std::move(socket_), std::move(tls_));
 }
 
 }  // namespace mayfly::api::cli

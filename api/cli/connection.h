@@ -2,6 +2,8 @@
 // any thread can use it with no event loop.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -11,6 +13,9 @@
 #include "agent/net/url.h"
 
 namespace mayfly::api::cli {
+
+/// Blocks, and raises no SIGPIPE. If it returns false, errno says why.
+bool send_all(const base::Fd& socket, std::string_view bytes);
 
 /// Both are PEM files. With neither, the system's authorities are trusted.
 struct Trust {
@@ -34,17 +39,16 @@ class Connection {
   bool write(std::string_view bytes);
 
   /// Whether it is closed, or has input although no reply is due.
-  bool is_stale();
+  bool is_stale() { return agent::is_stale(socket_.get(), tls_ ? &*tls_ : nullptr); }
 
   /// Fails both directions. It is safe in a signal handler.
-  void hang_up() const;
+  void hang_up() const { ::shutdown(socket_.get(), SHUT_RDWR); }
 
-  agent::Stream into_stream() &&;
+  agent::Stream into_stream() && { return agent::Stream(std::move(socket_), std::move(tls_)); }
 
  private:
   void start_tls(const std::string& host, const Trust& trust);
   std::string_view read_raw();
-  bool write_raw(std::string_view bytes);
 
   base::Fd socket_;
   std::unique_ptr<char[]> buffer_ = std::make_unique_for_overwrite<char[]>(protocol::kChunkSize);

@@ -132,10 +132,8 @@ ExecRequest make_request(const ExecOptions& options) {
 void copy_stdin(base::Fd socket) {
   std::array<char, protocol::kChunkSize> buffer;
   for (std::string_view bytes; !(bytes = base::read_some(STDIN_FILENO, buffer, "stdin")).empty();) {
-    while (!bytes.empty()) {
-      const ssize_t count = base::retry_interrupted(
-          [&] { return ::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL); });
-      bytes.remove_prefix(base::check(count, "cannot pass stdin on"));
+    if (!send_all(socket, bytes)) {
+      base::fail_errno("cannot pass stdin on");
     }
   }
 }

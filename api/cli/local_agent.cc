@@ -94,7 +94,7 @@ Trust trust_from_environment() {
 }
 
 Client connect_to_local_agent() {
-  const agent::Config config = agent::make_config(agent::local_settings());
+  const agent::Config config = agent::local_config();
   const agent::Path& state_folder = config.state_dir;
   // The address that it announces is seldom among the names in its certificate.
   const Trust trust = config.tls_certificate.empty() ? trust_from_environment()

@@ -153,7 +153,7 @@ void OutFolder::close_temporary() {
   const base::Fd folder = folder_of(file_path_);
   if (version_in(folder, file_path_).empty()) {
     file_->keep();
-    remember(folder, file_path_);
+    written_[real_path_ / file_path_] = version_in(folder, file_path_);
     report_.saved.push_back(file_path_);
   } else if (file_->equals_existing()) {
     report_.saved.push_back(file_path_);
@@ -178,7 +178,7 @@ void OutFolder::place(const Waiting& file, bool call_succeeded) {
               "cannot write {}", shown(target));
   // An uploaded file is still the user's after it has been replaced.
   if (is_ours) {
-    remember(folder, target);
+    written_[real_path_ / target] = version_in(folder, target);
   }
   report_.saved.push_back(target);
   if (target != file.path) {
@@ -192,10 +192,6 @@ void OutFolder::place(const Waiting& file, bool call_succeeded) {
 bool OutFolder::is_free_or_ours(const base::Fd& folder, const agent::Path& path) {
   const std::string version = version_in(folder, path);
   return version.empty() || (record() != nullptr && record()->has(real_path_ / path, version));
-}
-
-void OutFolder::remember(const base::Fd& folder, const agent::Path& path) {
-  written_[real_path_ / path] = version_in(folder, path);
 }
 
 OutRecord* OutFolder::record() {

@@ -69,7 +69,6 @@ class OutFolder {
   void close_temporary();
   void place(const Waiting& file, bool call_succeeded);
   bool is_free_or_ours(const base::Fd& folder, const agent::Path& path);
-  void remember(const base::Fd& folder, const agent::Path& path);
   /// Null if it cannot be used.
   OutRecord* record();
   base::Fd folder_of(const agent::Path& path) const;

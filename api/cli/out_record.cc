@@ -5,18 +5,11 @@
 #include "base/error.h"
 
 namespace mayfly::api::cli {
-namespace {
-
-constexpr int kBusyTimeoutMs = 30'000;
-
-}  // namespace
 
 std::string version_of(const struct stat& status) {
   return fmt::format("{} {} {}.{:09}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
                      status.st_mtim.tv_nsec);
 }
-
-agent::Path OutRecord::default_file() { return agent::default_state_folder() / "out.db"; }
 
 OutRecord::OutRecord(agent::Path file)
     : file_(std::move(file)), database_(nullptr, ::sqlite3_close) {
@@ -27,6 +20,7 @@ OutRecord::OutRecord(agent::Path file)
   if (result != SQLITE_OK) {
     fail();
   }
+  constexpr int kBusyTimeoutMs = 30'000;
   ::sqlite3_busy_timeout(opened, kBusyTimeoutMs);
   const std::string version = query("PRAGMA user_version");
   if (version == "0") {

@@ -20,8 +20,7 @@ std::string version_of(const struct stat& status);
 /// A SQLite database, which several commands may use at once. Paths are absolute.
 class OutRecord {
  public:
-  /// In the state folder.
-  static agent::Path default_file();
+  static agent::Path default_file() { return agent::default_state_folder() / "out.db"; }
 
   /// Makes the file if it is missing. Throws if it is damaged, or from a later release.
   explicit OutRecord(agent::Path file);

@@ -11,7 +11,6 @@
 
 #include "api/cli/arguments.h"
 #include "api/cli/commands.h"
-#include "api/cli/ids.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
 #include "api/cli/out_folder.h"

@@ -7,7 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "api/cli/ids.h"
+#include "api/cli/arguments.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -83,7 +83,7 @@ std::vector<GuestEntry> SandboxFiles::list(const std::string& path, bool recursi
   const std::string target = route("fs/dir", path) + (recursive ? "&recursive=1" : "");
   // A large folder has more values than base::Value takes.
   const auto reply =
-      base::Json::parse(retry_over_limit([&] { return client_.request("GET", target); }));
+      base::Json::parse(request("GET", target));
   std::vector<GuestEntry> entries;
   std::ranges::transform(reply.at("entries"), std::back_inserter(entries), read_entry);
   return entries;
@@ -126,19 +126,19 @@ void SandboxFiles::write(const std::string& path, const WriteOptions& options, i
 }
 
 void SandboxFiles::make_folder(const std::string& path, bool as_root) {
-  const std::string target = fmt::format("{}&folder=1&as_root={}", route("fs", path), as_root);
-  retry_over_limit([&] { return client_.request("PUT", target); });
+  request("PUT", fmt::format("{}&folder=1&as_root={}", route("fs", path), as_root));
 }
 
 void SandboxFiles::make_link(const std::string& path, const std::string& text, bool as_root) {
-  const std::string target =
-      fmt::format("{}&link={}&as_root={}", route("fs", path), url_encoded(text), as_root);
-  retry_over_limit([&] { return client_.request("PUT", target); });
+  request("PUT", fmt::format("{}&link={}&as_root={}", route("fs", path), url_encoded(text), as_root));
 }
 
 void SandboxFiles::remove(const std::string& path, bool as_root) {
-  const std::string target = fmt::format("{}&as_root={}", route("fs", path), as_root);
-  retry_over_limit([&] { return client_.request("DELETE", target); });
+  request("DELETE", fmt::format("{}&as_root={}", route("fs", path), as_root));
+}
+
+std::string SandboxFiles::request(std::string_view method, const std::string& target) {
+  return retry_over_limit([&] { return client_.request(method, target); });
 }
 
 void SandboxFiles::apply(const std::vector<std::string>& command,
@@ -151,9 +151,9 @@ void SandboxFiles::apply(const std::vector<std::string>& command,
     for (std::size_t at = first; at < std::min(first + kPathsInBatch, paths.size()); ++at) {
       line += escaped(paths[at]);
     }
-    const std::string request = base::to_json_text({{"cmd", line}});
+    const std::string body = base::to_json_text({{"cmd", line}});
     const auto reply =
-        retry_over_limit([&] { return client_.ask("POST", sandbox_ + "/exec", request); });
+        retry_over_limit([&] { return client_.ask("POST", sandbox_ + "/exec", body); });
     if (reply["exit_code"].integer<unsigned>() != 0) {
       base::fail(ErrorKind::kSystem, "{} failed in the sandbox: {}", command.front(),
                  base::printable(base::trim(reply["stderr"].string()), 1000));

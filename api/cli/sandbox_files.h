@@ -59,6 +59,7 @@ class SandboxFiles {
   void apply(const std::vector<std::string>& command, const std::vector<std::string>& paths);
 
  private:
+  std::string request(std::string_view method, const std::string& target);
   std::string route(std::string_view name, const std::string& path) const;
 
   Client client_;

@@ -53,11 +53,7 @@ base::Json fork_snapshot(Client& client, const base::Json& request, unsigned cou
     }
   } catch (const base::Error&) {
     for (const base::Json& child : children) {
-      try {
-        client.request("DELETE", kSandboxes.path_of(child.value("id", "")));
-      } catch (const base::Error& error) {
-        show_message(error.what());
-      }
+      try_or_show_error([&] { client.request("DELETE", kSandboxes.path_of(child.value("id", ""))); });
     }
     throw;
   }
@@ -102,7 +98,7 @@ int act_on_each(const Collection& collection, std::optional<std::string_view> ac
   client.ask_for_host(host);
   base::Json done = base::Json::array();
   for (const std::string& given : ids) {
-    try {
+    try_or_show_error([&] {
       const std::string id = find_id(client, given, {collection});
       const std::string path = collection.path_of(id);
       if (action) {
@@ -116,9 +112,7 @@ int act_on_each(const Collection& collection, std::optional<std::string_view> ac
       if (!format.json) {
         print_line(id);
       }
-    } catch (const base::Error& error) {
-      show_message(error.what());
-    }
+    });
   }
   if (format.json) {
     print_json(done);

@@ -8,6 +8,7 @@
 
 #include <fmt/core.h>
 
+#include "base/error.h"
 #include "base/text.h"
 
 namespace mayfly::api::cli {
@@ -40,6 +41,14 @@ void clear_status() {
 void show_message(std::string_view text) {
   clear_status();
   std::fputs(fmt::format("mayfly: {}\n", text).c_str(), stderr);
+}
+
+bool try_or_show_error(const std::function<void()>& step) try {
+  step();
+  return true;
+} catch (const base::Error& error) {
+  show_message(error.what());
+  return false;
 }
 
 }  // namespace mayfly::api::cli

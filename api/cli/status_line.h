@@ -1,6 +1,7 @@
 // Shows a person, on stderr, what mayfly is busy with.
 #pragma once
 
+#include <functional>
 #include <string_view>
 
 namespace mayfly::api::cli {
@@ -11,5 +12,8 @@ void clear_status();
 
 /// A line that stays.
 void show_message(std::string_view text);
+
+/// Runs `step`. If it throws an Error, shows the message and returns false.
+bool try_or_show_error(const std::function<void()>& step);
 
 }  // namespace mayfly::api::cli

@@ -148,14 +148,6 @@ void run_step(const std::string& sandbox, const std::string& step) {
   }
 }
 
-void discard_sandbox(const std::string& sandbox) {
-  try {
-    connect_to_agent().request("DELETE", kSandboxes.path_of(sandbox));
-  } catch (const base::Error& error) {
-    show_message(error.what());
-  }
-}
-
 Row template_row(const base::Value& each) {
   const std::string created = text_in(each, "created_at");
   return {each["name"].string(), fmt::format("{}", each["cpu"].number()),
@@ -173,7 +165,7 @@ void build_template(const TemplateOptions& options, Format format) {
   }
   const std::vector<Upload> uploads = find_uploads(options.put);
   const std::string sandbox = start_building(options);
-  const base::ScopeExit discard([&] { discard_sandbox(sandbox); });
+  const base::ScopeExit discard([&] { try_or_show_error([&] { connect_to_agent().request("DELETE", kSandboxes.path_of(sandbox)); }); });
   put_all(sandbox, uploads);
   for (const std::string& step : options.steps) {
     run_step(sandbox, step);
@@ -185,16 +177,6 @@ void build_template(const TemplateOptions& options, Format format) {
   print_object(built, format, "name");
 }
 
-void add_template_list(Command& templates) {
-  Command& command = templates.list("ls,list", "List templates");
-  auto& tenant = command.add<OptionalText>("--tenant NAME", kListedTenantHelp);
-  command.examples({"mayfly template ls"});
-  command.action([&](Format format) {
-    print_list(connect_to_agent().ask("GET", for_tenant(kTemplatesPath, tenant)), format,
-               {"NAME", "CPUS", "MEMORY", "CREATED", "DIGEST"}, template_row, tenant.has_value());
-  });
-}
-
 void add_template_remove(Command& templates) {
   Command& command = templates.command("rm,delete", "Delete templates");
   auto& tenant = command.add<OptionalText>("--tenant NAME", "Whose they are, for the admin key");
@@ -204,12 +186,8 @@ void add_template_remove(Command& templates) {
     Client client = connect_to_agent();
     int status = 0;
     for (const std::string& name : names) {
-      try {
-        const std::string path =
-            fmt::format("{}/{}", kTemplatesPath, url_encoded(base::fold(name)));
-        client.request("DELETE", for_tenant(path, tenant));
-      } catch (const base::Error& error) {
-        show_message(error.what());
+      const std::string path = fmt::format("{}/{}", kTemplatesPath, url_encoded(base::fold(name)));
+      if (!try_or_show_error([&] { client.request("DELETE", for_tenant(path, tenant)); })) {
         status = kOwnFailure;
       }
     }
@@ -228,7 +206,14 @@ void add_templates(Command& mayfly) {
                   "mayfly template build app --from base --put app --run 'make -C app'"},
                  "--allow and --secret hold only for the steps.");
   build.action(std::bind_front(build_template, TemplateOptions{build}));
-  add_template_list(templates);
+
+  Command& listing = templates.list("ls,list", "List templates");
+  auto& tenant = listing.add<OptionalText>("--tenant NAME", kListedTenantHelp);
+  listing.examples({"mayfly template ls"});
+  listing.action([&](Format format) {
+    print_list(connect_to_agent().ask("GET", for_tenant(kTemplatesPath, tenant)), format,
+               {"NAME", "CPUS", "MEMORY", "CREATED", "DIGEST"}, template_row, tenant.has_value());
+  });
   add_template_remove(templates);
 }
 

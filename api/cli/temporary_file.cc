@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/random.h"
 
 namespace mayfly::api::cli {
@@ -46,11 +45,6 @@ TemporaryFile::TemporaryFile(const base::Fd& folder, std::string name, std::stri
       file_(base::check(::openat(folder_.get(), temporary_name_.c_str(),
                                  O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode),
                         "cannot write {}", shown_)) {}
-
-void TemporaryFile::append(std::string_view bytes) { base::write_all(file_.get(), bytes, shown_); }
-
-// Some file systems have no modes, which is no reason to lose the file.
-void TemporaryFile::set_mode(mode_t mode) { ::fchmod(file_.get(), mode); }
 
 bool TemporaryFile::inherit_mode(std::optional<bool> is_executable) {
   const auto old = status_in(folder_, name_);

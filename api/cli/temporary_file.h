@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/fd.h"
+#include "base/file.h"
 
 namespace mayfly::api::cli {
 
@@ -31,8 +31,9 @@ class TemporaryFile {
   TemporaryFile(const TemporaryFile&) = delete;
   ~TemporaryFile() { drop(); }
 
-  void append(std::string_view bytes);
-  void set_mode(mode_t mode);
+  void append(std::string_view bytes) { base::write_all(file_.get(), bytes, shown_); }
+  /// Some file systems have no modes, which is no reason to lose the file.
+  void set_mode(mode_t mode) { ::fchmod(file_.get(), mode); }
   void add_to_name(std::string_view ending) { name_ += ending; }
 
   /// Takes the mode and the owner of the file that has its name, if there is one. `is_executable`

@@ -6,7 +6,6 @@
 #include "agent/gateway/decision.h"
 #include "api/cli/arguments.h"
 #include "api/cli/client.h"
-#include "api/cli/ids.h"
 #include "api/cli/network.h"
 #include "api/cli/table.h"
 #include "api/cli/uploads.h"

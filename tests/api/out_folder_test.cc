@@ -5,7 +5,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "api/cli/exclusions.h"
+#include "api/cli/uploads.h"
 #include "api/cli/mcp/host_folder.h"
 #include "base/file.h"
 #include "base/random.h"

@@ -7,7 +7,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/emulated/first_process.h"
 #include "agent/emulated/machine.h"
 #include "agent/templates/recipes.h"
 #include "base/error.h"

@@ -1,18 +1,15 @@
 #include "api/cli/bench/bench.h"
 
 #include <unistd.h>
-
 #include <set>
 #include <thread>
-
 #include <nlohmann/json.hpp>
-
-#include "api/cli/bench/statistics.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/status_line.h"
 #include "api/cli/table.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "api/cli/arguments.h"
 
 namespace mayfly::api::cli {
 namespace {
@@ -22,6 +19,9 @@ constexpr unsigned kDefaultSeconds = 60;
 constexpr unsigned kDefaultSandboxes = 100;
 constexpr std::chrono::milliseconds kSettleStep{250};
 constexpr int kMaxSettleSteps = 8;
+/// Longer than baking a template, and short enough to clear up after a bench that was killed.
+constexpr unsigned kTtlSeconds = 1800;
+constexpr unsigned kCommandSeconds = 120;
 
 struct BenchOptions {
   Command& command;
@@ -113,7 +113,7 @@ void print_report(const base::Json& report) {
   base::check(::access(peer.c_str(), X_OK), "cannot run {}", base::printable(peer.string()));
   const std::string job = base::to_json_text(
       {{"firecracker", canonical(peer).string()},
-       {"state_dir", absolute(agent::make_config(agent::local_settings()).state_dir).string()},
+       {"state_dir", absolute(agent::local_config().state_dir).string()},
        {"only", options.only.value_or("")},
        {"runs", options.runs.value_or(kDefaultRuns)},
        {"template", base::fold(options.template_name.value_or("base"))},
@@ -165,8 +165,6 @@ void bench(const BenchOptions& options, Format format) {
 
 }  // namespace
 
-double Series::median() const { return percentile(samples, 0.5); }
-
 void to_json(base::Json& row, const Series& series) {
   row = {{"name", series.name},
          {"runs", series.samples.size()},
@@ -201,6 +199,49 @@ void add_bench(Command& mayfly) {
       {"mayfly bench --only sandboxes --runs 100",
        "mayfly bench --firecracker ./firecracker --only tiny,calls --json",
        "mayfly bench --only mcp -- npx -y @modelcontextprotocol/server-memory"});
+}
+
+base::Value post(const std::string& path, const std::string& body, const std::string& host) {
+  if (PostponedSignals::is_pending()) {
+    base::fail(base::ErrorKind::kSystem, "interrupted");
+  }
+  Client client = connect_to_agent();
+  client.ask_for_host(host);
+  return client.ask("POST", path, body);
+}
+
+Resource::~Resource() {
+  try {
+    connect_to_agent().request("DELETE", path());
+  } catch (const std::exception& error) {
+    show_message(fmt::format("cannot delete {}: {}", base::printable(id_), error.what()));
+  }
+}
+
+std::string Resource::path() const {
+  return (kSnapshots.is_id(id_) ? kSnapshots : kSandboxes).path_of(id_);
+}
+
+std::string Resource::exec(const std::string& command) const {
+  const auto reply =
+      post(path() + "/exec",
+           base::to_json_text({{"cmd", command}, {"timeout_seconds", kCommandSeconds}}));
+  if (reply["exit_code"].integer<unsigned>() != 0) {
+    base::fail(base::ErrorKind::kSystem, "a command of the benchmark failed: {}",
+               base::printable(base::last_lines(reply["stderr"].string(), 1)));
+  }
+  return reply["stdout"].string();
+}
+
+std::string sandbox_request(base::Json fields) {
+  fields.emplace("template", "base");
+  fields["ttl_seconds"] = kTtlSeconds;
+  fields["metadata"]["made_by"] = "mayfly bench";
+  return base::to_json_text(fields);
+}
+
+base::Value create_sandbox(const base::Json& fields, const std::string& host) {
+  return post(std::string(kSandboxes.path), sandbox_request(fields), host);
 }
 
 }  // namespace mayfly::api::cli

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "api/cli/bench/statistics.h"
 #include "api/cli/mcp/commands.h"
 #include "api/cli/signals.h"
 #include "base/json.h"
@@ -21,7 +22,7 @@ struct Series {
   std::string name;
   std::vector<double> samples;
 
-  double median() const;
+  double median() const { return percentile(samples, 0.5); }
 };
 
 /// Makes a row of the report.

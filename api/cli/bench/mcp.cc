@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "api/cli/bench/bench.h"
-#include "api/cli/ids.h"
+#include "api/cli/arguments.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/mcp/connection.h"
 
@@ -27,7 +27,7 @@ double time_first_answer(const McpOptions& server) {
   const auto start = std::chrono::steady_clock::now();
   McpConnection connection(std::move(plan));
   connection.initialize();
-  return Milliseconds(std::chrono::steady_clock::now() - start).count();
+  return milliseconds_since(start);
 }
 
 std::set<std::string> snapshots_of_servers() {

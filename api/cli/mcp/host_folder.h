@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "api/cli/exclusions.h"
+#include "api/cli/uploads.h"
 #include "api/cli/temporary_file.h"
 #include "base/units.h"
 

@@ -1,12 +1,9 @@
-// mayfly doctor: what this machine has, what it lacks, and what to do about that.
+// The commands that look after this machine: doctor, prune and export-kernel.
 
 #include <unistd.h>
-
 #include <functional>
-
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
-
 #include "agent/config/host.h"
 #include "agent/runtime/cgroups.h"
 #include "agent/runtime/networks.h"
@@ -17,12 +14,17 @@
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "base/error.h"
-#include "base/json.h"
 #include "base/process.h"
+#include <array>
+#include "agent/templates/pruning.h"
+#include "api/cli/status_line.h"
+#include "api/cli/table.h"
+#include "base/file.h"
 
 namespace mayfly::api::cli {
 namespace {
 
+using agent::local_config;
 using agent::Path;
 using base::ErrorKind;
 
@@ -58,8 +60,6 @@ struct Checklist {
     }
   }
 };
-
-agent::Config local_config() { return agent::make_config(agent::local_settings()); }
 
 bool is_emulated() { return agent::choose_accel(local_config().accel) == agent::Accel::kEmulated; }
 
@@ -167,6 +167,40 @@ void check_protections(Checklist& list) {
   }
 }
 
+constexpr std::array<const char*, 3> kStalenessNames = {"abandoned", "outdated", "unused"};
+
+/// Prints what it did unless JSON is wanted, and returns the same as JSON.
+base::Json prune_local_cache(Format format) {
+  const std::uint64_t limit = local_config().cache_bytes;
+  const agent::Pruned pruned = agent::prune_cache(limit, agent::Pruning::kAllStale);
+
+  base::Json removed = base::Json::array();
+  Table table({"REMOVED", "WHY", "SIZE"});
+  std::uint64_t freed = 0;
+  for (const auto& [name, staleness, bytes] : pruned.removed) {
+    const char* why = kStalenessNames.at(std::to_underlying(staleness));
+    removed.push_back({{"name", name}, {"reason", why}, {"bytes", bytes}});
+    table.add({name, why, size_text(bytes)});
+    freed += bytes;
+  }
+  if (!format.json) {
+    print(removed.empty() ? "" : table.take_text());
+    print_line(fmt::format("Freed {}. {} holds {}, and its limit is {}.{}", size_text(freed),
+                           agent::cache_folder().string(), size_text(pruned.bytes_left),
+                           size_text(limit),
+                           pruned.bytes_left > limit ? " All of that is needed." : ""));
+  }
+  return {{"removed", removed},
+          {"freed_bytes", freed},
+          {"bytes", pruned.bytes_left},
+          {"limit_bytes", limit}};
+}
+
+agent::Task<> show_progress_of_kernel(std::string line) {
+  show_status(line);
+  co_return;
+}
+
 }  // namespace
 
 void add_doctor(Command& mayfly) {
@@ -187,9 +221,47 @@ void add_doctor(Command& mayfly) {
     list.check("network", check_network);
     list.check("agent", check_agent);
     if (format.json) {
-      fmt::print("{}\n", base::to_json_text({{"healthy", list.healthy}, {"checks", list.rows}}, 2));
+      print_json({{"healthy", list.healthy}, {"checks", list.rows}});
     }
     return list.healthy ? 0 : 1;
+  });
+}
+
+void add_prune(Command& mayfly) {
+  Command& command = mayfly.report("prune", "Remove what the cache no longer needs");
+  auto& with_fleet = command.add<bool>("--fleet", "Also the files in S3 that no record names");
+  command.examples({"mayfly prune"}, "It is safe while agents run. Sandboxes and snapshots stay.");
+  command.action([&](Format format) {
+    base::Json report;
+    report["cache"] = prune_local_cache(format);
+    if (with_fleet) {
+      const base::Value store = connect_to_agent().ask("POST", "/v1/layers/collect");
+      report["fleet"] = store.json();
+      if (!format.json) {
+        print_line(
+            fmt::format("Removed {} files from the fleet's store.", store["removed"].number()));
+      }
+    }
+    if (format.json) {
+      print_json(report);
+    }
+  });
+}
+
+/// `cmake --install` runs this, so that no user has to compile Linux.
+void add_export_kernel(Command& mayfly) {
+  Command& command = mayfly.command("export-kernel", "");
+  auto& folder = command.add<std::string>("DIR", "Where it goes");
+  command.action([&](Format) {
+    Path built;
+    agent::run_loop(
+        agent::into(built, agent::build(agent::guest_kernel_recipe(), show_progress_of_kernel)));
+    clear_status();
+    std::filesystem::create_directories(folder);
+    for (const char* name : {"vmlinux", "id"}) {
+      base::replace_file(Path(folder) / name, base::read_file(built / name, base::kGiB),
+                         0644);
+    }
   });
 }
 
