@@ -16,7 +16,7 @@
 #include "agent/config/host.h"
 #include "agent/emulated/machine.h"
 #include "agent/templates/recipes.h"
-#include "api/cli/status_line.h"
+#include "api/cli/output.h"
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/namespaces.h"

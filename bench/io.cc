@@ -3,7 +3,7 @@
 #include <array>
 #include <deque>
 
-#include "api/cli/status_line.h"
+#include "api/cli/output.h"
 #include "base/file.h"
 #include "bench/guest.h"
 #include "bench/network.h"

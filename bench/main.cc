@@ -6,7 +6,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "api/cli/status_line.h"
+#include "api/cli/output.h"
 #include "bench/hosts.h"
 #include "bench/report.h"
 

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/store/state_folder.h"
-#include "api/cli/status_line.h"
+#include "api/cli/output.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/random.h"

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "api/cli/status_line.h"
+#include "api/cli/output.h"
 
 namespace mayfly::bench {
 

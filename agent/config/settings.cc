@@ -84,17 +84,13 @@ SettingParser rule_list(std::vector<gateway::Rule>& field) {
   return {.parse = add, .is_list = true};
 }
 
-constexpr std::array<std::string_view, 3> kAccelNames = {"auto", "kvm", "emulated"};
-
-SettingParser accel_name(Accel& field) {
-  const auto parse = [&field](SettingText in) {
-    const auto* found = std::ranges::find(kAccelNames, base::fold(in.text));
-    if (found == kAccelNames.end()) {
-      in.reject("auto, kvm or emulated");
-    }
-    field = static_cast<Accel>(found - kAccelNames.begin());
-  };
-  return {parse, std::string(kAccelNames.at(std::to_underlying(field)))};
+Accel accel_named(SettingText in) {
+  constexpr std::array<std::string_view, 3> kNames = {"auto", "kvm", "emulated"};
+  const auto* found = std::ranges::find(kNames, base::fold(in.text));
+  if (found == kNames.end()) {
+    in.reject("auto, kvm or emulated");
+  }
+  return static_cast<Accel>(found - kNames.begin());
 }
 
 std::uint64_t memory_of_vms(SettingText in) { return whole_number(in, 256, 1U << 26) * kMiB; }
@@ -193,7 +189,7 @@ SettingTable host_settings(Config& config) {
       {"state-dir", "Folder for the key, the log and sandboxes' disks (~/.local/state/mayfly)",
        file_path(config.state_dir), "MAYFLY_STATE_DIR"},
       {"accel", "kvm, emulated, or auto: kvm where the hardware has it ({})",
-       accel_name(config.accel)},
+       parsed(config.accel, accel_named, "auto")},
       {"memory-mib", "RAM of all running VMs together; further calls wait (most of the host's)",
        parsed(config.memory_bytes, memory_of_vms)},
       {"pool", "VMs kept ready for calls, per template and hot snapshot; 0 for none ({})",

@@ -109,8 +109,6 @@ DiskReserve::DiskReserve(base::Fd monitor, Path state_folder)
   ::unlink(file.c_str());
 }
 
-Task<> DiskReserve::run() { return both(watch_monitor(), keep_filled()); }
-
 Task<> DiskReserve::watch_monitor() {
   co_await monitor_.write(R"({"execute": "qmp_capabilities"})");
   std::string pending;

@@ -22,8 +22,8 @@ class DiskReserve {
  public:
   DiskReserve(base::Fd monitor, Path state_folder);
 
-  /// Until it is cancelled.
-  Task<> run();
+  /// Runs until it is cancelled.
+  Task<> run() { return both(watch_monitor(), keep_filled()); }
 
   /// Whether the reserve is used up, and the machine is waiting.
   bool is_exhausted() const { return is_exhausted_; }

@@ -2,20 +2,23 @@
 
 #include <link.h>
 #include <sys/auxv.h>
+#include <sys/mount.h>
+#include <sys/reboot.h>
+#include <termios.h>
 #include <unistd.h>
+
+#include <array>
 #include <chrono>
+#include <cstdio>
 #include <sstream>
 #include <thread>
+
 #include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/units.h"
-#include <sys/mount.h>
-#include <sys/reboot.h>
-#include <termios.h>
-#include <array>
-#include <cstdio>
 
 namespace mayfly::agent::emulated {
 namespace {

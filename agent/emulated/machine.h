@@ -3,12 +3,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
+
 #include "agent/store/folders.h"
 #include "base/fd.h"
 #include "base/process.h"
-#include <functional>
 
 namespace mayfly::agent::emulated {
 
@@ -57,8 +58,8 @@ Running start(const Machine& machine, int console);
 /// Takes Machine::job and the other end of Running::link.
 using Job = std::function<void(const std::string& job, base::Fd link)>;
 
-/// Inside: mounts what the machine was given, does the job, reports its failure on the console, and powers
-/// the machine off. Anywhere else it throws, before it has touched anything.
+/// Inside: mounts what the machine was given, does the job, reports its failure on the console, and
+/// powers the machine off. Anywhere else it throws, before it has touched anything.
 [[noreturn]] void run_as_first_process(const Job& job);
 
 }  // namespace mayfly::agent::emulated

@@ -1,6 +1,5 @@
 #include "agent/emulated/supervisor.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
@@ -112,8 +111,7 @@ std::string describe_job(Settings settings, const std::string& key) {
 Task<> send_job(const base::Fd& link, const std::string& job) {
   const std::uint64_t size = job.size();
   const std::string bytes = std::string(base::as_text(base::bytes_of(size))) + job;
-  Stream stream(
-      base::Fd(base::check(::fcntl(link.get(), F_DUPFD_CLOEXEC, 0), "cannot use the link")));
+  Stream stream(link.duplicate());
   co_await stream.write_within(kBootLimit, bytes);
 }
 

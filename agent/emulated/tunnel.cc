@@ -73,16 +73,10 @@ Tunnel::Tunnel(base::Fd link, Side side, Service service)
 
 Tunnel::~Tunnel() = default;
 
-Task<> Tunnel::run() { return tasks_.during(first_of(read_link(), write_link())); }
-
 Task<> Tunnel::connected() {
   while (!connected_) {
     co_await changed_.wait();
   }
-}
-
-Task<> Tunnel::forward(Stream socket, std::uint32_t listener_id) {
-  return open(std::move(socket), listener_id, true);
 }
 
 Stream Tunnel::dial() {

@@ -28,14 +28,16 @@ class Tunnel {
   ~Tunnel();
 
   /// Carries the traffic until the link closes.
-  Task<> run();
+  Task<> run() { return tasks_.during(first_of(read_link(), write_link())); }
 
   /// Ends once the other side is running too.
   Task<> connected();
 
   /// Joins a client's socket to the other side's service, or to one of its extra listeners, until
   /// both directions have ended.
-  Task<> forward(Stream socket, std::uint32_t listener_id = 0);
+  Task<> forward(Stream socket, std::uint32_t listener_id = 0) {
+    return open(std::move(socket), listener_id, true);
+  }
 
   /// A new stream to the other side's service. Both throw kBusy beyond kMaxStreams.
   Stream dial();

@@ -1,15 +1,16 @@
 // The operator's commands: tenants' keys, the audit log and a fleet's hosts.
 
 #include <ranges>
+
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+
+#include "agent/store/audit/verify.h"
 #include "api/cli/arguments.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
-#include "api/cli/status_line.h"
-#include "api/cli/table.h"
+#include "api/cli/output.h"
 #include "base/text.h"
-#include "agent/store/audit/verify.h"
 #include "base/units.h"
 
 namespace mayfly::api::cli {
@@ -24,34 +25,6 @@ std::string scopes_of(const base::Value& key) {
 Row key_row(const base::Value& key) {
   return {short_id(key["id"].string()), key["tenant"].string(), scopes_of(key),
           age_text(key["created_at"].string())};
-}
-
-void add_key_create(Command& keys) {
-  Command& command = keys.report("create", "Make a key, and print it");
-  auto& tenant = command.add<OptionalText>("--tenant NAME", "Whose it is (your own tenant)");
-  auto& scopes = command.add<Words>("--scope,--scopes NAME,...",
-                                    "run, sandboxes, egress or admin (run,sandboxes)");
-  command.examples({"key=$(mayfly key create --tenant acme --scope run)"});
-  command.action([&](Format format) {
-    base::Json request = base::Json::object();
-    set_if_given(request, "tenant", tenant);
-    for (const std::string& list : scopes) {
-      // An empty flag must not pass for none, which would give the default scopes.
-      for (const auto scope : std::views::split(list.empty() ? " " : std::string_view(list), ',')) {
-        request["scopes"].push_back(base::fold({scope.begin(), scope.end()}));
-      }
-    }
-    const base::Value key = connect_to_agent().ask("POST", kKeys.path, base::to_json_text(request));
-    if (format.json) {
-      print_json(key.json());
-      return;
-    }
-    show_message(
-        base::printable(fmt::format("made {} for {}, with the scopes {}. It is shown only once",
-                                    key["id"].string(), key["tenant"].string(), scopes_of(key)),
-                        1000));
-    print_line(key["key"].string());
-  });
 }
 
 /// The members that have no column of their own and are of use to a person. --json prints all.
@@ -141,7 +114,33 @@ Row host_row(const base::Value& host) {
 void add_keys(Command& mayfly) {
   Command& keys = mayfly.command("key", "Make, list and revoke tenants' keys");
   keys.examples({"mayfly key create --tenant acme", "mayfly key ls"});
-  add_key_create(keys);
+
+  Command& command = keys.report("create", "Make a key, and print it");
+  auto& tenant = command.add<OptionalText>("--tenant NAME", "Whose it is (your own tenant)");
+  auto& scopes = command.add<Words>("--scope,--scopes NAME,...",
+                                    "run, sandboxes, egress or admin (run,sandboxes)");
+  command.examples({"key=$(mayfly key create --tenant acme --scope run)"});
+  command.action([&](Format format) {
+    base::Json request = base::Json::object();
+    set_if_given(request, "tenant", tenant);
+    for (const std::string& list : scopes) {
+      // An empty flag must not pass for none, which would give the default scopes.
+      for (const auto scope : std::views::split(list.empty() ? " " : std::string_view(list), ',')) {
+        request["scopes"].push_back(base::fold({scope.begin(), scope.end()}));
+      }
+    }
+    const base::Value key = connect_to_agent().ask("POST", kKeys.path, base::to_json_text(request));
+    if (format.json) {
+      print_json(key.json());
+      return;
+    }
+    show_message(
+        base::printable(fmt::format("made {} for {}, with the scopes {}. It is shown only once",
+                                    key["id"].string(), key["tenant"].string(), scopes_of(key)),
+                        1000));
+    print_line(key["key"].string());
+  });
+
   Command& listing = keys.list("ls", "List keys");
   listing.examples({"mayfly key ls --json"});
   listing.action([](Format format) {
@@ -178,16 +177,14 @@ void add_audit(Command& mayfly) {
   });
 }
 
-void add_hosts(Command& mayfly) {
-  Command& command = mayfly.report("hosts", "List the hosts of a fleet");
-  command.examples({"mayfly hosts"});
-  command.action([&](Format format) {
+void add_hosts_and_drain(Command& mayfly) {
+  Command& listing = mayfly.report("hosts", "List the hosts of a fleet");
+  listing.examples({"mayfly hosts"});
+  listing.action([](Format format) {
     print_list(connect_to_agent().ask("GET", "/v1/hosts"), format,
                {"NAME", "URL", "STATUS", "SANDBOXES", "MEMORY", "CPU"}, host_row);
   });
-}
 
-void add_drain(Command& mayfly) {
   Command& command = mayfly.report("drain", "Move a host's persistent sandboxes to the others");
   auto& host = command.add<std::string>("HOST", "Its name");
   auto& undo = command.add<bool>("--undo", "Let it take sandboxes again");

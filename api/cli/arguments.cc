@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+
 #include "base/error.h"
 #include "base/text.h"
 
@@ -148,8 +149,8 @@ std::string find_id(Client& client, std::string_view text,
     found = matching_ids(client, wanted, among, "*");
   }
   if (found.empty()) {
-    base::fail(ErrorKind::kNotFound, "there is no {} \"{}\". See {}", nouns,
-               base::printable(text), lists);
+    base::fail(ErrorKind::kNotFound, "there is no {} \"{}\". See {}", nouns, base::printable(text),
+               lists);
   }
   if (found.size() > 1) {
     base::fail(ErrorKind::kInvalid, "\"{}\" fits {} ids, such as {} and {}. Give more of it",

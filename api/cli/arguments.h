@@ -2,15 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "agent/sandbox/fields.h"
-#include "api/cli/client.h"
-#include <initializer_list>
 #include "agent/sandbox/short_ids.h"
+#include "api/cli/client.h"
 
 namespace mayfly::api::cli {
 
@@ -63,7 +64,9 @@ struct Collection {
 
   /// Whether `text` is a whole id, in its proper spelling.
   bool is_id(std::string_view text) const;
-  std::string path_of(std::string_view id) const { return std::string(path) + "/" + url_encoded(id); }
+  std::string path_of(std::string_view id) const {
+    return std::string(path) + "/" + url_encoded(id);
+  }
 };
 
 inline constexpr Collection kSandboxes{"/v1/sandboxes", "sb-", "sandbox", "mayfly ls"};

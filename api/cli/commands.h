@@ -1,8 +1,8 @@
 // The commands of `mayfly`. Each function declares a command, its flags and what it does.
 #pragma once
 
-#include "api/cli/flags/command.h"
 #include "api/cli/arguments.h"
+#include "api/cli/flags/command.h"
 
 namespace mayfly::api::cli {
 
@@ -20,8 +20,7 @@ void add_fork(Command& mayfly);
 void add_templates(Command& mayfly);
 void add_keys(Command& mayfly);
 void add_audit(Command& mayfly);
-void add_hosts(Command& mayfly);
-void add_drain(Command& mayfly);
+void add_hosts_and_drain(Command& mayfly);
 void add_stop(Command& mayfly);
 void add_doctor(Command& mayfly);
 void add_prune(Command& mayfly);

@@ -8,7 +8,7 @@
 #include "agent/store/admin_key.h"
 #include "agent/store/state_folder.h"
 #include "api/cli/commands.h"
-#include "api/cli/status_line.h"
+#include "api/cli/output.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/process.h"

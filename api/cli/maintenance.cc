@@ -1,25 +1,27 @@
 // The commands that look after this machine: doctor, prune and export-kernel.
 
 #include <unistd.h>
+
+#include <array>
 #include <functional>
+
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+
 #include "agent/config/host.h"
 #include "agent/runtime/cgroups.h"
 #include "agent/runtime/networks.h"
 #include "agent/runtime/process_spawner.h"
 #include "agent/store/state_folder.h"
 #include "agent/templates/catalog.h"
+#include "agent/templates/pruning.h"
 #include "agent/templates/recipes.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
+#include "api/cli/output.h"
 #include "base/error.h"
-#include "base/process.h"
-#include <array>
-#include "agent/templates/pruning.h"
-#include "api/cli/status_line.h"
-#include "api/cli/table.h"
 #include "base/file.h"
+#include "base/process.h"
 
 namespace mayfly::api::cli {
 namespace {
@@ -89,8 +91,7 @@ Finding check_programs() {
   if (::geteuid() != 0) {
     needed.emplace_back("newuidmap");
   }
-  std::erase_if(needed,
-                [](const std::string& name) { return base::find_program(name).has_value(); });
+  std::erase_if(needed, [](const auto& name) { return base::find_program(name).has_value(); });
   if (!needed.empty()) {
     base::fail(ErrorKind::kNotFound, "missing: {}. In a checkout, scripts/setup installs them",
                fmt::join(needed, " "));
@@ -259,8 +260,7 @@ void add_export_kernel(Command& mayfly) {
     clear_status();
     std::filesystem::create_directories(folder);
     for (const char* name : {"vmlinux", "id"}) {
-      base::replace_file(Path(folder) / name, base::read_file(built / name, base::kGiB),
-                         0644);
+      base::replace_file(Path(folder) / name, base::read_file(built / name, base::kGiB), 0644);
     }
   });
 }

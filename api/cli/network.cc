@@ -9,8 +9,7 @@
 #include "api/cli/arguments.h"
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
-#include "api/cli/status_line.h"
-#include "api/cli/table.h"
+#include "api/cli/output.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -41,7 +40,7 @@ std::string take_secret(const std::string& name) {
                "--secret needs the variable {0}, which is unset or empty. Export {0} first",
                base::printable(name));
   }
-  if (base::Json::parse(base::to_json_text(*value)) != *value) {
+  if (!agent::is_utf8(*value)) {
     base::fail(ErrorKind::kInvalid, "the variable {} is not UTF-8", base::printable(name));
   }
   // Our own variables stay, since they have not been read yet.

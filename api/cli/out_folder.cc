@@ -1,5 +1,6 @@
 #include "api/cli/out_folder.h"
 
+#include <sqlite3.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -8,6 +9,7 @@
 #include "agent/guest/reply_checker.h"
 #include "agent/net/base64.h"
 #include "api/cli/version_control.h"
+#include "base/scope_exit.h"
 #include "base/text.h"
 #include "base/units.h"
 
@@ -16,6 +18,14 @@ namespace {
 
 /// A longer file name is cut to this, so that ".sandbox" or ".partial" still fits.
 constexpr std::size_t kMaxStemBytes = 200;
+
+constexpr int kBusyTimeoutMs = 30'000;
+
+/// Changes when a file is written or replaced, and not with its mode.
+std::string version_of(const struct stat& status) {
+  return fmt::format("{} {} {}.{:09}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec);
+}
 
 /// Empty if nothing has that name.
 std::string version_in(const base::Fd& folder, const agent::Path& path) {
@@ -37,6 +47,71 @@ agent::Path name_beside(const agent::Path& path, std::string_view mark, int numb
 }
 
 }  // namespace
+
+/// Remembers which files --out has written, so that it can tell them from the user's own. Several
+/// commands may use the database at once. Paths are absolute.
+class OutFolder::Record {
+ public:
+  /// Makes the file if it is missing. Throws if it is damaged, or from a later release.
+  explicit Record(agent::Path file) : file_(std::move(file)) {
+    agent::make_private_folder(file_.parent_path());
+    sqlite3* opened = nullptr;
+    const int result = ::sqlite3_open(file_.c_str(), &opened);
+    database_.reset(opened);
+    check(result);
+    ::sqlite3_busy_timeout(opened, kBusyTimeoutMs);
+    const std::string version = query("PRAGMA user_version");
+    if (version == "0") {
+      query("BEGIN IMMEDIATE");
+      query("CREATE TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY, version TEXT NOT NULL)");
+      query("PRAGMA user_version = 1");
+      query("COMMIT");
+    } else if (version != "1") {
+      base::fail(base::ErrorKind::kCorrupt,
+                 "{} has format version {}, and this release reads only up to 1", file_.string(),
+                 version);
+    }
+  }
+
+  bool has(const std::string& path, const std::string& version) const {
+    return query("SELECT version FROM files WHERE path = ?", {path}) == version;
+  }
+
+  void add(const std::map<std::string, std::string>& versions) {
+    query("BEGIN IMMEDIATE");
+    for (const auto& [path, version] : versions) {
+      query("REPLACE INTO files VALUES (?, ?)", {path, version});
+    }
+    // A file that is forgotten counts as the user's, which loses nothing.
+    query("DELETE FROM files WHERE rowid <= (SELECT max(rowid) FROM files) - 200000");
+    query("COMMIT");
+  }
+
+ private:
+  /// Returns the first column of the first row, if there is one.
+  std::string query(const char* sql, std::initializer_list<std::string_view> values = {}) const {
+    sqlite3_stmt* prepared = nullptr;
+    check(::sqlite3_prepare_v2(database_.get(), sql, -1, &prepared, nullptr));
+    const base::ScopeExit finalize([&] { ::sqlite3_finalize(prepared); });
+    for (int index = 0; const std::string_view value : values) {
+      ::sqlite3_bind_text(prepared, ++index, value.data(), static_cast<int>(value.size()), nullptr);
+    }
+    const bool has_row = check(::sqlite3_step(prepared)) == SQLITE_ROW;
+    const unsigned char* text = has_row ? ::sqlite3_column_text(prepared, 0) : nullptr;
+    return text == nullptr ? "" : reinterpret_cast<const char*>(text);
+  }
+
+  int check(int result) const {
+    if (result != SQLITE_OK && result != SQLITE_ROW && result != SQLITE_DONE) {
+      base::fail(base::ErrorKind::kSystem, "cannot use {}: {}", file_.string(),
+                 ::sqlite3_errmsg(database_.get()));
+    }
+    return result;
+  }
+
+  agent::Path file_;
+  std::unique_ptr<sqlite3, int (*)(sqlite3*)> database_{nullptr, ::sqlite3_close};
+};
 
 std::optional<Plot> plot_in(const protocol::guest::Result& result) {
   for (const char* extension : {"png", "jpeg"}) {
@@ -83,7 +158,20 @@ void OutFolder::allow_replacing(const Upload& upload) {
 
 void OutFolder::start_file(const protocol::guest::File& file) {
   end_file();
-  attempt([&] { open_temporary(file); });
+  attempt([&] {
+    if (!agent::is_confined(file.path) || !paths_.insert(file.path).second) {
+      base::fail(base::ErrorKind::kInvalid, "refusing to write {}", shown(file.path));
+    }
+    if (const auto repository = find_repository(root_, file.path)) {
+      ++left_out_[repository->folder];
+      return;
+    }
+    file_path_ = file.path;
+    top_names_.insert(*file_path_.begin());
+    file_.emplace(folder_of(file_path_), file_path_.filename(), shown(file_path_),
+                  file.executable ? 0777 : 0666);
+    file_->inherit_mode();
+  });
 }
 
 void OutFolder::append(std::string_view bytes) {
@@ -93,10 +181,27 @@ void OutFolder::append(std::string_view bytes) {
 }
 
 void OutFolder::end_file() {
-  if (file_) {
-    attempt([&] { close_temporary(); });
-    file_.reset();
+  if (!file_) {
+    return;
   }
+  attempt([&] {
+    if (starts_repository(file_path_.string(), *file_)) {
+      ++left_out_[file_path_];
+      return;
+    }
+    file_->stamp_time();
+    const base::Fd folder = folder_of(file_path_);
+    if (version_in(folder, file_path_).empty()) {
+      file_->keep();
+      written_[real_path_ / file_path_] = version_in(folder, file_path_);
+      report_.saved.push_back(file_path_);
+    } else if (file_->equals_existing()) {
+      report_.saved.push_back(file_path_);
+    } else {
+      waiting_.push_back({file_path_, file_->set_aside()});
+    }
+  });
+  file_.reset();
 }
 
 OutFolder::Report OutFolder::finish(bool call_succeeded) {
@@ -127,39 +232,6 @@ OutFolder::Report OutFolder::finish(bool call_succeeded) {
     }
   }
   return std::move(report_);
-}
-
-void OutFolder::open_temporary(const protocol::guest::File& file) {
-  if (!agent::is_confined(file.path) || !paths_.insert(file.path).second) {
-    base::fail(base::ErrorKind::kInvalid, "refusing to write {}", shown(file.path));
-  }
-  if (const auto repository = find_repository(root_, file.path)) {
-    ++left_out_[repository->folder];
-    return;
-  }
-  file_path_ = file.path;
-  top_names_.insert(*file_path_.begin());
-  file_.emplace(folder_of(file_path_), file_path_.filename(), shown(file_path_),
-                file.executable ? 0777 : 0666);
-  file_->inherit_mode();
-}
-
-void OutFolder::close_temporary() {
-  if (starts_repository(file_path_.string(), *file_)) {
-    ++left_out_[file_path_];
-    return;
-  }
-  file_->stamp_time();
-  const base::Fd folder = folder_of(file_path_);
-  if (version_in(folder, file_path_).empty()) {
-    file_->keep();
-    written_[real_path_ / file_path_] = version_in(folder, file_path_);
-    report_.saved.push_back(file_path_);
-  } else if (file_->equals_existing()) {
-    report_.saved.push_back(file_path_);
-  } else {
-    waiting_.push_back({file_path_, file_->set_aside()});
-  }
 }
 
 void OutFolder::place(const Waiting& file, bool call_succeeded) {
@@ -194,16 +266,16 @@ bool OutFolder::is_free_or_ours(const base::Fd& folder, const agent::Path& path)
   return version.empty() || (record() != nullptr && record()->has(real_path_ / path, version));
 }
 
-OutRecord* OutFolder::record() {
+OutFolder::Record* OutFolder::record() {
   if (const auto file = std::exchange(unopened_record_, std::nullopt)) {
     try {
-      record_.emplace(*file);
+      record_ = std::make_unique<Record>(*file);
     } catch (const base::Error& error) {
       report_.notes.push_back(
           fmt::format("{}. So the files of earlier calls count as yours", error.what()));
     }
   }
-  return record_ ? &*record_ : nullptr;
+  return record_.get();
 }
 
 base::Fd OutFolder::folder_of(const agent::Path& path) const {

@@ -3,13 +3,13 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "agent/store/folders.h"
-#include "api/cli/out_record.h"
 #include "api/cli/temporary_file.h"
 #include "api/cli/uploads.h"
 #include "base/fd.h"
@@ -35,8 +35,9 @@ class OutFolder {
     bool is_complete = true;
   };
 
-  /// Makes the folder if it is missing.
-  explicit OutFolder(agent::Path path, agent::Path record = OutRecord::default_file());
+  /// Makes the folder if it is missing. `record` is the database of the files that --out wrote.
+  explicit OutFolder(agent::Path path,
+                     agent::Path record = agent::default_state_folder() / "out.db");
   OutFolder(const OutFolder&) = delete;
   ~OutFolder();
 
@@ -57,6 +58,8 @@ class OutFolder {
   Report finish(bool call_succeeded = true);
 
  private:
+  class Record;
+
   struct Waiting {
     agent::Path path;
     std::string temporary_name;
@@ -65,12 +68,10 @@ class OutFolder {
   template <typename Step>
   void attempt(Step step);
 
-  void open_temporary(const protocol::guest::File& file);
-  void close_temporary();
   void place(const Waiting& file, bool call_succeeded);
   bool is_free_or_ours(const base::Fd& folder, const agent::Path& path);
   /// Null if it cannot be used.
-  OutRecord* record();
+  Record* record();
   base::Fd folder_of(const agent::Path& path) const;
   std::string shown(const agent::Path& path) const;
 
@@ -78,7 +79,7 @@ class OutFolder {
   agent::Path real_path_;
   base::Fd root_;
   std::optional<agent::Path> unopened_record_;
-  std::optional<OutRecord> record_;
+  std::unique_ptr<Record> record_;
   /// The versions of the files that went in, by their paths in the sandbox.
   std::map<std::string, std::string> uploaded_;
 

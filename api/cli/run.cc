@@ -14,8 +14,8 @@
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
 #include "api/cli/out_folder.h"
+#include "api/cli/output.h"
 #include "api/cli/signals.h"
-#include "api/cli/status_line.h"
 #include "api/cli/uploads.h"
 #include "api/wire/run_reply.h"
 #include "api/wire/run_request.h"
@@ -205,23 +205,22 @@ class Receiver {
   }
 
   void keep(const guest::Result& result) {
-    if (auto plot = plot_in(result)) {
-      has_plots_ = true;
-      if (out_) {
-        out_->add_plot(*std::move(plot));
-      }
+    auto plot = plot_in(result);
+    has_plots_ |= plot.has_value();
+    if (plot && out_) {
+      out_->add_plot(*std::move(plot));
     }
   }
 
   void finish(const agent::Outcome& outcome) {
     if (!reply_) {
       show_denials(outcome.denied, "--allow");
-    }
-    if (outcome.timed_out && !reply_) {
-      show_message("--timeout gives the code more time");
-    }
-    if (has_plots_ && !out_ && !reply_) {
-      show_message("the code drew a plot. --out DIR would save it");
+      if (outcome.timed_out) {
+        show_message("--timeout gives the code more time");
+      }
+      if (has_plots_ && !out_) {
+        show_message("the code drew a plot. --out DIR would save it");
+      }
     }
     status_ = outcome.exit_code;
     if (out_) {

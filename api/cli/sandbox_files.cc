@@ -82,8 +82,7 @@ std::optional<GuestEntry> SandboxFiles::find(const std::string& path) {
 std::vector<GuestEntry> SandboxFiles::list(const std::string& path, bool recursive) {
   const std::string target = route("fs/dir", path) + (recursive ? "&recursive=1" : "");
   // A large folder has more values than base::Value takes.
-  const auto reply =
-      base::Json::parse(request("GET", target));
+  const auto reply = base::Json::parse(request("GET", target));
   std::vector<GuestEntry> entries;
   std::ranges::transform(reply.at("entries"), std::back_inserter(entries), read_entry);
   return entries;
@@ -130,7 +129,8 @@ void SandboxFiles::make_folder(const std::string& path, bool as_root) {
 }
 
 void SandboxFiles::make_link(const std::string& path, const std::string& text, bool as_root) {
-  request("PUT", fmt::format("{}&link={}&as_root={}", route("fs", path), url_encoded(text), as_root));
+  request("PUT",
+          fmt::format("{}&link={}&as_root={}", route("fs", path), url_encoded(text), as_root));
 }
 
 void SandboxFiles::remove(const std::string& path, bool as_root) {

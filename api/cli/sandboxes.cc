@@ -1,4 +1,4 @@
-// The commands that make, list, change and end sandboxes and snapshots.
+// The commands that make, list, watch, change and end sandboxes and snapshots.
 
 #include <unistd.h>
 
@@ -10,8 +10,8 @@
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
-#include "api/cli/status_line.h"
-#include "api/cli/table.h"
+#include "api/cli/output.h"
+#include "api/wire/errors.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -20,6 +20,7 @@ namespace {
 
 constexpr std::chrono::seconds kQuietWait{3};
 constexpr std::size_t kMaxNoteBytes = 4096;
+constexpr std::size_t kMaxLineBytes = base::kMiB;
 constexpr unsigned kMaxChildren = 64;
 constexpr const char* kTtlHelp = "Delete it after this long without use, such as 90, 10m or 2h";
 constexpr const char* kLabelFlag = "-l,--label,--metadata NAME=VALUE";
@@ -53,7 +54,8 @@ base::Json fork_snapshot(Client& client, const base::Json& request, unsigned cou
     }
   } catch (const base::Error&) {
     for (const base::Json& child : children) {
-      try_or_show_error([&] { client.request("DELETE", kSandboxes.path_of(child.value("id", ""))); });
+      try_or_show_error(
+          [&] { client.request("DELETE", kSandboxes.path_of(child.value("id", ""))); });
     }
     throw;
   }
@@ -118,6 +120,40 @@ int act_on_each(const Collection& collection, std::optional<std::string_view> ac
     print_json(done);
   }
   return done.size() == ids.size() ? 0 : kOwnFailure;
+}
+
+/// The guest's control characters are escaped for a terminal, and written unchanged to a file.
+void print_console(std::string_view text) {
+  print(::isatty(STDOUT_FILENO) ? base::printable(text, text.size()) : std::string(text));
+}
+
+void print_event(std::string_view data) {
+  const auto event = base::Value::parse_json(data, "the agent's event");
+  if (event.find("error")) {
+    throw error_from_json(data);
+  }
+  if (const auto line = event.find("line")) {
+    print_console(line->string() + "\n");
+  }
+}
+
+void follow_events(Client& client) {
+  constexpr std::string_view kData = "data:";
+  std::string pending;
+  for (std::string piece; !(piece = client.receive_piece()).empty();) {
+    pending += piece;
+    std::string_view rest = pending;
+    for (std::size_t end = 0; (end = rest.find('\n')) != rest.npos; rest.remove_prefix(end + 1)) {
+      if (rest.starts_with(kData)) {
+        print_event(rest.substr(kData.size(), end - kData.size()));
+      }
+    }
+    if (rest.size() > kMaxLineBytes) {
+      base::fail(base::ErrorKind::kTooLarge, "a line of the log is longer than {} bytes",
+                 kMaxLineBytes);
+    }
+    pending.erase(0, pending.size() - rest.size());
+  }
 }
 
 }  // namespace
@@ -291,6 +327,23 @@ void add_fork(Command& mayfly) {
     }
     for (const base::Json& child : children) {
       print_line(child.value("id", ""));
+    }
+  });
+}
+
+void add_logs(Command& mayfly) {
+  Command& command = mayfly.command("logs", "Print a sandbox's console");
+  auto& sandbox = command.add<std::string>("ID", kIdHelp);
+  auto& follow = command.add<bool>("-f,--follow", "Go on until its VM ends");
+  command.examples({"mayfly logs -f 3f9a"});
+  command.action([&](Format) {
+    Client client = connect_to_agent();
+    const std::string path = find_sandbox(client, sandbox) + "/logs";
+    if (follow) {
+      client.start_request("GET", path + "?follow=1");
+      follow_events(client);
+    } else {
+      print_console(client.request("GET", path));
     }
   });
 }

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <csignal>
 
-#include "api/cli/status_line.h"
+#include "api/cli/output.h"
 
 namespace mayfly::api::cli {
 namespace {

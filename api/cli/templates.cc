@@ -11,9 +11,8 @@
 #include "api/cli/commands.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
+#include "api/cli/output.h"
 #include "api/cli/sandbox_files.h"
-#include "api/cli/status_line.h"
-#include "api/cli/table.h"
 #include "api/cli/uploads.h"
 #include "api/wire/run_stream.h"
 #include "base/bytes.h"
@@ -126,15 +125,6 @@ std::string start_building(const TemplateOptions& options) {
   return base::Value::parse_json(client.receive_all(), "the agent's reply")["id"].string();
 }
 
-void put_all(const std::string& sandbox, const std::vector<Upload>& uploads) {
-  SandboxFiles files(connect_to_agent(), sandbox);
-  for (const Upload& upload : uploads) {
-    const auto mode = status(upload.local).permissions() & std::filesystem::perms::all;
-    files.write(upload.guest, {.mode = static_cast<mode_t>(mode)},
-                base::open_file(upload.local).get(), upload.local.string());
-  }
-}
-
 void run_step(const std::string& sandbox, const std::string& step) {
   show_message("running " + base::printable(step));
   // Our own stdout is for the report.
@@ -165,8 +155,14 @@ void build_template(const TemplateOptions& options, Format format) {
   }
   const std::vector<Upload> uploads = find_uploads(options.put);
   const std::string sandbox = start_building(options);
-  const base::ScopeExit discard([&] { try_or_show_error([&] { connect_to_agent().request("DELETE", kSandboxes.path_of(sandbox)); }); });
-  put_all(sandbox, uploads);
+  const base::ScopeExit discard([&] {
+    try_or_show_error([&] { connect_to_agent().request("DELETE", kSandboxes.path_of(sandbox)); });
+  });
+  for (SandboxFiles files(connect_to_agent(), sandbox); const Upload& upload : uploads) {
+    const auto mode = status(upload.local).permissions() & std::filesystem::perms::all;
+    files.write(upload.guest, {.mode = static_cast<mode_t>(mode)},
+                base::open_file(upload.local).get(), upload.local.string());
+  }
   for (const std::string& step : options.steps) {
     run_step(sandbox, step);
   }

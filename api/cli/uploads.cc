@@ -1,12 +1,14 @@
 #include "api/cli/uploads.h"
 
-#include <unistd.h>
-#include "api/cli/status_line.h"
-#include "base/error.h"
-#include "base/text.h"
 #include <fnmatch.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <ranges>
+
+#include "api/cli/output.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace mayfly::api::cli {
 namespace {

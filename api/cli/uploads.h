@@ -3,6 +3,7 @@
 
 #include <string>
 #include <vector>
+
 #include "agent/store/folders.h"
 
 namespace mayfly::api::cli {

@@ -135,9 +135,9 @@ class Server {
     reporter_.report(Report::kMessage,
                      obstacle ? fmt::format("{} ({})", agent::kEmulatedWarning, *obstacle)
                               : agent::kEmulatedWarning);
-    return agent::emulated::supervise(
-        settings_, key_, [this](std::string line) { return reporter_.status(std::move(line)); },
-        [this](agent::Service service) { return listen(std::move(service)); });
+    return agent::emulated::supervise(settings_, key_,
+                                      std::bind_front(&Reporter::status, &reporter_),
+                                      std::bind_front(&Server::listen, this));
   }
 
   Task<> listen(agent::Service service) {
@@ -220,11 +220,6 @@ void serve(const ServeOptions& options, Format) {
   }
 }
 
-[[noreturn]] void serve_in_emulated_host(Format) {
-  raise_descriptor_limit();
-  agent::emulated::serve_inside(serve_front_doors);
-}
-
 }  // namespace
 
 void add_serve(Command& mayfly) {
@@ -242,7 +237,10 @@ void add_serve(Command& mayfly) {
     }
   }
   command.action(std::bind_front(serve, options));
-  mayfly.command(agent::emulated::kFirstProcessCommand, "").action(serve_in_emulated_host);
+  mayfly.command(agent::emulated::kFirstProcessCommand, "").action([](Format) {
+    raise_descriptor_limit();
+    agent::emulated::serve_inside(serve_front_doors);
+  });
 }
 
 }  // namespace mayfly::api::cli

@@ -7,7 +7,7 @@
 #include "api/cli/arguments.h"
 #include "api/cli/client.h"
 #include "api/cli/network.h"
-#include "api/cli/table.h"
+#include "api/cli/output.h"
 #include "api/cli/uploads.h"
 #include "base/file.h"
 #include "base/process.h"

@@ -5,8 +5,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "api/cli/uploads.h"
 #include "api/cli/mcp/host_folder.h"
+#include "api/cli/uploads.h"
 #include "base/file.h"
 #include "base/random.h"
 

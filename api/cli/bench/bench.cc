@@ -1,15 +1,16 @@
 #include "api/cli/bench/bench.h"
 
 #include <unistd.h>
+
 #include <set>
 #include <thread>
+
 #include <nlohmann/json.hpp>
+
 #include "api/cli/local_agent.h"
-#include "api/cli/status_line.h"
-#include "api/cli/table.h"
+#include "api/cli/output.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "api/cli/arguments.h"
 
 namespace mayfly::api::cli {
 namespace {
@@ -111,15 +112,15 @@ void print_report(const base::Json& report) {
 [[noreturn]] void exec_comparison(const BenchOptions& options, Format format) {
   const agent::Path peer = std::filesystem::absolute(agent::expand_home(*options.firecracker));
   base::check(::access(peer.c_str(), X_OK), "cannot run {}", base::printable(peer.string()));
-  const std::string job = base::to_json_text(
-      {{"firecracker", canonical(peer).string()},
-       {"state_dir", absolute(agent::local_config().state_dir).string()},
-       {"only", options.only.value_or("")},
-       {"runs", options.runs.value_or(kDefaultRuns)},
-       {"template", base::fold(options.template_name.value_or("base"))},
-       {"seconds", options.seconds.value_or(kDefaultSeconds)},
-       {"sandboxes", options.sandboxes.value_or(kDefaultSandboxes)},
-       {"json", format.json}});
+  const std::string job =
+      base::to_json_text({{"firecracker", canonical(peer).string()},
+                          {"state_dir", absolute(agent::local_config().state_dir).string()},
+                          {"only", options.only.value_or("")},
+                          {"runs", options.runs.value_or(kDefaultRuns)},
+                          {"template", base::fold(options.template_name.value_or("base"))},
+                          {"seconds", options.seconds.value_or(kDefaultSeconds)},
+                          {"sandboxes", options.sandboxes.value_or(kDefaultSandboxes)},
+                          {"json", format.json}});
   const std::string program = agent::install_folder() / "bin/mayfly-bench";
   ::execl(program.c_str(), program.c_str(), job.c_str(), nullptr);
   base::fail_errno("cannot run {}", program);
@@ -173,10 +174,6 @@ void to_json(base::Json& row, const Series& series) {
          {"spread", spread(series.samples)}};
 }
 
-double milliseconds_since(std::chrono::steady_clock::time_point start) {
-  return Milliseconds(std::chrono::steady_clock::now() - start).count();
-}
-
 void show_round(std::string_view part, unsigned round, unsigned runs) {
   show_status(fmt::format("{}: round {} of {}", part, round + 1, runs));
 }
@@ -216,10 +213,6 @@ Resource::~Resource() {
   } catch (const std::exception& error) {
     show_message(fmt::format("cannot delete {}: {}", base::printable(id_), error.what()));
   }
-}
-
-std::string Resource::path() const {
-  return (kSnapshots.is_id(id_) ? kSnapshots : kSandboxes).path_of(id_);
 }
 
 std::string Resource::exec(const std::string& command) const {

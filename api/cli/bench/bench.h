@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "api/cli/arguments.h"
 #include "api/cli/bench/statistics.h"
 #include "api/cli/mcp/commands.h"
 #include "api/cli/signals.h"
@@ -28,7 +29,9 @@ struct Series {
 /// Makes a row of the report.
 void to_json(base::Json& row, const Series& series);
 
-double milliseconds_since(std::chrono::steady_clock::time_point start);
+inline double milliseconds_since(std::chrono::steady_clock::time_point start) {
+  return Milliseconds(std::chrono::steady_clock::now() - start).count();
+}
 
 /// `round` counts from zero.
 void show_round(std::string_view part, unsigned round, unsigned runs);
@@ -50,7 +53,9 @@ class Resource {
   ~Resource();
 
   const std::string& id() const { return id_; }
-  std::string path() const;
+  std::string path() const {
+    return (kSnapshots.is_id(id_) ? kSnapshots : kSandboxes).path_of(id_);
+  }
 
   /// Returns the command's output, and throws if it fails.
   std::string exec(const std::string& command) const;

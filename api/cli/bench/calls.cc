@@ -1,15 +1,18 @@
-// The part of mayfly bench on one-shot calls.
+// The parts of mayfly bench that time a first result: of a one-shot call, and of a wrapped MCP
+// server.
 
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <numeric>
+#include <set>
 
 #include <nlohmann/json.hpp>
 
 #include "api/cli/bench/bench.h"
 #include "api/cli/local_agent.h"
-#include "api/cli/status_line.h"
+#include "api/cli/mcp/connection.h"
+#include "api/cli/output.h"
 #include "api/wire/run_reply.h"
 
 namespace mayfly::api::cli {
@@ -102,6 +105,36 @@ base::Json count_events(base::Json request) {
   return {{"page_faults", timings["page_faults"].json()}, {"vm_exits", timings["vm_exits"].json()}};
 }
 
+/// It loads no SDK, so no real server starts sooner.
+constexpr const char* kBareServer = R"(
+require("readline").createInterface({ input: process.stdin }).on("line", (line) => {
+  const { id, params } = JSON.parse(line);
+  const result = { ...params, serverInfo: { name: "bare", version: "1" } };
+  if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, result }));
+});)";
+
+/// Starting a real server takes long in the emulated host.
+constexpr unsigned kRunsPerFreshStart = 5;
+
+double time_first_answer(const McpOptions& server) {
+  McpPlan plan(server);
+  let_agent_settle();
+  const auto start = std::chrono::steady_clock::now();
+  McpConnection connection(std::move(plan));
+  connection.initialize();
+  return milliseconds_since(start);
+}
+
+std::set<std::string> snapshots_of_servers() {
+  std::set<std::string> ids;
+  for (const base::Value& snapshot : connect_to_agent().ask("GET", kSnapshots.path).items()) {
+    if (snapshot.find("purpose")) {
+      ids.insert(snapshot["id"].string());
+    }
+  }
+  return ids;
+}
+
 }  // namespace
 
 void bench_calls(unsigned runs, base::Json& report) {
@@ -141,6 +174,36 @@ void bench_calls(unsigned runs, base::Json& report) {
     report["first_result"].push_back(job.times);
   }
   report["counts"] = count_events(pool_off.request);
+}
+
+void bench_mcp(unsigned runs, McpOptions server, base::Json& report) {
+  if (server.command.empty()) {
+    server.command = {"node", "-e", kBareServer};
+  }
+  // This is the level at which servers are forked, and it leaves no sandbox behind.
+  server.isolation = "session";
+  McpOptions afresh = server;
+  afresh.no_snapshot = true;
+  const std::set<std::string> older = snapshots_of_servers();
+  time_first_answer(server);
+  std::set<std::string> made = snapshots_of_servers();
+  std::erase_if(made, [&](const std::string& id) { return older.contains(id); });
+
+  Series forked{"from its snapshot"};
+  Series started{"started in a new sandbox"};
+  for (unsigned round = 0; round < runs; ++round) {
+    show_round("mcp", round, runs);
+    forked.samples.push_back(time_first_answer(server));
+    if (round % kRunsPerFreshStart == 0) {
+      started.samples.push_back(time_first_answer(afresh));
+    }
+  }
+  for (const std::string& id : made) {
+    connect_to_agent().request("DELETE", kSnapshots.path_of(id));
+  }
+  let_agent_settle();
+  report["mcp"] = {forked, started};
+  report["times_faster"]["mcp_snapshot_than_new_sandbox"] = started.median() / forked.median();
 }
 
 }  // namespace mayfly::api::cli

@@ -1,11 +1,12 @@
 // The parts of mayfly bench on sandboxes, snapshots and forks, on one host and across a fleet.
 
 #include <array>
+
 #include <nlohmann/json.hpp>
+
 #include "api/cli/bench/bench.h"
-#include "api/cli/arguments.h"
-#include "api/cli/status_line.h"
 #include "api/cli/local_agent.h"
+#include "api/cli/output.h"
 #include "base/error.h"
 
 namespace mayfly::api::cli {

@@ -24,8 +24,10 @@ inline double spread(const std::vector<double>& samples) {
 }
 
 /// The 95% bootstrap interval of a ratio of two percentiles. The same samples give the same one.
-inline std::pair<double, double> ratio_interval(const std::vector<double>& above, double above_fraction,
-                                         const std::vector<double>& below, double below_fraction) {
+inline std::pair<double, double> ratio_interval(const std::vector<double>& above,
+                                                double above_fraction,
+                                                const std::vector<double>& below,
+                                                double below_fraction) {
   constexpr std::size_t kResamples = 1000;
   std::minstd_rand random;
   const auto resample = [&](const std::vector<double>& samples, double fraction) {

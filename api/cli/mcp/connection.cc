@@ -7,7 +7,7 @@
 #include "agent/hosting/handshake.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
-#include "api/cli/status_line.h"
+#include "api/cli/output.h"
 #include "api/wire/run_stream.h"
 #include "base/error.h"
 #include "base/text.h"

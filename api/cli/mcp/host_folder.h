@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "api/cli/uploads.h"
 #include "api/cli/temporary_file.h"
+#include "api/cli/uploads.h"
 #include "base/units.h"
 
 namespace mayfly::api::cli {

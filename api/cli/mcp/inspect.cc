@@ -8,7 +8,7 @@
 
 #include "agent/hosting/json_text.h"
 #include "api/cli/mcp/connection.h"
-#include "api/cli/table.h"
+#include "api/cli/output.h"
 #include "api/wire/mcp.h"
 
 namespace mayfly::api::cli {

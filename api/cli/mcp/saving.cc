@@ -9,7 +9,7 @@
 #include "agent/net/base64.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/out_folder.h"
-#include "api/cli/status_line.h"
+#include "api/cli/output.h"
 #include "api/wire/mcp.h"
 #include "api/wire/query.h"
 #include "base/text.h"

@@ -16,7 +16,7 @@
 #include "api/cli/mcp/replay.h"
 #include "api/cli/mcp/saving.h"
 #include "api/cli/out_folder.h"
-#include "api/cli/status_line.h"
+#include "api/cli/output.h"
 #include "api/wire/mcp.h"
 #include "base/file.h"
 

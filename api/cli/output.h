@@ -1,7 +1,9 @@
-// Prints reports on stdout. No text in a table or a line can drive the terminal.
+// What a person sees: mayfly's own messages on stderr, and reports on stdout. No text in a status,
+// a table or a line can drive the terminal.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,9 +14,21 @@
 
 namespace mayfly::api::cli {
 
+/// Says what mayfly is busy with. On a terminal each status replaces the last. Elsewhere each is a
+/// line.
+void show_status(std::string_view text);
+void clear_status();
+
+/// A line that stays.
+void show_message(std::string_view text);
+
+/// Runs `step`. If it throws an Error, shows the message and returns false.
+bool try_or_show_error(const std::function<void()>& step);
+
+// These write to stdout.
 void print(std::string_view bytes);
 void print_line(std::string_view text);
-void print_json(const base::Json& json);
+inline void print_json(const base::Json& json) { print(base::to_json_text(json, 2) + "\n"); }
 
 using Row = std::vector<std::string>;
 
