@@ -9,7 +9,6 @@
 #include "agent/gateway/host_proxy.h"
 #include "agent/net/dial.h"
 #include "agent/net/listener.h"
-#include "agent/net/resolver.h"
 #include "base/error.h"
 
 namespace mayfly::agent {

@@ -16,11 +16,6 @@ constexpr std::size_t kMaxLogRecordBytes = 2000;
 
 }  // namespace
 
-void Client::leave() {
-  outbox.close();
-  reported_.notify();
-}
-
 void Client::show_denial(const gateway::Denial& denial, std::string_view flag) {
   // The audit log has them all anyway.
   if (is_command_) {

@@ -1,4 +1,4 @@
-#include "agent/hosting/definitions.h"
+// Compares what a server says of a tool, a prompt or itself with what it said before.
 
 #include <algorithm>
 #include <climits>
@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "agent/hosting/pins.h"
 #include "base/json.h"
 #include "base/text.h"
 

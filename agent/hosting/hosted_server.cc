@@ -1,12 +1,11 @@
-#include "agent/hosting/hosted_server.h"
+// A proxy for someone else's MCP server: what it is asked, and what of its answers is passed on.
 
 #include <climits>
 
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/handshake.h"
 #include "agent/hosting/hosting.h"
-#include "agent/hosting/server_start.h"
+#include "agent/hosting/setup.h"
 #include "agent/hosting/tool_guard.h"
 #include "agent/net/digest.h"
 #include "base/scope_exit.h"
@@ -68,7 +67,7 @@ std::string with_notes(std::string result, const std::string& notes) {
 }
 
 /// What a link leads to may be gone with the call's VM. One that cannot be read stays a link.
-Task<std::vector<std::string>> with_links_inlined(std::string_view result, const AskServer& ask) {
+Task<std::string> with_links_inlined(std::string result, const AskServer& ask) {
   std::vector<std::string> items;
   std::size_t links = 0;
   std::size_t bytes = result.size();
@@ -87,7 +86,10 @@ Task<std::vector<std::string>> with_links_inlined(std::string_view result, const
       items.push_back(with_text_at(R"({"type":"resource"})", {"resource"}, each));
     }
   }
-  co_return items;
+  if (!items.empty()) {
+    result = with_text_at(result, {"content"}, array_of(items));
+  }
+  co_return result;
 }
 
 class HostedServer : public Server {
@@ -112,7 +114,10 @@ class HostedServer : public Server {
     co_await begin(guard);
     const ProcessRef server = co_await find_server();
     if (claim.empty() && !handshake_.empty()) {
-      Message handshake = co_await replay_handshake(*server, related);
+      Message handshake = co_await server->initialize(handshake_, *state_, related);
+      if (!log_level_.empty()) {
+        co_await server->ask(request_of("logging/setLevel", log_level_), *state_, related);
+      }
       if (handshake.kind == Message::Kind::kError) {
         co_return handshake;
       }
@@ -226,14 +231,6 @@ class HostedServer : public Server {
     co_return server;
   }
 
-  Task<Message> replay_handshake(ServerProcess& server, Outbox& related) {
-    Message handshake = co_await server.initialize(handshake_, *state_, related);
-    if (!log_level_.empty()) {
-      co_await server.ask(request_of("logging/setLevel", log_level_), *state_, related);
-    }
-    co_return handshake;
-  }
-
   Message fit_for_client(Message handshake, const Message& request) const {
     handshake.body = without_what_is_not_offered(std::move(handshake.body), spec_.isolation);
     // An older client would hang up on a revision that it does not know.
@@ -312,10 +309,7 @@ class HostedServer : public Server {
         response.kind == Message::Kind::kError || text_at(response.body, {"isError"}) == "true";
     details["outcome"] = is_error ? "error" : "ok";
     if (spec_.isolation == Isolation::kCall) {
-      const std::vector<std::string> items = co_await with_links_inlined(response.body, ask);
-      if (!items.empty()) {
-        response.body = with_text_at(response.body, {"content"}, array_of(items));
-      }
+      response.body = co_await with_links_inlined(std::move(response.body), ask);
     }
     response.body = with_notes(std::move(response.body), notes);
     co_return response;

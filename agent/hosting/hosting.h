@@ -8,7 +8,7 @@
 
 #include "agent/hosting/lasting_sandboxes.h"
 #include "agent/hosting/pins.h"
-#include "agent/hosting/session_table.h"
+#include "agent/hosting/session.h"
 
 namespace mayfly::agent::hosting {
 

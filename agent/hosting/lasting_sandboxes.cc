@@ -6,7 +6,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/lasting_labels.h"
 #include "agent/hosting/server_data.h"
 #include "agent/hosting/setup.h"
 #include "agent/sandbox/short_ids.h"
@@ -148,6 +147,15 @@ Task<> make_lasting(SessionContext& context, const SandboxHandle& sandbox, std::
 }
 
 }  // namespace
+
+std::string label_in(const SandboxRecord& record, const std::string& name) {
+  const auto found = record.metadata.find(name);
+  return found == record.metadata.end() ? "" : found->second;
+}
+
+bool is_lasting(const SandboxRecord& record) {
+  return record.metadata.contains(kKeyLabel) && !record.metadata.contains(kParentLabel);
+}
 
 Task<SandboxLease> LastingSandboxes::join(SessionContextRef context) {
   const Spec& spec = context->spec();

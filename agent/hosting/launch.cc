@@ -1,9 +1,10 @@
-#include "agent/hosting/launch.h"
+// Turns a server's command into one script that installs it, and one that starts it offline.
 
 #include <array>
 #include <set>
 #include <span>
 
+#include "agent/hosting/spec.h"
 #include "agent/sandbox/fields.h"
 #include "base/error.h"
 

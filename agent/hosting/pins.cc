@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/definitions.h"
 #include "agent/net/digest.h"
 #include "agent/sandbox/records.h"
 #include "base/error.h"
@@ -15,8 +14,6 @@ namespace {
 constexpr const char* kPinsKind = "mcp-pins";
 /// A record of version 1 has no "version", and "tools" in place of "lists" and "earlier".
 constexpr std::uint64_t kPinsVersion = 2;
-
-using PinnedLists = std::map<std::string, Strings>;
 
 std::string record_id(const Pins::Key& key) {
   return sha256(key.tenant + "\n" + key.server + "\n" + key.client_kind);
@@ -105,10 +102,16 @@ Task<Pins::Findings> Pins::check(Key key, const Offer& offer) {
   const Set none;
   const Set& own = sets_.contains(id) ? sets_.at(id) : none;
   const bool is_first = !own.lists.contains(offer.list);
-  const auto others = lists_of_others(key, offer.list);
+  std::vector<const Strings*> others;
+  for (const Set& set : sets_ | std::views::values) {
+    if (set.key.tenant == key.tenant && set.key.server == key.server &&
+        set.key.client_kind != key.client_kind && set.lists.contains(offer.list)) {
+      others.push_back(&set.lists.at(offer.list));
+    }
+  }
 
   Findings findings;
-  Lists fresh;
+  PinnedLists fresh;
   for (const auto& [name, definition] : offer.definitions) {
     const std::string* pin = find_pin(own.lists, offer.list, name);
     // A list may have a name twice.
@@ -132,7 +135,7 @@ Task<Pins::Findings> Pins::check(Key key, const Offer& offer) {
         }
       }
     }
-    if (!change.empty() && (!offer.chosen || offer.chosen->contains(name))) {
+    if (!change.empty() && offer.is_chosen(name)) {
       findings.changed[name] = std::move(change);
     }
   }
@@ -164,17 +167,6 @@ Task<> Pins::reset(Key key) {
       co_await uninterrupted(keep(id, std::move(unpinned), Quotas::Check::kNo));
     }
   }
-}
-
-std::vector<const Strings*> Pins::lists_of_others(const Key& key, const std::string& list) const {
-  std::vector<const Strings*> lists;
-  for (const Set& set : sets_ | std::views::values) {
-    if (set.key.tenant == key.tenant && set.key.server == key.server &&
-        set.key.client_kind != key.client_kind && set.lists.contains(list)) {
-      lists.push_back(&set.lists.at(list));
-    }
-  }
-  return lists;
 }
 
 Task<> Pins::keep(std::string id, Set set, Quotas::Check check) {

@@ -5,12 +5,34 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "agent/runtime/quotas.h"
 #include "agent/store/store.h"
 
 namespace mayfly::agent::hosting {
+
+/// The start of a JSON text, in ASCII, since text can hide among invisible characters.
+std::string quoted_in_ascii(std::string_view json);
+
+/// Lines for the first places where two JSON texts differ, in ASCII. Empty if they mean the same.
+std::string difference_between(std::string_view before, std::string_view after);
+
+struct Comparison {
+  /// Lines as difference_between gives them.
+  std::string contradictions;
+  bool has_new_fields = false;
+};
+
+/// Holds a definition to those that other kinds of client were given, of which there is at least
+/// one. Fields may come and go with a revision or a capability, but each must have a value that it
+/// had before, and nothing that had no description may gain one.
+Comparison compare_across_clients(const std::set<std::string_view>& others,
+                                  std::string_view definition);
+
+/// Definitions by name, by list.
+using PinnedLists = std::map<std::string, std::map<std::string, std::string>>;
 
 class Pins {
  public:
@@ -34,6 +56,8 @@ class Pins {
     std::optional<std::set<std::string>> chosen;
     /// Whether the user has accepted whatever has no pin for this kind of client.
     bool accepts_new = false;
+
+    bool is_chosen(const std::string& name) const { return !chosen || chosen->contains(name); }
   };
 
   struct Findings {
@@ -56,21 +80,15 @@ class Pins {
   Task<> reset(Key key);
 
  private:
-  /// Definitions by name, by list.
-  using Lists = std::map<std::string, std::map<std::string, std::string>>;
-
   struct Set {
     Key key;
-    Lists lists;
+    PinnedLists lists;
     /// The pins from before the last reset. This kind of client may still be given those, so that
     /// accepting a server's text for one kind does not refuse its text for another.
-    Lists earlier;
+    PinnedLists earlier;
     Quotas::Share share;
   };
 
-  /// The same list as other kinds of client have it.
-  std::vector<const Lists::mapped_type*> lists_of_others(const Key& key,
-                                                         const std::string& list) const;
   Task<> keep(std::string id, Set set, Quotas::Check check);
   Task<> remove(std::string id);
 

@@ -4,10 +4,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/json_text.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "base/version.h"
 
 namespace mayfly::agent::hosting {
 namespace {
@@ -18,13 +18,10 @@ base::Value parse_document(std::string_view text) {
   try {
     return base::Value::parse_json(text, "the message");
   } catch (const base::Error& error) {
-    RpcError refusal(Code::kParseError, error.what());
     // Without its id, the sender would wait for an answer until it timed out.
-    if (const auto envelope = envelope_in(text);
-        envelope && envelope->kind == Message::Kind::kRequest) {
-      refusal.id = envelope->id;
-    }
-    throw RpcError(refusal);
+    const auto envelope = envelope_in(text);
+    const bool is_request = envelope && envelope->kind == Message::Kind::kRequest;
+    throw RpcError(Code::kParseError, error.what(), is_request ? envelope->id : "");
   }
 }
 
@@ -37,19 +34,17 @@ RpcError unsupported(const std::string& message, std::string_view requested, boo
   if (with_modern) {
     supported.insert(supported.begin(), kModernRevision);
   }
-  RpcError error(Code::kUnsupportedRevision, message);
-  error.data = base::to_json_text({{"supported", supported}, {"requested", requested}});
-  return error;
+  return {Code::kUnsupportedRevision, message, "",
+          base::to_json_text({{"supported", supported}, {"requested", requested}})};
 }
 
 /// Returns the name of the member that holds the body.
 const char* read_envelope(const base::Json& json, Message& message) {
   const auto require = [&](bool condition, const char* complaint) {
     if (!condition) {
-      RpcError error(Code::kInvalidRequest, complaint);
       // A response's id is of one of our requests. Its sender would take it for one of its own.
-      error.id = json.contains("result") || json.contains("error") ? "" : message.id;
-      throw RpcError(error);
+      const bool is_response = json.contains("result") || json.contains("error");
+      throw RpcError(Code::kInvalidRequest, complaint, is_response ? "" : message.id);
     }
   };
   require(!json.is_array(), "batches are not supported. Send one message at a time");
@@ -75,6 +70,8 @@ const char* read_envelope(const base::Json& json, Message& message) {
   message.kind = json.contains("error") ? Message::Kind::kError : Message::Kind::kResult;
   return body;
 }
+
+base::Json own_info() { return {{"name", "mayfly"}, {"version", base::version()}}; }
 
 }  // namespace
 
@@ -215,6 +212,48 @@ void LineSplitter::feed(std::string_view bytes, const Take& take) {
       take(base::trim(line));
     }
   }
+}
+
+std::optional<Message> answer_handshake(const Message& request) {
+  const bool is_modern = !claimed_revision(request).empty();
+  base::Json result = {{"capabilities", {{"tools", base::Json::object()}}}};
+  if (request.method == "initialize") {
+    if (string_at(request.body, {"protocolVersion"}).empty()) {
+      throw RpcError(Code::kInvalidParams, "\"protocolVersion\" must be a string");
+    }
+    result["protocolVersion"] = negotiated_revision(request.body);
+    result["serverInfo"] = own_info();
+    return result_of(request.id, base::to_json_text(result));
+  }
+  if (request.method == "server/discover") {
+    result["supportedVersions"] = base::Json::array({kModernRevision});
+    return result_of(request.id, as_modern(base::to_json_text(result), true));
+  }
+  if (request.method == "ping" && !is_modern) {
+    return result_of(request.id, "{}");
+  }
+  return std::nullopt;
+}
+
+std::string own_initialize_params() {
+  return base::to_json_text({{"protocolVersion", kHandshakeRevisions.front()},
+                             {"capabilities", base::Json::object()},
+                             {"clientInfo", own_info()}});
+}
+
+std::string_view negotiated_revision(std::string_view params) {
+  const auto* found =
+      std::ranges::find(kHandshakeRevisions, string_at(params, {"protocolVersion"}));
+  return found == kHandshakeRevisions.end() ? kHandshakeRevisions.front() : *found;
+}
+
+std::string as_modern(std::string_view result, bool is_cacheable) {
+  std::string modern = with_text_at(result, {"_meta", "io.modelcontextprotocol/serverInfo"},
+                                    base::to_json_text(own_info()));
+  if (is_cacheable) {
+    modern = with_text_at(with_text_at(modern, {"ttlMs"}, "0"), {"cacheScope"}, "\"private\"");
+  }
+  return with_text_at(modern, {"resultType"}, "\"complete\"");
 }
 
 }  // namespace mayfly::agent::hosting

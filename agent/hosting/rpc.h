@@ -1,4 +1,4 @@
-// JSON-RPC messages as MCP has them, and the revisions of MCP.
+// JSON-RPC messages as MCP has them, its revisions, and mayfly's own side of its handshake.
 #pragma once
 
 #include <array>
@@ -38,13 +38,17 @@ enum class Code : std::int16_t {
 };
 
 struct RpcError : std::runtime_error {
-  RpcError(Code error_code, const std::string& message)
-      : std::runtime_error(message), code(error_code) {}
+  RpcError(Code error_code, const std::string& message, std::string request_id = {},
+           std::string details = {})
+      : std::runtime_error(message),
+        code(error_code),
+        id(std::move(request_id)),
+        data(std::move(details)) {}
 
   Code code;
   /// Both are JSON, or empty. The id is of a request that could not be parsed whole.
-  std::string data;
   std::string id;
+  std::string data;
 };
 
 struct Message {
@@ -110,5 +114,18 @@ class LineSplitter {
   bool is_too_long_ = false;
   Outline outline_;
 };
+
+/// Nothing unless the request is initialize, server/discover or ping. Throws RpcError. It needs no
+/// agent, so `mayfly mcp` can answer at once.
+std::optional<Message> answer_handshake(const Message& request);
+
+/// The params of initialize where mayfly itself is the client.
+std::string own_initialize_params();
+
+/// What a handshake with these params settles on.
+std::string_view negotiated_revision(std::string_view params);
+
+/// Adds what the modern revision wants in every result, and in one that may be cached.
+std::string as_modern(std::string_view result, bool is_cacheable);
 
 }  // namespace mayfly::agent::hosting

@@ -1,8 +1,7 @@
 #include "agent/hosting/server_data.h"
 
 #include "agent/guest/buffered_input.h"
-#include "agent/hosting/stderr_tail.h"
-#include "agent/hosting/stdin_pipe.h"
+#include "agent/hosting/process_streams.h"
 #include "agent/sandbox/fields.h"
 
 namespace mayfly::agent::hosting {

@@ -6,8 +6,7 @@
 
 #include "agent/async/worker.h"
 #include "agent/hosting/hosting.h"
-#include "agent/hosting/launch.h"
-#include "agent/hosting/server_start.h"
+#include "agent/hosting/setup.h"
 #include "agent/sandbox/fields.h"
 #include "base/scope_exit.h"
 #include "base/text.h"
@@ -132,8 +131,11 @@ Task<Message> ServerProcess::ask(Message request, const ClientState& state, Outb
   while (!pending.response && pending.failure.empty()) {
     pending.silence.set(timeout_);
     co_await pending.silence.passed();
-    if (!pending.response && pending.failure.empty() && !awaits_an_answer(state) &&
-        !may_wait_for_ever(request.method)) {
+    const bool has_asked = std::ranges::any_of(state.questions, [&](const auto& entry) {
+      return entry.second.asker.lock().get() == this;
+    });
+    if (!pending.response && pending.failure.empty() && !may_wait_for_ever(request.method) &&
+        !has_asked) {
       pending.failure = explain(fmt::format("did not answer in {:g} s. --timeout gives it longer",
                                             std::chrono::duration<double>(timeout_).count()));
     }
@@ -225,12 +227,9 @@ Task<> ServerProcess::take_line(const std::optional<std::string>& line) {
   if (Pending* pending = find_pending(message.id); is_response && pending && !pending->response) {
     const std::uint64_t number = number_in(message.id);
     take_response(number, std::move(message));
+  } else if (!admit_line()) {
     co_return;
-  }
-  if (!admit_line()) {
-    co_return;
-  }
-  if (message.kind == Message::Kind::kRequest) {
+  } else if (message.kind == Message::Kind::kRequest) {
     take_request(std::move(message));
   } else if (!is_response) {
     take_notification(std::move(message));
@@ -416,11 +415,6 @@ Outbox& ServerProcess::outbox_for(const ClientState& state, std::string_view tas
     }
   }
   return state.client->outbox;
-}
-
-bool ServerProcess::awaits_an_answer(const ClientState& state) const {
-  return std::ranges::any_of(
-      state.questions, [&](const auto& entry) { return entry.second.asker.lock().get() == this; });
 }
 
 void ServerProcess::show_denials() {

@@ -7,9 +7,8 @@
 #include <optional>
 #include <set>
 
+#include "agent/hosting/process_streams.h"
 #include "agent/hosting/session_context.h"
-#include "agent/hosting/stderr_tail.h"
-#include "agent/hosting/stdin_pipe.h"
 
 namespace mayfly::agent::hosting {
 
@@ -104,7 +103,6 @@ class ServerProcess : public std::enable_shared_from_this<ServerProcess> {
   std::vector<std::shared_ptr<ClientState>> clients() const;
   Pending* find_pending(std::string_view id);
   Outbox& outbox_for(const ClientState& state, std::string_view task);
-  bool awaits_an_answer(const ClientState& state) const;
   void show_denials();
   void show_notice(std::string_view what);
   void report_fault(std::string_view what);

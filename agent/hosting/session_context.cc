@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "agent/hosting/hosting.h"
-#include "agent/hosting/lasting_labels.h"
+#include "agent/net/digest.h"
 #include "base/text.h"
 
 namespace mayfly::agent::hosting {
@@ -41,6 +41,15 @@ Task<SandboxLease> make_and_pause(MakeSandbox make) {
   co_return original;
 }
 
+/// Holds the hash of the session's identity.
+constexpr const char* kSessionLabel = "mcp_session";
+
+Task<> pause_if_running(SandboxHandle sandbox) {
+  if (sandbox.status() == SandboxStatus::kRunning) {
+    co_await sandbox.pause();
+  }
+}
+
 }  // namespace
 
 SandboxLease make_lease(SandboxHandle sandbox, std::function<void(const SandboxHandle&)> on_end) {
@@ -71,6 +80,7 @@ const TenantTemplate* SessionContext::own_template() const {
   return own != nullptr ? *own : nullptr;
 }
 
+/// Nothing here deletes it.
 Task<SandboxHandle> SessionContext::create_unleased(NewSandbox wanted) {
   wanted.template_name = spec_.template_name;
   wanted.metadata["mcp"] = spec_.command.empty() ? "tools" : "server";
@@ -99,6 +109,36 @@ Task<SandboxLease> SessionContext::fork_original(MakeSandbox make) {
   Forks one{.ttl = kOrphanTtl};
   std::vector<SandboxHandle> copies = co_await original->fork(std::move(one));
   co_return lease(std::move(copies.front()));
+}
+
+Task<SandboxLease> SessionContext::lease_session_sandbox() {
+  auto sandbox = find_session_sandbox(hosting_, owner(), client_->secret);
+  if (sandbox && sandbox->status() == SandboxStatus::kFailed) {
+    if (sandbox->record().last_save) {
+      co_await sandbox->resume();
+    } else {
+      co_await sandbox->remove("it had failed, and its MCP client needed another");
+      sandbox.reset();
+    }
+  }
+  if (!sandbox) {
+    NewSandbox wanted{.env = spec_.env, .network = spec_.network};
+    wanted.metadata[kSessionLabel] = sha256(client_->secret);
+    sandbox = co_await create_unleased(std::move(wanted));
+  }
+  // A connection that its client has replaced may end later than the new one begins.
+  hosting_.session_holders[sandbox->id()] = client_;
+  co_return make_lease(*std::move(sandbox),
+                       [&hosting = hosting_, client = client_](const SandboxHandle& ended) {
+                         if (hosting.session_holders[ended.id()].lock() != client) {
+                           return;
+                         }
+                         if (client->is_done) {
+                           hosting.remove_later(ended);
+                         } else {
+                           hosting.background.start(pause_if_running(ended));
+                         }
+                       });
 }
 
 Task<std::string> SessionContext::sync_in(const SandboxHandle& sandbox) {
@@ -139,6 +179,23 @@ SandboxLease SessionContext::lease(SandboxHandle sandbox) {
                         hosting.remove_later(ended);
                       }
                     });
+}
+
+std::optional<SandboxHandle> find_session_sandbox(Hosting& hosting, const Caller& caller,
+                                                  const std::string& secret) {
+  if (hosting.sessions.has_just_ended(secret)) {
+    return std::nullopt;
+  }
+  const std::string label = sha256(secret);
+  RequestContext request{.caller = caller};
+  for (const SandboxHandle& sandbox : hosting.service.local(request).sandboxes()) {
+    // A fork inherits its parent's labels.
+    if (label_in(sandbox.record(), kSessionLabel) == label &&
+        !sandbox.record().metadata.contains(kParentLabel)) {
+      return sandbox;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace mayfly::agent::hosting

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 
 #include "agent/hosting/client.h"
 #include "agent/hosting/shared_task.h"
@@ -41,12 +43,16 @@ class SessionContext {
   TemplateInfo find_template() const;
   const TenantTemplate* own_template() const;
 
-  /// From the spec's template, unless `wanted` names a snapshot. Nothing here deletes it.
-  Task<SandboxHandle> create_unleased(NewSandbox wanted);
+  /// From the spec's template, unless `wanted` names a snapshot.
   Task<SandboxLease> create(NewSandbox wanted);
 
   /// A fork of what `make` gave the first time, which stays paused for as long as this lasts.
   Task<SandboxLease> fork_original(MakeSandbox make);
+
+  /// For the built-in tools: the sandbox that the client's session has left, even with an earlier
+  /// agent, or else a new one. One that has failed is back at its last save. When the lease ends,
+  /// the sandbox is deleted if the client has ended its session, and paused otherwise.
+  Task<SandboxLease> lease_session_sandbox();
 
   /// Before and after each call. Both return notes for the model.
   Task<std::string> sync_in(const SandboxHandle& sandbox);
@@ -56,6 +62,7 @@ class SessionContext {
   bool has_joined = false;
 
  private:
+  Task<SandboxHandle> create_unleased(NewSandbox wanted);
   SandboxLease lease(SandboxHandle sandbox);
 
   Hosting& hosting_;
@@ -69,5 +76,9 @@ class SessionContext {
 };
 
 using SessionContextRef = std::shared_ptr<SessionContext>;
+
+/// Nothing if no session with that identity has left one.
+std::optional<SandboxHandle> find_session_sandbox(Hosting& hosting, const Caller& caller,
+                                                  const std::string& secret);
 
 }  // namespace mayfly::agent::hosting

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "agent/hosting/launch.h"
+#include <nlohmann/json.hpp>
+
+#include "agent/net/digest.h"
 #include "agent/sandbox/fields.h"
 #include "agent/templates/catalog.h"
 #include "base/text.h"
@@ -12,6 +14,7 @@ namespace mayfly::agent::hosting {
 namespace {
 
 constexpr std::size_t kMaxShares = 16;
+constexpr std::size_t kKeyDigits = 20;
 
 void read_isolation(const base::Value& value, bool is_hosted, Spec& spec) {
   constexpr std::array<std::string_view, 4> kNames = {"call", "session", "tenant", "server"};
@@ -78,11 +81,35 @@ void read_hosting(const base::Value& json, const Limits& limits, Spec& spec) {
   spec.refresh = read_flag(json, "refresh");
 }
 
-}  // namespace
-
-std::string label_of(const Spec& spec) {
-  return spec.name.empty() ? plan_launch(spec.command).label : spec.name;
+std::set<std::string> texts_of(const std::vector<gateway::Rule>& rules) {
+  std::set<std::string> texts;
+  for (const gateway::Rule& rule : rules) {
+    texts.insert(rule.text());
+  }
+  return texts;
 }
+
+/// The order of flags makes no difference.
+base::Json identity_of(const Spec& spec) {
+  const auto policy = spec.network.policy.value_or(gateway::Policy());
+  std::map<std::string, std::set<std::string>> secrets;
+  for (const gateway::Secret& secret : spec.network.secrets) {
+    secrets[secret.name] = texts_of(secret.hosts);
+  }
+  std::set<std::string> variables;
+  for (const auto& [name, value] : spec.env) {
+    variables.insert(name);
+  }
+  std::map<std::string, bool> shares;
+  for (const Share& share : spec.shares) {
+    shares[share.path] = share.is_writable;
+  }
+  return base::Json::array({spec.template_name, spec.command, spec.setup, variables,
+                            policy.allow_by_default, texts_of(policy.allow), texts_of(policy.block),
+                            secrets, shares, spec.files_origin});
+}
+
+}  // namespace
 
 Spec read_spec(const base::Value& json, const Limits& limits) {
   const bool is_hosted = json.find("command").has_value();
@@ -126,6 +153,22 @@ std::map<std::string, Spec> read_named_specs(const Config& config) {
     (specs[name] = read_spec(json, config.limits)).name = name;
   }
   return specs;
+}
+
+std::string short_digest(const base::Json& json) {
+  return sha256(base::to_json_text(json)).substr(0, 32);
+}
+
+std::string fingerprint_of(const Spec& spec) {
+  return short_digest(base::Json::array(
+      {spec.name, spec.template_name, spec.command, spec.setup, spec.env, spec.writable,
+       to_json(spec.network.policy.value_or(gateway::Policy())), describe(spec.network.secrets)}));
+}
+
+std::string lasting_key(const Spec& spec) {
+  // Whatever the operator changes, a named server is still the same one.
+  const base::Json identity = spec.name.empty() ? identity_of(spec) : base::Json(spec.name);
+  return sha256(base::to_json_text(identity)).substr(0, kKeyDigits);
 }
 
 }  // namespace mayfly::agent::hosting

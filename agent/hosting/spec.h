@@ -56,13 +56,42 @@ struct Spec {
   bool is_shared() const { return isolation > Isolation::kSession; }
 };
 
-/// What people know a hosted server by.
-std::string label_of(const Spec& spec);
-
 /// Throws kInvalid, naming the field.
 Spec read_spec(const base::Value& json, const Limits& limits);
 
 /// Those of the agent's config, by name.
 std::map<std::string, Spec> read_named_specs(const Config& config);
+
+std::string short_digest(const base::Json& json);
+
+/// Specs with the same fingerprint behave alike. The values of secrets are no part of it.
+std::string fingerprint_of(const Spec& spec);
+
+/// Stands for all that clients must agree on to share a sandbox, but for their tenant and the
+/// values of their variables and secrets. It must stay the same in every release, or servers would
+/// not find their data.
+std::string lasting_key(const Spec& spec);
+
+/// Where npx's and uvx's packages are installed.
+inline constexpr const char* kPackageFolder = "/opt/mcp";
+
+/// How a server's command is installed, and then started offline.
+struct Launch {
+  /// The package, or the program and its script. Other arguments may hold secrets.
+  std::string label;
+  /// Empty unless the command is npx's or uvx's. It has none of the server's arguments either.
+  std::string setup;
+  std::string start;
+  /// The program or script that is the server, as the command gives it. Empty for a package.
+  std::string file;
+};
+
+/// Throws kInvalid for an npx or uvx command that names nothing to run.
+Launch plan_launch(const std::vector<std::string>& command);
+
+/// What people know a hosted server by.
+inline std::string label_of(const Spec& spec) {
+  return spec.name.empty() ? plan_launch(spec.command).label : spec.name;
+}
 
 }  // namespace mayfly::agent::hosting

@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/definitions.h"
 #include "agent/hosting/hosting.h"
 #include "agent/net/digest.h"
 #include "base/text.h"
@@ -26,10 +25,6 @@ std::string_view add_page(Pins::Offer& offer, std::string_view result) {
   }
   const std::string_view cursor = text_at(result, {"nextCursor"});
   return cursor.starts_with('"') && cursor != "\"\"" ? cursor : std::string_view();
-}
-
-bool is_chosen(const Pins::Offer& offer, const std::string& name) {
-  return !offer.chosen || offer.chosen->contains(name);
 }
 
 std::string_view singular(std::string_view list) { return list.substr(0, list.size() - 1); }
@@ -151,7 +146,7 @@ Task<std::set<std::string>> ToolGuard::check_offer(const Pins::Offer& offer, boo
   report_new(offer, findings);
   std::set<std::string> usable;
   for (const std::string& name : offer.definitions | std::views::keys) {
-    if (is_chosen(offer, name) && !findings.withheld.contains(name)) {
+    if (offer.is_chosen(name) && !findings.withheld.contains(name)) {
       usable.insert(name);
       // A list that changed while it was on its way vouches for no later call.
       if (state_.list_changes == list_changes_) {
@@ -165,7 +160,7 @@ Task<std::set<std::string>> ToolGuard::check_offer(const Pins::Offer& offer, boo
 void ToolGuard::report_new(const Pins::Offer& offer, const Pins::Findings& findings) {
   std::vector<std::string> added;
   for (const std::string& name : findings.added) {
-    if (is_chosen(offer, name) && added.size() < kMaxChangesShown) {
+    if (offer.is_chosen(name) && added.size() < kMaxChangesShown) {
       added.push_back(quoted_in_ascii(json_string(name)));
     }
   }
@@ -177,7 +172,7 @@ void ToolGuard::report_new(const Pins::Offer& offer, const Pins::Findings& findi
 
   base::Json names = base::Json::array();
   for (const std::string& name : findings.withheld) {
-    if (is_chosen(offer, name) && state_.withheld.size() < kMaxWithheldRemembered &&
+    if (offer.is_chosen(name) && state_.withheld.size() < kMaxWithheldRemembered &&
         state_.withheld.insert(state_key(offer.list, name)).second) {
       state_.client->show_notice(
           fmt::format("the server has a new {}, which is withheld {}: {}", singular(offer.list),

@@ -1,4 +1,4 @@
-// Outgoing TCP connections, and addresses as sockets have them.
+// Finds a host's addresses and connects to one, without blocking the loop.
 #pragma once
 
 #include <sys/socket.h>
@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "agent/async/task.h"
 #include "agent/net/address.h"
@@ -18,5 +19,11 @@ std::optional<gateway::Address> address_in(const sockaddr* socket_address);
 
 /// The socket does not block, and sends without delay. `whom` names the server in errors.
 Task<base::Fd> dial_address(gateway::Address address, std::uint16_t port, std::string whom);
+
+/// At least one and at most 32, best first: from /etc/hosts, or else from `server` (IP:PORT), or
+/// from the machine's resolvers if that is empty. No search domain is tried, because a rule allows
+/// one name and not what it might be short for.
+Task<std::vector<gateway::Address>> resolve_host(std::string host, std::string server,
+                                                 Clock::duration limit);
 
 }  // namespace mayfly::agent

@@ -14,6 +14,13 @@ using base::ErrorKind;
 
 constexpr std::chrono::seconds kConnectLimit{10};
 
+Task<> ask_without_limit(HttpClient& client, const ServerUrl& url, const HttpRequest& request,
+                         HttpReply& reply) {
+  const auto exchange = co_await client.open(url, request);
+  reply.body = co_await exchange->read_all();
+  reply.status = exchange->status();
+}
+
 }  // namespace
 
 /// Never ends by itself, so that it can run beside receive_head(): a server may answer before it
@@ -55,7 +62,10 @@ Task<std::string> HttpClient::Exchange::read() {
   // After an interim reply, or bytes that nobody asked for, the next reply would be the wrong one.
   if (parser_.is_done() && std::exchange(may_reuse_, false) && parser_.head().keep_alive &&
       status() >= 200 && parser_.surplus().empty()) {
-    client_.keep_idle(url_, std::move(stream_));
+    client_.idle_.push_front({url_, std::move(stream_), Clock::now()});
+    if (client_.idle_.size() > kMaxIdleConnections) {
+      client_.idle_.pop_back();
+    }
   }
   co_return piece;
 }
@@ -96,18 +106,11 @@ HttpClient::HttpClient(const Dialer& dialer, const std::filesystem::path& truste
 Task<HttpReply> HttpClient::ask(const ServerUrl& url, const HttpRequest& request,
                                 Clock::duration limit) {
   HttpReply reply;
-  const bool in_time = co_await within(limit, ask_without_limit(url, request, reply));
+  const bool in_time = co_await within(limit, ask_without_limit(*this, url, request, reply));
   if (!in_time) {
     base::fail(ErrorKind::kBusy, "{} did not answer in time", url.text());
   }
   co_return reply;
-}
-
-Task<> HttpClient::ask_without_limit(const ServerUrl& url, const HttpRequest& request,
-                                     HttpReply& reply) {
-  const std::unique_ptr<Exchange> exchange = co_await open(url, request);
-  reply.body = co_await exchange->read_all();
-  reply.status = exchange->status();
 }
 
 Task<std::unique_ptr<HttpClient::Exchange>> HttpClient::open(const ServerUrl& url,
@@ -162,13 +165,6 @@ std::optional<Stream> HttpClient::take_idle(const ServerUrl& url) {
     if (!stream.is_stale()) {
       return stream;
     }
-  }
-}
-
-void HttpClient::keep_idle(const ServerUrl& url, Stream stream) {
-  idle_.push_front({url, std::move(stream), Clock::now()});
-  if (idle_.size() > kMaxIdleConnections) {
-    idle_.pop_back();
   }
 }
 

@@ -84,11 +84,9 @@ class HttpClient {
     Clock::time_point since;
   };
 
-  Task<> ask_without_limit(const ServerUrl& url, const HttpRequest& request, HttpReply& reply);
   Task<std::unique_ptr<Exchange>> try_idle(const ServerUrl& url, const HttpRequest& request);
   Task<> connect(const ServerUrl& url, std::optional<Stream>& connected);
   std::optional<Stream> take_idle(const ServerUrl& url);
-  void keep_idle(const ServerUrl& url, Stream stream);
 
   const Dialer& dialer_;
   TlsContext context_;

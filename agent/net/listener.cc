@@ -6,6 +6,8 @@
 #include <set>
 
 #include <boost/asio/ip/tcp.hpp>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 
 #include "agent/async/log.h"
 #include "agent/net/address.h"
@@ -16,12 +18,32 @@
 namespace mayfly::agent {
 namespace {
 
-using namespace std::chrono_literals;
+using base::ErrorKind;
 using Endpoint = asio::ip::tcp::endpoint;
 
-std::multiset<std::uint16_t>& listening_ports() {
-  static std::multiset<std::uint16_t> ports;
-  return ports;
+/// Says in plain words what OpenSSL would call "system lib".
+void require_readable(const std::filesystem::path& file, std::string_view setting) {
+  const base::Fd opened(::open(file.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!opened) {
+    base::fail_errno("cannot open the {} {}", setting, file.string());
+  }
+}
+
+Task<bool> accept_handshake(Stream& client, const TlsContext& context) {
+  const std::string_view bytes = co_await client.read();
+  if (bytes.starts_with(SSL3_RT_HANDSHAKE)) {
+    co_return co_await client.start_tls(make_tls_session(context), bytes);
+  }
+  if (!bytes.empty()) {
+    constexpr std::string_view kBody =
+        R"({"error":"this port speaks TLS. Use https://","code":"invalid_request"})";
+    const std::string refusal = fmt::format(
+        "HTTP/1.1 400 Bad Request\r\nContent-Type: application/json\r\nConnection: close\r\n"
+        "Content-Length: {}\r\n\r\n{}",
+        kBody.size(), kBody);
+    co_await client.write(refusal);
+  }
+  co_return false;
 }
 
 Endpoint parse_address(std::string_view text) {
@@ -35,7 +57,7 @@ Endpoint parse_address(std::string_view text) {
   std::uint16_t port = 0;
   const auto [end, bad_port] = std::from_chars(text.begin() + (colon + 1), text.end(), port);
   if (bad_host || bad_port != std::errc() || end != text.end()) {
-    base::fail(base::ErrorKind::kInvalid,
+    base::fail(ErrorKind::kInvalid,
                "listen must be an IP address and a port, such as 127.0.0.1:7070, not \"{}\"",
                base::printable(text));
   }
@@ -57,6 +79,7 @@ void turn_on(const base::Fd& socket, int level, int option) {
 
 /// Of all listeners, since someone who looks at a preview is using the agent too.
 struct Activity {
+  std::multiset<std::uint16_t> ports;
   std::size_t connections = 0;
   Signal changed;
 };
@@ -88,6 +111,40 @@ Task<> until_idle(std::optional<Clock::duration> timeout) {
 
 }  // namespace
 
+TlsServer::TlsServer(const std::filesystem::path& certificate, const std::filesystem::path& key,
+                     Clock::duration handshake_limit)
+    : context_(make_tls_context(TlsRole::kServer)), handshake_limit_(handshake_limit) {
+  SSL_CTX* const context = context_.get();
+  require_readable(certificate, "tls-certificate");
+  require_readable(key, "tls-key");
+  ::ERR_clear_error();
+  // In this order a mismatch shows only in the last check.
+  if (::SSL_CTX_use_PrivateKey_file(context, key.c_str(), SSL_FILETYPE_PEM) != 1) {
+    base::fail(ErrorKind::kInvalid,
+               "the tls-key {} must be a private key in PEM, with no passphrase ({})", key.string(),
+               last_tls_error());
+  }
+  if (::SSL_CTX_use_certificate_chain_file(context, certificate.c_str()) != 1) {
+    base::fail(ErrorKind::kInvalid, "the tls-certificate {} must be a usable chain in PEM ({})",
+               certificate.string(), last_tls_error());
+  }
+  if (::SSL_CTX_check_private_key(context) != 1) {
+    base::fail(ErrorKind::kInvalid, "the tls-key {} does not belong to the first certificate in {}",
+               key.string(), certificate.string());
+  }
+}
+
+Task<> TlsServer::serve(Stream client, const Service& service) const {
+  bool is_secure = false;
+  const bool in_time =
+      co_await within(handshake_limit_, into(is_secure, accept_handshake(client, context_)));
+  if (is_secure) {
+    co_await service(std::move(client));
+  } else if (in_time) {
+    co_await client.linger(handshake_limit_);
+  }
+}
+
 void note_activity() { activity().changed.notify(); }
 
 Task<> until_activity() { return activity().changed.wait(); }
@@ -110,12 +167,12 @@ Listener::Listener(const std::string& address, std::optional<TlsServer> tls)
   url_ = (tls_ ? "https://" : "http://") + authority_of(endpoint);
   exposed_ = !tls_ && !endpoint.address().is_loopback();
   port_ = endpoint.port();
-  listening_ports().insert(port_);
+  activity().ports.insert(port_);
 }
 
-Listener::~Listener() { listening_ports().extract(port_); }
+Listener::~Listener() { activity().ports.extract(port_); }
 
-bool Listener::is_any_at(std::uint16_t port) { return listening_ports().contains(port); }
+bool Listener::is_any_at(std::uint16_t port) { return activity().ports.contains(port); }
 
 Task<> Listener::serve(Service service, std::optional<Clock::duration> idle_timeout) {
   co_await connections_.during(first_of(accept(service), until_idle(idle_timeout)));
@@ -135,7 +192,7 @@ Task<> Listener::accept(const Service& service) {
           counted(tls_ ? tls_->serve(std::move(client), service) : service(std::move(client))));
     } else if (errno != EAGAIN && errno != ECONNABORTED) {
       log_warning("cannot accept a connection: " + base::describe_errno(errno));
-      co_await sleep_for(1s);
+      co_await sleep_for(std::chrono::seconds(1));
     }
   }
 }

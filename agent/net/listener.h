@@ -1,16 +1,32 @@
-// Accepts TCP connections, and serves each in a task of its own.
+// Accepts TCP connections, with or without TLS, and serves each in a task of its own.
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 
 #include "agent/async/task.h"
 #include "agent/async/task_group.h"
-#include "agent/net/tls_server.h"
+#include "agent/net/stream.h"
 #include "base/fd.h"
 
 namespace mayfly::agent {
+
+/// The agent's own certificate, and the server's side of the handshake.
+class TlsServer {
+ public:
+  /// Both files are PEM. Throws if either cannot be used, or if they do not belong together.
+  TlsServer(const std::filesystem::path& certificate, const std::filesystem::path& key,
+            Clock::duration handshake_limit = std::chrono::seconds(10));
+
+  /// Gives `service` the stream once the handshake has succeeded.
+  Task<> serve(Stream client, const Service& service) const;
+
+ private:
+  TlsContext context_;
+  Clock::duration handshake_limit_;
+};
 
 /// Takes connections from clients and gives each to the Service, until it is time to stop.
 using Listen = std::function<Task<>(Service)>;

@@ -101,16 +101,29 @@ Task<std::string_view> Stream::read_tls(std::size_t limit) {
     if (const auto plain = tls_->engine.decrypt(space)) {
       co_return *plain;
     }
-    // The peer may be waiting for an alert of ours, or for what a cancelled write left behind.
+    bool is_open = false;
+    // The peer may be waiting for an alert of ours, or for what a cancelled write left behind. It
+    // may also read no more, so reading does not wait for that.
     if (tls_->engine.has_output() || (!tls_->is_flushing && !tls_->records.empty())) {
-      co_await flush_tls();
+      co_await first_of(flush_tls_and_wait(), feed_tls(is_open));
+    } else {
+      co_await feed_tls(is_open);
     }
-    const std::string_view bytes = co_await read_raw();
-    if (bytes.empty()) {
-      co_return bytes;
+    if (!is_open) {
+      co_return std::string_view();
     }
-    tls_->engine.feed(bytes);
   }
+}
+
+Task<> Stream::feed_tls(bool& is_open) {
+  const std::string_view bytes = co_await read_raw();
+  tls_->engine.feed(bytes);
+  is_open = !bytes.empty();
+}
+
+Task<> Stream::flush_tls_and_wait() {
+  co_await flush_tls();
+  co_await until_cancelled();
 }
 
 Task<std::size_t> Stream::write_tls(std::string_view bytes) {

@@ -105,7 +105,9 @@ class Stream {
   Task<std::size_t> write_raw(std::string_view bytes);
   Task<std::string_view> read_tls(std::size_t limit);
   Task<std::size_t> write_tls(std::string_view bytes);
+  Task<> feed_tls(bool& is_open);
   Task<bool> flush_tls();
+  Task<> flush_tls_and_wait();
   Task<> end_and_discard_input();
 
   asio::posix::stream_descriptor descriptor_;

@@ -5,7 +5,7 @@
 
 #include "api/cli/bench/bench.h"
 #include "api/cli/commands.h"
-#include "api/cli/mcp/commands.h"
+#include "api/cli/mcp/options.h"
 #include "api/cli/output.h"
 #include "api/main/serve.h"
 #include "base/version.h"

@@ -3,13 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/guest/buffered_input.h"
-#include "agent/hosting/handshake.h"
 #include "agent/hosting/hosting.h"
-#include "agent/hosting/session_sandbox.h"
-#include "agent/net/base64.h"
-#include "agent/sandbox/fields.h"
-#include "api/mcp/tool_list.h"
-#include "api/mcp/tool_sandbox.h"
 #include "api/server/request.h"
 #include "base/text.h"
 
@@ -17,54 +11,158 @@ namespace mayfly::api::mcp {
 namespace {
 
 constexpr std::chrono::seconds kProgressInterval{2};
+/// A cancelled cell takes up to this long to end in the guest.
+constexpr std::chrono::seconds kInterruptLimit{5};
+constexpr std::chrono::milliseconds kBusyInterval{100};
+/// Holds the id of a session's interpreter, for the next agent.
+constexpr const char* kInterpreterLabel = "mcp_interpreter";
 
-std::string read_base64(const base::Value& value) {
-  auto bytes = agent::from_base64(value.string());
-  if (!bytes) {
-    value.reject("must be in base64");
-  }
-  return *std::move(bytes);
+Task<SandboxLease> new_sandbox_with_shares(SessionContextRef context) {
+  agent::NewSandbox wanted{.env = context->spec().env, .network = context->spec().network};
+  SandboxLease sandbox = co_await context->create(std::move(wanted));
+  co_await context->sync_in(*sandbox);
+  co_return sandbox;
 }
 
-std::string read_path(const base::Value& value) {
-  if (!agent::is_path(value.string())) {
-    value.reject("must be a path");
-  }
-  return value.string();
+Task<std::string> next_chunk(std::string_view& bytes) {
+  std::string chunk(bytes.substr(0, protocol::kChunkSize));
+  bytes.remove_prefix(chunk.size());
+  co_return chunk;
 }
 
-std::optional<std::uint64_t> read_count(const base::Value& arguments, std::string_view name,
-                                        std::uint64_t least) {
-  return arguments.find(name).transform(
-      [&](const base::Value& value) { return value.integer(least); });
-}
+/// A sandbox in which the tools work, for a session or for one call with shared folders.
+class ToolSandbox {
+ public:
+  static Task<std::shared_ptr<ToolSandbox>> open(SessionContextRef context) {
+    const MakeSandbox make = std::bind_front(new_sandbox_with_shares, context);
+    Task<SandboxLease> making = context->spec().isolation == Isolation::kCall
+                                    ? context->fork_original(make)
+                                    : context->lease_session_sandbox();
+    const auto tools = std::make_shared<ToolSandbox>();
+    tools->context_ = context;
+    tools->sandbox_ = co_await std::move(making);
+    tools->use_ = co_await tools->sandbox_->keep_running();
+    tools->interpreter_ = label_in(tools->sandbox_->record(), kInterpreterLabel);
+    co_return tools;
+  }
 
-RunRequest read_run(std::string_view tool, const base::Value& arguments, const Spec& spec,
-                    const agent::Limits& limits) {
-  RunRequest request{
-      .call = {.template_name = spec.template_name,
-               .run = {.env = spec.env, .timeout = agent::read_timeout(arguments, limits)},
-               .network = spec.network}};
-  if (tool == "run_shell") {
-    arguments.allow_only({"command", "timeout_seconds"});
-    request.call.code = arguments["command"].string();
-    request.call.run.language = protocol::guest::Language::kShell;
-    return request;
+  bool has_ended() const {
+    return sandbox_->status() == agent::SandboxStatus::kFailed ||
+           sandbox_->status() == agent::SandboxStatus::kDeleted;
   }
-  arguments.allow_only({"code", "language", "timeout_seconds", "files"});
-  request.call.code = arguments["code"].string();
-  if (const auto language = arguments.find("language")) {
-    request.call.run.language = language_named(language->string());
+
+  Task<> run(const RunRequest& request, ToolResult& result) {
+    using protocol::guest::Language;
+    result.add_note(co_await context_->sync_in(*sandbox_));
+    for (const agent::InputFile& file : request.files) {
+      co_await put(file.path, file.content);
+    }
+    const agent::Call& call = request.call;
+    if (call.run.language == Language::kPython) {
+      co_await run_python(call, result);
+    } else {
+      const bool is_node = call.run.language == Language::kNode;
+      protocol::guest::Exec exec{.command = is_node ? "node -" : call.code,
+                                 .timeout = call.run.timeout,
+                                 .wants_artifacts = true};
+      agent::BufferedInput input(is_node ? std::string_view(call.code) : "");
+      const agent::Output output = std::bind_front(&ToolResult::add, &result);
+      co_await sandbox_->exec(std::move(exec), input, output);
+    }
+    result.add_note(co_await context_->sync_out(*sandbox_));
   }
-  if (const auto files = arguments.find("files")) {
-    for (const auto& [path, value] : files->members()) {
-      check_guest_path(path);
-      request.files.push_back(
-          {path, value.json().is_object() ? read_base64(value["base64"]) : value.string()});
+
+  /// Returns a part of a text, or else the whole file as an image or a link.
+  Task<std::string> read_file(const FileRequest& request, const std::string& note,
+                              ToolResult& result) {
+    co_await context_->sync_in(*sandbox_);
+    const agent::FilePart part =
+        co_await sandbox_->read_file_part(request.path, request.offset, request.length);
+    if (!part.bytes.contains('\0') && (request.offset > 0 || image_type_of(part.bytes).empty())) {
+      co_return file_part_result(part.bytes, request.offset, part.file_size, note);
+    }
+    agent::Event start = protocol::guest::File{request.path};
+    co_await result.add(std::move(start));
+    const agent::Sink sink = [&](std::string bytes) {
+      return result.add(protocol::guest::Data{std::move(bytes)});
+    };
+    co_await sandbox_->read_file(request.path, sink);
+    co_return co_await result.finish_read();
+  }
+
+  Task<std::string> write_file(std::string path, std::string_view content) {
+    co_await context_->sync_in(*sandbox_);
+    co_await put(path, content);
+    const std::string notes = co_await context_->sync_out(*sandbox_);
+    co_return fmt::format("Wrote {} bytes to {}\n{}", content.size(), path, notes);
+  }
+
+  Task<std::string> list_files(std::string path) {
+    co_await context_->sync_in(*sandbox_);
+    const protocol::guest::List list{path};
+    const std::vector<agent::Entry> entries = co_await sandbox_->list_folder(list);
+    ClippedOutput lines(ToolResult::kMaxCharacters);
+    for (const agent::Entry& entry : entries) {
+      lines.append(entry.is_folder ? entry.name + "/\n"
+                                   : fmt::format("{} ({} bytes)\n", entry.name, entry.size));
+    }
+    co_return entries.empty() ? "[the folder is empty]" : lines.text();
+  }
+
+ private:
+  Task<> run_python(const agent::Call& call, ToolResult& result) {
+    const agent::AsyncMutex::Lock lock = co_await cells_.lock();
+    if (interpreter_.empty()) {
+      interpreter_ = co_await sandbox_->open_session(agent::Strings());
+      if (context_->spec().isolation != Isolation::kCall) {
+        agent::Strings label = {{kInterpreterLabel, interpreter_}};
+        co_await sandbox_->add_labels(std::move(label));
+      }
+    }
+    const protocol::guest::Cell cell{.session = interpreter_,
+                                     .code = call.code,
+                                     .timeout = call.run.timeout,
+                                     .wants_artifacts = true};
+    const agent::Output output = [&](agent::Event event) {
+      const auto* outcome = std::get_if<agent::Outcome>(&event);
+      if (outcome != nullptr && outcome->error.starts_with("the session has ended")) {
+        interpreter_.clear();
+        result.add_note("Python has ended, and its variables are gone.\n");
+      }
+      return result.add(std::move(event));
+    };
+    for (const auto give_up = agent::Clock::now() + kInterruptLimit;;) {
+      agent::BufferedInput input;
+      const agent::Failure failure =
+          co_await agent::failure_of(sandbox_->run_cell(cell, input, output));
+      if (failure && failure->kind() == base::ErrorKind::kNotFound) {
+        interpreter_.clear();
+        base::fail(failure->kind(), "Python has ended, and its variables are gone. Try again");
+      }
+      if (!failure || failure->kind() != base::ErrorKind::kConflict || has_ended() ||
+          agent::Clock::now() > give_up) {
+        agent::rethrow(failure);
+        break;
+      }
+      co_await agent::sleep_for(kBusyInterval);
     }
   }
-  return request;
-}
+
+  Task<> put(std::string path, std::string_view content) {
+    const protocol::guest::Put request{std::move(path)};
+    const agent::Source source = [&] { return next_chunk(content); };
+    co_await sandbox_->write_file(request, content.size(), source);
+  }
+
+  SessionContextRef context_;
+  SandboxLease sandbox_;
+  /// Keeps the sandbox from expiring.
+  std::shared_ptr<void> use_;
+
+  /// Empty until the first cell, and after the interpreter has died.
+  std::string interpreter_;
+  agent::AsyncMutex cells_;
+};
 
 /// It also keeps clients from giving up, if they count their time from the last report.
 Task<> report_progress(std::string token, const std::string& status, Outbox& related) {
@@ -163,7 +261,7 @@ class BuiltInServer : public Server {
 
   Task<std::string> run(std::string_view tool, const base::Value& arguments, ToolResult& result) {
     const Spec& spec = context_->spec();
-    RunRequest request = read_run(tool, arguments, spec, context_->config().limits);
+    RunRequest request = read_run_arguments(tool, arguments, spec, context_->config().limits);
     if (is_session() || !spec.shares.empty()) {
       const std::shared_ptr<ToolSandbox> sandbox = co_await open_sandbox();
       co_await sandbox->run(request, result);
@@ -178,28 +276,14 @@ class BuiltInServer : public Server {
 
   Task<std::string> use_files(std::string_view tool, const base::Value& arguments,
                               const std::string& note, ToolResult& result) {
-    std::string content;
-    std::uint64_t offset = 0;
-    std::uint64_t length = kMaxResultBytes;
-    if (tool == "write_file") {
-      arguments.allow_only({"path", "content", "encoding"});
-      const base::Value value = arguments["content"];
-      content = agent::wants_base64(arguments) ? read_base64(value) : value.string();
-    } else if (tool == "read_file") {
-      arguments.allow_only({"path", "offset", "length"});
-      offset = read_count(arguments, "offset", 0).value_or(0);
-      length = std::min(length, read_count(arguments, "length", 1).value_or(length));
-    } else {
-      arguments.allow_only({"path"});
-    }
-    const bool is_default = tool == "list_files" && !arguments.find("path");
-    const std::string path = is_default ? "." : read_path(arguments["path"]);
+    const FileRequest request = read_file_arguments(tool, arguments);
     const std::shared_ptr<ToolSandbox> sandbox = co_await open_sandbox();
     if (tool == "read_file") {
-      co_return co_await sandbox->read_file(path, offset, length, note, result);
+      co_return co_await sandbox->read_file(request, note, result);
     }
-    Task<std::string> work =
-        tool == "write_file" ? sandbox->write_file(path, content) : sandbox->list_files(path);
+    Task<std::string> work = tool == "write_file"
+                                 ? sandbox->write_file(request.path, request.content)
+                                 : sandbox->list_files(request.path);
     const std::string text = co_await std::move(work);
     co_return text_result(note + text, false);
   }

@@ -3,10 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/async/worker.h"
-#include "agent/hosting/json_text.h"
-#include "agent/hosting/session_sandbox.h"
 #include "agent/net/base64.h"
-#include "api/mcp/origin.h"
 #include "api/mcp/routes.h"
 #include "api/server/events.h"
 #include "base/text.h"

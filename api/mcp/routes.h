@@ -1,11 +1,18 @@
-// MCP's routes. The protocol's own specification describes them, so openapi.json does not.
+// MCP's routes, and which web pages may use them. The protocol's own specification describes them,
+// so openapi.json does not.
 #pragma once
 
 #include "agent/hosting/hosting.h"
-#include "api/mcp/file_links.h"
+#include "api/mcp/result_files.h"
 #include "api/server/server.h"
 
 namespace mayfly::api::mcp {
+
+/// The URL by which the request's client reaches this agent.
+std::string agent_url_of(const Request& request);
+
+/// Throws kForbidden if the request comes from a page that may not use MCP.
+void check_origin(const Request& request);
 
 /// What the routes work with, for as long as the agent runs.
 struct State {

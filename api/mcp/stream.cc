@@ -1,7 +1,6 @@
 // The agent's end of `mayfly mcp`: one session, for as long as the request lasts.
 
 #include "agent/async/worker.h"
-#include "api/mcp/origin.h"
 #include "api/mcp/routes.h"
 #include "api/server/frame_source.h"
 #include "base/random.h"

@@ -1,11 +1,14 @@
-#include "api/mcp/tool_list.h"
+// Tells a model what the built-in tools do and what it will find in their VMs, and reads the
+// arguments that it gives them.
 
 #include <algorithm>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "api/mcp/tool_result.h"
+#include "agent/net/base64.h"
+#include "agent/sandbox/fields.h"
+#include "api/mcp/built_in_server.h"
 
 namespace mayfly::api::mcp {
 namespace {
@@ -134,6 +137,14 @@ void add_file_tools(Json& tools) {
                        {{"path", path}}, {}, annotations("List files", true, false, true, false)));
 }
 
+std::string read_base64(const base::Value& value) {
+  auto bytes = agent::from_base64(value.string());
+  if (!bytes) {
+    value.reject("must be in base64");
+  }
+  return *std::move(bytes);
+}
+
 }  // namespace
 
 std::string list_built_in_tools(SessionContext& context) {
@@ -162,6 +173,57 @@ std::string list_built_in_tools(SessionContext& context) {
     add_file_tools(tools);
   }
   return base::to_json_text({{"tools", tools}});
+}
+
+RunRequest read_run_arguments(std::string_view tool, const base::Value& arguments, const Spec& spec,
+                              const agent::Limits& limits) {
+  RunRequest request{
+      .call = {.template_name = spec.template_name,
+               .run = {.env = spec.env, .timeout = agent::read_timeout(arguments, limits)},
+               .network = spec.network}};
+  if (tool == "run_shell") {
+    arguments.allow_only({"command", "timeout_seconds"});
+    request.call.code = arguments["command"].string();
+    request.call.run.language = protocol::guest::Language::kShell;
+    return request;
+  }
+  arguments.allow_only({"code", "language", "timeout_seconds", "files"});
+  request.call.code = arguments["code"].string();
+  if (const auto language = arguments.find("language")) {
+    request.call.run.language = language_named(language->string());
+  }
+  if (const auto files = arguments.find("files")) {
+    for (const auto& [path, value] : files->members()) {
+      check_guest_path(path);
+      request.files.push_back(
+          {path, value.json().is_object() ? read_base64(value["base64"]) : value.string()});
+    }
+  }
+  return request;
+}
+
+FileRequest read_file_arguments(std::string_view tool, const base::Value& arguments) {
+  FileRequest request;
+  if (tool == "write_file") {
+    arguments.allow_only({"path", "content", "encoding"});
+    const base::Value value = arguments["content"];
+    request.content = agent::wants_base64(arguments) ? read_base64(value) : value.string();
+  } else if (tool == "read_file") {
+    arguments.allow_only({"path", "offset", "length"});
+    if (const auto offset = arguments.find("offset")) {
+      request.offset = offset->integer<std::uint64_t>();
+    }
+    if (const auto length = arguments.find("length")) {
+      request.length = std::min(request.length, length->integer<std::uint64_t>(1));
+    }
+  } else {
+    arguments.allow_only({"path"});
+  }
+  request.path = tool == "list_files" && !arguments.find("path") ? "." : arguments["path"].string();
+  if (!agent::is_path(request.path)) {
+    arguments["path"].reject("must be a path");
+  }
+  return request;
 }
 
 }  // namespace mayfly::api::mcp

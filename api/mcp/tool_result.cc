@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <functional>
-#include <span>
 
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/json_text.h"
 #include "agent/net/base64.h"
 #include "agent/sandbox/fields.h"
 #include "api/wire/run_reply.h"
@@ -148,7 +146,7 @@ Task<std::string> ToolResult::finish(bool is_run) {
 std::string ToolResult::without_images(std::size_t percent, bool is_run) const {
   base::Json result = {{"content", base::Json::array({text_item(text(percent))})},
                        {"isError", outcome_.exit_code != 0}};
-  for (const auto& file : std::span(files_.files()).first(files_shown(percent))) {
+  for (const auto& file : files_shown(percent)) {
     if (has_link_items_ && !file.is_plot) {
       result["content"].push_back({{"type", "resource_link"},
                                    {"uri", file.url},
@@ -180,10 +178,10 @@ std::string ToolResult::text(std::size_t percent) const {
     add_section(text, "", fmt::format("[exit code {}]\n", outcome_.exit_code));
   }
   std::string lines;
-  for (const auto& file : std::span(files_.files()).first(files_shown(percent))) {
+  for (const auto& file : files_shown(percent)) {
     lines += fmt::format("{} ({} bytes) {}\n", base::printable(file.path), file.size, file.url);
   }
-  if (const std::size_t more = files_.files().size() - files_shown(percent); more > 0) {
+  if (const std::size_t more = files_.files().size() - files_shown(percent).size(); more > 0) {
     lines += fmt::format("and {} more. All are listed at {}\n", more, files_.list_url());
   }
   add_section(text, fmt::format("[files, for {} minutes]\n", FileLinks::kLifetime.count()), lines);
@@ -193,7 +191,7 @@ std::string ToolResult::text(std::size_t percent) const {
 
 base::Json ToolResult::structured(std::size_t percent) const {
   const std::size_t characters = characters_at(percent);
-  const std::size_t more_files = files_.files().size() - files_shown(percent);
+  const std::size_t more_files = files_.files().size() - files_shown(percent).size();
   base::Json json = {
       {"stdout", stdout_.text_of(characters)},
       {"stderr", stderr_.text_of(characters)},
@@ -210,7 +208,7 @@ base::Json ToolResult::structured(std::size_t percent) const {
   if (const std::string notes = notes_.text_of(characters); !notes.empty()) {
     json["notes"] = notes;
   }
-  for (const auto& file : std::span(files_.files()).first(files_shown(percent))) {
+  for (const auto& file : files_shown(percent)) {
     json["files"].push_back({{"path", file.path}, {"size", file.size}, {"url", file.url}});
   }
   if (more_files > 0) {
@@ -220,8 +218,9 @@ base::Json ToolResult::structured(std::size_t percent) const {
   return json;
 }
 
-std::size_t ToolResult::files_shown(std::size_t percent) const {
-  return std::min(files_.files().size(), kMaxNamedFiles * percent / kWhole);
+std::span<const ResultFiles::File> ToolResult::files_shown(std::size_t percent) const {
+  const std::span all(files_.files());
+  return all.first(std::min(all.size(), kMaxNamedFiles * percent / kWhole));
 }
 
 }  // namespace mayfly::api::mcp

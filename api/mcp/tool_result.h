@@ -5,6 +5,7 @@
 // first.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "agent/guest/call.h"
@@ -53,7 +54,7 @@ class ToolResult {
   std::string without_images(std::size_t percent, bool is_run) const;
   std::string text(std::size_t percent) const;
   base::Json structured(std::size_t percent) const;
-  std::size_t files_shown(std::size_t percent) const;
+  std::span<const ResultFiles::File> files_shown(std::size_t percent) const;
 
   ResultFiles files_;
   bool has_link_items_;

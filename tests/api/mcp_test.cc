@@ -4,8 +4,8 @@
 #include <rapidcheck.h>
 
 #include "agent/hosting/json_text.h"
-#include "agent/hosting/launch.h"
 #include "agent/hosting/rpc.h"
+#include "agent/hosting/spec.h"
 #include "api/wire/clipped_output.h"
 #include "base/json.h"
 

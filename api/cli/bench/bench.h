@@ -8,7 +8,7 @@
 
 #include "api/cli/arguments.h"
 #include "api/cli/bench/statistics.h"
-#include "api/cli/mcp/commands.h"
+#include "api/cli/mcp/options.h"
 #include "api/cli/signals.h"
 #include "base/json.h"
 

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/handshake.h"
+#include "agent/hosting/rpc.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
 #include "api/cli/output.h"

@@ -14,7 +14,6 @@
 #include "api/cli/mcp/mirror.h"
 #include "api/cli/mcp/options.h"
 #include "api/wire/clipped_output.h"
-#include "api/wire/mcp.h"
 #include "base/random.h"
 
 namespace mayfly::api::cli {

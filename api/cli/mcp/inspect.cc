@@ -6,10 +6,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/json_text.h"
 #include "api/cli/mcp/connection.h"
 #include "api/cli/output.h"
-#include "api/wire/mcp.h"
 
 namespace mayfly::api::cli {
 namespace {

@@ -31,11 +31,6 @@ Stamp stamp_of(const GuestEntry& entry) {
                          : Stamp{Kind::kFile, entry.size, entry.modified, (entry.mode & 0100) != 0};
 }
 
-bool is_about_a_path(const base::Error& error) {
-  using enum base::ErrorKind;
-  return std::ranges::count(std::array{kFileNotFound, kNotAFolder}, error.kind()) > 0;
-}
-
 }  // namespace
 
 void Mirror::sync_in(SandboxFiles& guest) {
@@ -191,7 +186,8 @@ void Mirror::push(SandboxFiles& guest, const std::string& path, const Stamp& hos
       guest.remove(target, as_root);
     } catch (const base::Error& error) {
       // It may have gone with its folder.
-      if (!is_about_a_path(error)) {
+      if (error.kind() != base::ErrorKind::kFileNotFound &&
+          error.kind() != base::ErrorKind::kNotAFolder) {
         throw;
       }
     }

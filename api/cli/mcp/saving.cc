@@ -1,4 +1,4 @@
-#include "api/cli/mcp/saving.h"
+// Saves the files and images in a tool's result to the --out folder.
 
 #include <algorithm>
 #include <map>
@@ -8,9 +8,9 @@
 #include "agent/hosting/rpc.h"
 #include "agent/net/base64.h"
 #include "api/cli/local_agent.h"
+#include "api/cli/mcp/options.h"
 #include "api/cli/out_folder.h"
 #include "api/cli/output.h"
-#include "api/wire/mcp.h"
 #include "api/wire/query.h"
 #include "base/text.h"
 
@@ -41,10 +41,6 @@ std::string free_name(const agent::Path& folder, const agent::Path& like, bool a
   }
 }
 
-std::string free_plot_name(const agent::Path& folder, const std::string& extension) {
-  return free_name(folder, "plot" + extension, true);
-}
-
 /// A wrapped server's images and embedded files get names that are free.
 void save_embedded(const std::string& result, const agent::Path& folder, OutFolder& out) {
   constexpr std::size_t kMaxFiles = 100;
@@ -62,7 +58,7 @@ void save_embedded(const std::string& result, const agent::Path& folder, OutFold
     const bool is_jpeg = string_at(item, {"mimeType"}) == "image/jpeg";
     out.start_file(
         {type == "image"
-             ? free_plot_name(folder, is_jpeg ? ".jpeg" : ".png")
+             ? free_name(folder, is_jpeg ? "plot.jpeg" : "plot.png", true)
              : free_name(folder, path_in(string_at(resource, {"uri"})).filename(), false)});
     out.append(*bytes);
     out.end_file();
@@ -88,7 +84,7 @@ void save_linked(const std::string& list_url, const agent::Path& folder, OutFold
     agent::Path path =
         (workspace / file["path"].string()).lexically_normal().lexically_relative(workspace);
     if (is_plot) {
-      path = free_plot_name(folder, path.extension());
+      path = free_name(folder, "plot" + path.extension().string(), true);
     } else if (*path.begin() == "..") {
       path = free_name(folder, path.filename(), false);
     }

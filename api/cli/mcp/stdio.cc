@@ -11,13 +11,10 @@
 #include <future>
 #include <thread>
 
-#include "agent/hosting/handshake.h"
 #include "api/cli/mcp/connection.h"
 #include "api/cli/mcp/replay.h"
-#include "api/cli/mcp/saving.h"
 #include "api/cli/out_folder.h"
 #include "api/cli/output.h"
-#include "api/wire/mcp.h"
 #include "base/file.h"
 
 namespace mayfly::api::cli {

@@ -11,7 +11,6 @@
 #include "agent/gateway/host_proxy.h"
 #include "agent/net/dial.h"
 #include "agent/net/listener.h"
-#include "agent/net/resolver.h"
 #include "agent/net/stream.h"
 #include "tests/support/errors.h"
 

@@ -5,9 +5,9 @@
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/handshake.h"
-#include "agent/hosting/hosted_server.h"
 #include "agent/hosting/hosting.h"
+#include "agent/hosting/rpc.h"
+#include "agent/hosting/session.h"
 #include "tests/agent/fake/test_client.h"
 
 namespace mayfly::agent::hosting {

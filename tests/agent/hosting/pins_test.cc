@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/definitions.h"
 #include "agent/net/digest.h"
 #include "base/json.h"
 #include "tests/agent/scratch.h"

@@ -1,5 +1,3 @@
-#include "agent/hosting/session_sandbox.h"
-
 #include "tests/agent/hosting/hosted_fixture.h"
 
 namespace mayfly::agent::hosting {
@@ -16,7 +14,7 @@ class SessionSandbox : public HostedFixture {
 
   /// The lease ends at once, as when a connection breaks.
   std::string visit(const SessionContextRef& context) {
-    const std::string id = await(lease_session_sandbox(context))->id();
+    const std::string id = await(context->lease_session_sandbox())->id();
     settle();
     return id;
   }
@@ -40,8 +38,8 @@ TEST_F(SessionSandbox, IsDeletedWhenItsClientEndsTheSession) {
 }
 
 TEST_F(SessionSandbox, RunsOnWhenAConnectionThatHasBeenReplacedEnds) {
-  SandboxLease old = await(lease_session_sandbox(open("one")));
-  const SandboxLease current = await(lease_session_sandbox(open("one")));
+  SandboxLease old = await(open("one")->lease_session_sandbox());
+  const SandboxLease current = await(open("one")->lease_session_sandbox());
   EXPECT_EQ(current->id(), old->id());
   old.reset();
   settle();

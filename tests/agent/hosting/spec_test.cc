@@ -1,9 +1,9 @@
+#include "agent/hosting/spec.h"
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
 
-#include "agent/hosting/lasting_labels.h"
-#include "agent/hosting/launch.h"
 #include "agent/hosting/setup.h"
 
 namespace mayfly::agent::hosting {

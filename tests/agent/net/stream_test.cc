@@ -98,6 +98,18 @@ TEST_P(Streams, DeliverExactlyWhatCancelledWritesTook) {
   });
 }
 
+TEST_P(Streams, ReadWhileThePeerLeavesACancelledWriteUnread) {
+  play([](Stream& near, Stream& far) -> Task<> {
+    const std::string block(protocol::kChunkSize, 'x');
+    for (bool is_written = true; is_written;) {
+      is_written = co_await near.write_within(std::chrono::milliseconds(100), block);
+    }
+    std::string received;
+    co_await both(read_to_end(near, received), write_and_end(far, "too large"));
+    EXPECT_EQ(received, "too large");
+  });
+}
+
 TEST_P(Streams, ReportAPeerThatHasGoneWithoutThrowing) {
   play([](Stream& near, Stream& far) -> Task<> {
     far.set_reset_on_close(true);

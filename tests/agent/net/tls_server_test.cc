@@ -1,10 +1,9 @@
-#include "agent/net/tls_server.h"
-
 #include <array>
 #include <thread>
 
 #include <openssl/ssl.h>
 
+#include "agent/net/listener.h"
 #include "agent/net/stream.h"
 #include "base/file.h"
 #include "base/units.h"

@@ -1,14 +1,35 @@
-// Keeps the end of what a server prints, for the message about its failure.
+// The stdin and the stderr of a server, or of a step that prepares it.
 #pragma once
 
 #include <string>
 
 #include "agent/gateway/denials.h"
+#include "agent/guest/call_io.h"
+#include "agent/hosting/client.h"
 #include "base/text.h"
 #include "base/units.h"
 
 namespace mayfly::agent::hosting {
 
+/// Gives what is put in the queue, until that is closed.
+struct StdinPipe : Input {
+  Task<std::optional<protocol::guest::Message>> next_file_part() override {
+    co_return std::nullopt;
+  }
+
+  Task<protocol::guest::Message> next_input() override {
+    co_await queue.until_filled();
+    protocol::guest::Message message = protocol::guest::StdinEnd();
+    if (!queue.is_empty()) {
+      message = protocol::guest::Stdin{queue.pop().text};
+    }
+    co_return message;
+  }
+
+  Outbox queue;
+};
+
+/// Keeps the last lines, for the message about a failure.
 class StderrTail {
  public:
   void append(std::string_view bytes) {
