@@ -1,5 +1,7 @@
 # Third-party libraries. scripts/setup names the packages that hold them.
 
+# Linked in, so that no command spends time on loading it.
+set(Boost_USE_STATIC_LIBS ON)
 find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS url)
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)

@@ -39,14 +39,14 @@ void fuzz(Input& input) {
   if (question->name.empty()) {
     return;
   }
-  require(gateway::canonical_host(question->name) == question->name, "a name has one form");
+  require(agent::canonical_host(question->name) == question->name, "a name has one form");
 
   const gateway::Policy policy{.allow = {gateway::Rule::parse("*.example.org")}};
   require(gateway::decide(policy, {}, {.host = question->name}).allowed ==
               question->name.ends_with(".example.org"),
           "exactly the allowed names can be looked up");
   gateway::FakeIps names;
-  const gateway::Address address = names.address_for(question->name);
+  const agent::Address address = names.address_for(question->name);
   require(names.name_at(address) == question->name, "a fake IP leads back to its name");
   require(gateway::answer(*question, address).size() <= 512, "an answer fits a plain UDP packet");
 }

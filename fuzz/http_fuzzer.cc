@@ -8,6 +8,7 @@
 namespace mayfly::fuzz {
 namespace {
 
+using namespace agent;
 using namespace agent::gateway;
 
 constexpr std::array kRequestLines = {"GET / HTTP/1.1", "POST /a HTTP/1.0", "HEAD / HTTP/1.1",

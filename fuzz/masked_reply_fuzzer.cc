@@ -11,6 +11,7 @@
 namespace mayfly::fuzz {
 namespace {
 
+using namespace agent;
 using namespace agent::gateway;
 
 constexpr std::string_view kValue = "s/cr+t&key";

@@ -32,7 +32,7 @@ bool has_s3_keys(const Settings& settings) {
 
 /// As BUCKET.s3.example.org does. Only the server can say for sure.
 bool may_name_bucket(const std::string& host) {
-  return host.contains('.') && !host.starts_with("s3.") && !gateway::Address::parse(host);
+  return host.contains('.') && !host.starts_with("s3.") && !Address::parse(host);
 }
 
 }  // namespace

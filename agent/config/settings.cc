@@ -101,7 +101,7 @@ std::optional<std::chrono::seconds> seconds_or_never(SettingText in) {
 }
 
 /// A host with one port or none, in any spelling that a rule may have. Empty for anything else.
-gateway::Destination one_host(std::string_view text) try {
+Destination one_host(std::string_view text) try {
   const auto rule = gateway::Rule::parse(text);
   const auto ports = rule.ports.value_or(gateway::Rule::Ports());
   const bool is_name = rule.kind == gateway::Rule::Kind::kName;
@@ -117,10 +117,10 @@ gateway::Destination one_host(std::string_view text) try {
 SettingParser added_hosts(gateway::HostRules& rules) {
   const auto add = [&rules](SettingText in) {
     const std::size_t equals = in.text.find('=');
-    const auto name = gateway::canonical_host(in.text.substr(0, equals));
-    const gateway::Destination target = one_host(in.text.substr(equals + 1));
-    const auto address = gateway::Address::parse(target.host);
-    if (!name || gateway::Address::parse(*name) || !address || target.port != 0) {
+    const auto name = canonical_host(in.text.substr(0, equals));
+    const Destination target = one_host(in.text.substr(equals + 1));
+    const auto address = Address::parse(target.host);
+    if (!name || Address::parse(*name) || !address || target.port != 0) {
       in.reject("NAME=IP, such as db.example.org=127.0.0.1");
     }
     if (rules.added_hosts.try_emplace(*name, *address).first->second != *address) {
@@ -131,8 +131,8 @@ SettingParser added_hosts(gateway::HostRules& rules) {
 }
 
 std::string dns_server(SettingText in) {
-  gateway::Destination server = one_host(in.text);
-  if (!gateway::Address::parse(server.host) || in.text.contains("://")) {
+  Destination server = one_host(in.text);
+  if (!Address::parse(server.host) || in.text.contains("://")) {
     in.reject("an IP address and a port, such as 127.0.0.1:53");
   }
   server.port = server.port == 0 ? 53 : server.port;
@@ -141,8 +141,8 @@ std::string dns_server(SettingText in) {
 
 std::string domain_of_previews(SettingText in) {
   // People copy it from their wildcard certificate or DNS record.
-  const gateway::Destination domain = one_host(in.text.substr(in.text.starts_with("*.") ? 2 : 0));
-  if (domain.host.empty() || gateway::Address::parse(domain.host) ||
+  const Destination domain = one_host(in.text.substr(in.text.starts_with("*.") ? 2 : 0));
+  if (domain.host.empty() || Address::parse(domain.host) ||
       (domain.port != 0 && domain.port != 443)) {
     in.reject("a name with no port, such as preview.example.org");
   }
@@ -213,7 +213,7 @@ SettingTable host_settings(Config& config) {
        number(config.limits.request_bytes, kKiB, kGiB)},
       {"queue-seconds", "How long a VM may wait for room on a full host ({})",
        number(config.queue_limit, 0, 3600)},
-      {"tenant-sandboxes", "Most sandboxes of one tenant, running or not ({})",
+      {"tenant-sandboxes", "Most running sandboxes of one tenant ({})",
        number(config.allowance.sandboxes, 0, kMaxCount)},
       {"tenant-memory-mib", "RAM of one tenant's running VMs (no limit but the host's)",
        number(config.allowance.memory_bytes, 0, kMaxCount, kMiB)},

@@ -9,10 +9,6 @@
 namespace mayfly::agent::emulated {
 namespace {
 
-using gateway::Address;
-using gateway::Destination;
-using gateway::Found;
-
 /// A caller's close waits in the tunnel behind any bytes that the server has not read, so writing
 /// them needs a time limit.
 constexpr std::chrono::minutes kServerWriteLimit{10};
@@ -26,7 +22,7 @@ std::string request_for(const Destination& destination, const std::optional<Addr
 }
 
 Destination destination_in(const base::Value& request) {
-  const auto host = gateway::canonical_host(request["host"].string());
+  const auto host = canonical_host(request["host"].string());
   if (!host) {
     request["host"].reject("is neither a name nor an address");
   }
@@ -53,8 +49,9 @@ Lookup decode_lookup(std::string_view bytes) {
   const auto answer = base::Value::parse_cbor(bytes, "a lookup");
   Lookup lookup{.by_proxy = answer["by_proxy"].boolean()};
   for (const base::Value& each : answer["found"].items()) {
-    lookup.found.push_back({address_in(each["address"]),
-                            static_cast<Found::Owner>(each["owner"].integer<std::uint8_t>())});
+    lookup.found.push_back(
+        {address_in(each["address"]),
+         static_cast<ResolvedAddress::Owner>(each["owner"].integer<std::uint8_t>())});
   }
   return lookup;
 }

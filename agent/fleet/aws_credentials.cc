@@ -52,7 +52,7 @@ Task<> run_credential_process(std::string command, std::string& output) {
 }
 
 /// These endpoints are on the machine's own link, which no proxy can reach for it.
-Task<Lookup> look_up_past_proxy(const Dialer& dialer, gateway::Destination destination) {
+Task<Lookup> look_up_past_proxy(const Dialer& dialer, Destination destination) {
   Lookup lookup = co_await dialer.look_up(std::move(destination));
   lookup.by_proxy = lookup.found.empty();
   co_return lookup;

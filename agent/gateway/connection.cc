@@ -50,7 +50,7 @@ bool Gateway::Connection::has_undelivered_bytes() const {
 
 Decision Gateway::Connection::decide_now() const {
   const HostRules& host = parts_.options.host_rules;
-  for (const Found& found : addresses_) {
+  for (const ResolvedAddress& found : addresses_) {
     if (Decision decision = decide(parts_.policy, host, destination_, found); !decision.allowed) {
       return decision;
     }
@@ -91,10 +91,10 @@ Task<base::Fd> Gateway::Connection::dial() {
   }
 
   Decision refused = refusal("built-in", "{} has no address", destination_.host);
-  std::vector<Found> allowed;
+  std::vector<ResolvedAddress> allowed;
   // IPv4 comes first: a host that lacks it fails at once, but broken IPv6 often just stays silent.
   for (const bool is_v4 : {true, false}) {
-    for (const Found& each : lookup.found) {
+    for (const ResolvedAddress& each : lookup.found) {
       if (each.address.v4().has_value() != is_v4) {
         continue;
       }

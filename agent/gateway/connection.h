@@ -51,7 +51,7 @@ class Gateway::Connection {
   /// relay_connection() owns it.
   int guest_ = -1;
   /// The address that is dialled. A proxy picks one itself, so then these are all that we know of.
-  std::vector<Found> addresses_;
+  std::vector<ResolvedAddress> addresses_;
   std::set<std::string> presented_;
   bool by_proxy_ = false;
   bool was_dialled_ = false;

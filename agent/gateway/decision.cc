@@ -223,7 +223,7 @@ Decision decide(const Policy& policy, const HostRules& host, const Destination& 
 }
 
 Decision decide(const Policy& policy, const HostRules& host, const Destination& destination,
-                const Found& found) {
+                const ResolvedAddress& found) {
   auto subject = subject_for(host, destination.host);
   if (!subject) {
     return not_a_host(destination.host);
@@ -234,12 +234,12 @@ Decision decide(const Policy& policy, const HostRules& host, const Destination& 
   if (!by_host.allowed) {
     return by_host;
   }
-  if (found.owner == Found::Owner::kAgent) {
+  if (found.owner == ResolvedAddress::Owner::kAgent) {
     return refusal("built-in", "{} is the agent's own API or a preview, which no rule can allow",
                    destination.text());
   }
   subject->locate(found.address);
-  if (found.owner == Found::Owner::kHost &&
+  if (found.owner == ResolvedAddress::Owner::kHost &&
       subject->address_class.kind == AddressClass::Kind::kPublic) {
     subject->address_class = {AddressClass::Kind::kPrivate, "one of the host's own addresses"};
   }

@@ -41,7 +41,7 @@ Decision decide(const Policy& policy, const HostRules& host, const Destination& 
 
 /// The final decision, on the address that is about to be dialled. It includes the one above.
 Decision decide(const Policy& policy, const HostRules& host, const Destination& destination,
-                const Found& found);
+                const ResolvedAddress& found);
 
 /// On a host that the guest presents inside a connection, as TLS's server name or HTTP's Host. For
 /// a name, it must be that name. For an address, it must not be blocked.

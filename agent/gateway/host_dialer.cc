@@ -14,9 +14,6 @@
 namespace mayfly::agent {
 namespace {
 
-using gateway::Address;
-using gateway::Destination;
-
 constexpr std::chrono::seconds kLookupLimit{10};
 
 /// Behind a proxy, DNS often answers nothing at all, and every connection waits this long for it.
@@ -42,11 +39,12 @@ std::vector<Address> interface_addresses() {
   return addresses;
 }
 
-std::vector<gateway::Found> with_owners(const std::vector<Address>& addresses, std::uint16_t port) {
-  using enum gateway::Found::Owner;
+std::vector<ResolvedAddress> with_owners(const std::vector<Address>& addresses,
+                                         std::uint16_t port) {
+  using enum ResolvedAddress::Owner;
   const auto own = std::ranges::all_of(addresses, gateway::is_loopback) ? std::vector<Address>()
                                                                         : interface_addresses();
-  std::vector<gateway::Found> found;
+  std::vector<ResolvedAddress> found;
   for (const Address& address : addresses) {
     const Address reached = gateway::embedded_v4(address).value_or(address);
     const bool is_own = gateway::is_loopback(address) || std::ranges::count(own, address) > 0 ||

@@ -136,14 +136,14 @@ void HostProxy::add_exception(std::string_view entry) {
   }
 }
 
-bool HostProxy::takes(const gateway::Destination& destination) const {
+bool HostProxy::takes(const Destination& destination) const {
   return is_set_ && std::ranges::none_of(exceptions_, [&](const gateway::Rule& rule) {
            return (rule.kind == gateway::Rule::Kind::kAnyName || rule.covers(destination.host)) &&
                   rule.covers_port(destination.port);
          });
 }
 
-const gateway::Destination& HostProxy::server() const {
+const Destination& HostProxy::server() const {
   if (server_.host.empty()) {
     base::fail(base::ErrorKind::kSystem,
                "the agent's HTTPS_PROXY cannot be used. Set it to http://HOST:PORT or "
@@ -152,7 +152,7 @@ const gateway::Destination& HostProxy::server() const {
   return server_;
 }
 
-Task<> HostProxy::open_tunnel(const base::Fd& socket, gateway::Destination destination) const {
+Task<> HostProxy::open_tunnel(const base::Fd& socket, Destination destination) const {
   const std::string target = destination.text();
   const std::string login =
       authorization_.empty() ? "" : fmt::format("Proxy-Authorization: {}\r\n", authorization_);

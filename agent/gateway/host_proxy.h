@@ -21,17 +21,17 @@ class HostProxy {
   /// As in curl, a variable in lower case wins.
   static HostProxy from_environment();
 
-  bool takes(const gateway::Destination& destination) const;
+  bool takes(const Destination& destination) const;
 
   /// Throws if there is none that can be used.
-  const gateway::Destination& server() const;
+  const Destination& server() const;
 
   /// The value of Proxy-Authorization, or nothing.
   const std::string& authorization() const { return authorization_; }
 
   /// `socket` is connected to server(). Afterwards, the next byte on it is the destination's first.
   /// Throws kForbidden if the proxy's rules allow no such tunnel.
-  Task<> open_tunnel(const base::Fd& socket, gateway::Destination destination) const;
+  Task<> open_tunnel(const base::Fd& socket, Destination destination) const;
 
  private:
   void read_url(std::string_view url);
@@ -39,7 +39,7 @@ class HostProxy {
 
   bool is_set_ = false;
   /// Its host is empty if the URL cannot be used.
-  gateway::Destination server_;
+  Destination server_;
   std::string authorization_;
   std::vector<gateway::Rule> exceptions_;
 };

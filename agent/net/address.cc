@@ -9,7 +9,7 @@
 
 #include "base/text.h"
 
-namespace mayfly::agent::gateway {
+namespace mayfly::agent {
 namespace {
 
 constexpr std::array<std::uint8_t, 12> kMappedPrefix = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
@@ -92,4 +92,4 @@ std::optional<std::string> canonical_host(std::string_view text) {
   return is_host_name(host) ? std::optional(std::move(host)) : std::nullopt;
 }
 
-}  // namespace mayfly::agent::gateway
+}  // namespace mayfly::agent

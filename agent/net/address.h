@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace mayfly::agent::gateway {
+namespace mayfly::agent {
 
 struct Address {
   /// An IPv4 address is held in its mapped form, ::ffff:a.b.c.d.
@@ -40,7 +40,7 @@ struct Destination {
 };
 
 /// An address that a destination turned out to have.
-struct Found {
+struct ResolvedAddress {
   enum class Owner : std::uint8_t {
     kOther,
     kHost,   ///< One of the real machine's own addresses.
@@ -55,4 +55,4 @@ struct Found {
 /// neither a name nor an address.
 std::optional<std::string> canonical_host(std::string_view text);
 
-}  // namespace mayfly::agent::gateway
+}  // namespace mayfly::agent

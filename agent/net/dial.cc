@@ -67,7 +67,7 @@ class NameQuery {
     }
   }
 
-  std::vector<gateway::Address> result() {
+  std::vector<Address> result() {
     // This hands over the addresses of one family if the other's answer has not come.
     const bool is_late = !status_;
     channel_.reset();
@@ -127,28 +127,28 @@ class NameQuery {
   std::string name_;
   base::Fd sockets_;
   std::optional<int> status_;
-  std::vector<gateway::Address> addresses_;
+  std::vector<Address> addresses_;
   /// Last, because destroying it calls back.
   std::unique_ptr<ares_channeldata, void (*)(ares_channel)> channel_{nullptr, ::ares_destroy};
 };
 
 }  // namespace
 
-std::optional<gateway::Address> address_in(const sockaddr* socket_address) {
+std::optional<Address> address_in(const sockaddr* socket_address) {
   if (socket_address != nullptr && socket_address->sa_family == AF_INET) {
     const auto* v4 = reinterpret_cast<const sockaddr_in*>(socket_address);
-    return gateway::Address::from_v4(ntohl(v4->sin_addr.s_addr));
+    return Address::from_v4(ntohl(v4->sin_addr.s_addr));
   }
   if (socket_address != nullptr && socket_address->sa_family == AF_INET6) {
     const auto* v6 = reinterpret_cast<const sockaddr_in6*>(socket_address);
-    gateway::Address address;
+    Address address;
     std::memcpy(address.bytes.data(), &v6->sin6_addr, address.bytes.size());
     return address;
   }
   return std::nullopt;
 }
 
-Task<base::Fd> dial_address(gateway::Address address, std::uint16_t port, std::string whom) {
+Task<base::Fd> dial_address(Address address, std::uint16_t port, std::string whom) {
   const asio::ip::tcp::endpoint peer(asio::ip::make_address(address.text()), port);
   // Asio's own sockets would be inherited by child processes.
   const int made =
@@ -169,10 +169,10 @@ Task<base::Fd> dial_address(gateway::Address address, std::uint16_t port, std::s
   co_return base::Fd(socket.release());
 }
 
-Task<std::vector<gateway::Address>> resolve_host(std::string host, std::string server,
-                                                 Clock::duration limit) {
-  if (const auto address = gateway::Address::parse(host)) {
-    co_return std::vector<gateway::Address>(1, *address);
+Task<std::vector<Address>> resolve_host(std::string host, std::string server,
+                                        Clock::duration limit) {
+  if (const auto address = Address::parse(host)) {
+    co_return std::vector<Address>(1, *address);
   }
   NameQuery query(host, server);
   co_await within(limit, query.run());

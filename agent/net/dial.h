@@ -15,15 +15,15 @@
 namespace mayfly::agent {
 
 /// Nothing for a family other than IPv4 and IPv6.
-std::optional<gateway::Address> address_in(const sockaddr* socket_address);
+std::optional<Address> address_in(const sockaddr* socket_address);
 
 /// The socket does not block, and sends without delay. `whom` names the server in errors.
-Task<base::Fd> dial_address(gateway::Address address, std::uint16_t port, std::string whom);
+Task<base::Fd> dial_address(Address address, std::uint16_t port, std::string whom);
 
 /// At least one and at most 32, best first: from /etc/hosts, or else from `server` (IP:PORT), or
 /// from the machine's resolvers if that is empty. No search domain is tried, because a rule allows
 /// one name and not what it might be short for.
-Task<std::vector<gateway::Address>> resolve_host(std::string host, std::string server,
-                                                 Clock::duration limit);
+Task<std::vector<Address>> resolve_host(std::string host, std::string server,
+                                        Clock::duration limit);
 
 }  // namespace mayfly::agent

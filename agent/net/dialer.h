@@ -17,7 +17,7 @@ namespace mayfly::agent {
 
 struct Lookup {
   /// Best first. Empty only with `by_proxy`, for a name that this machine cannot resolve itself.
-  std::vector<gateway::Found> found;
+  std::vector<ResolvedAddress> found;
   bool by_proxy = false;
 };
 
@@ -29,11 +29,11 @@ struct UpstreamProxy {
 
 /// Each throws a base::Error that says what went wrong, and has a time limit of its own.
 struct Dialer {
-  std::function<Task<Lookup>(gateway::Destination)> look_up;
+  std::function<Task<Lookup>(Destination)> look_up;
 
   /// To exactly that address; with none, through a tunnel of the host's proxy. The error is
   /// kForbidden if the proxy opens no tunnels to there.
-  std::function<Task<base::Fd>(gateway::Destination, std::optional<gateway::Address>)> connect;
+  std::function<Task<base::Fd>(Destination, std::optional<Address>)> connect;
 
   /// Serves a loopback port until it is cancelled: `port` if that is free, or else any other. It
   /// tells which before it serves anyone.

@@ -183,9 +183,9 @@ Task<Stream> HttpClient::dial(ServerUrl url) {
 }
 
 Task<> HttpClient::connect(const ServerUrl& url, std::optional<Stream>& connected) {
-  std::vector<std::optional<gateway::Address>> addresses;
+  std::vector<std::optional<Address>> addresses;
   const Lookup lookup = co_await dialer_.look_up(url.server);
-  for (const gateway::Found& found : lookup.found) {
+  for (const ResolvedAddress& found : lookup.found) {
     addresses.emplace_back(found.address);
   }
   if (lookup.by_proxy) {

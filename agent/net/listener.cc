@@ -67,8 +67,7 @@ Endpoint parse_address(std::string_view text) {
 std::string authority_of(const Endpoint& bound) {
   const auto address = bound.address();
   const std::string loopback = address.is_v6() ? "::1" : "127.0.0.1";
-  return gateway::Destination{address.is_unspecified() ? loopback : address.to_string(),
-                              bound.port()}
+  return Destination{address.is_unspecified() ? loopback : address.to_string(), bound.port()}
       .text();
 }
 

@@ -59,8 +59,7 @@ TlsSession make_tls_session(const TlsContext& context, const std::string& host) 
   TlsSession session = make_tls_session(context);
   // The server name extension must not hold an address.
   if (::SSL_set1_host(session.get(), host.c_str()) != 1 ||
-      (!gateway::Address::parse(host) &&
-       SSL_set_tlsext_host_name(session.get(), host.c_str()) != 1)) {
+      (!Address::parse(host) && SSL_set_tlsext_host_name(session.get(), host.c_str()) != 1)) {
     base::fail(base::ErrorKind::kSystem, "cannot set up TLS: {}", last_tls_error());
   }
   return session;

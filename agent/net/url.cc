@@ -35,8 +35,7 @@ std::optional<RequestUrl> split_url(std::string_view text) {
     return std::nullopt;
   }
   const bool is_https = url->scheme_id() == urls::scheme::https;
-  const auto host =
-      gateway::canonical_host(std::string(url->encoded_host()).erase(0, is_marked ? 1 : 0));
+  const auto host = canonical_host(std::string(url->encoded_host()).erase(0, is_marked ? 1 : 0));
   // The digits are read here, because port_number() has no room for a number that is too large.
   const unsigned long port = url->has_port()
                                  ? std::strtoul(std::string(url->port()).c_str(), nullptr, 10)

@@ -11,7 +11,7 @@ namespace mayfly::agent {
 
 struct ServerUrl {
   bool is_https = false;
-  gateway::Destination server;
+  Destination server;
   /// Empty, or with a slash at its start and none at its end. Its escapes are kept.
   std::string path;
 

@@ -150,7 +150,7 @@ Task<std::unique_ptr<FleetHandle>> SandboxService::fleet(RequestContext& context
 
 gateway::Decision SandboxService::check_egress(const RequestContext& context,
                                                const std::optional<gateway::Policy>& policy,
-                                               const gateway::Destination& destination) {
+                                               const Destination& destination) {
   locate_wanted_host(context);
   return decide(policy.value_or(config().default_policy), config().gateway.host_rules, destination);
 }

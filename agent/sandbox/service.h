@@ -73,7 +73,7 @@ class SandboxService {
   /// What the gateway would decide. Without a policy, it uses the default one.
   gateway::Decision check_egress(const RequestContext& context,
                                  const std::optional<gateway::Policy>& policy,
-                                 const gateway::Destination& destination);
+                                 const Destination& destination);
   /// For a request with no key. Throws kNotFound unless the port is open.
   Task<> visit_preview(PreviewName name, const Visit& visit);
 

@@ -62,12 +62,12 @@ Task<> follow(Request& request, std::shared_ptr<agent::Console> console) {
   }
 }
 
-gateway::Destination read_destination(const base::Value& body) {
-  const auto host = gateway::canonical_host(body["host"].string());
+agent::Destination read_destination(const base::Value& body) {
+  const auto host = agent::canonical_host(body["host"].string());
   if (!host) {
     body["host"].reject("must be a host's name or an IP address, with no scheme or port");
   }
-  gateway::Destination destination{.host = *host};
+  agent::Destination destination{.host = *host};
   if (const auto port = body.find("port")) {
     destination.port = port->integer<std::uint16_t>(1);
   }

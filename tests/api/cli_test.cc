@@ -158,7 +158,7 @@ TEST(Denial, EndsWithTheFlagThatWouldHelpIfOneWould) {
   namespace gateway = agent::gateway;
   const gateway::Policy policy{.block = {gateway::Rule::parse("bad.example.org")}};
   const auto line = [&](const std::string& host, std::uint16_t port) {
-    const gateway::Destination destination{host, port};
+    const agent::Destination destination{host, port};
     return denial_line({destination.text(), decide(policy, {}, destination).reason}, "--allow");
   };
   EXPECT_THAT(line("example.org", 0), testing::EndsWith(" --allow example.org"));

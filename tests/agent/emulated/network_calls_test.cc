@@ -7,9 +7,7 @@
 namespace mayfly::agent::emulated {
 namespace {
 
-using gateway::Address;
-using gateway::Destination;
-using Owner = gateway::Found::Owner;
+using Owner = ResolvedAddress::Owner;
 
 Task<std::string> all_of(Stream& stream) {
   std::string bytes;

@@ -43,7 +43,7 @@ class TestFleet {
                          .key = "the key of a fleet in tests",
                          .lease = kLease};
     host.dialer.look_up = [](auto&&...) { return look_up(); };
-    host.dialer.connect = [this, name](const gateway::Destination& to, auto&&) {
+    host.dialer.connect = [this, name](const Destination& to, auto&&) {
       return connect(name, to.host);
     };
     host.start();

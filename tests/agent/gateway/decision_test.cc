@@ -11,7 +11,7 @@
 namespace mayfly::agent::gateway {
 namespace {
 
-using Owner = Found::Owner;
+using Owner = ResolvedAddress::Owner;
 using Texts = std::vector<std::string>;
 
 std::vector<Rule> rules_from(const Texts& texts) {

@@ -112,19 +112,19 @@ class ThisMachine : public testing::Test {
     while (port == 0) {
       co_await sleep_for(std::chrono::milliseconds(1));
     }
-    const gateway::Destination preview{std::string(gateway::kHostName), port};
+    const Destination preview{std::string(gateway::kHostName), port};
     lookup = co_await dialer.look_up(preview);
-    const std::optional<gateway::Address> address = lookup.found.at(0).address;
+    const std::optional<Address> address = lookup.found.at(0).address;
     base::Fd socket = co_await dialer.connect(preview, address);
     greeting = co_await first_bytes(std::move(socket));
   }
 
-  const gateway::Address loopback = gateway::Address::from_v4(INADDR_LOOPBACK);
+  const Address loopback = Address::from_v4(INADDR_LOOPBACK);
   LoopbackPort dns{SOCK_DGRAM};
   LoopbackPort server{SOCK_STREAM};
   gateway::HostRules rules;
   std::string dns_server;
-  gateway::Address app = gateway::Address::from_v4(INADDR_LOOPBACK + 4);
+  Address app = Address::from_v4(INADDR_LOOPBACK + 4);
   int ipv4_queries_to_lose = 0;
   bool loses_other_queries = false;
   std::vector<std::string> asked;
@@ -134,7 +134,7 @@ class ThisMachine : public testing::Test {
 
 TEST_F(ThisMachine, ResolvesANameAnewEachTime) {
   EXPECT_THAT(look_up("app.test").found,
-              testing::ElementsAre(testing::FieldsAre(app, gateway::Found::Owner::kHost)));
+              testing::ElementsAre(testing::FieldsAre(app, ResolvedAddress::Owner::kHost)));
   app = loopback;
   const Lookup lookup = look_up("app.test");
   EXPECT_EQ(lookup.found.at(0).address, loopback);
@@ -152,8 +152,8 @@ TEST_F(ThisMachine, AsksNobodyAboutAddressesAndAddedHosts) {
   rules.added_hosts["db.test"] = app;
   EXPECT_EQ(look_up("db.test").found.at(0).address, app);
   EXPECT_EQ(look_up("host.mayfly.internal").found.at(0).address, loopback);
-  EXPECT_EQ(look_up("localhost").found.at(0).owner, gateway::Found::Owner::kHost);
-  EXPECT_EQ(look_up("2001:db8::7").found.at(0).owner, gateway::Found::Owner::kOther);
+  EXPECT_EQ(look_up("localhost").found.at(0).owner, ResolvedAddress::Owner::kHost);
+  EXPECT_EQ(look_up("2001:db8::7").found.at(0).owner, ResolvedAddress::Owner::kOther);
   EXPECT_THAT(asked, testing::IsEmpty());
 }
 
@@ -187,13 +187,13 @@ TEST_F(ThisMachine, KnowsItsOwnAddressesAndWhereTheAgentListens) {
   ASSERT_EQ(::getifaddrs(&first), 0);
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     if (const auto own = address_in(each->ifa_addr)) {
-      EXPECT_EQ(look_up(own->text(), server.port).found.at(0).owner, gateway::Found::Owner::kHost);
-      EXPECT_EQ(look_up(own->text(), api.port()).found.at(0).owner, gateway::Found::Owner::kAgent);
+      EXPECT_EQ(look_up(own->text(), server.port).found.at(0).owner, ResolvedAddress::Owner::kHost);
+      EXPECT_EQ(look_up(own->text(), api.port()).found.at(0).owner, ResolvedAddress::Owner::kAgent);
     }
   }
   ::freeifaddrs(first);
-  EXPECT_EQ(look_up("app.test", api.port()).found.at(0).owner, gateway::Found::Owner::kAgent);
-  EXPECT_EQ(look_up("2001:db8::7", api.port()).found.at(0).owner, gateway::Found::Owner::kOther);
+  EXPECT_EQ(look_up("app.test", api.port()).found.at(0).owner, ResolvedAddress::Owner::kAgent);
+  EXPECT_EQ(look_up("2001:db8::7", api.port()).found.at(0).owner, ResolvedAddress::Owner::kOther);
 }
 
 TEST_F(ThisMachine, ListensElsewhereIfAPortIsTakenAndIsTheAgentOnlyMeanwhile) {
@@ -206,8 +206,8 @@ TEST_F(ThisMachine, ListensElsewhereIfAPortIsTakenAndIsTheAgentOnlyMeanwhile) {
                     visit(port, lookup, greeting)));
   EXPECT_NE(port, server.port);
   EXPECT_EQ(greeting, "hello");
-  EXPECT_EQ(lookup.found.at(0).owner, gateway::Found::Owner::kAgent);
-  EXPECT_EQ(look_up("127.0.0.1", port).found.at(0).owner, gateway::Found::Owner::kHost);
+  EXPECT_EQ(lookup.found.at(0).owner, ResolvedAddress::Owner::kAgent);
+  EXPECT_EQ(look_up("127.0.0.1", port).found.at(0).owner, ResolvedAddress::Owner::kHost);
 }
 
 TEST_F(ThisMachine, ConnectsToExactlyTheAddressThatItIsGiven) {
@@ -230,7 +230,7 @@ TEST_F(ThisMachine, ConnectsToExactlyTheAddressThatItIsGiven) {
 TEST_F(ThisMachine, SendsAllByTheProxyButWhatIsLocalOrExcepted) {
   ::setenv("https_proxy", server.text().c_str(), 1);
   ::setenv("no_proxy", "near.test", 1);
-  rules.added_hosts["db.test"] = gateway::Address::parse("2001:db8::7").value();
+  rules.added_hosts["db.test"] = Address::parse("2001:db8::7").value();
   EXPECT_THAT(look_up("far.test"), testing::FieldsAre(testing::IsEmpty(), true));
   EXPECT_THAT(look_up("2001:db8::7"), testing::FieldsAre(testing::SizeIs(1), true));
   for (const char* host : {"127.0.0.1", "::1", "app.test", "db.test", "host.mayfly.internal"}) {

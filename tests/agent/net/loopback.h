@@ -16,13 +16,13 @@ class Loopback : public testing::TestWithParam<bool> {
     run_loop(first_of(std::move(test), listener.serve(service, std::nullopt)));
   }
 
-  static Task<Lookup> look_up(gateway::Destination) {
+  static Task<Lookup> look_up(Destination) {
     Lookup lookup;
-    lookup.found.push_back({gateway::Address::from_v4(0x7f000001)});
+    lookup.found.push_back({Address::from_v4(0x7f000001)});
     co_return lookup;
   }
 
-  static Task<base::Fd> connect(gateway::Destination to, std::optional<gateway::Address> address) {
+  static Task<base::Fd> connect(Destination to, std::optional<Address> address) {
     return dial_address(address.value(), to.port, to.text());
   }
 
