@@ -31,7 +31,7 @@ struct Limits {
 
 /// What one tenant may use at once.
 struct Allowance {
-  /// Paused and failed ones count too.
+  /// Those that run or are starting. Paused and failed ones do not count.
   std::uint64_t sandboxes = 256;
   /// Of its running VMs.
   std::uint64_t memory_bytes = UINT64_MAX;

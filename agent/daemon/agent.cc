@@ -21,11 +21,7 @@ Agent::Agent(Config config, std::string admin_key, Spawner& spawner, Builder bui
              FileJobs file_jobs, Dialer dialer, std::optional<FleetConfig> fleet)
     : services_(fleet::blocking_etcd(std::move(config), fleet), spawner, std::move(builder),
                 std::move(file_jobs), std::move(dialer)),
-      keys_(services_.store, std::bind_front(&Services::commit_shared, &services_),
-            std::move(admin_key)),
-      snapshots_(services_),
-      sandboxes_(services_, snapshots_),
-      previews_(services_, sandboxes_),
+      host_(services_, std::move(admin_key)),
       fleet_(fleet ? std::make_unique<fleet::Fleet>(*std::move(fleet), host_) : nullptr),
       service_(fleet_ ? std::make_unique<fleet::FleetService>(host_, *fleet_)
                       : std::make_unique<SandboxService>(host_)),
@@ -34,8 +30,6 @@ Agent::Agent(Config config, std::string admin_key, Spawner& spawner, Builder bui
     fleet::require_no_fleet(services_.store);
   }
 }
-
-Agent::~Agent() = default;
 
 Task<> Agent::during(Task<> front_doors, Previews::Server serve_visitor) {
   return services_.background.during(serve(std::move(front_doors), std::move(serve_visitor)));
@@ -46,14 +40,15 @@ Task<> Agent::serve(Task<> front_doors, Previews::Server serve_visitor) {
   const base::ScopeExit keep_the_rest([this] { services_.files.set_collecting(false); });
   services_.background.start(warn_if_impossible(services_.runtime.networks()));
   services_.background.start(services_.runtime.pool().forget_cold_sources());
-  sandboxes_.recover();
-  services_.background.start(fleet_ ? fleet_->run() : sandboxes_.sweep_once_recovered());
+  host_.sandboxes.recover();
+  services_.background.start(fleet_ ? fleet_->run() : host_.sandboxes.sweep_once_recovered());
   // Previews end first, or a visitor would resume what has just been paused.
-  co_await previews_.during(std::move(serve_visitor), hosting_->during(std::move(front_doors)));
+  co_await host_.previews.during(std::move(serve_visitor),
+                                 hosting_->during(std::move(front_doors)));
   if (fleet_) {
     fleet_->stop_publishing();
   }
-  co_await sandboxes_.pause_all();
+  co_await host_.sandboxes.pause_all();
   if (fleet_) {
     co_await fleet_->leave();
   }

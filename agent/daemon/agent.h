@@ -3,23 +3,18 @@
 
 #include <string>
 
-#include "agent/config/fleet_config.h"
+#include "agent/fleet/fleet.h"
 #include "agent/hosting/hosting.h"
 #include "agent/sandbox/host_state.h"
 #include "agent/sandbox/service.h"
 
 namespace mayfly::agent {
 
-namespace fleet {
-class Fleet;
-}
-
 class Agent {
  public:
   /// config.accel is only reported: the agent always runs on the /dev/kvm that it finds.
   Agent(Config config, std::string admin_key, Spawner& spawner, Builder builder, FileJobs file_jobs,
         Dialer dialer, std::optional<FleetConfig> fleet = std::nullopt);
-  ~Agent();
 
   SandboxService& service() { return *service_; }
   hosting::Hosting& hosting() { return *hosting_; }
@@ -32,11 +27,7 @@ class Agent {
   Task<> serve(Task<> front_doors, Previews::Server serve_visitor);
 
   Services services_;
-  Keys keys_;
-  Snapshots snapshots_;
-  Sandboxes sandboxes_;
-  Previews previews_;
-  HostState host_{services_, keys_, snapshots_, sandboxes_, previews_};
+  HostState host_;
   /// Null on one host.
   std::unique_ptr<fleet::Fleet> fleet_;
   std::unique_ptr<SandboxService> service_;

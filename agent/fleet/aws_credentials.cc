@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/log.h"
 #include "agent/net/http_client.h"
 #include "base/error.h"
 #include "base/json.h"
@@ -72,22 +73,20 @@ Task<std::string> ask_endpoint(HttpClient& client, std::string method, std::stri
   co_return std::string(base::trim(reply.body));
 }
 
-Task<> ask_container(HttpClient& client, ContainerEndpoint endpoint, std::string& output) {
-  const std::string field =
-      endpoint.authorization.empty() ? "" : "Authorization: " + endpoint.authorization;
-  output = co_await ask_endpoint(client, "GET", endpoint.url, field);
-}
-
 /// Version 2 of the service, which every instance has.
-Task<> ask_instance(HttpClient& client, InstanceEndpoint endpoint, std::string& output) {
+Task<std::string> ask_instance(HttpClient& client, InstanceEndpoint endpoint) {
   const std::string root = endpoint.url.substr(0, endpoint.url.find_last_not_of('/') + 1);
   const std::string token = co_await ask_endpoint(client, "PUT", root + "/latest/api/token",
                                                   "X-aws-ec2-metadata-token-ttl-seconds: 60");
   const std::string field = "X-aws-ec2-metadata-token: " + token;
   const std::string roles = root + "/latest/meta-data/iam/security-credentials/";
   const std::string role = co_await ask_endpoint(client, "GET", roles, field);
-  output = co_await ask_endpoint(client, "GET", roles + role, field);
+  co_return co_await ask_endpoint(client, "GET", roles + role, field);
 }
+
+/// EC2 has the next credentials ready this long before the old ones expire.
+constexpr std::chrono::minutes kRenewalMargin{5};
+constexpr std::chrono::seconds kPauseBetweenEarlyReads{30};
 
 }  // namespace
 
@@ -108,11 +107,13 @@ Task<S3Credentials> read_aws_credentials(AwsVariables variables, Dialer dialer) 
   Dialer direct = dialer;
   direct.look_up = std::bind_front(look_up_past_proxy, std::cref(dialer));
   HttpClient client(direct);
-  const auto* container = std::get_if<ContainerEndpoint>(&source);
-  Task<> asking = container != nullptr
-                      ? ask_container(client, *container, output)
-                      : ask_instance(client, std::get<InstanceEndpoint>(source), output);
-  co_await std::move(asking);
+  if (const auto* container = std::get_if<ContainerEndpoint>(&source)) {
+    const std::string& token = container->authorization;
+    const std::string field = token.empty() ? "" : "Authorization: " + token;
+    output = co_await ask_endpoint(client, "GET", container->url, field);
+  } else {
+    output = co_await ask_instance(client, std::get<InstanceEndpoint>(source));
+  }
   co_return parse_credentials(output, "the endpoint for credentials");
 }
 
@@ -142,6 +143,50 @@ std::string credentials_text(const S3Credentials& credentials) {
        {"SecretAccessKey", credentials.secret_key},
        {"SessionToken", credentials.session_token},
        {"Expiration", credentials.expires_at.transform(base::time_text).value_or("")}});
+}
+
+bool CredentialCache::expires_within(std::chrono::seconds time) const {
+  return current_.access_key.empty() ||
+         (current_.expires_at && *current_.expires_at <= Clock::wall() + time);
+}
+
+bool CredentialCache::is_due() const {
+  return expires_within({}) || (expires_within(kRenewalMargin) && Clock::now() >= next_early_read_);
+}
+
+Task<> CredentialCache::read(const char* why) {
+  next_early_read_ = Clock::now() + kPauseBetweenEarlyReads;
+  try {
+    current_ = co_await read_();
+    is_from_environment_ = false;
+  } catch (const base::Error& error) {
+    base::fail(base::ErrorKind::kBusy, "this needs S3, {}: {}", why, error.what());
+  }
+}
+
+Task<S3Credentials> CredentialCache::get() {
+  if (is_due()) {
+    const AsyncMutex::Lock lock = co_await reading_.lock();
+    try {
+      if (is_due()) {
+        co_await read("and its credentials cannot be read");
+      }
+    } catch (const base::Error& error) {
+      if (expires_within({})) {
+        throw;
+      }
+      log_warning(fmt::format("credentials are about to expire: {}", error.what()));
+    }
+  }
+  co_return current_;
+}
+
+Task<bool> CredentialCache::replace(S3Credentials refused) {
+  const AsyncMutex::Lock lock = co_await reading_.lock();
+  if (current_ == refused && (!is_from_environment_ || !refused.session_token.empty())) {
+    co_await read("which refuses the credentials, and no newer ones can be read");
+  }
+  co_return current_ != refused;
 }
 
 }  // namespace mayfly::agent::fleet

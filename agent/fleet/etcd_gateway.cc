@@ -1,14 +1,78 @@
 #include "agent/fleet/etcd_gateway.h"
 
 #include <algorithm>
+#include <set>
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/task_group.h"
 #include "base/error.h"
 #include "base/text.h"
 
 namespace mayfly::agent::fleet {
 namespace {
+
+/// The attempts at one request.
+class HedgedRequest {
+ public:
+  HedgedRequest(std::size_t servers, const Failover::Attempt& attempt)
+      : servers_(servers), attempt_(attempt) {}
+
+  Task<std::size_t> run(std::size_t first) {
+    co_await attempts_.during(start_attempts(first));
+    if (!winner_) {
+      base::fail(base::ErrorKind::kBusy, "{}", reason_);
+    }
+    co_return *winner_;
+  }
+
+ private:
+  bool is_over() const { return winner_ || (failed_.size() == servers_ && running_ == 0); }
+
+  Task<> start_attempts(std::size_t first) {
+    const Clock::time_point give_up = Clock::now() + Failover::kLimit;
+    for (std::size_t turn = 0; !is_over() && Clock::now() < give_up; ++turn) {
+      const std::size_t server = (first + turn) % servers_;
+      if (failed_.size() == servers_) {
+        co_await within(give_up - Clock::now(), ended_.wait());
+      } else if (!failed_.contains(server)) {
+        ++running_;
+        attempts_.start(try_server(server));
+        const Clock::duration patience = Failover::kHeadStart * (1 << (turn / servers_));
+        co_await within(std::min(patience, give_up - Clock::now()), until_done_with(server));
+      }
+    }
+  }
+
+  Task<> until_done_with(std::size_t server) {
+    while (!winner_ && !failed_.contains(server)) {
+      co_await ended_.wait();
+    }
+  }
+
+  Task<> try_server(std::size_t server) {
+    try {
+      const bool has_answer = co_await attempt_(server);
+      if (has_answer && !winner_) {
+        winner_ = server;
+      }
+    } catch (const base::Error& error) {
+      failed_.insert(server);
+      reason_ = error.what();
+    }
+    --running_;
+    ended_.notify();
+  }
+
+  const std::size_t servers_;
+  const Failover::Attempt& attempt_;
+  TaskGroup attempts_;
+  std::size_t running_ = 0;
+  std::set<std::size_t> failed_;
+  std::optional<std::size_t> winner_;
+  std::string reason_ = "it did not answer in time";
+  Signal ended_;
+};
 
 /// Without it, a member that is cut off from the others would keep a watch open, and silent.
 constexpr const char* kNeedsLeader = "Grpc-Metadata-Hasleader: true\r\n";
@@ -39,11 +103,22 @@ bool is_about_the_login(std::string_view refusal) {
 
 }  // namespace
 
-EtcdGateway::EtcdGateway(std::vector<ServerUrl> members, EtcdLogin login, HttpClient& client)
-    : members_(std::move(members)),
-      login_(std::move(login)),
-      client_(client),
-      failover_(members_.size()) {}
+Task<std::size_t> Failover::run(const Attempt& attempt) {
+  const std::size_t first = preferred_;
+  HedgedRequest request(servers_, attempt);
+  const std::size_t winner = co_await request.run(first);
+  if (winner != first) {
+    preferred_ = winner;
+    moved_.notify();
+  }
+  co_return winner;
+}
+
+Task<> Failover::until_passed_over(std::size_t server) {
+  while (preferred_ == server) {
+    co_await moved_.wait();
+  }
+}
 
 Task<bool> EtcdGateway::Reply::advance() {
   message.reset();

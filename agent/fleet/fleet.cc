@@ -4,15 +4,8 @@
 #include "agent/fleet/aws_credentials.h"
 
 namespace mayfly::agent::fleet {
-namespace {
 
 using namespace std::chrono_literals;
-
-constexpr auto kTidyInterval = 10min;
-/// A template's files are large, and the next snapshot would upload them again.
-constexpr auto kLayerGrace = 24h;
-
-}  // namespace
 
 Config blocking_etcd(Config config, const std::optional<FleetConfig>& fleet) {
   for (const ServerUrl& member : fleet ? fleet->etcd : std::vector<ServerUrl>()) {
@@ -79,8 +72,10 @@ Task<> Fleet::import_host() {
 }
 
 Task<> Fleet::keep_tidy() {
+  // A template's files are large, and the next snapshot would upload them again.
+  constexpr auto kLayerGrace = 24h;
   while (true) {
-    co_await sleep_for(kTidyInterval);
+    co_await sleep_for(10min);
     try {
       co_await remote.remove_expired();
       co_await registry.seal_clear_env();

@@ -28,7 +28,7 @@ class Fleet final : public FleetHooks {
   Task<> claim(const Sandbox& sandbox) override { return ownership.claim(sandbox); }
   void note_change(const std::string& id) override { ownership.note_change(id); }
   Task<> publish(const Sandbox& sandbox) override { return ownership.publish(sandbox); }
-  Task<> withdraw(std::string id) override { return ownership.withdraw(std::move(id), hosts.id()); }
+  Task<> withdraw(std::string id) override { co_await ownership.withdraw(id, hosts.id()); }
   Task<> publish_save(Sandbox& sandbox) override;
   Task<> fetch(LayerStack stack) override;
   void distrust(const LayerStack& stack) override { layers.distrust(stack.files()); }

@@ -1,25 +1,48 @@
 #include "agent/fleet/fleet_service.h"
 
-#include "agent/fleet/fleet_admin.h"
-#include "agent/fleet/vouchers.h"
+#include <charconv>
+
+#include "agent/async/clock.h"
+#include "agent/net/digest.h"
+#include "agent/store/keys.h"
+#include "base/error.h"
 #include "base/text.h"
 
 namespace mayfly::agent::fleet {
 namespace {
 
-/// Whether the host that a sandbox's record names can be reached, with or without a lease.
-Task<bool> takes_connections(Fleet& fleet, const std::string& sandbox_id) {
-  const base::Value& record = fleet.registry.all(SandboxRecord::kKind).at(sandbox_id).json;
-  const ServerUrl url = ServerUrl::parse(record["host_url"].string(), "a host's URL");
-  try {
-    co_await fleet.client.dial(url);
-  } catch (const base::Error&) {
-    co_return false;
-  }
-  co_return true;
+constexpr std::chrono::minutes kVoucherLifetime{5};
+
+std::string voucher_code(const std::string& key, const VouchedRequest& request,
+                         std::string_view claim) {
+  return to_hex(hmac(key, fmt::format("request\n{}\n{}\n{}\n{}", request.host_id, claim,
+                                      request.method, request.target)));
 }
 
 }  // namespace
+
+std::string make_voucher(const std::string& key, const VouchedRequest& request, bool is_operator) {
+  const std::string claim = fmt::format("{}.{}", Clock::wall().time_since_epoch().count(),
+                                        is_operator ? "operator" : "client");
+  return fmt::format("{} {}", claim, voucher_code(key, request, claim));
+}
+
+bool check_voucher(const std::string& key, const VouchedRequest& request,
+                   std::string_view voucher) {
+  const std::string_view claim = voucher.substr(0, voucher.find(' '));
+  const std::string_view code = voucher.substr(std::min(claim.size() + 1, voucher.size()));
+  if (!is_same_key(code, voucher_code(key, request, claim))) {
+    base::fail(base::ErrorKind::kUnauthorized, "the request does not come from this fleet");
+  }
+  std::int64_t milliseconds = 0;
+  std::from_chars(claim.begin(), claim.end(), milliseconds);
+  const base::WallTime sent{std::chrono::milliseconds(milliseconds)};
+  if (std::chrono::abs(Clock::wall() - sent) > kVoucherLifetime) {
+    base::fail(base::ErrorKind::kBusy, "the clocks of two hosts are over {} minutes apart",
+               kVoucherLifetime.count());
+  }
+  return claim.ends_with("operator");
+}
 
 Task<> FleetService::authenticate(RequestContext& context, std::optional<std::string> key) {
   // A long request may authenticate again, after its voucher has expired.
@@ -95,14 +118,6 @@ SandboxInfos FleetService::find_all(const SandboxFilter& wanted) const {
   SandboxInfos found = SandboxService::find_all(wanted);
   fleet_.remote.list(wanted, found);
   return found;
-}
-
-Task<std::unique_ptr<FleetHandle>> FleetService::fleet(RequestContext& context,
-                                                       std::optional<std::string> host_name) {
-  require_operator(context.caller, "use this route");
-  co_await catch_up();
-  send_to(context, host_name ? host_named(*host_name) : wanted_host(context));
-  co_return std::make_unique<FleetAdmin>(host_, fleet_, context.caller);
 }
 
 Task<> FleetService::take_over(const RequestContext& context, std::string id) {
@@ -239,8 +254,15 @@ Task<> FleetService::rescue(const RequestContext& context, const SandboxInfo& re
         id, remote.host_name, base::time_text(remote.record->last_save->at));
   }
   send_to(context, wanted_host(context));
-  const bool is_alive = co_await takes_connections(fleet_, id);
-  if (is_alive) {
+  const base::Value& record = fleet_.registry.all(SandboxRecord::kKind).at(id).json;
+  const ServerUrl url = ServerUrl::parse(record["host_url"].string(), "a host's URL");
+  bool takes_connections = true;
+  try {
+    co_await fleet_.client.dial(url);
+  } catch (const base::Error&) {
+    takes_connections = false;
+  }
+  if (takes_connections) {
     base::fail(base::ErrorKind::kConflict,
                "the host of {} is cut off from etcd but still takes connections, so the sandbox "
                "may be running there",

@@ -1,11 +1,28 @@
 // The SandboxService of a host in a fleet. It decides which host serves each operation, and then
-// either lets the local service do it or throws ServedElsewhere.
+// either lets the local service do it or throws ServedElsewhere with a voucher.
 #pragma once
+
+#include <string>
+#include <string_view>
 
 #include "agent/fleet/fleet.h"
 #include "agent/sandbox/service.h"
 
 namespace mayfly::agent::fleet {
+
+struct VouchedRequest {
+  /// The id of the host that receives it.
+  std::string_view host_id;
+  std::string_view method;
+  std::string_view target;
+};
+
+/// A voucher proves to one host that another host of its fleet has sent a request. It is an HMAC of
+/// the request's method and target, under the fleet's key.
+std::string make_voucher(const std::string& key, const VouchedRequest& request, bool is_operator);
+
+/// Returns whether the request is the operator's. Throws kUnauthorized for a wrong voucher.
+bool check_voucher(const std::string& key, const VouchedRequest& request, std::string_view voucher);
 
 class FleetService : public SandboxService {
  public:

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/failure.h"
 #include "agent/async/log.h"
 #include "agent/fleet/layer_pieces.h"
 #include "agent/net/digest.h"
@@ -75,27 +76,21 @@ Task<> LayerStore::upload(FileRef file) {
   co_await note_upload(folder, Clock::wall() + kLongestUpload);
   Registry::Update update(registry_);
   update.if_unchanged(kUploadKind, folder).if_unchanged(kLayerKind, file->name());
-  std::optional<base::Error> failure;
+  std::string address;
+  const Failure failure = co_await failure_of(into(address, put_pieces(*file, folder)));
   bool is_stored = false;
-  try {
-    const std::string address = co_await put_pieces(*file, folder);
+  if (!failure) {
     const base::Json layer = {{"address", address},
                               {"folder", folder},
                               {"bytes", file->bytes()},
                               {"used_at_ms", milliseconds_at(Clock::wall())}};
     update.erase(kUploadKind, folder).put(kLayerKind, file->name(), base::to_json_text(layer));
-  } catch (const base::Error& error) {
-    failure = error;
-  }
-  if (!failure) {
     is_stored = co_await registry_.commit(update);
   }
   if (!is_stored) {
     co_await note_upload(folder, {});
   }
-  if (failure) {
-    throw base::Error(*failure);
-  }
+  rethrow(failure);
 }
 
 Task<std::string> LayerStore::put_pieces(const StoredFile& file, const std::string& folder) {

@@ -1,15 +1,31 @@
-// Describes the hosts of the fleet, and chooses one for a VM.
+// Describes the hosts of the fleet, and chooses one for a VM. A saved guest needs a host with the
+// CPU features that it has seen.
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "agent/config/fleet_config.h"
-#include "agent/fleet/cpu.h"
+#include "agent/store/folders.h"
+#include "base/fd.h"
 #include "base/json.h"
 
 namespace mayfly::agent::fleet {
+
+/// The vendor and the features, by mayfly-vmm's names for them.
+using CpuFeatures = std::set<std::string>;
+
+/// What this host can give a guest, and a word for its CPU's model.
+CpuFeatures offered_cpu_features(const std::string& listed_by_vmm);
+
+/// What the guest in a state file needs, if it runs on a host that offers `here`. A state that does
+/// not say may need all of that.
+CpuFeatures needed_cpu_features(const base::Fd& state, const CpuFeatures& here);
+
+/// False if nothing is known of the needs.
+bool satisfies(const CpuFeatures& offered, const CpuFeatures& needed);
 
 struct Member {
   /// Identifies its state folder, so it stays the same when its agent restarts.

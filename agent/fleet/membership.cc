@@ -49,10 +49,13 @@ Membership::Membership(const FleetConfig& config, Services& services, Etcd& etcd
 }
 
 Task<> Membership::run() {
+  const std::function<void()> check = [this] { check_fleet(); };
   for (std::string logged;;) {
     std::string reason;
     try {
-      co_await run_session();
+      co_await registry_.load(check);
+      ++session_;
+      co_await both(registry_.watch(check), join_and_stay());
     } catch (const base::Error& error) {
       reason = error.what();
     }
@@ -63,13 +66,6 @@ Task<> Membership::run() {
     logged = reason;
     co_await sleep_for(1s);
   }
-}
-
-Task<> Membership::run_session() {
-  const std::function<void()> check = [this] { check_fleet(); };
-  co_await registry_.load(check);
-  ++session_;
-  co_await both(registry_.watch(check), keep_lease());
 }
 
 void Membership::check_fleet() const {
@@ -94,7 +90,7 @@ void Membership::check_fleet() const {
   }
 }
 
-Task<> Membership::join() {
+Task<> Membership::join_and_stay() {
   if (registry_.find(kFleetKind, kOnlyId) == nullptr) {
     Registry::Update update(registry_);
     const base::Json fleet = {{"version", kFleetVersion}, {"id", base::random_hex(16)}};
@@ -111,6 +107,8 @@ Task<> Membership::join() {
   co_await announce();
   has_lease_ = true;
   log_info(fmt::format("in the fleet as {}, at {}", self_.name, self_.url.text()));
+  // These are separate, because an announcement may wait for the watch to change etcd members.
+  co_await both(keep_renewing(), keep_announcing());
 }
 
 Task<> Membership::store_identity() {
@@ -121,12 +119,6 @@ Task<> Membership::store_identity() {
 Task<> Membership::note_imported() {
   has_imported_ = true;
   return store_identity();
-}
-
-Task<> Membership::keep_lease() {
-  co_await join();
-  // These are separate, because an announcement may wait for the watch to change etcd members.
-  co_await both(keep_renewing(), keep_announcing());
 }
 
 Task<> Membership::keep_renewing() {

@@ -39,10 +39,8 @@ class Membership {
   void note_held(const std::vector<std::string>& names);
 
  private:
-  Task<> run_session();
   void check_fleet() const;
-  Task<> join();
-  Task<> keep_lease();
+  Task<> join_and_stay();
   Task<> keep_renewing();
   Task<> keep_announcing();
   Task<> announce();

@@ -2,22 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/net/digest.h"
-
 namespace mayfly::agent::fleet {
 namespace {
 
 constexpr const char* kSandboxKind = SandboxRecord::kKind;
 
 }  // namespace
-
-Ownership::Ownership(const std::string& fleet_key, Registry& registry, LayerStore& layers,
-                     Membership& hosts, SharedRecords& records)
-    : registry_(registry),
-      layers_(layers),
-      hosts_(hosts),
-      records_(records),
-      vault_(Vault::with_key(hmac(fleet_key, "secrets"))) {}
 
 std::string Ownership::owner_of(const std::string& id) const {
   const Record* record = registry_.find(kSandboxKind, id);
@@ -115,16 +105,18 @@ Task<bool> Ownership::take(std::string id, Revision seen) {
   co_return co_await registry_.commit(update);
 }
 
-Task<> Ownership::withdraw(std::string id, std::string owner) {
+Task<bool> Ownership::withdraw(std::string id, std::string owner) {
   registry_.require_connected();
+  bool is_removed = false;
   while (owner_of(id) == owner) {
     Registry::Update update(registry_);
     update.if_unchanged(kSandboxKind, id).erase(kSandboxKind, id);
-    co_await registry_.commit(update);
+    is_removed = co_await registry_.commit(update);
   }
   if (!owner_of(id).empty()) {
     base::fail(base::ErrorKind::kBusy, "the sandbox has just moved to another host. Try again");
   }
+  co_return is_removed;
 }
 
 Task<> Ownership::withdraw_old_saves() {

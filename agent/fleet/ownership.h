@@ -9,6 +9,7 @@
 #pragma once
 
 #include "agent/fleet/shared_records.h"
+#include "agent/net/digest.h"
 #include "agent/sandbox/sandbox.h"
 
 namespace mayfly::agent::fleet {
@@ -23,7 +24,12 @@ struct PublishedSandbox {
 class Ownership {
  public:
   Ownership(const std::string& fleet_key, Registry& registry, LayerStore& layers, Membership& hosts,
-            SharedRecords& records);
+            SharedRecords& records)
+      : registry_(registry),
+        layers_(layers),
+        hosts_(hosts),
+        records_(records),
+        vault_(Vault::with_key(hmac(fleet_key, "secrets"))) {}
 
   /// The id of its host. Empty if the fleet has no such sandbox.
   std::string owner_of(const std::string& id) const;
@@ -40,8 +46,8 @@ class Ownership {
 
   /// Makes a sandbox this host's, unless its record has changed since `seen`.
   Task<bool> take(std::string id, Revision seen);
-  /// Removes its record. Throws kBusy if that names another host than `owner`.
-  Task<> withdraw(std::string id, std::string owner);
+  /// Removes its record, or returns false if that has gone. Throws kBusy unless it names `owner`.
+  Task<bool> withdraw(std::string id, std::string owner);
   /// For a stopping host, which has paused its running sandboxes without uploading them. If another
   /// host resumed one from an older save, that work would be lost.
   Task<> withdraw_old_saves();

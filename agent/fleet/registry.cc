@@ -1,9 +1,8 @@
 #include "agent/fleet/registry.h"
 
 #include "agent/async/log.h"
-#include "agent/net/digest.h"
-#include "agent/store/admin_key.h"
-#include "agent/store/sealed_env.h"
+#include "agent/store/keys.h"
+#include "agent/store/vault.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -33,9 +32,6 @@ std::pair<std::string, std::string> kind_and_id_of(const std::string& key) {
 }
 
 }  // namespace
-
-Registry::Registry(Etcd& etcd, std::string fleet_key)
-    : etcd_(etcd), key_(std::move(fleet_key)), vault_(Vault::with_key(hmac(key_, "env"))) {}
 
 const Registry::Records& Registry::all(const std::string& kind) const {
   static const Records kNone;

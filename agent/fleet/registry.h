@@ -7,10 +7,10 @@
 
 #include <functional>
 #include <map>
-#include <optional>
 #include <string>
 
 #include "agent/fleet/etcd.h"
+#include "agent/net/digest.h"
 #include "agent/store/vault.h"
 
 namespace mayfly::agent::fleet {
@@ -29,7 +29,7 @@ class Registry {
   /// The record is null if it has gone.
   using Follower = std::function<void(const std::string& id, const base::Value* record)>;
 
-  Registry(Etcd& etcd, std::string fleet_key);
+  Registry(Etcd& etcd, std::string fleet_key) : etcd_(etcd), key_(std::move(fleet_key)) {}
 
   // What these two return is good until the next co_await.
   const Record* find(const std::string& kind, const std::string& id) const;
@@ -90,7 +90,7 @@ class Registry {
 
   Etcd& etcd_;
   std::string key_;
-  mutable Vault vault_;
+  mutable Vault vault_ = Vault::with_key(hmac(key_, "env"));
   std::map<std::string, Records> records_;
   /// When each key that the fleet did not sign last changed.
   std::map<std::string, Revision> foreign_;

@@ -50,8 +50,13 @@ Task<> RemoteSandboxes::remove(Caller caller, std::string id, std::string reason
 
 Task<> RemoteSandboxes::withdraw(Caller caller, std::shared_ptr<const PublishedSandbox> sandbox,
                                  std::string reason) {
-  co_await ownership_.withdraw(sandbox->record.id, sandbox->host_id);
-  co_await services_.record_audit(caller, "sandbox.delete", sandbox->record.audit_details(reason));
+  const SandboxRecord& record = sandbox->record;
+  const bool is_removed = co_await ownership_.withdraw(record.id, sandbox->host_id);
+  if (is_removed) {
+    co_await services_.record_audit(caller, "sandbox.delete", record.audit_details(reason));
+  } else if (!caller.key_id.empty()) {
+    require_alive(record, SandboxStatus::kDeleted, "");
+  }
 }
 
 Task<> RemoteSandboxes::remove_expired() {

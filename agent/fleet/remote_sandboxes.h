@@ -19,7 +19,8 @@ class RemoteSandboxes {
   /// Puts those that are `wanted` into `found`, in place of any stale local ones.
   void list(const SandboxFilter& wanted, SandboxInfos& found) const;
 
-  /// Removes the record. The host, if it is alive, then drops the sandbox.
+  /// Removes the record. The host, if it is alive, then drops the sandbox. A client whose request
+  /// loses a race with another removal gets kNotFound.
   Task<> remove(Caller caller, std::string id, std::string reason);
   /// A host that has gone cannot delete its own sandboxes when they expire.
   Task<> remove_expired();

@@ -6,8 +6,8 @@
 
 namespace mayfly::agent::fleet {
 
-Task<> Roaming::do_reconcile(SandboxRef sandbox) {
-  const SandboxRecord& record = sandbox->record();
+Task<> Roaming::publish_or_drop(Sandbox& sandbox, Sandbox::Locked locked) {
+  const SandboxRecord& record = sandbox.record();
   if (record.status == SandboxStatus::kDeleted) {
     co_return;
   }
@@ -17,12 +17,12 @@ Task<> Roaming::do_reconcile(SandboxRef sandbox) {
   }
   const std::string owner = ownership_.owner_of(record.id);
   if (owner == hosts_.id() || (owner.empty() && !hosts_.has_imported())) {
-    co_await ownership_.publish(*sandbox);
+    co_await ownership_.publish(sandbox);
     co_return;
   }
   const std::string reason =
       owner.empty() ? "it was deleted through another host" : "it has moved to another host";
-  co_await sandbox->drop(record.actor(), "sandbox.leave", reason);
+  co_await sandbox.drop(locked, record.actor(), "sandbox.leave", reason);
 }
 
 void Roaming::reconcile_all() {
@@ -50,11 +50,10 @@ Task<> Roaming::reclaim(std::string id) {
     co_return;
   }
   const base::Value& record = registry_.all(SandboxRecord::kKind).at(id).json;
-  bool is_taken = false;
-  Task<> work = record["status"].string() == name_of(SandboxStatus::kPaused)
-                    ? into(is_taken, do_take_over(id, false))
-                    : ownership_.withdraw(id, hosts_.id());
-  co_await uninterrupted(std::move(work));
+  const bool is_paused = record["status"].string() == name_of(SandboxStatus::kPaused);
+  Task<bool> work = is_paused ? do_take_over(id, false) : ownership_.withdraw(id, hosts_.id());
+  bool is_done = false;
+  co_await uninterrupted(into(is_done, std::move(work)));
 }
 
 Task<> Roaming::back_off_on_failure(Task<> work, KeyedMutex::Lock lock) {

@@ -19,7 +19,7 @@ class Roaming {
 
   /// Publishes the sandbox. If the fleet's record is gone or names another host, drops it instead.
   Task<> reconcile(const SandboxRef& sandbox) {
-    return sandbox->exclusively(do_reconcile(sandbox));
+    return sandbox->exclusively(std::bind_front(&Roaming::publish_or_drop, this));
   }
   /// Starts that for each sandbox that needs it, and deals with records that have no sandbox here.
   void reconcile_all();
@@ -32,7 +32,7 @@ class Roaming {
   Task<bool> take_over(std::string id, bool rescue = false);
 
  private:
-  Task<> do_reconcile(SandboxRef sandbox);
+  Task<> publish_or_drop(Sandbox& sandbox, Sandbox::Locked locked);
   Task<> reclaim(std::string id);
   Task<bool> do_take_over(std::string id, bool rescue);
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "agent/fleet/credential_cache.h"
+#include "agent/fleet/aws_credentials.h"
 #include "agent/net/http_client.h"
 #include "base/time.h"
 

@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "agent/sandbox/records.h"
 #include "agent/store/keys.h"
 
 namespace mayfly::agent::fleet {
@@ -107,10 +106,6 @@ Needs SharedRecords::needs_of(const std::string& kind, const std::string& id) co
     }
   }
   return needs;
-}
-
-Task<std::size_t> SharedRecords::collect_layers(std::chrono::seconds grace) {
-  return layers_.collect({Snapshot::kKind, TenantTemplates::kKind, SandboxRecord::kKind}, grace);
 }
 
 }  // namespace mayfly::agent::fleet

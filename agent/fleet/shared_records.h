@@ -3,6 +3,7 @@
 
 #include "agent/fleet/layer_store.h"
 #include "agent/fleet/membership.h"
+#include "agent/sandbox/records.h"
 
 namespace mayfly::agent::fleet {
 
@@ -27,7 +28,9 @@ class SharedRecords {
   Needs needs_of(const std::string& kind, const std::string& id) const;
 
   /// Removes the layers that no record has named for `grace`, and returns their number.
-  Task<std::size_t> collect_layers(std::chrono::seconds grace);
+  Task<std::size_t> collect_layers(std::chrono::seconds grace) {
+    return layers_.collect({Snapshot::kKind, TenantTemplates::kKind, SandboxRecord::kKind}, grace);
+  }
 
  private:
   base::Json with_cpu(const base::Value& record) const;

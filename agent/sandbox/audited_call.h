@@ -1,7 +1,6 @@
 // The two audit records of running some code: one before it starts, and one for how it ended.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <string>
 

@@ -215,7 +215,7 @@ Task<TenantTemplate> BuildsHandle::finish(const SandboxHandle& sandbox, std::str
   check_may_change(host_.services, caller(), name);
   Origin origin{.spec = sandbox.record().config.spec};
   origin.spec.template_name = std::move(name);
-  origin.stack = co_await sandbox.sandbox_->capture(&caller());
+  origin.stack = co_await sandbox.sandbox_->use_exclusively(&Sandbox::capture, &caller());
   protocol::guest::Prepare prepare{.preload = origin.spec.preload,
                                    .profile = origin.spec.profile,
                                    .warmth = protocol::guest::Warmth::kWherePossible};

@@ -61,7 +61,16 @@ class OneShot {
 
  private:
   Task<Outcome> run_in_new_vm() {
-    const std::shared_ptr<gateway::Gateway> gateway = make_gateway();
+    const auto gateway = std::make_shared<gateway::Gateway>(
+        gateway::Gateway::Parts{.options = services_.config.gateway,
+                                .dialer = services_.dialer,
+                                .authority = services_.authority,
+                                .audit = services_.audit,
+                                .tenant = caller_.tenant,
+                                .sandbox_id = id_,
+                                .policy = std::move(policy_),
+                                .names = std::move(names_),
+                                .secrets = call_.network.secrets});
     const gateway::Denials::Collector denials(gateway->denials());
     VmOptions options = vm_options();
     if (!call_.network.unplugged) {
@@ -105,19 +114,6 @@ class OneShot {
       options.paging = protocol::control::Paging::kForCall;
     }
     return options;
-  }
-
-  std::shared_ptr<gateway::Gateway> make_gateway() {
-    return std::make_shared<gateway::Gateway>(
-        gateway::Gateway::Parts{.options = services_.config.gateway,
-                                .dialer = services_.dialer,
-                                .authority = services_.authority,
-                                .audit = services_.audit,
-                                .tenant = caller_.tenant,
-                                .sandbox_id = id_,
-                                .policy = std::move(policy_),
-                                .names = std::move(names_),
-                                .secrets = call_.network.secrets});
   }
 
   /// For a source that the VMM could not restore.

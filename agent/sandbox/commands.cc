@@ -16,17 +16,14 @@ namespace guest = protocol::guest;
 
 Task<> cancel(std::shared_ptr<Vm> vm, std::string id) {
   guest::Message request = guest::Cancel{std::move(id)};
-  try {
-    co_await ask_guest(*vm, std::move(request));
-  } catch (const base::Error&) {
-    // The VM has ended, or will not obey. Nobody is left to tell.
-  }
+  // After a failure, the VM has ended or will not obey. Nobody is left to tell.
+  co_await failure_of(ask_guest(*vm, std::move(request)));
 }
 
-Task<> converse(Vm& vm, GuestCall& guest_call) {
-  auto let_down = co_await guest_call.run();
-  if (let_down) {
-    co_await vm.blame_guest(*std::move(let_down));
+Task<> run_or_blame_guest(Vm& vm, GuestCall& guest_call) {
+  auto fault = co_await guest_call.run();
+  if (fault) {
+    co_await vm.blame_guest(*std::move(fault));
   }
 }
 
@@ -42,7 +39,7 @@ Task<Outcome> run_job(Services& services, const Sandbox::Use& use, std::string i
       services.background.start(cancel(vm, id));
     }
   });
-  co_await vm->during(converse(*vm, guest_call));
+  co_await vm->during(run_or_blame_guest(*vm, guest_call));
   Outcome outcome = guest_call.outcome();
   if (outcome.timed_out) {
     vm->require_disk_space();
@@ -52,16 +49,12 @@ Task<Outcome> run_job(Services& services, const Sandbox::Use& use, std::string i
   co_return outcome;
 }
 
-void add_sandbox_env(Strings& env, const Sandbox& sandbox) {
-  env.insert(sandbox.record().config.env.begin(), sandbox.record().config.env.end());
-}
-
 }  // namespace
 
 Task<> SandboxHandle::exec(guest::Exec exec, Input& input, Output output) const {
   const Sandbox::Use use = co_await sandbox_->use(caller_);
   exec.id = new_id("exec");
-  add_sandbox_env(exec.env, *sandbox_);
+  exec.env.merge(Strings(record().config.env));
   const Job job{{exec}, exec.timeout, exec.wants_artifacts};
   const base::Json details = record().audit_details();
   // The tenant can read the record.
@@ -85,7 +78,7 @@ Task<> SandboxHandle::run_cell(guest::Cell cell, Input& input, Output output) co
 
 Task<std::string> SandboxHandle::open_session(Strings env) const {
   const Sandbox::Use use = co_await sandbox_->use(caller_);
-  add_sandbox_env(env, *sandbox_);
+  env.merge(Strings(record().config.env));
   std::string session = new_id("ses");
   guest::Message request = guest::OpenSession{session, std::move(env)};
   co_await ask_guest(*use.vm(), std::move(request));

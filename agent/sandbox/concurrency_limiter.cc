@@ -6,7 +6,7 @@
 namespace mayfly::agent {
 namespace {
 
-[[noreturn]] void turn_away() {
+[[noreturn]] void fail_too_many() {
   base::fail(base::ErrorKind::kOverLimit, "the preview has too many requests open. Try again");
 }
 
@@ -26,13 +26,13 @@ Task<> ConcurrencyLimiter::admit(std::string tenant, std::string sandbox_id, Tas
     }
   });
   if (sandbox.present > kPerSandbox || tenants_[tenant].present > kPerTenant || present_ > kInAll) {
-    turn_away();
+    fail_too_many();
   }
 
   while (sandbox.served >= kServedPerSandbox) {
     const bool woken = co_await within(give_up - Clock::now(), sandbox.left.wait());
     if (!woken) {
-      turn_away();
+      fail_too_many();
     }
   }
   ++sandbox.served;

@@ -5,12 +5,6 @@
 #include "agent/net/listener.h"
 
 namespace mayfly::agent {
-namespace {
-
-/// How long to wait after a failure to delete an expired sandbox.
-constexpr std::chrono::seconds kExpiryRetryInterval{5};
-
-}  // namespace
 
 SandboxTimes ExpiryTimer::times() const {
   return {record_.created_at, record_.used_at, busy_at_, open_requests_ > 0};
@@ -40,12 +34,13 @@ void ExpiryTimer::reschedule() {
 }
 
 Task<> ExpiryTimer::run(std::function<Task<>()> check) {
+  constexpr std::chrono::seconds kRetryInterval{5};
   while (record_.status != SandboxStatus::kDeleted) {
     reschedule();
     co_await deadline_.passed();
     const Failure failure = co_await failure_of(check());
     if (failure) {
-      co_await sleep_for(kExpiryRetryInterval);
+      co_await sleep_for(kRetryInterval);
       log_warning(failure->what());
     }
   }
@@ -73,7 +68,8 @@ Task<std::optional<Due>> ExpiryTimer::due_pause(std::shared_ptr<Vm> vm) {
     note_activity();
   }
   const auto due = pause_of(record_.lifecycle, times(), config_.idle_pause);
-  co_return due&& std::max(due->at, no_pause_before_) <= Clock::wall() ? due : std::nullopt;
+  const bool is_due = due && std::max(due->at, no_pause_before_) <= Clock::wall();
+  co_return is_due ? due : std::nullopt;
 }
 
 void ExpiryTimer::postpone_pause(const base::Error& error) {

@@ -1,15 +1,61 @@
 #include "agent/sandbox/previews.h"
 
-#include <algorithm>
+#include <arpa/inet.h>
 
+#include <algorithm>
+#include <charconv>
+
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
 #include "agent/guest/guest_request.h"
+#include "agent/net/digest.h"
 #include "agent/net/listener.h"
 #include "base/scope_exit.h"
+#include "base/text.h"
 
 namespace mayfly::agent {
+
+std::string PreviewName::label() const { return fmt::format("{}-{}", port, sandbox_id); }
+
+std::string PreviewName::loopback_name() const {
+  return fmt::format("preview-{}.localhost", sha256(label()).substr(0, 16));
+}
+
+std::optional<PreviewName> preview_named(std::string_view host) {
+  const std::string label = base::fold(host.substr(0, host.find_first_of(".:")));
+  const std::size_t digits = label.find_first_not_of("0123456789");
+  if (digits == 0 || digits == label.npos || !label.substr(digits).starts_with("-sb-")) {
+    return std::nullopt;
+  }
+  return PreviewName{label.substr(digits + 1), port_numbered(label.substr(0, digits)).value_or(0)};
+}
+
+bool is_loopback_host(std::string_view host) {
+  // The port may be any, since a tunnel may lead here.
+  if (const std::size_t colon = host.rfind(':');
+      colon != host.npos && port_numbered(host.substr(colon + 1))) {
+    host = host.substr(0, colon);
+  }
+  std::string name = base::fold(host);
+  if (name.ends_with('.')) {
+    name.pop_back();
+  }
+  in_addr address{};
+  return name == "localhost" || name == "[::1]" ||
+         (::inet_pton(AF_INET, name.c_str(), &address) == 1 &&
+          ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
+}
+
+std::optional<std::uint16_t> port_numbered(std::string_view text) {
+  std::uint16_t port = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
+  if (error != std::errc() || end != text.end() || port == 0) {
+    return std::nullopt;
+  }
+  return port;
+}
 
 using base::ErrorKind;
 
@@ -32,9 +78,6 @@ struct Previews::Loopback {
   Deadline stop;
 };
 
-Previews::Previews(Services& services, Sandboxes& sandboxes)
-    : services_(services), sandboxes_(sandboxes), limiter_(services.config, services.quotas) {}
-
 Task<> Previews::during(Server server, Task<> owner) {
   server_ = std::move(server);
   for (const auto& [id, sandbox] : sandboxes_.all()) {
@@ -44,8 +87,6 @@ Task<> Previews::during(Server server, Task<> owner) {
   }
   return tasks_.during(std::move(owner));
 }
-
-Task<> Previews::reopen(SandboxRef sandbox) { co_await list(std::move(sandbox)); }
 
 Task<Preview> Previews::open(const Caller& caller, SandboxRef sandbox, std::uint16_t port) {
   const KeyedMutex::Lock lock = co_await changing_.lock(sandbox->record().id);
@@ -63,7 +104,7 @@ Task<> Previews::close(const Caller& caller, SandboxRef sandbox, std::uint16_t p
     next.ports.erase(port);
     details["port"] = port;
   };
-  co_await sandbox->amend(caller, "preview.close", std::move(change));
+  co_await sandbox->use_exclusively(&Sandbox::amend, caller, "preview.close", std::move(change));
   stop_listening({sandbox->record().id, port});
 }
 
@@ -159,7 +200,8 @@ Task<Preview> Previews::do_open(const Caller& caller, SandboxRef sandbox, std::u
       details["url"] = preview.url;
     };
     std::string action = is_new ? "preview.open" : "preview.move";
-    co_await sandbox->amend(caller, std::move(action), std::move(change));
+    co_await sandbox->use_exclusively(&Sandbox::amend, caller, std::move(action),
+                                      std::move(change));
   }
   co_return preview;
 }
@@ -177,8 +219,7 @@ Task<std::uint16_t> Previews::loopback_port(SandboxRef sandbox, PreviewName name
     if (loopbacks_.size() >= kMaxLoopbackPorts || own >= kMaxLoopbackPorts / 2) {
       base::fail(ErrorKind::kOverLimit,
                  "an agent can have {} previews on loopback ports, and a tenant half of them. "
-                 "Close one, or set "
-                 "preview-domain",
+                 "Close one, or set preview-domain",
                  kMaxLoopbackPorts);
     }
     const auto& ports = sandbox->record().ports;

@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <array>
 
 #include <nlohmann/json.hpp>
@@ -49,18 +48,12 @@ Json to_json(const SandboxConfig& config) {
 }
 
 SandboxConfig read_sandbox_config(const Value& json) {
-  SandboxConfig config{.spec = read_vm_spec(json["model"]),
-                       .env = read_strings(json["env"]),
-                       .policy = gateway::read_policy(json["egress"]),
-                       .names = gateway::FakeIps::read(json["names"]),
-                       .hidden = json["hidden"].boolean()};
-  if (const auto writable = json.find("writable")) {
-    config.writable.emplace();
-    for (const Value& folder : writable->items()) {
-      config.writable->push_back(folder.string());
-    }
-  }
-  return config;
+  return {.spec = read_vm_spec(json["model"]),
+          .env = read_strings(json["env"]),
+          .writable = json.find("writable").transform(&Value::strings),
+          .policy = gateway::read_policy(json["egress"]),
+          .names = gateway::FakeIps::read(json["names"]),
+          .hidden = json["hidden"].boolean()};
 }
 
 SandboxStatus read_status(const Value& json) {

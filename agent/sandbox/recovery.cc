@@ -1,8 +1,8 @@
-#include "agent/sandbox/recovery.h"
+// Sandbox::recover(): what an agent that starts does with a stored sandbox.
 
 #include <algorithm>
 
-#include "agent/async/failure.h"
+#include "agent/sandbox/sandbox.h"
 #include "base/file.h"
 
 namespace mayfly::agent {
@@ -25,39 +25,62 @@ Task<> make_save_durable(const LayerStack& saved, const LayerStack& recorded, Fi
   co_await files.sync();
 }
 
-Task<> use_final_save(Sandbox& sandbox, Files& files, std::string why_lost) {
-  const SnapshotChain& chain = *sandbox.record().chain;
+}  // namespace
+
+Task<> Sandbox::recover(Locked, std::unique_ptr<Vmm> survivor) {
+  if (record_.status == SandboxStatus::kRunning) {
+    // The time of the last use is not stored with every command.
+    note_use();
+    // A VMM that is still saving takes the connection and then ends, so it may leave a save too.
+    if (survivor) {
+      co_await adopt(std::move(survivor));
+    }
+    if (!vm_ || vm_->ending()) {
+      std::string why_lost = vm_ ? error() : "its VM ended while no agent was running";
+      co_await use_final_save(std::move(why_lost));
+    }
+  }
+  start_timers();
+}
+
+Task<> Sandbox::adopt(std::unique_ptr<Vmm> survivor) {
+  using protocol::guest::Link;
+  VmOptions options = vm_options(Quotas::Check::kNo);
+  vm_ = co_await services_.runtime.adopt(std::move(options), *record_.chain, std::move(survivor));
+  services_.background.start(watch(shared_from_this(), vm_));
+  if (!vm_->ending()) {
+    const Link link = vm_->is_plugged() ? Link::kNew : Link::kNone;
+    co_await thaw(link);
+  }
+  if (vm_->ending()) {
+    co_await vm_->until_gone();
+  }
+}
+
+Task<> Sandbox::use_final_save(std::string why_lost) {
+  SnapshotChain& chain = *record_.chain;
   // This keeps the save's files until the record names them.
-  const FinalSave final_save(files, sandbox.record().tenant, chain.run);
+  const FinalSave final_save(services_.files, record_.tenant, chain.run);
   std::optional<FinalSave::Made> made;
   try {
     made = final_save.find(chain.stack, chain.saves);
     if (made) {
-      co_await make_save_durable(made->stack, chain.stack, files);
+      co_await make_save_durable(made->stack, chain.stack, services_.files);
     }
   } catch (const base::Error& error) {
     made.reset();
     why_lost = fmt::format("its VM saved itself while no agent was running, but {}", error.what());
   }
-  Task<> change = made ? sandbox.mark_paused(*made) : sandbox.mark_failed(std::move(why_lost));
-  co_await std::move(change);
-}
-
-Task<> do_recover(SandboxRef sandbox, Files& files, std::unique_ptr<Vmm> survivor) {
-  if (sandbox->record().status == SandboxStatus::kRunning) {
-    // A VMM that is still saving takes the connection and then ends, so it may leave a save too.
-    const Failure failure = co_await sandbox->adopt(std::move(survivor));
-    if (failure) {
-      co_await use_final_save(*sandbox, files, failure->what());
-    }
+  if (!made) {
+    co_await mark_failed(std::move(why_lost));
+    co_return;
   }
-  sandbox->start_timers();
-}
-
-}  // namespace
-
-Task<> recover_sandbox(SandboxRef sandbox, Files& files, std::unique_ptr<Vmm> survivor) {
-  return sandbox->exclusively(do_recover(sandbox, files, std::move(survivor)));
+  record_.status = SandboxStatus::kPaused;
+  chain.stack = made->stack;
+  chain.saves = made->saves;
+  record_.last_save = LastSave{.at = made->at, .is_unfrozen = true};
+  co_await store_without_vm();
+  co_await audit(record_.actor(), "sandbox.pause", "no agent was running");
 }
 
 }  // namespace mayfly::agent

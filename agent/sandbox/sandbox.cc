@@ -70,37 +70,10 @@ std::shared_ptr<Console> Sandbox::console() const {
   return past;
 }
 
-// What callers ask for.
-
-Task<> Sandbox::exclusively(Task<> change) {
-  const auto self = shared_from_this();
-  const AsyncMutex::Lock lock = co_await mutex_.lock();
-  co_await uninterrupted(std::move(change));
-}
-
 Task<Sandbox::Use> Sandbox::use(const Caller& caller) {
   Use use(shared_from_this());
-  co_await exclusively(into(use.vm_, do_use(caller, Clock::now())));
+  use.vm_ = co_await exclusively(&Sandbox::ensure_running, caller, Clock::now());
   co_return use;
-}
-
-Task<std::optional<std::string>> Sandbox::resume(const Caller& caller) {
-  const Use use(shared_from_this());
-  std::optional<std::string> failure;
-  co_await exclusively(into(failure, do_resume(caller, Clock::now())));
-  co_return failure;
-}
-
-Task<LayerStack> Sandbox::capture(const Caller* sync_for) {
-  const Use use(shared_from_this());
-  LayerStack stack;
-  co_await exclusively(into(stack, do_capture(sync_for)));
-  co_return stack;
-}
-
-Task<> Sandbox::amend(const Caller& caller, std::string action, Amendment change) {
-  const Use use(shared_from_this());
-  co_await exclusively(do_amend(caller, action, change));
 }
 
 Task<> Sandbox::until_deleted() {
@@ -111,7 +84,7 @@ Task<> Sandbox::until_deleted() {
 
 // The changes.
 
-Task<> Sandbox::do_start(const Caller& caller, bool confine) {
+Task<> Sandbox::start(Locked, const Caller& caller, bool confine) {
   co_await launch(confine, Clock::now());
   start_timers();
   base::Json details = record_.audit_details();
@@ -119,7 +92,8 @@ Task<> Sandbox::do_start(const Caller& caller, bool confine) {
   co_await services_.record_audit(caller, "sandbox.create", details);
 }
 
-Task<std::shared_ptr<Vm>> Sandbox::do_use(const Caller& caller, Clock::time_point asked_at) {
+Task<std::shared_ptr<Vm>> Sandbox::ensure_running(Locked, const Caller& caller,
+                                                  Clock::time_point asked_at) {
   require_alive();
   if (record_.status == kPaused) {
     co_await launch(false, asked_at);
@@ -128,11 +102,11 @@ Task<std::shared_ptr<Vm>> Sandbox::do_use(const Caller& caller, Clock::time_poin
   co_return vm_;
 }
 
-Task<std::optional<std::string>> Sandbox::do_resume(const Caller& caller,
-                                                    Clock::time_point asked_at) {
-  co_await do_notice_crash();
+Task<std::optional<std::string>> Sandbox::resume(Locked locked, const Caller& caller,
+                                                 Clock::time_point asked_at) {
+  co_await notice_crash(locked);
   if (record_.status != kFailed || !record_.last_save) {
-    co_await do_use(caller, asked_at);
+    co_await ensure_running(locked, caller, asked_at);
     co_return std::nullopt;
   }
   const std::string failure = record_.error;
@@ -144,29 +118,29 @@ Task<std::optional<std::string>> Sandbox::do_resume(const Caller& caller,
   co_return failure;
 }
 
-Task<> Sandbox::do_pause(const Caller& caller) {
+Task<> Sandbox::pause(Locked locked, const Caller& caller) {
   require_alive();
   if (record_.status == kRunning) {
     services_.check_room_to_store(record_.tenant);
     services_.require_fleet();
-    co_await save_and_end(caller, "a client asked for that");
+    co_await save_and_end(locked, caller, "a client asked for that");
   }
   if (services_.fleet != nullptr) {
     co_await services_.fleet->publish(*this);
   }
 }
 
-Task<LayerStack> Sandbox::do_capture(const Caller* sync_for) {
+Task<LayerStack> Sandbox::capture(Locked locked, const Caller* sync_for) {
   if (sync_for != nullptr) {
-    co_await do_use(*sync_for, Clock::now());
+    co_await ensure_running(locked, *sync_for, Clock::now());
   }
   require_alive();
   services_.check_room_to_store(record_.tenant);
   // In forks of an unfrozen save, processes would run before their randomness is reseeded.
   if (record_.status == kPaused && record_.last_save && record_.last_save->is_unfrozen) {
     const Caller actor = record_.actor();
-    co_await do_use(actor, Clock::now());
-    co_await save_and_end(actor, "it was resumed only to be saved again");
+    co_await ensure_running(locked, actor, Clock::now());
+    co_await save_and_end(locked, actor, "it was resumed only to be saved again");
   }
   if (record_.status == kRunning) {
     const auto failure = co_await failure_of(save(sync_for != nullptr));
@@ -186,7 +160,7 @@ Task<LayerStack> Sandbox::do_capture(const Caller* sync_for) {
   co_return record_.chain->stack;
 }
 
-Task<> Sandbox::do_amend(const Caller& caller, std::string_view action, const Amendment& change) {
+Task<> Sandbox::amend(Locked, const Caller& caller, std::string action, Amendment change) {
   require_alive();
   services_.require_fleet();
   SandboxRecord next = record_;
@@ -200,7 +174,7 @@ Task<> Sandbox::do_amend(const Caller& caller, std::string_view action, const Am
   }
 }
 
-Task<> Sandbox::do_remove(Caller caller, std::string reason) {
+Task<> Sandbox::remove(Locked locked, Caller caller, std::string reason) {
   if (record_.status == kDeleted) {
     require_alive();
   }
@@ -211,10 +185,10 @@ Task<> Sandbox::do_remove(Caller caller, std::string reason) {
       rethrow(failure);
     }
   }
-  co_await drop(std::move(caller), "sandbox.delete", std::move(reason));
+  co_await drop(locked, std::move(caller), "sandbox.delete", std::move(reason));
 }
 
-Task<> Sandbox::drop(Caller caller, std::string_view action, std::string reason) {
+Task<> Sandbox::drop(Locked, Caller caller, std::string_view action, std::string reason) {
   Store::Change removal{SandboxRecord::kKind, record_.id};
   co_await services_.store.commit(std::move(removal));
   record_.status = kDeleted;
@@ -230,10 +204,10 @@ Task<> Sandbox::drop(Caller caller, std::string_view action, std::string reason)
   co_await audit(caller, action, reason);
 }
 
-Task<> Sandbox::do_expire() {
+Task<> Sandbox::expire(Locked locked) {
   const Caller actor = record_.actor();
   if (const std::optional<Due> deletion = expiry_.due_deletion()) {
-    co_await do_remove(actor, deletion->reason);
+    co_await remove(locked, actor, deletion->reason);
     co_return;
   }
   const std::optional<Due> idle = co_await expiry_.due_pause(vm_);
@@ -242,54 +216,21 @@ Task<> Sandbox::do_expire() {
       services_.check_room_to_store(record_.tenant);
       // It could not be resumed while etcd is out of reach.
       services_.require_fleet();
-      co_await save_and_end(actor, idle->reason);
+      co_await save_and_end(locked, actor, idle->reason);
     }
   } catch (const base::Error& error) {
     expiry_.postpone_pause(error);
   }
 }
 
-Task<> Sandbox::do_notice_crash() {
+Task<> Sandbox::notice_crash(Locked) {
   if (vm_ && vm_->ending()) {
     co_await vm_->until_gone();
     co_await mark_failed(vm_->ending()->what());
   }
 }
 
-Task<> Sandbox::do_store_gateway() {
-  if (status() == kRunning) {
-    // Other hosts need the gateway's state only with a pause.
-    co_await store(record_, false);
-  }
-}
-
-Task<Failure> Sandbox::adopt(std::unique_ptr<Vmm> survivor) {
-  // The time of the last use is not stored with every command.
-  note_use();
-  if (!survivor) {
-    co_return base::Error(ErrorKind::kGuestFailed, "its VM ended while no agent was running");
-  }
-  VmOptions options = vm_options(Quotas::Check::kNo);
-  vm_ = co_await services_.runtime.adopt(std::move(options), *record_.chain, std::move(survivor));
-  services_.background.start(watch(shared_from_this(), vm_));
-  if (!vm_->ending()) {
-    const guest::Link link = vm_->is_plugged() ? guest::Link::kNew : guest::Link::kNone;
-    co_await thaw(link);
-  }
-  if (vm_->ending()) {
-    co_await vm_->until_gone();
-  }
-  co_return vm_->ending();
-}
-
-Task<> Sandbox::mark_paused(FinalSave::Made save) {
-  record_.status = kPaused;
-  record_.chain->stack = std::move(save.stack);
-  record_.chain->saves = save.saves;
-  record_.last_save = LastSave{.at = save.at, .is_unfrozen = true};
-  co_await store_without_vm();
-  co_await audit(record_.actor(), "sandbox.pause", "no agent was running");
-}
+// The steps of changes.
 
 Task<> Sandbox::mark_failed(std::string reason) {
   record_.status = kFailed;
@@ -301,8 +242,6 @@ Task<> Sandbox::mark_failed(std::string reason) {
   co_await store_without_vm();
   co_await audit(record_.actor(), "sandbox.fail");
 }
-
-// Their steps.
 
 /// Until the record says that it runs, the sandbox stays as it was, whatever happens to the new VM.
 Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
@@ -381,8 +320,7 @@ Task<> Sandbox::save(bool sync) {
   co_await vm_->save();
 }
 
-/// Pauses the sandbox if it runs. If that fails, it runs on.
-Task<> Sandbox::save_and_end(Caller caller, std::string reason) {
+Task<> Sandbox::save_and_end(Locked, Caller caller, std::string reason) {
   require_alive();
   if (record_.status != kRunning) {
     co_return;
@@ -449,10 +387,6 @@ Task<> Sandbox::store_without_vm() {
   }
 }
 
-Task<> Sandbox::audit(const Caller& caller, std::string_view action, std::string_view reason) {
-  return services_.record_audit(caller, action, record_.audit_details(reason));
-}
-
 void Sandbox::note_use() {
   record_.used_at = Clock::wall();
   expiry_.reschedule();
@@ -463,7 +397,7 @@ void Sandbox::note_use() {
 Task<> Sandbox::watch(SandboxRef self, std::shared_ptr<Vm> vm) {
   co_await vm->until_gone();
   vm.reset();
-  co_await self->exclusively(self->do_notice_crash());
+  co_await self->exclusively(&Sandbox::notice_crash);
 }
 
 Task<> Sandbox::thaw_later(SandboxRef self, std::shared_ptr<Vm> vm, guest::Link link) {
@@ -477,7 +411,7 @@ Task<> Sandbox::thaw_later(SandboxRef self, std::shared_ptr<Vm> vm, guest::Link 
 }
 
 Task<> Sandbox::run_timers(SandboxRef self) {
-  const std::function<Task<>()> check = [&] { return self->exclusively(self->do_expire()); };
+  const std::function<Task<>()> check = [&] { return self->exclusively(&Sandbox::expire); };
   co_await first_of(self->expiry_.run(check), self->keep_gateway_stored());
 }
 
@@ -485,7 +419,13 @@ Task<> Sandbox::run_timers(SandboxRef self) {
 Task<> Sandbox::keep_gateway_stored() {
   while (true) {
     co_await gateway_.until_changed();
-    const auto failure = co_await failure_of(exclusively(do_store_gateway()));
+    Failure failure;
+    AsyncMutex::Lock lock = co_await mutex_.lock();
+    if (status() == kRunning) {
+      // Other hosts need the gateway's state only with a pause.
+      failure = co_await failure_of(uninterrupted(store(record_, false)));
+    }
+    lock.reset();
     co_await sleep_for(kGatewayStoringInterval);
     if (failure) {
       log_warning(failure->what());

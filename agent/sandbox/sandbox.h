@@ -8,6 +8,8 @@
 #include <functional>
 #include <memory>
 
+#include <nlohmann/json.hpp>
+
 #include "agent/async/failure.h"
 #include "agent/sandbox/expiry_timer.h"
 #include "agent/sandbox/services.h"
@@ -52,75 +54,86 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   const gateway::Secrets& secrets() const { return gateway_.secrets(); }
   gateway::Denials& denials() { return gateway_.denials(); }
 
-  /// Starts a new sandbox. `confine` is whether its guest has yet to apply the `writable` list.
-  Task<> start(const Caller& caller, bool confine) {
-    return exclusively(do_start(caller, confine));
-  }
-
   /// Starts expiry for a stored sandbox. start() does that for a new one.
   void start_timers() { services_.background.start(run_timers(shared_from_this())); }
-
+  Task<> until_deleted();
   /// Resumes it if it is paused.
   Task<Use> use(const Caller& caller);
-  /// Also takes a failed one back to its last save, and then returns why it had failed. Nothing
-  /// else does that, since the caller has to know that work has been undone.
-  Task<std::optional<std::string>> resume(const Caller& caller);
 
-  Task<> pause(const Caller& caller) { return exclusively(do_pause(caller)); }
-  /// Ignores the tenant's quota, since a stopping agent has no other way to keep the sandbox.
-  Task<> pause_for_stop() {
-    return exclusively(save_and_end(record_.actor(), "the agent stopped"));
+  /// Every change takes one of these, so it can be run only by the two functions below.
+  class Locked {
+    friend class Sandbox;
+    explicit Locked() = default;
+  };
+
+  /// Runs a change, such as &Sandbox::pause, once no other is running, and to its end.
+  auto exclusively(auto change, auto&&... args) {
+    return run(shared_from_this(), false,
+               std::invoke(change, *this, Locked(), std::forward<decltype(args)>(args)...));
+  }
+  /// The same, and it counts as a Use, also while it waits. For resume(), capture() and amend().
+  auto use_exclusively(auto change, auto&&... args) {
+    return run(shared_from_this(), true,
+               std::invoke(change, *this, Locked(), std::forward<decltype(args)>(args)...));
   }
 
+  /// Starts a new sandbox. `confine` is whether its guest has yet to apply the `writable` list.
+  Task<> start(Locked, const Caller& caller, bool confine);
+  /// Brings a stored sandbox back into service. If its record says that it runs, it adopts
+  /// `survivor`. Failing that, it is paused at the save that its VMM made last, or it has failed.
+  Task<> recover(Locked, std::unique_ptr<Vmm> survivor);
+  /// Also takes a failed one back to its last save, and then returns why it had failed. Nothing
+  /// else does that, since the caller has to know that work has been undone.
+  Task<std::optional<std::string>> resume(Locked, const Caller& caller, Clock::time_point asked_at);
+  Task<> pause(Locked, const Caller& caller);
+  /// Pauses it if it runs, whatever the tenant's quota. If that fails, it runs on.
+  Task<> save_and_end(Locked, Caller caller, std::string reason);
   /// Saves it for a snapshot or a fork, and leaves its status as it was. With `sync_for`, the disk
   /// is complete without the memory, and a paused sandbox is resumed for that caller.
-  Task<LayerStack> capture(const Caller* sync_for = nullptr);
+  Task<LayerStack> capture(Locked, const Caller* sync_for);
 
   /// Stores a change to the record, and audits it as `action`. `change` may throw, and may add to
   /// the audit record's details. A paused sandbox stays paused.
   using Amendment = std::function<void(SandboxRecord& record, base::Json& details)>;
-  Task<> amend(const Caller& caller, std::string action, Amendment change);
+  Task<> amend(Locked, const Caller& caller, std::string action, Amendment change);
 
-  Task<> remove(const Caller& caller, std::string reason) {
-    return exclusively(do_remove(caller, std::move(reason)));
-  }
-  Task<> until_deleted();
-
-  /// Runs `change` once no other is running, and to its end. Recovery and the fleet build their
-  /// changes from the four steps below, which must not be called in any other way.
-  Task<> exclusively(Task<> change);
-
-  /// Takes over the VM that an earlier agent left, or returns why it cannot. `survivor` may be
-  /// null.
-  Task<Failure> adopt(std::unique_ptr<Vmm> survivor);
-  /// These two record that the VM has ended by itself, with or without a save.
-  Task<> mark_paused(FinalSave::Made save);
-  Task<> mark_failed(std::string reason);
+  Task<> remove(Locked, Caller caller, std::string reason);
   /// Deletes it from this host, and leaves the fleet's record alone.
-  Task<> drop(Caller caller, std::string_view action, std::string reason);
+  Task<> drop(Locked, Caller caller, std::string_view action, std::string reason);
 
  private:
-  // The changes.
-  Task<> do_start(const Caller& caller, bool confine);
-  Task<std::shared_ptr<Vm>> do_use(const Caller& caller, Clock::time_point asked_at);
-  Task<std::optional<std::string>> do_resume(const Caller& caller, Clock::time_point asked_at);
-  Task<> do_pause(const Caller& caller);
-  Task<LayerStack> do_capture(const Caller* sync_for);
-  Task<> do_amend(const Caller& caller, std::string_view action, const Amendment& change);
-  Task<> do_remove(Caller caller, std::string reason);
-  Task<> do_expire();
-  Task<> do_notice_crash();
-  Task<> do_store_gateway();
+  template <typename T>
+  static Task<T> run(SandboxRef self, bool is_use, Task<T> change) {
+    const std::optional<Use> use = is_use ? std::make_optional<Use>(self) : std::nullopt;
+    const AsyncMutex::Lock lock = co_await self->mutex_.lock();
+    if constexpr (std::is_void_v<T>) {
+      co_await uninterrupted(std::move(change));
+    } else {
+      T result;
+      co_await uninterrupted(into(result, std::move(change)));
+      co_return result;
+    }
+  }
 
-  // Their steps.
+  // The changes that it makes by itself.
+  Task<std::shared_ptr<Vm>> ensure_running(Locked, const Caller& caller,
+                                           Clock::time_point asked_at);
+  Task<> expire(Locked);
+  Task<> notice_crash(Locked);
+
+  // The steps of changes.
   Task<> launch(bool confine, Clock::time_point asked_at);
   VmOptions vm_options(Quotas::Check check);
   Task<> save(bool sync = false);
-  Task<> save_and_end(Caller caller, std::string reason);
   Task<> thaw(protocol::guest::Link link = protocol::guest::Link::kSame);
   Task<> store(SandboxRecord next, bool tells_fleet = true);
+  Task<> adopt(std::unique_ptr<Vmm> survivor);
+  Task<> use_final_save(std::string why_lost);
+  Task<> mark_failed(std::string reason);
   Task<> store_without_vm();
-  Task<> audit(const Caller& caller, std::string_view action, std::string_view reason = {});
+  Task<> audit(const Caller& caller, std::string_view action, std::string_view reason = {}) {
+    return services_.record_audit(caller, action, record_.audit_details(reason));
+  }
   void require_alive() const { agent::require_alive(record_, status(), error()); }
   void note_use();
 

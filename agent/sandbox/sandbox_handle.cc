@@ -36,17 +36,9 @@ SandboxInfo info_of(const Services& services, const SandboxRef& sandbox) {
 
 SandboxInfo SandboxHandle::info() const { return info_of(host_->services, sandbox_); }
 
-base::Json SandboxHandle::audit_details() const { return sandbox_->record().audit_details(); }
-
-gateway::Denials::Collector SandboxHandle::collect_denials() const {
-  return gateway::Denials::Collector(sandbox_->denials());
+Task<std::optional<std::string>> SandboxHandle::resume() const {
+  return sandbox_->use_exclusively(&Sandbox::resume, caller_, Clock::now());
 }
-
-Task<> SandboxHandle::pause() const { return sandbox_->pause(caller_); }
-
-Task<std::optional<std::string>> SandboxHandle::resume() const { return sandbox_->resume(caller_); }
-
-Task<> SandboxHandle::ensure_running() const { co_await sandbox_->use(caller_); }
 
 Task<std::shared_ptr<void>> SandboxHandle::keep_running() const {
   Sandbox::Use use = co_await sandbox_->use(caller_);
@@ -55,10 +47,8 @@ Task<std::shared_ptr<void>> SandboxHandle::keep_running() const {
 
 Task<> SandboxHandle::pause_unasked() const {
   const Caller actor = record().actor();
-  co_await sandbox_->pause(actor);
+  co_await sandbox_->exclusively(&Sandbox::pause, actor);
 }
-
-Task<> SandboxHandle::save() const { co_await sandbox_->capture(); }
 
 Task<> SandboxHandle::add_labels(Strings labels, std::optional<Lifecycle> lifecycle) const {
   const auto change = [labels = std::move(labels), lifecycle](SandboxRecord& record, base::Json&) {
@@ -67,11 +57,11 @@ Task<> SandboxHandle::add_labels(Strings labels, std::optional<Lifecycle> lifecy
     }
     record.lifecycle = lifecycle.value_or(record.lifecycle);
   };
-  return sandbox_->amend(caller_, "sandbox.update", change);
+  return sandbox_->use_exclusively(&Sandbox::amend, caller_, "sandbox.update", change);
 }
 
 Task<> SandboxHandle::remove(std::string reason) const {
-  return sandbox_->remove(caller_, std::move(reason));
+  return sandbox_->exclusively(&Sandbox::remove, caller_, std::move(reason));
 }
 
 Task<> SandboxHandle::update(std::function<void(Lifecycle&)> change) const {
@@ -85,7 +75,8 @@ Task<> SandboxHandle::update(std::function<void(Lifecycle&)> change) const {
           lifecycle.max_lifetime.count());
     }
   };
-  return sandbox_->amend(caller_, "sandbox.update", std::move(amendment));
+  return sandbox_->use_exclusively(&Sandbox::amend, caller_, "sandbox.update",
+                                   std::move(amendment));
 }
 
 Task<> SandboxHandle::set_policy(gateway::Policy policy) const {
@@ -98,7 +89,7 @@ Task<> SandboxHandle::set_policy(gateway::Policy policy) const {
     details["egress"] = to_json(policy);
     next.config.policy = policy;
   };
-  co_await sandbox_->amend(caller_, "egress.policy", std::move(change));
+  co_await sandbox_->use_exclusively(&Sandbox::amend, caller_, "egress.policy", std::move(change));
 }
 
 Task<Snapshot> SandboxHandle::snapshot(std::string purpose) const {
@@ -170,10 +161,6 @@ Task<Entry> SandboxHandle::describe_file(std::string path) const {
 Task<std::vector<Entry>> SandboxHandle::list_folder(protocol::guest::List list) const {
   const Sandbox::Use use = co_await sandbox_->use(caller_);
   co_return co_await list_guest_folder(*use.vm(), std::move(list));
-}
-
-Task<> SandboxHandle::visit_port(std::uint16_t port, const Visit& visit) const {
-  return agent::visit_port(caller_, *sandbox_, port, visit);
 }
 
 Task<Preview> SandboxHandle::open_preview(std::uint16_t port) const {

@@ -55,22 +55,22 @@ class SandboxHandle {
   SandboxInfo info() const;
   std::shared_ptr<Console> console() const { return sandbox_->console(); }
   /// What every audit record about it says.
-  base::Json audit_details() const;
+  base::Json audit_details() const { return record().audit_details(); }
   /// The result must not outlive this handle.
-  gateway::Denials::Collector collect_denials() const;
+  auto collect_denials() const { return gateway::Denials::Collector(sandbox_->denials()); }
 
   // Its life.
-  Task<> pause() const;
+  Task<> pause() const { return sandbox_->exclusively(&Sandbox::pause, caller_); }
   /// Also takes a failed one back to its last save, and then returns why it had failed.
   Task<std::optional<std::string>> resume() const;
   /// Resumes a paused one, and throws for one that cannot run.
-  Task<> ensure_running() const;
+  Task<> ensure_running() const { co_await sandbox_->use(caller_); }
   /// The same, and it does not count as idle for as long as the result lasts.
   Task<std::shared_ptr<void>> keep_running() const;
   /// As pause(), but the audit log names no key, since it is the agent's own decision.
   Task<> pause_unasked() const;
   /// Saves what it holds now, so that it can go back to that after a failure. It runs on.
-  Task<> save() const;
+  Task<> save() const { co_await sandbox_->use_exclusively(&Sandbox::capture, nullptr); }
   /// Also replaces its lifecycle in the same change, if one is given.
   Task<> add_labels(Strings labels, std::optional<Lifecycle> lifecycle = {}) const;
   Task<> remove(std::string reason) const;
@@ -105,7 +105,9 @@ class SandboxHandle {
 
   // Ports.
   /// Connects to any port of the guest. Throws as soon as the VM ends.
-  Task<> visit_port(std::uint16_t port, const Visit& visit) const;
+  Task<> visit_port(std::uint16_t port, const Visit& visit) const {
+    return agent::visit_port(caller_, *sandbox_, port, visit);
+  }
   Task<Preview> open_preview(std::uint16_t port) const;
   Task<> close_preview(std::uint16_t port) const;
   Task<std::vector<Preview>> previews() const;

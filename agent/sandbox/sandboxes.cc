@@ -6,7 +6,6 @@
 
 #include "agent/async/failure.h"
 #include "agent/async/log.h"
-#include "agent/sandbox/recovery.h"
 #include "agent/store/full_disk.h"
 #include "agent/store/keys.h"
 #include "base/scope_exit.h"
@@ -20,7 +19,8 @@ using base::ErrorKind;
 /// lost with the machine, so there the stop waits for a full disk to have room.
 Task<> pause_for_stop(SandboxRef sandbox, bool is_emulated) {
   for (bool is_first = true;; is_first = false) {
-    const Failure failure = co_await failure_of(sandbox->pause_for_stop());
+    const Failure failure = co_await failure_of(sandbox->exclusively(
+        &Sandbox::save_and_end, sandbox->record().actor(), "the agent stopped"));
     if (!failure) {
       co_return;
     }
@@ -54,13 +54,6 @@ gateway::Secrets open_secrets(const SandboxRecord& record, Vault& vault) {
   }
 }
 
-SandboxRecord new_record(const Caller& caller, Lifecycle lifecycle, Strings metadata) {
-  return {.id = new_id("sb"),
-          .tenant = caller.tenant,
-          .lifecycle = lifecycle,
-          .metadata = std::move(metadata)};
-}
-
 }  // namespace
 
 Sandboxes::Sandboxes(Services& services, Snapshots& snapshots)
@@ -83,8 +76,8 @@ void Sandboxes::recover() {
   for (const auto& [id, sandbox] : by_id_) {
     const SandboxRecord& record = sandbox->record();
     const bool ran = record.status == SandboxStatus::kRunning;
-    recovering_.start(recover_sandbox(sandbox, services_.files,
-                                      ran ? std::move(waiting[record.chain->run]) : nullptr));
+    recovering_.start(sandbox->exclusively(&Sandbox::recover,
+                                           ran ? std::move(waiting[record.chain->run]) : nullptr));
   }
   services_.background.start(recovering_.during(recovering_.until_empty()));
 }
@@ -112,7 +105,10 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
   network.check(caller);
   network.add_variables(wanted.env);
   Quotas::Share share = admit(caller.tenant);
-  SandboxRecord record = new_record(caller, wanted.lifecycle, std::move(wanted.metadata));
+  SandboxRecord record{.id = new_id("sb"),
+                       .tenant = caller.tenant,
+                       .lifecycle = wanted.lifecycle,
+                       .metadata = std::move(wanted.metadata)};
   std::shared_ptr<const Template> source;
   if (wanted.from_snapshot) {
     Snapshot snapshot = snapshots_.find(caller, *wanted.from_snapshot);
@@ -181,7 +177,7 @@ Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& par
   while (shares.size() < wanted.count) {
     shares.push_back(admit(caller.tenant));
   }
-  const LayerStack stack = co_await parent.capture();
+  const LayerStack stack = co_await parent.use_exclusively(&Sandbox::capture, nullptr);
 
   Lifecycle lifecycle = parent.record().lifecycle;
   lifecycle.ttl = wanted.ttl ? wanted.ttl : lifecycle.ttl;
@@ -193,16 +189,18 @@ Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& par
   if (wanted.as_tree) {
     metadata[kTreeLabel] = new_id("tree");
   }
-
   check_size(metadata, "metadata");
 
   std::vector<SandboxRef> children;
   for (Quotas::Share& share : shares) {
-    SandboxRecord record = new_record(caller, lifecycle, metadata);
-    record.config = parent.record().config;
-    record.chain = SnapshotChain{.stack = stack};
-    record.last_save = parent.record().last_save;
-    record.unplugged = parent.record().unplugged;
+    SandboxRecord record{.id = new_id("sb"),
+                         .tenant = caller.tenant,
+                         .lifecycle = lifecycle,
+                         .metadata = metadata,
+                         .config = parent.record().config,
+                         .unplugged = parent.record().unplugged,
+                         .chain = SnapshotChain{.stack = stack},
+                         .last_save = parent.record().last_save};
     children.push_back(make(std::move(record), parent.secrets(), std::move(share)));
   }
   co_await uninterrupted(start_all(caller, children));
@@ -227,7 +225,8 @@ Task<> Sandboxes::start_all(const Caller& caller, const std::vector<SandboxRef>&
   }
   for (const SandboxRef& child : children) {
     if (by_id_.contains(child->record().id)) {
-      co_await attempt(child->remove(caller, "a sibling could not be started"), failure);
+      co_await attempt(
+          child->exclusively(&Sandbox::remove, caller, "a sibling could not be started"), failure);
     }
   }
   rethrow(failure);
@@ -253,7 +252,7 @@ SandboxRef Sandboxes::make(SandboxRecord record, gateway::Secrets secrets, Quota
 Task<> Sandboxes::start(const Caller& caller, SandboxRef sandbox, bool confine) {
   starting_.insert(sandbox->record().id);
   const base::ScopeExit started([&] { starting_.erase(sandbox->record().id); });
-  co_await sandbox->start(caller, confine);
+  co_await sandbox->exclusively(&Sandbox::start, caller, confine);
   if (sandbox->status() != SandboxStatus::kDeleted) {
     by_id_[sandbox->record().id] = sandbox;
   }

@@ -98,32 +98,6 @@ Task<Promotion> SandboxService::remove_siblings(const SandboxHandle& winner,
   co_return promotion;
 }
 
-template <typename T>
-Task<T> SandboxService::shared(RequestContext& context, std::optional<Scope> scope) {
-  if (scope) {
-    require(context.caller, *scope);
-  }
-  co_await catch_up();
-  locate_wanted_host(context);
-  co_return T(host_, context);
-}
-
-Task<SnapshotsHandle> SandboxService::snapshots(RequestContext& context) {
-  return shared<SnapshotsHandle>(context, Scope::kSandboxes);
-}
-
-Task<TemplatesHandle> SandboxService::templates(RequestContext& context) {
-  return shared<TemplatesHandle>(context, std::nullopt);
-}
-
-Task<BuildsHandle> SandboxService::builds(RequestContext& context) {
-  return shared<BuildsHandle>(context, Scope::kSandboxes);
-}
-
-Task<KeysHandle> SandboxService::keys(RequestContext& context) {
-  return shared<KeysHandle>(context, Scope::kAdmin);
-}
-
 CallsHandle SandboxService::calls(RequestContext& context) {
   require(context.caller, Scope::kRun);
   locate_wanted_host(context);

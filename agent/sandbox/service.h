@@ -60,10 +60,18 @@ class SandboxService {
   // Each of these keeps a reference to the context.
   CallsHandle calls(RequestContext& context);
   LocalHandle local(RequestContext& context) { return {host_, context}; }
-  Task<SnapshotsHandle> snapshots(RequestContext& context);
-  Task<TemplatesHandle> templates(RequestContext& context);
-  Task<BuildsHandle> builds(RequestContext& context);
-  Task<KeysHandle> keys(RequestContext& context);
+  Task<SnapshotsHandle> snapshots(RequestContext& context) {
+    return shared<SnapshotsHandle>(context, Scope::kSandboxes);
+  }
+  Task<TemplatesHandle> templates(RequestContext& context) {
+    return shared<TemplatesHandle>(context, std::nullopt);
+  }
+  Task<BuildsHandle> builds(RequestContext& context) {
+    return shared<BuildsHandle>(context, Scope::kSandboxes);
+  }
+  Task<KeysHandle> keys(RequestContext& context) {
+    return shared<KeysHandle>(context, Scope::kAdmin);
+  }
   AuditHandle audit(RequestContext& context);
   HostHandle host(RequestContext& context);
   /// Of this host, or of the one with that name. Throws kConflict if the agent is in no fleet.
@@ -96,7 +104,14 @@ class SandboxService {
 
   /// For the handles whose records a fleet shares.
   template <typename T>
-  Task<T> shared(RequestContext& context, std::optional<Scope> scope);
+  Task<T> shared(RequestContext& context, std::optional<Scope> scope) {
+    if (scope) {
+      require(context.caller, *scope);
+    }
+    co_await catch_up();
+    locate_wanted_host(context);
+    co_return T(host_, context);
+  }
 
   HostState& host_;
 };

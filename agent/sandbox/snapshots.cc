@@ -40,7 +40,7 @@ Task<Snapshot> Snapshots::take(const Caller& caller, Sandbox& sandbox, std::stri
   // Snapshots of a paused sandbox add no layer, so their records need a limit of their own.
   Quotas::Share share =
       services_.quotas.take_record_bytes(caller.tenant, weight_of(sandbox.record().config));
-  LayerStack stack = co_await sandbox.capture();
+  LayerStack stack = co_await sandbox.use_exclusively(&Sandbox::capture, nullptr);
   const Snapshot snapshot{.id = new_id("snap"),
                           .tenant = caller.tenant,
                           .sandbox_id = sandbox.record().id,
@@ -83,10 +83,6 @@ std::vector<const Snapshot*> Snapshots::list(const Caller& caller,
   std::ranges::sort(own, {},
                     [](const Snapshot* each) { return std::tie(each->created_at, each->id); });
   return own;
-}
-
-Task<> Snapshots::remove(const Caller& caller, const std::string& id) {
-  return uninterrupted(drop(caller, find(caller, id)));
 }
 
 Task<> Snapshots::drop(const Caller& caller, Snapshot snapshot) {

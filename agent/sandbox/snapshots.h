@@ -24,7 +24,9 @@ class Snapshots {
                                     const std::optional<std::string>& tenant = {}) const;
   std::size_t size() const { return by_id_.size(); }
 
-  Task<> remove(const Caller& caller, const std::string& id);
+  Task<> remove(const Caller& caller, const std::string& id) {
+    return uninterrupted(drop(caller, find(caller, id)));
+  }
 
   bool has(const std::string& id) const { return by_id_.contains(id); }
 

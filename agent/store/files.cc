@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <numeric>
+#include <ranges>
 
 #include "agent/store/full_disk.h"
 #include "base/error.h"
@@ -173,16 +175,12 @@ Task<> Files::sync() {
 }
 
 std::uint64_t Files::bytes_of(const std::string& tenant) const {
-  const auto found = bytes_by_tenant_.find(tenant);
-  return found == bytes_by_tenant_.end() ? 0 : found->second;
+  return bytes_by_tenant_.contains(tenant) ? bytes_by_tenant_.at(tenant) : 0;
 }
 
 std::uint64_t Files::total_bytes() const {
-  std::uint64_t total = 0;
-  for (const auto& [tenant, bytes] : bytes_by_tenant_) {
-    total += bytes;
-  }
-  return total;
+  const auto bytes = std::views::values(bytes_by_tenant_);
+  return std::accumulate(bytes.begin(), bytes.end(), std::uint64_t{0});
 }
 
 std::size_t Files::layer_count() const {

@@ -13,7 +13,7 @@
 #include <string>
 
 #include "agent/async/worker.h"
-#include "agent/store/checksums.h"
+#include "agent/store/file_jobs.h"
 #include "agent/store/folders.h"
 #include "base/fd.h"
 

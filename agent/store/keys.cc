@@ -2,18 +2,30 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include <nlohmann/json.hpp>
+#include <openssl/crypto.h>
 
 #include "agent/net/digest.h"
-#include "agent/store/admin_key.h"
 #include "base/error.h"
+#include "base/file.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "base/units.h"
 
 namespace mayfly::agent {
 namespace {
+
+constexpr const char* kKeyFile = "admin.key";
+
+std::string checked(std::string_view key, std::string_view source) {
+  if (key.empty() || !std::ranges::all_of(key, [](char c) { return c > ' ' && c <= '~'; })) {
+    base::fail(base::ErrorKind::kInvalid, "the key in {} must be one word of ASCII", source);
+  }
+  return std::string(key);
+}
 
 using base::ErrorKind;
 
@@ -24,21 +36,40 @@ bool may_see(const Caller& caller, const Key& key) {
   return caller.is_operator || key.tenant == caller.tenant;
 }
 
-Store::Change record_of(const Key& key, const std::string& hash) {
-  return {Keys::kKind, key.id,
-          base::to_json_text({{"id", key.id},
-                              {"sha256", hash},
-                              {"tenant", key.tenant},
-                              {"scopes", names_of(key.scopes)},
-                              {"created_at", key.created_at}})};
-}
-
-/// The id is not repeated: someone may have sent the key itself in its place.
-[[noreturn]] void no_such_key() {
-  base::fail(ErrorKind::kNotFound, "there is no key with that id. See `mayfly key ls`");
-}
-
 }  // namespace
+
+std::optional<std::string> key_from_environment() {
+  const auto key = environment("MAYFLY_API_KEY");
+  return key ? std::optional(checked(*key, "MAYFLY_API_KEY")) : std::nullopt;
+}
+
+std::optional<std::string> saved_key(const Path& state_folder) {
+  const Path file = state_folder / kKeyFile;
+  if (!exists(file)) {
+    return std::nullopt;
+  }
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  std::string text = base::read_file(file, base::kPageSize);
+  text.erase(0, text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0);
+  return checked(base::trim(text), file.string());
+}
+
+std::string admin_key(const Path& state_folder) {
+  if (auto key = key_from_environment()) {
+    return *std::move(key);
+  }
+  if (auto key = saved_key(state_folder)) {
+    return *std::move(key);
+  }
+  std::string key = "mf-" + base::random_hex(24);
+  base::replace_file(state_folder / kKeyFile, key + "\n");
+  return key;
+}
+
+bool is_same_key(std::string_view given, std::string_view right) {
+  return given.size() == right.size() &&
+         ::CRYPTO_memcmp(given.data(), right.data(), right.size()) == 0;
+}
 
 Caller the_operator() {
   using enum Scope;
@@ -100,27 +131,23 @@ Keys::Keys(const Store& store, Store::Commit commit, std::string admin_key)
     : commit_(std::move(commit)), admin_key_(std::move(admin_key)) {
   try {
     for (const base::Value& record : store.load(kKind)) {
-      load(record);
+      follow(record["id"].string(), &record);
     }
   } catch (const base::Error& error) {
     base::fail(ErrorKind::kCorrupt, "cannot load the stored keys: {}", error.what());
   }
 }
 
-void Keys::load(const base::Value& record) {
-  Key key{.id = record["id"].string(),
-          .tenant = tenant_named(record["tenant"].string()),
-          .scopes = read_scopes(record["scopes"]),
-          .created_at = record["created_at"].string()};
-  by_hash_[record["sha256"].string()] = {std::move(key), next_rank_++};
-}
-
 void Keys::follow(const std::string& id, const base::Value* record) {
-  if (record != nullptr) {
-    load(*record);
-  } else {
+  if (record == nullptr) {
     std::erase_if(by_hash_, [&](const auto& each) { return each.second.key.id == id; });
+    return;
   }
+  Key key{.id = (*record)["id"].string(),
+          .tenant = tenant_named((*record)["tenant"].string()),
+          .scopes = read_scopes((*record)["scopes"]),
+          .created_at = (*record)["created_at"].string()};
+  by_hash_[(*record)["sha256"].string()] = {std::move(key), next_rank_++};
 }
 
 Caller Keys::authenticate(std::string_view key) const {
@@ -163,7 +190,12 @@ Task<NewKey> Keys::create(const Caller& caller, std::string tenant, std::set<Sco
                       .created_at = base::time_text(Clock::wall())},
               .secret = "mf-" + base::random_hex(24)};
   const std::string hash = sha256(made.secret);
-  const Store::Change change = record_of(made.key, hash);
+  const base::Json record = {{"id", made.key.id},
+                             {"sha256", hash},
+                             {"tenant", tenant},
+                             {"scopes", names_of(made.key.scopes)},
+                             {"created_at", made.key.created_at}};
+  const Store::Change change{kKind, made.key.id, base::to_json_text(record)};
   // It counts towards the limit from now on, and nobody can use it before we return.
   by_hash_[hash] = {made.key, next_rank_++};
   try {
@@ -177,17 +209,14 @@ Task<NewKey> Keys::create(const Caller& caller, std::string tenant, std::set<Sco
 }
 
 std::vector<Key> Keys::list(const Caller& caller) const {
-  std::map<std::pair<std::string, std::uint64_t>, const Key*> ranked;
+  std::map<std::pair<std::string, std::uint64_t>, Key> ranked;
   for (const auto& [hash, entry] : by_hash_) {
     if (may_see(caller, entry.key)) {
-      ranked[{entry.key.created_at, entry.rank}] = &entry.key;
+      ranked[{entry.key.created_at, entry.rank}] = entry.key;
     }
   }
-  std::vector<Key> keys;
-  for (const auto& [rank, key] : ranked) {
-    keys.push_back(*key);
-  }
-  return keys;
+  const auto keys = std::views::values(ranked);
+  return {keys.begin(), keys.end()};
 }
 
 Task<Key> Keys::revoke(const Caller& caller, std::string id) {
@@ -196,7 +225,8 @@ Task<Key> Keys::revoke(const Caller& caller, std::string id) {
     return each.second.key.id == id && may_see(caller, each.second.key);
   });
   if (found == by_hash_.end()) {
-    no_such_key();
+    // The id is not repeated: someone may have sent the key itself in its place.
+    base::fail(ErrorKind::kNotFound, "there is no key with that id. See `mayfly key ls`");
   }
   const std::string hash = found->first;
   const Key key = found->second.key;

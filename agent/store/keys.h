@@ -1,4 +1,4 @@
-// Tenants' keys, which are stored only as hashes.
+// API keys: the operator's, and the tenants', which are stored only as hashes.
 #pragma once
 
 #include <map>
@@ -8,9 +8,22 @@
 #include <vector>
 
 #include "agent/store/caller.h"
+#include "agent/store/folders.h"
 #include "agent/store/store.h"
 
 namespace mayfly::agent {
+
+/// MAYFLY_API_KEY, if it is set. Throws for one that could not travel in a header.
+std::optional<std::string> key_from_environment();
+
+/// The key that an agent made and saved in this state folder.
+std::optional<std::string> saved_key(const Path& state_folder);
+
+/// The key from the environment, or else the saved one, or else a new one, which is then saved.
+std::string admin_key(const Path& state_folder);
+
+/// Compares in constant time, so that timing does not show how much of the key was right.
+bool is_same_key(std::string_view given, std::string_view right);
 
 inline constexpr const char* kOperatorTenant = "default";
 
@@ -67,8 +80,6 @@ class Keys {
   void follow(const std::string& id, const base::Value* record);
 
  private:
-  void load(const base::Value& record);
-
   struct StoredKey {
     Key key;
     std::uint64_t rank = 0;

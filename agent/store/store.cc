@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "agent/store/full_disk.h"
-#include "agent/store/sealed_env.h"
+#include "agent/store/vault.h"
 #include "base/error.h"
 #include "base/units.h"
 

@@ -2,7 +2,6 @@
 // environment variables are sealed on the way in and opened on the way out.
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>

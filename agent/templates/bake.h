@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/runtime/runtime.h"
-#include "agent/store/checksums.h"
+#include "agent/store/file_jobs.h"
 #include "agent/templates/recipes.h"
 #include "protocol/guest.h"
 

@@ -10,7 +10,7 @@
 #include <set>
 
 #include "agent/net/stream.h"
-#include "agent/store/checksums.h"
+#include "agent/store/file_jobs.h"
 #include "agent/templates/pruning.h"
 #include "base/error.h"
 #include "base/file.h"

@@ -10,7 +10,7 @@
 
 #include "agent/async/task_group.h"
 #include "agent/runtime/runtime.h"
-#include "agent/store/checksums.h"
+#include "agent/store/file_jobs.h"
 #include "agent/templates/catalog.h"
 #include "agent/templates/recipes.h"
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <thread>
 
-#include "agent/store/admin_key.h"
+#include "agent/store/keys.h"
 #include "agent/store/state_folder.h"
 #include "api/cli/commands.h"
 #include "api/cli/output.h"

@@ -16,7 +16,7 @@
 #include "agent/gateway/host_dialer.h"
 #include "agent/net/listener.h"
 #include "agent/runtime/process_spawner.h"
-#include "agent/store/admin_key.h"
+#include "agent/store/keys.h"
 #include "agent/store/state_folder.h"
 #include "agent/templates/pruning.h"
 #include "api/cli/local_agent.h"

@@ -1,13 +1,27 @@
-// Checks that an audit log is as its agent wrote it.
+// Follows the audit log's chain of hashes, to verify the log or to resume it.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
+#include "agent/store/audit/format.h"
 #include "agent/store/folders.h"
 
 namespace mayfly::agent {
+namespace audit {
+
+/// Moves `at` over every record that follows it in `files`, and shows each line to `visit`. It
+/// stops before what a crash left half written. An empty `at.hash` fits any record.
+///
+/// Throws kCorrupt, naming the file and the line, where the chain breaks or misses `anchored`.
+void follow_chain(const Path& folder, std::span<const std::uint64_t> files,
+                  const Position& anchored, Position& at,
+                  const std::function<void(std::string_view line)>& visit);
+
+}  // namespace audit
 
 struct Verdict {
   /// The number of valid records before any fault, and the hash of the last of them.

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/async/log.h"
-#include "agent/store/audit/chain.h"
+#include "agent/store/audit/verify.h"
 #include "agent/store/keys.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -29,10 +29,6 @@ std::uint64_t count_lines(const Path& path) {
   return count;
 }
 
-void sync(const base::Fd& file, const Path& path) {
-  base::check(::fsync(file.get()), "cannot sync {}", path.string());
-}
-
 }  // namespace
 
 Writer::Writer(Path folder, Rotation rotation) : folder_(std::move(folder)), rotation_(rotation) {
@@ -43,7 +39,7 @@ Writer::Writer(Path folder, Rotation rotation) : folder_(std::move(folder)), rot
     resume(files);
   } else if (files.empty() && !exists(anchor_path(folder_))) {
     write_anchor(folder_, anchor_);
-    sync(base::open_file(folder_ / ".."), folder_);
+    base::sync_file(base::open_file(folder_ / ".."), folder_.string());
   } else {
     anchor_.first_seq = files.empty() ? 1 : files.front();
     leave_behind(anchor_path(folder_).string() + " is missing or was altered");
@@ -89,8 +85,8 @@ void Writer::resume(const std::vector<std::uint64_t>& files) {
   torn_ = size_of(last) > anchor_.end.offset;
   if (anchor_.end.seq != anchored.seq) {
     // They may be only in the page cache so far.
-    sync(base::open_file(last), last);
-    sync(base::open_file(folder_), folder_);
+    base::sync_file(base::open_file(last), last.string());
+    base::sync_file(base::open_file(folder_), folder_.string());
     anchor_lags_ = true;
   }
 }
@@ -117,7 +113,7 @@ void Writer::check_file() {
     const base::Fd file = base::open_file(path, O_RDWR);
     base::check(::ftruncate(file.get(), static_cast<off_t>(anchor_.end.offset)),
                 "cannot cut an unfinished record from {}", path.string());
-    sync(file, path);
+    base::sync_file(file, path.string());
   } else if (size != anchor_.end.offset) {
     leave_behind(path.string() + " was changed while the agent ran");
   }
@@ -143,9 +139,9 @@ void Writer::write_some(std::deque<std::string>& entries) {
   const base::Fd file = base::open_file(path, O_RDWR | O_CREAT);
   torn_ = true;
   base::write_at(file, anchor_.end.offset, std::as_bytes(std::span(lines)), path.string());
-  sync(file, path);
+  base::sync_file(file, path.string());
   if (anchor_.end.offset == 0) {
-    sync(base::open_file(folder_), folder_);
+    base::sync_file(base::open_file(folder_), folder_.string());
     may_have_surplus_ = true;
   }
   torn_ = false;

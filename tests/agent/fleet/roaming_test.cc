@@ -259,6 +259,30 @@ TEST_F(TwoHosts, ASandboxThatWasDeletedWhileItsHostWasAwayEndsWhenThatIsBack) {
   EXPECT_THAT(await(on_a.list()), IsEmpty());
 }
 
+TEST_F(TwoHosts, OnlyOneOfTwoDeletesOfADeadHostsSandboxSucceedsAndIsAudited) {
+  const std::string id = create_with("doomed");
+  fleet.isolate("a");
+  outlast_lease();
+
+  Failure one;
+  Failure other;
+  // Both queue behind this request to etcd and share the next, so both still see the record.
+  await(both(b.service().catch_up(),
+             both(attempt(on_b.remove(id), one), attempt(on_b.remove(id), other))));
+  ASSERT_NE(one.has_value(), other.has_value());
+  const base::Error& refusal = one ? *one : *other;
+  EXPECT_EQ(refusal.kind(), ErrorKind::kNotFound);
+  EXPECT_THAT(refusal.what(), HasSubstr("has been deleted"));
+
+  std::vector<std::string> audited;
+  RequestContext context = await(on_b.authenticate());
+  await(b.service().audit(context).search({kOperatorTenant, id}, [&](const auto& batch) {
+    audited.insert(audited.end(), batch.begin(), batch.end());
+    return sleep_for({});
+  }));
+  EXPECT_THAT(audited, ElementsAre(HasSubstr("sandbox.delete")));
+}
+
 TEST_F(TwoHosts, ASandboxExpiresWhileEtcdIsOutOfReachAndItsRecordGoesLater) {
   const std::string id = create_with("brief", {.lifecycle = {.ttl = 5s}});
   fleet.cut_off_from_etcd("a");
