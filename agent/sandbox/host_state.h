@@ -55,8 +55,7 @@ struct HostState {
     if (!typed) {
       return std::nullopt;
     }
-    const std::string tenant =
-        base::trim(*typed) == kEveryTenant ? kEveryTenant : tenant_named(*typed);
+    std::string tenant = base::trim(*typed) == kEveryTenant ? kEveryTenant : tenant_named(*typed);
     act_for(context, tenant, base::Json::object());
     return tenant;
   }

@@ -70,7 +70,7 @@ class StdioRelay {
       const bool is_the_clients = !envelope || replay_.note_received(*envelope);
       lock.unlock();
       if (is_the_clients) {
-        print_message(out_ ? with_files_saved(*text) : *std::move(text));
+        print_message(out_ ? with_files_saved(*text) : *text);
       }
     }
   }

@@ -134,7 +134,6 @@ TEST(Config, ReadsTheNetworksSettings) {
       egress-sent-mib = 5
       preview-domain = "*.Preview.example.org."
       preview-all-ports = true)");
-  using Address;
   using gateway::Rule;
   using testing::ElementsAre;
   EXPECT_THAT(config.default_policy.allow,

@@ -15,7 +15,7 @@ using tests::fails_with;
 
 class AdmissionTest : public testing::Test {
  protected:
-  ~AdmissionTest() override {
+  void TearDown() override {
     for (const StartedTask& each : requests) {
       each.cancel();
     }
