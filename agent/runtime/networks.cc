@@ -42,13 +42,15 @@ class NetworkMaker {
 };
 
 /// Starts the process if there is none, or if it has died.
-Task<Network> make_network(std::optional<NetworkMaker>& maker, const Path& program) {
+Task<Network> make_network(std::shared_ptr<NetworkMaker>& maker, const Path& program) {
   std::optional<protocol::RawPacket> reply;
   if (maker) {
     reply = co_await maker->ask();
   }
   if (!reply) {
-    reply = co_await maker.emplace(program).ask();
+    maker.reset();
+    maker = std::make_shared<NetworkMaker>(program);
+    reply = co_await maker->ask();
   }
   if (!reply) {
     maker.reset();
@@ -67,8 +69,8 @@ Task<Network> make_network(std::optional<NetworkMaker>& maker, const Path& progr
 }  // namespace
 
 NetworkFactory namespace_factory(Path program) {
-  return [maker = std::make_shared<std::optional<NetworkMaker>>(), program = std::move(program)] {
-    return make_network(*maker, program);
+  return [maker = std::shared_ptr<NetworkMaker>(), program = std::move(program)]() mutable {
+    return make_network(maker, program);
   };
 }
 
@@ -93,10 +95,12 @@ Task<> Networks::refill() {
     has_stopped_ = true;
     changed_.notify();
   });
+  // The process that this copy starts ends with this task.
+  const NetworkFactory factory = factory_;
   while (!is_impossible()) {
     co_await until_needed();
     try {
-      Network network = co_await factory_();
+      Network network = co_await factory();
       spares_.push_back(std::move(network));
       has_made_one_ = true;
       failure_.clear();
