@@ -23,8 +23,7 @@ if(MAYFLY_TESTS)
 endif()
 
 if(MAYFLY_SANITIZE)
-  # With libFuzzer's coverage, the tests and the fuzzers can share every object.
-  add_compile_options(-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
 if(MAYFLY_ASAN_AGENT)

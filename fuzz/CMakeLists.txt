@@ -1,5 +1,14 @@
 add_custom_target(fuzzers)
 
+# The fuzzers share their libraries with the tests, so only those that they explore count edges.
+# Tracing comparisons too would cost their build a quarter more.
+set(coverage -fsanitize-coverage=inline-8bit-counters,pc-table)
+add_compile_options(${coverage})
+foreach(library base protocol snapshot devices vmm firecracker_requests
+    agent_net agent_gateway agent_guest api_wire api_http)
+  target_compile_options(${library} PRIVATE ${coverage})
+endforeach()
+
 add_library(fuzz_input OBJECT input.cc)
 target_include_directories(fuzz_input PUBLIC ${PROJECT_SOURCE_DIR})
 add_library(fuzz_guest STATIC guest.cc)
