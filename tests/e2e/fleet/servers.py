@@ -136,14 +136,17 @@ class Link(socketserver.ThreadingTCPServer):
         with socket.create_connection(("127.0.0.1", self.target)) as server:
             self.open.add(client)
             threading.Thread(target=self._pour, args=(client, server, False), daemon=True).start()
-            self._pour(server, client, self.to_damage > 0)
+            self._pour(server, client, True)
             self.open.discard(client)
 
-    def _pour(self, source, sink, may_damage):
+    def _pour(self, source, sink, is_from_server):
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            carried = 0
+            carried, may_damage = 0, False
             while piece := source.recv(65536):
+                # An agent reuses its connections, so one carries many replies.
+                if is_from_server and piece.startswith(b"HTTP/1.1 "):
+                    carried, may_damage = 0, self.to_damage > 0
                 carried += len(piece)
                 if may_damage and carried > 20000:
                     piece, may_damage = piece[:-1] + bytes([piece[-1] ^ 1]), False
