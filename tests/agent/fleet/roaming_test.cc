@@ -49,10 +49,10 @@ std::unique_ptr<FleetHandle> admin_of(TestAgent& host) {
 
 class TwoHosts : public testing::Test {
  protected:
-  /// A running sandbox on a, whose /work/note holds `note`.
+  /// A running sandbox on a, whose /workspace/note holds `note`.
   std::string create_with(const std::string& note, NewSandbox wanted = {}) {
     const std::string id = await(on_a.create(std::move(wanted)));
-    await(on_a.write(id, "/work/note", note));
+    await(on_a.write(id, "/workspace/note", note));
     return id;
   }
 
@@ -60,7 +60,7 @@ class TwoHosts : public testing::Test {
   std::string create_with_unsaved_work() {
     const std::string id = create_with("saved");
     await(on_a.pause(id));
-    await(on_a.write(id, "/work/note", "unsaved"));
+    await(on_a.write(id, "/workspace/note", "unsaved"));
     advance(1s);
     return id;
   }
@@ -104,16 +104,16 @@ TEST_F(TwoHosts, ResumeOnOneASandboxThatWasPausedOnTheOther) {
               testing::AllOf(HasSubstr(R"("status":"paused")"), Not(HasSubstr("swordfish"))));
 
   EXPECT_EQ(await(resume_on(b, id)), std::nullopt);
-  EXPECT_EQ(await(on_b.read(id, "/work/note")), "from a");
+  EXPECT_EQ(await(on_b.read(id, "/workspace/note")), "from a");
   EXPECT_THAT(await(on_b.exec(id, "printenv TOKEN")).out, HasSubstr("swordfish"));
   EXPECT_EQ(forwarded_to(on_a.exec(id, "echo")), "b");
   advance(1s);
   EXPECT_EQ(await(on_a.stats()).sandboxes.at(SandboxStatus::kPaused), 0U);
 
-  await(on_b.write(id, "/work/note", "from b"));
+  await(on_b.write(id, "/workspace/note", "from b"));
   await(on_b.pause(id));
   await(resume_on(a, id));
-  EXPECT_EQ(await(on_a.read(id, "/work/note")), "from b");
+  EXPECT_EQ(await(on_a.read(id, "/workspace/note")), "from b");
 }
 
 TEST_F(TwoHosts, LeaveARunningSandboxWhereItIs) {
@@ -129,7 +129,7 @@ TEST_F(TwoHosts, KeepASandboxOnItsHostIfItsFilesInS3AreDamaged) {
     bytes.back() ^= 1;
   }
   EXPECT_THAT([&] { await(resume_on(b, id)); }, fails_with(ErrorKind::kCorrupt, "in S3"));
-  EXPECT_EQ(await(on_a.read(id, "/work/note")), "intact");
+  EXPECT_EQ(await(on_a.read(id, "/workspace/note")), "intact");
 }
 
 TEST_F(TwoHosts, ShareSnapshots) {
@@ -137,7 +137,7 @@ TEST_F(TwoHosts, ShareSnapshots) {
   a.stop();
 
   const std::string copy = await(on_b.create({.from_snapshot = snapshot}));
-  EXPECT_EQ(await(on_b.read(copy, "/work/note")), "copied");
+  EXPECT_EQ(await(on_b.read(copy, "/workspace/note")), "copied");
   EXPECT_GT(await(on_b.stats()).fetched_bytes, 0U);
 }
 
@@ -145,13 +145,13 @@ TEST_F(TwoHosts, GetWhatAThirdHadBeforeItJoined) {
   TestAgent& c = fleet.add("c");
   const TestClient on_c(c);
   const std::string id = await(on_c.create());
-  await(on_c.write(id, "/work/note", "older than the fleet"));
+  await(on_c.write(id, "/workspace/note", "older than the fleet"));
   await(on_c.snapshot(id));
   fleet.join("c");
 
   EXPECT_EQ(await(on_a.stats()).snapshots, 1U);
   await(resume_on(a, id));
-  EXPECT_EQ(await(on_a.read(id, "/work/note")), "older than the fleet");
+  EXPECT_EQ(await(on_a.read(id, "/workspace/note")), "older than the fleet");
 }
 
 TEST_F(TwoHosts, ADrainMovesPersistentSandboxesAndSendsNewOnesElsewhere) {
@@ -165,9 +165,9 @@ TEST_F(TwoHosts, ADrainMovesPersistentSandboxesAndSendsNewOnesElsewhere) {
   EXPECT_THAT(drained.moved, testing::UnorderedElementsAre(Pair(running, "b"), Pair(paused, "b")));
   EXPECT_EQ(await(on_b.status(running)), SandboxStatus::kRunning);
   EXPECT_EQ(await(on_b.status(paused)), SandboxStatus::kPaused);
-  EXPECT_EQ(await(on_b.read(running, "/work/note")), "running");
+  EXPECT_EQ(await(on_b.read(running, "/workspace/note")), "running");
   EXPECT_FALSE(a.spawner.vmm_of(running));
-  EXPECT_EQ(await(on_a.read(passing, "/work/note")), "passing");
+  EXPECT_EQ(await(on_a.read(passing, "/workspace/note")), "passing");
 
   EXPECT_EQ(forwarded_to(on_a.create()), "b");
   await(admin_of(a)->stop_draining());
@@ -180,7 +180,7 @@ TEST_F(TwoHosts, ADrainThatCannotReachThePeerLosesNothing) {
 
   const FleetHandle::Drained drained = await(admin_of(a)->drain());
   EXPECT_THAT(drained.failures, ElementsAre(Pair(id, HasSubstr("no route"))));
-  EXPECT_EQ(await(on_a.read(id, "/work/note")), "stays");
+  EXPECT_EQ(await(on_a.read(id, "/workspace/note")), "stays");
 }
 
 TEST_F(TwoHosts, APausedSandboxOfAHostThatLostItsLeaseMovesWithItsNextUse) {
@@ -190,7 +190,7 @@ TEST_F(TwoHosts, APausedSandboxOfAHostThatLostItsLeaseMovesWithItsNextUse) {
   outlast_lease();
 
   EXPECT_EQ(admin_of(b)->hosts().size(), 1U);
-  EXPECT_EQ(await(on_b.read(id, "/work/note")), "paused");
+  EXPECT_EQ(await(on_b.read(id, "/workspace/note")), "paused");
   EXPECT_THAT([&] { await(on_a.resume(id)); }, fails_with(ErrorKind::kBusy, "needs etcd"));
   EXPECT_FALSE(a.spawner.vmm_of(id));
 }
@@ -208,7 +208,7 @@ TEST_F(TwoHosts, ARunningSandboxFailsOverToItsLastSaveOnlyWhenAClientNamesAHost)
   EXPECT_THAT([&] { await(on_b.resume(id)); }, fails_with(ErrorKind::kConflict, "--host NAME"));
 
   EXPECT_EQ(await(resume_on(b, id)), "its host, a, stopped answering");
-  EXPECT_EQ(await(on_b.read(id, "/work/note")), "saved");
+  EXPECT_EQ(await(on_b.read(id, "/workspace/note")), "saved");
 
   fleet.mend();
   advance(5s);
@@ -223,14 +223,14 @@ TEST_F(TwoHosts, AHostThatLostOnlyItsLeaseKeepsItsRunningSandbox) {
 
   EXPECT_THAT([&] { await(resume_on(b, id)); },
               fails_with(ErrorKind::kConflict, "still takes connections"));
-  EXPECT_EQ(await(on_a.read(id, "/work/note")), "unsaved");
+  EXPECT_EQ(await(on_a.read(id, "/workspace/note")), "unsaved");
   EXPECT_THAT([&] { await(on_a.pause(id)); }, fails_with(ErrorKind::kBusy, "needs etcd"));
 
   fleet.mend();
   advance(5s);
   await(on_a.pause(id));
   await(resume_on(b, id));
-  EXPECT_EQ(await(on_b.read(id, "/work/note")), "unsaved");
+  EXPECT_EQ(await(on_b.read(id, "/workspace/note")), "unsaved");
 }
 
 TEST_F(TwoHosts, AStoppedHostsSandboxCannotBeResumedFromAnOlderSave) {
@@ -243,7 +243,7 @@ TEST_F(TwoHosts, AStoppedHostsSandboxCannotBeResumedFromAnOlderSave) {
   a.start();
   advance(1s);
   await(resume_on(b, id));
-  EXPECT_EQ(await(on_b.read(id, "/work/note")), "unsaved");
+  EXPECT_EQ(await(on_b.read(id, "/workspace/note")), "unsaved");
 }
 
 TEST_F(TwoHosts, ASandboxThatWasDeletedWhileItsHostWasAwayEndsWhenThatIsBack) {
@@ -320,7 +320,7 @@ TEST_F(TwoHosts, ThatRaceForASandboxNeverBothRunIt) {
     }
     ++(has_moved ? moves : stays);
     ASSERT_FALSE(taker->spawner.vmm_of(id));
-    EXPECT_EQ(await(TestClient(*owner).read(id, "/work/note")), "contested");
+    EXPECT_EQ(await(TestClient(*owner).read(id, "/workspace/note")), "contested");
     EXPECT_EQ(forwarded_to(TestClient(*taker).exec(id, "echo")), owner->fleet_config->host_name);
   }
   EXPECT_GT(stays, 0);
