@@ -34,7 +34,7 @@ std::vector<control::Drive> some_drives(Input& input) {
 }
 
 control::Request some_request(Input& input) {
-  switch (input.below(5)) {
+  switch (input.below(6)) {
     case 0:
       return control::Boot{.kernel = base::make_event(),
                            .command_line = input.bytes(16),
@@ -50,6 +50,8 @@ control::Request some_request(Input& input) {
       return control::Save{.state = base::make_event(),
                            .memory_layer = base::make_event(),
                            .next_private_layers = some_files(input)};
+    case 4:
+      return control::Spill{.file = base::make_event()};
     default:
       return control::Pause{};
   }

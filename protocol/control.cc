@@ -78,6 +78,8 @@ class Encoder {
     return {{"type", "replug"}, {"taps", attach(replug.taps)}};
   }
 
+  Json operator()(const Spill& spill) { return {{"type", "spill"}, {"file", attach(spill.file)}}; }
+
   Json operator()(const Pause&) { return {{"type", "pause"}}; }
   Json operator()(const Resume&) { return {{"type", "resume"}}; }
   Json operator()(const Measure&) { return {{"type", "measure"}}; }
@@ -245,6 +247,9 @@ Request decode_request(Packet& packet) {
   }
   if (type == "replug") {
     return Replug{.taps = packet.take_all(fields["taps"])};
+  }
+  if (type == "spill") {
+    return Spill{.file = packet.take(fields["file"])};
   }
   if (type == "pause") {
     return Pause{};

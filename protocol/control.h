@@ -31,7 +31,8 @@ struct Drive {
   bool read_only = false;
 };
 
-/// Starts a kernel. The machine has a serial port on the VMM's stdout, vsock and an entropy device.
+/// Starts a kernel. The machine has a serial port on the VMM's stdout, vsock, an entropy device and
+/// a balloon.
 struct Boot {
   std::uint32_t vcpus = 1;
   std::uint64_t memory_bytes = 0;
@@ -117,8 +118,17 @@ struct Replug {
   std::vector<base::Fd> taps;
 };
 
-using Request =
-    std::variant<Boot, Restore, Connect, Pause, Resume, Save, Measure, Restack, Outlive, Replug>;
+/// Moves the memory that the guest has written into a file, where the host can reclaim it as clean
+/// page cache. The guest stands still meanwhile, and keeps its connections. If this fails, as on a
+/// full disk, the VM is unharmed. Done::counters has "spill.moved_bytes" and "spill.file_bytes".
+struct Spill {
+  /// Empty, and open for reading and writing. The VMM keeps the first that it is given and closes
+  /// the others, so the sender need not know whether there was one.
+  base::Fd file;
+};
+
+using Request = std::variant<Boot, Restore, Connect, Pause, Resume, Save, Measure, Restack, Outlive,
+                             Replug, Spill>;
 
 struct Phase {
   std::string name;

@@ -236,6 +236,11 @@ control::Done ControlServer::serve(control::Replug replug) {
   return {};
 }
 
+control::Done ControlServer::serve(control::Spill) {
+  machine();
+  base::fail(ErrorKind::kInvalid, "this VMM cannot move memory into a file");
+}
+
 /// There is no reply, so the only way to refuse is to close the stream.
 void ControlServer::connect(control::Connect request) {
   if (auto* vsock = machine_ ? machine_->board().vsock() : nullptr) {

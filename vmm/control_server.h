@@ -37,6 +37,7 @@ class ControlServer {
   Done serve(protocol::control::Restack restack);
   Done serve(protocol::control::Outlive outlive);
   Done serve(protocol::control::Replug replug);
+  Done serve(protocol::control::Spill spill);
   void connect(protocol::control::Connect request);
 
   Machine& machine();

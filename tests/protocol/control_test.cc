@@ -83,6 +83,7 @@ TEST_F(Control, TheOtherRequestsArriveWhole) {
   EXPECT_EQ(size_of(restore.state), 1);
   EXPECT_EQ(size_of(restore.memory_layers.at(1)), 3);
   EXPECT_EQ(size_of(as_request(Replug{files_of({4})}).taps.at(0)), 4);
+  EXPECT_EQ(size_of(as_request(Spill{file_of(5)}).file), 5);
   const Save save = as_request(Save{file_of(1), file_of(2), true, files_of({3})});
   EXPECT_TRUE(save.diff);
   EXPECT_EQ(size_of(save.memory_layer), 2);

@@ -185,7 +185,16 @@ control::Done FakeVmm::carry_out(control::Request& request) {
     EXPECT_EQ(newest, newest_disk_layer_) << "the agent restacked a VM on another disk";
   } else if (std::holds_alternative<control::Measure>(request)) {
     bytes_written_ += is_busy ? base::kPageSize : 0;
-    done.counters = {{"saves", saves_}, {"drive0.bytes_written", bytes_written_}};
+    done.counters = {{"saves", saves_},
+                     {"drive0.bytes_written", bytes_written_},
+                     {"spill.count", spills_},
+                     {"spill.file_bytes", spilled_bytes}};
+  } else if (const auto* spill = std::get_if<control::Spill>(&request)) {
+    EXPECT_EQ(base::file_size(spill->file, "the spill file"), 0U);
+    ++spills_;
+    spilled_bytes = std::min(spilled_bytes + private_bytes, memory_bytes_);
+    done.counters = {{"spill.moved_bytes", std::exchange(private_bytes, 0)},
+                     {"spill.file_bytes", spilled_bytes}};
   } else if (!std::holds_alternative<control::Replug>(request)) {
     guest.set_paused(std::holds_alternative<control::Pause>(request));
   }

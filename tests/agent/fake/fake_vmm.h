@@ -39,6 +39,7 @@ class FakeVmm {
   /// Zero while it is blank.
   std::uint64_t memory_bytes() const { return memory_bytes_; }
   std::uint64_t saves() const { return saves_; }
+  std::uint64_t spills() const { return spills_; }
   /// How many times it has lost an agent.
   int disconnections() const { return disconnections_; }
 
@@ -57,6 +58,9 @@ class FakeVmm {
   bool hangs = false;
   /// Its counters then show work at every measurement.
   bool is_busy = false;
+  /// The memory that its guest has written. A Spill moves it from the first to the second.
+  std::uint64_t private_bytes = 0;
+  std::uint64_t spilled_bytes = 0;
 
  private:
   Task<> serve_agents();
@@ -84,6 +88,7 @@ class FakeVmm {
   std::uint64_t memory_bytes_ = 0;
   std::uint64_t disk_bytes_ = 0;
   std::uint64_t saves_ = 0;
+  std::uint64_t spills_ = 0;
   std::uint64_t bytes_written_ = 0;
   snapshot::LayerId newest_memory_layer_{};
   snapshot::LayerId newest_disk_layer_{};
