@@ -10,6 +10,7 @@ namespace mayfly::base {
 namespace {
 
 constexpr std::size_t kPagesPerWord = 64;
+constexpr std::size_t kBytesPerWord = kPagesPerWord * kPageSize;
 
 std::size_t total_size(const std::vector<GuestMemory::Region>& regions) {
   std::size_t total = 0;
@@ -67,7 +68,17 @@ std::vector<std::uint64_t> GuestMemory::written() const {
   return {words.begin(), words.end()};
 }
 
-void GuestMemory::clear_written() { std::ranges::fill(written_words(), 0); }
+void GuestMemory::clear_written() { clear_written(0, written_words().size() * kBytesPerWord); }
+
+void GuestMemory::clear_written(std::size_t offset, std::size_t size) {
+  for (std::uint64_t& bits :
+       written_words().subspan(offset / kBytesPerWord, size / kBytesPerWord)) {
+    // A part of the bitmap that was never written costs no memory.
+    if (const std::atomic_ref word(bits); word.load(std::memory_order_relaxed) != 0) {
+      word.store(0, std::memory_order_relaxed);
+    }
+  }
+}
 
 std::optional<std::size_t> GuestMemory::offset_of(GuestAddress start, std::size_t size) const {
   std::size_t before = 0;

@@ -48,8 +48,13 @@ class GuestMemory {
   std::vector<std::uint64_t> written() const;
   void clear_written();
 
- private:
+  /// The same for a part of mapping(), which starts and ends at multiples of 64 pages.
+  void clear_written(std::size_t offset, std::size_t size);
+
+  /// Where these bytes are in mapping(), or nothing if any of them lies outside RAM.
   std::optional<std::size_t> offset_of(GuestAddress start, std::size_t size) const;
+
+ private:
   std::span<std::uint64_t> written_words() const;
 
   std::vector<Region> regions_;

@@ -3,6 +3,7 @@ mayfly_library(devices
     disk_io.cc
     event_loop.cc
     serial.cc
+    virtio/balloon.cc
     virtio/block.cc
     virtio/chain.cc
     virtio/entropy.cc

@@ -33,6 +33,7 @@ function(mayfly_fuzzer name runs)
 endfunction()
 
 mayfly_fuzzer(api 500 firecracker_requests)
+mayfly_fuzzer(balloon 2000 fuzz_guest vmm)
 mayfly_fuzzer(block 2000 fuzz_guest)
 mayfly_fuzzer(control 5000 protocol)
 mayfly_fuzzer(dns 10000 agent_gateway)

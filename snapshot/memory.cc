@@ -74,16 +74,17 @@ std::vector<Run> bridge_short_gaps(std::span<const Run> runs) {
 }  // namespace
 
 LayerIndex write_memory_layer(const base::Fd& file, std::span<const std::byte> ram,
-                              const PageSet& pages, LayerId parent) {
-  const std::vector<Run> chosen = pages.runs();
-  const std::vector<Run> data = nonzero_parts(ram, chosen);
+                              const PageSet& pages, LayerId parent, const PageSet& zeros) {
+  const std::vector<Run> data = nonzero_parts(ram, pages.runs());
+  PageSet changed = pages;
+  changed.add(zeros.bitmap());
 
   // A diff has to cover a page that became zero. In either kind, zeros are holes in the file.
   LayerIndex index{
       .kind = LayerKind::kMemory, .id = new_layer_id(), .parent = parent, .size = ram.size()};
   std::uint64_t file_offset = 0;
   auto part = data.begin();
-  for (const Run& run : parent == LayerId::kNone ? bridge_short_gaps(data) : chosen) {
+  for (const Run& run : parent == LayerId::kNone ? bridge_short_gaps(data) : changed.runs()) {
     for (; part != data.end() && part->start < run.end(); ++part) {
       base::write_at(file, file_offset + part->start - run.start,
                      ram.subspan(part->start, part->size), kMemoryLayer);
@@ -95,8 +96,8 @@ LayerIndex write_memory_layer(const base::Fd& file, std::span<const std::byte> r
   return index;
 }
 
-void load_memory_layers(base::Mapping& ram, std::span<const base::Fd> files,
-                        std::span<const LayerIndex> stack) {
+std::vector<Run> load_memory_layers(base::Mapping& ram, std::span<const base::Fd> files,
+                                    std::span<const LayerIndex> stack) {
   std::vector<std::uint64_t> sizes;
   for (const LayerIndex& layer : stack) {
     std::ranges::transform(layer.extents, std::back_inserter(sizes), &Extent::size);
@@ -111,11 +112,12 @@ void load_memory_layers(base::Mapping& ram, std::span<const base::Fd> files,
     }
   }
   if (longest_read == 0) {
-    return;
+    return {};
   }
 
   // Newest first, so that a page which every layer holds is read only once.
   PageSet covered;
+  std::vector<Run> read;
   for (std::size_t i = stack.size(); i-- > 0;) {
     for (const Extent& extent : stack[i].extents) {
       const Run run{.start = extent.start, .size = extent.size};
@@ -123,11 +125,13 @@ void load_memory_layers(base::Mapping& ram, std::span<const base::Fd> files,
         for (const Run& gap : covered.gaps_in(run)) {
           base::read_at(files[i], extent.file_offset + gap.start - extent.start,
                         ram.bytes().subspan(gap.start, gap.size), kMemoryLayer);
+          read.push_back(gap);
         }
       }
       covered.add(run);
     }
   }
+  return read;
 }
 
 }  // namespace mayfly::snapshot

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "base/fd.h"
 #include "base/mapping.h"
@@ -15,13 +16,14 @@ namespace mayfly::snapshot {
 inline constexpr std::size_t kMaxMappings = 256;
 
 /// Seals `pages` of `ram` into an empty file, and reads no other page. With no parent the layer is
-/// a full one, and every other page counts as zero.
+/// a full one, and every other page counts as zero. A diff also covers `zeros`, as holes.
 LayerIndex write_memory_layer(const base::Fd& file, std::span<const std::byte> ram,
-                              const PageSet& pages, LayerId parent);
+                              const PageSet& pages, LayerId parent, const PageSet& zeros = {});
 
 /// Lays a stack from read_layer_stack() over zeroed RAM. The longest extents are mapped
 /// copy-on-write, up to kMaxMappings of them; the others are read in, unless they are large.
-void load_memory_layers(base::Mapping& ram, std::span<const base::Fd> files,
-                        std::span<const LayerIndex> stack);
+/// Returns the pages that were read in.
+std::vector<Run> load_memory_layers(base::Mapping& ram, std::span<const base::Fd> files,
+                                    std::span<const LayerIndex> stack);
 
 }  // namespace mayfly::snapshot

@@ -12,17 +12,23 @@ using base::kPageSize;
 
 constexpr std::uint64_t kPagesPerWord = 64;
 
+/// Calls `visit` with each of `words` that `run` reaches, and a mask of its pages there.
+void for_each_word(auto& words, Run run, auto visit) {
+  const std::uint64_t end = std::min(run.end() / kPageSize, words.size() * kPagesPerWord);
+  for (std::uint64_t page = run.start / kPageSize; page < end;) {
+    const std::uint64_t bit = page % kPagesPerWord;
+    const std::uint64_t count = std::min(kPagesPerWord - bit, end - page);
+    visit(words[page / kPagesPerWord], ~std::uint64_t{0} >> (kPagesPerWord - count) << bit);
+    page += count;
+  }
+}
+
 }  // namespace
 
 void PageSet::add(Run run) {
   const std::uint64_t end = run.end() / kPageSize;
   words_.resize(std::max(words_.size(), (end + kPagesPerWord - 1) / kPagesPerWord));
-  for (std::uint64_t page = run.start / kPageSize; page < end;) {
-    const std::uint64_t bit = page % kPagesPerWord;
-    const std::uint64_t count = std::min(kPagesPerWord - bit, end - page);
-    words_[page / kPagesPerWord] |= ~std::uint64_t{0} >> (kPagesPerWord - count) << bit;
-    page += count;
-  }
+  for_each_word(words_, run, [](std::uint64_t& word, std::uint64_t mask) { word |= mask; });
 }
 
 void PageSet::add(std::span<const std::uint64_t> bitmap, std::uint64_t first_page) {
@@ -31,6 +37,22 @@ void PageSet::add(std::span<const std::uint64_t> bitmap, std::uint64_t first_pag
   for (const std::uint64_t word : bitmap) {
     words_[index++] |= word;
   }
+}
+
+void PageSet::remove(Run run) {
+  for_each_word(words_, run, [](std::uint64_t& word, std::uint64_t mask) { word &= ~mask; });
+}
+
+std::uint64_t PageSet::bytes_in(Run run) const {
+  std::uint64_t pages = 0;
+  for_each_word(words_, run, [&](std::uint64_t word, std::uint64_t mask) {
+    pages += std::popcount(word & mask);
+  });
+  return pages * kPageSize;
+}
+
+std::uint64_t PageSet::bytes() const {
+  return bytes_in({.size = words_.size() * kPagesPerWord * kPageSize});
 }
 
 std::vector<Run> PageSet::runs() const {

@@ -23,6 +23,12 @@ class PageSet {
   /// Adds page `first_page + n` for each bit n that is set. `first_page` is a multiple of 64.
   void add(std::span<const std::uint64_t> bitmap, std::uint64_t first_page = 0);
 
+  void remove(Run run);
+
+  /// How much of `run` is in the set, or the size of the whole set.
+  std::uint64_t bytes_in(Run run) const;
+  std::uint64_t bytes() const;
+
   /// The longest runs, in rising order.
   std::vector<Run> runs() const;
 

@@ -2,6 +2,7 @@ add_subdirectory(jail)
 
 mayfly_library(vmm
   SOURCES
+    backing.cc
     board.cc
     control_server.cc
     kvm.cc

@@ -1,6 +1,7 @@
 #include "vmm/board.h"
 
 #include <algorithm>
+#include <type_traits>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -36,10 +37,11 @@ void check_count(std::size_t saved, std::size_t given, std::string_view what) {
 
 }  // namespace
 
-Board::Board(Host& host, const Vm& vm, base::GuestMemory& memory, DeviceConfig config)
+Board::Board(Host& host, const Vm& vm, base::GuestMemory& memory, DeviceConfig config,
+             virtio::Balloon::Discard discard)
     : disk_io_(host.disk_io), serial_(host.loop, host.console_output, host.console_input) {
   const std::size_t count = config.drives.size() + config.networks.size() + (config.vsock ? 1 : 0) +
-                            (config.entropy ? 1 : 0);
+                            (config.entropy ? 1 : 0) + (config.balloon ? 1 : 0);
   if (count > x86::kMaxVirtioDevices) {
     base::fail(ErrorKind::kTooLarge, "a VM has room for {} virtio devices, not for {}",
                x86::kMaxVirtioDevices, count);
@@ -49,8 +51,11 @@ Board::Board(Host& host, const Vm& vm, base::GuestMemory& memory, DeviceConfig c
     const std::size_t index = slots_.size();
     auto& transport = slots_.emplace_back(std::move(name), memory, std::move(device)).transport;
     vm.connect_interrupt(transport.interrupt(), x86::virtio_interrupt(index));
-    vm.connect_doorbell(transport.notification(),
-                        x86::virtio_window(index) + virtio::MmioTransport::kNotifyOffset);
+    // Most guests never notify the balloon, so it is not worth the time that this takes.
+    if constexpr (!std::is_same_v<decltype(plugged), virtio::Balloon*>) {
+      vm.connect_doorbell(transport.notification(),
+                          x86::virtio_window(index) + virtio::MmioTransport::kNotifyOffset);
+    }
     return plugged;
   };
 
@@ -72,6 +77,9 @@ Board::Board(Host& host, const Vm& vm, base::GuestMemory& memory, DeviceConfig c
   if (config.entropy) {
     plug("entropy", std::make_unique<virtio::Entropy>(host.loop));
   }
+  if (config.balloon) {
+    plug("balloon", std::make_unique<virtio::Balloon>(host.loop, std::move(discard)));
+  }
 }
 
 DeviceConfig Board::config_for(const Value& saved, Backends backends) {
@@ -82,7 +90,8 @@ DeviceConfig Board::config_for(const Value& saved, Backends backends) {
   backends.taps.resize(networks);
 
   // The CID and the MAC addresses come back with the devices' own state.
-  DeviceConfig config{.entropy = saved["virtio"].find("entropy").has_value()};
+  DeviceConfig config{.entropy = saved["virtio"].find("entropy").has_value(),
+                      .balloon = saved["virtio"].find("balloon").has_value()};
   for (std::size_t i = 0; i < drives.size(); ++i) {
     config.drives.push_back({drives[i]["id"].string(), std::move(backends.drives[i])});
   }

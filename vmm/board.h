@@ -14,6 +14,7 @@
 #include "base/guest_memory.h"
 #include "base/json.h"
 #include "devices/serial.h"
+#include "devices/virtio/balloon.h"
 #include "devices/virtio/block.h"
 #include "devices/virtio/mmio.h"
 #include "vmm/config.h"
@@ -25,7 +26,8 @@ namespace mayfly::vmm {
 /// It starts paused.
 class Board {
  public:
-  Board(Host& host, const Vm& vm, base::GuestMemory& memory, DeviceConfig config);
+  Board(Host& host, const Vm& vm, base::GuestMemory& memory, DeviceConfig config,
+        devices::virtio::Balloon::Discard discard);
 
   /// The devices that save() described, joined to new files.
   static DeviceConfig config_for(const base::Value& saved, Backends backends);

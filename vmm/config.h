@@ -40,6 +40,7 @@ struct DeviceConfig {
   std::vector<NetworkConfig> networks;
   std::optional<VsockConfig> vsock;
   bool entropy = false;
+  bool balloon = false;
 };
 
 struct BootConfig {
@@ -65,8 +66,10 @@ struct RestoreConfig {
   std::vector<base::Fd> memory_layers;  ///< Oldest first.
   bool track_writes = false;
   /// Which of the oldest layer's is mapped ahead, with snapshot::kThawSet if others lie on that
-  /// layer. With none, no page is even read ahead.
+  /// layer. With none, no page is even read ahead, and none that the guest frees is discarded.
   std::optional<std::size_t> working_set = 0;
+  /// Asks the host for huge pages where no layer lies. Not with `track_writes`.
+  bool huge_pages = false;
   /// Tells the guest's kernel that it is a clone, so that it reseeds its random generator. The
   /// agent has mayfly-guest do that instead, which it can wait for.
   bool new_generation = false;

@@ -159,7 +159,7 @@ control::Done ControlServer::serve(control::Boot boot) {
                     .kernel = std::move(boot.kernel),
                     .initrd = std::move(boot.initrd),
                     .command_line = std::move(boot.command_line),
-                    .devices = {.vsock = VsockConfig{}, .entropy = true}};
+                    .devices = {.vsock = VsockConfig{}, .entropy = true, .balloon = true}};
   for (control::Drive& drive : boot.drives) {
     config.devices.drives.push_back(
         {fmt::format("drive{}", config.devices.drives.size()), files_of(std::move(drive))});
@@ -184,6 +184,7 @@ control::Done ControlServer::serve(control::Restore restore) {
   RestoreConfig config{.memory_layers = std::move(restore.memory_layers),
                        .track_writes = restore.track_writes,
                        .working_set = working_set_for(restore.paging),
+                       .huge_pages = !restore.track_writes,
                        .backends = {.taps = std::move(restore.taps)}};
   for (control::Drive& drive : restore.drives) {
     config.backends.drives.push_back(files_of(std::move(drive)));
@@ -236,9 +237,10 @@ control::Done ControlServer::serve(control::Replug replug) {
   return {};
 }
 
-control::Done ControlServer::serve(control::Spill) {
-  machine();
-  base::fail(ErrorKind::kInvalid, "this VMM cannot move memory into a file");
+control::Done ControlServer::serve(control::Spill spill) {
+  const std::uint64_t moved = machine().spill(std::move(spill.file));
+  return {
+      .counters = {{"spill.moved_bytes", moved}, {"spill.file_bytes", machine().spilled_bytes()}}};
 }
 
 /// There is no reply, so the only way to refuse is to close the stream.

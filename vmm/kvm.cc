@@ -113,4 +113,16 @@ void Vm::take_dirty_log(snapshot::PageSet& pages) const {
   }
 }
 
+void Vm::clear_dirty_log(snapshot::Run run) const {
+  std::vector<std::uint64_t> all(run.size / kPageSize / 64, ~std::uint64_t{0});
+  kvm_clear_dirty_log log{};
+  while (run.start >= memory_.regions().at(log.slot).size) {
+    run.start -= memory_.regions()[log.slot++].size;
+  }
+  log.first_page = run.start / kPageSize;
+  log.num_pages = static_cast<std::uint32_t>(run.size / kPageSize);
+  log.dirty_bitmap = all.data();
+  ::ioctl(fd_.get(), KVM_CLEAR_DIRTY_LOG, &log);
+}
+
 }  // namespace mayfly::vmm

@@ -54,6 +54,10 @@ class Vm {
   /// Adds the pages that the guest has written since the last call. KVM then forgets them.
   void take_dirty_log(snapshot::PageSet& pages) const;
 
+  /// Takes pages out of that log, until they are written again. They lie in one region, and start
+  /// and end at multiples of 64 pages. If KVM refuses, they only stay in the log.
+  void clear_dirty_log(snapshot::Run run) const;
+
  private:
   base::Fd fd_;
   const base::GuestMemory& memory_;

@@ -79,7 +79,7 @@ Machine::Machine(Host& host, BootConfig config, EndHandler on_end, Stopwatch& st
   create_vm(config.vcpus);
   stopwatch.lap("create_vm");
 
-  board_.emplace(host_, *vm_, ram_.memory(), std::move(config.devices));
+  create_board(std::move(config.devices));
   const std::string acpi = x86::build_acpi_tables(config.vcpus, board_->virtio_count());
   x86::place(ram_.memory(), x86::kAcpiTables, base::bytes_in(acpi), "the ACPI tables");
   place_new_generation_id(ram_.memory());
@@ -99,14 +99,15 @@ Machine::Machine(Host& host, const SavedState& state, RestoreConfig config, EndH
                  Stopwatch& stopwatch)
     : Machine(host, state.memory_bytes, config.track_writes, std::move(on_end)) {
   ram_.load(config.memory_layers, state.memory_layer);
+  // A rehearsal has to find every page that the guest writes, and no other.
+  discards_free_pages_ = config.working_set.has_value();
   stopwatch.lap("map_memory");
 
   create_vm(state.kvm.vcpus.size());
   stopwatch.lap("create_vm");
 
   // Paused devices raise no interrupt, so they can be made before KVM's state is in place.
-  board_.emplace(host_, *vm_, ram_.memory(),
-                 Board::config_for(state.devices, std::move(config.backends)));
+  create_board(Board::config_for(state.devices, std::move(config.backends)));
   board_->restore(state.devices);
   stopwatch.lap("create_devices");
 
@@ -125,6 +126,10 @@ Machine::Machine(Host& host, const SavedState& state, RestoreConfig config, EndH
 
   // This needs the vCPU's paging mode, and goes before any thread with which to share a TLB.
   ram_.page_in(config.memory_layers.front(), config.working_set, vcpu_fds_.front());
+  // This comes last, so that the working set does not wait for huge pages to be found and cleared.
+  if (config.huge_pages) {
+    ram_.offer_huge_pages();
+  }
   stopwatch.lap("page_in");
 
   start_threads();
@@ -134,6 +139,15 @@ void Machine::create_vm(std::uint32_t vcpus) {
   // Memory goes in first: once there is an interrupt controller, a new slot waits for RCU.
   vm_.emplace(host_.kvm, ram_.memory(), ram_.tracks_writes());
   vcpu_fds_ = x86::create_vcpus(vm_->fd(), vcpus);
+}
+
+void Machine::create_board(DeviceConfig config) {
+  board_.emplace(host_, *vm_, ram_.memory(), std::move(config),
+                 [this](base::GuestAddress start, std::size_t size) {
+                   if (discards_free_pages_) {
+                     ram_.discard(*vm_, start, size);
+                   }
+                 });
 }
 
 void Machine::start_threads() {
@@ -255,6 +269,25 @@ void Machine::restack(std::span<const base::Fd> memory, std::vector<std::vector<
   board_->restack(std::move(drives));
 }
 
+std::uint64_t Machine::spill(base::Fd file) {
+  const auto go_on = [this, was_running = !paused_] {
+    if (was_running) {
+      resume();
+    }
+  };
+  pause();
+  std::uint64_t moved = 0;
+  try {
+    moved = ram_.spill(*vm_, std::move(file));
+  } catch (...) {
+    go_on();
+    throw;
+  }
+  ++spills_;
+  go_on();
+  return moved;
+}
+
 devices::Counters Machine::counters() const {
   devices::Counters counters = board_->counters();
   for (const Vcpu& vcpu : vcpus_) {
@@ -264,6 +297,10 @@ devices::Counters Machine::counters() const {
     add_kvm_counters(file, counters);
   }
   counters["saves"] = saves_;
+  if (spills_ > 0 || ram_.spilled_bytes() > 0) {
+    counters["spill.count"] = spills_;
+    counters["spill.file_bytes"] = ram_.spilled_bytes();
+  }
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
   counters["page_faults.minor"] = usage.ru_minflt;

@@ -43,9 +43,13 @@ class Machine {
   /// Needs a paused VM. The stacks must hold what its sealed layers do.
   void restack(std::span<const base::Fd> memory, std::vector<std::vector<base::Fd>> drives);
 
+  /// As Ram::spill. A running VM is paused meanwhile.
+  std::uint64_t spill(base::Fd file);
+
   Board& board() { return *board_; }
   std::size_t vcpu_count() const { return vcpu_fds_.size(); }
   std::uint64_t memory_bytes() const { return ram_.size(); }
+  std::uint64_t spilled_bytes() const { return ram_.spilled_bytes(); }
 
   /// Exits by reason, page faults, and what each device has done.
   devices::Counters counters() const;
@@ -54,6 +58,7 @@ class Machine {
   Machine(Host& host, std::uint64_t memory_bytes, bool track_writes, EndHandler on_end);
 
   void create_vm(std::uint32_t vcpus);
+  void create_board(DeviceConfig config);
   void start_threads();
   void check_save(const SaveConfig& config) const;
   std::optional<Ending> ending() const;
@@ -63,7 +68,9 @@ class Machine {
   bool paused_ = true;
   bool has_run_ = false;
   bool has_generation_id_ = true;
+  bool discards_free_pages_ = true;
   std::uint64_t saves_ = 0;
+  std::uint64_t spills_ = 0;
 
   mutable std::mutex ending_mutex_;
   std::optional<Ending> ending_;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/scope_exit.h"
 #include "snapshot/memory.h"
 #include "snapshot/working_set.h"
 #include "vmm/config.h"
@@ -19,6 +20,9 @@ using base::kPageSize;
 using snapshot::LayerId;
 using snapshot::PageSet;
 
+/// A page takes twice its room from when it is written to the spill file until it is remapped.
+constexpr std::uint64_t kSpillStep = 32 * base::kMiB;
+
 std::uint64_t checked(std::uint64_t size) {
   if (size < kMinMemory || size > kMaxMemory || size % kPageSize != 0) {
     base::fail(ErrorKind::kInvalid,
@@ -28,8 +32,13 @@ std::uint64_t checked(std::uint64_t size) {
   return size;
 }
 
-/// Every page that was ever touched, and perhaps more, found without touching any.
-PageSet touched_pages(std::span<std::byte> ram) {
+void add_extents(PageSet& pages, const snapshot::LayerIndex& layer) {
+  for (const snapshot::Extent& extent : layer.extents) {
+    pages.add({.start = extent.start, .size = extent.size});
+  }
+}
+
+PageSet resident_pages(std::span<std::byte> ram) {
   PageSet pages;
   std::vector<unsigned char> resident(base::kGiB / kPageSize);
   for (std::uint64_t start = 0; start < ram.size(); start += base::kGiB) {
@@ -41,6 +50,12 @@ PageSet touched_pages(std::span<std::byte> ram) {
       }
     }
   }
+  return pages;
+}
+
+/// Every anonymous page that was ever touched, and perhaps more, found without touching any.
+PageSet touched_pages(std::span<std::byte> ram) {
+  PageSet pages = resident_pages(ram);
   // A page that is in swap looks just like one that was never touched.
   struct sysinfo host{};
   if (::sysinfo(&host) < 0 || host.freeswap != host.totalswap) {
@@ -51,8 +66,12 @@ PageSet touched_pages(std::span<std::byte> ram) {
 
 }  // namespace
 
+/// KVM maps small pages while it logs writes. A huge page behind them would gain little, and would
+/// make a guest that touches one page pay for 512.
 Ram::Ram(std::uint64_t size, bool track_writes)
-    : memory_(x86::ram_regions(checked(size))), track_writes_(track_writes) {}
+    : memory_(x86::ram_regions(checked(size))),
+      track_writes_(track_writes),
+      backing_(memory_.mapping().bytes(), /*small_pages=*/track_writes) {}
 
 std::vector<snapshot::LayerIndex> Ram::read_stack(std::span<const base::Fd> layers,
                                                   LayerId newest) const {
@@ -67,7 +86,11 @@ std::vector<snapshot::LayerIndex> Ram::read_stack(std::span<const base::Fd> laye
 
 void Ram::load(std::span<const base::Fd> layers, LayerId newest) {
   loaded_ = read_stack(layers, newest);
-  snapshot::load_memory_layers(memory_.mapping(), layers, loaded_);
+  for (const snapshot::Run& run :
+       snapshot::load_memory_layers(memory_.mapping(), layers, loaded_)) {
+    private_.add(run);
+  }
+  backing_.note_layers(loaded_);
   newest_layer_ = newest;
   layer_count_ = loaded_.size();
 }
@@ -103,6 +126,72 @@ void Ram::page_in(const base::Fd& layer, std::optional<std::size_t> working_set,
   }
 }
 
+void Ram::discard(const Vm& vm, base::GuestAddress start, std::size_t length) {
+  const auto offset = memory_.offset_of(start, length);
+  const snapshot::Run run = offset ? backing_.zeroable_part({*offset, length}) : snapshot::Run();
+  if (run.size == 0) {
+    return;
+  }
+  if (track_writes_) {
+    // The logs are cleared first, so that a write which comes meanwhile is not missed.
+    vm.clear_dirty_log(run);
+    memory_.clear_written(run.start, run.size);
+  }
+  if (!backing_.zero(run)) {
+    written_since_layer_.add(run);
+    private_.add(run);
+    return;
+  }
+  written_since_layer_.remove(run);
+  private_.remove(run);
+  discarded_since_layer_.add(run);
+}
+
+std::uint64_t Ram::spill(const Vm& vm, base::Fd file) {
+  backing_.take_spill_file(std::move(file));
+  if (track_writes_) {
+    collect_writes(vm);
+  } else {
+    guess_writes();
+  }
+  const std::uint64_t before = private_.bytes();
+  const std::vector<snapshot::Run> blocks = backing_.blocks_to_spill(private_);
+  for (std::span rest(blocks); !rest.empty();) {
+    const auto step = rest.first(std::clamp(kSpillStep / rest[0].size, 1UL, rest.size()));
+    backing_.spill(step);
+    std::ranges::for_each(step, [this](snapshot::Run block) { private_.remove(block); });
+    rest = rest.subspan(step.size());
+  }
+  if (!track_writes_) {
+    // Otherwise guess_writes() would take the cached pages for written ones.
+    backing_.drop_spill_cache();
+  }
+  return before - private_.bytes();
+}
+
+/// Needs a paused VM.
+void Ram::collect_writes(const Vm& vm) {
+  PageSet written;
+  // KVM has forgotten one region's log by the time that it fails for the next.
+  const base::ScopeExit keep([&] {
+    written_since_layer_.add(written.bitmap());
+    private_.add(written.bitmap());
+  });
+  vm.take_dirty_log(written);
+  written.add(memory_.written());
+  memory_.clear_written();
+}
+
+/// With no log, a page that is resident counts as written. That would be wrong for most pages of a
+/// layer, which are shared with other VMs, so none of those count.
+void Ram::guess_writes() {
+  PageSet written = resident_pages(memory_.mapping().bytes());
+  for (const snapshot::Run& run : backing_.layer_pages().runs()) {
+    written.remove(run);
+  }
+  private_.add(written.bitmap());
+}
+
 LayerId Ram::save(const Vm& vm, const base::Fd& file, bool diff) {
   if (diff && layer_count_ >= snapshot::kMaxLayers) {
     base::fail(
@@ -111,34 +200,45 @@ LayerId Ram::save(const Vm& vm, const base::Fd& file, bool diff) {
         snapshot::kMaxLayers);
   }
   if (track_writes_) {
-    vm.take_dirty_log(written_since_layer_);
-    written_since_layer_.add(memory_.written());
-    written_ever_.add(written_since_layer_.bitmap());
+    collect_writes(vm);
   }
   const auto ram = memory_.mapping().bytes();
-  return diff ? write_memory_layer(file, ram, written_since_layer_, newest_layer_).id
-              : write_memory_layer(file, ram, pages_in_use(), LayerId::kNone).id;
+  const snapshot::LayerIndex layer =
+      diff ? write_memory_layer(file, ram, written_since_layer_, newest_layer_, zeros_to_cover())
+           : write_memory_layer(file, ram, pages_in_use(), LayerId::kNone);
+  add_extents(saved_, layer);
+  return layer.id;
 }
 
 void Ram::commit(LayerId layer, bool diff) {
   layer_count_ = diff ? layer_count_ + 1 : 1;
   newest_layer_ = layer;
   written_since_layer_ = {};
-  memory_.clear_written();
+  discarded_since_layer_ = {};
 }
 
 void Ram::restack(std::span<const base::Fd> layers) {
   layer_count_ = read_stack(layers, newest_layer_).size();
 }
 
-PageSet Ram::pages_in_use() const {
-  PageSet pages = track_writes_ ? written_ever_ : touched_pages(memory_.mapping().bytes());
-  for (const snapshot::LayerIndex& layer : loaded_) {
-    for (const snapshot::Extent& extent : layer.extents) {
-      pages.add({.start = extent.start, .size = extent.size});
-    }
-  }
+PageSet Ram::pages_in_use() {
+  PageSet pages = track_writes_ ? private_ : touched_pages(memory_.mapping().bytes());
+  pages.add(backing_.layer_pages().bitmap());
+  pages.add(backing_.spilled_pages().bitmap());
   return pages;
+}
+
+/// The discarded pages in which a layer below the next diff would otherwise show through.
+PageSet Ram::zeros_to_cover() const {
+  PageSet below = saved_;
+  for (const snapshot::LayerIndex& layer : loaded_) {
+    add_extents(below, layer);
+  }
+  PageSet zeros = discarded_since_layer_;
+  for (const snapshot::Run& gap : below.gaps_in({.size = size()})) {
+    zeros.remove(gap);
+  }
+  return zeros;
 }
 
 }  // namespace mayfly::vmm

@@ -34,13 +34,15 @@ class Cursor {
   /// Moves on by `size` bytes, or to the end, and returns how far that was.
   std::size_t skip(std::size_t size);
 
- protected:
   struct Buffer {
     base::GuestAddress start;
     std::size_t size = 0;
   };
 
+  /// The rest of the buffer that it is in. Only while bytes remain.
   const Buffer& current() const { return buffers_[first_]; }
+
+ protected:
   Few<Buffer> next(std::size_t limit) const;
   base::GuestMemory& memory() const { return *memory_; }
 

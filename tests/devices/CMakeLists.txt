@@ -5,6 +5,7 @@ target_link_libraries(fake_driver PUBLIC devices)
 
 mayfly_test(devices_test
   SOURCES
+    balloon_test.cc
     block_test.cc
     mmio_test.cc
     net_test.cc

@@ -1,6 +1,7 @@
 // A bare-metal guest, small enough for any KVM. The first word of its command line says what to do.
 #include <asm/bootparam.h>
 #include <cpuid.h>
+#include <linux/virtio_mmio.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -229,19 +230,90 @@ void echo() {
   }
 }
 
-/// Says "ready", then "awake" as soon as kvmclock reports that it was paused, and then sleeps.
-[[noreturn]] void await_pause() {
-  constexpr uint64_t kClock = 0x3000;
+constexpr uint64_t kClock = 0x3000;
+
+/// Returns as soon as kvmclock reports that the guest was paused.
+void wait_until_paused() {
   constexpr uint64_t kFlagsOffset = 29;
   constexpr uint8_t kWasStopped = 2;
-  write_msr(kKvmSystemTime, kClock | 1);
-  print("ready");
-  while ((at<uint8_t>(kClock + kFlagsOffset) & kWasStopped) == 0) {
+  volatile uint8_t& flags = at<uint8_t>(kClock + kFlagsOffset);
+  while ((flags & kWasStopped) == 0) {
   }
-  print("awake");
+  flags = flags & ~kWasStopped;
+}
+
+[[noreturn]] void sleep_for_ever() {
   while (true) {
     asm volatile("hlt");
   }
+}
+
+/// Says "ready", then "awake" once it has been paused.
+[[noreturn]] void await_pause() {
+  write_msr(kKvmSystemTime, kClock | 1);
+  print("ready");
+  wait_until_paused();
+  print("awake");
+  sleep_for_ever();
+}
+
+/// Resets the balloon, which is the third device, and reports one range to it.
+void report_free(uint64_t start, uint32_t size) {
+  constexpr uint64_t kDescriptor = 0x4000;
+  constexpr uint64_t kAvailable = kDescriptor + 0x100;
+  constexpr uint64_t kUsed = kDescriptor + 0x200;
+  const auto set = [](uint64_t offset, uint32_t value) {
+    at<uint32_t>(0xd000'2000 + offset) = value;
+  };
+  set(VIRTIO_MMIO_STATUS, 0);
+  at<uint64_t>(kDescriptor) = start;
+  at<uint64_t>(kDescriptor + 8) = size | uint64_t{2} << 32;  // The device may write it.
+  at<uint16_t>(kAvailable) = 1;                              // No interrupt is wanted.
+  at<uint16_t>(kAvailable + 2) = 1;
+  at<uint16_t>(kUsed + 2) = 0;
+  set(VIRTIO_MMIO_DRIVER_FEATURES, 1 << 5);  // Reporting.
+  set(VIRTIO_MMIO_DRIVER_FEATURES_SEL, 1);
+  set(VIRTIO_MMIO_DRIVER_FEATURES, 1);  // Version 1.
+  set(VIRTIO_MMIO_STATUS, 0xb);
+  set(VIRTIO_MMIO_QUEUE_SEL, 2);
+  set(VIRTIO_MMIO_QUEUE_NUM, 1);
+  set(VIRTIO_MMIO_QUEUE_DESC_LOW, kDescriptor);
+  set(VIRTIO_MMIO_QUEUE_AVAIL_LOW, kAvailable);
+  set(VIRTIO_MMIO_QUEUE_USED_LOW, kUsed);
+  set(VIRTIO_MMIO_QUEUE_READY, 1);
+  set(VIRTIO_MMIO_STATUS, 0xf);
+  set(VIRTIO_MMIO_QUEUE_NOTIFY, 2);
+  while (at<uint16_t>(kUsed + 2) == 0) {
+  }
+}
+
+/// Takes the first step at once, and another after each pause. "f" fills the pages from 8 to 16 MiB
+/// with new values, "r" reports the upper half as free, and "c" counts what they hold.
+[[noreturn]] void take_steps(const char* steps) {
+  write_msr(kKvmSystemTime, kClock | 1);
+  for (uint64_t fills = 0; *steps != 0; ++steps) {
+    if (*steps == 'f') {
+      ++fills;
+      for (uint64_t page = 8 * kMiB; page < 16 * kMiB; page += kPage) {
+        at<uint64_t>(page) = page + fills;
+      }
+      print("filled");
+    } else if (*steps == 'r') {
+      report_free(12 * kMiB, 4 * kMiB);
+      print("reported");
+    } else {
+      uint64_t kept = 0;
+      uint64_t zero = 0;
+      for (uint64_t page = 8 * kMiB; page < 16 * kMiB; page += kPage) {
+        const uint64_t value = at<uint64_t>(page);
+        kept += value == page + fills ? 1 : 0;
+        zero += value == 0 ? 1 : 0;
+      }
+      print("kept ", kept, ", zero ", zero);
+    }
+    wait_until_paused();
+  }
+  sleep_for_ever();
 }
 
 }  // namespace
@@ -256,6 +328,8 @@ void run(const boot_params& boot) {
     echo();
   } else if (starts_with(job, "await-pause")) {
     await_pause();
+  } else if (starts_with(job, "steps ")) {
+    take_steps(job + 6);
   } else if (starts_with(job, "chatter")) {
     while (true) {
       put('\n');

@@ -5,12 +5,14 @@ add_dependencies(vmm_process mayfly-vmm tiny-guest)
 
 mayfly_test(vmm_test
   SOURCES
+    backing_test.cc
     x86_test.cc
   USES vmm vmm_process)
 
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/format-1 ${CMAKE_CURRENT_BINARY_DIR}/format-1 SYMBOLIC)
 mayfly_test(vmm_guest_test LABEL guest
   SOURCES
+    memory_test.cc
     standalone_test.cc
     tiny_guest_test.cc
   USES vmm vmm_process)

@@ -88,6 +88,26 @@ TEST_F(FormatOne, StillRuns) {
   EXPECT_EQ(outcome.output, "longer than the UART's sixteen bytes.");
 }
 
+TEST_F(FormatOne, WhichHasNoBalloonIsSpilledAndSavedAgain) {
+  Snapshot snapshot{.state = base::open_file(folder / "state"),
+                    .image = base::open_file(folder / "image")};
+  for (const std::string suffix : {"", ".1"}) {
+    snapshot.memory.push_back(base::open_file(folder / ("memory" + suffix)));
+    snapshot.disk.push_back(base::open_file(folder / ("disk" + suffix)));
+  }
+  VmmProcess vmm;
+  vmm.ask(snapshot.request());
+  EXPECT_FALSE(vmm.ask(control::Measure{}).counters.contains("balloon.reports"));
+  vmm.ask(control::Spill{file_with("")});
+  vmm.save(snapshot, true);
+  for (const auto& [name, file] : {std::pair{"state", &snapshot.state},
+                                   {"memory.2", &snapshot.memory.back()},
+                                   {"disk.2", &snapshot.disk.back()}}) {
+    base::replace_file(folder / name, content_of(*file));
+  }
+  EXPECT_EQ(run_vmm({"--restore", folder}, "still here.").output, "still here.");
+}
+
 TEST_F(FormatOne, AMissingFileIsNamed) {
   fs::remove(folder / "disk.1");
   expect_outcome({"--restore", folder}, 1, "drive 0 is not what");

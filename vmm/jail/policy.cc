@@ -124,6 +124,14 @@ void loop(Policy& policy) {
                        KVM_GET_VCPU_EVENTS, KVM_GET_XCRS, KVM_GET_XSAVE, KVM_KVMCLOCK_CTRL});
 }
 
+/// Gives memory back to the host: what the guest has freed, and what is spilled.
+void reclaim(Policy& policy) {
+  policy.allow_ioctls({KVM_CLEAR_DIRTY_LOG});
+  policy.allow_values("madvise", 2, {MADV_NOHUGEPAGE});
+  policy.allow_values("fallocate", 1, {FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE});
+  policy.allow_values("fadvise64", 3, {POSIX_FADV_DONTNEED});
+}
+
 /// Waits for the next agent, on a socket that the last one made, and takes its taps.
 void adoption(Policy& policy) {
   policy.allow({"accept4"});
@@ -144,6 +152,7 @@ void set_up(Policy& policy) {
 
   policy.allow_ioctls({KVM_IRQ_LINE, KVM_PRE_FAULT_MEMORY});
   policy.allow_values("madvise", 2, {MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_RANDOM});
+  policy.allow_values("madvise", 2, {MADV_HUGEPAGE});
 
   // A filter cannot see clone3's flags. Without it, glibc falls back on clone.
   policy.pretend_missing("clone3");
@@ -205,12 +214,12 @@ std::string define_call_names() {
 
 std::string define_all() {
   return "#include \"vmm/jail/filters.h\"\nnamespace mayfly::vmm::jail {\n" +
-         define("kSetUp", {set_up, loop, vcpu, adoption}) +
-         define("kSetUpWithPaths", {set_up, loop, vcpu, terminal, paths, taps_by_name}) +
-         define("kLoop", {loop, adoption}) +                  //
-         define("kLoopWithPaths", {loop, terminal, paths}) +  //
-         define("kVcpu", {vcpu}) +                            //
-         define("kVcpuWithTerminal", {vcpu, terminal}) +      //
+         define("kSetUp", {set_up, loop, reclaim, vcpu, adoption}) +
+         define("kSetUpWithPaths", {set_up, loop, reclaim, vcpu, terminal, paths, taps_by_name}) +
+         define("kLoop", {loop, reclaim, adoption}) +                  //
+         define("kLoopWithPaths", {loop, reclaim, terminal, paths}) +  //
+         define("kVcpu", {vcpu}) +                                     //
+         define("kVcpuWithTerminal", {vcpu, terminal}) +               //
          define_call_names() + "}\n";
 }
 
