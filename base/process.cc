@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <sstream>
@@ -27,6 +28,7 @@ struct Launch {
   int death_signal;
   std::optional<IdentityMap> identity;
   int cgroup_to_join = -1;
+  bool shares_descriptors = false;
   int error = 0;
   bool namespace_refused = false;
 };
@@ -34,6 +36,16 @@ struct Launch {
 bool join_cgroup(int folder) {
   const Fd members(::openat(folder, "cgroup.procs", O_WRONLY | O_CLOEXEC));
   return members && ::write(members.get(), "0", 1) == 1;
+}
+
+/// Gives the child a table of its own, with only the descriptors up to the highest that it needs.
+/// A clone would copy the whole table, at a cost that grows with every open descriptor.
+bool unshare_descriptors(const Launch& launch) {
+  int highest = launch.cgroup_to_join;
+  for (const int fd : launch.descriptors) {
+    highest = std::max(highest, fd);
+  }
+  return ::close_range(highest + 1, ~0U, CLOSE_RANGE_UNSHARE) == 0;
 }
 
 bool place_descriptors(std::vector<int>& descriptors) {
@@ -53,6 +65,10 @@ bool place_descriptors(std::vector<int>& descriptors) {
 
 int become_program(void* argument) {
   auto& launch = *static_cast<Launch*>(argument);
+  if (launch.shares_descriptors && !unshare_descriptors(launch)) {
+    launch.error = errno;
+    return 127;
+  }
   std::signal(SIGPIPE, SIG_DFL);
   launch.namespace_refused = launch.identity && !launch.identity->apply();
   if (!launch.namespace_refused &&
@@ -88,7 +104,10 @@ long clone3(const clone_args& arguments, Launch& launch) {
 /// Sharing memory makes the cost of a start independent of our size.
 pid_t start_child(Launch& launch, int namespaces, int cgroup, int& pidfd) {
   alignas(16) std::array<std::byte, 32768> stack;
-  const int flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | namespaces;
+  // Some containers refuse close_range.
+  launch.shares_descriptors = ::close_range(~0U, ~0U, 0) == 0;
+  const int flags = CLONE_VM | CLONE_VFORK | CLONE_PIDFD | namespaces |
+                    (launch.shares_descriptors ? CLONE_FILES : 0);
   if (cgroup >= 0) {
     const long child = clone3({.flags = flags | CLONE_INTO_CGROUP,
                                .pidfd = reinterpret_cast<std::uintptr_t>(&pidfd),

@@ -3,7 +3,6 @@
 #include <cpuid.h>
 #include <sys/file.h>
 #include <sys/mount.h>
-#include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -175,13 +174,6 @@ void run_emulated(const std::vector<Part>& parts, const Options& options, base::
   }
 }
 
-void raise_descriptor_limit() {
-  rlimit descriptors{};
-  ::getrlimit(RLIMIT_NOFILE, &descriptors);
-  descriptors.rlim_cur = descriptors.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &descriptors);
-}
-
 base::Json describe_run(const base::Value& job, const Path& peer) {
   const std::string version = output_of_program({peer, "--version"});
   const std::string cpu = agent::cpu_identity();
@@ -218,7 +210,7 @@ base::Json compare(const base::Value& job) {
     current_path(scratch.path() / name);
   };
   catch_interruptions();
-  raise_descriptor_limit();
+  agent::raise_descriptor_limit();
 
   // Only a tiny guest can run on a KVM that has no hardware under it.
   const bool has_hardware = !agent::kvm_obstacle();
@@ -255,7 +247,7 @@ void serve_in_emulated_host() {
     ::setenv("XDG_CACHE_HOME", std::filesystem::absolute("cache").c_str(), 1);
     base::check(::mount("debugfs", "/sys/kernel/debug", "debugfs", 0, ""), "cannot mount debugfs");
     catch_interruptions();
-    raise_descriptor_limit();
+    agent::raise_descriptor_limit();
     enter_own_network();
     const Options options = options_in(job, job["firecracker"].string());
     Wire dialer(std::move(link));

@@ -8,7 +8,7 @@ namespace {
 
 spdlog::logger& logger() {
   static const auto kLogger = [] {
-    auto made = spdlog::stderr_logger_st("mayfly");
+    auto made = spdlog::stderr_logger_mt("mayfly");
     made->set_pattern("%Y-%m-%dT%H:%M:%SZ %l: %v", spdlog::pattern_time_type::utc);
     return made;
   }();

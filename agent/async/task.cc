@@ -10,6 +10,8 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
+#include "agent/async/worker.h"
+
 namespace mayfly::agent {
 namespace {
 
@@ -60,6 +62,8 @@ void run_loop(Task<> task) {
                  [&](const std::exception_ptr& error) { failure = error; });
   loop().restart();
   loop().run();
+  // Only a process with one thread can enter a user namespace.
+  shared_worker().end_threads();
   if (failure) {
     std::rethrow_exception(failure);
   }

@@ -1,11 +1,16 @@
 #include "agent/async/worker.h"
 
 #include <atomic>
+#include <condition_variable>
+#include <deque>
 #include <map>
+#include <mutex>
+#include <thread>
+#include <vector>
 
 #include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
 
+#include "base/error.h"
 #include "base/scope_exit.h"
 
 namespace mayfly::agent {
@@ -13,18 +18,17 @@ namespace {
 
 std::atomic<int> unfinished = 0;
 
-Task<> run_on(asio::thread_pool& pool, const std::function<void()>& job) {
+Task<> run_on(Worker& worker, const std::function<void()>& job) {
   std::exception_ptr failure;
   Deadline finished;
-  ++unfinished;
-  asio::post(pool, [&] {
+  asio::io_context& caller = loop();
+  worker.post([&] {
     try {
       job();
     } catch (...) {
       failure = std::current_exception();
     }
-    asio::post(loop(), [&] { finished.set({}); });
-    --unfinished;
+    asio::post(caller, [&] { finished.set({}); });
   });
   co_await finished.passed();
   if (failure) {
@@ -34,20 +38,83 @@ Task<> run_on(asio::thread_pool& pool, const std::function<void()>& job) {
 
 }  // namespace
 
-struct Worker::Thread {
-  asio::thread_pool pool{1};
+/// Asio's thread_pool would start all of its threads at once.
+struct Worker::Threads {
+  void serve() {
+    std::unique_lock lock(mutex);
+    while (true) {
+      ++idle;
+      changed.wait(lock, [this] { return !jobs.empty() || is_ending; });
+      --idle;
+      if (jobs.empty()) {
+        return;
+      }
+      std::move_only_function<void()> job = std::move(jobs.front());
+      jobs.pop_front();
+      lock.unlock();
+      job();
+      // Dropping what the job holds can block too, as the last close of a large file does.
+      job = nullptr;
+      --unfinished;
+      lock.lock();
+    }
+  }
+
+  std::size_t most = 1;
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::deque<std::move_only_function<void()>> jobs;
+  std::vector<std::jthread> started;
+  std::size_t idle = 0;
+  bool is_ending = false;
 };
 
-Worker::Worker() : thread_(std::make_unique<Thread>()) {}
-
-Worker::~Worker() = default;
-
-void Worker::post(std::move_only_function<void()> job) {
-  asio::post(thread_->pool, std::move(job));
+Worker::Worker(std::size_t most_threads) : threads_(std::make_unique<Threads>(most_threads)) {
+  // Destructors post to such a worker, and could not report that its thread failed to start.
+  if (most_threads == 1) {
+    post([] {});
+  }
 }
 
-Task<> Worker::run(std::function<void()> job) {
-  co_await uninterrupted(run_on(thread_->pool, job));
+Worker::~Worker() { end_threads(); }
+
+void Worker::post(std::move_only_function<void()> job) {
+  Threads& threads = *threads_;
+  std::unique_lock lock(threads.mutex);
+  if (threads.jobs.size() >= threads.idle && threads.started.size() < threads.most) {
+    try {
+      threads.started.emplace_back(&Threads::serve, &threads);
+    } catch (const std::system_error& error) {
+      if (threads.started.empty()) {
+        base::fail(base::ErrorKind::kSystem, "cannot start a thread: {}", error.what());
+      }
+    }
+  }
+  threads.jobs.push_back(std::move(job));
+  ++unfinished;
+  lock.unlock();
+  threads.changed.notify_one();
+}
+
+Task<> Worker::run(std::function<void()> job) { co_await uninterrupted(run_on(*this, job)); }
+
+void Worker::end_threads() {
+  Threads& threads = *threads_;
+  std::unique_lock lock(threads.mutex);
+  threads.is_ending = true;
+  while (!threads.started.empty()) {
+    std::vector<std::jthread> ending = std::exchange(threads.started, {});
+    lock.unlock();
+    threads.changed.notify_all();
+    ending.clear();
+    lock.lock();
+  }
+  threads.is_ending = false;
+}
+
+Worker& shared_worker() {
+  static Worker worker(32);
+  return worker;
 }
 
 int Worker::unfinished_jobs() { return unfinished; }

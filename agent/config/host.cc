@@ -1,7 +1,9 @@
 #include "agent/config/host.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 
 #include "base/error.h"
@@ -67,5 +69,19 @@ std::uint64_t host_memory_bytes() {
 }
 
 std::string cpu_identity() { return cpu_info("model name") + cpu_info("flags") + cpu_info("bugs"); }
+
+std::uint64_t raise_descriptor_limit() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+
+  // Whenever the table of a process with threads doubles, the kernel waits for an RCU grace
+  // period. It never shrinks, so using a high number once spares the loop those waits.
+  constexpr rlim_t kRoom = 65536;
+  const auto highest = static_cast<int>(std::min(limit.rlim_cur, kRoom) - 1);
+  const base::Fd high(::fcntl(base::make_event().get(), F_DUPFD_CLOEXEC, highest));
+  return limit.rlim_cur;
+}
 
 }  // namespace mayfly::agent

@@ -29,4 +29,8 @@ std::uint64_t host_memory_bytes();
 /// The CPU's model and features, on which a snapshot depends.
 std::string cpu_identity();
 
+/// Allows this process as many descriptors as its hard limit does, and returns that number. Call
+/// it before any thread is started.
+std::uint64_t raise_descriptor_limit();
+
 }  // namespace mayfly::agent

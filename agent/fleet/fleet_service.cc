@@ -114,10 +114,8 @@ Task<> FleetService::remove(RequestContext& context, std::string id, std::string
   co_await std::move(removal);
 }
 
-SandboxInfos FleetService::find_all(const SandboxFilter& wanted) const {
-  SandboxInfos found = SandboxService::find_all(wanted);
+void FleetService::add_remote(const SandboxFilter& wanted, SandboxInfos& found) const {
   fleet_.remote.list(wanted, found);
-  return found;
 }
 
 Task<> FleetService::take_over(const RequestContext& context, std::string id) {

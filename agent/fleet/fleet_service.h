@@ -46,7 +46,7 @@ class FleetService : public SandboxService {
   Task<> locate_preview(const RequestContext& context, std::string sandbox_id) override;
 
  private:
-  SandboxInfos find_all(const SandboxFilter& wanted) const override;
+  void add_remote(const SandboxFilter& wanted, SandboxInfos& found) const override;
 
   /// Returns only if `host` is this one, or is missing.
   void send_to(const RequestContext& context, const std::optional<Member>& host);

@@ -221,8 +221,7 @@ Task<TlsSession> Authority::client_session_for(std::string host) {
   if (!for_servers_) {
     // Reading a host's whole list of authorities takes too long for the loop.
     const std::function<void()> load = [this] { for_servers_ = context_for_servers(trusted_); };
-    Worker worker;
-    co_await worker.run(load);
+    co_await run_blocking(load);
   }
   TlsSession session = make_tls_session(for_servers_);
   SSL* const ssl = session.get();

@@ -4,12 +4,14 @@
 
 #include <charconv>
 #include <set>
+#include <thread>
 
 #include <boost/asio/ip/tcp.hpp>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
 #include "agent/async/log.h"
+#include "agent/async/worker.h"
 #include "agent/net/address.h"
 #include "base/error.h"
 #include "base/scope_exit.h"
@@ -29,10 +31,36 @@ void require_readable(const std::filesystem::path& file, std::string_view settin
   }
 }
 
+/// Signing takes milliseconds, and any number of clients may connect at once.
+Worker& handshake_worker() {
+  static Worker worker(std::max(2U, std::thread::hardware_concurrency() / 2));
+  return worker;
+}
+
+/// `bytes` is what the client has sent so far.
+Task<bool> shake_hands(Stream& client, const TlsContext& context, std::string_view bytes) {
+  TlsEngine engine(make_tls_session(context));
+  bool needs_more = true;
+  const auto advance = [&] { needs_more = engine.continue_handshake(bytes); };
+  while (needs_more) {
+    co_await handshake_worker().run(advance);
+    const std::string records = engine.take_output();
+    co_await client.write(records);
+    if (needs_more) {
+      bytes = co_await client.read();
+    }
+  }
+  if (!engine.failure().empty()) {
+    co_return false;
+  }
+  client = Stream(client.release(), std::move(engine));
+  co_return true;
+}
+
 Task<bool> accept_handshake(Stream& client, const TlsContext& context) {
   const std::string_view bytes = co_await client.read();
   if (bytes.starts_with(SSL3_RT_HANDSHAKE)) {
-    co_return co_await client.start_tls(make_tls_session(context), bytes);
+    co_return co_await shake_hands(client, context, bytes);
   }
   if (!bytes.empty()) {
     constexpr std::string_view kBody =

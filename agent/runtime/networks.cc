@@ -80,8 +80,16 @@ void Networks::start() {
   }
 }
 
+void Networks::notify() {
+  changed_.notify();
+  if (!waiting_.empty()) {
+    waiting_.front().notify();
+  }
+}
+
 Task<> Networks::until_needed() {
-  while (waiting_ <= spares_.size() && (spares_.size() >= kSpares || Clock::now() < refill_at_)) {
+  while (waiting_.size() <= spares_.size() &&
+         (spares_.size() >= kSpares || Clock::now() < refill_at_)) {
     if (spares_.size() >= kSpares) {
       co_await changed_.wait();
     } else {
@@ -93,7 +101,7 @@ Task<> Networks::until_needed() {
 Task<> Networks::refill() {
   const base::ScopeExit stop([this] {
     has_stopped_ = true;
-    changed_.notify();
+    notify();
   });
   // The process that this copy starts ends with this task.
   const NetworkFactory factory = factory_;
@@ -109,7 +117,7 @@ Task<> Networks::refill() {
       ++failures_;
       refill_at_ = Clock::now() + kRetryInterval;
     }
-    changed_.notify();
+    notify();
     // The tasks that were waiting run first.
     co_await sleep_for({});
   }
@@ -117,25 +125,27 @@ Task<> Networks::refill() {
 
 Task<std::optional<Network>> Networks::take() {
   start();
-  ++waiting_;
-  const base::ScopeExit leave([&] { --waiting_; });
+  const auto place = waiting_.emplace(waiting_.end());
+  const base::ScopeExit leave([this, place] {
+    waiting_.erase(place);
+    notify();
+  });
   changed_.notify();
 
   const std::uint64_t earlier_failures = failures_;
-  while (spares_.empty()) {
+  while (spares_.empty() || place != waiting_.begin()) {
     if (is_impossible()) {
       co_return std::nullopt;
     }
-    if (has_stopped_ || failures_ != earlier_failures) {
+    if (spares_.empty() && (has_stopped_ || failures_ != earlier_failures)) {
       base::fail(base::ErrorKind::kBusy, "cannot give the sandbox a network: {}",
                  has_stopped_ ? "the agent is stopping" : failure_);
     }
-    co_await changed_.wait();
+    co_await place->wait();
   }
   Network network = std::move(spares_.front());
   spares_.pop_front();
   refill_at_ = Clock::now() + refill_delay_;
-  changed_.notify();
   co_return network;
 }
 

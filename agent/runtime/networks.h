@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <deque>
 #include <functional>
+#include <list>
 #include <optional>
 #include <string>
 #include <thread>
@@ -58,6 +59,7 @@ class Networks {
  private:
   bool is_impossible() const { return !has_made_one_ && failures_ > 0; }
   void start();
+  void notify();
   Task<> until_needed();
   Task<> refill();
 
@@ -66,7 +68,8 @@ class Networks {
   /// With one CPU, a spare that was made at once would slow the call that took the last one.
   std::chrono::milliseconds refill_delay_{std::thread::hardware_concurrency() > 1 ? 0 : 1000};
   std::deque<Network> spares_;
-  std::size_t waiting_ = 0;
+  /// In order of arrival. Only the first is woken, since a restart makes thousands wait.
+  std::list<Signal> waiting_;
   /// Until then, networks are made only for those who wait.
   Clock::time_point refill_at_;
   bool is_started_ = false;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <ctime>
 #include <fstream>
 
@@ -13,6 +14,7 @@
 #include "agent/net/stream.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/scope_exit.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "protocol/control.h"
@@ -29,66 +31,20 @@ base::Fd reopen_console(pid_t vmm) {
   return is_pipe ? std::move(pipe) : base::make_pipe().reader;
 }
 
-class LinuxProcess : public VmmProcess {
- public:
-  /// An adopted process has no `cgroup` of ours.
-  LinuxProcess(base::Process process, std::optional<CgroupTree>& tree,
-               std::unique_ptr<Cgroup> cgroup)
-      : tree_(tree), cgroup_(std::move(cgroup)), process_(std::move(process)) {}
-
-  /// The cgroup is recycled here and not in kill(), for which a client may be waiting.
-  ~LinuxProcess() override {
-    try {
-      if (has_exited_ && cgroup_) {
-        tree_->give_back(std::move(cgroup_));
-      } else if (has_exited_ && tree_) {
-        tree_->remove_abandoned();
-      }
-    } catch (const std::exception& error) {
-      log_warning(error.what());
-    }
-  }
-
-  pid_t id() const override { return process_.id(); }
-
-  std::chrono::nanoseconds cpu_time() const override {
-    clockid_t clock{};
-    timespec used{};
-    if (::clock_getcpuclockid(id(), &clock) != 0 || ::clock_gettime(clock, &used) < 0) {
-      base::fail(base::ErrorKind::kSystem, "cannot read the CPU time of mayfly-vmm");
-    }
-    return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
-  }
-
-  void set_limits(std::uint32_t vcpus, std::uint64_t memory_bytes) override {
-    if (cgroup_) {
-      cgroup_->fit(vcpus, memory_bytes);
-    }
-  }
-
-  Task<int> kill() override {
-    // Tearing a VM down gets the lowest priority. Once the process has been waited for, its id may
-    // belong to another.
-    if (!is_adopted && !has_exited_) {
-      ::setpriority(PRIO_PGRP, id(), PRIO_MAX);
-    }
-    if (cgroup_) {
-      cgroup_->set_yielding(true);
-    }
-    process_.signal(SIGKILL);
-    co_await until_readable(process_.ended());
-    has_exited_ = true;
-    co_return process_.wait();
-  }
-
-  void detach() override { process_.detach(); }
-
- private:
-  std::optional<CgroupTree>& tree_;
-  std::unique_ptr<Cgroup> cgroup_;
-  base::Process process_;
-  bool has_exited_ = false;
+/// The part of a VMM that the spawner's thread works on.
+struct Child {
+  /// An adopted process has none of ours.
+  std::unique_ptr<Cgroup> cgroup;
+  /// The loop may use it once `id` is set.
+  std::optional<base::Process> process;
+  std::atomic<pid_t> id = 0;
+  std::atomic<int> unfinished_jobs = 0;
+  /// What a job threw. The loop may read it while none is unfinished.
+  std::exception_ptr failure;
 };
+
+/// As a shell reports a program that could not be run.
+constexpr int kNeverStarted = 127;
 
 constexpr int kStartLimitMilliseconds = 60'000;
 
@@ -117,6 +73,125 @@ Protection either(std::string name, bool is_on, const char* if_on, const char* i
 }
 
 }  // namespace
+
+class ProcessSpawner::LinuxProcess : public VmmProcess {
+ public:
+  explicit LinuxProcess(ProcessSpawner& spawner) : spawner_(spawner) { ++spawner_.running_; }
+
+  /// The cgroup is recycled here and not in kill(), for which a client may be waiting.
+  ~LinuxProcess() override {
+    for (int left = 0; (left = child_->unfinished_jobs) > 0;) {
+      child_->unfinished_jobs.wait(left);
+    }
+    child_->process.reset();
+    spawner_.running_ -= has_exited_ ? 0 : 1;
+    if (spawner_.cgroups_) {
+      post(std::bind_front(recycle, std::ref(*spawner_.cgroups_), has_exited_));
+    }
+  }
+
+  /// Has the spawner's thread run `job`, after the earlier ones. until_ready() throws its failure.
+  void post(std::move_only_function<void(Child&)> job) {
+    ++child_->unfinished_jobs;
+    spawner_.thread_.post([child = child_, work = std::move(job)]() mutable {
+      try {
+        work(*child);
+      } catch (...) {
+        child->failure = std::current_exception();
+      }
+      --child->unfinished_jobs;
+      child->unfinished_jobs.notify_all();
+    });
+  }
+
+  void adopt(base::Process process) {
+    is_adopted = true;
+    child_->id = child_->process.emplace(std::move(process)).id();
+  }
+
+  Task<> until_ready() override {
+    co_await finish_jobs();
+    if (child_->failure) {
+      std::rethrow_exception(child_->failure);
+    }
+  }
+
+  pid_t id() const override { return child_->id; }
+
+  std::chrono::nanoseconds cpu_time() const override {
+    clockid_t clock{};
+    timespec used{};
+    if (id() != 0 &&
+        (::clock_getcpuclockid(id(), &clock) != 0 || ::clock_gettime(clock, &used) < 0)) {
+      base::fail(base::ErrorKind::kSystem, "cannot read the CPU time of mayfly-vmm");
+    }
+    return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
+  }
+
+  void set_limits(std::uint32_t vcpus, std::uint64_t memory_bytes) override {
+    change_cgroup([=](Cgroup& cgroup) { cgroup.fit(vcpus, memory_bytes); });
+  }
+
+  Task<int> kill() override {
+    // Tearing a VM down gets the lowest priority.
+    if (!has_exited_) {
+      change_cgroup([](Cgroup& cgroup) { cgroup.set_yielding(true); });
+    }
+    co_await finish_jobs();
+    std::optional<base::Process>& process = child_->process;
+    // Once the process has been waited for, its id may belong to another.
+    if (process && !has_exited_) {
+      if (!is_adopted) {
+        ::setpriority(PRIO_PGRP, id(), PRIO_MAX);
+      }
+      process->signal(SIGKILL);
+      co_await until_readable(process->ended());
+    }
+    spawner_.running_ -= std::exchange(has_exited_, true) ? 0 : 1;
+    co_return process ? process->wait() : kNeverStarted;
+  }
+
+  void detach() override {
+    if (id() != 0) {
+      child_->process->detach();
+    }
+  }
+
+ private:
+  static void recycle(CgroupTree& tree, bool has_exited, Child& child) {
+    std::unique_ptr<Cgroup> cgroup = std::move(child.cgroup);
+    try {
+      if (has_exited && cgroup) {
+        tree.give_back(std::move(cgroup));
+      } else if (has_exited) {
+        tree.remove_abandoned();
+      }
+    } catch (const std::exception& error) {
+      log_warning(error.what());
+    }
+  }
+
+  void change_cgroup(std::function<void(Cgroup&)> change) {
+    if (spawner_.cgroups_ && !is_adopted) {
+      post([work = std::move(change)](Child& child) {
+        if (child.cgroup) {
+          work(*child.cgroup);
+        }
+      });
+    }
+  }
+
+  Task<> finish_jobs() {
+    const std::function<void()> nothing = [] {};
+    while (child_->unfinished_jobs > 0) {
+      co_await spawner_.thread_.run(nothing);
+    }
+  }
+
+  ProcessSpawner& spawner_;
+  std::shared_ptr<Child> child_ = std::make_shared<Child>();
+  bool has_exited_ = false;
+};
 
 base::Command VmmProgram::command(const base::Fd& control, const base::Fd& console,
                                   int cgroup) const {
@@ -173,29 +248,44 @@ ProcessSpawner::ProcessSpawner(VmmProgram program) : program_(std::move(program)
   log_info("VMMs run with " + protections);
 }
 
+base::Process ProcessSpawner::start(const base::Fd& control, const base::Fd& console,
+                                    const Cgroup* cgroup) const {
+  const base::ScopeExit make_blank([this] {
+    ::dup3(blank_.get(), low_control_.get(), O_CLOEXEC);
+    ::dup3(blank_.get(), low_console_.get(), O_CLOEXEC);
+  });
+  base::check(::dup3(control.get(), low_control_.get(), O_CLOEXEC), "cannot start a VMM");
+  base::check(::dup3(console.get(), low_console_.get(), O_CLOEXEC), "cannot start a VMM");
+  return base::Process(
+      program_.command(low_control_, low_console_, cgroup != nullptr ? cgroup->open().get() : -1));
+}
+
 std::unique_ptr<VmmProcess> ProcessSpawner::spawn() {
-  std::unique_ptr<Cgroup> cgroup = cgroups_ ? cgroups_->take() : nullptr;
-  auto [ours, theirs] = base::make_socket_pair(SOCK_SEQPACKET);
-  base::Pipe console = base::make_pipe();
-  base::set_nonblocking(ours);
-  base::Process child(program_.command(theirs, console.writer, cgroup ? cgroup->open().get() : -1));
-  auto process = std::make_unique<LinuxProcess>(std::move(child), cgroups_, std::move(cgroup));
-  process->control = std::move(ours);
-  process->console = std::move(console.reader);
+  auto sockets = base::make_socket_pair(SOCK_SEQPACKET);
+  base::Pipe pipe = base::make_pipe();
+  base::set_nonblocking(sockets.first);
+  auto process = std::make_unique<LinuxProcess>(*this);
+  process->control = std::move(sockets.first);
+  process->console = std::move(pipe.reader);
+  process->post(
+      [this, control = std::move(sockets.second), console = std::move(pipe.writer)](Child& child) {
+        child.cgroup = cgroups_ ? cgroups_->take() : nullptr;
+        child.id = child.process.emplace(start(control, console, child.cgroup.get())).id();
+      });
   return process;
 }
 
 std::unique_ptr<VmmProcess> ProcessSpawner::adopt(pid_t id, base::Fd control) {
   std::string name;
   std::ifstream(fmt::format("/proc/{}/comm", id)) >> name;
-  auto found = name == "mayfly-vmm" ? base::Process::adopt(id) : std::nullopt;
+  auto found = name == program_.path.filename() ? base::Process::adopt(id) : std::nullopt;
   if (!found) {
     return nullptr;
   }
-  auto process = std::make_unique<LinuxProcess>(*std::move(found), cgroups_, nullptr);
+  auto process = std::make_unique<LinuxProcess>(*this);
+  process->adopt(*std::move(found));
   process->control = std::move(control);
   process->console = reopen_console(id);
-  process->is_adopted = true;
   return process;
 }
 

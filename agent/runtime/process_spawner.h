@@ -1,9 +1,13 @@
 // Runs each VMM as a jailed mayfly-vmm process, in a cgroup of its own if the host allows that.
+//
+// Starting a process and writing a cgroup's files both wait for locks that the whole host shares,
+// so a thread of the spawner's does them. A VMM dies with that thread, until it is told to Outlive.
 #pragma once
 
 #include <optional>
 #include <vector>
 
+#include "agent/async/worker.h"
 #include "agent/runtime/cgroups.h"
 #include "agent/runtime/spawner.h"
 #include "base/process.h"
@@ -34,6 +38,7 @@ class ProcessSpawner : public Spawner {
 
   std::unique_ptr<VmmProcess> spawn() override;
   std::unique_ptr<VmmProcess> adopt(pid_t id, base::Fd control) override;
+  std::size_t running() const override { return running_; }
   NetworkFactory network_factory() override { return namespace_factory(); }
   Path program() const override { return program_.path; }
   Path initrd() const override { return share_folder() / "guest/initrd"; }
@@ -41,8 +46,20 @@ class ProcessSpawner : public Spawner {
   std::string cpu_features() const override;
 
  private:
+  class LinuxProcess;
+
+  base::Process start(const base::Fd& control, const base::Fd& console, const Cgroup* cgroup) const;
+
   VmmProgram program_;
+  std::size_t running_ = 0;
+  /// Only the thread changes the tree and its cgroups.
   std::optional<CgroupTree> cgroups_;
+  /// A start copies every descriptor up to the highest that it passes on. So it passes on these
+  /// two, which get low numbers by being opened early, and are blank between starts.
+  base::Fd low_control_ = base::make_event();
+  base::Fd low_console_ = base::make_event();
+  base::Fd blank_ = base::make_event();
+  Worker thread_;
 };
 
 }  // namespace mayfly::agent

@@ -42,6 +42,7 @@ Task<std::shared_ptr<Vm>> Runtime::start(VmOptions options) {
 
   const auto vm =
       std::make_shared<Vm>(*this, std::move(options), std::move(vmm), std::move(memory));
+  co_await vm->vmm_->process().until_ready();
   if (vm->options_.saving != Saving::kPersistent) {
     vm->send_start(is_pooled);
     co_return vm;

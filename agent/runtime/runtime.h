@@ -25,7 +25,7 @@ class Runtime {
   Task<std::shared_ptr<Vm>> start(VmOptions options);
 
   /// The VMMs that an earlier agent left running, by run. Those not among `runs` are killed.
-  Survivors find_survivors(const std::set<std::string>& runs);
+  Task<Survivors> find_survivors(const std::set<std::string>& runs);
 
   /// Takes over a survivor, even beyond the memory budget. `chain` is what is on record for it. The
   /// VM is paused when this returns, or has ended if it could not be adopted.

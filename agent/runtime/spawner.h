@@ -21,6 +21,11 @@ class VmmProcess {
  public:
   virtual ~VmmProcess() = default;
 
+  /// Returns once the process has started and has the limits that it was given, or throws why not.
+  /// Its control socket takes requests before that.
+  virtual Task<> until_ready() { co_return; }
+
+  /// Both are zero until it has started.
   virtual pid_t id() const = 0;
   virtual std::chrono::nanoseconds cpu_time() const = 0;
 
@@ -45,11 +50,14 @@ class Spawner {
  public:
   virtual ~Spawner() = default;
 
-  /// Starts a blank VMM, which waits for a Boot or a Restore.
+  /// Begins to start a blank VMM, which waits for a Boot or a Restore.
   virtual std::unique_ptr<VmmProcess> spawn() = 0;
 
   /// Takes over the VMM that an earlier agent started. Returns null if `id` is not one.
   virtual std::unique_ptr<VmmProcess> adopt(pid_t id, base::Fd control) = 0;
+
+  /// How many of the processes that those two returned have yet to be seen to end.
+  virtual std::size_t running() const = 0;
 
   virtual NetworkFactory network_factory() = 0;
 

@@ -2,7 +2,8 @@
 // emulated host from outside, so the agent reports this itself.
 #pragma once
 
-#include <algorithm>
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <fstream>
 
@@ -12,28 +13,18 @@
 namespace mayfly::agent {
 
 struct Usage {
-  /// VMM processes, those that are being destroyed among them.
-  std::uint64_t vms = 0;
   std::uint64_t descriptors = 0;
   std::uint64_t resident_bytes = 0;
-  /// Files in the state folder.
-  std::uint64_t files = 0;
 };
 
-/// Blank VMMs, which wait for a VM, are left out.
-inline Usage measure_usage(const Path& state_folder, std::uint64_t idle_vmms) {
-  namespace fs = std::filesystem;
+/// Run it off the loop: before Linux 6.2, descriptors can only be counted one by one.
+inline Usage measure_usage() {
+  constexpr const char* kDescriptors = "/proc/self/fd";
   Usage usage;
-  usage.descriptors = std::distance(fs::directory_iterator("/proc/self/fd"), {});
-  usage.files = std::distance(fs::recursive_directory_iterator(state_folder), {});
-
-  std::ifstream children("/proc/thread-self/children");
-  for (std::string pid; children >> pid;) {
-    std::string name;
-    std::ifstream("/proc/" + pid + "/comm") >> name;
-    usage.vms += name == "mayfly-vmm" ? 1 : 0;
-  }
-  usage.vms -= std::min(usage.vms, idle_vmms);
+  struct stat folder{};
+  usage.descriptors = ::stat(kDescriptors, &folder) == 0 && folder.st_size > 0
+                          ? folder.st_size
+                          : std::distance(std::filesystem::directory_iterator(kDescriptors), {});
 
   std::uint64_t mapped_pages = 0;
   std::uint64_t resident_pages = 0;

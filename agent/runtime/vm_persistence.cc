@@ -8,6 +8,7 @@
 
 #include "agent/async/failure.h"
 #include "agent/async/log.h"
+#include "agent/async/time_slice.h"
 #include "agent/runtime/runtime.h"
 #include "agent/store/full_disk.h"
 #include "base/file.h"
@@ -166,8 +167,7 @@ Task<> Vm::sync_unrecorded() {
       base::sync_file(each, "the sandbox's saved files");
     }
   };
-  Worker worker;
-  const auto failure = co_await failure_of(worker.run(job));
+  const auto failure = co_await failure_of(run_blocking(job));
   if (failure) {
     end(*failure);
     rethrow(failure);
@@ -199,17 +199,19 @@ Path Vm::socket() const {
          fmt::format("{}.{}", chain().run, vmm_->process().id());
 }
 
-Runtime::Survivors Runtime::find_survivors(const std::set<std::string>& runs) {
+Task<Runtime::Survivors> Runtime::find_survivors(const std::set<std::string>& runs) {
   make_private_folder(config_.state_dir / kFolder);
   Survivors found;
+  TimeSlice slice;
   for (const Path& socket : std::filesystem::directory_iterator(config_.state_dir / kFolder)) {
     if (auto vmm = adopt_vmm(spawner_, socket); vmm && runs.contains(socket.stem())) {
       found[socket.stem()] = std::move(vmm);
     } else {
       ::unlink(socket.c_str());
     }
+    co_await slice.pause_if_due();
   }
-  return found;
+  co_return found;
 }
 
 Task<std::shared_ptr<Vm>> Runtime::adopt(VmOptions options, SnapshotChain chain,

@@ -129,25 +129,42 @@ Task<> AuditHandle::search(audit::Query query, Records records) const {
 
 Task<Verdict> HostHandle::verify_audit_log() const { return host_.services.audit.verify(); }
 
-HostStats HostHandle::stats() const {
+Task<HostStats> HostHandle::stats() const {
   using enum SandboxStatus;
+  Usage usage;
+  const auto measure = [&] { usage = measure_usage(); };
+  co_await host_.services.counter.run(measure);
+  std::map<SandboxStatus, std::size_t> counts = {{kRunning, 0}, {kPaused, 0}, {kFailed, 0}};
+  const auto count = [&](const SandboxRef& sandbox) { ++counts[sandbox->status()]; };
+  co_await host_.sandboxes.for_each(count);
+
   Services& services = host_.services;
-  HostStats stats{
-      .process = measure_usage(services.config.state_dir, services.runtime.pool().idle_vmms()),
-      .snapshots = host_.snapshots.size(),
-      .layers = services.files.layer_count(),
-      .stored_bytes = services.files.total_bytes(),
-      .pooled_vms = services.runtime.pool().size(),
-      .waiting_vms = services.runtime.admission().waiting(),
-      .memory_bytes = services.runtime.admission().reserved(),
-      .memory_limit_bytes = services.runtime.admission().budget(),
-      .spare_networks = services.runtime.networks().spares(),
-      .is_making_networks = services.runtime.networks().is_busy(),
-      .fetched_bytes = services.fleet != nullptr ? services.fleet->fetched_bytes() : 0};
-  for (const SandboxStatus status : {kRunning, kPaused, kFailed}) {
-    stats.sandboxes[status] = host_.sandboxes.count(status);
-  }
-  return stats;
+  const std::size_t vmms = services.runtime.spawner().running();
+  HostStats stats{.process = usage,
+                  .vms = vmms - std::min(vmms, services.runtime.pool().idle_vmms()),
+                  .sandboxes = std::move(counts),
+                  .snapshots = host_.snapshots.size(),
+                  .stored_bytes = services.files.total_bytes(),
+                  .pooled_vms = services.runtime.pool().size(),
+                  .waiting_vms = services.runtime.admission().waiting(),
+                  .memory_bytes = services.runtime.admission().reserved(),
+                  .memory_limit_bytes = services.runtime.admission().budget(),
+                  .spare_networks = services.runtime.networks().spares(),
+                  .is_making_networks = services.runtime.networks().is_busy(),
+                  .fetched_bytes = services.fleet != nullptr ? services.fleet->fetched_bytes() : 0};
+  co_return stats;
+}
+
+Task<FileCounts> HostHandle::count_files() const {
+  co_await host_.services.files.until_removed();
+  FileCounts counts;
+  const auto job = [&] {
+    const Path& folder = host_.services.config.state_dir;
+    counts.files = std::distance(std::filesystem::recursive_directory_iterator(folder), {});
+    counts.layers = host_.services.files.layer_count();
+  };
+  co_await host_.services.counter.run(job);
+  co_return counts;
 }
 
 }  // namespace mayfly::agent

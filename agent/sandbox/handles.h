@@ -103,9 +103,10 @@ class AuditHandle : public Handle {
 
 struct HostStats {
   Usage process;
+  /// VMM processes that have a VM, those that are being destroyed among them.
+  std::size_t vms = 0;
   std::map<SandboxStatus, std::size_t> sandboxes;
   std::size_t snapshots = 0;
-  std::size_t layers = 0;
   std::uint64_t stored_bytes = 0;
   std::size_t pooled_vms = 0;
   std::size_t waiting_vms = 0;
@@ -117,12 +118,20 @@ struct HostStats {
   std::uint64_t fetched_bytes = 0;
 };
 
+struct FileCounts {
+  /// In the state folder.
+  std::size_t files = 0;
+  std::size_t layers = 0;
+};
+
 /// The operator's view of this host.
 class HostHandle : public Handle {
  public:
   using Handle::Handle;
 
-  HostStats stats() const;
+  Task<HostStats> stats() const;
+  /// Reads the whole state folder, off the loop.
+  Task<FileCounts> count_files() const;
   Task<Verdict> verify_audit_log() const;
 };
 

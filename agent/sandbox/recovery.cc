@@ -20,8 +20,7 @@ Task<> make_save_durable(const LayerStack& saved, const LayerStack& recorded, Fi
       base::sync_file(file->open(), "the sandbox's saved files");
     }
   };
-  Worker worker;
-  co_await worker.run(job);
+  co_await run_blocking(job);
   co_await files.sync();
 }
 

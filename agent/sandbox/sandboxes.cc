@@ -6,6 +6,7 @@
 
 #include "agent/async/failure.h"
 #include "agent/async/log.h"
+#include "agent/async/time_slice.h"
 #include "agent/store/full_disk.h"
 #include "agent/store/keys.h"
 #include "base/scope_exit.h"
@@ -34,6 +35,22 @@ Task<> pause_for_stop(SandboxRef sandbox, bool is_emulated) {
     }
     co_await sleep_for(std::chrono::seconds(2));
   }
+}
+
+/// A save holds descriptors and has its guest's memory written to the page cache, so only some
+/// run at once. If none of those ends for a while, more begin, since guests can hang on purpose.
+Task<> pause_in_turn(std::vector<SandboxRef> sandboxes, bool is_emulated, TaskGroup& pausing) {
+  constexpr std::size_t kAtOnce = 32;
+  constexpr std::chrono::seconds kPatience{5};
+  std::size_t most = kAtOnce;
+  for (SandboxRef& sandbox : sandboxes) {
+    while (pausing.size() >= most) {
+      const bool one_ended = co_await within(kPatience, pausing.changed());
+      most += one_ended ? 0 : kAtOnce;
+    }
+    pausing.start(pause_for_stop(std::move(sandbox), is_emulated));
+  }
+  co_await pausing.until_empty();
 }
 
 /// Each snapshot and fork may add to what it inherits, so a limit on the request is not enough.
@@ -65,39 +82,46 @@ Sandboxes::Sandboxes(Services& services, Snapshots& snapshots)
   }
 }
 
-void Sandboxes::recover() {
+Task<> Sandboxes::recover() {
   std::set<std::string> runs;
-  for (const auto& [id, sandbox] : by_id_) {
+  const auto note_run = [&](const SandboxRef& sandbox) {
     if (sandbox->record().status == SandboxStatus::kRunning) {
       runs.insert(sandbox->record().chain->run);
     }
-  }
-  auto waiting = services_.runtime.find_survivors(runs);
-  for (const auto& [id, sandbox] : by_id_) {
+  };
+  co_await for_each(note_run);
+  auto waiting = co_await services_.runtime.find_survivors(runs);
+  const std::map<std::string, SandboxRef> stored = by_id_;
+  for (const auto& [id, sandbox] : stored) {
     const SandboxRecord& record = sandbox->record();
     const bool ran = record.status == SandboxStatus::kRunning;
     recovering_.start(sandbox->exclusively(&Sandbox::recover,
                                            ran ? std::move(waiting[record.chain->run]) : nullptr));
+    // The task does its work in later turns, which would be long if thousands began at once.
+    co_await next_turn();
   }
   services_.background.start(recovering_.during(recovering_.until_empty()));
 }
 
 Task<> Sandboxes::sweep_once_recovered() {
   co_await recovering_.until_empty();
-  services_.files.sweep();
+  co_await services_.files.sweep();
 }
 
 Task<> Sandboxes::pause_all() {
-  TaskGroup pausing;
-  for (const auto& [id, sandbox] : by_id_) {
+  std::vector<SandboxRef> running;
+  const auto note_running = [&](const SandboxRef& sandbox) {
     if (sandbox->status() == SandboxStatus::kRunning) {
-      pausing.start(pause_for_stop(sandbox, services_.config.accel == Accel::kEmulated));
+      running.push_back(sandbox);
     }
+  };
+  co_await for_each(note_running);
+  if (!running.empty()) {
+    log_info(fmt::format("pausing the running sandboxes: {}", running.size()));
   }
-  if (pausing.size() > 0) {
-    log_info(fmt::format("pausing the running sandboxes: {}", pausing.size()));
-  }
-  co_await pausing.during(pausing.until_empty());
+  TaskGroup pausing;
+  co_await pausing.during(
+      pause_in_turn(std::move(running), services_.config.accel == Accel::kEmulated, pausing));
 }
 
 Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
@@ -281,9 +305,20 @@ SandboxRef Sandboxes::find_for_anyone(const std::string& id) const {
   return found == by_id_.end() || found->second->record().config.hidden ? nullptr : found->second;
 }
 
-std::size_t Sandboxes::count(SandboxStatus status) const {
-  return std::ranges::count(by_id_, status,
-                            [](const auto& entry) { return entry.second->status(); });
+Task<> Sandboxes::for_each(std::function<void(const SandboxRef&)> visit) const {
+  constexpr int kVisitsPerStep = 64;
+  TimeSlice slice;
+  for (auto next = by_id_.begin(); next != by_id_.end();) {
+    for (int visits = 0; visits < kVisitsPerStep && next != by_id_.end(); ++visits) {
+      visit((next++)->second);
+    }
+    if (next == by_id_.end()) {
+      break;
+    }
+    const std::string id = next->first;
+    co_await slice.pause_if_due();
+    next = by_id_.lower_bound(id);
+  }
 }
 
 }  // namespace mayfly::agent

@@ -44,7 +44,7 @@ class Sandboxes {
   Sandboxes(Services& services, Snapshots& snapshots);
 
   /// Adopts the VMs that still run, and ends those that no record names. Call it first.
-  void recover();
+  Task<> recover();
   /// Removes the files that nothing names. Until then, some that a VM saved may not be claimed.
   Task<> sweep_once_recovered();
   /// Call it last, when the agent stops.
@@ -62,8 +62,9 @@ class Sandboxes {
   SandboxRef find_for_anyone(const std::string& id) const;
   const std::map<std::string, SandboxRef>& all() const { return by_id_; }
 
-  /// Counts those of all tenants.
-  std::size_t count(SandboxStatus status) const;
+  /// Visits those of all tenants in order of id, in as many turns of the loop as that needs. One
+  /// that comes or goes meanwhile may be left out.
+  Task<> for_each(std::function<void(const SandboxRef&)> visit) const;
 
   /// Also true of one that is still starting.
   bool is_here(const std::string& id) const {

@@ -1,5 +1,6 @@
 #include "agent/sandbox/service.h"
 
+#include "agent/async/time_slice.h"
 #include "agent/sandbox/host_state.h"
 
 namespace mayfly::agent {
@@ -56,24 +57,25 @@ Task<std::vector<SandboxInfo>> SandboxService::list(RequestContext& context,
   const SandboxFilter wanted = [&](const SandboxRecord& record) {
     return record.is_listed_for(context.caller, tenant);
   };
+  SandboxInfos by_id;
+  const auto add = [&](const SandboxRef& sandbox) {
+    if (wanted(sandbox->record())) {
+      by_id.emplace_hint(by_id.end(), sandbox->record().id, info_of(host_.services, sandbox));
+    }
+  };
+  co_await host_.sandboxes.for_each(add);
+  add_remote(wanted, by_id);
+
   std::vector<SandboxInfo> found;
-  for (auto& [id, info] : find_all(wanted)) {
-    found.push_back(std::move(info));
+  found.reserve(by_id.size());
+  for (TimeSlice slice; !by_id.empty(); by_id.erase(by_id.begin())) {
+    found.push_back(std::move(by_id.begin()->second));
+    co_await slice.pause_if_due();
   }
   std::ranges::sort(found, {}, [](const SandboxInfo& each) {
     return std::tie(each.record->created_at, each.record->id);
   });
   co_return found;
-}
-
-SandboxInfos SandboxService::find_all(const SandboxFilter& wanted) const {
-  SandboxInfos found;
-  for (const auto& [id, sandbox] : host_.sandboxes.all()) {
-    if (wanted(sandbox->record())) {
-      found.emplace(id, info_of(host_.services, sandbox));
-    }
-  }
-  return found;
 }
 
 Task<Promotion> SandboxService::remove_siblings(const SandboxHandle& winner,

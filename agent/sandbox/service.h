@@ -100,7 +100,8 @@ class SandboxService {
   virtual Task<> locate_preview(const RequestContext&, std::string /*sandbox_id*/) { co_return; }
 
  protected:
-  virtual SandboxInfos find_all(const SandboxFilter& wanted) const;
+  /// Adds the sandboxes of other hosts to those of this one.
+  virtual void add_remote(const SandboxFilter&, SandboxInfos&) const {}
 
   /// For the handles whose records a fleet shares.
   template <typename T>

@@ -56,6 +56,8 @@ struct Services {
   Templates templates;
   KeptTemplates kept_templates;
   TenantTemplates tenant_templates;
+  /// Counts descriptors and files for the operator, who should not have to wait behind saves.
+  Worker counter;
   /// Null on one host.
   FleetHooks* fleet = nullptr;
 };

@@ -38,8 +38,7 @@ bool hides_its_holes(const base::Fd& file) {
 Task<snapshot::Checksums> stored_checksums(Path layer, std::string what) {
   snapshot::Checksums stored;
   const auto job = [&] { stored = snapshot::read_checksums(base::open_file(layer), what); };
-  Worker worker;
-  co_await worker.run(job);
+  co_await run_blocking(job);
   co_return stored;
 }
 
@@ -88,8 +87,7 @@ Task<std::uint64_t> compute_checksum(Path file, std::uint64_t size) {
     const base::Fd opened = base::open_file(file);
     sum = hides_its_holes(opened) ? 0 : snapshot::checksum_file(opened, size, file.string());
   };
-  Worker worker;
-  co_await worker.run(job);
+  co_await run_blocking(job);
   if (sum == 0 && size > 0) {
     log_warning(fmt::format("{} goes unchecked: its file system shows no holes", file.string()));
   }
@@ -110,8 +108,7 @@ Task<> store_checksums(const Checksummer& checksummer, Path layer,
     snapshot::write_checksums(file, checksums, what);
     base::sync_file(file, what);
   };
-  Worker worker;
-  co_await worker.run(job);
+  co_await run_blocking(job);
 }
 
 Task<std::optional<std::uint64_t>> verify_layer(const Checksummer& checksummer, Path layer,
@@ -137,9 +134,8 @@ FileStamp stamp_of_shared(const base::Fd& file) {
 }
 
 Task<> link_or_copy(Path source, Path target) {
-  Worker worker;
   const auto job = [&] { link_or_copy_now(source, target); };
-  co_await worker.run(job);
+  co_await run_blocking(job);
 }
 
 }  // namespace mayfly::agent

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "agent/async/time_slice.h"
 #include "agent/store/full_disk.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -41,7 +42,7 @@ StoredFile::~StoredFile() {
   files_.bytes_by_tenant_[tenant_] -= bytes_;
   files_.claimed_.erase(name_);
   if (files_.collecting_) {
-    files_.remove(path());
+    files_.remove(name_);
   }
 }
 
@@ -141,26 +142,61 @@ FileRef Files::claim(const std::string& name, const std::string& tenant) {
   }
   FileRef file = claimed_[name].lock();
   if (!file) {
+    // A removal that came later would take the new file of that name.
+    finish_removal(name);
     claimed_[name] = file = std::make_shared<StoredFile>(*this, name, tenant);
   }
   return file;
 }
 
-void Files::sweep() {
+Task<std::vector<base::Fd>> Files::create(std::vector<FileRef> files) {
+  std::vector<base::Fd> created;
+  const auto job = [&] {
+    std::ranges::transform(files, std::back_inserter(created), &StoredFile::create);
+  };
+  co_await creator_.run(job);
+  co_return created;
+}
+
+Task<> Files::sweep() {
+  TimeSlice slice;
   for (const char* folder : {kLayersFolder, kTemplatesFolder}) {
     for (const Path& file : std::filesystem::directory_iterator(folder_ / folder)) {
       if (!claimed_.contains(folder / file.filename())) {
-        remove(file);
+        remove(folder / file.filename());
       }
+      co_await slice.pause_if_due();
     }
   }
 }
 
-/// Freeing a large file takes long, and happens when its last descriptor is closed.
-void Files::remove(const Path& path) {
-  base::Fd last(::open(path.c_str(), O_PATH | O_CLOEXEC));
-  ::unlink(path.c_str());
-  remover_.post([doomed = std::move(last)] {});
+void Files::remove(const std::string& name) {
+  {
+    const std::scoped_lock lock(removals_mutex_);
+    removals_.try_emplace(name, std::make_shared<std::once_flag>());
+  }
+  remover_.post([this, name] {
+    // Freeing a large file takes long, and waits for this descriptor, so that claim() need not.
+    const base::Fd last(::open((folder_ / name).c_str(), O_PATH | O_CLOEXEC));
+    finish_removal(name);
+  });
+}
+
+/// Does nothing unless the name is about to be unlinked. Either thread may get here first.
+void Files::finish_removal(const std::string& name) {
+  std::unique_lock lock(removals_mutex_);
+  const auto found = removals_.find(name);
+  if (found == removals_.end()) {
+    return;
+  }
+  const std::shared_ptr<std::once_flag> once = found->second;
+  lock.unlock();
+  std::call_once(*once, [&] {
+    ::unlink((folder_ / name).c_str());
+    lock.lock();
+    removals_.erase(name);
+    lock.unlock();
+  });
 }
 
 bool Files::is_sealed(const StoredFile& file) const {

@@ -9,8 +9,10 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "agent/async/worker.h"
 #include "agent/store/file_jobs.h"
@@ -81,6 +83,9 @@ class Files {
   /// The file of that name, which need not exist yet. A template's has no tenant.
   FileRef claim(const std::string& name, const std::string& tenant);
 
+  /// StoredFile::create() for each, off the loop.
+  Task<std::vector<base::Fd>> create(std::vector<FileRef> files);
+
   /// Whether a file is deleted with its last reference. This is off at first, so that neither a
   /// start that fails nor a stop removes anything.
   void set_collecting(bool collecting) { collecting_ = collecting; }
@@ -91,7 +96,12 @@ class Files {
   void set_remote_sizer(Sizer sizer) { remote_sizer_ = std::move(sizer); }
 
   /// Removes every file that is not claimed.
-  void sweep();
+  Task<> sweep();
+
+  /// Files are removed off the loop. This waits for those that have been let go of so far.
+  Task<> until_removed() {
+    return remover_.run([] {});
+  }
 
   /// Whether no process can write to the file any more, as far as this file system can tell.
   bool is_sealed(const StoredFile& file) const;
@@ -106,7 +116,8 @@ class Files {
  private:
   friend class StoredFile;
 
-  void remove(const Path& path);
+  void remove(const std::string& name);
+  void finish_removal(const std::string& name);
 
   Path folder_;
   Checksummer checksummer_;
@@ -116,6 +127,10 @@ class Files {
   Sizer remote_sizer_;
   std::map<std::string, std::weak_ptr<StoredFile>> claimed_;
   std::map<std::string, std::uint64_t> bytes_by_tenant_;
+  /// The names that are about to be unlinked. The remover shares them.
+  std::map<std::string, std::shared_ptr<std::once_flag>> removals_;
+  std::mutex removals_mutex_;
+  Worker creator_{4};
   Worker syncer_;
   Worker remover_;
 };

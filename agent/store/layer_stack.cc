@@ -53,9 +53,8 @@ Task<> merge_newest(std::vector<FileRef>& layers, LayerKind kind, std::uint64_t 
     count = snapshot::count_to_merge(std::span(stack).subspan(1));
     snapshot::merge_layers(std::span(sources).last(count), std::span(stack).last(count), target);
   };
-  Worker worker;
   try {
-    co_await worker.run(job);
+    co_await run_blocking(job);
   } catch (const base::Error& error) {
     throw naming_full_disk(error);
   }
@@ -177,8 +176,7 @@ Task<> add_checksums(std::vector<FileRef> files) {
       is_new.push_back(snapshot::add_checksum(layers[i], files[i]->name()));
     }
   };
-  Worker worker;
-  co_await worker.run(job);
+  co_await run_blocking(job);
   for (std::size_t i = 0; i < files.size(); ++i) {
     if (is_new[i]) {
       files[i]->note_verified();

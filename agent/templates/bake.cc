@@ -181,8 +181,7 @@ Task<> rehearse(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked
          !base::read_some(ordinary.get(), piece, kRehearsed).empty();) {
     }
   };
-  Worker worker;
-  co_await worker.run(job);
+  co_await run_blocking(job);
 }
 
 }  // namespace

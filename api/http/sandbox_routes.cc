@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/time_slice.h"
 #include "agent/gateway/decision.h"
 #include "api/http/handlers.h"
 #include "api/server/events.h"
@@ -105,11 +106,15 @@ Task<> get_sandboxes(Request& request) {
   for (const auto& [name, value] : request.query()) {
     apply_filter(found, name, value);
   }
-  base::Json list = base::Json::array();
-  for (const agent::SandboxInfo& sandbox : found) {
-    list.push_back(describe(sandbox));
+  std::string list = "[";
+  agent::TimeSlice slice;
+  for (agent::SandboxInfo& each : found) {
+    const agent::SandboxInfo sandbox = std::move(each);
+    list.append(list.size() > 1 ? "," : "").append(base::to_json_text(describe(sandbox)));
+    co_await slice.pause_if_due();
   }
-  co_await request.reply(list);
+  list += ']';
+  co_await request.exchange.reply_json(200, std::move(list));
 }
 
 Task<> get_sandbox(Request& request) {

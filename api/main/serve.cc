@@ -1,6 +1,5 @@
 #include "api/main/serve.h"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <fmt/format.h>
@@ -21,9 +20,7 @@
 #include "agent/templates/pruning.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/mcp/options.h"
-#include "api/http/routes.h"
-#include "api/mcp/routes.h"
-#include "api/server/server.h"
+#include "api/doors/front_doors.h"
 #include "api/wire/errors.h"
 #include "protocol/frame.h"
 
@@ -78,19 +75,6 @@ std::optional<agent::TlsServer> tls_for(const agent::Config& config) {
     return std::nullopt;
   }
   return agent::TlsServer(config.tls_certificate, config.tls_key);
-}
-
-/// Runs the agent behind its front doors, for as long as `listen` goes on.
-Task<> serve_front_doors(agent::Agent& agent, agent::Listen listen) {
-  agent::SandboxService& service = agent.service();
-  mcp::State mcp_state(agent.hosting());
-  Routes routes = http::routes();
-  std::ranges::move(mcp::routes(mcp_state), std::back_inserter(routes));
-  const agent::Service serve_client =
-      std::bind_front(serve_connection, std::ref(service), std::cref(routes));
-  const agent::Previews::Server serve_visitor =
-      std::bind_front(http::serve_preview_port, std::ref(service));
-  co_await agent.during(mcp_state.during(listen(serve_client)), serve_visitor);
 }
 
 class Server {
@@ -195,16 +179,8 @@ agent::Settings settings_for(const ServeOptions& options) {
   return settings;
 }
 
-/// The usual soft limit is less than the connections that the listener allows.
-void raise_descriptor_limit() {
-  rlimit descriptors{};
-  ::getrlimit(RLIMIT_NOFILE, &descriptors);
-  descriptors.rlim_cur = descriptors.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &descriptors);
-}
-
 void serve(const ServeOptions& options, Format) {
-  raise_descriptor_limit();
+  agent::raise_descriptor_limit();
   Reporter reporter(options.background);
   try {
     // In the background we would keep a folder busy long after its user had left it.
@@ -238,7 +214,7 @@ void add_serve(Command& mayfly) {
   }
   command.action(std::bind_front(serve, options));
   mayfly.command(agent::emulated::kFirstProcessCommand, "").action([](Format) {
-    raise_descriptor_limit();
+    agent::raise_descriptor_limit();
     agent::emulated::serve_inside(serve_front_doors);
   });
 }

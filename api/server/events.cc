@@ -20,7 +20,11 @@ Task<> add_to_reply(agent::Event event, RunReply& reply, Request& request) {
   reply.add(std::move(event));
   if (last) {
     std::string text;
-    std::function<void()> job = [&] { text = reply.json(); };
+    std::function<void()> job = [&] {
+      text = reply.json();
+      // Room for the line's end, which would otherwise have the text copied on the loop.
+      text.reserve(text.size() + 1);
+    };
     co_await agent::run_off_loop(request.caller().tenant, reply.added_bytes(), std::move(job));
     co_await request.exchange.reply_json(200, std::move(text));
   }

@@ -79,10 +79,12 @@ Task<> Exchange::reply(int status, std::string_view content_type, std::string bo
                        std::string_view extra_fields) {
   std::string whole = start_reply(status, content_type).append(extra_fields);
   whole += status == 204 ? "\r\n" : fmt::format("Content-Length: {}\r\n\r\n", body.size());
-  if (head().method != "HEAD") {
+  if (head().method != "HEAD" && body.size() > protocol::kChunkSize) {
+    // Joining the two would copy the body.
+    unsent_.push_back(std::exchange(whole, std::move(body)));
+  } else if (head().method != "HEAD") {
     whole += body;
   }
-  body = {};
   co_await write(std::move(whole));
   reply_ended_ = true;
 }

@@ -74,6 +74,8 @@ Task<base::Value> Request::parse(std::string_view body) const {
 Task<std::string> Request::text() {
   const std::size_t limit = config().limits.request_bytes;
   std::string body;
+  // Growing would copy it again and again. Memory is taken only as the bytes come.
+  body.reserve(exchange.head().content_length <= limit ? exchange.head().content_length : 0);
   std::size_t counted = 0;
   while (std::max<std::uint64_t>(body.size(), exchange.head().content_length) <= limit) {
     const std::string piece = co_await exchange.read_some_in_time();

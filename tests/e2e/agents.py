@@ -1,5 +1,6 @@
 """Starts and watches agents for the end-to-end tests."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -35,6 +36,15 @@ def wait_for(condition, what, every=0.05):
         assert time.monotonic() < give_up, f"gave up waiting for {what}"
         time.sleep(every)
     return result
+
+
+def children_of(pid):
+    """Those of all its threads, of which some come and go."""
+    children = []
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            children += map(int, (thread / "children").read_text().split())
+    return children
 
 
 def accepted(response):

@@ -12,14 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.agents import Agent, clean_environment, mayfly, wait_for
+from tests.e2e.agents import Agent, children_of, clean_environment, mayfly, wait_for
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mayfly"
 
 
 def family_of(pid):
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return [pid, *(member for child in children for member in family_of(int(child)))]
+    return [pid, *(member for child in children_of(pid) for member in family_of(child))]
 
 
 def is_running(pid):

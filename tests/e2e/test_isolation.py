@@ -5,7 +5,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.e2e.agents import wait_for
+from tests.e2e.agents import children_of, wait_for
 
 PROBE = """
 import builtins, json, os, random, socket, tempfile, time, uuid
@@ -46,9 +46,7 @@ def probe(agent, number):
 
 def held_outside(agent):
     """What the process that we started holds. With an emulated host, that is its supervisor."""
-    pid = agent.process.pid
-    with open(f"/proc/{pid}/task/{pid}/children") as children:
-        return len(children.read().split()), sorted(agent.state.iterdir())
+    return len(children_of(agent.process.pid)), sorted(agent.state.iterdir())
 
 
 def test_many_calls_in_a_row_and_8_at_once_share_nothing_and_leak_nothing(agent):

@@ -29,6 +29,7 @@ ROWS = [
     ["api/wire"],
     ["api/server"],
     ["api/http", "api/mcp", "api/cli"],
+    ["api/doors"],
 ]
 ROW_OF = {layer: number for number, row in enumerate(ROWS) for layer in row}
 

@@ -1,5 +1,9 @@
 #include <future>
+#include <mutex>
+#include <set>
+#include <thread>
 
+#include "agent/async/task_group.h"
 #include "agent/async/worker.h"
 #include "tests/support/errors.h"
 
@@ -29,6 +33,35 @@ TEST(OffLoop, ThrowsWhatTheJobThrows) {
   const auto job = [] { base::fail(base::ErrorKind::kTooLarge, "too much"); };
   EXPECT_THAT([&] { run_loop(run_off_loop("acme", kLargeJob, job)); },
               tests::fails_with(base::ErrorKind::kTooLarge, "too much"));
+}
+
+TEST(OffLoop, AnyNumberOfBlockingJobsShareAFewThreads) {
+  constexpr int kJobs = 500;
+  std::mutex mutex;
+  std::multiset<std::thread::id> threads;
+  const auto job = [&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    const std::scoped_lock lock(mutex);
+    threads.insert(std::this_thread::get_id());
+  };
+  TaskGroup group;
+  for (int count = 0; count < kJobs; ++count) {
+    group.start(run_blocking(job));
+  }
+  run_loop(group.until_empty());
+  EXPECT_EQ(threads.size(), kJobs);
+  EXPECT_LE(std::set(threads.begin(), threads.end()).size(), 32U);
+}
+
+TEST(OffLoop, AWorkerFinishesItsJobsInOrderBeforeItEnds) {
+  std::string order;
+  {
+    Worker worker;
+    for (const char letter : std::string("abc")) {
+      worker.post([&order, letter] { order += letter; });
+    }
+  }
+  EXPECT_EQ(order, "abc");
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ class FakeSpawner : public Spawner {
 
   std::unique_ptr<VmmProcess> spawn() override;
   std::unique_ptr<VmmProcess> adopt(pid_t id, base::Fd control) override;
+  std::size_t running() const override { return vmms().size(); }
   NetworkFactory network_factory() override;
   std::string cpu_features() const override { return behaviour.cpu_features; }
   Path program() const override { return folder() / "vmlinux"; }

@@ -156,7 +156,8 @@ Task<CommandResult> TestClient::run(Call call) const {
 
 Task<HostStats> TestClient::stats() const {
   RequestContext context = co_await authenticate();
-  co_return host_.service().host(context).stats();
+  const HostHandle host = host_.service().host(context);
+  co_return co_await host.stats();
 }
 
 }  // namespace mayfly::agent

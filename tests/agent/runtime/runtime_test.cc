@@ -98,7 +98,7 @@ TEST(Runtime, AdoptsASurvivorWithTheSavesThatWereNeverRecordedAndKillsTheRest) {
 
   TaskGroup background;
   Runtime next(host.config, host.spawner, host.files, background);
-  auto survivors = next.find_survivors({recorded.run});
+  auto survivors = await(next.find_survivors({recorded.run}));
   ASSERT_EQ(survivors.size(), 1U);
   auto vm = await(next.adopt(host.options(host.stack, Saving::kPersistent), recorded,
                              std::move(survivors.at(recorded.run))));

@@ -11,7 +11,7 @@ struct TestRuntime {
   explicit TestRuntime(std::uint64_t vms, std::size_t pool_depth = 1)
       : config{
             .state_dir = state.path(), .memory_bytes = vms * kFakeMemoryBytes, .pool = pool_depth} {
-    runtime.find_survivors({});
+    await(runtime.find_survivors({}));
     stack = bake("first");
     built_in = as_template(stack);
     spawner.behaviour.on_request = [this](FakeVmm& vmm, const protocol::control::Request& request) {

@@ -44,6 +44,12 @@ class SandboxFixture : public testing::Test {
     return await(client.stats());
   }
 
+  std::size_t layer_count() {
+    settle();
+    return std::distance(std::filesystem::directory_iterator(host.config.state_dir / kLayersFolder),
+                         {});
+  }
+
   void crash_vm(const std::string& id) {
     host.spawner.vmm_of(id)->crash();
     settle();

@@ -358,7 +358,7 @@ TEST_F(RandomWalk, MatchesTheModelAndLeaksNothing) {
   }
   const HostStats end = stats();
   EXPECT_EQ(end.memory_bytes, 0);
-  EXPECT_EQ(end.layers, 0);
+  EXPECT_TRUE(is_empty(host.config.state_dir / kLayersFolder));
   EXPECT_THAT(host.spawner.vmms(),
               testing::Each(testing::Pointee(testing::Property(&FakeVmm::memory_bytes, 0))));
   EXPECT_TRUE(is_empty(host.config.state_dir / "vms"));

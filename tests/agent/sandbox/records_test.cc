@@ -108,12 +108,27 @@ TEST_F(Records, ShareTheirFilesWhichGoWithTheLast) {
   EXPECT_GT(stored, 0U);
   EXPECT_EQ(files.bytes_of("acme"), stored);
 
-  files.sweep();
+  run_loop(files.sweep());
   sandbox.reset();
+  run_loop(files.until_removed());
   EXPECT_EQ(files.layer_count(), 1U);
   snapshot.reset();
+  run_loop(files.until_removed());
   EXPECT_EQ(files.layer_count(), 0U);
   EXPECT_EQ(files.bytes_of("acme"), 0U);
+}
+
+TEST_F(Records, KeepAFileThatTookTheNameOfOneBeingRemoved) {
+  files.set_collecting(true);
+  FileRef file;
+  for (int round = 0; round < 200; ++round) {
+    file.reset();
+    file = files.claim("layers/r-1.memory", "acme");
+    ASSERT_FALSE(exists(file->path()));
+    file->create();
+  }
+  run_loop(files.until_removed());
+  EXPECT_TRUE(exists(file->path()));
 }
 
 TEST_F(Records, CannotNameOtherFiles) {

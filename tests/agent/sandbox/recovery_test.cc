@@ -138,7 +138,7 @@ TEST_F(Recovery, ASaveThatWasNeverRecordedIsFoundUnderTheFinalOne) {
 TEST_F(Recovery, AVmThatNoRecordNamesIsKilledAndItsFilesAreRemoved) {
   const std::string id = create_with("kept");
   await(client.pause(id));
-  const std::size_t layers = stats().layers;
+  const std::size_t layers = layer_count();
   std::optional<std::string> failure;
   crash_agent_at<control::Connect>(into(failure, client.resume(id)));
   const auto left = host.spawner.vmms();
@@ -147,7 +147,7 @@ TEST_F(Recovery, AVmThatNoRecordNamesIsKilledAndItsFilesAreRemoved) {
   host.start();
   EXPECT_FALSE(left.at(0)->is_alive());
   EXPECT_EQ(status_of(id), kPaused);
-  EXPECT_EQ(stats().layers, layers);
+  EXPECT_EQ(layer_count(), layers);
 }
 
 TEST_F(Recovery, AdoptedVmsCountAgainstTheirTenantEvenBeyondItsAllowance) {

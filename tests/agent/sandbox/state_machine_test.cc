@@ -77,7 +77,7 @@ TEST_F(StateMachine, ADeletionFreesEverythingFromAnyStatus) {
     await(client.remove(id));
     EXPECT_THAT(awaiting(client.status(id)), fails_with(ErrorKind::kNotFound, "no sandbox"));
   }
-  EXPECT_EQ(stats().layers, 0);
+  EXPECT_EQ(layer_count(), 0);
   EXPECT_EQ(stats().memory_bytes, 0);
   EXPECT_EQ(host.spawner.vmm_of(running), nullptr);
 }
@@ -153,9 +153,9 @@ TEST_F(StateMachine, ForksAndSnapshotsShareThePastButNotTheFuture) {
 TEST_F(StateMachine, APausedSandboxIsCopiedWithoutBeingResumed) {
   const std::string id = create_with("shared");
   await(client.pause(id));
-  const std::size_t layers = stats().layers;
+  const std::size_t layers = layer_count();
   await(client.snapshot(id));
-  EXPECT_EQ(stats().layers, layers);
+  EXPECT_EQ(layer_count(), layers);
   EXPECT_EQ(note_of(await(client.fork(id)).at(0)), "shared");
   EXPECT_EQ(status_of(id), kPaused);
 }
@@ -166,7 +166,7 @@ TEST_F(StateMachine, ManySavesAreMergedIntoFewLayers) {
     await(client.write(id, "note", std::to_string(i)));
     await(client.pause(id));
   }
-  EXPECT_LT(stats().layers, 2 * 16);
+  EXPECT_LT(layer_count(), 2 * 16);
   EXPECT_EQ(note_of(id), std::to_string(snapshot::kMaxLayers));
 }
 
@@ -177,7 +177,7 @@ TEST_F(StateMachine, ACrashWithNoSaveLeavesASandboxThatCanOnlyBeDeleted) {
   EXPECT_EQ(status_of(id), kFailed);
   EXPECT_THAT(error_of(id), HasSubstr("the guest kernel panicked"));
   EXPECT_EQ(stats().memory_bytes, 0);
-  EXPECT_EQ(stats().layers, 0);
+  EXPECT_EQ(layer_count(), 0);
 
   const auto is_refused = fails_with(ErrorKind::kConflict, "has failed: the guest kernel panicked");
   EXPECT_THAT(awaiting(client.resume(id)), is_refused);
@@ -211,14 +211,14 @@ TEST_F(StateMachine, AReturnToTheSnapshotOfItsBirthConfinesItAgain) {
 
 TEST_F(StateMachine, ItRunsOnAfterASaveThatFails) {
   const std::string id = create_with("kept");
-  const std::size_t layers = stats().layers;
+  const std::size_t layers = layer_count();
   host.spawner.fail_next<control::Save>("no luck");
   EXPECT_THAT(awaiting(client.pause(id)), fails_with(ErrorKind::kSystem, "no luck"));
   host.spawner.fail_next<control::Save>("no luck");
   EXPECT_THAT(awaiting(client.fork(id)), fails_with(ErrorKind::kSystem, "no luck"));
 
   EXPECT_THAT(await(client.list()), ElementsAre(id));
-  EXPECT_EQ(stats().layers, layers);
+  EXPECT_EQ(layer_count(), layers);
   EXPECT_EQ(await(client.exec(id, "cat note")).out, "kept");
   await(client.pause(id));
   EXPECT_EQ(note_of(id), "kept");
@@ -269,7 +269,7 @@ TEST_F(StateMachine, ACreationThatFailsLeavesNothing) {
   EXPECT_THAT(awaiting(client.create()), fails_with(ErrorKind::kSystem, "no luck"));
   EXPECT_THAT(await(client.list()), IsEmpty());
   EXPECT_EQ(stats().memory_bytes, 0);
-  EXPECT_EQ(stats().layers, 0);
+  EXPECT_EQ(layer_count(), 0);
 }
 
 TEST_F(StateMachine, AForkMakesAllItsChildrenOrNone) {
