@@ -173,6 +173,8 @@ Task<> ServerProcess::until_stopped() {
 
 Task<> ServerProcess::take_event(Event event) {
   if (const auto* out = std::get_if<protocol::guest::Stdout>(&event)) {
+    listened_ += Clock::now() - listening_since_;
+    const base::ScopeExit listen_again([this] { listening_since_ = Clock::now(); });
     // Bytes that make no line count too.
     if (out->bytes.contains('\n') || admit_line()) {
       std::vector<std::optional<std::string>> lines;
@@ -243,7 +245,7 @@ void ServerProcess::take_log_line(std::string_view line) {
   if (ending_) {
     return;
   }
-  if (!log_limiter_.admit(kMaxLogLinesPerSecond)) {
+  if (!log_limiter_.admit(kMaxLogLinesPerSecond, listened_)) {
     end(fmt::format("was ended for flooding: over {} log lines a second", kMaxLogLinesPerSecond));
   } else if (report_limiter_.admit(kReportsPerSecond)) {
     show_notice("printed this on stdout, which is only for JSON-RPC: " + base::printable(line));
@@ -266,7 +268,7 @@ void ServerProcess::take_unreadable(const std::optional<Message>& envelope,
 
 /// Counts output that nobody asked for.
 bool ServerProcess::admit_line() {
-  if (!limiter_.admit(kMaxLinesPerSecond)) {
+  if (!limiter_.admit(kMaxLinesPerSecond, listened_)) {
     end(fmt::format("was ended for flooding: over {} lines a second", kMaxLinesPerSecond));
   }
   return !ending_;

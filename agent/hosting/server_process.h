@@ -129,6 +129,10 @@ class ServerProcess : public std::enable_shared_from_this<ServerProcess> {
 
   StdinPipe stdin_;
   LineSplitter lines_;
+  /// The time for the two limits below, which stands still while output is being handled. An agent
+  /// that is too busy to keep up with a flood would otherwise never see one.
+  Clock::time_point listened_;
+  Clock::time_point listening_since_ = Clock::now();
   RateLimiter limiter_{std::chrono::seconds(5)};
   RateLimiter log_limiter_{std::chrono::seconds(5)};
   RateLimiter report_limiter_{std::chrono::seconds(10)};
