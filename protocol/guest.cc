@@ -329,6 +329,10 @@ void read(const Value& map, Entry& entry) {
   }
 }
 
+void write(Json& map, const Held& held) { map["time_ms"] = held.time.count(); }
+
+void read(const Value& map, Held& held) { held.time = duration_in<milliseconds>(map["time_ms"]); }
+
 void write(Json& map, const Symlink& link) {
   map["path"] = link.path;
   map["target"] = link.target;

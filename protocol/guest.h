@@ -301,10 +301,16 @@ struct Symlink {
 };
 
 /// A frame's type is the message's index here, so new messages go at the end.
+/// The host has kept the guest from running for so long, which is not to count against timeouts. An
+/// old guest refuses it.
+struct Held {
+  std::chrono::milliseconds time{};
+};
+
 using Message = std::variant<Hello, Wake, Prepare, File, Data, Code, Run, Stdin, StdinEnd, Started,
                              Stdout, Stderr, Result, Exit, Done, Failure, Ping, Freeze, Confine,
                              Resize, Exec, Cancel, OpenSession, CloseSession, Cell, Put, Get, Stat,
-                             List, Remove, Entry, Dial, Symlink>;
+                             List, Remove, Entry, Dial, Symlink, Held>;
 
 /// Messages of plain bytes travel as they are, and the others as CBOR maps.
 void append_message(std::string& out, const Message& message);

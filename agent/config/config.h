@@ -44,7 +44,7 @@ struct Config {
   std::string listen = "127.0.0.1:7070";
   Path state_dir;
   Accel accel = Accel::kAuto;
-  /// The RAM of all running VMs together. Without it, most of the host's.
+  /// What the host may hold for all VMs together. Without it, most of the host's.
   std::optional<std::uint64_t> memory_bytes;
   /// Without it, the agent runs until it is stopped.
   std::optional<std::chrono::seconds> idle_timeout;

@@ -4,6 +4,7 @@
 #include <sys/auxv.h>
 #include <sys/mount.h>
 #include <sys/reboot.h>
+#include <sys/resource.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -213,6 +214,12 @@ void start_ticking() {
   }
 }
 
+/// The kernel starts us with 1024, and each running sandbox takes five. This is what systemd gives.
+void allow_many_descriptors() {
+  constexpr rlimit kMost{.rlim_cur = 524288, .rlim_max = 524288};
+  base::check(::setrlimit(RLIMIT_NOFILE, &kMost), "cannot raise the limit on open files");
+}
+
 base::Fd open_link() {
   for (const auto& device : std::filesystem::directory_iterator("/dev")) {
     if (device.path().filename().string().starts_with("vport")) {
@@ -267,6 +274,7 @@ void run_as_first_process(const Job& job) {
     make_console_plain();
     mount_all(plan);
     start_ticking();
+    allow_many_descriptors();
     job(plan["job"].string(), open_link());
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}\n", error.what());

@@ -155,7 +155,7 @@ Task<> Membership::announce() {
 Member Membership::self() const {
   Member self = self_;
   self.memory_bytes = services_.runtime.admission().budget();
-  self.used_bytes = services_.runtime.admission().reserved();
+  self.used_bytes = services_.runtime.admission().charged();
   return self;
 }
 

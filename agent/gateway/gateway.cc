@@ -57,6 +57,10 @@ std::pair<Address, std::uint16_t> original_destination(const base::Fd& connectio
   return {Address::from_v4(ntohl(local.sin_addr.s_addr)), ntohs(local.sin_port)};
 }
 
+Task<> holding([[maybe_unused]] FairShare::Unit share, Task<> connection) {
+  co_await std::move(connection);
+}
+
 }  // namespace
 
 void Gateway::set_policy(Policy policy) {
@@ -162,14 +166,19 @@ void Gateway::admit(base::Fd guest, TaskGroup& tasks) {
   const Limits& limits = parts_.options.limits;
 
   // Telling a guest why takes a task, so past these limits it is simply cut off.
-  const bool is_full = tasks.size() >= limits.connections;
-  if (is_full || !limiter_.admit(limits.connections_per_second)) {
-    recorder_.denied(destination, is_full ? refusal("egress-connections",
-                                                    "the sandbox already has {} connections open",
-                                                    limits.connections)
-                                          : refusal("egress-connections-per-second",
-                                                    "the sandbox may open {} connections a second",
-                                                    limits.connections_per_second));
+  FairShare::Unit share = parts_.connections ? parts_.connections->take(parts_.tenant) : nullptr;
+  std::optional<Decision> excess;
+  if (tasks.size() >= limits.connections) {
+    excess = refusal("egress-connections", "the sandbox already has {} connections open",
+                     limits.connections);
+  } else if (parts_.connections && !share) {
+    excess = refusal("built-in", "the tenant's guests have their share of the host's connections");
+  } else if (!limiter_.admit(limits.connections_per_second)) {
+    excess = refusal("egress-connections-per-second",
+                     "the sandbox may open {} connections a second", limits.connections_per_second);
+  }
+  if (excess) {
+    recorder_.denied(destination, *excess);
     const linger at_once{.l_onoff = 1};
     ::setsockopt(guest.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
     return;
@@ -180,10 +189,11 @@ void Gateway::admit(base::Fd guest, TaskGroup& tasks) {
     decision = refusal("built-in", "{} stands for no name. Look the name up again", address.text());
   }
   if (decision.allowed) {
-    tasks.start(run_connection(std::move(guest), destination, std::move(decision)));
+    tasks.start(holding(std::move(share),
+                        run_connection(std::move(guest), destination, std::move(decision))));
   } else {
     recorder_.denied(destination, decision);
-    tasks.start(refuse_connection(std::move(guest), decision.reason));
+    tasks.start(holding(std::move(share), refuse_connection(std::move(guest), decision.reason)));
   }
 }
 

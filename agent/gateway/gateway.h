@@ -4,6 +4,7 @@
 #include <list>
 #include <string>
 
+#include "agent/async/fair_share.h"
 #include "agent/async/task_group.h"
 #include "agent/gateway/authority.h"
 #include "agent/gateway/fake_ips.h"
@@ -27,6 +28,8 @@ class Gateway {
     FakeIps names;
     Secrets secrets;
     std::uint64_t sent_bytes = 0;
+    /// Those of all the host's gateways. Without it, only the sandbox's own limits hold.
+    FairShare* connections = nullptr;
   };
 
   explicit Gateway(Parts parts)

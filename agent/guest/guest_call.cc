@@ -33,6 +33,7 @@ bool has_terminal(const Job& job) {
 }  // namespace
 
 Task<std::optional<std::string>> GuestCall::run() {
+  const Clock::duration held_before = limits_.time_held();
   co_await first_of(first_of(send(), receive()), deadline_.passed());
 
   if (closed_) {
@@ -49,6 +50,12 @@ Task<std::optional<std::string>> GuestCall::run() {
   } else if (!is_over()) {
     co_return checker_.stage() == Stage::kStarting ? "did not answer"
                                                    : "stopped answering while it sent its files";
+  }
+  const auto held = std::chrono::round<std::chrono::seconds>(limits_.time_held() - held_before);
+  if (outcome_.timed_out && held > 0s) {
+    co_await tell_user(
+        fmt::format("mayfly: the host was short of memory, and kept the guest waiting for {} s\n",
+                    held.count()));
   }
   if (outcome_.timed_out) {
     co_await tell_user(

@@ -25,6 +25,8 @@ class GuestCall {
     /// How long it has after the code's timeout to report that itself.
     Clock::duration grace = std::chrono::seconds(5);
     GuestClock now = Clock::now;
+    /// See Vm::time_held().
+    std::function<Clock::duration()> time_held = [] { return Clock::duration(); };
   };
 
   GuestCall(GuestChannel channel, const Job& job, Input& input, Output output, Limits limits)

@@ -74,7 +74,7 @@ class GuestRequest {
     while (deadline_.left() > 0s) {
       co_await sleep_for(1s);
       if (deadline_.left() < kAnswerLimit - 5s) {
-        vm_.require_disk_space();
+        vm_.require_room();
       }
     }
     co_await vm_.blame_guest("did not answer");

@@ -7,7 +7,9 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <fstream>
 #include <sstream>
 
 #include "base/error.h"
@@ -77,12 +79,27 @@ bool is_delegated(const Path& cgroup) {
                                  marked("user.delegate") || marked("trusted.delegate"));
 }
 
+/// Otherwise the io controller would share nothing out, and still cost each VM its accounting.
+bool disks_have_weights() {
+  const auto mentions = [](const Path& file, std::string_view word) {
+    std::string text;
+    std::getline(std::ifstream(file), text, '\0');
+    return text.contains(word);
+  };
+  std::error_code ignored;
+  return mentions(Path(kTop) / "io.cost.qos", "enable=1") ||
+         std::ranges::any_of(
+             std::filesystem::directory_iterator("/sys/block", ignored),
+             [&](const Path& disk) { return mentions(disk / "queue/scheduler", "[bfq]"); });
+}
+
 /// Those that we want of the controllers that `file` lists.
 std::string wanted_in(const Path& file) {
   std::string wanted;
   std::istringstream names(read_text(file));
   for (std::string name; names >> name;) {
-    if (name == "cpu" || name == "memory" || name == "pids") {
+    if (name == "cpu" || name == "memory" || name == "pids" ||
+        (name == "io" && disks_have_weights())) {
       wanted += wanted.empty() ? name : " " + name;
     }
   }
@@ -183,6 +200,14 @@ void Cgroup::fit(std::uint32_t vcpus, std::uint64_t memory_bytes) {
   }
 }
 
+void Cgroup::set_weight(unsigned weight) {
+  if (std::exchange(weight_, weight) != weight) {
+    for (const char* name : {"cpu.weight", "io.weight", "io.bfq.weight"}) {
+      try_write(path_ / name, std::to_string(weight));
+    }
+  }
+}
+
 bool Cgroup::is_fit_for_reuse() const {
   const base::Fd file(::open((path_ / "memory.current").c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 32> text;
@@ -249,9 +274,23 @@ std::unique_ptr<Cgroup> CgroupTree::take() {
 
 void CgroupTree::give_back(std::unique_ptr<Cgroup> cgroup) {
   if (empty_.size() < kMaxEmpty && cgroup->is_fit_for_reuse()) {
+    cgroup->set_weight(Cgroup::kUsualWeight);
     cgroup->set_yielding(false);
     empty_.push_back(std::move(cgroup));
   }
+}
+
+std::uint64_t memory_limit_over(const CgroupTree* tree) try {
+  std::uint64_t least = UINT64_MAX;
+  Path cgroup = tree != nullptr ? tree->path() : own_cgroup();
+  for (; cgroup.string().starts_with(kTop); cgroup = cgroup.parent_path()) {
+    if (std::uint64_t limit = 0; std::ifstream(cgroup / "memory.max") >> limit) {
+      least = std::min(least, limit);
+    }
+  }
+  return least;
+} catch (const base::Error&) {
+  return UINT64_MAX;
 }
 
 }  // namespace mayfly::agent

@@ -15,6 +15,7 @@ namespace mayfly::agent {
 class Cgroup {
  public:
   static constexpr unsigned kMaxThreads = 256;
+  static constexpr unsigned kUsualWeight = 100;
 
   explicit Cgroup(Path path);
   Cgroup(const Cgroup&) = delete;
@@ -29,6 +30,9 @@ class Cgroup {
   /// Whether everything else gets the CPU first. A process's priority counts only in its cgroup.
   void set_yielding(bool yielding) { set("cpu.weight", yielding ? "1" : "100"); }
 
+  /// Its part of the CPUs and the disks while they are contended. It does not throw.
+  void set_weight(unsigned weight);
+
   /// Files that a VMM read or wrote stay on its cgroup's account, and would crowd the next one.
   bool is_fit_for_reuse() const;
 
@@ -37,6 +41,7 @@ class Cgroup {
 
   Path path_;
   std::pair<std::uint32_t, std::uint64_t> fitted_;
+  unsigned weight_ = kUsualWeight;
 };
 
 /// The tree goes in the agent's own cgroup if that was delegated to it alone, and otherwise, for
@@ -48,8 +53,10 @@ class CgroupTree {
   CgroupTree(const CgroupTree&) = delete;
   ~CgroupTree() { remove(); }
 
-  /// Those of cpu, memory and pids that the tree has, with spaces between.
+  /// Those of cpu, io, memory and pids that the tree has, with spaces between.
   const std::string& controllers() const { return controllers_; }
+
+  const Path& path() const { return path_; }
 
   /// Each must be gone, or given back, before the tree goes.
   std::unique_ptr<Cgroup> take();
@@ -71,5 +78,8 @@ class CgroupTree {
   std::uint64_t made_ = 0;
   std::vector<std::unique_ptr<Cgroup>> empty_;
 };
+
+/// The lowest memory.max over the tree, or without one over this process, as in a container.
+std::uint64_t memory_limit_over(const CgroupTree* tree);
 
 }  // namespace mayfly::agent

@@ -1,13 +1,31 @@
-// Time as it is held against a guest: it stands still while we hold the VM for a save.
+// Time as it is held against a guest: it stands still while we hold the VM, for a save or for
+// lack of memory.
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "agent/async/task.h"
 
 namespace mayfly::agent {
 
 using GuestClock = std::function<Clock::time_point()>;
+
+/// Adds up the time for which it is on.
+class TimeTally {
+ public:
+  void turn(bool on) {
+    sum_ = total();
+    since_ = on ? std::optional(Clock::now()) : std::nullopt;
+  }
+  Clock::duration total(Clock::time_point now = Clock::now()) const {
+    return sum_ + (now - since_.value_or(now));
+  }
+
+ private:
+  Clock::duration sum_{};
+  std::optional<Clock::time_point> since_;
+};
 
 /// A Deadline on such a clock. At first it is never.
 class GuestDeadline {

@@ -1,7 +1,6 @@
 #include "agent/runtime/pool.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "agent/async/log.h"
 
@@ -15,17 +14,9 @@ std::size_t Pool::size() const {
   return count;
 }
 
-std::uint64_t Pool::memory_bytes() const {
-  std::uint64_t bytes = 0;
-  for (const Entry& entry : entries_) {
-    bytes += entry.vmms.size() * entry.spec.memory_bytes;
-  }
-  return bytes;
-}
-
 std::unique_ptr<Vmm> Pool::take_vm(const VmSpec& spec, const VmSource& source) {
-  // A pooled VM must not overtake those that wait for admission.
-  if (depth_ == 0 || admission_.waiting() > 0) {
+  // A pooled VM must not overtake those that wait for memory.
+  if (depth_ == 0 || admission_.is_short()) {
     return nullptr;
   }
   const auto* built_in = std::get_if<BakedTemplate>(&source);
@@ -66,20 +57,16 @@ std::unique_ptr<Vmm> Pool::take_process(const VmSpec& spec, bool may_be_spare) {
   return vmm;
 }
 
-void Pool::retire(std::unique_ptr<Vmm> vmm, Admission::Reservation memory) {
-  background_.start(reap(std::move(vmm), std::move(memory)));
-}
+void Pool::retire(std::unique_ptr<Vmm> vmm) { background_.start(reap(std::move(vmm))); }
 
-Task<> Pool::reap(std::unique_ptr<Vmm> vmm, Admission::Reservation memory) {
-  co_await vmm->process().kill();
-  memory.reset();
+Task<> Pool::reap(std::unique_ptr<Vmm> vmm) {
+  co_await vmm->kill();
   vmm.reset();
   refill();
 }
 
 bool Pool::has_room_for_more(const Entry& entry) const {
-  return entry.vmms.size() < depth_ && admission_.waiting() == 0 &&
-         memory_bytes() + entry.spec.memory_bytes <= admission_.available();
+  return entry.vmms.size() < depth_ && admission_.has_room_for_pool();
 }
 
 /// A failure is only logged: the next call will meet it too, and can report it.
@@ -95,6 +82,7 @@ void Pool::refill() {
         request.taps_on_demand = true;
         request.paused = !entry.is_built_in();
         std::unique_ptr<Vmm> vmm = take_process(entry.spec);
+        vmm->charge(admission_.reserve_for_pool());
         vmm->send(std::move(request));
         entry.vmms.push_back(std::move(vmm));
         entry.is_hot = true;
@@ -109,8 +97,8 @@ void Pool::refill() {
 }
 
 void Pool::shrink() {
-  for (Entry& entry : std::views::reverse(entries_)) {
-    for (; !entry.vmms.empty() && memory_bytes() > admission_.available(); entry.vmms.pop_back()) {
+  for (Entry& entry : entries_) {
+    for (; !entry.vmms.empty(); entry.vmms.pop_back()) {
       retire(std::move(entry.vmms.back()));
     }
   }

@@ -2,7 +2,7 @@
 // spare VMM process, and reaps VMMs in the background.
 //
 // A pooled VM serves one call and has never been woken: it gets its entropy, its name and its
-// network from the call that takes it. The pool uses only memory that nobody has reserved.
+// network from the call that takes it. The pool uses only memory that nobody else wants.
 #pragma once
 
 #include <deque>
@@ -25,7 +25,7 @@ class Pool {
   static constexpr std::size_t kMaxSources = 32;
 
   /// Keeps up to `depth` VMs for each hot source.
-  Pool(Spawner& spawner, const Admission& admission, std::size_t depth, Path scratch_folder,
+  Pool(Spawner& spawner, Admission& admission, std::size_t depth, Path scratch_folder,
        TaskGroup& background)
       : spawner_(spawner),
         admission_(admission),
@@ -46,10 +46,10 @@ class Pool {
   /// A VMM that has no VM yet, with the limits for one of this size.
   std::unique_ptr<Vmm> take_process(const VmSpec& spec, bool may_be_spare = true);
 
-  /// Kills the VMM, releases `memory` once the process has ended, and then refills the pool.
-  void retire(std::unique_ptr<Vmm> vmm, Admission::Reservation memory = {});
+  /// Kills the VMM, and then refills the pool.
+  void retire(std::unique_ptr<Vmm> vmm);
 
-  /// Retires VMs until the rest fit the available memory, least recently used source first.
+  /// Retires all its VMs. They are made again when there is room.
   void shrink();
 
   /// `key` is a built-in template's digest, or else the name of a LayerStack's state file. Unlike a
@@ -71,13 +71,12 @@ class Pool {
     bool is_built_in() const { return std::holds_alternative<BakedTemplate>(source); }
   };
 
-  std::uint64_t memory_bytes() const;
   bool has_room_for_more(const Entry& entry) const;
   void refill();
-  Task<> reap(std::unique_ptr<Vmm> vmm, Admission::Reservation memory);
+  Task<> reap(std::unique_ptr<Vmm> vmm);
 
   Spawner& spawner_;
-  const Admission& admission_;
+  Admission& admission_;
   std::size_t depth_;
   Path scratch_folder_;
   TaskGroup& background_;

@@ -128,6 +128,12 @@ class ProcessSpawner::LinuxProcess : public VmmProcess {
     return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
   }
 
+  std::uint64_t memory_bytes() const override { return memory_of_vmm(id()); }
+
+  void set_weight(unsigned weight) override {
+    change_cgroup([weight](Cgroup& cgroup) { cgroup.set_weight(weight); });
+  }
+
   void set_limits(std::uint32_t vcpus, std::uint64_t memory_bytes) override {
     change_cgroup([=](Cgroup& cgroup) { cgroup.fit(vcpus, memory_bytes); });
   }
@@ -245,6 +251,7 @@ ProcessSpawner::ProcessSpawner(VmmProgram program) : program_(std::move(program)
   } catch (const base::Error& error) {
     log_info(fmt::format("no cgroup limits: {}", error.what()));
   }
+  memory_limit_ = memory_limit_over(cgroups_ ? &*cgroups_ : nullptr);
   log_info("VMMs run with " + protections);
 }
 

@@ -40,6 +40,7 @@ class ProcessSpawner : public Spawner {
   std::unique_ptr<VmmProcess> adopt(pid_t id, base::Fd control) override;
   std::size_t running() const override { return running_; }
   NetworkFactory network_factory() override { return namespace_factory(); }
+  HostMemory host_memory() const override { return read_host_memory(memory_limit_); }
   Path program() const override { return program_.path; }
   Path initrd() const override { return share_folder() / "guest/initrd"; }
   Path catalog_folder() const override { return share_folder() / "templates"; }
@@ -54,6 +55,7 @@ class ProcessSpawner : public Spawner {
   std::size_t running_ = 0;
   /// Only the thread changes the tree and its cgroups.
   std::optional<CgroupTree> cgroups_;
+  std::uint64_t memory_limit_ = UINT64_MAX;
   /// A start copies every descriptor up to the highest that it passes on. So it passes on these
   /// two, which get low numbers by being opened early, and are blank between starts.
   base::Fd low_control_ = base::make_event();

@@ -1,14 +1,19 @@
 // Holds each tenant to its allowance. Every refusal here is kOverLimit.
 #pragma once
 
+#include <sys/resource.h>
+
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
 
+#include "agent/async/fair_share.h"
 #include "agent/async/rate_limiter.h"
 #include "agent/async/task.h"
 #include "agent/config/config.h"
+#include "agent/net/listener.h"
 #include "base/error.h"
 
 namespace mayfly::agent {
@@ -100,6 +105,21 @@ class Quotas {
     }
   }
 
+  /// For a client's connection to the agent, or a visitor's to a preview.
+  FairShare::Unit take_connection(const std::string& tenant, Check check = Check::kYes) {
+    FairShare::Unit unit =
+        check == Check::kYes ? connections_.take(tenant) : connections_.take_anyway(tenant);
+    if (!unit) {
+      base::fail(base::ErrorKind::kOverLimit,
+                 "the tenant {} has {} connections open, which is its share. Close some", tenant,
+                 connections_.held_by(tenant));
+    }
+    return unit;
+  }
+
+  /// The connections of all guests, which their gateways take.
+  FairShare& egress_connections() { return egress_connections_; }
+
  private:
   struct Used {
     std::uint64_t sandboxes = 0;
@@ -117,7 +137,17 @@ class Quotas {
     return {&used, GiveBack{amount}};
   }
 
+  /// Each takes two descriptors, and together they may have half of the agent's.
+  static std::uint64_t most_egress_connections() {
+    constexpr std::uint64_t kMost = 32768;
+    rlimit descriptors{};
+    ::getrlimit(RLIMIT_NOFILE, &descriptors);
+    return std::min<std::uint64_t>(descriptors.rlim_cur / 4, kMost);
+  }
+
   const Config& config_;
+  FairShare connections_{Listener::kMaxConnections};
+  FairShare egress_connections_{most_egress_connections()};
   std::map<std::string, Used> used_;
 };
 

@@ -1,10 +1,18 @@
 #include "agent/runtime/runtime.h"
 
+#include <algorithm>
+#include <thread>
+
 #include "agent/async/failure.h"
-#include "agent/config/host.h"
 #include "base/random.h"
 
 namespace mayfly::agent {
+namespace {
+
+/// A restore also waits for the kernel and the disk, so each CPU can be given several.
+std::size_t most_starting() { return 8UZ * std::max(1U, std::thread::hardware_concurrency()); }
+
+}  // namespace
 
 Runtime::Runtime(const Config& config, Spawner& spawner, Files& files, TaskGroup& background)
     : config_(config),
@@ -12,7 +20,8 @@ Runtime::Runtime(const Config& config, Spawner& spawner, Files& files, TaskGroup
       files_(files),
       background_(background),
       networks_(background, spawner.network_factory()),
-      admission_(config.memory_bytes.value_or(host_memory_bytes() / 4 * 3), config.queue_limit),
+      admission_(config.memory_bytes.value_or(spawner.host_memory().total_bytes / 4 * 3),
+                 config.queue_limit, most_starting()),
       pool_(spawner, admission_, config.pool, config.state_dir, background) {}
 
 Task<std::shared_ptr<Vm>> Runtime::start(VmOptions options) {
@@ -30,19 +39,18 @@ Task<std::shared_ptr<Vm>> Runtime::start(VmOptions options) {
     vmm = pool_.take_vm(options.spec, options.source);
   }
   const bool is_pooled = vmm != nullptr;
-  Admission::Reservation memory;
   if (is_pooled) {
-    memory = admission_.reserve_now(options.spec.memory_bytes);
+    admission_.assign(*vmm->account(), options.tenant);
   } else {
     const Clock::time_point asked_at = options.asked_at.value_or(Clock::now());
-    memory = co_await admission_.reserve(options.spec.memory_bytes, asked_at);
+    Admission::Reservation account = co_await admission_.reserve(options.tenant, asked_at);
     vmm = pool_.take_process(options.spec, options.uses_pool);
+    vmm->charge(std::move(account));
   }
-  pool_.shrink();
 
-  const auto vm =
-      std::make_shared<Vm>(*this, std::move(options), std::move(vmm), std::move(memory));
+  const auto vm = std::make_shared<Vm>(*this, std::move(options), std::move(vmm));
   co_await vm->vmm_->process().until_ready();
+  monitor_.set_weight(*vm->account());
   if (vm->options_.saving != Saving::kPersistent) {
     vm->send_start(is_pooled);
     co_return vm;
@@ -55,6 +63,7 @@ Task<std::shared_ptr<Vm>> Runtime::start(VmOptions options) {
     co_await vm->until_gone();
     rethrow(failure);
   }
+  vm->note_started();
   co_return vm;
 }
 

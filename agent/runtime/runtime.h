@@ -6,7 +6,9 @@
 #include <set>
 #include <string>
 
+#include "agent/runtime/monitor.h"
 #include "agent/runtime/pool.h"
+#include "agent/runtime/pressure.h"
 #include "agent/runtime/vm.h"
 
 namespace mayfly::agent {
@@ -32,8 +34,12 @@ class Runtime {
   Task<std::shared_ptr<Vm>> adopt(VmOptions options, SnapshotChain chain,
                                   std::unique_ptr<Vmm> survivor);
 
+  /// Measures the VMs and keeps them within their budget. Must run for as long as there are any.
+  Task<> watch_memory() { return monitor_.run(); }
+
   const Spawner& spawner() const { return spawner_; }
   const Admission& admission() const { return admission_; }
+  const Pressure& pressure() const { return pressure_; }
   Pool& pool() { return pool_; }
   Networks& networks() { return networks_; }
 
@@ -47,6 +53,8 @@ class Runtime {
   Networks networks_;
   Admission admission_;
   Pool pool_;
+  Pressure pressure_{admission_, pool_, background_};
+  Monitor monitor_{spawner_, admission_, pressure_, config_.accel == Accel::kEmulated};
 };
 
 }  // namespace mayfly::agent

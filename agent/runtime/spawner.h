@@ -10,6 +10,7 @@
 #include <string>
 
 #include "agent/async/task.h"
+#include "agent/runtime/memory_use.h"
 #include "agent/runtime/networks.h"
 #include "agent/store/folders.h"
 #include "base/fd.h"
@@ -19,6 +20,8 @@ namespace mayfly::agent {
 /// The destructor kills the process and waits for it, unless it has been detached.
 class VmmProcess {
  public:
+  static constexpr unsigned kFullWeight = 100;
+
   virtual ~VmmProcess() = default;
 
   /// Returns once the process has started and has the limits that it was given, or throws why not.
@@ -28,9 +31,13 @@ class VmmProcess {
   /// Both are zero until it has started.
   virtual pid_t id() const = 0;
   virtual std::chrono::nanoseconds cpu_time() const = 0;
+  /// See memory_of_vmm().
+  virtual std::uint64_t memory_bytes() const = 0;
 
   /// Allows it the CPU and the memory that a VM of this size can need.
   virtual void set_limits(std::uint32_t vcpus, std::uint64_t memory_bytes) = 0;
+  /// Its part of the CPUs and the disks while they are contended, from 1 to kFullWeight.
+  virtual void set_weight(unsigned weight) = 0;
 
   /// Returns the exit status once the process has ended. It may be called again.
   virtual Task<int> kill() = 0;
@@ -60,6 +67,7 @@ class Spawner {
   virtual std::size_t running() const = 0;
 
   virtual NetworkFactory network_factory() = 0;
+  virtual HostMemory host_memory() const = 0;
 
   /// The VMM's program, and the initrd that holds mayfly-guest. A baked template depends on both.
   virtual Path program() const = 0;

@@ -32,17 +32,21 @@ Task<> probe_until_answered(Vm& vm) {
 
 }  // namespace
 
-Vm::Vm(Runtime& runtime, VmOptions options, std::unique_ptr<Vmm> vmm, Admission::Reservation memory)
+Vm::Vm(Runtime& runtime, VmOptions options, std::unique_ptr<Vmm> vmm)
     : runtime_(runtime),
       options_(std::move(options)),
       vmm_(std::move(vmm)),
-      memory_(std::move(memory)),
       is_plugged_(options_.gateway != nullptr) {
   const auto* stack = std::get_if<LayerStack>(&options_.source);
   may_have_connections_ = stack != nullptr && stack->memory.size() > 1;
 }
 
-Vm::~Vm() { runtime_.pool_.retire(std::move(vmm_), std::move(memory_)); }
+Vm::~Vm() {
+  if (Account* const own = account()) {
+    runtime_.admission_.note_ended(*own);
+  }
+  runtime_.pool_.retire(std::move(vmm_));
+}
 
 /// Does not wait for the answer, so that the caller's work is there when the guest wakes.
 void Vm::send_start(bool is_pooled) {
@@ -80,6 +84,7 @@ Task<> Vm::until_started() {
   }
   startup_.duration = Clock::now() - started_at();
   has_started_ = true;
+  note_started();
 }
 
 Task<> Vm::until_booted() {
@@ -94,6 +99,10 @@ Task<> Vm::supervise(Task<> work) {
     options_.quota.reset();
     options_.gateway.reset();
     network_.reset();
+    if (!saves_) {
+      // Nothing reads the VMM's answers any more, so nobody may wait for one.
+      end({base::ErrorKind::kConflict, "the VM's work is done"});
+    }
   });
   co_await vmm_->supervise(first_of(std::move(work), serve_network()));
 }
@@ -154,6 +163,7 @@ Task<control::Done> Vm::answer() {
 }
 
 Task<> Vm::save_to(control::Save files) {
+  is_saving_ = true;
   co_await ask(control::Pause());
   files.next_private_layers.push_back(base::make_memory_file("unused layer"));
   control::Request request = std::move(files);
@@ -161,7 +171,10 @@ Task<> Vm::save_to(control::Save files) {
 }
 
 GuestClock Vm::clock() const {
-  return [this] { return paused_since_.value_or(Clock::now()) - paused_for_; };
+  return [this] {
+    const Clock::time_point now = Clock::now();
+    return now - time_stood_.total(now);
+  };
 }
 
 Task<GuestActivity> Vm::activity() {
@@ -177,10 +190,20 @@ Task<GuestActivity> Vm::activity() {
   co_return activity;
 }
 
-void Vm::require_disk_space() const {
+void Vm::require_room() const {
   if (is_disk_full()) {
     fail_for_full_disk();
   }
+  if (!ending_ && hold_ == Hold::kStuck) {
+    base::fail(base::ErrorKind::kBusy,
+               "the guest is waiting for memory: the host has none left, and cannot move any to "
+               "its disk. Try again");
+  }
+}
+
+void Vm::fail(std::string_view what) const {
+  require_room();
+  vmm_->fail(what);
 }
 
 Task<> Vm::blame_guest(std::string what) {
@@ -190,6 +213,9 @@ Task<> Vm::blame_guest(std::string what) {
 
 void Vm::end(const base::Error& reason) {
   if (!ending_) {
+    if (Account* const own = account()) {
+      runtime_.admission_.note_ended(*own);
+    }
     ending_ = reason;
     options_.quota.reset();
     changed_.notify();
@@ -204,9 +230,6 @@ Task<> Vm::until_ended() {
   throw base::Error(*ending_);
 }
 
-Task<> Vm::kill() {
-  co_await vmm_->process().kill();
-  memory_.reset();
-}
+Task<> Vm::kill() { return vmm_->kill(); }
 
 }  // namespace mayfly::agent

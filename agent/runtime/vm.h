@@ -2,6 +2,7 @@
 // and the files of its saves. Runtime makes it, and dropping it kills it.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,6 +30,18 @@ enum class Saving : std::uint8_t {
   kPersistent,
 };
 
+/// When a VM's sandbox may be paused to free its memory.
+enum class Pausing : std::uint8_t { kNever, kAsLastResort, kWhenIdle };
+
+/// Whether a VM's vCPUs are stopped for lack of memory.
+enum class Hold : std::uint8_t {
+  kNone,
+  /// Room is being made. The time does not count against the guest.
+  kWaiting,
+  /// No room can be made. The time counts, so that requests end, and their errors say why.
+  kStuck,
+};
+
 struct VmOptions {
   VmSpec spec;
   VmSource source;
@@ -52,10 +65,14 @@ struct VmOptions {
   // For a persistent VM.
 
   std::string sandbox_id;
-  /// Whose storage its saves count against.
+  /// Whose share of the host it uses, and whose storage its saves count against. Any VM may have
+  /// one.
   std::string tenant;
   /// What the console held when the VM was saved.
   std::string earlier_console;
+  /// These two are called only until the VM ends. `pause` may find that it must not after all.
+  std::function<Pausing()> pausing;
+  std::function<Task<>()> pause;
 };
 
 /// What a record has to say about a persistent VM. Its files are named after the run and the number
@@ -86,7 +103,7 @@ class Vm : public std::enable_shared_from_this<Vm> {
     std::vector<protocol::control::Phase> phases;
   };
 
-  Vm(Runtime& runtime, VmOptions options, std::unique_ptr<Vmm> vmm, Admission::Reservation memory);
+  Vm(Runtime& runtime, VmOptions options, std::unique_ptr<Vmm> vmm);
   Vm(const Vm&) = delete;
   ~Vm();
 
@@ -107,11 +124,19 @@ class Vm : public std::enable_shared_from_this<Vm> {
 
   /// Whether its guest is waiting for room on the host's disk.
   bool is_disk_full() const { return !ending_ && vmm_->is_disk_full(); }
-  /// Throws if so.
-  void require_disk_space() const;
+  /// Throws if so, or if its guest is waiting for memory that the host cannot free.
+  void require_room() const;
+
+  /// What the host holds for it, as last measured and as it is now. Zero once it has ended.
+  std::uint64_t memory_bytes() const;
+  std::uint64_t measure_memory();
+  /// A request has begun or ended. It may grow now, and is the last to be paused.
+  void note_use();
+  /// How long its guest has stood still for lack of memory.
+  Clock::duration time_held() const { return time_held_.total(); }
 
   /// Throws kGuestFailed, "the guest <what>".
-  [[noreturn]] void fail(std::string_view what) const { vmm_->fail(what); }
+  [[noreturn]] void fail(std::string_view what) const;
   /// The same after a short wait, because a crash that the VMM reports is the better message.
   Task<> blame_guest(std::string what);
 
@@ -120,6 +145,16 @@ class Vm : public std::enable_shared_from_this<Vm> {
 
   /// Kills the VMM and waits until it has exited, and so has closed its files.
   Task<> kill();
+
+  // For Pressure. These are in vm_pressure.cc.
+
+  /// Null once it has ended.
+  Account* account() const { return ending_ ? nullptr : vmm_->account(); }
+  void set_hold(Hold hold);
+  /// Moves its memory to a file, as far as the VMM can.
+  Task<> spill();
+  Pausing pausing() const { return options_.pausing ? options_.pausing() : Pausing::kNever; }
+  Task<> pause_sandbox();
 
   // For a VM that is not persistent.
 
@@ -175,6 +210,13 @@ class Vm : public std::enable_shared_from_this<Vm> {
   Task<protocol::control::Done> answer();
   Task<> until_ended();
 
+  // These are in vm_pressure.cc.
+  void note_started();
+  void update_clocks();
+  Task<> stop_or_run();
+  static Task<> apply_hold(std::shared_ptr<Vm> self);
+  void credit_guest();
+
   // These are in vm_persistence.cc.
   void persist(SnapshotChain chain);
   static Task<> supervise_until_gone(std::shared_ptr<Vm> self);
@@ -189,7 +231,6 @@ class Vm : public std::enable_shared_from_this<Vm> {
   Runtime& runtime_;
   VmOptions options_;
   std::unique_ptr<Vmm> vmm_;
-  Admission::Reservation memory_;
   bool is_plugged_;
   /// Whether the source is more than a template, whose guest has no connections to lose.
   bool may_have_connections_;
@@ -205,8 +246,16 @@ class Vm : public std::enable_shared_from_this<Vm> {
   std::optional<base::Error> ending_;
   bool is_gone_ = false;
   Signal changed_;
-  Clock::duration paused_for_{};
-  std::optional<Clock::time_point> paused_since_;
+
+  // Each of these stops the vCPUs.
+  bool is_saving_ = false;
+  bool is_spilling_ = false;
+  Hold hold_ = Hold::kNone;
+  /// What clock() leaves out.
+  TimeTally time_stood_;
+  TimeTally time_held_;
+  /// How much of that the guest has been told of.
+  Clock::duration time_credited_{};
 };
 
 }  // namespace mayfly::agent

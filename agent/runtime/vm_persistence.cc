@@ -122,7 +122,8 @@ Task<> Vm::save() {
       .state = files[0]->create(), .memory_layer = files[1]->create(), .diff = true, .sync = false};
   save.next_private_layers.push_back(files[2]->create());
 
-  paused_since_ = Clock::now();
+  is_saving_ = true;
+  update_clocks();
   saves_->saved_at = Clock::wall();
   co_await ask(control::Pause());
   control::Request request = std::move(save);
@@ -151,11 +152,9 @@ Task<> Vm::restack() {
 }
 
 Task<> Vm::resume() {
-  const base::ScopeExit let_time_pass([this] {
-    paused_for_ += Clock::now() - paused_since_.value_or(Clock::now());
-    paused_since_.reset();
-  });
-  co_await ask(control::Resume());
+  is_saving_ = false;
+  const base::ScopeExit let_time_pass([this] { update_clocks(); });
+  co_await stop_or_run();
 }
 
 /// After a failure the kernel may have dropped the pages, and a second try would seem to work.
@@ -216,10 +215,12 @@ Task<Runtime::Survivors> Runtime::find_survivors(const std::set<std::string>& ru
 
 Task<std::shared_ptr<Vm>> Runtime::adopt(VmOptions options, SnapshotChain chain,
                                          std::unique_ptr<Vmm> survivor) {
-  Admission::Reservation memory = admission_.reserve_now(options.spec.memory_bytes);
-  pool_.shrink();
-  const auto vm =
-      std::make_shared<Vm>(*this, std::move(options), std::move(survivor), std::move(memory));
+  survivor->charge(admission_.reserve_now(options.tenant));
+  const auto vm = std::make_shared<Vm>(*this, std::move(options), std::move(survivor));
+  // It is as if it had just been saved. What it holds is no growth, and has to count at once.
+  vm->is_saving_ = true;
+  vm->measure_memory();
+  admission_.extend_grant(*vm->account());
   Failure failure = co_await failure_of(vm->take_network());
   if (failure) {
     log_warning(fmt::format("{} goes on unplugged: {}", vm->options_.sandbox_id, failure->what()));
@@ -229,6 +230,7 @@ Task<std::shared_ptr<Vm>> Runtime::adopt(VmOptions options, SnapshotChain chain,
   if (failure) {
     vm->end({ErrorKind::kGuestFailed, fmt::format("it could not be adopted: {}", failure->what())});
   }
+  vm->note_started();
   co_return vm;
 }
 

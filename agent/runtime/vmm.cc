@@ -36,6 +36,19 @@ Task<> read_to_end(Console& console) {
 
 bool Vmm::has_ended() const { return (events_of(process_->control) & (POLLHUP | POLLERR)) != 0; }
 
+void Vmm::charge(Admission::Reservation account) {
+  account_ = std::move(account);
+  account_->process = process_.get();
+}
+
+Task<> Vmm::kill() {
+  if (account_) {
+    account_->admission.note_ended(*account_);
+  }
+  co_await process_->kill();
+  account_.reset();
+}
+
 void Vmm::send(control::Request request) {
   const bool is_connect = std::holds_alternative<control::Connect>(request);
   if (is_connect && unsent_.size() >= kMaxUnsent) {

@@ -7,6 +7,7 @@
 
 #include "agent/async/task.h"
 #include "agent/net/stream.h"
+#include "agent/runtime/admission.h"
 #include "agent/runtime/console.h"
 #include "agent/runtime/spawner.h"
 #include "protocol/control.h"
@@ -21,6 +22,12 @@ class Vmm {
   bool has_ended() const;
   VmmProcess& process() const { return *process_; }
   const std::shared_ptr<Console>& console() const { return console_; }
+
+  /// Null while it is blank, and once it has been killed.
+  Account* account() const { return account_.get(); }
+  void charge(Admission::Reservation account);
+  /// Returns once the process has ended, and its memory is free for others.
+  Task<> kill();
 
   /// When it was given to its VM, or taken from the pool.
   Clock::time_point started_at() const { return started_at_; }
@@ -57,6 +64,7 @@ class Vmm {
 
   Clock::time_point started_at_;
   std::unique_ptr<VmmProcess> process_;
+  Admission::Reservation account_;
   Stream console_pipe_;
   bool wants_taps_ = false;
   bool is_disk_full_ = false;

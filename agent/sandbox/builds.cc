@@ -35,7 +35,7 @@ Task<> bake_anew(Services& services, const std::string& tenant, Origin& origin,
   LayerStack& stack = origin.stack;
   services.check_room_to_store(tenant);
   const Quotas::Share share = services.quotas.take_memory(tenant, spec.memory_bytes);
-  BakeJob job{.spec = spec, .prepare = std::move(prepare)};
+  BakeJob job{.spec = spec, .prepare = std::move(prepare), .tenant = tenant};
   job.files = co_await services.templates.boot_files();
 
   if (stack.disk.empty()) {

@@ -70,7 +70,8 @@ class OneShot {
                                 .sandbox_id = id_,
                                 .policy = std::move(policy_),
                                 .names = std::move(names_),
-                                .secrets = call_.network.secrets});
+                                .secrets = call_.network.secrets,
+                                .connections = &services_.quotas.egress_connections()});
     const gateway::Denials::Collector denials(gateway->denials());
     VmOptions options = vm_options();
     if (!call_.network.unplugged) {
@@ -102,7 +103,8 @@ class OneShot {
   VmOptions vm_options() const {
     VmOptions options{.spec = spec_,
                       .uses_pool = call_.uses_pool,
-                      .quota = services_.quotas.take_memory(caller_.tenant, spec_.memory_bytes)};
+                      .quota = services_.quotas.take_memory(caller_.tenant, spec_.memory_bytes),
+                      .tenant = caller_.tenant};
     if (!template_) {
       options.source = stack_;
     } else if (call_.cold_boot) {
@@ -139,14 +141,16 @@ class OneShot {
     }
     job.opening.emplace_back(call_.run);
     GuestCall guest_call(GuestChannel(vm_->connect(), std::move(wake_info)), job, input_, output_,
-                         {.disk_bytes = spec_.disk_bytes});
+                         {.disk_bytes = spec_.disk_bytes,
+                          .now = vm_->clock(),
+                          .time_held = std::bind_front(&Vm::time_held, vm_.get())});
     const auto fault = co_await guest_call.run();
     if (fault) {
       co_await vm_->blame_guest(*fault);
     }
     outcome_ = guest_call.outcome();
     if (outcome_.timed_out) {
-      vm_->require_disk_space();
+      vm_->require_room();
     }
     code_ended_at_ = guest_call.code_ended_at();
     co_await gateway.until_delivered();

@@ -33,7 +33,9 @@ Task<Outcome> run_job(Services& services, const Sandbox::Use& use, std::string i
   const std::shared_ptr<Vm>& vm = use.vm();
   const gateway::Denials::Collector denials(use.sandbox().denials());
   GuestCall guest_call(GuestChannel(vm->connect()), job, input, output,
-                       {.disk_bytes = vm->spec().disk_bytes, .now = vm->clock()});
+                       {.disk_bytes = vm->spec().disk_bytes,
+                        .now = vm->clock(),
+                        .time_held = std::bind_front(&Vm::time_held, vm.get())});
   const base::ScopeExit unless_ended([&] {
     if (!guest_call.has_code_ended() && !vm->ending()) {
       services.background.start(cancel(vm, id));
@@ -42,7 +44,7 @@ Task<Outcome> run_job(Services& services, const Sandbox::Use& use, std::string i
   co_await vm->during(run_or_blame_guest(*vm, guest_call));
   Outcome outcome = guest_call.outcome();
   if (outcome.timed_out) {
-    vm->require_disk_space();
+    vm->require_room();
   }
   outcome.denied = denials.seen();
   outcome.timings.run = guest_call.code_ended_at() - start;

@@ -28,6 +28,7 @@ Task<> ConcurrencyLimiter::admit(std::string tenant, std::string sandbox_id, Tas
   if (sandbox.present > kPerSandbox || tenants_[tenant].present > kPerTenant || present_ > kInAll) {
     fail_too_many();
   }
+  const FairShare::Unit connection = quotas_.take_connection(tenant);
 
   while (sandbox.served >= kServedPerSandbox) {
     const bool woken = co_await within(give_up - Clock::now(), sandbox.left.wait());

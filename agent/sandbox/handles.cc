@@ -100,7 +100,7 @@ SnapshotsHandle LocalHandle::snapshots() const {
 
 bool LocalHandle::has_memory_for(std::uint64_t bytes) const {
   const auto& admission = host_.services.runtime.admission();
-  return admission.reserved() + bytes <= admission.budget();
+  return admission.charged() + bytes <= admission.limit();
 }
 
 Task<NewKey> KeysHandle::create(std::string tenant, std::set<Scope> scopes) const {
@@ -147,8 +147,13 @@ Task<HostStats> HostHandle::stats() const {
                   .stored_bytes = services.files.total_bytes(),
                   .pooled_vms = services.runtime.pool().size(),
                   .waiting_vms = services.runtime.admission().waiting(),
-                  .memory_bytes = services.runtime.admission().reserved(),
+                  .memory_bytes = services.runtime.admission().used_by_tenants(),
                   .memory_limit_bytes = services.runtime.admission().budget(),
+                  .memory_charged_bytes = services.runtime.admission().charged(),
+                  .memory_usable_bytes = services.runtime.admission().limit(),
+                  .available_bytes = services.runtime.spawner().host_memory().available_bytes,
+                  .held_vms = services.runtime.admission().held(),
+                  .pressure = services.runtime.pressure().counts(),
                   .spare_networks = services.runtime.networks().spares(),
                   .is_making_networks = services.runtime.networks().is_busy(),
                   .fetched_bytes = services.fleet != nullptr ? services.fleet->fetched_bytes() : 0};

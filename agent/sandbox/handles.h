@@ -79,7 +79,7 @@ class LocalHandle : public Handle {
   std::vector<SandboxHandle> sandboxes(const std::optional<std::string>& tenant = {}) const;
   SnapshotsHandle snapshots() const;
   TemplatesHandle templates() const { return {host_, context_}; }
-  /// Whether VMs with that much memory could start without waiting.
+  /// Whether VMs could take that much more memory.
   bool has_memory_for(std::uint64_t bytes) const;
 };
 
@@ -112,6 +112,12 @@ struct HostStats {
   std::size_t waiting_vms = 0;
   std::uint64_t memory_bytes = 0;
   std::uint64_t memory_limit_bytes = 0;
+  std::uint64_t memory_charged_bytes = 0;
+  std::uint64_t memory_usable_bytes = 0;
+  /// What the host has left for any program.
+  std::uint64_t available_bytes = 0;
+  std::size_t held_vms = 0;
+  Pressure::Counts pressure;
   std::size_t spare_networks = 0;
   bool is_making_networks = false;
   /// From the fleet's store.

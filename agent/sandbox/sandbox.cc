@@ -52,7 +52,8 @@ Sandbox::Sandbox(Services& services, SandboxRecord record, gateway::Secrets secr
                 .policy = record_.config.policy,
                 .names = record_.config.names,
                 .secrets = std::move(secrets),
-                .sent_bytes = record_.sent_bytes}) {}
+                .sent_bytes = record_.sent_bytes,
+                .connections = &services.quotas.egress_connections()}) {}
 
 SandboxStatus Sandbox::status() const { return vm_ && vm_->ending() ? kFailed : record_.status; }
 
@@ -223,6 +224,21 @@ Task<> Sandbox::expire(Locked locked) {
   }
 }
 
+Pausing Sandbox::pausing() const {
+  if (uses_ > 0 || status() != kRunning) {
+    return Pausing::kNever;
+  }
+  return record_.lifecycle.pauses_when_idle() ? Pausing::kWhenIdle : Pausing::kAsLastResort;
+}
+
+Task<> Sandbox::pause_for_room(Locked locked) {
+  if (pausing() != Pausing::kNever) {
+    services_.check_room_to_store(record_.tenant);
+    services_.require_fleet();
+    co_await save_and_end(locked, record_.actor(), "the host was short of memory");
+  }
+}
+
 Task<> Sandbox::notice_crash(Locked) {
   if (vm_ && vm_->ending()) {
     co_await vm_->until_gone();
@@ -305,7 +321,9 @@ VmOptions Sandbox::vm_options(Quotas::Check check) {
                          : std::shared_ptr<gateway::Gateway>(shared_from_this(), &gateway_),
           .sandbox_id = record_.id,
           .tenant = record_.tenant,
-          .earlier_console = record_.console};
+          .earlier_console = record_.console,
+          .pausing = [this] { return pausing(); },
+          .pause = [this] { return exclusively(&Sandbox::pause_for_room); }};
 }
 
 /// However it ends, thaw() is due unless the VM is ended.
@@ -314,7 +332,7 @@ Task<> Sandbox::save(bool sync) {
   const auto failure = co_await failure_of(ask_guest(*vm_, std::move(freeze)));
   if (failure) {
     // A process that waits for its disk cannot be frozen.
-    vm_->require_disk_space();
+    vm_->require_room();
     rethrow(failure);
   }
   co_await vm_->save();
@@ -389,6 +407,9 @@ Task<> Sandbox::store_without_vm() {
 
 void Sandbox::note_use() {
   record_.used_at = Clock::wall();
+  if (vm_) {
+    vm_->note_use();
+  }
   expiry_.reschedule();
 }
 

@@ -119,6 +119,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<std::shared_ptr<Vm>> ensure_running(Locked, const Caller& caller,
                                            Clock::time_point asked_at);
   Task<> expire(Locked);
+  Task<> pause_for_room(Locked);
   Task<> notice_crash(Locked);
 
   // The steps of changes.
@@ -136,6 +137,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   }
   void require_alive() const { agent::require_alive(record_, status(), error()); }
   void note_use();
+  Pausing pausing() const;
 
   // Background tasks, which keep the sandbox alive.
   static Task<> watch(SandboxRef self, std::shared_ptr<Vm> vm);

@@ -187,15 +187,7 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
 
 Task<std::vector<SandboxRef>> Sandboxes::fork(const Caller& caller, Sandbox& parent, Forks wanted) {
   // What cannot work is refused before the parent is disturbed.
-  const std::uint64_t each = parent.record().config.spec.memory_bytes;
-  const std::uint64_t memory = wanted.count * each;
-  const std::uint64_t with_parent =
-      memory + (parent.status() == SandboxStatus::kRunning ? each : 0);
-  if (with_parent > std::max(services_.runtime.admission().budget(), each)) {
-    base::fail(ErrorKind::kTooLarge,
-               "\"count\" children and their parent need {} MiB of memory, and this host has {}",
-               with_parent / base::kMiB, services_.runtime.admission().budget() / base::kMiB);
-  }
+  const std::uint64_t memory = wanted.count * parent.record().config.spec.memory_bytes;
   services_.quotas.take_memory(caller.tenant, memory).reset();
   std::vector<Quotas::Share> shares;
   while (shares.size() < wanted.count) {

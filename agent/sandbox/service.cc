@@ -26,6 +26,11 @@ Quotas::Share SandboxService::reserve_memory(const Caller& caller, std::size_t b
   return host_.services.quotas.take_request_bytes(caller.tenant, bytes);
 }
 
+FairShare::Unit SandboxService::reserve_connection(const Caller& caller) {
+  return host_.services.quotas.take_connection(
+      caller.tenant, caller.is_operator ? Quotas::Check::kNo : Quotas::Check::kYes);
+}
+
 void SandboxService::record_audit(const Caller& caller, std::string_view action,
                                   const base::Json& details) {
   host_.services.audit.record(caller, action, details);

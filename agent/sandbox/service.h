@@ -42,6 +42,8 @@ class SandboxService {
   std::optional<Caller> owner_of_key(std::string_view word) const;
   /// Counts the bytes that a request holds in memory against its tenant.
   Quotas::Share reserve_memory(const Caller& caller, std::size_t bytes);
+  /// Counts a client's connection against its tenant's share. The operator is never refused.
+  FairShare::Unit reserve_connection(const Caller& caller);
   /// For what happens above the service, such as a call to a hosted MCP server's tool.
   void record_audit(const Caller& caller, std::string_view action, const base::Json& details);
 

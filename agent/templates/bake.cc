@@ -199,7 +199,8 @@ Task<> bake(BakeJob job, Runtime& runtime, const Checksummer& checksummer,
   VmOptions options{.spec = job.spec,
                     .source = ColdBoot{files},
                     .saving = Saving::kOnce,
-                    .private_layer = create(job.disk)};
+                    .private_layer = create(job.disk),
+                    .tenant = job.tenant};
   std::shared_ptr<Vm> vm = co_await runtime.start(std::move(options));
   const bool saved = co_await within(kBakeLimit, vm->supervise(boot_and_save(*vm, job, progress)));
   if (!saved) {

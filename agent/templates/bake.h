@@ -24,6 +24,8 @@ struct BakeJob {
   Path memory;
   /// Needed if `disk` will be the oldest layer, which holds the checksum of the image.
   std::optional<std::uint64_t> image_checksum;
+  /// Empty for a built-in template.
+  std::string tenant;
 };
 
 /// When it returns, the files have checksums and are synced, and no process has them open.

@@ -29,6 +29,8 @@ class Client {
   /// Has that host of a fleet answer from now on. Empty for any.
   void ask_for_host(std::string_view name) { host_ = url_encoded(name); }
 
+  void use_key(std::string key) { key_ = std::move(key); }
+
   /// Returns the reply's body, or throws the agent's error.
   std::string request(std::string_view method, std::string_view path, std::string_view json = {});
 

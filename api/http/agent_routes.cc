@@ -52,6 +52,8 @@ Task<> get_usage(Request& request) {
                             {"sandboxes", stats.sandboxes.at(agent::SandboxStatus::kRunning)},
                             {"descriptors", stats.process.descriptors},
                             {"resident_bytes", stats.process.resident_bytes},
+                            {"vm_memory_bytes", stats.memory_bytes},
+                            {"available_bytes", stats.available_bytes},
                             {"files", counts.files},
                             {"layers", counts.layers},
                             {"pooled_vms", stats.pooled_vms},
@@ -76,8 +78,19 @@ Task<> get_metrics(Request& request) {
   gauge("mayfly_stored_bytes", "Sealed layers and kept templates.", stats.stored_bytes);
   gauge("mayfly_vms", "VMM processes that have a VM.", stats.vms);
   gauge("mayfly_vms_waiting", "VMs that wait for room.", stats.waiting_vms);
-  gauge("mayfly_vm_memory_bytes", "RAM of the running VMs.", stats.memory_bytes);
-  gauge("mayfly_vm_memory_limit_bytes", "RAM that they may have.", stats.memory_limit_bytes);
+  gauge("mayfly_vms_held", "VMs that wait for room to grow.", stats.held_vms);
+  gauge("mayfly_vm_memory_bytes", "What the host holds for tenants' VMs.", stats.memory_bytes);
+  gauge("mayfly_vm_memory_charged_bytes", "The same with headroom, and with the pool.",
+        stats.memory_charged_bytes);
+  gauge("mayfly_vm_memory_limit_bytes", "The setting memory-mib.", stats.memory_limit_bytes);
+  gauge("mayfly_vm_memory_usable_bytes", "The same, or less if the host has less to give.",
+        stats.memory_usable_bytes);
+  text += metric_heading("mayfly_memory_pressure_total", "counter", "Steps taken to make room.");
+  for (const auto& [step, count] : {std::pair("pause", stats.pressure.pauses),
+                                    {"spill", stats.pressure.spills},
+                                    {"hold", stats.pressure.holds}}) {
+    text += fmt::format("mayfly_memory_pressure_total{{step=\"{}\"}} {}\n", step, count);
+  }
   gauge("mayfly_spare_networks", "Network namespaces that wait for a VM.", stats.spare_networks);
   gauge("process_open_fds", "The agent's descriptors.", stats.process.descriptors);
   gauge("process_resident_memory_bytes", "The agent's own memory.", stats.process.resident_bytes);

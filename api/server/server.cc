@@ -5,6 +5,7 @@
 #include <map>
 
 #include "agent/async/log.h"
+#include "api/server/client_connection.h"
 #include "api/server/forward.h"
 #include "api/wire/errors.h"
 #include "base/text.h"
@@ -72,7 +73,7 @@ const Route* find_route(const Routes& routes, Request& request) {
   return found == routes.end() ? nullptr : &*found;
 }
 
-Task<> dispatch(Request& request, const Route* route) {
+Task<> dispatch(Request& request, const Route* route, ClientConnection& connection) {
   const Head& head = request.exchange.head();
   request.context = {.method = head.method,
                      .target = head.target,
@@ -86,7 +87,11 @@ Task<> dispatch(Request& request, const Route* route) {
   if (route != nullptr ? route->key == Key::kNeeded : head.path.starts_with("/v1/")) {
     key = request.key();
   }
+  const bool has_key = key.has_value();
   co_await request.service.authenticate(request.context, std::move(key));
+  if (has_key) {
+    connection.charge(request.service, request.context.caller);
+  }
   if (route == nullptr) {
     base::fail(ErrorKind::kNotFound, "there is no route {} {}", base::printable(head.method),
                base::printable(head.path));
@@ -118,19 +123,21 @@ Task<> reply_with(const base::Error& error, Exchange& exchange) {
 }
 
 Task<> answer(agent::SandboxService& service, const Routes& routes, Exchange& exchange,
-              std::string surplus) {
+              std::string surplus, ClientConnection& connection) {
   Request request{service, exchange};
   const Route* route = nullptr;
   agent::Clock::time_point start;
   std::optional<base::Error> failure;
   try {
+    connection.note_idle();
     const bool came = co_await exchange.read_head(std::move(surplus));
+    connection.note_request();
     if (!came) {
       co_return;
     }
     start = agent::Clock::now();
     route = find_route(routes, request);
-    co_await dispatch(request, route);
+    co_await dispatch(request, route, connection);
   } catch (const boost::system::system_error&) {
     // The agent is stopping.
     throw;
@@ -176,11 +183,12 @@ std::string request_metrics() {
 Task<> serve_connection(agent::SandboxService& service, const Routes& routes,
                         agent::Stream stream) {
   const std::string address = stream.peer_address();
+  ClientConnection connection(stream);
   std::string surplus;
   for (bool reusable = true; reusable;) {
     Exchange exchange(stream, address);
     try {
-      co_await answer(service, routes, exchange, std::move(surplus));
+      co_await answer(service, routes, exchange, std::move(surplus), connection);
     } catch (const base::Error&) {
       // The client left before it could be told.
       co_return;
@@ -188,6 +196,7 @@ Task<> serve_connection(agent::SandboxService& service, const Routes& routes,
     reusable = exchange.is_reusable();
     surplus = exchange.surplus();
   }
+  connection.note_idle();
   co_await stream.linger();
 }
 

@@ -47,6 +47,11 @@ void CodeClock::resume() {
   }
 }
 
+void CodeClock::set_back(milliseconds time) {
+  const std::scoped_lock lock(mutex);
+  time_stood += std::min<milliseconds>(time, std::chrono::days(1));
+}
+
 void poll_until(CodeClock::Time deadline, std::span<pollfd> polled) {
   const auto wait = std::chrono::ceil<milliseconds>(deadline - CodeClock::now());
   const milliseconds least = is_stopped() ? kShortestWaitWhileStopped : 0ms;

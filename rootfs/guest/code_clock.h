@@ -1,4 +1,5 @@
-// The time that counts against timeouts. It stands still while code is frozen.
+// The time that counts against timeouts. It stands still while code is frozen, and is set back
+// after the host has held the guest.
 #pragma once
 
 #include <poll.h>
@@ -19,6 +20,8 @@ struct CodeClock {
   /// Either may be called twice.
   static void stop();
   static void resume();
+
+  static void set_back(std::chrono::milliseconds time);
 };
 
 /// One poll, which may return before the deadline with nothing ready.

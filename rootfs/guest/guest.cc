@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/overloaded.h"
+#include "rootfs/guest/code_clock.h"
 #include "rootfs/guest/dial.h"
 #include "rootfs/guest/exec.h"
 #include "rootfs/guest/files.h"
@@ -115,7 +116,7 @@ void Guest::operate(Connection& agent) {
     dial(agent, port->port);
     return;
   }
-  const bool was_pristine = is_any_of<wire::Prepare, wire::Ping, wire::Freeze>(request)
+  const bool was_pristine = is_any_of<wire::Prepare, wire::Ping, wire::Freeze, wire::Held>(request)
                                 ? is_pristine_.load()
                                 : is_pristine_.exchange(false);
   if (!was_pristine &&
@@ -148,6 +149,7 @@ void Guest::operate(Connection& agent) {
 void Guest::carry_out(Connection& agent, wire::Message request) {
   const base::Overloaded operations{
       [](wire::Ping&) {},
+      [](wire::Held& held) { CodeClock::set_back(held.time); },
       [&](wire::Prepare& each) { prepare(each); },
       [&](wire::Freeze& freeze) {
         parking_.drop_unless_forkable();

@@ -44,13 +44,27 @@ bool write_some(const base::Fd& stream, std::string& unwritten) {
   return unwritten.empty();
 }
 
+/// Well within the time that the agent allows for reporting a timeout.
+constexpr std::chrono::seconds kPatienceWithHost{2};
+
 }  // namespace
 
 Relay::Stop Relay::run_until(CodeClock::Time deadline, int cancelled) {
   is_cancelled_ = false;
   carry_input();
-  while (!exit_ && !is_cancelled_ && CodeClock::now() < deadline) {
-    wait_and_carry(deadline, cancelled);
+  // If we wake late, the host may have held us, and its word of that is still on the way. So we
+  // wait as long again before we believe the clock.
+  std::optional<CodeClock::Time> last_moment;
+  while (!exit_ && !is_cancelled_) {
+    const CodeClock::Time now = CodeClock::now();
+    if (now < deadline) {
+      last_moment.reset();
+    } else if (!last_moment) {
+      last_moment = now + std::min<CodeClock::Time::duration>(now - deadline, kPatienceWithHost);
+    } else if (now >= *last_moment) {
+      break;
+    }
+    wait_and_carry(last_moment.value_or(deadline), cancelled);
   }
   return is_cancelled_ ? Stop::kCancelled : exit_ ? Stop::kEnded : Stop::kTimedOut;
 }

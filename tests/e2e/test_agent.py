@@ -97,16 +97,6 @@ def test_a_second_agent_is_refused_the_state_folder_and_the_port(agent, tmp_path
     assert (done.returncode, b"address already in use" in done.stderr) == (125, True)
 
 
-def test_calls_that_do_not_fit_wait_their_turn(agent, tmp_path):
-    code = "import time; time.sleep(2)"
-    with Agent(tmp_path / "state", "--memory-mib", "1024") as small, ThreadPoolExecutor(3) as pool:
-        calls = [pool.submit(small.run, code, template="base") for _ in range(3)]
-        counts = set()
-        wait_for(lambda: counts.add(small.usage()["vms"]) or all(c.done() for c in calls), "calls")
-        assert [call.result()["exit_code"] for call in calls] == [0, 0, 0]
-        assert max(counts) == 1
-
-
 def alter(file):
     content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1

@@ -86,17 +86,6 @@ def test_a_template_is_rehearsed_for_waking_for_a_call_and_for_a_fork(agent):
 
 
 @pytest.mark.usefixtures("agent")
-def test_the_pool_has_only_the_memory_that_nothing_else_wants(tmp_path):
-    flags = ["--pool", "3", "--memory-mib", "2048", "--queue-seconds", "0"]
-    with Agent(tmp_path / "state", *flags) as small:
-        small.run("", template="base")
-        assert small.idle_usage()["pooled_vms"] == 2
-        with small.create(), small.create():
-            assert small.idle_usage()["pooled_vms"] == 0
-        assert small.idle_usage()["pooled_vms"] == 2
-
-
-@pytest.mark.usefixtures("agent")
 def test_with_no_pool_no_vm_waits(tmp_path):
     with Agent(tmp_path / "state", "--pool", "0") as bare:
         for _ in range(2):

@@ -104,10 +104,3 @@ def test_a_sandbox_can_be_saved_more_often_than_a_stack_has_room_for(agent):
         report = "echo 3 >/proc/sys/vm/drop_caches; cat /dev/shm/log {0..69}"
         with box.fork() as child:
             assert box.out(report) == child.out(report) == expected
-
-
-def test_forks_that_the_host_has_no_room_for_are_all_refused(agent, box):
-    running = agent.idle_usage()["sandboxes"]
-    response = box.request("POST", "/fork", json={"count": 64})
-    assert (response.status_code, "count" in response.json()["error"]) == (413, True)
-    assert agent.usage()["sandboxes"] == running

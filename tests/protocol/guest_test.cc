@@ -28,7 +28,7 @@ TEST(GuestProtocol, NeverRenumbersAMessage) {
       Stdin{},  StdinEnd{},    Started{},      Stdout{}, Stderr{},  Result{}, Exit{},
       Done{},   Failure{},     Ping{},         Freeze{}, Confine{}, Resize{}, Exec{},
       Cancel{}, OpenSession{}, CloseSession{}, Cell{},   Put{},     Get{},    Stat{},
-      List{},   Remove{},      Entry{},        Dial{},   Symlink{}};
+      List{},   Remove{},      Entry{},        Dial{},   Symlink{}, Held{}};
   ASSERT_EQ(in_order.size(), std::variant_size_v<Message>);
   for (std::size_t type = 0; type < in_order.size(); ++type) {
     EXPECT_EQ(encode(in_order[type])[4], static_cast<char>(type));

@@ -15,6 +15,7 @@
 namespace mayfly::api::cli {
 namespace {
 
+constexpr unsigned kDefaultIdleSandboxes = 500;
 constexpr unsigned kDefaultRuns = 30;
 constexpr unsigned kDefaultSeconds = 60;
 constexpr unsigned kDefaultSandboxes = 100;
@@ -29,7 +30,7 @@ struct BenchOptions {
   std::optional<unsigned>& runs = command.count("--runs N", 10000, "Rounds (30)");
   OptionalText& only = command.add<OptionalText>(
       "--only PART",
-      "calls, sandboxes, network, mcp or fleet. With --firecracker, any of "
+      "calls, sandboxes, network, mcp, density or fleet. With --firecracker, any of "
       "tiny,calls,rate,memory,fork,boot,io");
   OptionalText& firecracker =
       command.add<OptionalText>("--firecracker PATH", "Compare with this Firecracker instead");
@@ -95,6 +96,15 @@ void print_report(const base::Json& report) {
   if (report.contains("network")) {
     print_network(report["network"], report["gateway"]);
   }
+  if (report.contains("density")) {
+    const base::Json& idle = report["idle_sandboxes"];
+    print_table(fmt::format("{} idle sandboxes", idle["count"].dump()), report["density"]);
+    fmt::print(
+        "\nEach takes {:.1f} MiB of the host's memory (target: at most 6), and is charged {:.1f}.\n"
+        "A call beside them takes {:.2f} times as long (target: at most 1.25).\n",
+        idle["host_mib_each"].get<double>(), idle["charged_mib_each"].get<double>(),
+        longer("call_beside_idle_sandboxes"));
+  }
   if (report.contains("fleet")) {
     print_table("Forks in a fleet", report["fleet"]);
     fmt::print(
@@ -131,14 +141,15 @@ void bench(const BenchOptions& options, Format format) {
     exec_comparison(options, format);
   }
   const std::string only = base::fold(options.only.value_or(""));
-  if ((options.template_name && only != "fleet") || options.seconds || options.sandboxes) {
+  if ((options.template_name && only != "fleet") || options.seconds ||
+      (options.sandboxes && only != "density")) {
     base::fail(base::ErrorKind::kInvalid,
                "--template, --seconds and --sandboxes need --firecracker");
   }
-  const std::set<std::string> parts = {"calls", "sandboxes", "network", "mcp", "fleet"};
+  const std::set<std::string> parts = {"calls", "sandboxes", "network", "mcp", "density", "fleet"};
   if (options.only && !parts.contains(only)) {
     base::fail(base::ErrorKind::kInvalid,
-               "--only takes calls, sandboxes, network, mcp or fleet, not \"{}\"",
+               "--only takes calls, sandboxes, network, mcp, density or fleet, not \"{}\"",
                base::printable(*options.only));
   }
   const unsigned runs = options.runs.value_or(kDefaultRuns);
@@ -156,6 +167,9 @@ void bench(const BenchOptions& options, Format format) {
     bench_mcp(runs,
               {.command = options.server.value_or(Words()), .setup_allow = options.setup_allow},
               report);
+  }
+  if (only == "density") {
+    bench_density(runs, options.sandboxes.value_or(kDefaultIdleSandboxes), report);
   }
   if (only == "fleet") {
     bench_fleet(runs, options.template_name.value_or("base"), report);

@@ -70,6 +70,7 @@ base::Value create_sandbox(const base::Json& fields, const std::string& host = {
 
 void bench_calls(unsigned runs, base::Json& report);
 void bench_sandboxes(unsigned runs, base::Json& report);
+void bench_density(unsigned runs, unsigned count, base::Json& report);
 /// The agent has to be on this machine, where the server runs.
 void bench_network(unsigned runs, base::Json& report);
 void bench_fleet(unsigned runs, const std::string& template_name, base::Json& report);

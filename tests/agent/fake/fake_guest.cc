@@ -207,6 +207,8 @@ std::vector<guest::Message> FakeGuest::answer(const Message& request) {
     memory.sessions.erase(close->session);
   } else if (const auto* confine = std::get_if<guest::Confine>(&request)) {
     memory.writable = confine->writable;
+  } else if (const auto* held = std::get_if<guest::Held>(&request)) {
+    time_held += held->time;
   } else if (std::holds_alternative<guest::Freeze>(request)) {
     is_frozen_ = true;
   } else if (!std::holds_alternative<guest::Ping>(request) &&

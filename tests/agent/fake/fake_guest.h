@@ -68,6 +68,8 @@ class FakeGuest {
   Memory memory;
   /// Empty until the first Wake.
   std::string sandbox_id;
+  /// The sum of what it has been told with Held.
+  std::chrono::milliseconds time_held{};
   /// It then answers no new connection.
   bool hangs = false;
 

@@ -28,7 +28,12 @@ class FakeVmmProcess : public VmmProcess {
   }
 
   pid_t id() const override { return vmm_->id(); }
-  std::chrono::nanoseconds cpu_time() const override { return {}; }
+  std::chrono::nanoseconds cpu_time() const override { return vmm_->cpu_time; }
+  std::uint64_t memory_bytes() const override {
+    ++vmm_->measurements;
+    return kKernelBytesPerVm + vmm_->private_bytes;
+  }
+  void set_weight(unsigned weight) override { vmm_->weight = weight; }
   void set_limits(std::uint32_t, std::uint64_t) override {}
   void detach() override { is_detached_ = true; }
 
@@ -137,6 +142,17 @@ std::unique_ptr<VmmProcess> FakeSpawner::adopt(pid_t id, base::Fd control) {
 
 NetworkFactory FakeSpawner::network_factory() {
   return [this] { return make_fake_network(network_failure); };
+}
+
+HostMemory FakeSpawner::host_memory() const {
+  std::uint64_t used = others_bytes;
+  for (const Started& each : started_) {
+    used += each.vmm->is_alive() ? kKernelBytesPerVm + each.vmm->private_bytes : 0;
+  }
+  return {.total_bytes = host_bytes,
+          .available_bytes = host_bytes - std::min(used, host_bytes),
+          .anonymous_bytes = used,
+          .growth_per_second = growth_per_second};
 }
 
 Builder FakeSpawner::builder() const {

@@ -27,6 +27,7 @@ class FakeSpawner : public Spawner {
   std::unique_ptr<VmmProcess> adopt(pid_t id, base::Fd control) override;
   std::size_t running() const override { return vmms().size(); }
   NetworkFactory network_factory() override;
+  HostMemory host_memory() const override;
   std::string cpu_features() const override { return behaviour.cpu_features; }
   Path program() const override { return folder() / "vmlinux"; }
   Path initrd() const override { return folder() / "vmlinux"; }
@@ -65,6 +66,11 @@ class FakeSpawner : public Spawner {
   std::string spawn_failure;
   /// The same for making a network.
   std::string network_failure;
+  /// The host's memory, and what other programs have of it.
+  std::uint64_t host_bytes = 1024 * base::kGiB;
+  std::uint64_t others_bytes = 0;
+  /// It is low, so that a test which lets days pass does not spend them measuring.
+  std::uint64_t growth_per_second = base::kMiB;
 
  private:
   struct Started {

@@ -61,6 +61,10 @@ class FakeVmm {
   /// The memory that its guest has written. A Spill moves it from the first to the second.
   std::uint64_t private_bytes = 0;
   std::uint64_t spilled_bytes = 0;
+  /// What the host sees of its process, and does to it.
+  std::chrono::nanoseconds cpu_time{};
+  int measurements = 0;
+  unsigned weight = 100;
 
  private:
   Task<> serve_agents();

@@ -44,8 +44,17 @@ class GatewayTest : public testing::Test {
   }
 
   void run(Task<> steps) {
-    gateway.emplace(
-        Gateway::Parts{config.gateway, dialer, authority, *audit, "t", "sb", policy_blocking({})});
+    gateway.emplace(Gateway::Parts{config.gateway,
+                                   dialer,
+                                   authority,
+                                   *audit,
+                                   "t",
+                                   "sb",
+                                   policy_blocking({}),
+                                   {},
+                                   {},
+                                   0,
+                                   &connections});
     const Denials::Collector collector(gateway->denials());
     auto [queries, resolver] = base::make_socket_pair(SOCK_DGRAM);
     run_loop(background.during(serve_and_read_records(std::move(steps), std::move(queries))));
@@ -131,6 +140,7 @@ class GatewayTest : public testing::Test {
   sockaddr_in listening_at{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   Dialer dialer{.look_up = [this](Destination) { return look_up(); },
                 .connect = [this](Destination, std::optional<Address> to) { return connect(to); }};
+  FairShare connections{1024};
   std::optional<Gateway> gateway;
 
   Lookup lookup;
@@ -210,6 +220,15 @@ TEST_F(GatewayTest, RefusesConnectionsThatComeTooFast) {
   config.gateway.limits.connections_per_second = 1;
   run(connect_until_one_is_refused());
   EXPECT_EQ(records_of("egress.deny").at(0)["rule"], "egress-connections-per-second");
+}
+
+TEST_F(GatewayTest, RefusesConnectionsBeyondTheTenantsShareOfTheHosts) {
+  std::vector<FairShare::Unit> of_other_sandboxes;
+  while (FairShare::Unit unit = connections.take("t")) {
+    of_other_sandboxes.push_back(std::move(unit));
+  }
+  run(connect_until_one_is_refused());
+  EXPECT_THAT(records_of("egress.deny").at(0).dump(), HasSubstr("their share"));
 }
 
 TEST_F(GatewayTest, SumsUpAFloodOfRefusalsAndStillRecordsAConnection) {

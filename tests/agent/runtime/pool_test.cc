@@ -19,7 +19,7 @@ TEST(Pool, HoldsABuiltInTemplateFromItsFirstCallOn) {
   advance(24h);
   EXPECT_TRUE(host.call(host.built_in).was_pooled);
   EXPECT_EQ(host.pool.size(), 2U);
-  EXPECT_EQ(host.runtime.admission().reserved(), 0U);
+  EXPECT_EQ(host.runtime.admission().used_by_tenants(), 0U);
 }
 
 TEST(Pool, ACallStartsNoProcessAndSendsNoRestoreOfItsOwn) {
@@ -28,9 +28,9 @@ TEST(Pool, ACallStartsNoProcessAndSendsNoRestoreOfItsOwn) {
   const int spawned = host.spawner.spawned();
   host.spawner.fail_next<protocol::control::Restore>("a pooled VM was restored again");
   const auto vm = host.start(host.built_in);
+  EXPECT_EQ(host.runtime.admission().used_by_tenants(), kKernelBytesPerVm);
   await(vm->supervise(vm->until_started()));
   EXPECT_EQ(host.spawner.spawned(), spawned);
-  EXPECT_EQ(host.runtime.admission().reserved(), kFakeMemoryBytes);
 }
 
 TEST(Pool, NeverGivesAVmToASecondCall) {
@@ -112,49 +112,26 @@ TEST(Pool, ACallLearnsThatItsPooledVmCouldNotBeRestored) {
   EXPECT_THAT([&] { host.call(host.built_in); }, fails_with(ErrorKind::kCorrupt, "bad state"));
 }
 
-TEST(Pool, DropsTheLeastRecentlyUsedSourceWhenMemoryIsNeeded) {
-  TestRuntime host(2);
-  const BakedTemplate recent = TestRuntime::as_template(host.bake("recent"));
+TEST(Pool, IsChargedLikeAnyVmButToNoTenant) {
+  TestRuntime host(8, 2);
   host.call(host.built_in);
-  host.call(recent);
-  ASSERT_EQ(host.pool.size(), 2U);
-
-  const auto other = host.start(host.stack);
-  EXPECT_EQ(host.pool.size(), 1U);
-  EXPECT_EQ(host.vms().size(), 2U);
-  EXPECT_TRUE(host.call(recent).was_pooled);
-}
-
-TEST(Pool, NeverMakesAVmWaitAndRefillsWhenMemoryReturns) {
-  TestRuntime host(2, 2);
-  host.call(host.built_in);
-  const Clock::time_point before = Clock::now();
-  auto first = host.start(host.stack, Saving::kOnce);
-  const auto second = host.start(host.stack, Saving::kOnce);
-  EXPECT_EQ(Clock::now(), before);
-  EXPECT_EQ(host.pool.size(), 0U);
-  first.reset();
-  settle();
-  EXPECT_EQ(host.pool.size(), 1U);
-}
-
-TEST(Pool, DoesNotLetACallOvertakeOneThatWaits) {
-  TestRuntime host(2);
-  host.call(host.built_in);
-  const auto running = host.start(host.stack, Saving::kOnce);
-  ASSERT_EQ(host.pool.size(), 1U);
-  VmOptions large = host.options(host.stack);
-  large.spec.memory_bytes *= 2;
-  std::shared_ptr<Vm> never;
-  const StartedTask waiter(into(never, host.runtime.start(std::move(large))));
+  host.vms().at(0)->private_bytes = 10 * base::kMiB;
   advance(1s);
+  EXPECT_EQ(host.runtime.admission().used(), 2 * kKernelBytesPerVm + 10 * base::kMiB);
+  EXPECT_EQ(host.runtime.admission().used_by_tenants(), 0U);
+}
 
-  std::shared_ptr<Vm> late;
-  const StartedTask call(into(late, host.runtime.start(host.options(host.built_in))));
+TEST(Pool, IsDroppedWhenMemoryIsNeededAndRefillsWhenItReturns) {
+  TestRuntime host(1, 2);
+  host.call(host.built_in);
+  auto large = host.start(host.stack, Saving::kOnce);
+  ASSERT_EQ(host.pool.size(), 2U);
+  host.vms().back()->private_bytes = kFakeMemoryBytes / 100 * 85;
+  advance(1s);
+  EXPECT_EQ(host.pool.size(), 0U);
+  large.reset();
   settle();
-  EXPECT_EQ(host.runtime.admission().waiting(), 2U);
-  EXPECT_THAT([&] { waiter.get(); }, fails_with(ErrorKind::kBusy, "no room"));
-  call.get();
+  EXPECT_EQ(host.pool.size(), 2U);
 }
 
 TEST(Pool, ServesOnlyVmsThatAreNeverSavedAndThatAskForIt) {

@@ -39,5 +39,21 @@ TEST(Quotas, AdmitASecondsWorthOfRequestsAtOnceAndThenTheRate) {
   EXPECT_EQ(admitted_at(1h), 4);
 }
 
+TEST(Quotas, LeavesConnectionsForTheNextTenant) {
+  const Config config;
+  Quotas quotas(config);
+  std::vector<FairShare::Unit> open;
+  for (const auto& [tenant, share] : {std::pair("a", 768), {"b", 192}, {"c", 48}}) {
+    for (int i = 0; i < share; ++i) {
+      open.push_back(quotas.take_connection(tenant));
+    }
+    const auto one_more = [&quotas, name = tenant] { quotas.take_connection(name); };
+    EXPECT_THAT(one_more, tests::fails_with(base::ErrorKind::kOverLimit, "which is its share"));
+  }
+  EXPECT_TRUE(quotas.take_connection("a", Quotas::Check::kNo));
+  open.clear();
+  EXPECT_TRUE(quotas.take_connection("a"));
+}
+
 }  // namespace
 }  // namespace mayfly::agent

@@ -32,8 +32,10 @@ struct NetworkedRuntime : TestRuntime {
 };
 
 TEST(Runtime, AVmWaitsUntilAnotherHasGone) {
-  TestRuntime host(1);
+  TestRuntime host(1, 0);
   auto first = host.start(host.built_in);
+  host.vms().at(0)->private_bytes = kFakeMemoryBytes;
+  advance(1s);
   std::shared_ptr<Vm> second;
   const StartedTask waiter(into(second, host.runtime.start(host.options(host.built_in))));
   advance(10s);
@@ -53,7 +55,7 @@ TEST(Runtime, AFailedSpawnHoldsNoMemoryAndNoQuota) {
   host.spawner.spawn_failure = "no more processes";
   EXPECT_THAT([&] { host.call(std::move(options)); },
               fails_with(ErrorKind::kSystem, "no more processes"));
-  EXPECT_EQ(host.runtime.admission().reserved(), 0U);
+  EXPECT_EQ(host.runtime.admission().charged(), 0U);
   EXPECT_TRUE(quotas.take_memory("t", kFakeMemoryBytes));
 }
 
@@ -71,7 +73,7 @@ TEST(Runtime, NothingIsLeftOfAPersistentVmThatFailedToStart) {
   EXPECT_THAT([&] { await(host.runtime.start(host.options(host.stack, Saving::kPersistent))); },
               fails_with(ErrorKind::kCorrupt, "bad state"));
   EXPECT_THAT(host.spawner.vmms(), IsEmpty());
-  EXPECT_EQ(host.runtime.admission().reserved(), 0U);
+  EXPECT_EQ(host.runtime.admission().charged(), 0U);
   EXPECT_TRUE(is_empty(host.state.path() / "vms"));
 }
 
@@ -81,7 +83,7 @@ TEST(Runtime, APersistentVmThatCrashesReleasesItsMemoryWhileItIsStillHeld) {
   host.vms().at(0)->crash();
   await(vm->until_gone());
   EXPECT_THAT(vm->ending()->what(), testing::HasSubstr("was lost"));
-  EXPECT_EQ(host.runtime.admission().reserved(), 0U);
+  EXPECT_EQ(host.runtime.admission().charged(), 0U);
 }
 
 TEST(Runtime, AdoptsASurvivorWithTheSavesThatWereNeverRecordedAndKillsTheRest) {
@@ -93,6 +95,7 @@ TEST(Runtime, AdoptsASurvivorWithTheSavesThatWereNeverRecordedAndKillsTheRest) {
   host.life.cancel();
   settle();
   for (const auto& vmm : host.vms()) {
+    vmm->private_bytes = 50 * base::kMiB;
     vmm->disconnect();
   }
 
@@ -105,7 +108,7 @@ TEST(Runtime, AdoptsASurvivorWithTheSavesThatWereNeverRecordedAndKillsTheRest) {
   EXPECT_FALSE(vm->ending());
   EXPECT_EQ(vm->chain().saves, 1U);
   EXPECT_EQ(host.vms().size(), 1U);
-  EXPECT_EQ(next.admission().reserved(), kFakeMemoryBytes);
+  EXPECT_EQ(next.admission().used(), kKernelBytesPerVm + 50 * base::kMiB);
   vm->end({ErrorKind::kConflict, "the test is over"});
   vm.reset();
   settle();

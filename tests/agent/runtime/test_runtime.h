@@ -7,7 +7,7 @@
 namespace mayfly::agent {
 
 struct TestRuntime {
-  /// The budget has room for `vms` VMs.
+  /// The budget has room for the whole RAM of `vms` VMs.
   explicit TestRuntime(std::uint64_t vms, std::size_t pool_depth = 1)
       : config{
             .state_dir = state.path(), .memory_bytes = vms * kFakeMemoryBytes, .pool = pool_depth} {
@@ -100,7 +100,8 @@ struct TestRuntime {
   Files files{state.path()};
   Runtime runtime{config, spawner, files, background};
   Pool& pool = runtime.pool();
-  const StartedTask life{background.during(pool.forget_cold_sources())};
+  const StartedTask life{
+      background.during(both(pool.forget_cold_sources(), runtime.watch_memory()))};
 
   LayerStack stack;
   BakedTemplate built_in;

@@ -325,7 +325,7 @@ class RandomWalk : public SandboxFixture {
     std::erase_if(sandboxes,
                   [](const ModelSandbox& each) { return each.states.begin()->status == kDeleted; });
     const HostStats now = stats();
-    EXPECT_EQ(now.memory_bytes, std::ranges::count_if(sandboxes, runs) * kFakeMemoryBytes);
+    EXPECT_EQ(now.memory_bytes, std::ranges::count_if(sandboxes, runs) * kKernelBytesPerVm);
     EXPECT_EQ(now.snapshots, snapshots.size());
   }
 

@@ -62,7 +62,7 @@ TEST_F(Recovery, TheNextAgentAdoptsAVmWithItsUnsavedWork) {
 
   host.start();
   EXPECT_EQ(host.spawner.vmm_of(id), vmm);
-  EXPECT_EQ(stats().memory_bytes, kFakeMemoryBytes);
+  EXPECT_EQ(stats().memory_bytes, kKernelBytesPerVm);
   EXPECT_EQ(await(client.exec(id, "cat note")).out, "unsaved");
   await(client.pause(id));
   EXPECT_EQ(note_of(id), "unsaved");

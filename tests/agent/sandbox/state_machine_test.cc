@@ -23,7 +23,7 @@ class StateMachine : public SandboxFixture {
 TEST_F(StateMachine, APauseEndsTheVmAndAResumeBringsItsFilesBack) {
   const std::string id = create_with("kept");
   EXPECT_EQ(status_of(id), kRunning);
-  EXPECT_EQ(stats().memory_bytes, kFakeMemoryBytes);
+  EXPECT_EQ(stats().memory_bytes, kKernelBytesPerVm);
 
   await(client.pause(id));
   EXPECT_EQ(status_of(id), kPaused);
@@ -278,7 +278,7 @@ TEST_F(StateMachine, AForkMakesAllItsChildrenOrNone) {
   EXPECT_THAT(awaiting(client.fork(parent, {.count = 3})),
               fails_with(ErrorKind::kSystem, "no luck"));
   EXPECT_THAT(await(client.list()), ElementsAre(parent));
-  EXPECT_EQ(stats().memory_bytes, kFakeMemoryBytes);
+  EXPECT_EQ(stats().memory_bytes, kKernelBytesPerVm);
   EXPECT_EQ(note_of(parent), "kept");
 }
 
