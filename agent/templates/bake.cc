@@ -39,6 +39,25 @@ Task<> warm_up(Vm& vm, const BakeJob& job) {
   co_await channel.receive();
 }
 
+/// Linux reports free pages in passes that are two seconds apart, until none are left. Pages that
+/// it has reported are in no layer. A guest that never stops freeing pages is saved as it is.
+Task<> until_free_pages_are_reported(Vm& vm) {
+  constexpr auto kQuiet = 2500ms;
+  const auto give_up = Clock::now() + 60s;
+  std::optional<std::uint64_t> reported;
+  for (auto last_change = Clock::now(); Clock::now() < std::min(last_change + kQuiet, give_up);) {
+    const control::Done measured = co_await vm.measure();
+    const auto count = measured.counters.find("balloon.bytes_reported");
+    if (count == measured.counters.end()) {
+      break;
+    }
+    if (std::exchange(reported, count->second) != count->second) {
+      last_change = Clock::now();
+    }
+    co_await sleep_for(100ms);
+  }
+}
+
 Task<> boot_and_save(Vm& vm, const BakeJob& job, const Progress& progress) {
   co_await progress(fmt::format("baking {}: booting", job.spec.template_name));
   co_await vm.until_started();
@@ -48,6 +67,7 @@ Task<> boot_and_save(Vm& vm, const BakeJob& job, const Progress& progress) {
   co_await warm_up(vm, job);
   // Whatever the guest has not finished by the save, every restored VM would do again.
   co_await sleep_for(500ms);
+  co_await until_free_pages_are_reported(vm);
 
   co_await progress(fmt::format("baking {}: saving the snapshot", job.spec.template_name));
   control::Save files{.state = create(job.state), .memory_layer = create(job.memory)};

@@ -53,10 +53,15 @@ constexpr std::array<std::pair<const char*, const char*>, 4> kLinks = {{
     {"/dev/stderr", "/proc/self/fd/2"},
 }};
 
-constexpr std::array<std::pair<const char*, const char*>, 2> kSettings = {{
+constexpr std::array<std::pair<const char*, const char*>, 4> kSettings = {{
     {"/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids"},
     // Each character on the console is a VM exit, and this report has a line for every process.
     {"/proc/sys/vm/oom_dump_tasks", "0"},
+    // Free memory goes back to the host in runs of 2 MiB, which are easier to find than those of 4.
+    {"/sys/module/page_reporting/parameters/page_reporting_order", "9"},
+    // Pages on a CPU's own free list are not reported. Left to itself, that list grows to an eighth
+    // of RAM, and does not shrink while the guest is idle.
+    {"/proc/sys/vm/percpu_pagelist_high_fraction", "128"},
 }};
 
 constexpr rlimit kOpenFiles{.rlim_cur = 65536, .rlim_max = 524288};
