@@ -1,7 +1,5 @@
 // The parts on one-shot calls: one at a time, and as many as the host can take.
 
-#include <atomic>
-#include <future>
 #include <list>
 #include <thread>
 
@@ -78,37 +76,6 @@ Sample call_peer(const Berth& berth, const std::string& snapshot, bool warm, boo
     laps.sample.counts = counts_of(vm.id());
   }
   return laps.sample;
-}
-
-using Caller = std::function<Sample()>;
-
-/// Each caller has a thread. They start a call every `interval`, or with none as fast as they can.
-/// Returns the calls' times, which count any wait for a free caller.
-std::vector<double> keep_calling(const std::vector<Caller>& callers, Clock::duration length,
-                                 Clock::duration interval) {
-  const auto began = Clock::now();
-  std::atomic<unsigned> started = 0;
-  const auto work = [&](const Caller& call) {
-    std::vector<double> times;
-    while (true) {
-      const auto due = interval.count() == 0 ? Clock::now() : began + started++ * interval;
-      if (due >= began + length) {
-        return times;
-      }
-      pause_until(due);
-      const double late = milliseconds(Clock::now() - due);
-      times.push_back(late + call().value);
-    }
-  };
-  std::vector<std::future<std::vector<double>>> threads;
-  for (const Caller& caller : callers) {
-    threads.push_back(std::async(std::launch::async, work, std::cref(caller)));
-  }
-  std::vector<double> times;
-  for (auto& thread : threads) {
-    std::ranges::copy(thread.get(), std::back_inserter(times));
-  }
-  return times;
 }
 
 }  // namespace

@@ -34,6 +34,10 @@ namespace emulated = agent::emulated;
 /// For a hundred busy sandboxes. What is not used costs the real machine nothing.
 constexpr std::uint64_t kEmulatedMemory = 10 * base::kGiB;
 
+constexpr Part kScalePart{"scale",
+                          "the agent alone. Each VMM is a stand-in, with no VM, and runs no code",
+                          measure_scale};
+
 Options options_in(const base::Value& job, const Path& peer) {
   const Path jailer = peer.parent_path() / "jailer";
   return {.peer = peer,
@@ -175,7 +179,7 @@ void run_emulated(const std::vector<Part>& parts, const Options& options, base::
 }
 
 base::Json describe_run(const base::Value& job, const Path& peer) {
-  const std::string version = output_of_program({peer, "--version"});
+  const std::string version = peer.empty() ? "" : output_of_program({peer, "--version"});
   const std::string cpu = agent::cpu_identity();
   const std::string model = cpu.substr(0, cpu.find("flags")).substr(cpu.find(':') + 1);
   return {{"version", base::version()},
@@ -191,8 +195,8 @@ base::Json describe_run(const base::Value& job, const Path& peer) {
 }  // namespace
 
 base::Json compare(const base::Value& job) {
-  std::vector<Part> parts = parts_named(job["only"].string());
   const Options options = options_in(job, job["firecracker"].string());
+  std::vector<Part> parts = parts_named(options.peer.empty() ? "" : job["only"].string());
   definition_of(options.template_name);
   base::Json report = describe_run(job, options.peer);
 
@@ -211,6 +215,14 @@ base::Json compare(const base::Value& job) {
   };
   catch_interruptions();
   agent::raise_descriptor_limit();
+
+  if (options.peer.empty()) {
+    work_in("here");
+    report["parts"].push_back(run_part(kScalePart, options));
+    report["parts"].back()["host"] = "native, with a stand-in for the VMM";
+    api::cli::clear_status();
+    return report;
+  }
 
   // Only a tiny guest can run on a KVM that has no hardware under it.
   const bool has_hardware = !agent::kvm_obstacle();

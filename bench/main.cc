@@ -1,5 +1,6 @@
-// mayfly-bench JOB: what `mayfly bench --firecracker` becomes. It is a program of its own because
-// it moves into a network namespace, and is the first process of an emulated host.
+// mayfly-bench JOB: what `mayfly bench` becomes with --firecracker or --only scale. It is a program
+// of its own because it moves into a network namespace, is the first process of an emulated host,
+// and holds an agent that runs no code.
 
 #include <unistd.h>
 
@@ -9,13 +10,18 @@
 #include "api/cli/output.h"
 #include "bench/hosts.h"
 #include "bench/report.h"
+#include "bench/stand_in.h"
 
 int main(int count, char** arguments) {
   using namespace mayfly;
   constexpr int kFailed = 125;
   try {
+    if (count == 3 && arguments[1] == bench::kStandInAgentCommand) {
+      bench::serve_with_stand_ins(arguments[2]);
+      return 0;
+    }
     if (count != 2) {
-      api::cli::show_message("this program is a part of mayfly bench --firecracker PATH");
+      api::cli::show_message("this program is a part of mayfly bench");
       return kFailed;
     }
     if (::getpid() == 1 && arguments[1][0] != '{') {

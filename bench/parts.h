@@ -45,5 +45,7 @@ void measure_fork(const Options& options, Results& results);
 void measure_boot(const Options& options, Results& results);
 void measure_io(const Options& options, Results& results);
 void measure_memory(const Options& options, Results& results);
+/// It needs neither the peer nor KVM.
+void measure_scale(const Options& options, Results& results);
 
 }  // namespace mayfly::bench

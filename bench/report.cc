@@ -168,9 +168,10 @@ base::Json Results::json() const {
 
 std::string report_text(const base::Json& report) {
   const base::Json& machine = report["machine"];
-  std::string text =
-      fmt::format("mayfly {} beside {}, on {} CPUs: {}\n", report.value("version", ""),
-                  report.value("peer", ""), machine.value("cpus", 0), machine.value("cpu", ""));
+  const std::string peer = report.value("peer", "");
+  std::string text = fmt::format("mayfly {}{}, on {} CPUs: {}\n", report.value("version", ""),
+                                 peer.empty() ? "" : " beside " + peer, machine.value("cpus", 0),
+                                 machine.value("cpu", ""));
   for (const base::Json& part : report["parts"]) {
     text += fmt::format("\n{}: {}\nHost: {}, Linux {}. It took {:.0f} s.\n", part.value("name", ""),
                         part.value("title", ""), part.value("host", ""), part.value("kernel", ""),

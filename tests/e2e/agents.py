@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
@@ -97,9 +98,7 @@ class Agent:
         self.env = clean_environment(state, **variables)
         self.log = state.with_suffix(".log")
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [program, "serve", "--listen", "127.0.0.1:0", *flags], env=self.env, stderr=log
-            )
+            self.process = subprocess.Popen(self._command(flags), env=self.env, stderr=log)
         self.url = wait_for(self._address, "the agent to listen")
         self.port = httpx.URL(self.url).port
         self.key = (state / "admin.key").read_text().strip()
@@ -110,6 +109,9 @@ class Agent:
             trust_env=False,
             verify=verify,
         )
+
+    def _command(self, flags):
+        return [self.program, "serve", "--listen", "127.0.0.1:0", *flags]
 
     def _address(self):
         assert self.process.poll() is None, self.log.read_text()
@@ -155,3 +157,20 @@ class Agent:
         self.http.close()
         self.process.terminate()
         assert self.process.wait() == 0, self.log.read_text()
+
+
+class StandInAgent(Agent):
+    """The real agent with a stand-in for every VMM. It needs no KVM, and runs no code.
+
+    `with StandInAgent(tmp_path / "state") as agent: agent.fill(5000)`
+    """
+
+    def _command(self, flags):
+        return [self.program.with_name("mayfly-bench"), "stand-in-agent", self.state, *flags]
+
+    def fill(self, count, **fields):
+        """Creates that many sandboxes. With no network, each takes three of its descriptors."""
+        with ThreadPoolExecutor(8) as pool:
+            return list(
+                pool.map(lambda _: self.create(**{"network": False} | fields), range(count))
+            )

@@ -19,6 +19,8 @@ constexpr unsigned kDefaultIdleSandboxes = 500;
 constexpr unsigned kDefaultRuns = 30;
 constexpr unsigned kDefaultSeconds = 60;
 constexpr unsigned kDefaultSandboxes = 100;
+constexpr unsigned kDefaultScaleSeconds = 10;
+constexpr unsigned kDefaultScaleSandboxes = 5000;
 constexpr std::chrono::milliseconds kSettleStep{250};
 constexpr int kMaxSettleSteps = 8;
 /// Longer than baking a template, and short enough to clear up after a bench that was killed.
@@ -30,16 +32,16 @@ struct BenchOptions {
   std::optional<unsigned>& runs = command.count("--runs N", 10000, "Rounds (30)");
   OptionalText& only = command.add<OptionalText>(
       "--only PART",
-      "calls, sandboxes, network, mcp, density or fleet. With --firecracker, any of "
+      "calls, sandboxes, network, mcp, density, fleet or scale. With --firecracker, any of "
       "tiny,calls,rate,memory,fork,boot,io");
   OptionalText& firecracker =
       command.add<OptionalText>("--firecracker PATH", "Compare with this Firecracker instead");
   OptionalText& template_name =
       command.add<OptionalText>("--template NAME", "The comparison's guest (base)");
   std::optional<unsigned>& seconds =
-      command.count("--seconds N", 3600, "How long its calls are sustained (60)");
+      command.count("--seconds N", 3600, "How long its calls are sustained (60; for scale, 10)");
   std::optional<unsigned>& sandboxes =
-      command.count("--sandboxes N", 1000, "How many it runs at once (100)");
+      command.count("--sandboxes N", 100000, "How many it runs at once (100; for scale, 5000)");
   Words& setup_allow = command.add<Words>("--setup-allow RULE", "As for mayfly mcp wrap");
   std::optional<Words>& server = command.after_dashes();
 };
@@ -119,17 +121,24 @@ void print_report(const base::Json& report) {
   }
 }
 
-[[noreturn]] void exec_comparison(const BenchOptions& options, Format format) {
-  const agent::Path peer = std::filesystem::absolute(agent::expand_home(*options.firecracker));
-  base::check(::access(peer.c_str(), X_OK), "cannot run {}", base::printable(peer.string()));
+/// For the comparison with Firecracker, or without one for the scale part.
+[[noreturn]] void exec_bench_program(const BenchOptions& options, Format format) {
+  agent::Path peer;
+  if (options.firecracker) {
+    peer = std::filesystem::absolute(agent::expand_home(*options.firecracker));
+    base::check(::access(peer.c_str(), X_OK), "cannot run {}", base::printable(peer.string()));
+    peer = canonical(peer);
+  }
+  const unsigned seconds = peer.empty() ? kDefaultScaleSeconds : kDefaultSeconds;
+  const unsigned sandboxes = peer.empty() ? kDefaultScaleSandboxes : kDefaultSandboxes;
   const std::string job =
-      base::to_json_text({{"firecracker", canonical(peer).string()},
+      base::to_json_text({{"firecracker", peer.string()},
                           {"state_dir", absolute(agent::local_config().state_dir).string()},
                           {"only", options.only.value_or("")},
                           {"runs", options.runs.value_or(kDefaultRuns)},
                           {"template", base::fold(options.template_name.value_or("base"))},
-                          {"seconds", options.seconds.value_or(kDefaultSeconds)},
-                          {"sandboxes", options.sandboxes.value_or(kDefaultSandboxes)},
+                          {"seconds", options.seconds.value_or(seconds)},
+                          {"sandboxes", options.sandboxes.value_or(sandboxes)},
                           {"json", format.json}});
   const std::string program = agent::install_folder() / "bin/mayfly-bench";
   ::execl(program.c_str(), program.c_str(), job.c_str(), nullptr);
@@ -137,19 +146,20 @@ void print_report(const base::Json& report) {
 }
 
 void bench(const BenchOptions& options, Format format) {
-  if (options.firecracker) {
-    exec_comparison(options, format);
-  }
   const std::string only = base::fold(options.only.value_or(""));
+  if (options.firecracker || (only == "scale" && !options.template_name)) {
+    exec_bench_program(options, format);
+  }
   if ((options.template_name && only != "fleet") || options.seconds ||
       (options.sandboxes && only != "density")) {
     base::fail(base::ErrorKind::kInvalid,
-               "--template, --seconds and --sandboxes need --firecracker");
+               "--template, --seconds and --sandboxes need --firecracker. The last two also go "
+               "with --only scale, and the last with --only density");
   }
   const std::set<std::string> parts = {"calls", "sandboxes", "network", "mcp", "density", "fleet"};
   if (options.only && !parts.contains(only)) {
     base::fail(base::ErrorKind::kInvalid,
-               "--only takes calls, sandboxes, network, mcp, density or fleet, not \"{}\"",
+               "--only takes calls, sandboxes, network, mcp, density, fleet or scale, not \"{}\"",
                base::printable(*options.only));
   }
   const unsigned runs = options.runs.value_or(kDefaultRuns);
