@@ -6,8 +6,8 @@ mayfly_library(devices
     virtio/balloon.cc
     virtio/block.cc
     virtio/chain.cc
+    virtio/chain_batch.cc
     virtio/entropy.cc
-    virtio/frame_room.cc
     virtio/mmio.cc
     virtio/net.cc
     virtio/queue.cc

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <bitset>
+#include <utility>
 
 #include "base/error.h"
 
@@ -16,6 +17,11 @@ using Kind = DiskIo::Operation::Kind;
 /// An operation that finds the ring full, or whose descriptor has no slot, is done directly.
 constexpr unsigned kRingEntries = 128;
 constexpr int kFileSlots = 256;
+
+/// A write that takes this long has waited for the disk, and has held up the other devices. So for
+/// many times as long, all writes go through the ring.
+constexpr std::chrono::milliseconds kSlowWrite{10};
+constexpr int kRingOnlyFactor = 100;
 
 std::int64_t perform(const DiskIo::Operation& operation) {
   const auto offset = static_cast<off_t>(operation.offset);
@@ -89,7 +95,30 @@ DiskIo::DiskIo(EventLoop& loop, Engine preferred) : loop_(loop) {
 
 DiskIo::~DiskIo() = default;
 
+// On most file systems the ring hands every buffered write to a worker thread. For a guest that
+// waits for each write before the next, that costs more than the copy into the page cache.
 void DiskIo::start(Operation& operation) {
+  if (lone_write_ != nullptr) {
+    enqueue(*std::exchange(lone_write_, nullptr));
+  } else if (ring_ && in_flight_ == 0 && operation.kind == Kind::kWrite &&
+             std::chrono::steady_clock::now() >= ring_only_until_) {
+    lone_write_ = &operation;
+    return;
+  }
+  enqueue(operation);
+}
+
+void DiskIo::perform_lone_write() {
+  if (Operation* const operation = std::exchange(lone_write_, nullptr)) {
+    const auto began = std::chrono::steady_clock::now();
+    operation->done(perform(*operation));
+    if (const auto time = std::chrono::steady_clock::now() - began; time > kSlowWrite) {
+      ring_only_until_ = began + kRingOnlyFactor * time;
+    }
+  }
+}
+
+void DiskIo::enqueue(Operation& operation) {
   if (!ring_ || in_flight_ == kRingEntries || !ring_->register_file(operation.fd)) {
     operation.done(perform(operation));
     return;
@@ -108,6 +137,7 @@ void DiskIo::start(Operation& operation) {
 }
 
 void DiskIo::submit() {
+  perform_lone_write();
   if (in_flight_ == 0) {
     return;
   }
@@ -120,6 +150,7 @@ void DiskIo::submit() {
 }
 
 void DiskIo::drain() {
+  perform_lone_write();
   while (in_flight_ > 0) {
     check_entered(io_uring_submit_and_wait(&ring_->ring, 1));
     collect();

@@ -3,6 +3,7 @@
 
 #include <sys/uio.h>
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -50,6 +51,8 @@ class DiskIo {
  private:
   struct Ring;
 
+  void enqueue(Operation& operation);
+  void perform_lone_write();
   void collect();
   void await_completions();
 
@@ -57,6 +60,9 @@ class DiskIo {
   std::unique_ptr<Ring> ring_;
   std::optional<Watch> watch_;
   unsigned in_flight_ = 0;
+  /// A write that was started with nothing else under way, and that the ring does not know of.
+  Operation* lone_write_ = nullptr;
+  std::chrono::steady_clock::time_point ring_only_until_;
 };
 
 }  // namespace mayfly::devices

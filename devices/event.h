@@ -1,4 +1,4 @@
-// An eventfd: how KVM tells a device of a notification, and how a device raises an interrupt.
+// An eventfd: how KVM tells a device of a notification, and how the console raises its interrupt.
 #pragma once
 
 #include <sys/eventfd.h>
@@ -13,11 +13,6 @@ class Event {
 
   /// Can fail only on a full counter, which is a signal already.
   void signal() const { ::eventfd_write(fd_.get(), 1); }
-
-  void clear() const {
-    eventfd_t count = 0;
-    ::eventfd_read(fd_.get(), &count);
-  }
 
  private:
   base::Fd fd_ = base::make_event();

@@ -1,4 +1,5 @@
-// The loop that serves devices and control. Asio does the work, out of sight of this header.
+// The loop that serves devices and control. It calls epoll itself, because Asio makes two more
+// system calls for each wake-up, and a guest that waits for I/O waits for those too.
 //
 // One thread runs the loop, and each vCPU has a thread of its own. Everything in devices/ belongs
 // to the loop's thread, except post(), stop() and the functions marked "any thread".
@@ -65,7 +66,8 @@ class Task {
 /// descriptor non-blocking. No handler runs once the Watch is gone, and a handler may destroy it.
 class Watch {
  public:
-  enum Event : unsigned char { kReadable, kWritable, kHungUp };
+  /// kSignalled is for an eventfd that is never read. It holds after each new signal.
+  enum Event : unsigned char { kReadable, kWritable, kHungUp, kSignalled };
 
   Watch(EventLoop& loop, int fd);
   Watch(const Watch&) = delete;
@@ -78,6 +80,7 @@ class Watch {
   bool awaits(Event event) const;
 
  private:
+  friend class EventLoop;
   struct State;
 
   std::shared_ptr<State> state_;

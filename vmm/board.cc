@@ -49,8 +49,9 @@ Board::Board(Host& host, const Vm& vm, base::GuestMemory& memory, DeviceConfig c
   const auto plug = [&](std::string name, auto device) {
     auto* plugged = device.get();
     const std::size_t index = slots_.size();
-    auto& transport = slots_.emplace_back(std::move(name), memory, std::move(device)).transport;
-    vm.connect_interrupt(transport.interrupt(), x86::virtio_interrupt(index));
+    const auto pulse = [&vm, index] { vm.pulse_interrupt(x86::virtio_interrupt(index)); };
+    auto& transport =
+        slots_.emplace_back(std::move(name), memory, std::move(device), pulse).transport;
     // Most guests never notify the balloon, so it is not worth the time that this takes.
     if constexpr (!std::is_same_v<decltype(plugged), virtio::Balloon*>) {
       vm.connect_doorbell(transport.notification(),

@@ -78,8 +78,8 @@ class Board {
  private:
   struct Slot {
     Slot(std::string label, base::GuestMemory& memory,
-         std::unique_ptr<devices::virtio::Device> device)
-        : name(std::move(label)), transport(memory, std::move(device)) {}
+         std::unique_ptr<devices::virtio::Device> device, devices::Handler interrupt)
+        : name(std::move(label)), transport(memory, std::move(device), std::move(interrupt)) {}
 
     std::string name;
     devices::virtio::MmioTransport transport;

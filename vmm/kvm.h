@@ -45,7 +45,8 @@ class Vm {
   /// Each signal of `event` pulses an interrupt line.
   void connect_interrupt(const base::Fd& event, std::uint32_t line) const;
 
-  /// One pulse, for a line that is too rarely used to be connected.
+  /// One pulse, from any thread. It arrives sooner than a connected event's, which KVM hands to a
+  /// kernel worker.
   void pulse_interrupt(std::uint32_t line) const;
 
   /// A write at `address` signals `event`, without an exit to the VMM.

@@ -109,14 +109,15 @@ void Block::attend_to_held() {
   }
 }
 
-void Block::accept(Chain chain) {
+void Block::accept(Chain&& chain) {
   const auto header = chain.reader().read<virtio_blk_outhdr>();
   if (!header || chain.writer().remaining() == 0) {
     queue(0).mark_broken();
     return;
   }
   ++requests_;
-  Request& request = in_flight_.emplace_back(Request{.chain = std::move(chain)});
+  Request& request = in_flight_.emplace_back();
+  request.chain = std::move(chain);
   request.operation.done = [this, &request](std::int64_t result) {
     request.result = result;
     wake_soon();
@@ -178,11 +179,12 @@ std::optional<std::uint8_t> Block::start_operation(Request& request) {
     const snapshot::Disk::Piece piece = disk_.locate(request.offset, size);
     operation.fd = piece.fd;
     operation.offset = piece.file_offset;
-    operation.buffers = to_iovecs(request.chain.writer().peek(piece.size));
+    operation.buffers.clear();
+    request.chain.writer().add_room(0, piece.size, operation.buffers);
   } else {
     operation.fd = disk_.write_target();
     operation.offset = request.offset;
-    operation.buffers = to_iovecs(request.chain.reader().peek(size));
+    request.chain.reader().peek(size, operation.buffers);
   }
   io_.start(operation);
   return std::nullopt;
@@ -235,7 +237,7 @@ bool Block::advance(bool within_budget) {
   return moved;
 }
 
-void Block::finish(Chain chain, std::uint8_t status) {
+void Block::finish(Chain&& chain, std::uint8_t status) {
   failures_ += status == VIRTIO_BLK_S_OK ? 0 : 1;
   chain.writer().skip(chain.writer().remaining() - 1);
   chain.writer().write(base::bytes_of(status));

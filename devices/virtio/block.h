@@ -60,9 +60,9 @@ class Block final : public Device {
   std::optional<std::uint8_t> start_operation(Request& request);
   std::optional<std::uint8_t> take_result(Request& request);
 
-  void accept(Chain chain);
+  void accept(Chain&& chain);
   bool advance(bool within_budget);
-  void finish(Chain chain, std::uint8_t status);
+  void finish(Chain&& chain, std::uint8_t status);
   void retry_held();
   void attend_to_held();
 

@@ -16,23 +16,25 @@
 
 namespace mayfly::devices::virtio {
 
-/// Most chains have one or two buffers, and a large frame takes dozens of chains.
+/// Once adjacent buffers are joined, most chains have no more than this.
 template <typename T>
-using Few = boost::container::small_vector<T, 2>;
+using Few = boost::container::small_vector<T, 4>;
 
 /// A position in a run of guest buffers. Where the driver cut them means nothing.
 class Cursor {
  public:
-  explicit Cursor(base::GuestMemory& memory) : memory_(&memory) {}
-
   /// Adds a buffer at the end, unless any of it lies outside RAM.
-  [[nodiscard]] bool append(base::GuestAddress start, std::uint32_t size);
+  [[nodiscard]] bool append(base::GuestMemory& memory, base::GuestAddress start,
+                            std::uint32_t size);
 
   std::size_t remaining() const { return remaining_; }
   std::size_t consumed() const { return consumed_; }
 
   /// Moves on by `size` bytes, or to the end, and returns how far that was.
   std::size_t skip(std::size_t size);
+
+  /// Drops the buffers that it has moved over, and counts consumed() from here.
+  void forget_consumed();
 
   struct Buffer {
     base::GuestAddress start;
@@ -43,11 +45,14 @@ class Cursor {
   const Buffer& current() const { return buffers_[first_]; }
 
  protected:
-  Few<Buffer> next(std::size_t limit) const;
   base::GuestMemory& memory() const { return *memory_; }
 
+  /// Calls `visit` with each buffer of the `limit` bytes that begin `offset` bytes ahead.
+  template <typename Visit>
+  void visit_next(std::size_t offset, std::size_t limit, Visit visit) const;
+
  private:
-  base::GuestMemory* memory_;
+  base::GuestMemory* memory_ = nullptr;
   Few<Buffer> buffers_;
   std::size_t first_ = 0;
   std::size_t remaining_ = 0;
@@ -56,11 +61,12 @@ class Cursor {
 
 class Reader : public Cursor {
  public:
-  using Cursor::Cursor;
-
   /// Up to `limit` bytes, in place. The guest can still change them: pass them on, never parse
   /// them.
   Few<std::span<const std::byte>> peek(std::size_t limit) const;
+
+  /// The same for a system call. It replaces what `iovecs` held.
+  void peek(std::size_t limit, std::vector<iovec>& iovecs) const;
 
   /// Fills `bytes`, or reads nothing if too few remain.
   [[nodiscard]] bool read(std::span<std::byte> bytes);
@@ -74,11 +80,12 @@ class Reader : public Cursor {
 
 class Writer : public Cursor {
  public:
-  using Cursor::Cursor;
-
   /// Up to `limit` bytes, to be filled in place. Their pages count as written.
-  Few<std::span<std::byte>> peek(std::size_t limit) const;
   Few<std::span<std::byte>> take(std::size_t limit);
+
+  /// The same for a system call, from `offset` bytes ahead and without moving on. It adds to
+  /// `iovecs`.
+  void add_room(std::size_t offset, std::size_t limit, std::vector<iovec>& iovecs) const;
 
   /// Writes as much as fits, and returns how much that was.
   std::size_t write(std::span<const std::byte> bytes);
@@ -86,8 +93,7 @@ class Writer : public Cursor {
 
 class Chain {
  public:
-  Chain(base::GuestMemory& memory, std::uint16_t head)
-      : head_(head), reader_(memory), writer_(memory) {}
+  Chain() = default;
   Chain(Chain&&) = default;
   Chain& operator=(Chain&&) = default;
 
@@ -96,19 +102,11 @@ class Chain {
   Writer& writer() { return writer_; }
 
  private:
-  std::uint16_t head_;
+  friend class Queue;
+
+  std::uint16_t head_ = 0;
   Reader reader_;
   Writer writer_;
 };
-
-template <typename Byte>
-std::vector<iovec> to_iovecs(const Few<std::span<Byte>>& buffers) {
-  std::vector<iovec> iovecs;
-  iovecs.reserve(buffers.size());
-  for (const std::span<Byte> buffer : buffers) {
-    iovecs.push_back({const_cast<std::byte*>(buffer.data()), buffer.size()});
-  }
-  return iovecs;
-}
 
 }  // namespace mayfly::devices::virtio

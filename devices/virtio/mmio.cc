@@ -37,11 +37,13 @@ void set_half(std::uint64_t& whole, bool high, std::uint32_t half) {
 
 }  // namespace
 
-MmioTransport::MmioTransport(base::GuestMemory& memory, std::unique_ptr<Device> device)
+MmioTransport::MmioTransport(base::GuestMemory& memory, std::unique_ptr<Device> device,
+                             Handler interrupt)
     : memory_(memory),
       device_(std::move(device)),
       setups_(device_->queues_.size()),
-      watch_(device_->loop_, notification_.fd().get()) {
+      watch_(device_->loop_, notification_.fd().get()),
+      interrupt_(std::move(interrupt)) {
   device_->wake_.emplace(device_->loop_, [this] { serve(); });
   await_notification();
 }
@@ -221,8 +223,7 @@ void MmioTransport::reset() {
 }
 
 void MmioTransport::await_notification() {
-  watch_.when(Watch::kReadable, [this] {
-    notification_.clear();
+  watch_.when(Watch::kSignalled, [this] {
     ++notifications_;
     serve();
     await_notification();
@@ -272,7 +273,7 @@ void MmioTransport::demand_reset() {
 void MmioTransport::raise(std::uint32_t reason) {
   interrupt_status_ |= reason;
   ++interrupts_;
-  interrupt_.signal();
+  interrupt_();
 }
 
 void MmioTransport::pause() {
@@ -364,7 +365,8 @@ void MmioTransport::restore(const base::Value& state) {
       activate_queue(index, queue["position"].integer<std::uint16_t>());
     }
   }
-  // KVM may not have taken the irqfd's last signal by the time that its own state was saved.
+  // The pulse may not be in KVM's state: reconfigure() puts it off, and a snapshot may come from a
+  // VMM that sent it through an irqfd.
   owes_interrupt_ = interrupt_status_ != 0;
 }
 

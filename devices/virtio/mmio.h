@@ -24,15 +24,13 @@ class MmioTransport {
   /// The driver notifies by writing a queue's index here, as four bytes.
   static constexpr std::uint64_t kNotifyOffset = 0x50;
 
-  MmioTransport(base::GuestMemory& memory, std::unique_ptr<Device> device);
+  /// `interrupt` pulses the device's line, from any thread. It may be called until the end.
+  MmioTransport(base::GuestMemory& memory, std::unique_ptr<Device> device, Handler interrupt);
   ~MmioTransport();
 
   /// An access by the guest. Any thread. One that makes no sense reads zeros and writes nothing.
   void read(std::uint64_t offset, std::span<std::byte> data);
   void write(std::uint64_t offset, std::span<const std::byte> data);
-
-  /// For an edge-triggered irqfd.
-  const base::Fd& interrupt() const { return interrupt_.fd(); }
 
   /// For one ioeventfd at kNotifyOffset that matches any value: a wake-up looks at every queue, and
   /// each registration waits for a grace period. Without an ioeventfd, write() does the job.
@@ -84,7 +82,7 @@ class MmioTransport {
   std::vector<QueueSetup> setups_;
   Event notification_;
   Watch watch_;
-  Event interrupt_;
+  Handler interrupt_;
   /// Outside the lock, so that a guest's interrupt handler never waits for the loop.
   std::atomic<std::uint32_t> interrupt_status_ = 0;
 

@@ -6,6 +6,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <climits>
 #include <cstring>
 #include <utility>
 
@@ -85,8 +87,9 @@ void Net::start() {
 
 void Net::serve() {
   // Looking at the tap after every frame sent would interrupt the guest for each acknowledgement.
+  // But an interrupt that is due anyway may as well bring the answers.
   transmit();
-  receive(!watch_->awaits(Watch::kReadable));
+  receive(!watch_->awaits(Watch::kReadable) || queue(kTransmitQueue).owes_interrupt());
 }
 
 void Net::reset() {
@@ -111,8 +114,8 @@ void Net::transmit() {
     const std::size_t size = frame->reader().remaining();
     ssize_t written = 0;
     if (size > sizeof(NetHeader) && size <= kMaxFrameSize) {
-      const auto buffers = to_iovecs(frame->reader().peek(size));
-      written = ::writev(tap_.get(), buffers.data(), static_cast<int>(buffers.size()));
+      frame->reader().peek(size, iovecs_);
+      written = ::writev(tap_.get(), iovecs_.data(), static_cast<int>(iovecs_.size()));
     }
     if (written < 0 && errno == EAGAIN) {
       frames.put_back();
@@ -140,7 +143,7 @@ bool Net::read_frame() {
   if (tap_is_gone_ || !queue(kReceiveQueue).spend()) {
     return false;
   }
-  const ssize_t size = room_.read_frame(tap_.get(), buffer_.bytes());
+  const ssize_t size = read_from_tap();
   if (size > 0) {
     frame_ = buffer_.bytes().first(size);
   } else if (size < 0 && errno == EAGAIN) {
@@ -149,6 +152,23 @@ bool Net::read_frame() {
     tap_is_gone_ = true;
   }
   return size > 0;
+}
+
+/// As much of the payload as there is room for goes straight to the guest. The header never does,
+/// because it has yet to be checked.
+ssize_t Net::read_from_tap() {
+  constexpr std::size_t kHeaderSize = sizeof(NetHeader);
+  const std::span<std::byte> buffer = buffer_.bytes();
+  iovecs_.assign(1, {buffer.data(), kHeaderSize});
+  hole_end_ = std::clamp(room_.room(), kHeaderSize, buffer.size());
+  room_.writer().add_room(kHeaderSize, hole_end_ - kHeaderSize, iovecs_);
+  // The rest of our buffer has to fit in the same call.
+  for (; iovecs_.size() >= IOV_MAX; iovecs_.pop_back()) {
+    hole_end_ -= iovecs_.back().iov_len;
+  }
+  const std::span<std::byte> rest = buffer.subspan(hole_end_);
+  iovecs_.push_back({rest.data(), rest.size()});
+  return ::readv(tap_.get(), iovecs_.data(), static_cast<int>(iovecs_.size()));
 }
 
 /// The tap may still hold frames from before its offloads were set.
@@ -171,19 +191,33 @@ bool Net::deliver_frame() {
   Queue& buffers = queue(kReceiveQueue);
   const std::size_t most_chains = negotiated(kNetMergedBuffers) ? buffers.size() : 1;
   if (!room_.gather(buffers, frame_.size(), most_chains)) {
-    const bool never_fits = room_.chain_count() == most_chains;
+    const bool never_fits = room_.chains().size() == most_chains;
     received_.dropped += never_fits ? 1 : 0;
     return never_fits;
   }
 
   header.flags = negotiated(kNetGuestChecksum) ? header.flags : 0;
-  room_.deliver(buffers, header, frame_);
+  write_frame(header);
   if (frame_.size() >= kBulkFrameSize) {
     room_.gather(buffers, frame_.size(), most_chains);
   }
   ++received_.frames;
   received_.bytes += frame_.size() - sizeof(header);
   return true;
+}
+
+/// There has to be room for it.
+void Net::write_frame(NetHeader header) {
+  header.buffer_count = 0;
+  for (std::size_t room = 0; room < frame_.size(); ++header.buffer_count) {
+    room += room_.chains()[header.buffer_count].room;
+  }
+  const std::size_t hole_end = std::min(hole_end_, frame_.size());
+  Writer& writer = room_.writer();
+  writer.write(base::bytes_of(header));
+  writer.skip(hole_end - sizeof(header));
+  writer.write(frame_.subspan(hole_end));
+  room_.complete(queue(kReceiveQueue));
 }
 
 Device::State Net::save() const {

@@ -4,11 +4,12 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "base/fd.h"
 #include "base/mapping.h"
+#include "devices/virtio/chain_batch.h"
 #include "devices/virtio/device.h"
-#include "devices/virtio/frame_room.h"
 #include "devices/virtio/net_header.h"
 
 namespace mayfly::devices::virtio {
@@ -41,8 +42,10 @@ class Net final : public Device {
   void transmit();
   void receive(bool tap_may_hold_more);
   bool read_frame();
+  ssize_t read_from_tap();
   bool guest_accepts(const NetHeader& header) const;
   bool deliver_frame();
+  void write_frame(NetHeader header);
 
   base::Fd tap_;
   std::optional<Watch> watch_;
@@ -53,7 +56,10 @@ class Net final : public Device {
   base::Mapping buffer_;
   /// The part of `buffer_` that waits for the guest to offer room.
   std::span<std::byte> frame_;
-  FrameRoom room_;
+  /// The frame's payload up to this offset went straight to the guest, and is not in `buffer_`.
+  std::size_t hole_end_ = 0;
+  ChainBatch room_;
+  std::vector<iovec> iovecs_;
 
   struct Traffic {
     std::uint64_t frames = 0;

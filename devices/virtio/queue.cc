@@ -8,38 +8,30 @@
 #include <bit>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 namespace mayfly::devices::virtio {
 namespace {
 
-using base::GuestAddress;
-
 static_assert(std::endian::native == std::endian::little, "virtio's fields are used as they are");
 
 // Each ring is its flags, its index, its entries, and the other side's event index.
-constexpr std::uint64_t kIndexOffset = 2;
-constexpr std::uint64_t kEntriesOffset = 4;
+constexpr std::size_t kIndexOffset = 2;
+constexpr std::size_t kEntriesOffset = 4;
 
-GuestAddress available_entry(const QueueLayout& layout, std::uint64_t slot) {
-  return layout.available + kEntriesOffset + slot * sizeof(std::uint16_t);
+std::size_t available_entry(std::size_t slot) {
+  return kEntriesOffset + slot * sizeof(std::uint16_t);
 }
 
-GuestAddress used_entry(const QueueLayout& layout, std::uint64_t slot) {
-  return layout.used + kEntriesOffset + slot * sizeof(vring_used_elem);
-}
+std::size_t used_entry(std::size_t slot) { return kEntriesOffset + slot * sizeof(vring_used_elem); }
 
-GuestAddress used_event(const QueueLayout& layout) { return available_entry(layout, layout.size); }
-GuestAddress available_event(const QueueLayout& layout) { return used_entry(layout, layout.size); }
+std::size_t used_event(const QueueLayout& layout) { return available_entry(layout.size); }
+std::size_t available_event(const QueueLayout& layout) { return used_entry(layout.size); }
 
-bool is_sound(const QueueLayout& layout, const base::GuestMemory& memory) {
-  const auto fits = [&](GuestAddress start, std::uint64_t alignment, GuestAddress end) {
-    return start.value % alignment == 0 && memory.slice(start, end.value - start.value);
-  };
-  return std::has_single_bit(layout.size) && layout.size <= kMaxQueueSize &&
-         fits(layout.descriptors, VRING_DESC_ALIGN_SIZE,
-              layout.descriptors + layout.size * sizeof(vring_desc)) &&
-         fits(layout.available, VRING_AVAIL_ALIGN_SIZE, used_event(layout) + 2) &&
-         fits(layout.used, VRING_USED_ALIGN_SIZE, available_event(layout) + 2);
+// Each side stores an index and then loads the other's, which takes sequential consistency.
+std::uint16_t load(std::span<const std::byte> ring, std::size_t offset) {
+  const std::byte* place = ring.subspan(offset, sizeof(std::uint16_t)).data();
+  return std::atomic_ref(*reinterpret_cast<std::uint16_t*>(const_cast<std::byte*>(place))).load();
 }
 
 /// The driver may be writing it now, so the compiler must not be free to read it twice.
@@ -61,15 +53,34 @@ Queue::Queue(base::GuestMemory& memory, const QueueLayout& layout, std::uint64_t
       offered_(position),
       next_available_(position),
       next_used_(position),
-      published_(position),
-      broken_(!is_sound(layout, memory)) {}
+      published_(position) {
+  broken_ = !std::has_single_bit(layout.size) || layout.size > kMaxQueueSize;
+  const auto find = [&](base::GuestAddress start, std::uint64_t alignment, std::size_t size) {
+    const auto part = memory.slice(start, size);
+    broken_ |= !part || start.value % alignment != 0;
+    return part.value_or(std::span<const std::byte>());
+  };
+  descriptors_ = find(layout.descriptors, VRING_DESC_ALIGN_SIZE, layout.size * sizeof(vring_desc));
+  available_ = find(layout.available, VRING_AVAIL_ALIGN_SIZE, used_event(layout) + 2);
+  used_ = find(layout.used, VRING_USED_ALIGN_SIZE, available_event(layout) + 2);
+}
 
 std::optional<Chain> Queue::pop() {
+  std::optional<Chain> chain(std::in_place);
+  if (const auto head = pop_into(chain->reader_, chain->writer_)) {
+    chain->head_ = *head;
+  } else {
+    chain.reset();
+  }
+  return chain;
+}
+
+std::optional<std::uint16_t> Queue::pop_into(Reader& reader, Writer& writer) {
   if (!usable()) {
     return std::nullopt;
   }
   if (offered_ == next_available_) {
-    offered_ = load(layout_.available + kIndexOffset);
+    offered_ = load(available_, kIndexOffset);
   }
   if (offered_ == next_available_) {
     offered_ = ask_for_notification(offered_);
@@ -77,31 +88,33 @@ std::optional<Chain> Queue::pop() {
   if (offered_ == next_available_ || !spend()) {
     return std::nullopt;
   }
-  std::optional<Chain> chain;
   if (static_cast<std::uint16_t>(offered_ - next_available_) <= layout_.size) {
-    chain = copy_chain(load(available_entry(layout_, next_available_++ % layout_.size)));
+    const std::uint16_t head = load(available_, available_entry(slot_of(next_available_++)));
+    if (copy_chain(head, reader, writer)) {
+      return head;
+    }
   }
-  broken_ = !chain;
-  return chain;
+  broken_ = true;
+  return std::nullopt;
 }
 
-std::optional<Chain> Queue::copy_chain(std::uint16_t head) const {
-  Chain chain(*memory_, head);
-  auto table = memory_->slice(layout_.descriptors, layout_.size * sizeof(vring_desc));
+bool Queue::copy_chain(std::uint16_t head, Reader& reader, Writer& writer) const {
+  std::optional table = descriptors_;
   bool may_go_indirect = indirect_;
   bool writing = false;
   std::size_t index = head;
+  std::uint64_t size_of_side = 0;
 
   // A chain that loops runs into the limit.
   for (unsigned buffers = 0; buffers < kMaxQueueSize;) {
     if (!table || index >= table->size() / sizeof(vring_desc)) {
-      return std::nullopt;
+      return false;
     }
     const vring_desc descriptor = copy_descriptor(*table, index);
     const bool has_next = (descriptor.flags & VRING_DESC_F_NEXT) != 0;
     if ((descriptor.flags & VRING_DESC_F_INDIRECT) != 0) {
       if (!may_go_indirect || has_next || descriptor.len % sizeof(vring_desc) != 0) {
-        return std::nullopt;
+        return false;
       }
       table = memory_->slice({descriptor.addr}, descriptor.len);
       may_go_indirect = false;
@@ -110,45 +123,56 @@ std::optional<Chain> Queue::copy_chain(std::uint16_t head) const {
     }
 
     const bool writable = (descriptor.flags & VRING_DESC_F_WRITE) != 0;
-    Cursor& side = writable ? static_cast<Cursor&>(chain.writer()) : chain.reader();
-    if ((writing && !writable) || !side.append({descriptor.addr}, descriptor.len) ||
-        side.remaining() > std::numeric_limits<std::uint32_t>::max()) {
-      return std::nullopt;
+    Cursor& side = writable ? static_cast<Cursor&>(writer) : reader;
+    size_of_side = (writable == writing ? size_of_side : 0) + descriptor.len;
+    if ((writing && !writable) || size_of_side > std::numeric_limits<std::uint32_t>::max() ||
+        !side.append(*memory_, {descriptor.addr}, descriptor.len)) {
+      return false;
     }
     if (!has_next) {
-      return chain;
+      return true;
     }
     writing = writable;
     index = descriptor.next;
     ++buffers;
   }
-  return std::nullopt;
+  return false;
 }
 
-void Queue::complete(Chain chain) {
-  const vring_used_elem entry{.id = chain.head(),
-                              .len = static_cast<std::uint32_t>(chain.writer().consumed())};
-  const GuestAddress place = used_entry(layout_, next_used_++ % layout_.size);
-  std::memcpy(memory_->writable_slice(place, sizeof(entry))->data(), &entry, sizeof(entry));
+void Queue::complete(std::uint16_t head, std::uint32_t written) {
+  if (completing_.empty()) {
+    completing_ = *memory_->writable_slice(layout_.used, used_.size());
+  }
+  const vring_used_elem entry{.id = head, .len = written};
+  const auto place = completing_.subspan(used_entry(slot_of(next_used_++)), sizeof(entry));
+  std::memcpy(place.data(), &entry, sizeof(entry));
 }
 
 bool Queue::publish() {
+  completing_ = {};
   const std::uint16_t before = std::exchange(published_, next_used_);
   if (before == next_used_) {
     return false;
   }
-  store(layout_.used + kIndexOffset, next_used_);
-  if (!event_index_) {
-    return (load(layout_.available) & VRING_AVAIL_F_NO_INTERRUPT) == 0;
+  store_in_used(kIndexOffset, next_used_);
+  return wants_interrupt_since(before);
+}
+
+bool Queue::wants_interrupt_since(std::uint16_t position) const {
+  if (position == next_used_) {
+    return false;
   }
-  return vring_need_event(load(used_event(layout_)), next_used_, before) != 0;
+  if (!event_index_) {
+    return (load(available_, 0) & VRING_AVAIL_F_NO_INTERRUPT) == 0;
+  }
+  return vring_need_event(load(available_, used_event(layout_)), next_used_, position) != 0;
 }
 
 std::uint16_t Queue::watch_offers() {
   if (!usable()) {
     return next_available_;
   }
-  std::uint16_t offered = load(layout_.available + kIndexOffset);
+  std::uint16_t offered = load(available_, kIndexOffset);
   for (std::uint16_t now = 0; (now = ask_for_notification(offered)) != offered && spend();) {
     offered = now;
   }
@@ -158,10 +182,10 @@ std::uint16_t Queue::watch_offers() {
 /// Returns the index as it is afterwards: the driver may have moved it before it saw our wish.
 std::uint16_t Queue::ask_for_notification(std::uint16_t offered) {
   // Writing the same value again would copy a page that is shared with the snapshot.
-  if (event_index_ && load(available_event(layout_)) != offered) {
-    store(available_event(layout_), offered);
+  if (event_index_ && load(used_, available_event(layout_)) != offered) {
+    store_in_used(available_event(layout_), offered);
   }
-  return load(layout_.available + kIndexOffset);
+  return load(available_, kIndexOffset);
 }
 
 bool Queue::spend() {
@@ -178,14 +202,8 @@ void Queue::renew_budget() {
   cut_short_ = false;
 }
 
-// Each side stores an index and then loads the other's, which takes sequential consistency.
-std::uint16_t Queue::load(GuestAddress address) const {
-  const std::byte* place = memory_->slice(address, sizeof(std::uint16_t))->data();
-  return std::atomic_ref(*reinterpret_cast<std::uint16_t*>(const_cast<std::byte*>(place))).load();
-}
-
-void Queue::store(GuestAddress address, std::uint16_t value) {
-  std::byte* place = memory_->writable_slice(address, sizeof(value))->data();
+void Queue::store_in_used(std::size_t offset, std::uint16_t value) {
+  std::byte* place = memory_->writable_slice(layout_.used + offset, sizeof(value))->data();
   std::atomic_ref(*reinterpret_cast<std::uint16_t*>(place)).store(value);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "base/guest_memory.h"
 #include "devices/virtio/chain.h"
@@ -35,15 +36,22 @@ class Queue {
   /// empty, in which case the driver is asked to notify when that changes.
   std::optional<Chain> pop();
 
-  /// Undoes the last pop, whose chain was not completed.
-  void put_back() { --next_available_; }
+  /// The same, but it adds the chain's buffers to those of the cursors, and returns its head.
+  std::optional<std::uint16_t> pop_into(Reader& reader, Writer& writer);
+
+  /// Undoes the last pops, whose chains were not completed.
+  void put_back(std::size_t count = 1) { next_available_ -= count; }
 
   /// Gives a chain back, with as many bytes as its writer moved over. The driver sees it at the
   /// next publish(), together with the others.
-  void complete(Chain chain);
+  void complete(Chain&& chain) { complete(chain.head(), chain.writer().consumed()); }
+  void complete(std::uint16_t head, std::uint32_t written);
 
   /// Returns whether the driver wants an interrupt for what was completed.
   [[nodiscard]] bool publish();
+
+  /// What publish() would return, unless the driver changes its mind.
+  bool owes_interrupt() const { return wants_interrupt_since(published_); }
 
   /// How many chains the driver has ever offered, modulo 2^16. Asks it to notify at the next.
   std::uint16_t watch_offers();
@@ -64,13 +72,19 @@ class Queue {
 
  private:
   bool usable() const { return memory_ != nullptr && !broken_; }
-  std::optional<Chain> copy_chain(std::uint16_t head) const;
+  bool copy_chain(std::uint16_t head, Reader& reader, Writer& writer) const;
+  bool wants_interrupt_since(std::uint16_t position) const;
   std::uint16_t ask_for_notification(std::uint16_t offered);
-  std::uint16_t load(base::GuestAddress address) const;
-  void store(base::GuestAddress address, std::uint16_t value);
+  std::uint16_t slot_of(std::uint16_t position) const { return position & (layout_.size - 1); }
+  void store_in_used(std::size_t offset, std::uint16_t value);
 
   base::GuestMemory* memory_ = nullptr;
   QueueLayout layout_;
+  std::span<const std::byte> descriptors_;
+  std::span<const std::byte> available_;
+  std::span<const std::byte> used_;
+  /// The used ring again, from the first completion until it is published.
+  std::span<std::byte> completing_;
   bool event_index_ = false;
   bool indirect_ = false;
   /// The driver's index when it was last read, which is only once its chains have been taken.

@@ -3,6 +3,7 @@
 #include <linux/virtio_ids.h>
 
 #include <algorithm>
+#include <climits>
 
 namespace mayfly::devices::virtio {
 namespace {
@@ -17,6 +18,9 @@ constexpr std::uint32_t kHostCid = 2;
 /// on.
 constexpr std::uint32_t kFirstHostPort = 1U << 30;
 constexpr std::uint32_t kLastHostPort = (1U << 31) - 1;
+
+/// Linux offers a page at a time, so this is a little more than kMaxPayload.
+constexpr std::size_t kMaxChainsInBurst = 18;
 
 VsockHeader reset_for(const VsockHeader& packet) {
   return {.src_cid = packet.dst_cid,
@@ -178,28 +182,77 @@ void Vsock::deliver_resets() {
 
 void Vsock::deliver_packets() {
   for (auto turn = next_in_turn(); turn != connections_.end(); turn = next_in_turn()) {
-    auto chain = pop_receive_buffer();
-    if (!chain) {
+    auto& [ports, connection] = *turn;
+    const bool may_burst = connection.burst_size() > 0 && !others_wait_beside(turn);
+    if (!(may_burst ? deliver_burst(ports, connection) : deliver_packet(ports, connection))) {
       return;
     }
-    auto& [ports, connection] = *turn;
     last_served_ = ports;
-    Writer start = chain->writer();
-    chain->writer().skip(sizeof(VsockHeader));
-    auto header = connection.next_packet(chain->writer());
-    if (!header) {
-      queue(kToGuestQueue).put_back();
-      continue;
-    }
-    header->src_cid = kHostCid;
-    header->dst_cid = guest_cid_;
-    header->src_port = ports.host;
-    header->dst_port = ports.guest;
-    start.write(base::bytes_of(*header));
-    queue(kToGuestQueue).complete(std::move(*chain));
-    ++packets_received_;
-    bytes_received_ += header->len;
   }
+}
+
+bool Vsock::others_wait_beside(Connections::const_iterator turn) const {
+  return std::ranges::any_of(connections_, [&](const auto& other) {
+    return other.first != turn->first && other.second.may_have_packet();
+  });
+}
+
+bool Vsock::deliver_packet(VsockPorts ports, VsockConnection& connection) {
+  auto chain = pop_receive_buffer();
+  if (!chain) {
+    return false;
+  }
+  Writer start = chain->writer();
+  chain->writer().skip(sizeof(VsockHeader));
+  if (const auto header = connection.next_packet(chain->writer())) {
+    write_header(*header, ports, start);
+    queue(kToGuestQueue).complete(std::move(*chain));
+  } else {
+    queue(kToGuestQueue).put_back();
+  }
+  return true;
+}
+
+/// Fills several packets with one read.
+bool Vsock::deliver_burst(VsockPorts ports, VsockConnection& connection) {
+  constexpr std::size_t kHeaderSize = sizeof(VsockHeader);
+  Queue& buffers = queue(kToGuestQueue);
+  const std::size_t wanted = connection.burst_size();
+  burst_.gather(buffers, wanted + kMaxChainsInBurst * kHeaderSize, kMaxChainsInBurst);
+  Writer& writer = burst_.writer();
+
+  iovecs_.clear();
+  std::size_t room = 0;
+  for (std::size_t offset = 0; const ChainBatch::Entry& chain : burst_.chains()) {
+    if (chain.room <= kHeaderSize) {
+      buffers.mark_broken();
+    } else if (!buffers.broken() && iovecs_.size() + kMaxQueueSize <= IOV_MAX) {
+      const std::size_t size = std::min(wanted - room, chain.room - kHeaderSize);
+      writer.add_room(offset + kHeaderSize, size, iovecs_);
+      room += size;
+    }
+    offset += chain.room;
+  }
+
+  std::size_t left = room > 0 ? connection.receive(iovecs_, room) : 0;
+  for (auto chain = burst_.chains().begin(); left > 0; ++chain) {
+    const std::size_t size = std::min(left, chain->room - kHeaderSize);
+    write_header(connection.data_packet(size), ports, writer);
+    left -= writer.skip(size);
+  }
+  burst_.complete(buffers);
+  burst_.put_back(buffers);
+  return room > 0;
+}
+
+void Vsock::write_header(VsockHeader header, VsockPorts ports, Writer& writer) {
+  header.src_cid = kHostCid;
+  header.dst_cid = guest_cid_;
+  header.src_port = ports.host;
+  header.dst_port = ports.guest;
+  writer.write(base::bytes_of(header));
+  ++packets_received_;
+  bytes_received_ += header.len;
 }
 
 /// Connections take turns, a packet each, so that a busy one cannot use up the guest's buffers.

@@ -7,8 +7,10 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/fd.h"
+#include "devices/virtio/chain_batch.h"
 #include "devices/virtio/device.h"
 #include "devices/virtio/vsock_connection.h"
 
@@ -51,6 +53,11 @@ class Vsock final : public Device {
   bool dial(VsockPorts ports, const VsockHeader& request);
   void deliver_resets();
   void deliver_packets();
+  /// Both return false if the guest has offered no buffer.
+  bool deliver_packet(VsockPorts ports, VsockConnection& connection);
+  bool deliver_burst(VsockPorts ports, VsockConnection& connection);
+  void write_header(VsockHeader header, VsockPorts ports, Writer& writer);
+  bool others_wait_beside(Connections::const_iterator turn) const;
   std::optional<Chain> pop_receive_buffer();
   Connections::iterator next_in_turn();
 
@@ -59,6 +66,9 @@ class Vsock final : public Device {
   Connections connections_;
   std::deque<VsockHeader> resets_;
   VsockPorts last_served_;
+  /// These two only keep their memory from one burst to the next.
+  ChainBatch burst_;
+  std::vector<iovec> iovecs_;
   std::uint32_t next_host_port_;
 
   bool owes_transport_reset_ = false;

@@ -41,8 +41,7 @@ void VsockConnection::take(const VsockHeader& header, Reader& payload) {
     take_while_open(header, payload);
   } else if (stage_ == Stage::kRequested && header.op == VIRTIO_VSOCK_OP_RESPONSE) {
     // Nothing has been written to the stream yet, so it has room.
-    const bool greeted =
-        greeting_.empty() || send({{greeting_.data(), greeting_.size()}}) == greeting_.size();
+    const bool greeted = greeting_.empty() || send(greeting_) == greeting_.size();
     stage_ = greeted ? Stage::kOpen : Stage::kResetDue;
   } else {
     stage_ = Stage::kResetDue;
@@ -77,7 +76,8 @@ void VsockConnection::take_data(std::uint32_t size, Reader& payload) {
   }
   taken_ += size;
   if (backlog_.empty() && !stream_refuses_data_) {
-    const std::size_t sent = send(to_iovecs(payload.peek(size)));
+    payload.peek(size, iovecs_);
+    const std::size_t sent = send(iovecs_);
     payload.skip(sent);
     size -= sent;
   }
@@ -88,7 +88,12 @@ void VsockConnection::take_data(std::uint32_t size, Reader& payload) {
   }
 }
 
-std::size_t VsockConnection::send(std::vector<iovec> buffers) {
+std::size_t VsockConnection::send(std::string& bytes) {
+  iovec buffer{bytes.data(), bytes.size()};
+  return send({&buffer, 1});
+}
+
+std::size_t VsockConnection::send(std::span<iovec> buffers) {
   const msghdr message{.msg_iov = buffers.data(), .msg_iovlen = buffers.size()};
   const ssize_t sent = ::sendmsg(stream_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL);
   stream_refuses_data_ |= sent < 0 && errno != EAGAIN;
@@ -100,7 +105,7 @@ void VsockConnection::tend() {
     ::shutdown(stream_.get(), SHUT_RD);
   }
   if (!backlog_.empty() && !watch_.awaits(Watch::kWritable)) {
-    backlog_.erase(0, send({{backlog_.data(), backlog_.size()}}));
+    backlog_.erase(0, send(backlog_));
   }
   if (stage_ == Stage::kOpen) {
     watch_for_hangup();
@@ -126,7 +131,7 @@ void VsockConnection::watch_for_hangup() {
     return;
   }
   // An empty write tells at once, so that a plain close costs the guest one packet and not two.
-  send({});
+  send(std::span<iovec>());
   if (!stream_refuses_data_) {
     watch_.when(Watch::kHungUp, waker_());
   }
@@ -156,10 +161,13 @@ std::optional<VsockHeader> VsockConnection::next_packet(Writer& payload) {
 }
 
 std::optional<VsockHeader> VsockConnection::next_packet_while_open(Writer& payload) {
-  if (const std::size_t size = may_receive() ? receive(payload) : 0; size > 0) {
-    VsockHeader header = packet(VIRTIO_VSOCK_OP_RW);
-    header.len = size;
-    return header;
+  if (may_receive()) {
+    const auto room = std::min<std::size_t>({credit(), kMaxPayload, payload.remaining()});
+    iovecs_.clear();
+    payload.add_room(0, room, iovecs_);
+    if (const std::size_t size = payload.skip(receive(iovecs_, room)); size > 0) {
+      return data_packet(size);
+    }
   }
   if (host_shutdown() != announced_shutdown_) {
     VsockHeader header = packet(VIRTIO_VSOCK_OP_SHUTDOWN);
@@ -178,9 +186,13 @@ std::optional<VsockHeader> VsockConnection::next_packet_while_open(Writer& paylo
   return std::nullopt;
 }
 
-std::size_t VsockConnection::receive(Writer& payload) {
-  const auto room = std::min<std::size_t>({credit(), kMaxPayload, payload.remaining()});
-  std::vector<iovec> buffers = to_iovecs(payload.peek(room));
+std::size_t VsockConnection::burst_size() const {
+  return stage_ == Stage::kOpen && filled_last_room_ && may_receive()
+             ? std::min(credit(), kMaxPayload)
+             : 0;
+}
+
+std::size_t VsockConnection::receive(std::span<iovec> buffers, std::size_t room) {
   msghdr message{.msg_iov = buffers.data(), .msg_iovlen = buffers.size()};
   const ssize_t result = ::recvmsg(stream_.get(), &message, MSG_DONTWAIT);
   if (result == 0 || (result < 0 && errno != EAGAIN)) {
@@ -189,12 +201,18 @@ std::size_t VsockConnection::receive(Writer& payload) {
     return 0;
   }
   const std::size_t size = std::max<ssize_t>(result, 0);
-  if (size < room) {
+  filled_last_room_ = size == room;
+  if (!filled_last_room_) {
     watch_.when(Watch::kReadable, waker_());
   }
-  payload.skip(size);
   delivered_ += size;
   return size;
+}
+
+VsockHeader VsockConnection::data_packet(std::size_t size) {
+  VsockHeader header = packet(VIRTIO_VSOCK_OP_RW);
+  header.len = size;
+  return header;
 }
 
 /// Every packet also tells the guest its credit.

@@ -7,7 +7,9 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "base/fd.h"
 #include "base/units.h"
@@ -50,6 +52,14 @@ class VsockConnection {
   /// The next packet for the guest, less its addresses. Its data goes into `payload`.
   std::optional<VsockHeader> next_packet(Writer& payload);
 
+  /// How many bytes are worth reading at once. It is zero unless the last read left some behind.
+  std::size_t burst_size() const;
+
+  /// Reads no more than burst_size() into `buffers`, which have room for `room` bytes. Each packet
+  /// that carries some of them needs a data_packet().
+  std::size_t receive(std::span<iovec> buffers, std::size_t room);
+  VsockHeader data_packet(std::size_t size);
+
   bool known_to_guest() const { return stage_ != Stage::kRequestDue && stage_ != Stage::kClosed; }
 
   /// What the guest sent before it closed is still passed on.
@@ -67,9 +77,9 @@ class VsockConnection {
 
   void take_while_open(const VsockHeader& header, Reader& payload);
   void take_data(std::uint32_t size, Reader& payload);
-  std::size_t send(std::vector<iovec> buffers);
+  std::size_t send(std::span<iovec> buffers);
+  std::size_t send(std::string& bytes);
   std::optional<VsockHeader> next_packet_while_open(Writer& payload);
-  std::size_t receive(Writer& payload);
   void watch_for_hangup();
   VsockHeader packet(std::uint16_t operation);
 
@@ -85,10 +95,12 @@ class VsockConnection {
   Stage stage_;
   std::string greeting_;
   std::string backlog_;
+  std::vector<iovec> iovecs_;
 
   /// VIRTIO_VSOCK_SHUTDOWN_* bits.
   std::uint32_t guest_shutdown_ = 0;
   std::uint32_t announced_shutdown_ = 0;
+  bool filled_last_room_ = false;
   bool stream_ended_ = false;
   bool stream_refuses_data_ = false;
   bool stream_was_shut_ = false;

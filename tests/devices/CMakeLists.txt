@@ -7,6 +7,7 @@ mayfly_test(devices_test
   SOURCES
     balloon_test.cc
     block_test.cc
+    event_loop_test.cc
     mmio_test.cc
     net_test.cc
     queue_test.cc

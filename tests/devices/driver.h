@@ -118,7 +118,8 @@ class Driver {
   Kind& plug(Args&&... args) {
     auto device = std::make_unique<Kind>(loop_, std::forward<Args>(args)...);
     Kind& plugged = *device;
-    transport_ = std::make_unique<devices::virtio::MmioTransport>(ram_, std::move(device));
+    transport_ = std::make_unique<devices::virtio::MmioTransport>(ram_, std::move(device),
+                                                                  [this] { interrupt_.signal(); });
     return plugged;
   }
 
@@ -147,6 +148,7 @@ class Driver {
 
   std::uint64_t counter(const std::string& name) const { return transport_->counters().at(name); }
   devices::virtio::MmioTransport& transport() { return *transport_; }
+  const base::Fd& interrupt() const { return interrupt_.fd(); }
   Ram& ram() { return ram_; }
   Ring& ring(unsigned queue) { return rings_.at(queue); }
   std::size_t queue_count() const { return rings_.size(); }
@@ -156,6 +158,7 @@ class Driver {
   Ram ram_;
   std::vector<Ring> rings_;
   std::uint64_t features_ = 0;
+  devices::Event interrupt_;
   std::unique_ptr<devices::virtio::MmioTransport> transport_;
 };
 

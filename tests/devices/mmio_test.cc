@@ -56,7 +56,7 @@ TEST_F(Mmio, ServesANotificationFromItsEventfdAndInterrupts) {
   driver.ring(0).offer({}, {8});
   ::eventfd_write(driver.transport().notification().get(), 1);
   driver.await(0);
-  EXPECT_TRUE(was_signalled(driver.transport().interrupt()));
+  EXPECT_TRUE(was_signalled(driver.interrupt()));
   EXPECT_EQ(driver.read(VIRTIO_MMIO_INTERRUPT_STATUS), VIRTIO_MMIO_INT_VRING);
   driver.write(VIRTIO_MMIO_INTERRUPT_ACK, VIRTIO_MMIO_INT_VRING);
   EXPECT_EQ(driver.read(VIRTIO_MMIO_INTERRUPT_STATUS), 0U);
@@ -168,7 +168,7 @@ TEST_F(Mmio, TouchesNothingWhilePaused) {
   driver.submit(0, {}, {8});
   tests::settle(loop);
   EXPECT_THAT(driver.ram().written(), testing::Each(0));
-  EXPECT_FALSE(was_signalled(driver.transport().interrupt()));
+  EXPECT_FALSE(was_signalled(driver.interrupt()));
   driver.transport().resume();
   EXPECT_EQ(driver.await(0).size(), 8U);
 }
@@ -180,7 +180,7 @@ TEST_F(Mmio, AfterARestoreRaisesItsPendingInterruptAndLooksAtItsQueues) {
   const std::string state = driver.save();
   driver.plug<Entropy>();
   driver.restore(state);
-  EXPECT_TRUE(was_signalled(driver.transport().interrupt()));
+  EXPECT_TRUE(was_signalled(driver.interrupt()));
   EXPECT_EQ(driver.save(), state);
   driver.transport().resume();
   EXPECT_EQ(driver.await(0).size(), 9U);
@@ -220,22 +220,6 @@ TEST_F(Mmio, TakesAccessesFromAVcpuThreadWhileTheLoopRuns) {
   loop.run();
   vcpu.join();
   EXPECT_EQ(driver.counter("bytes"), 8U * answered);
-}
-
-TEST(EventLoop, RunsNothingForAWatchOrTaskThatIsGone) {
-  EventLoop loop;
-  const Event event;
-  int runs = 0;
-  event.signal();
-  {
-    Watch watch(loop, event.fd().get());
-    Task task(loop, [&] { ++runs; });
-    watch.when(Watch::kReadable, [&] { ++runs; });
-    task.schedule();
-    loop.post(task.handler());
-  }
-  tests::settle(loop);
-  EXPECT_EQ(runs, 0);
 }
 
 }  // namespace

@@ -47,6 +47,23 @@ TEST(Queue, RefusesABufferThatLeavesRamOrWraps) {
   EXPECT_TRUE(is_refused({{kRamSize - 16, 32, kTable}}));
 }
 
+TEST(Queue, RefusesABufferThatFollowsAnotherOutOfRam) {
+  EXPECT_FALSE(is_refused({{kRamSize - 16, 8, kNext, 1}, {kRamSize - 8, 8}}));
+  EXPECT_TRUE(is_refused({{kRamSize - 16, 8, kNext, 1}, {kRamSize - 8, 9}}));
+}
+
+TEST(Cursor, JoinsAdjacentBuffersUnlessARegionEndsBetweenThem) {
+  base::GuestMemory memory({{{0}, base::kPageSize}, {{base::kPageSize}, base::kPageSize}});
+  Reader reader;
+  for (const std::uint64_t start : {4080, 4088, 4096}) {
+    ASSERT_TRUE(reader.append(memory, {start}, 8));
+  }
+  const auto parts = reader.peek(100);
+  ASSERT_EQ(parts.size(), 2U);
+  EXPECT_EQ(parts[0].size(), 16U);
+  EXPECT_EQ(parts[1].size(), 8U);
+}
+
 TEST(Queue, RefusesAChainThatLoops) {
   EXPECT_TRUE(is_refused({{kSpare, 1, kNext, 1}, {kSpare, 1, kNext, 0}}));
   EXPECT_TRUE(is_refused({{kSpare, 0, kNext, 0}}));

@@ -211,6 +211,42 @@ TEST_F(VsockTest, SendsNoMoreThanTheGuestHasRoomFor) {
   EXPECT_EQ(receive().data, "abcd");
 }
 
+TEST_F(VsockTest, SpreadsALongStreamOverBuffersOfAnyShapeAndWithinItsCredit) {
+  plug();
+  start(0);
+  guest_window = 50'001;
+  driver.submit(kToGuest, {}, {kBufferSize});
+  const Call call = accept(connect());
+  driver.submit(kToGuest, {}, {45});
+  driver.submit(kToGuest, {"ignored"}, {10, 40, 300});
+  for (int i = 0; i < 8; ++i) {
+    driver.submit(kToGuest, {}, std::vector<std::uint32_t>(200, 10), true);
+  }
+  const std::string stream = pattern(120'000);
+  write(call.stream, stream);
+
+  std::string heard;
+  const auto hear_up_to = [&](std::size_t size) {
+    while (heard.size() < size) {
+      heard += receive().data;
+    }
+    EXPECT_TRUE(heard == stream.substr(0, size));
+    EXPECT_TRUE(is_quiet());
+  };
+  hear_up_to(guest_window);
+  guest_window = 256 * base::kKiB;
+  send({.op = VIRTIO_VSOCK_OP_CREDIT_UPDATE, .ports = call.ports});
+  hear_up_to(stream.size());
+}
+
+TEST_F(VsockTest, NeedsAResetAfterABufferWithNoRoomInTheMiddleOfAStream) {
+  const Call call = accept(connect());
+  driver.submit(kToGuest, {}, {sizeof(VsockHeader)});
+  write(call.stream, pattern(100'000));
+  tests::settle(loop);
+  EXPECT_TRUE(driver.needs_reset());
+}
+
 TEST_F(VsockTest, GivesCreditOnlyAsTheHostReads) {
   const Call call = narrow_call();
   const std::string data = pattern(kWindow);

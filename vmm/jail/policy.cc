@@ -101,9 +101,10 @@ void any_thread(Policy& policy) {
 #endif
 }
 
-/// Both kinds of thread write the console, wake the loop, and finish I/O when a drive is reset.
+/// Both kinds of thread write the console, raise interrupts, and finish I/O when a drive is reset.
 void devices(Policy& policy) {
   policy.allow({"poll", "epoll_ctl", "preadv", "pwritev", "fdatasync", "io_uring_enter"});
+  policy.allow_ioctls({KVM_IRQ_LINE});
   policy.allow_values("io_uring_register", 1, {IORING_REGISTER_FILES_UPDATE});
 }
 
@@ -150,7 +151,7 @@ void set_up(Policy& policy) {
                        KVM_SET_LAPIC, KVM_SET_MP_STATE, KVM_SET_MSRS, KVM_SET_REGS, KVM_SET_SREGS,
                        KVM_SET_TSC_KHZ, KVM_SET_VCPU_EVENTS, KVM_SET_XCRS, KVM_SET_XSAVE});
 
-  policy.allow_ioctls({KVM_IRQ_LINE, KVM_PRE_FAULT_MEMORY});
+  policy.allow_ioctls({KVM_PRE_FAULT_MEMORY});
   policy.allow_values("madvise", 2, {MADV_POPULATE_READ, MADV_POPULATE_WRITE, MADV_RANDOM});
   policy.allow_values("madvise", 2, {MADV_HUGEPAGE});
 
