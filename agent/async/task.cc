@@ -10,6 +10,7 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
+#include "agent/async/io_threads.h"
 #include "agent/async/worker.h"
 
 namespace mayfly::agent {
@@ -51,7 +52,8 @@ Task<> wait_for(Timer& timer) {
 
 asio::io_context& loop() {
   static asio::io_context context(1);
-  return context;
+  asio::io_context* const own = loop_of_io_thread();
+  return own != nullptr ? *own : context;
 }
 
 void run_loop(Task<> task) {

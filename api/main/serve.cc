@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "agent/async/io_threads.h"
 #include "agent/async/log.h"
 #include "agent/async/stop_signals.h"
 #include "agent/config/fleet_config.h"
@@ -107,6 +108,7 @@ class Server {
   Task<> run_directly() {
     config_.accel = agent::Accel::kKvm;
     agent::ProcessSpawner spawner({.jailed = !config_.dangerously_skip_jail});
+    const agent::IoThreads io_threads;
     agent::Agent agent(config_, key_, spawner, agent::build, agent::FileJobs(),
                        agent::host_dialer(config_.gateway.host_rules, config_.dns),
                        agent::read_fleet_config(settings_));
