@@ -2,6 +2,7 @@
 
 #include <sys/ioctl.h>
 
+#include "agent/async/io_threads.h"
 #include "agent/gateway/proxy_connection.h"
 #include "base/scope_exit.h"
 
@@ -16,7 +17,7 @@ Task<> Gateway::Connection::run(base::Fd guest) {
       .refused = [this](const base::Error& why) { deny(refusal("built-in", "{}", why.what())); },
       .destination = destination_,
       .authority = parts_.authority,
-      .may_forward = [this] { return by_proxy_ && error_.empty(); },
+      .may_forward = [this] { return may_forward(); },
       .dial_proxy = [this] { return dial_proxy(); }};
   for (const Secret& secret : parts_.secrets) {
     if (secret.is_for(destination_)) {
@@ -45,6 +46,7 @@ void Gateway::Connection::review() {
 bool Gateway::Connection::has_undelivered_bytes() const {
   int unread = 0;
   ::ioctl(guest_, FIONREAD, &unread);
+  const std::scoped_lock lock(gateway_.mutex_);
   return error_.empty() && (unread > 0 || traffic_.sent + traffic_.received == 0);
 }
 
@@ -55,6 +57,7 @@ Decision Gateway::Connection::decide_now() const {
       return decision;
     }
   }
+  const std::scoped_lock lock(gateway_.mutex_);
   for (const std::string& name : presented_) {
     if (Decision decision = decide_presented(parts_.policy, host, destination_, name);
         !decision.allowed) {
@@ -65,19 +68,30 @@ Decision Gateway::Connection::decide_now() const {
 }
 
 void Gateway::Connection::deny(const Decision& decision) {
-  if (error_.empty()) {
-    error_ = decision.reason;
-    gateway_.recorder_.denied(destination_, decision, traffic_);
+  std::unique_lock lock(gateway_.mutex_);
+  if (!error_.empty()) {
+    return;
   }
+  error_ = decision.reason;
+  const Traffic traffic = traffic_;
+  lock.unlock();
+  tell_main_loop(
+      [this, decision, traffic] { gateway_.recorder_.denied(destination_, decision, traffic); });
 }
 
 void Gateway::Connection::require(const Decision& decision) {
   if (!decision.allowed) {
     deny(decision);
   }
+  const std::scoped_lock lock(gateway_.mutex_);
   if (!error_.empty()) {
     throw base::Error(base::ErrorKind::kForbidden, error_);
   }
+}
+
+bool Gateway::Connection::may_forward() const {
+  const std::scoped_lock lock(gateway_.mutex_);
+  return by_proxy_ && error_.empty();
 }
 
 Task<base::Fd> Gateway::Connection::dial() {
@@ -147,15 +161,23 @@ void Gateway::Connection::note_opened(std::string_view address) {
 }
 
 void Gateway::Connection::check(std::string_view name) {
-  require(decide_presented(parts_.policy, parts_.options.host_rules, destination_, name));
-  presented_.emplace(name);
-  if (presented_.size() > kMaxPresented) {
-    require(refusal("built-in", "one connection named more than {} hosts", kMaxPresented));
+  // Under one lock, so that a new policy either decides on this name or finds it in review().
+  std::unique_lock lock(gateway_.mutex_);
+  Decision decision =
+      decide_presented(parts_.policy, parts_.options.host_rules, destination_, name);
+  if (decision.allowed) {
+    presented_.emplace(name);
   }
+  if (presented_.size() > kMaxPresented) {
+    decision = refusal("built-in", "one connection named more than {} hosts", kMaxPresented);
+  }
+  lock.unlock();
+  require(decision);
 }
 
 void Gateway::Connection::count(std::size_t sent, std::size_t received) {
   require(sent > 0 ? gateway_.charge_sent_bytes(sent) : Decision{.allowed = true});
+  const std::scoped_lock lock(gateway_.mutex_);
   traffic_.sent += sent;
   traffic_.received += received;
 }

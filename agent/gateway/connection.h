@@ -33,14 +33,16 @@ class Gateway::Connection {
   static constexpr std::chrono::seconds kTimeForOneAddress{3};
 
   Decision decide_now() const;
-  void deny(const Decision& decision);
-  /// Throws for a refusal, and for every step after one.
-  void require(const Decision& decision);
-
   Task<base::Fd> dial();
   Task<base::Fd> connect(std::optional<Address> address);
   Task<UpstreamProxy> dial_proxy();
   void note_opened(std::string_view address);
+
+  // These run on the connection's I/O thread too.
+  void deny(const Decision& decision);
+  /// Throws for a refusal, and for every step after one.
+  void require(const Decision& decision);
+  bool may_forward() const;
   void check(std::string_view name);
   void count(std::size_t sent, std::size_t received);
 
@@ -48,16 +50,18 @@ class Gateway::Connection {
   const Parts& parts_;
   const Destination destination_;
   Decision decision_;
-  /// relay_connection() owns it.
+  /// relay_connection() owns it, and closes it just before this connection ends.
   int guest_ = -1;
   /// The address that is dialled. A proxy picks one itself, so then these are all that we know of.
   std::vector<ResolvedAddress> addresses_;
-  std::set<std::string> presented_;
   bool by_proxy_ = false;
   bool was_dialled_ = false;
+  Deadline cut_;
+
+  // The gateway's mutex guards these for as long as the relay runs.
+  std::set<std::string> presented_;
   Traffic traffic_;
   std::string error_;
-  Deadline cut_;
 };
 
 }  // namespace mayfly::agent::gateway

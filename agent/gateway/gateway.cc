@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 
+#include "agent/async/io_threads.h"
 #include "agent/gateway/connection.h"
 #include "agent/gateway/dns.h"
 #include "agent/gateway/proxy_connection.h"
@@ -64,7 +65,10 @@ Task<> holding([[maybe_unused]] FairShare::Unit share, Task<> connection) {
 }  // namespace
 
 void Gateway::set_policy(Policy policy) {
-  parts_.policy = std::move(policy);
+  {
+    const std::scoped_lock lock(mutex_);
+    parts_.policy = std::move(policy);
+  }
   for (Connection* connection : connections_) {
     connection->review();
   }
@@ -91,13 +95,14 @@ void Gateway::note_change() {
 
 Decision Gateway::charge_sent_bytes(std::size_t bytes) {
   const std::uint64_t limit = parts_.options.limits.sent_bytes;
+  const std::scoped_lock lock(mutex_);
   std::uint64_t& sent = parts_.sent_bytes;
   if (sent + bytes > limit) {
     return refusal("egress-sent-mib", "the sandbox has sent its limit of {} MiB",
                    limit / base::kMiB);
   }
   if (sent / kBytesWorthStoring != (sent + bytes) / kBytesWorthStoring) {
-    note_change();
+    tell_main_loop([this] { note_change(); });
   }
   sent += bytes;
   return {.allowed = true};

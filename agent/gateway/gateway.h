@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <mutex>
 #include <string>
 
 #include "agent/async/fair_share.h"
@@ -53,7 +54,10 @@ class Gateway {
 
   const FakeIps& names() const { return parts_.names; }
   const Secrets& secrets() const { return parts_.secrets; }
-  std::uint64_t sent_bytes() const { return parts_.sent_bytes; }
+  std::uint64_t sent_bytes() const {
+    const std::scoped_lock lock(mutex_);
+    return parts_.sent_bytes;
+  }
   Denials& denials() { return recorder_.denials(); }
 
   /// What the guest has to trust; empty if it has no secrets.
@@ -68,7 +72,7 @@ class Gateway {
   static constexpr std::uint64_t kBytesWorthStoring = 16 * base::kMiB;
 
   void note_change();
-  /// Counts the bytes against the sandbox's limit, unless they would exceed it.
+  /// Counts the bytes against the sandbox's limit, unless they would exceed it. Any thread.
   Decision charge_sent_bytes(std::size_t bytes);
 
   Task<> answer_queries(const base::Fd& socket);
@@ -77,6 +81,9 @@ class Gateway {
   void admit(base::Fd guest, TaskGroup& tasks);
   Task<> run_connection(base::Fd guest, Destination destination, Decision decision);
 
+  /// Connections are relayed on I/O threads, which read the policy and add to the counts of bytes.
+  /// This guards those, and what each Connection shares with its thread.
+  static inline std::mutex mutex_;
   Parts parts_;
   Recorder recorder_;
   RateLimiter limiter_;

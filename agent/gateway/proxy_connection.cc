@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "agent/async/io_threads.h"
 #include "agent/gateway/filter_list.h"
 #include "agent/gateway/protocols/guest_stream.h"
 #include "base/text.h"
@@ -9,11 +10,21 @@
 namespace mayfly::agent::gateway {
 namespace {
 
+/// Returns what the task that `make` makes on the main loop does.
+template <typename T>
+Task<T> ask_main_loop(std::function<Task<T>()> make) {
+  T result;
+  const std::function<Task<>()> store = [&] { return into(result, make()); };
+  co_await on_main_loop(store);
+  co_return result;
+}
+
+/// It lives on an I/O thread.
 class Relay {
  public:
   Relay(base::Fd guest, const ProxyConnection& connection)
       : connection_(connection),
-        guest_(std::move(guest), connection.check,
+        guest_(std::move(guest), connection.check, connection.count,
                make_filters({connection.destination, connection.check})) {}
 
   /// If it is cancelled, both sides are reset.
@@ -45,6 +56,8 @@ class Relay {
   static constexpr auto kTimeForLastBytes = std::chrono::seconds(10);
   /// A server that hangs after the guest has finished must not use up a connection for ever.
   static constexpr auto kTimeForSilence = std::chrono::minutes(5);
+  /// After a read this large, more is probably waiting.
+  static constexpr std::size_t kBulkBytes = 16384;
 
   Task<> refuse_once_silent() {
     co_await silence_.passed();
@@ -68,7 +81,7 @@ class Relay {
     base::Fd socket;
     Failure failure;
     try {
-      socket = co_await connection_.dial();
+      socket = co_await ask_main_loop(connection_.dial);
     } catch (const base::Error& error) {
       failure = error;
     }
@@ -90,7 +103,7 @@ class Relay {
     if (guest_.protocol() != Protocol::kHttp || guest_.stream().is_tls()) {
       throw base::Error(base::ErrorKind::kSystem, why.what());
     }
-    UpstreamProxy proxy = co_await connection_.dial_proxy();
+    UpstreamProxy proxy = co_await ask_main_loop(connection_.dial_proxy);
     guest_.append_filters(make_proxy_filters(connection_.destination, proxy.authorization));
     co_return std::move(proxy.socket);
   }
@@ -114,11 +127,16 @@ class Relay {
     co_await start_tls_with_server();
   }
 
+  Task<TlsSession> session_for_guest() const {
+    co_return connection_.authority.server_session_for(connection_.destination.host);
+  }
+
   Task<> start_tls_with_guest() {
     const std::string& host = connection_.destination.host;
     const CheckHost check = [this](std::string_view name) { require_own_host(name); };
     Filters filters = make_filters({connection_.destination, check, connection_.secrets});
-    const TlsSession session = connection_.authority.server_session_for(host);
+    const std::function<Task<TlsSession>()> make = [this] { return session_for_guest(); };
+    const TlsSession session = co_await ask_main_loop(make);
     const bool is_secure = co_await guest_.terminate_tls(session, check, std::move(filters));
     if (!is_secure) {
       refuse(
@@ -129,8 +147,10 @@ class Relay {
   }
 
   Task<> start_tls_with_server() {
-    const TlsSession session =
-        co_await connection_.authority.client_session_for(connection_.destination.host);
+    const std::function<Task<TlsSession>()> make = [this] {
+      return connection_.authority.client_session_for(connection_.destination.host);
+    };
+    const TlsSession session = co_await ask_main_loop(make);
     bool is_secure = false;
     co_await within(kTimeForHandshake, into(is_secure, server_->start_tls(session, "")));
     if (!is_secure) {
@@ -157,8 +177,10 @@ class Relay {
       if (bytes.empty()) {
         break;
       }
-      connection_.count(bytes.size(), 0);
-      const bool taken = co_await server_->write(bytes);
+      bool taken = co_await server_->write(bytes);
+      if (taken && bytes.size() >= kBulkBytes) {
+        taken = co_await splice_requests();
+      }
       if (!taken) {
         give_up_within(kTimeForLastBytes);
         co_return;
@@ -173,20 +195,44 @@ class Relay {
     std::string_view bytes = greeting_;
     do {
       if (!bytes.empty()) {
-        connection_.count(0, bytes.size());
-        const bool taken = co_await guest_.write(bytes);
+        bool taken = co_await guest_.write(bytes);
+        if (taken && bytes.size() >= kBulkBytes) {
+          taken = co_await splice_replies();
+        }
         if (!taken) {
           give_up_within(kTimeForLastBytes);
           co_return;
         }
       }
-      if (has_guest_ended_) {
-        silence_.set(kTimeForSilence);
-      }
+      note_reply();
       bytes = co_await guest_.read_from(*server_);
     } while (!bytes.empty());
     co_await guest_.end_replies(!server_->is_broken());
     co_await pass_end(*server_, guest_.stream());
+  }
+
+  /// These two go on for as long as bytes are waiting, and return false if their receiver has gone.
+  Task<bool> splice_requests() {
+    std::optional<std::size_t> moved;
+    do {
+      moved = co_await guest_.splice_to(*server_);
+    } while (moved > 0U);
+    co_return moved.has_value();
+  }
+
+  Task<bool> splice_replies() {
+    std::optional<std::size_t> moved;
+    do {
+      note_reply();
+      moved = co_await guest_.splice_from(*server_);
+    } while (moved > 0U);
+    co_return moved.has_value();
+  }
+
+  void note_reply() {
+    if (has_guest_ended_) {
+      silence_.set(kTimeForSilence);
+    }
   }
 
   /// A stream that was cut off must not look whole to the other side.
@@ -212,20 +258,31 @@ class Relay {
   Deadline silence_;
 };
 
-}  // namespace
-
-Task<> relay_connection(base::Fd guest, const ProxyConnection& connection) {
+Task<> run_relay(base::Fd guest, const ProxyConnection& connection) {
   Relay relay(std::move(guest), connection);
   co_await relay.run();
 }
 
-Task<> refuse_connection(base::Fd guest, std::string reason) {
+Task<> tell_refusal(base::Fd guest, std::string reason) {
   // Installers retry a reset for a minute or more, but give up at an answer in their own protocol.
   const CheckHost any_host = [](std::string_view) {};
-  GuestStream stream(std::move(guest), any_host, make_filters({.check_host = any_host}));
+  const CountBytes uncounted = [](std::size_t, std::size_t) {};
+  GuestStream stream(std::move(guest), any_host, uncounted, make_filters({.check_host = any_host}));
   co_await within(std::chrono::seconds(1), stream.until_ready());
   const base::Error why(base::ErrorKind::kForbidden, reason);
   co_await stream.send_refusal(why);
+}
+
+}  // namespace
+
+Task<> relay_connection(base::Fd guest, const ProxyConnection& connection) {
+  const std::function<Task<>()> run = [&] { return run_relay(std::move(guest), connection); };
+  co_await on_io_thread(run);
+}
+
+Task<> refuse_connection(base::Fd guest, std::string reason) {
+  const std::function<Task<>()> run = [&] { return tell_refusal(std::move(guest), reason); };
+  co_await on_io_thread(run);
 }
 
 }  // namespace mayfly::agent::gateway

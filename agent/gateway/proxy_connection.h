@@ -14,13 +14,14 @@
 
 namespace mayfly::agent::gateway {
 
-/// Each of the first three refuses by throwing base::Error.
+/// Each of the first three refuses by throwing base::Error. The two that dial are called on the
+/// main loop, and the others on the connection's I/O thread.
 struct ProxyConnection {
   /// Connects to the server. It is called once at most.
   std::function<Task<base::Fd>()> dial;
   /// Checks each host that the guest presents, without its port, before those bytes go on.
   std::function<void(std::string_view presented)> check;
-  /// Counts bytes before they go on.
+  /// Counts bytes before they go on, as the guest sends and receives them.
   std::function<void(std::size_t sent, std::size_t received)> count;
   /// Why the connection is being ended, before the guest can notice. It is called once at most.
   std::function<void(const base::Error& why)> refused;

@@ -5,6 +5,7 @@
 #include <zstd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 
 #include "agent/gateway/filters/filter.h"
@@ -53,15 +54,16 @@ class Zlib final : public Decompressor {
 class LargeWindow {
  public:
   LargeWindow() {
-    if (in_use == Decompressor::kMaxWithLargeWindow) {
-      refuse("the agent is at its limit of {} replies in br or zstd at once", in_use);
+    if (in_use++ >= Decompressor::kMaxWithLargeWindow) {
+      --in_use;
+      refuse("the agent is at its limit of {} replies in br or zstd at once",
+             Decompressor::kMaxWithLargeWindow);
     }
-    ++in_use;
   }
   LargeWindow(const LargeWindow&) = delete;
   ~LargeWindow() { --in_use; }
 
-  static inline int in_use = 0;
+  static inline std::atomic<int> in_use = 0;
 };
 
 class Brotli final : public Decompressor {

@@ -32,6 +32,7 @@ Task<> GuestStream::until_ready() {
     if (unread_.empty()) {
       unread_ = co_await stream_.read();
       has_ended_ = unread_.empty();
+      uncounted_ += unread_.size();
     } else if (inspector_->waits_for_server()) {
       co_await server_spoke_.wait();
     } else {
@@ -47,7 +48,30 @@ Task<> GuestStream::until_ready() {
 Task<std::string_view> GuestStream::read() {
   co_await until_ready();
   throw_if_refused();
+  if (!passed_.empty()) {
+    count_(std::exchange(uncounted_, 0), 0);
+  }
   co_return std::exchange(passed_, {});
+}
+
+Task<std::optional<std::size_t>> GuestStream::splice_to(Stream& server) {
+  if (stream_.is_tls() || !unread_.empty() || !inspector_->has_seen_enough_of_guest()) {
+    co_return 0;
+  }
+  const std::function<void(std::size_t)> count = [this](std::size_t size) { count_(size, 0); };
+  co_return co_await stream_.splice_to(server, SIZE_MAX, count);
+}
+
+Task<std::optional<std::size_t>> GuestStream::splice_from(Stream& server) {
+  const std::uint64_t limit = stream_.is_tls() ? 0 : inspector_->may_skip_from_server();
+  if (limit == 0) {
+    co_return 0;
+  }
+  const std::function<void(std::size_t)> count = [this](std::size_t size) {
+    count_(0, size);
+    inspector_->skip_from_server(size);
+  };
+  co_return co_await server.splice_to(stream_, limit, count);
 }
 
 Task<bool> GuestStream::write(std::string_view bytes) {
@@ -59,6 +83,9 @@ Task<bool> GuestStream::write(std::string_view bytes) {
 }
 
 Task<bool> GuestStream::write_unfiltered(std::string_view bytes) {
+  if (!bytes.empty()) {
+    count_(0, bytes.size());
+  }
   const bool was_waiting = inspector_->waits_for_server();
   inspector_->from_server(bytes);
   if (was_waiting) {
@@ -119,6 +146,7 @@ Task<> GuestStream::end_replies(bool is_orderly) {
 Task<bool> GuestStream::terminate_tls(TlsSession session, CheckHost check, Filters filters) {
   std::string first(std::exchange(passed_, {}));
   first += std::exchange(unread_, {});
+  uncounted_ = 0;
   inspector_.emplace(std::move(check), std::move(filters));
   co_return co_await stream_.start_tls(std::move(session), first);
 }

@@ -11,10 +11,16 @@ namespace mayfly::agent::gateway {
 /// The stream sends without delay, and closing it resets the connection until that is turned off.
 Stream make_relay_stream(base::Fd socket);
 
+/// Hears of bytes before they go on, and throws base::Error to stop them.
+using CountBytes = std::function<void(std::size_t sent, std::size_t received)>;
+
 class GuestStream {
  public:
-  GuestStream(base::Fd socket, CheckHost check, Filters filters)
+  /// `count` gets the bytes as the guest sends and receives them. On the server's side of the
+  /// filters, their number would tell the length of a secret.
+  GuestStream(base::Fd socket, CheckHost check, CountBytes count, Filters filters)
       : stream_(make_relay_stream(std::move(socket))),
+        count_(std::move(count)),
         inspector_(std::in_place, std::move(check), std::move(filters)) {}
 
   Stream& stream() { return stream_; }
@@ -30,6 +36,11 @@ class GuestStream {
 
   /// Passes on some of the server's bytes. Returns false if the guest has gone.
   Task<bool> write(std::string_view bytes);
+
+  /// Both move the bytes that have come and that need no inspection, without copying them. Each
+  /// returns how many it moved in one step, or nothing if their receiver has gone.
+  Task<std::optional<std::size_t>> splice_to(Stream& server);
+  Task<std::optional<std::size_t>> splice_from(Stream& server);
 
   /// Reads from `server`. If that keeps it waiting, the guest gets what the filters can release.
   Task<std::string_view> read_from(Stream& server);
@@ -54,6 +65,9 @@ class GuestStream {
   Task<> write_and_linger(std::string_view bytes);
 
   Stream stream_;
+  CountBytes count_;
+  /// What the guest has sent since read() last returned.
+  std::size_t uncounted_ = 0;
   std::optional<Inspector> inspector_;
   std::string_view unread_;
   std::string_view passed_;

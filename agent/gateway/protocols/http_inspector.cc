@@ -87,8 +87,7 @@ void HttpInspector::follow_reply(std::string_view& bytes) {
     reply_.emplace(asked.is_head ? Parser::Kind::kReplyToHead : Parser::Kind::kReply,
                    kMaxHeadBytes);
   }
-  reply_->take(bytes);
-  if (!reply_->is_done()) {
+  if (!take_reply(bytes)) {
     return;
   }
   const int status = reply_->head().status;
@@ -99,6 +98,22 @@ void HttpInspector::follow_reply(std::string_view& bytes) {
   } else if (status / 100 != 1) {
     unanswered_.pop_front();
   }
+}
+
+/// Returns whether the reply is complete.
+bool HttpInspector::take_reply(std::string_view& bytes) {
+  if (body_left_ > 0) {
+    const std::size_t count = std::min<std::uint64_t>(body_left_, bytes.size());
+    bytes.remove_prefix(count);
+    body_left_ -= count;
+    return body_left_ == 0;
+  }
+  const bool had_head = reply_->has_head();
+  reply_->take(bytes);
+  if (!had_head && reply_->has_head() && !reply_->is_done() && !reply_->head().is_chunked) {
+    body_left_ = reply_->head().content_length;
+  }
+  return reply_->is_done();
 }
 
 void HttpInspector::lose_track() {

@@ -2,6 +2,8 @@
 // guest gets, to know whose turn it is.
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <string>
@@ -29,6 +31,11 @@ class HttpInspector {
     return follows_replies_ && !reply_ && unanswered_.size() == (in_head_ ? 0 : 1);
   }
   std::string_view append_filters(Filters more);
+  /// A reply's last byte is not skipped, so only from_server() ever ends one.
+  std::uint64_t may_skip_from_server() const {
+    return follows_replies_ ? std::max<std::uint64_t>(body_left_, 1) - 1 : UINT64_MAX;
+  }
+  void skip_from_server(std::size_t count) { body_left_ -= follows_replies_ ? count : 0; }
 
  private:
   struct Asked {
@@ -39,6 +46,7 @@ class HttpInspector {
   void pass(Part part);
   void note_request(Head head);
   void follow_reply(std::string_view& bytes);
+  bool take_reply(std::string_view& bytes);
   void lose_track();
 
   FilterChain& filters_;
@@ -53,6 +61,8 @@ class HttpInspector {
 
   std::deque<Asked> unanswered_;
   std::optional<Parser> reply_;
+  /// Of a reply that states its length. Such a body is only counted, and the parser never sees it.
+  std::uint64_t body_left_ = 0;
   /// A reply that cannot be followed still goes on, but nothing after it counts as an upgrade.
   bool follows_replies_ = true;
   bool is_upgraded_ = false;

@@ -82,6 +82,19 @@ void Inspector::from_server(std::string_view bytes) {
   }
 }
 
+std::uint64_t Inspector::may_skip_from_server() const {
+  if (http_) {
+    return filters_.reads_replies() ? 0 : http_->may_skip_from_server();
+  }
+  return (tls_ ? tls_->has_seen_enough() : server_spoke_first_) ? UINT64_MAX : 0;
+}
+
+void Inspector::skip_from_server(std::size_t count) {
+  if (http_) {
+    http_->skip_from_server(count);
+  }
+}
+
 std::string_view Inspector::identify(std::string_view& bytes) {
   const bool is_all_kept = sent_ <= kMaxHeadBytes;
   if (is_all_kept) {

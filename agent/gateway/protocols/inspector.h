@@ -54,6 +54,16 @@ class Inspector {
   /// Whether the guest would take a refusal, sent now, for what it is.
   bool may_answer() const { return http_ ? http_->may_answer() : tls_ && tls_->may_answer(); }
 
+  /// Whether the rest of the guest's bytes may go on unseen.
+  bool has_seen_enough_of_guest() const {
+    return protocol_ == Protocol::kOther || (tls_ && tls_->has_seen_enough());
+  }
+
+  /// How many of the server's next bytes may go on unseen, whatever the guest says meanwhile.
+  /// skip_from_server() has to hear of those that do.
+  std::uint64_t may_skip_from_server() const;
+  void skip_from_server(std::size_t count);
+
   /// For HTTP of which the server has had nothing yet. Returns what replaces the last result of
   /// from_guest(). Of that result, the new filters see only the head.
   std::string_view append_filters(Filters more) {

@@ -53,6 +53,7 @@ class TlsInspector {
   void from_server(std::string_view bytes);
   bool waits_for_server() const { return hellos_ == 1 && answer_ == Answer::kNone; }
   bool may_answer() const { return answer_start_.empty() || expects_hello(); }
+  bool has_seen_enough() const { return answer_ != Answer::kNone && !expects_hello(); }
 
  private:
   enum class Answer : std::uint8_t { kNone, kRetry, kOther };

@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "agent/async/io_threads.h"
 #include "agent/config/config.h"
 #include "agent/net/stream.h"
 #include "tests/agent/scratch.h"
@@ -18,7 +19,7 @@ using namespace std::chrono_literals;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-class GatewayTest : public testing::Test {
+class GatewayTest : public testing::TestWithParam<unsigned> {
  public:
   GatewayTest() {
     config.state_dir = state.path();
@@ -131,6 +132,7 @@ class GatewayTest : public testing::Test {
     co_return;
   }
 
+  IoThreads io_threads{GetParam()};
   DraftFolder state = scratch_folder();
   Config config;
   TaskGroup background;
@@ -185,7 +187,9 @@ class GatewayTest : public testing::Test {
   }
 };
 
-TEST_F(GatewayTest, TriesOnlyAllowedAddressesAndThoseOfIpv4First) {
+INSTANTIATE_TEST_SUITE_P(IoThreads, GatewayTest, testing::Values(0U, 1U));
+
+TEST_P(GatewayTest, TriesOnlyAllowedAddressesAndThoseOfIpv4First) {
   resolve_to({"::1", "10.0.0.1", "127.0.0.2"});
   dead_address = "127.0.0.2";
   run(pass_one_message());
@@ -195,13 +199,13 @@ TEST_F(GatewayTest, TriesOnlyAllowedAddressesAndThoseOfIpv4First) {
   EXPECT_EQ(records_of("egress.close").at(0)["bytes_sent"], 7);
 }
 
-TEST_F(GatewayTest, DeliversWhatTheCodeSentJustBeforeItEnded) {
+TEST_P(GatewayTest, DeliversWhatTheCodeSentJustBeforeItEnded) {
   run(send_and_leave());
   run_loop(into(heard, server_hears()));
   EXPECT_EQ(heard, "\1 last words");
 }
 
-TEST_F(GatewayTest, CutsAProxiedConnectionWhenAnyOfItsAddressesIsBlocked) {
+TEST_P(GatewayTest, CutsAProxiedConnectionWhenAnyOfItsAddressesIsBlocked) {
   resolve_to({"127.0.0.2", "127.0.0.3"});
   lookup.by_proxy = true;
   run(tighten_and_wait_for_the_cut(policy_blocking({Rule::parse("127.0.0.2")})));
@@ -209,20 +213,20 @@ TEST_F(GatewayTest, CutsAProxiedConnectionWhenAnyOfItsAddressesIsBlocked) {
   EXPECT_THAT(denied.at(0).reason, HasSubstr("blocked"));
 }
 
-TEST_F(GatewayTest, ResolvesNothingForASandboxThatHasSentItsLimit) {
+TEST_P(GatewayTest, ResolvesNothingForASandboxThatHasSentItsLimit) {
   config.gateway.limits.sent_bytes = 4;
   run(send_until_cut_off("\1 x"));
   EXPECT_EQ(lookups, 0);
   EXPECT_EQ(records_of("egress.deny").at(0)["rule"], "egress-sent-mib");
 }
 
-TEST_F(GatewayTest, RefusesConnectionsThatComeTooFast) {
+TEST_P(GatewayTest, RefusesConnectionsThatComeTooFast) {
   config.gateway.limits.connections_per_second = 1;
   run(connect_until_one_is_refused());
   EXPECT_EQ(records_of("egress.deny").at(0)["rule"], "egress-connections-per-second");
 }
 
-TEST_F(GatewayTest, RefusesConnectionsBeyondTheTenantsShareOfTheHosts) {
+TEST_P(GatewayTest, RefusesConnectionsBeyondTheTenantsShareOfTheHosts) {
   std::vector<FairShare::Unit> of_other_sandboxes;
   while (FairShare::Unit unit = connections.take("t")) {
     of_other_sandboxes.push_back(std::move(unit));
@@ -231,7 +235,7 @@ TEST_F(GatewayTest, RefusesConnectionsBeyondTheTenantsShareOfTheHosts) {
   EXPECT_THAT(records_of("egress.deny").at(0).dump(), HasSubstr("their share"));
 }
 
-TEST_F(GatewayTest, SumsUpAFloodOfRefusalsAndStillRecordsAConnection) {
+TEST_P(GatewayTest, SumsUpAFloodOfRefusalsAndStillRecordsAConnection) {
   constexpr std::size_t kFlood = 3000;
   Recorder recorder(*audit, "t", "sb");
   run(deny_many(recorder, kFlood));

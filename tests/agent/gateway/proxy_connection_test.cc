@@ -7,6 +7,7 @@
 
 #include <openssl/err.h>
 
+#include "agent/async/io_threads.h"
 #include "agent/gateway/authority.h"
 #include "agent/net/base64.h"
 #include "agent/net/stream.h"
@@ -42,7 +43,7 @@ void play(const Script& script, base::Fd socket) {
 void hears_nothing(Peer& server) { EXPECT_EQ(server.read(), ""); }
 
 /// A connection to good.test, whose check refuses only bad.test.
-class Carried : public testing::Test {
+class Carried : public testing::TestWithParam<unsigned> {
  protected:
   Carried() {
     std::signal(SIGPIPE, SIG_IGN);
@@ -129,6 +130,7 @@ class Carried : public testing::Test {
     return ssl;
   }
 
+  const IoThreads io_threads{GetParam()};
   const DraftFolder folder = scratch_folder();
   const Path public_file = folder.path() / "public.pem";
   const Path gateway_file = folder.path() / "gateway.pem";
@@ -156,7 +158,9 @@ class Carried : public testing::Test {
   std::size_t received = 0;
 };
 
-TEST_F(Carried, BytesGoBothWaysAndEitherSideMayEndFirst) {
+INSTANTIATE_TEST_SUITE_P(IoThreads, Carried, testing::Values(0U, 1U));
+
+TEST_P(Carried, BytesGoBothWaysAndEitherSideMayEndFirst) {
   const std::string block = base::random_hex(2 * base::kMiB);
   const Script speaks = [&](Peer& peer) {
     peer.write(block);
@@ -174,7 +178,7 @@ TEST_F(Carried, BytesGoBothWaysAndEitherSideMayEndFirst) {
   EXPECT_THAT(refusals, ElementsAre());
 }
 
-TEST_F(Carried, ARequestIsCheckedEvenIfItComesSlowlyAfterTheDial) {
+TEST_P(Carried, ARequestIsCheckedEvenIfItComesSlowlyAfterTheDial) {
   connection.destination.port = 8080;
   std::latch heard(1);
   connect(
@@ -192,7 +196,7 @@ TEST_F(Carried, ARequestIsCheckedEvenIfItComesSlowlyAfterTheDial) {
       });
 }
 
-TEST_F(Carried, AnotherNameIsRefusedInTheGuestsProtocolWithNoDial) {
+TEST_P(Carried, AnotherNameIsRefusedInTheGuestsProtocolWithNoDial) {
   connect(
       [](Peer& guest) {
         guest.write(request_for("bad.test") + std::string(base::kMiB, 'x'));
@@ -209,7 +213,7 @@ TEST_F(Carried, AnotherNameIsRefusedInTheGuestsProtocolWithNoDial) {
   EXPECT_THAT(refusals, ElementsAre("not bad.test", "not bad.test"));
 }
 
-TEST_F(Carried, AServerThatCannotBeReachedIsA502) {
+TEST_P(Carried, AServerThatCannotBeReachedIsA502) {
   connect(
       [](Peer& guest) {
         guest.write(request_for("good.test"));
@@ -218,7 +222,7 @@ TEST_F(Carried, AServerThatCannotBeReachedIsA502) {
       nullptr);
 }
 
-TEST_F(Carried, PlainHttpGetsNoSecretAndCanWaitForContinue) {
+TEST_P(Carried, PlainHttpGetsNoSecretAndCanWaitForContinue) {
   give_secret();
   const std::string head = request_for(
       "good.test",
@@ -241,7 +245,7 @@ TEST_F(Carried, PlainHttpGetsNoSecretAndCanWaitForContinue) {
       });
 }
 
-TEST_F(Carried, FramesSentEarlyWaitForTheUpgrade) {
+TEST_P(Carried, FramesSentEarlyWaitForTheUpgrade) {
   const std::string head = request_for("good.test", "Upgrade: websocket\r\n");
   connect(
       [&](Peer& guest) {
@@ -255,7 +259,7 @@ TEST_F(Carried, FramesSentEarlyWaitForTheUpgrade) {
       });
 }
 
-TEST_F(Carried, AResetOrACancellationOrALimitIsSeenAsAReset) {
+TEST_P(Carried, AResetOrACancellationOrALimitIsSeenAsAReset) {
   const Script is_reset = [](Peer& peer) {
     peer.read();
     EXPECT_TRUE(peer.was_reset());
@@ -279,7 +283,63 @@ TEST_F(Carried, AResetOrACancellationOrALimitIsSeenAsAReset) {
   EXPECT_THAT(refusals, ElementsAre("too much"));
 }
 
-TEST_F(Carried, TlsWithNoSecretReachesTheRealServer) {
+TEST_P(Carried, ALongUploadStopsAtItsLimitAndLeavesNothingForTheNextConnection) {
+  const std::string block = '\1' + base::random_hex(2 * base::kMiB);
+  may_send = 1'500'000;
+  std::string heard;
+  connect([&](Peer& guest) { guest.write(block); }, [&](Peer& server) { heard = server.read(); });
+  EXPECT_THAT(refusals, ElementsAre("too much"));
+  EXPECT_LE(heard.size(), sent);
+  EXPECT_TRUE(block.starts_with(heard));
+
+  may_send = SIZE_MAX;
+  connect(
+      [&](Peer& guest) {
+        guest.write(block);
+        guest.end();
+        guest.read();
+      },
+      [&](Peer& server) { EXPECT_TRUE(server.read() == block); });
+}
+
+TEST_P(Carried, AResetInALongDownloadIsSeenAsAReset) {
+  const std::string block = base::random_hex(2 * base::kMiB);
+  connect(
+      [&](Peer& guest) {
+        guest.write("\1");
+        EXPECT_TRUE(block.starts_with(guest.read()));
+        EXPECT_TRUE(guest.was_reset());
+      },
+      [&](Peer& server) {
+        server.write(block);
+        server.reset();
+      });
+}
+
+TEST_P(Carried, ARequestIsStillCheckedAndRefusedInWordsAfterLongReplies) {
+  const std::string body = base::random_hex(2 * base::kMiB) + "!";
+  const std::string reply =
+      fmt::format("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{}", body.size(), body);
+  connect(
+      [&](Peer& guest) {
+        for (int i = 0; i < 2; ++i) {
+          guest.write(request_for("good.test"));
+          EXPECT_TRUE(guest.read("!") == reply);
+        }
+        guest.write(request_for("bad.test"));
+        EXPECT_THAT(guest.read(), StartsWith("HTTP/1.1 403"));
+      },
+      [&](Peer& server) {
+        for (int i = 0; i < 2; ++i) {
+          server.read(kBlankLine);
+          server.write(reply);
+        }
+        hears_nothing(server);
+      });
+  EXPECT_EQ(received, 2 * reply.size());
+}
+
+TEST_P(Carried, TlsWithNoSecretReachesTheRealServer) {
   connect(
       [&](Peer& guest) {
         ASSERT_TRUE(guest.secure(client(public_file)));
@@ -294,7 +354,7 @@ TEST_F(Carried, TlsWithNoSecretReachesTheRealServer) {
   EXPECT_THAT(presented, ElementsAre("good.test", "good.test"));
 }
 
-TEST_F(Carried, TheRealServerGetsTheSecretInEveryRequestForItself) {
+TEST_P(Carried, TheRealServerGetsTheSecretInEveryRequestForItself) {
   give_secret();
   const std::string placeholder = placeholder_for("TOKEN");
   const std::string body = base::random_hex(base::kMiB) + placeholder;
@@ -336,7 +396,7 @@ TEST_F(Carried, TheRealServerGetsTheSecretInEveryRequestForItself) {
   }
 }
 
-TEST_F(Carried, AStreamThatRepeatsTheSecretArrivesAsItIsSentWithThePlaceholder) {
+TEST_P(Carried, AStreamThatRepeatsTheSecretArrivesAsItIsSentWithThePlaceholder) {
   give_secret();
   const std::string placeholder = placeholder_for("TOKEN");
   connect(
@@ -359,7 +419,7 @@ TEST_F(Carried, AStreamThatRepeatsTheSecretArrivesAsItIsSentWithThePlaceholder) 
       });
 }
 
-TEST_F(Carried, AReplyThatCannotBeSearchedIsA502) {
+TEST_P(Carried, AReplyThatCannotBeSearchedIsA502) {
   give_secret();
   connect(
       [&](Peer& guest) {
@@ -375,15 +435,17 @@ TEST_F(Carried, AReplyThatCannotBeSearchedIsA502) {
       });
 }
 
-TEST_F(Carried, PlainHttpIsForwardedByAProxyThatOpensNoTunnelAndItsPasswordStaysHidden) {
+TEST_P(Carried, PlainHttpIsForwardedByAProxyThatOpensNoTunnelAndItsPasswordStaysHidden) {
   connection.destination.port = 80;
   for (const std::string target : {"/a?b", "http://other.test:1/a?b"}) {
+    const std::string request = "GET " + target +
+                                " HTTP/1.1\r\nHost: good.test\r\nUpgrade: websocket\r\n"
+                                "Proxy-Authorization: mine\r\n\r\n";
+    const std::string masked = "HTTP/1.1 503 No\r\n\r\nBasic%20hidden";
     connect_by_proxy(
         [&](Peer& guest) {
-          guest.write("GET " + target +
-                      " HTTP/1.1\r\nHost: good.test\r\nUpgrade: websocket\r\n"
-                      "Proxy-Authorization: mine\r\n\r\n");
-          EXPECT_EQ(guest.read(), "HTTP/1.1 503 No\r\n\r\nBasic%20hidden");
+          guest.write(request);
+          EXPECT_EQ(guest.read(), masked);
         },
         [&](Peer& proxy) {
           EXPECT_EQ(proxy.read(kBlankLine),
@@ -391,11 +453,13 @@ TEST_F(Carried, PlainHttpIsForwardedByAProxyThatOpensNoTunnelAndItsPasswordStays
                     "Proxy-Authorization: Basic bWU6cEBzcw==\r\n\r\n");
           proxy.write("HTTP/1.1 503 No\r\n\r\nBasic%20bWU6cEBzcw%3D%3D");
         });
+    EXPECT_EQ(std::exchange(sent, 0), request.size());
+    EXPECT_EQ(std::exchange(received, 0), masked.size());
   }
   EXPECT_THAT(refusals, ElementsAre());
 }
 
-TEST_F(Carried, NothingElseIsForwardedAndLeastOfAllARequestWithASecret) {
+TEST_P(Carried, NothingElseIsForwardedAndLeastOfAllARequestWithASecret) {
   connect_by_proxy(
       [](Peer& guest) {
         guest.write("SSH-2.0\r\n");
@@ -414,7 +478,7 @@ TEST_F(Carried, NothingElseIsForwardedAndLeastOfAllARequestWithASecret) {
   EXPECT_EQ(sent, 0);
 }
 
-TEST_F(Carried, TlsThatStartsAfterTheDialIsTerminatedTooAndOtherProtocolsInItGetNoSecret) {
+TEST_P(Carried, TlsThatStartsAfterTheDialIsTerminatedTooAndOtherProtocolsInItGetNoSecret) {
   give_secret();
   connection.destination.port = 8443;
   const std::string line = "AUTH " + placeholder_for("TOKEN") + "\r\n";
@@ -437,7 +501,7 @@ TEST_F(Carried, TlsThatStartsAfterTheDialIsTerminatedTooAndOtherProtocolsInItGet
   EXPECT_EQ(dials, 1);
 }
 
-TEST_F(Carried, AnImpostorGetsNoRequest) {
+TEST_P(Carried, AnImpostorGetsNoRequest) {
   give_secret();
   for (const Identity& impostor :
        {public_authority.issue("other.test"), Identity::make_authority().issue("good.test")}) {
@@ -453,7 +517,7 @@ TEST_F(Carried, AnImpostorGetsNoRequest) {
   EXPECT_EQ(sent, 0);
 }
 
-TEST_F(Carried, AProgramThatDoesNotTrustTheGatewayIsReportedWithTheRemedy) {
+TEST_P(Carried, AProgramThatDoesNotTrustTheGatewayIsReportedWithTheRemedy) {
   give_secret();
   connect([&](Peer& guest) { EXPECT_FALSE(guest.secure(client(public_file))); }, hears_nothing);
   EXPECT_THAT(refusals, ElementsAre(HasSubstr("SSL_CERT_FILE")));
