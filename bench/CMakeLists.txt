@@ -1,7 +1,8 @@
 mayfly_library(bench
   SOURCES
-    api_vmm.cc calls.cc control_vmm.cc fork.cc guest.cc hosts.cc io.cc memory.cc network.cc
-    own_agent.cc parts.cc report.cc rounds.cc scale.cc stand_in_agent.cc tiny.cc waiting.cc
+    api_vmm.cc calls.cc control_vmm.cc fork.cc gateway.cc guest.cc hosts.cc io.cc memory.cc
+    network.cc own_agent.cc parts.cc report.cc rounds.cc scale.cc stand_in_agent.cc tiny.cc
+    transfer.cc waiting.cc
   USES api_cli api_doors vmm)
 # It only waits for what it measures, so its time to compile matters more than its speed.
 target_compile_options(bench PRIVATE $<$<CONFIG:Release>:-O1>)

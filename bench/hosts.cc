@@ -137,6 +137,9 @@ void stage_programs(const Path& root, const Path& peer) {
   for (const char* program : {"mayfly-vmm", "mayfly-bench-bare"}) {
     copy(agent::install_folder() / "bin" / program, installed / "bin");
   }
+  if (peer.empty()) {
+    return;
+  }
   create_directories(root / "peer");
   std::error_code optional;
   copy(peer, root / "peer" / peer.filename());
@@ -237,7 +240,7 @@ base::Json compare(const base::Value& job) {
   if (!provide(parts, options).empty()) {
     enter_own_network();
   }
-  if (!parts.empty() && options.jailer.empty()) {
+  if (!parts.empty() && !options.peer.empty() && options.jailer.empty()) {
     api::cli::show_message("the jailer is left out: it has to be beside the peer, and needs root");
   }
   for (const Part& part : parts) {

@@ -9,16 +9,16 @@
 #include "bench/network.h"
 #include "bench/parts.h"
 #include "bench/rounds.h"
+#include "bench/transfer.h"
 
 namespace mayfly::bench {
 namespace {
 
 constexpr std::uint16_t kServerPort = 5000;
-constexpr std::size_t kTransferMib = 32;
 constexpr const char* kScratchDrive = "scratch.drive";
 constexpr const char* kAsyncPeer = "Firecracker, Async";
 
-/// Takes a letter for each transfer, and answers with a byte once that is over.
+/// Comes before kTransferLoop.
 constexpr std::string_view kServer = R"(
 import _socket as socket, mmap, os, sys
 port, mebibytes = map(int, sys.argv[1:])
@@ -30,25 +30,8 @@ for listener, address in zip(listeners, (socket.VMADDR_CID_ANY, "")):
     listener.bind((address, port))
     listener.listen()
 listeners[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-def fill(host):
-    count = 0
-    while count < len(block):
-        count += host.recv_into(block, len(block) - count) or sys.exit()
-    return count
-
 os.write(1, b"ready")
 host = socket.socket(fileno=listeners[os.fork() == 0]._accept()[0])
-steps = {
-    b"w": lambda at: os.pwritev(disk, [block], at),
-    b"r": lambda at: os.preadv(disk, [block], at),
-    b"i": lambda at: fill(host),
-    b"o": lambda at: host.sendall(block) or len(block),
-}
-while letter := host.recv(1):
-    for at in range(mebibytes):
-        assert steps[letter](at << 20) == len(block)
-    host.send(b".")
 )";
 
 struct Transfer {
@@ -68,26 +51,6 @@ bool uses_disk(const Transfer& transfer) {
   return transfer.letter == 'w' || transfer.letter == 'r';
 }
 
-Path our_vmm() { return agent::install_folder() / "bin/mayfly-vmm"; }
-
-double mib_per_second(const Wire& server, char letter) {
-  static std::string block(base::kMiB, 'x');
-  const auto began = Clock::now();
-  server.write({&letter, 1});
-  for (std::size_t sent = 0; letter == 'i' && sent < kTransferMib; ++sent) {
-    server.write(block);
-  }
-  for (std::size_t left = 1 + (letter == 'o' ? kTransferMib * base::kMiB : 0); left > 0;) {
-    await_readable(server.fd());
-    const std::size_t count = base::read_some(server.fd().get(), block, "the guest").size();
-    if (count == 0) {
-      base::fail(base::ErrorKind::kGuestFailed, "the guest's server hung up");
-    }
-    left -= count;
-  }
-  return 1000 * kTransferMib / milliseconds(Clock::now() - began);
-}
-
 Sample transfer_once(const ApiVmm& vm, const Wire& server, char letter) {
   const NamedValues before = counts_of(vm.id());
   Sample sample{mib_per_second(server, letter), {}, counts_of(vm.id())};
@@ -103,8 +66,8 @@ struct Side {
       : name(std::move(side)), berth(vmm, true), vm(berth, guest, false) {
     await_boot(vm);
     server.emplace(vm, true,
-                   exec_messages(fmt::format("python3 -S - {} {} <<'END'{}END\n", kServerPort,
-                                             kTransferMib, kServer)));
+                   exec_messages(fmt::format("python3 -S - {} {} <<'END'{}{}END\n", kServerPort,
+                                             kTransferMib, kServer, kTransferLoop)));
     server->next();
     if (const auto ready = server->next();
         !ready || !std::holds_alternative<wire::Stdout>(*ready)) {

@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "base/namespaces.h"
+#include "bench/waiting.h"
 #include "protocol/link.h"
 
 namespace mayfly::bench {
@@ -32,6 +33,27 @@ sockaddr address_of(const char* text, std::uint16_t port = 0) {
 void configure(const std::string& interface, unsigned long setting, ifreq request) {
   interface.copy(request.ifr_name, IFNAMSIZ - 1);
   base::check(::ioctl(tcp_socket().get(), setting, &request), "cannot set up {}", interface);
+}
+
+base::Fd socket_on(const std::string& tap) {
+  // The address's class gives the network, which holds the guest's address too.
+  configure(tap, SIOCSIFADDR, {.ifr_ifru = {address_of(protocol::kNameServerAddress)}});
+  base::Fd socket = tcp_socket();
+  base::check(::setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, tap.c_str(), tap.size()),
+              "cannot bind a socket to {}", tap);
+  return socket;
+}
+
+base::Fd without_delay(base::Fd socket) {
+  const int on = 1;
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  return socket;
+}
+
+base::Fd listening(base::Fd socket, const sockaddr& address) {
+  base::check(::bind(socket.get(), &address, sizeof(address)), "cannot bind the server's port");
+  base::check(::listen(socket.get(), 1), "cannot listen for the guest");
+  return socket;
 }
 
 }  // namespace
@@ -68,16 +90,24 @@ std::string make_tap(uid_t owner) {
 }
 
 base::Fd dial_guest(const std::string& tap, std::uint16_t port) {
-  // The address's class gives the network, which holds the guest's address too.
-  configure(tap, SIOCSIFADDR, {.ifr_ifru = {address_of(protocol::kNameServerAddress)}});
-  base::Fd socket = tcp_socket();
-  base::check(::setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, tap.c_str(), tap.size()),
-              "cannot bind a socket to {}", tap);
+  base::Fd socket = socket_on(tap);
   const sockaddr guest = address_of(protocol::kGuestAddress, port);
   base::check(::connect(socket.get(), &guest, sizeof(guest)), "cannot connect to the guest");
-  const int on = 1;
-  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-  return socket;
+  return without_delay(std::move(socket));
+}
+
+base::Fd listen_on_tap(const std::string& tap, std::uint16_t port) {
+  return listening(socket_on(tap), address_of(protocol::kNameServerAddress, port));
+}
+
+base::Fd listen_on_loopback(std::uint16_t port) {
+  return listening(tcp_socket(), address_of("127.0.0.1", port));
+}
+
+base::Fd accept_from(const base::Fd& listener) {
+  await_readable(listener, {}, std::chrono::minutes(2));
+  const int accepted = ::accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC);
+  return without_delay(base::Fd(base::check(accepted, "cannot accept the guest's connection")));
 }
 
 }  // namespace mayfly::bench

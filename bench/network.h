@@ -17,4 +17,9 @@ std::string make_tap(uid_t owner);
 /// Every guest has the same address, so the tap says which is meant.
 base::Fd dial_guest(const std::string& tap, std::uint16_t port);
 
+/// A guest reaches the first at protocol::kNameServerAddress.
+base::Fd listen_on_tap(const std::string& tap, std::uint16_t port);
+base::Fd listen_on_loopback(std::uint16_t port);
+base::Fd accept_from(const base::Fd& listener);
+
 }  // namespace mayfly::bench

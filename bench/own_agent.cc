@@ -22,6 +22,7 @@ constexpr const char* kAgentLog = "agent.log";
 /// The peer is held to no limit either.
 constexpr const char* kAgentConfig = R"(
 accel = "kvm"
+egress-sent-mib = 1048576
 listen = "127.0.0.1:0"
 memory-mib = 16777216
 tenant-sandboxes = 10000
@@ -83,7 +84,12 @@ base::Value OwnAgent::post(const std::string& path, const base::Json& body) {
 }
 
 std::string OwnAgent::create(const std::string& template_name) {
-  const auto reply = post("/v1/sandboxes", {{"template", template_name}, {"persistent", true}});
+  return create(template_name, base::Json::object());
+}
+
+std::string OwnAgent::create(const std::string& template_name, base::Json fields) {
+  fields.update({{"template", template_name}, {"persistent", true}});
+  const auto reply = post("/v1/sandboxes", fields);
   return sandboxes_.emplace_back("/v1/sandboxes/" + reply["id"].string());
 }
 

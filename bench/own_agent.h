@@ -22,6 +22,7 @@ class OwnAgent {
   base::Value post(const std::string& path, const base::Json& body);
   /// Returns the sandbox's path.
   std::string create(const std::string& template_name);
+  std::string create(const std::string& template_name, base::Json fields);
   void delete_sandboxes();
 
   /// Waits for what follows a reply: VMs are destroyed, and the next ones made ready.

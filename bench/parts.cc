@@ -24,6 +24,8 @@ constexpr std::array kParts = {
     Part{"fork", "a parent's pause, with 64 MiB written of 512", measure_fork, chosen_template},
     Part{"boot", "process start to a booted guest's first answer", measure_boot, chosen_template},
     Part{"io", "disk, vsock and network throughput", measure_io, chosen_template},
+    Part{"gateway", "throughput through the gateway and over a plain tap", measure_gateway,
+         chosen_template},
 };
 
 }  // namespace
@@ -48,6 +50,8 @@ std::vector<Part> parts_named(std::string_view list) {
   }
   return parts;
 }
+
+Path our_vmm() { return agent::install_folder() / "bin/mayfly-vmm"; }
 
 agent::Definition definition_of(const std::string& template_name) {
   const std::vector<agent::Definition> catalog = agent::read_catalog();

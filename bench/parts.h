@@ -38,12 +38,15 @@ std::vector<Part> parts_named(std::string_view list);
 
 agent::Definition definition_of(const std::string& template_name);
 
+Path our_vmm();
+
 void measure_tiny(const Options& options, Results& results);
 void measure_calls(const Options& options, Results& results);
 void measure_rate(const Options& options, Results& results);
 void measure_fork(const Options& options, Results& results);
 void measure_boot(const Options& options, Results& results);
 void measure_io(const Options& options, Results& results);
+void measure_gateway(const Options& options, Results& results);
 void measure_memory(const Options& options, Results& results);
 /// It needs neither the peer nor KVM.
 void measure_scale(const Options& options, Results& results);

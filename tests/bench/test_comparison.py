@@ -46,7 +46,7 @@ def test_a_tiny_guest_is_restored_by_ours_the_peer_and_a_bare_program(tmp_path):
 
 
 def test_linux_parts_reach_every_ratio_that_has_a_target(tmp_path):
-    counts = {"calls": 4, "rate": 4, "memory": 3, "fork": 2, "boot": 1, "io": 6}
+    counts = {"calls": 4, "rate": 4, "memory": 3, "fork": 2, "boot": 1, "io": 6, "gateway": 1}
     only = os.environ.get("MAYFLY_TEST_BENCH", "calls,rate,boot")
     parts = parts_of(bench(tmp_path, "--only", only, "--seconds", "1", "--sandboxes", "2"))
     for name in only.split(","):

@@ -30,10 +30,11 @@ constexpr unsigned kCommandSeconds = 120;
 struct BenchOptions {
   Command& command;
   std::optional<unsigned>& runs = command.count("--runs N", 10000, "Rounds (30)");
-  OptionalText& only = command.add<OptionalText>(
-      "--only PART",
-      "calls, sandboxes, network, mcp, density, fleet or scale. With --firecracker, any of "
-      "tiny,calls,rate,memory,fork,boot,io");
+  OptionalText& only =
+      command.add<OptionalText>("--only PART",
+                                "calls, sandboxes, network, gateway, mcp, density, fleet or scale. "
+                                "With --firecracker, any of "
+                                "tiny,calls,rate,memory,fork,boot,io,gateway");
   OptionalText& firecracker =
       command.add<OptionalText>("--firecracker PATH", "Compare with this Firecracker instead");
   OptionalText& template_name =
@@ -121,7 +122,7 @@ void print_report(const base::Json& report) {
   }
 }
 
-/// For the comparison with Firecracker, or without one for the scale part.
+/// For the comparison with Firecracker, or without one for the gateway or the scale part.
 [[noreturn]] void exec_bench_program(const BenchOptions& options, Format format) {
   agent::Path peer;
   if (options.firecracker) {
@@ -147,7 +148,7 @@ void print_report(const base::Json& report) {
 
 void bench(const BenchOptions& options, Format format) {
   const std::string only = base::fold(options.only.value_or(""));
-  if (options.firecracker || (only == "scale" && !options.template_name)) {
+  if (options.firecracker || only == "gateway" || (only == "scale" && !options.template_name)) {
     exec_bench_program(options, format);
   }
   if ((options.template_name && only != "fleet") || options.seconds ||
@@ -158,9 +159,10 @@ void bench(const BenchOptions& options, Format format) {
   }
   const std::set<std::string> parts = {"calls", "sandboxes", "network", "mcp", "density", "fleet"};
   if (options.only && !parts.contains(only)) {
-    base::fail(base::ErrorKind::kInvalid,
-               "--only takes calls, sandboxes, network, mcp, density, fleet or scale, not \"{}\"",
-               base::printable(*options.only));
+    base::fail(
+        base::ErrorKind::kInvalid,
+        "--only takes calls, sandboxes, network, gateway, mcp, density, fleet or scale, not \"{}\"",
+        base::printable(*options.only));
   }
   const unsigned runs = options.runs.value_or(kDefaultRuns);
   base::Json report = {{"accel", connect_to_agent().ask("GET", "/healthz")["accel"].string()}};
