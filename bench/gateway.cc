@@ -16,6 +16,7 @@ namespace mayfly::bench {
 namespace {
 
 constexpr std::uint16_t kTransferPort = 5001;
+constexpr const char* kDirectSnapshot = "direct";
 
 /// Comes before kTransferLoop. Its first byte has the gateway dial, and is no start of HTTP or TLS.
 constexpr std::string_view kClient = R"(
@@ -35,6 +36,15 @@ std::string client_command(std::string_view host) {
                      kTransferPort, kTransferMib, kClient, kTransferLoop);
 }
 
+/// A sandbox's memory is mapped from a snapshot in small pages, and its writes are tracked. The
+/// other guest is restored in the same way, so that only the route differs.
+void save_booted_guest(const Berth& berth, const std::string& template_name) {
+  ApiVmm vm(berth, linux_guest(definition_of(template_name)), true);
+  await_boot(vm);
+  vm.set_state("Paused");
+  vm.save(kDirectSnapshot, "Diff");
+}
+
 Wire accept_client(const base::Fd& listener) {
   Wire client(accept_from(listener));
   client.read_through({"\0", 1});
@@ -46,8 +56,10 @@ Wire accept_client(const base::Fd& listener) {
 void measure_gateway(const Options& options, Results& results) {
   show_progress("starting the guests");
   const Berth berth(our_vmm(), true);
-  ApiVmm vm(berth, linux_guest(definition_of(options.template_name)), false);
-  await_boot(vm);
+  save_booted_guest(berth, options.template_name);
+  Laps unused;
+  ApiVmm vm(berth, kDirectSnapshot, true, unused);
+  vm.await_reply();
   const base::Fd on_tap = listen_on_tap(berth.tap, kTransferPort);
   Talk(vm, true, exec_messages(client_command(protocol::kNameServerAddress))).finish();
   const Wire direct = accept_client(on_tap);

@@ -1,6 +1,8 @@
 #include "agent/gateway/connection.h"
 
+#include <linux/socket.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
 #include "agent/async/io_threads.h"
 #include "agent/gateway/proxy_connection.h"
@@ -31,6 +33,10 @@ Task<> Gateway::Connection::run(base::Fd guest) {
       gateway_.recorder_.closed(destination_, decision_, {},
                                 "it ended before the server had answered");
     }
+  });
+  const base::ScopeExit give_back([this] {
+    const std::scoped_lock lock(gateway_.mutex_);
+    gateway_.large_buffers_ -= has_large_buffer_ ? 1 : 0;
   });
   guest_ = guest.get();
   co_await first_of(cut_.passed(), relay_connection(std::move(guest), connection));
@@ -180,6 +186,14 @@ void Gateway::Connection::count(std::size_t sent, std::size_t received) {
   const std::scoped_lock lock(gateway_.mutex_);
   traffic_.sent += sent;
   traffic_.received += received;
+  if (traffic_.received > kLongDownload && !has_large_buffer_ &&
+      gateway_.large_buffers_ < kMaxLargeBuffers) {
+    has_large_buffer_ = true;
+    ++gateway_.large_buffers_;
+    // Before Linux 5.14 this fails, and the buffer stays small.
+    const int still_fixed = SOCK_RCVBUF_LOCK;
+    ::setsockopt(guest_, SOL_SOCKET, SO_BUF_LOCK, &still_fixed, sizeof(still_fixed));
+  }
 }
 
 }  // namespace mayfly::agent::gateway

@@ -31,6 +31,10 @@ class Gateway::Connection {
   static constexpr std::size_t kMaxPresented = 16;
   /// How long to wait for an address before the next is tried.
   static constexpr std::chrono::seconds kTimeForOneAddress{3};
+  /// The guest's socket has a small send buffer, as no limit of the guest's counts it. That slows a
+  /// long download, so this many connections of a sandbox may have one that the kernel tunes.
+  static constexpr std::size_t kMaxLargeBuffers = 8;
+  static constexpr std::uint64_t kLongDownload = base::kMiB;
 
   Decision decide_now() const;
   Task<base::Fd> dial();
@@ -62,6 +66,7 @@ class Gateway::Connection {
   std::set<std::string> presented_;
   Traffic traffic_;
   std::string error_;
+  bool has_large_buffer_ = false;
 };
 
 }  // namespace mayfly::agent::gateway

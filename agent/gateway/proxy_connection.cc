@@ -6,6 +6,7 @@
 #include "agent/gateway/filter_list.h"
 #include "agent/gateway/protocols/guest_stream.h"
 #include "base/text.h"
+#include "base/units.h"
 
 namespace mayfly::agent::gateway {
 namespace {
@@ -24,7 +25,7 @@ class Relay {
  public:
   Relay(base::Fd guest, const ProxyConnection& connection)
       : connection_(connection),
-        guest_(std::move(guest), connection.check, connection.count,
+        guest_(std::move(guest), connection.check, std::bind_front(&Relay::count, this),
                make_filters({connection.destination, connection.check})) {}
 
   /// If it is cancelled, both sides are reset.
@@ -45,6 +46,7 @@ class Relay {
       co_await within(kTimeForLastBytes,
                       both(guest_.stream().until_delivered(), server_->until_delivered()));
     } else {
+      co_await guest_.stream().until_queue_is_within(kMaxBytesLeftBehind);
       guest_.stream().set_reset_on_close(false);
       server_->set_reset_on_close(false);
     }
@@ -56,8 +58,10 @@ class Relay {
   static constexpr auto kTimeForLastBytes = std::chrono::seconds(10);
   /// A server that hangs after the guest has finished must not use up a connection for ever.
   static constexpr auto kTimeForSilence = std::chrono::minutes(5);
+  /// What a closed socket still holds for the guest counts against no limit.
+  static constexpr std::size_t kMaxBytesLeftBehind = 512 * base::kKiB;
   /// After a read this large, more is probably waiting.
-  static constexpr std::size_t kBulkBytes = 16384;
+  static constexpr std::size_t kBulkBytes = 16 * base::kKiB;
 
   Task<> refuse_once_silent() {
     co_await silence_.passed();
@@ -179,7 +183,7 @@ class Relay {
       }
       bool taken = co_await server_->write(bytes);
       if (taken && bytes.size() >= kBulkBytes) {
-        taken = co_await splice_requests();
+        taken = co_await guest_.splice_to(*server_);
       }
       if (!taken) {
         give_up_within(kTimeForLastBytes);
@@ -197,7 +201,7 @@ class Relay {
       if (!bytes.empty()) {
         bool taken = co_await guest_.write(bytes);
         if (taken && bytes.size() >= kBulkBytes) {
-          taken = co_await splice_replies();
+          taken = co_await guest_.splice_from(*server_);
         }
         if (!taken) {
           give_up_within(kTimeForLastBytes);
@@ -211,22 +215,9 @@ class Relay {
     co_await pass_end(*server_, guest_.stream());
   }
 
-  /// These two go on for as long as bytes are waiting, and return false if their receiver has gone.
-  Task<bool> splice_requests() {
-    std::optional<std::size_t> moved;
-    do {
-      moved = co_await guest_.splice_to(*server_);
-    } while (moved > 0U);
-    co_return moved.has_value();
-  }
-
-  Task<bool> splice_replies() {
-    std::optional<std::size_t> moved;
-    do {
-      note_reply();
-      moved = co_await guest_.splice_from(*server_);
-    } while (moved > 0U);
-    co_return moved.has_value();
+  void count(std::size_t sent, std::size_t received) {
+    connection_.count(sent, received);
+    note_reply();
   }
 
   void note_reply() {

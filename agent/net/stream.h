@@ -44,12 +44,10 @@ class Stream {
   /// Also returns false if the peer has not taken everything in that time.
   Task<bool> write_within(Clock::duration limit, std::string_view bytes);
 
-  /// Moves up to `limit` of the bytes that have already come to the socket `to`, without copying
-  /// them. Neither stream may have TLS. `count` hears of the bytes before they go on, and may
-  /// throw. Returns how many there were, or nothing if `to` no longer reads. After zero, it takes a
-  /// read() to wait for more or to find the end.
-  Task<std::optional<std::size_t>> splice_to(Stream& to, std::size_t limit,
-                                             const std::function<void(std::size_t)>& count);
+  /// Moves up to `limit` bytes to the socket `to`, without copying them. Neither stream may have
+  /// TLS. `count` hears of the bytes before they go on, and may throw. Returns false if `to` no
+  /// longer reads. It may stop early, so only a read() finds the end of the stream.
+  Task<bool> splice_to(Stream& to, std::uint64_t limit, std::function<void(std::size_t)> count);
 
   /// Tells the peer that nothing more will come, under TLS with a close_notify. Reading goes on.
   Task<> end_writing();
@@ -85,6 +83,9 @@ class Stream {
 
   /// Ends once the peer has acknowledged all that was written. A reset would discard the rest.
   Task<> until_delivered();
+
+  /// Ends once the kernel holds no more than `bytes` for the peer.
+  Task<> until_queue_is_within(std::size_t bytes);
 
   /// The peer's IP address. It is empty for any stream but TCP.
   std::string peer_address();

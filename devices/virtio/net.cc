@@ -87,9 +87,8 @@ void Net::start() {
 
 void Net::serve() {
   // Looking at the tap after every frame sent would interrupt the guest for each acknowledgement.
-  // But an interrupt that is due anyway may as well bring the answers.
   transmit();
-  receive(!watch_->awaits(Watch::kReadable) || queue(kTransmitQueue).owes_interrupt());
+  receive(!watch_->awaits(Watch::kReadable));
 }
 
 void Net::reset() {

@@ -155,17 +155,10 @@ bool Queue::publish() {
     return false;
   }
   store_in_used(kIndexOffset, next_used_);
-  return wants_interrupt_since(before);
-}
-
-bool Queue::wants_interrupt_since(std::uint16_t position) const {
-  if (position == next_used_) {
-    return false;
-  }
   if (!event_index_) {
     return (load(available_, 0) & VRING_AVAIL_F_NO_INTERRUPT) == 0;
   }
-  return vring_need_event(load(available_, used_event(layout_)), next_used_, position) != 0;
+  return vring_need_event(load(available_, used_event(layout_)), next_used_, before) != 0;
 }
 
 std::uint16_t Queue::watch_offers() {

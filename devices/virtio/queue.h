@@ -50,9 +50,6 @@ class Queue {
   /// Returns whether the driver wants an interrupt for what was completed.
   [[nodiscard]] bool publish();
 
-  /// What publish() would return, unless the driver changes its mind.
-  bool owes_interrupt() const { return wants_interrupt_since(published_); }
-
   /// How many chains the driver has ever offered, modulo 2^16. Asks it to notify at the next.
   std::uint16_t watch_offers();
 
@@ -73,7 +70,6 @@ class Queue {
  private:
   bool usable() const { return memory_ != nullptr && !broken_; }
   bool copy_chain(std::uint16_t head, Reader& reader, Writer& writer) const;
-  bool wants_interrupt_since(std::uint16_t position) const;
   std::uint16_t ask_for_notification(std::uint16_t offered);
   std::uint16_t slot_of(std::uint16_t position) const { return position & (layout_.size - 1); }
   void store_in_used(std::size_t offset, std::uint16_t value);

@@ -54,24 +54,18 @@ Task<std::string_view> GuestStream::read() {
   co_return std::exchange(passed_, {});
 }
 
-Task<std::optional<std::size_t>> GuestStream::splice_to(Stream& server) {
-  if (stream_.is_tls() || !unread_.empty() || !inspector_->has_seen_enough_of_guest()) {
-    co_return 0;
-  }
-  const std::function<void(std::size_t)> count = [this](std::size_t size) { count_(size, 0); };
-  co_return co_await stream_.splice_to(server, SIZE_MAX, count);
+Task<bool> GuestStream::splice_to(Stream& server) {
+  const bool may = !stream_.is_tls() && unread_.empty() && inspector_->has_seen_enough_of_guest();
+  return stream_.splice_to(server, may ? UINT64_MAX : 0,
+                           [this](std::size_t size) { count_(size, 0); });
 }
 
-Task<std::optional<std::size_t>> GuestStream::splice_from(Stream& server) {
+Task<bool> GuestStream::splice_from(Stream& server) {
   const std::uint64_t limit = stream_.is_tls() ? 0 : inspector_->may_skip_from_server();
-  if (limit == 0) {
-    co_return 0;
-  }
-  const std::function<void(std::size_t)> count = [this](std::size_t size) {
+  return server.splice_to(stream_, limit, [this](std::size_t size) {
     count_(0, size);
     inspector_->skip_from_server(size);
-  };
-  co_return co_await server.splice_to(stream_, limit, count);
+  });
 }
 
 Task<bool> GuestStream::write(std::string_view bytes) {

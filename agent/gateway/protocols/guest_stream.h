@@ -37,10 +37,10 @@ class GuestStream {
   /// Passes on some of the server's bytes. Returns false if the guest has gone.
   Task<bool> write(std::string_view bytes);
 
-  /// Both move the bytes that have come and that need no inspection, without copying them. Each
-  /// returns how many it moved in one step, or nothing if their receiver has gone.
-  Task<std::optional<std::size_t>> splice_to(Stream& server);
-  Task<std::optional<std::size_t>> splice_from(Stream& server);
+  /// Both pass bytes on without copying them, for as long as those need no inspection. They return
+  /// false if the receiver has gone.
+  Task<bool> splice_to(Stream& server);
+  Task<bool> splice_from(Stream& server);
 
   /// Reads from `server`. If that keeps it waiting, the guest gets what the filters can release.
   Task<std::string_view> read_from(Stream& server);
