@@ -83,8 +83,8 @@ class Gateway {
 
   /// Connections are relayed on I/O threads, which read the policy and add to the counts of bytes.
   /// This guards those, and what each Connection shares with its thread.
-  static inline std::mutex mutex_;
-  static inline std::size_t large_buffers_ = 0;
+  mutable std::mutex mutex_;
+  std::size_t large_buffers_ = 0;
   Parts parts_;
   Recorder recorder_;
   RateLimiter limiter_;
