@@ -199,7 +199,8 @@ base::Json describe_run(const base::Value& job, const Path& peer) {
 
 base::Json compare(const base::Value& job) {
   const Options options = options_in(job, job["firecracker"].string());
-  std::vector<Part> parts = parts_named(options.peer.empty() ? "" : job["only"].string());
+  const bool is_scale = options.peer.empty() && base::fold(job["only"].string()) == kScalePart.name;
+  std::vector<Part> parts = parts_named(is_scale ? "" : job["only"].string());
   definition_of(options.template_name);
   base::Json report = describe_run(job, options.peer);
 
@@ -219,7 +220,7 @@ base::Json compare(const base::Value& job) {
   catch_interruptions();
   agent::raise_descriptor_limit();
 
-  if (options.peer.empty()) {
+  if (is_scale) {
     work_in("here");
     report["parts"].push_back(run_part(kScalePart, options));
     report["parts"].back()["host"] = "native, with a stand-in for the VMM";
