@@ -14,6 +14,7 @@
 
 #include "agent/config/host.h"
 #include "agent/emulated/machine.h"
+#include "agent/templates/emulated_hosts.h"
 #include "agent/templates/recipes.h"
 #include "api/cli/output.h"
 #include "base/bytes.h"
@@ -150,7 +151,7 @@ void stage_programs(const Path& root, const Path& peer) {
 /// as they would on a real host.
 void run_emulated(const std::vector<Part>& parts, const Options& options, base::Json job,
                   base::Json& reports) {
-  const Path host = built(agent::emulated_host_recipe());
+  const Path host = built(agent::chosen_emulated_host_recipe());
   show_progress("starting the emulated host");
   std::filesystem::create_directories("cache/mayfly");
   for (const Path& entry : provide(parts, options)) {

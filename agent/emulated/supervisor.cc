@@ -15,6 +15,7 @@
 #include "agent/emulated/tunnel.h"
 #include "agent/gateway/host_dialer.h"
 #include "agent/runtime/process_spawner.h"
+#include "agent/templates/emulated_hosts.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -196,7 +197,7 @@ Task<> use_machine(Running& running, const std::string& job, const Settings& set
 
 Task<> supervise(const Settings& settings, const std::string& key, Progress progress,
                  Listen listen) {
-  Path host = co_await build(emulated_host_recipe(), progress);
+  Path host = co_await build(chosen_emulated_host_recipe(), progress);
   co_await progress("starting the emulated host");
 
   const Config config = make_config(settings);

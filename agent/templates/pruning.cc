@@ -12,6 +12,7 @@
 #include "agent/async/log.h"
 #include "agent/async/worker.h"
 #include "agent/templates/bake.h"
+#include "agent/templates/emulated_hosts.h"
 #include "agent/templates/templates.h"
 #include "base/error.h"
 #include "base/units.h"
@@ -107,13 +108,16 @@ std::vector<CacheEntry> entries_in(const Path& folder, bool (*is_known)(const st
 }
 
 std::vector<CacheEntry> outputs_of_recipes() {
-  std::set<Path> current = {output_of(guest_kernel_recipe()), output_of(emulated_host_recipe())};
+  std::set<Path> current = {output_of(guest_kernel_recipe())};
+  for (const Recipe& recipe : emulated_host_recipes()) {
+    current.insert(output_of(recipe));
+  }
   for (const Definition& definition : read_catalog()) {
     current.insert(output_of(image_recipe(definition.name)));
   }
   std::vector<CacheEntry> entries = entries_in(cache_folder(), [](const std::string& label) {
-    return label == guest_kernel_recipe().folder || label == emulated_host_recipe().folder ||
-           label.starts_with("image-");
+    return label == guest_kernel_recipe().folder ||
+           label.starts_with(emulated_host_recipe().folder) || label.starts_with("image-");
   });
   for (CacheEntry& entry : entries) {
     if (entry.path.has_extension()) {

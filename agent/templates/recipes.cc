@@ -5,6 +5,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <set>
@@ -24,7 +25,16 @@ namespace {
 using namespace std::chrono_literals;
 
 std::string label_of(const Recipe& recipe) {
-  return recipe.variant.empty() ? recipe.folder : "image-" + recipe.variant;
+  if (recipe.variant.empty()) {
+    return recipe.folder;
+  }
+  if (recipe.folder == image_recipe(recipe.variant).folder) {
+    return "image-" + recipe.variant;
+  }
+  // In the cache, a dot begins the mark of an unfinished entry.
+  std::string label = recipe.folder + "-" + recipe.variant;
+  std::ranges::replace(label, '.', '-');
+  return label;
 }
 
 Path prebuilt_folder(const Recipe& recipe) {

@@ -20,7 +20,8 @@ def clean_environment(state, **variables):
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("MAYFLY") and not name.lower().endswith("_proxy")
+        if name == "MAYFLY_EMULATED_KERNEL"
+        or not (name.startswith("MAYFLY") or name.lower().endswith("_proxy"))
     }
     private = {"MAYFLY_STATE_DIR": state, "XDG_CONFIG_HOME": Path(state) / "config"}
     return inherited | {name: str(value) for name, value in (private | variables).items()}

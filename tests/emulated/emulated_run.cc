@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/emulated/machine.h"
+#include "agent/templates/emulated_hosts.h"
 #include "agent/templates/recipes.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -97,7 +98,7 @@ int run_outside(std::span<char*> arguments) {
     return 2;
   }
 
-  machine.host = built(emulated_host_recipe());
+  machine.host = built(chosen_emulated_host_recipe());
   for (const Path& folder : {Path("/usr"), Path(SOURCE_DIR), cache_folder()}) {
     share(folder, false);
   }
