@@ -19,6 +19,7 @@ mayfly_library(vmm
     x86/loader.cc
     x86/msrs.cc
     x86/state.cc
+    x86/touch.cc
   USES base devices jail protocol snapshot)
 
 add_subdirectory(firecracker)

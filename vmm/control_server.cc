@@ -59,6 +59,10 @@ void check_socket(const base::Fd& socket) {
 ControlServer::ControlServer(Host& host, base::Fd socket)
     : host_(host), socket_(std::move(socket)), watch_(std::in_place, host.loop, socket_.get()) {
   check_socket(socket_);
+  // The agent has started this process ahead of need, so there is time for what every VM needs.
+  if (!is_readable(socket_)) {
+    host.empty_vm = create_empty_vm(host.kvm);
+  }
   await_request();
 }
 

@@ -14,6 +14,8 @@ namespace mayfly::vmm {
 
 struct Host {
   base::Fd kvm = open_kvm();
+  /// Optional. The first machine takes it, and is spared the wait for its making.
+  base::Fd empty_vm;
   jail::TunSupply tuns;
   Verifier verifier;
   devices::EventLoop loop;

@@ -66,8 +66,18 @@ bool map_for_guest(const base::Fd& vcpu, const base::GuestMemory& memory, snapsh
   return true;
 }
 
-Vm::Vm(const base::Fd& kvm, base::GuestMemory& memory, bool log_writes)
-    : fd_(ask_kvm(kvm, KVM_CREATE_VM, 0, "create a VM")), memory_(memory) {
+base::Fd create_empty_vm(const base::Fd& kvm) {
+  base::Fd vm(ask_kvm(kvm, KVM_CREATE_VM, 0, "create a VM"));
+  // With this quirk, removing any slot drops the mappings of all. KVM on AMD with AVIC removes one
+  // of its own as the guest starts. Kernels before 6.12 have no choice, and refuse.
+  const kvm_enable_cap keep_mappings{.cap = KVM_CAP_DISABLE_QUIRKS2,
+                                     .args = {KVM_X86_QUIRK_SLOT_ZAP_ALL}};
+  ::ioctl(vm.get(), KVM_ENABLE_CAP, &keep_mappings);
+  return vm;
+}
+
+Vm::Vm(base::Fd empty, base::GuestMemory& memory, bool log_writes)
+    : fd_(std::move(empty)), memory_(memory) {
   kvm_userspace_memory_region slot{
       .flags = log_writes ? std::uint32_t{KVM_MEM_LOG_DIRTY_PAGES} : 0,
       .userspace_addr = reinterpret_cast<std::uintptr_t>(memory.mapping().bytes().data())};

@@ -35,10 +35,14 @@ void add_kvm_counters(const base::Fd& file, devices::Counters& counters);
 /// Fills KVM's page tables for these pages. False if it cannot, as before Linux 6.11.
 bool map_for_guest(const base::Fd& vcpu, const base::GuestMemory& memory, snapshot::Run run);
 
+/// On Linux 6.1 this starts a kernel thread, and waits for a global lock to move it into our
+/// cgroup.
+base::Fd create_empty_vm(const base::Fd& kvm);
+
 class Vm {
  public:
-  /// `memory` must outlive the VM.
-  Vm(const base::Fd& kvm, base::GuestMemory& memory, bool log_writes);
+  /// `empty` is from create_empty_vm(). `memory` must outlive the VM.
+  Vm(base::Fd empty, base::GuestMemory& memory, bool log_writes);
 
   const base::Fd& fd() const { return fd_; }
 

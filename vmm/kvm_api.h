@@ -18,7 +18,13 @@ struct kvm_pre_fault_memory {  // NOLINT(readability-identifier-naming)
   __u64 flags;
   __u64 padding[5];
 };
+#define KVM_CAP_PRE_FAULT_MEMORY 236
 #define KVM_PRE_FAULT_MEMORY _IOWR(KVMIO, 0xd5, struct kvm_pre_fault_memory)
+#endif
+
+// From Linux 6.12.
+#ifndef KVM_X86_QUIRK_SLOT_ZAP_ALL
+#define KVM_X86_QUIRK_SLOT_ZAP_ALL (1 << 7)
 #endif
 
 static_assert(sizeof(kvm_msrs) == 8 && sizeof(kvm_xsave) == 4096);

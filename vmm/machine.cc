@@ -18,6 +18,7 @@
 #include "vmm/x86/boot.h"
 #include "vmm/x86/layout.h"
 #include "vmm/x86/loader.h"
+#include "vmm/x86/touch.h"
 
 namespace mayfly::vmm {
 namespace {
@@ -125,7 +126,8 @@ Machine::Machine(Host& host, const SavedState& state, RestoreConfig config, EndH
   stopwatch.lap("load_cpus");
 
   // This needs the vCPU's paging mode, and goes before any thread with which to share a TLB.
-  ram_.page_in(config.memory_layers.front(), config.working_set, vcpu_fds_.front());
+  const std::vector<snapshot::Run> unmapped =
+      ram_.page_in(config.memory_layers.front(), config.working_set, vcpu_fds_.front());
   // This comes last, so that the working set does not wait for huge pages to be found and cleared.
   if (config.huge_pages) {
     ram_.offer_huge_pages();
@@ -133,11 +135,18 @@ Machine::Machine(Host& host, const SavedState& state, RestoreConfig config, EndH
   stopwatch.lap("page_in");
 
   start_threads();
+  if (!unmapped.empty()) {
+    // KVM would wait for RCU if the vCPU ran on one thread now and on another later.
+    x86::touch_pages(vcpu_fds_.front(), ram_.memory(), unmapped,
+                     [this] { vcpus_.front().run_until_port_access(); });
+    stopwatch.lap("touch_pages");
+  }
 }
 
 void Machine::create_vm(std::uint32_t vcpus) {
+  base::Fd empty = host_.empty_vm ? std::move(host_.empty_vm) : create_empty_vm(host_.kvm);
   // Memory goes in first: once there is an interrupt controller, a new slot waits for RCU.
-  vm_.emplace(host_.kvm, ram_.memory(), ram_.tracks_writes());
+  vm_.emplace(std::move(empty), ram_.memory(), ram_.tracks_writes());
   vcpu_fds_ = x86::create_vcpus(vm_->fd(), vcpus);
 }
 

@@ -95,12 +95,13 @@ void Ram::load(std::span<const base::Fd> layers, LayerId newest) {
   layer_count_ = loaded_.size();
 }
 
-void Ram::page_in(const base::Fd& layer, std::optional<std::size_t> working_set,
-                  const base::Fd& vcpu) {
+std::vector<snapshot::Run> Ram::page_in(const base::Fd& layer,
+                                        std::optional<std::size_t> working_set,
+                                        const base::Fd& vcpu) {
   const auto ram = memory_.mapping().bytes();
   if (!working_set) {
     base::check(::madvise(ram.data(), ram.size(), MADV_RANDOM), "cannot turn read-ahead off");
-    return;
+    return {};
   }
   PageSet pages;
   PageSet written;
@@ -118,12 +119,11 @@ void Ram::page_in(const base::Fd& layer, std::optional<std::size_t> working_set,
     ::madvise(&ram[run.start], run.size, MADV_POPULATE_WRITE);
     pages.add(run);
   }
-  const std::vector<snapshot::Run> runs = pages.runs();
-  if (!std::ranges::all_of(runs, [&](auto run) { return map_for_guest(vcpu, memory_, run); })) {
-    for (const snapshot::Run& run : runs) {
-      ::madvise(&ram[run.start], run.size, MADV_POPULATE_READ);
-    }
+  std::vector<snapshot::Run> runs = pages.runs();
+  if (std::ranges::all_of(runs, [&](auto run) { return map_for_guest(vcpu, memory_, run); })) {
+    return {};
   }
+  return runs;
 }
 
 void Ram::discard(const Vm& vm, base::GuestAddress start, std::size_t length) {

@@ -26,9 +26,10 @@ class Ram {
   /// Fills new RAM from a stack of layers, whose newest has to be `newest`.
   void load(std::span<const base::Fd> layers, snapshot::LayerId newest);
 
-  /// Maps a working set of the oldest layer, for us and for KVM. A kernel that cannot is left to
-  /// take the faults.
-  void page_in(const base::Fd& layer, std::optional<std::size_t> working_set, const base::Fd& vcpu);
+  /// Maps a working set of the oldest layer, for us and for KVM. If KVM cannot do that ahead,
+  /// returns the pages, of which only those that will be written are then mapped for us.
+  std::vector<snapshot::Run> page_in(const base::Fd& layer, std::optional<std::size_t> working_set,
+                                     const base::Fd& vcpu);
 
   /// For a VM that was loaded and does not track writes.
   void offer_huge_pages() const { backing_.offer_huge_pages(); }

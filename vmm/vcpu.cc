@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include <chrono>
 #include <csignal>
 
 #include "base/error.h"
@@ -14,6 +15,10 @@ namespace {
 
 /// Its only effect is to end KVM_RUN.
 constexpr int kKickSignal = SIGUSR1;
+
+/// Together they let KVM try for two seconds to start its thread.
+constexpr int kMaxRefusals = 100;
+constexpr std::chrono::milliseconds kWaitAfterRefusal(20);
 
 void prepare_kick_signal() {
   struct sigaction action{};
@@ -64,6 +69,14 @@ void Vcpu::await_pause() {
   changed_.wait(lock, [&] { return !running_; });
 }
 
+void Vcpu::run_until_port_access() {
+  pauses_at_port_ = true;
+  resume();
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return !running_ && (order_ != Order::kRun || ended_); });
+  pauses_at_port_ = false;
+}
+
 void Vcpu::add_counters(devices::Counters& counters) const {
   counters["exits.port"] += port_exits_;
   counters["exits.mmio"] += memory_exits_;
@@ -110,6 +123,7 @@ bool Vcpu::await_turn() {
 std::optional<Ending> Vcpu::run_until_interrupted() {
   while (true) {
     if (::ioctl(fd_.get(), KVM_RUN, 0) == 0) {
+      refusals_in_a_row_ = 0;
       if (auto ending = serve_exit()) {
         return ending;
       }
@@ -117,13 +131,25 @@ std::optional<Ending> Vcpu::run_until_interrupted() {
       ++signal_exits_;
       return std::nullopt;
     } else if (errno == EAGAIN) {
-      // A waiting vCPU was started, or KVM could not start a thread of its own. The latter can
-      // last, and hides immediate_exit, so look for an order before trying again.
-      return std::nullopt;
+      return wait_after_refusal();
     } else {
       return crash(fmt::format("KVM cannot run it: {}", base::describe_errno(errno)));
     }
   }
+}
+
+/// KVM_RUN fails with EAGAIN once when a waiting vCPU is started. It also does while KVM cannot
+/// start a thread of its own, which can last, and hides immediate_exit. So the caller looks for an
+/// order before it tries again.
+std::optional<Ending> Vcpu::wait_after_refusal() {
+  if (++refusals_in_a_row_ > kMaxRefusals) {
+    return crash("KVM cannot start a thread for the VM. Raise the host's limit on processes");
+  }
+  if (refusals_in_a_row_ > 1) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, kWaitAfterRefusal, [&] { return order_ != Order::kRun; });
+  }
+  return std::nullopt;
 }
 
 std::optional<Ending> Vcpu::serve_exit() {
@@ -151,6 +177,10 @@ std::optional<Ending> Vcpu::serve_exit() {
 
 /// Every port is a byte wide, so a wider access reaches its neighbours, as on an ISA bus.
 std::optional<Ending> Vcpu::serve_port() {
+  if (pauses_at_port_) {
+    request_pause();
+    return std::nullopt;
+  }
   ++port_exits_;
   const auto& io = shared().io;
   const auto data = shared_.bytes().subspan(io.data_offset, std::size_t{io.size} * io.count);

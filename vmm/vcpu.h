@@ -39,6 +39,10 @@ class Vcpu {
   void request_pause();
   void await_pause();
 
+  /// Runs a paused vCPU until it accesses a port or ends, and waits for that. The access is not
+  /// served, and leaves the vCPU paused again.
+  void run_until_port_access();
+
   /// Adds this vCPU's exits, by reason.
   void add_counters(devices::Counters& counters) const;
 
@@ -50,6 +54,7 @@ class Vcpu {
   void run_thread();
   bool await_turn();
   std::optional<Ending> run_until_interrupted();
+  std::optional<Ending> wait_after_refusal();
   std::optional<Ending> serve_exit();
   std::optional<Ending> serve_port();
   void serve_memory();
@@ -63,7 +68,11 @@ class Vcpu {
   std::condition_variable changed_;
   Order order_ = Order::kPause;
   bool running_ = false;
-  bool ended_ = false;  ///< Only the vCPU's thread uses this.
+
+  // Other threads use these only while `running_` is false.
+  bool ended_ = false;
+  bool pauses_at_port_ = false;
+  int refusals_in_a_row_ = 0;
 
   std::atomic<std::uint64_t> port_exits_ = 0;
   std::atomic<std::uint64_t> memory_exits_ = 0;

@@ -7,6 +7,8 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "snapshot/layer.h"
+#include "snapshot/memory.h"
+#include "snapshot/working_set.h"
 #include "tests/support/errors.h"
 #include "tests/vmm/vmm_process.h"
 #include "vmm/saved_state.h"
@@ -191,6 +193,42 @@ TEST(Restore, NamesItsPhases) {
       VmmProcess().ask(counting_snapshot().request()).phases,
       ElementsAre(named("read_state"), named("map_memory"), named("create_vm"),
                   named("create_devices"), named("load_cpus"), named("page_in"), named("start")));
+}
+
+/// The RAM below the guest's program, which holds its page tables.
+std::string first_mebibyte(const Snapshot& saved, std::uint64_t memory_bytes) {
+  base::Mapping ram = base::Mapping::anonymous(memory_bytes);
+  const auto stack =
+      snapshot::read_layer_stack(saved.memory, snapshot::LayerKind::kMemory, memory_bytes, "RAM");
+  snapshot::load_memory_layers(ram, saved.memory, stack);
+  return std::string(base::as_text(ram.bytes().first(kMiB)));
+}
+
+// Where KVM cannot map pages ahead, the VMM borrows the vCPU and some RAM to touch them.
+TEST(Restore, MapsAWorkingSetAheadAndLeavesTheGuestAsItWas) {
+  constexpr std::uint64_t kMemory = 5 * kGiB;
+  constexpr std::uint64_t kBlocks = 600;
+  Snapshot saved = counting_snapshot(2, kMemory);
+  const std::string before = first_mebibyte(saved, kMemory);
+  snapshot::WorkingSets sets;
+  sets[0].written = {{.start = kMiB, .size = 16 * base::kPageSize}};
+  // These lie on both sides of the hole below 4 GiB, in more blocks than one page table maps.
+  for (std::uint64_t block = 0; block < kBlocks; ++block) {
+    sets[0].read.push_back({.start = (block + 1) * 8 * kMiB, .size = base::kPageSize});
+  }
+  snapshot::add_working_sets(saved.memory[0], sets);
+
+  VmmProcess vmm;
+  control::Restore request = saved.request();
+  request.paused = true;
+  vmm.ask(std::move(request));
+  const auto counters = vmm.ask(control::Measure{}).counters;
+  EXPECT_GT(counters.at("page_faults.minor"), 500);
+  EXPECT_EQ(counters.at("exits.port") + counters.at("exits.mmio"), 0);
+  vmm.save(saved, true);
+  EXPECT_TRUE(first_mebibyte(saved, kMemory) == before);
+  vmm.ask(control::Resume{});
+  expect_counting(vmm);
 }
 
 TEST(Restore, ForksDoNotSeeEachOthersWritesOrChangeTheSnapshot) {
