@@ -65,6 +65,10 @@ class Device {
   /// Does whatever can be done without blocking, on every queue. All of it costs one interrupt.
   virtual void serve() = 0;
 
+  /// A queue whose driver wants its buffers back, but is not waiting for them. The interrupt for a
+  /// few of those is put off, in the hope that another one serves for both.
+  virtual Queue* unhurried_queue() { return nullptr; }
+
   /// Completes every chain that the device has begun to work on. If it cannot, save() must refuse
   /// and reset() must drop the rest. Any thread.
   virtual void drain() {}

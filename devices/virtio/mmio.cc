@@ -30,6 +30,10 @@ constexpr std::uint32_t kDriversStatusBits =
 
 static_assert(MmioTransport::kNotifyOffset == VIRTIO_MMIO_QUEUE_NOTIFY);
 
+/// How long the interrupt for an unhurried queue is put off, and for how much of that queue.
+constexpr std::chrono::milliseconds kLongestDelay(50);
+constexpr int kUnreportedOneIn = 8;
+
 void set_half(std::uint64_t& whole, bool high, std::uint32_t half) {
   const unsigned shift = high ? 32 : 0;
   whole = (whole & ~(std::uint64_t{0xffffffff} << shift)) | std::uint64_t{half} << shift;
@@ -219,7 +223,7 @@ void MmioTransport::reset() {
   interrupt_status_ = 0;
   status_ = device_features_select_ = driver_features_select_ = queue_select_ = 0;
   driver_features_ = 0;
-  started_ = false;
+  started_ = has_unreported_ = false;
 }
 
 void MmioTransport::await_notification() {
@@ -250,15 +254,40 @@ void MmioTransport::serve() {
 }
 
 void MmioTransport::publish() {
+  const Queue* const unhurried = device_->unhurried_queue();
   bool wanted = false;
   for (Queue& queue : device_->queues_) {
-    wanted |= queue.publish();
+    (&queue == unhurried ? has_unreported_ : wanted) |= queue.publish();
+  }
+  if (has_unreported_ && unhurried != nullptr) {
+    // No snapshot holds an interrupt that was put off, and the driver must not run out of room.
+    const auto count = static_cast<std::uint16_t>(unhurried->position() - reported_position_);
+    wanted |= paused_ || count >= unhurried->size() / kUnreportedOneIn;
   }
   if (wanted) {
-    raise(VIRTIO_MMIO_INT_VRING);
+    report_completions();
+  } else if (has_unreported_ && !std::exchange(is_report_scheduled_, true)) {
+    device_->loop_.post_after(kLongestDelay, late_report_.handler());
   }
   if (std::ranges::any_of(device_->queues_, &Queue::broken)) {
     demand_reset();
+  }
+}
+
+/// The driver looks at every queue, whichever the interrupt was for.
+void MmioTransport::report_completions() {
+  if (const Queue* const unhurried = device_->unhurried_queue()) {
+    reported_position_ = unhurried->position();
+  }
+  has_unreported_ = false;
+  raise(VIRTIO_MMIO_INT_VRING);
+}
+
+void MmioTransport::report_late() {
+  const auto lock = device_->loop_.lock_devices();
+  is_report_scheduled_ = false;
+  if (has_unreported_) {
+    report_completions();
   }
 }
 

@@ -74,6 +74,8 @@ class MmioTransport {
   void await_notification();
   void serve();
   void publish();
+  void report_completions();
+  void report_late();
   void demand_reset();
   void raise(std::uint32_t reason);
 
@@ -95,6 +97,12 @@ class MmioTransport {
   bool paused_ = true;
   bool started_ = false;
   bool owes_interrupt_ = false;
+
+  // For Device::unhurried_queue().
+  bool has_unreported_ = false;
+  bool is_report_scheduled_ = false;
+  std::uint16_t reported_position_ = 0;
+  Task late_report_{device_->loop_, [this] { report_late(); }};
 
   std::uint64_t notifications_ = 0;
   std::uint64_t interrupts_ = 0;

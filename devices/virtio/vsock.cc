@@ -81,6 +81,9 @@ void Vsock::serve() {
   std::erase_if(connections_, [](const auto& entry) { return entry.second.finished(); });
 }
 
+/// Linux only frees what it has sent. It also sends a packet after each read, to renew our credit.
+Queue* Vsock::unhurried_queue() { return &queue(kFromGuestQueue); }
+
 /// Returns whether packets may be delivered. Linux handles events and packets in no fixed order, so
 /// a connection made before it has handled the reset would be torn down with the old ones. It
 /// offers the event's buffer again afterwards, and that is the acknowledgement.

@@ -42,6 +42,7 @@ class Vsock final : public Device {
 
   std::vector<std::byte> config() const override;
   void serve() override;
+  Queue* unhurried_queue() override;
   void reset() override;
   State save() const override;
   void restore(const base::Value& state) override;

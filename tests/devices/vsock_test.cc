@@ -166,6 +166,32 @@ TEST_F(VsockTest, ServesACallWithThreeInterrupts) {
   EXPECT_EQ(driver.counter("interrupts"), 3U);
 }
 
+TEST_F(VsockTest, PutsOffTheInterruptForWhatTheGuestSentButNeverLosesIt) {
+  const Call call = accept(connect());
+  const auto say_and_count = [&](int packets) {
+    tests::settle(loop);
+    while (driver.ring(kFromGuest).take()) {
+    }
+    const std::uint64_t before = driver.counter("interrupts");
+    for (int i = 0; i < packets; ++i) {
+      say(call, "x");
+    }
+    tests::run_until(loop, [&] { return driver.counter("interrupts") > before; });
+    return driver.counter("interrupts") - before;
+  };
+  EXPECT_EQ(say_and_count(1), 1U);
+  EXPECT_EQ(say_and_count(kMaxQueueSize / 2), 1U);
+
+  // A snapshot has no timer, so the guest is told before it is taken.
+  while (driver.ring(kFromGuest).take()) {
+  }
+  const std::uint64_t before = driver.counter("interrupts");
+  say(call, "x");
+  tests::settle(loop);
+  driver.save();
+  EXPECT_EQ(driver.counter("interrupts"), before + 1);
+}
+
 TEST_F(VsockTest, HoldsAConnectUntilTheDriverIsReady) {
   plug();
   driver.transport().resume();
