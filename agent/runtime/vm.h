@@ -118,6 +118,7 @@ class Vm : public std::enable_shared_from_this<Vm> {
 
   /// A connection to mayfly-guest, which may be written before the VM has started.
   Stream connect() { return vmm_->connect(); }
+  Stream connect_until_killed() { return vmm_->connect_until_killed(); }
   GuestClock clock() const;
   Task<protocol::control::Done> measure() { return ask(protocol::control::Measure()); }
   Task<GuestActivity> activity();

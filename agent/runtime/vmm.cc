@@ -92,6 +92,11 @@ Stream Vmm::connect() {
   return Stream(std::move(ours));
 }
 
+Stream Vmm::connect_until_killed() {
+  kept_connection_ = connect().release();
+  return Stream(kept_connection_.duplicate());
+}
+
 Task<> Vmm::supervise(Task<> work) {
   return first_of(std::move(work), both(read_replies(), both(read_console(), keep_flushing())));
 }

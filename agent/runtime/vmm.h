@@ -38,6 +38,9 @@ class Vmm {
 
   /// A stream to mayfly-guest, which may be written at once.
   Stream connect();
+  /// The same for a VM's one call. The guest never sees it close, and so does not start to clean
+  /// up while the reply is being written.
+  Stream connect_until_killed();
 
   /// Runs `work`, but throws as soon as the guest stops or the VMM dies.
   Task<> supervise(Task<> work);
@@ -66,6 +69,7 @@ class Vmm {
   std::unique_ptr<VmmProcess> process_;
   Admission::Reservation account_;
   Stream console_pipe_;
+  base::Fd kept_connection_;
   bool wants_taps_ = false;
   bool is_disk_full_ = false;
   std::shared_ptr<Console> console_ = std::make_shared<Console>();

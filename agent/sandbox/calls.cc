@@ -140,7 +140,8 @@ class OneShot {
       job.opening.emplace_back(guest::Code{call_.code.substr(sent, protocol::kChunkSize)});
     }
     job.opening.emplace_back(call_.run);
-    GuestCall guest_call(GuestChannel(vm_->connect(), std::move(wake_info)), job, input_, output_,
+    GuestCall guest_call(GuestChannel(vm_->connect_until_killed(), std::move(wake_info)), job,
+                         input_, output_,
                          {.disk_bytes = spec_.disk_bytes,
                           .now = vm_->clock(),
                           .time_held = std::bind_front(&Vm::time_held, vm_.get())});

@@ -92,8 +92,7 @@ std::array<Workload, std::tuple_size_v<snapshot::WorkingSets>> workloads() {
   return {Workload{wake}, Workload{call}, Workload{freeze, thaw}};
 }
 
-Task<> run_exchange(Vm& vm, const Exchange& exchange) {
-  GuestChannel channel(vm.connect(), WakeInfo{"sb-" + base::random_hex(16), exchange.link});
+Task<> run_exchange(GuestChannel& channel, const Exchange& exchange) {
   for (const guest::Message& message : exchange.messages) {
     channel.queue(message);
   }
@@ -107,9 +106,13 @@ Task<> run_exchange(Vm& vm, const Exchange& exchange) {
 /// Leaves a diff of what the guest wrote in `written`.
 Task<> run_and_save(Vm& vm, const Workload& workload, const base::Fd& written) {
   co_await vm.until_started();
+  // The last connection stays open, as a call's does: no client waits for what follows a hang-up.
+  std::optional<GuestChannel> channel;
   for (const Exchange& exchange : workload) {
+    channel.reset();
+    channel.emplace(vm.connect(), WakeInfo{"sb-" + base::random_hex(16), exchange.link});
     // An image without Python refuses the call, after it has touched what any other would.
-    co_await failure_of(run_exchange(vm, exchange));
+    co_await failure_of(run_exchange(*channel, exchange));
   }
   control::Save files{.state = base::make_memory_file("unused state"),
                       .memory_layer = written.duplicate(),
