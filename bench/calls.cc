@@ -9,6 +9,7 @@
 #include "bench/own_agent.h"
 #include "bench/parts.h"
 #include "bench/rounds.h"
+#include "vmm/kvm.h"
 
 namespace mayfly::bench {
 namespace {
@@ -78,6 +79,11 @@ Sample call_peer(const Berth& berth, const std::string& snapshot, bool warm, boo
   return laps.sample;
 }
 
+/// Where KVM cannot, each page of a working set costs us an exit too.
+bool can_map_ahead() {
+  return ::ioctl(vmm::open_kvm().get(), KVM_CHECK_EXTENSION, KVM_CAP_PRE_FAULT_MEMORY) > 0;
+}
+
 }  // namespace
 
 void measure_calls(const Options& options, Results& results) {
@@ -121,8 +127,9 @@ void measure_calls(const Options& options, Results& results) {
   }
   interleave(contenders, options.runs, [&] { agent.settle(); }, results);
 
-  results.compare(kPoolOff, "Firecracker", at_most(0.7));
-  results.compare(kPoolOff, "Firecracker, jailed", at_most(0.7));
+  const Target share = at_most(can_map_ahead() ? 0.25 : 0.6);
+  results.compare(kPoolOff, "Firecracker", share);
+  results.compare(kPoolOff, "Firecracker, jailed", share);
   results.compare(kPoolOn, kPoolOff, at_most(0.5));
   results.compare(kPoolOn, "python3 -c in a running sandbox", under(1));
   results.compare(kPoolOff, "Firecracker, new python3", at_most(0.15));
@@ -170,7 +177,7 @@ void measure_rate(const Options& options, Results& results) {
     }
     results.judge_tail(series, side == "Firecracker" ? std::nullopt : std::optional(under(2)));
   }
-  results.compare(kPoolOn, "Firecracker", at_least(1.25));
+  results.compare(kPoolOn, "Firecracker", at_least(3.5));
   results.compare(kPoolOff, "Firecracker", at_least(1.25));
 }
 
