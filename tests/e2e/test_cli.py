@@ -6,6 +6,7 @@ import json
 import random
 import signal
 import socket
+import statistics
 import subprocess
 
 import pytest
@@ -210,7 +211,11 @@ def test_bench_reports_each_of_its_parts_and_leaves_nothing(agent):
     create, unplugged, from_snapshot, _, small, large = (
         row["p50_ms"] for row in report["sandboxes"]
     )
+    jobs = [row["p50_ms"] for row in report["python"]]
+    ratios = [fresh / hot for fresh, hot in zip(jobs[::2], jobs[1::2], strict=True)]
     assert report["times_as_long"] == {
+        "pandas_in_fresh_vm_as_hot": pytest.approx(statistics.geometric_mean(ratios[:8])),
+        "chart_in_fresh_vm_as_hot": pytest.approx(statistics.geometric_mean(ratios[8:])),
         "snapshot_with_ten_times_the_ram": pytest.approx(large / small),
         "fork_from_snapshot_as_create": pytest.approx(from_snapshot / create),
         "create_with_network_as_without": pytest.approx(create / unplugged),

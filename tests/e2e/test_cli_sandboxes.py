@@ -244,7 +244,10 @@ def test_audit_verify_needs_no_agent_and_finds_a_changed_record(agent, box, tmp_
         ("fork BOX --count 0", "--count"),
         ("snapshot", "ls or rm"),
         ("key create --scope root", "root"),
-        ("bench --only all", "calls, sandboxes, network, gateway, mcp, density, fleet or scale"),
+        (
+            "bench --only all",
+            "calls, python, sandboxes, network, gateway, mcp, density, fleet or scale",
+        ),
     ],
 )
 def test_bad_arguments_are_125_and_name_the_cause(agent, box, tmp_path, line, cause):

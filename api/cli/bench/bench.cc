@@ -30,11 +30,11 @@ constexpr unsigned kCommandSeconds = 120;
 struct BenchOptions {
   Command& command;
   std::optional<unsigned>& runs = command.count("--runs N", 10000, "Rounds (30)");
-  OptionalText& only =
-      command.add<OptionalText>("--only PART",
-                                "calls, sandboxes, network, gateway, mcp, density, fleet or scale. "
-                                "With --firecracker, any of "
-                                "tiny,calls,rate,memory,fork,boot,io,gateway");
+  OptionalText& only = command.add<OptionalText>(
+      "--only PART",
+      "calls, python, sandboxes, network, gateway, mcp, density, fleet or scale. "
+      "With --firecracker, any of "
+      "tiny,calls,rate,memory,fork,boot,io,gateway");
   OptionalText& firecracker =
       command.add<OptionalText>("--firecracker PATH", "Compare with this Firecracker instead");
   OptionalText& template_name =
@@ -86,6 +86,13 @@ void print_report(const base::Json& report) {
         "The pandas job is {:.1f} times faster than in a new python3.\n",
         report["counts"]["page_faults"].dump(), report["counts"]["vm_exits"].dump(),
         faster("than_cold_boot"), faster("than_new_python"));
+  }
+  if (report.contains("python")) {
+    print_table("Everyday jobs, code-interpreter", report["python"]);
+    fmt::print(
+        "\nIn a fresh VM, a pandas job takes {:.2f} times as long as hot (target: at most 2.5).\n"
+        "A chart takes {:.2f} times as long (target: at most 1.3).\n",
+        longer("pandas_in_fresh_vm_as_hot"), longer("chart_in_fresh_vm_as_hot"));
   }
   if (report.contains("sandboxes")) {
     print_table("Sandboxes, base", report["sandboxes"]);
@@ -157,17 +164,21 @@ void bench(const BenchOptions& options, Format format) {
                "--template, --seconds and --sandboxes need --firecracker. The last two also go "
                "with --only scale, and the last with --only density");
   }
-  const std::set<std::string> parts = {"calls", "sandboxes", "network", "mcp", "density", "fleet"};
+  const std::set<std::string> parts = {"calls", "python",  "sandboxes", "network",
+                                       "mcp",   "density", "fleet"};
   if (options.only && !parts.contains(only)) {
-    base::fail(
-        base::ErrorKind::kInvalid,
-        "--only takes calls, sandboxes, network, gateway, mcp, density, fleet or scale, not \"{}\"",
-        base::printable(*options.only));
+    base::fail(base::ErrorKind::kInvalid,
+               "--only takes calls, python, sandboxes, network, gateway, mcp, density, fleet or "
+               "scale, not \"{}\"",
+               base::printable(*options.only));
   }
   const unsigned runs = options.runs.value_or(kDefaultRuns);
   base::Json report = {{"accel", connect_to_agent().ask("GET", "/healthz")["accel"].string()}};
   if (only.empty() || only == "calls") {
     bench_calls(runs, report);
+  }
+  if (only.empty() || only == "python") {
+    bench_python(runs, report);
   }
   if (only.empty() || only == "sandboxes") {
     bench_sandboxes(runs, report);

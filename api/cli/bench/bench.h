@@ -69,6 +69,7 @@ std::string sandbox_request(base::Json fields);
 base::Value create_sandbox(const base::Json& fields, const std::string& host = {});
 
 void bench_calls(unsigned runs, base::Json& report);
+void bench_python(unsigned runs, base::Json& report);
 void bench_sandboxes(unsigned runs, base::Json& report);
 void bench_density(unsigned runs, unsigned count, base::Json& report);
 /// The agent has to be on this machine, where the server runs.
