@@ -189,10 +189,12 @@ void add_hints(const base::Fd& file, std::span<const std::byte> hints, std::stri
   base::write_at(file, offset + hints.size(), base::bytes_of(trailer), what);
 }
 
-std::vector<std::byte> read_hints(const base::Fd& file, std::string_view what) {
+std::vector<std::byte> read_hints(const base::Fd& file, std::string_view what, std::size_t offset,
+                                  std::size_t limit) {
   const Trailer trailer = read_trailer(file, what);
-  std::vector<std::byte> hints(trailer.hints_size <= kMaxHintBytes ? trailer.hints_size : 0);
-  base::read_at(file, hints_offset(trailer), hints, what);
+  const std::size_t size = trailer.hints_size <= kMaxHintBytes ? trailer.hints_size : 0;
+  std::vector<std::byte> hints(std::min(limit, size - std::min(size, offset)));
+  base::read_at(file, hints_offset(trailer) + offset, hints, what);
   return hints;
 }
 

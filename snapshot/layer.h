@@ -58,8 +58,9 @@ LayerIndex read_layer_index(const base::Fd& file, std::string_view what);
 /// Only for a layer that nothing uses yet, and that has no checksums.
 void add_hints(const base::Fd& file, std::span<const std::byte> hints, std::string_view what);
 
-/// Empty if there are over kMaxHintBytes.
-std::vector<std::byte> read_hints(const base::Fd& file, std::string_view what);
+/// Up to `limit` bytes of them, from `offset` on. Empty if there are over kMaxHintBytes.
+std::vector<std::byte> read_hints(const base::Fd& file, std::string_view what,
+                                  std::size_t offset = 0, std::size_t limit = kMaxHintBytes);
 
 /// Results of checksum_file(). They are stored among the hints, so a layer that has them is still
 /// of version 1, and a layer from a release that wrote none still opens.

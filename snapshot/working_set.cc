@@ -19,9 +19,27 @@ struct Hint {
 
 static_assert(sizeof(Hint) == 16);
 
-constexpr std::size_t kMaxHints = std::tuple_size_v<WorkingSets> * kMaxWorkingSet / base::kPageSize;
+constexpr std::size_t kMaxHints =
+    ((std::tuple_size_v<WorkingSets> - 1) * kMaxWorkingSet + kMaxIdleSet) / base::kPageSize;
 
 static_assert(kMaxHints * sizeof(Hint) < kMaxHintBytes);
+
+/// The hints up to the end of set `which`, and perhaps more. kIdleSet comes last and has most of
+/// them, so no restore waits for it to be read.
+std::vector<std::byte> read_hints_through(const base::Fd& layer, std::size_t which) {
+  constexpr std::size_t kStep = 2048 * sizeof(Hint);
+  std::vector<std::byte> bytes = read_hints(layer, kHintedLayer, 0, kStep);
+  for (std::size_t asked = kStep; bytes.size() == asked; asked += kStep) {
+    Hint last{};
+    std::memcpy(&last, &bytes[asked - sizeof(Hint)], sizeof(Hint));
+    if (last.set > which) {
+      break;
+    }
+    const std::vector<std::byte> more = read_hints(layer, kHintedLayer, asked, kStep);
+    bytes.insert(bytes.end(), more.begin(), more.end());
+  }
+  return bytes;
+}
 
 }  // namespace
 
@@ -41,7 +59,7 @@ void add_working_sets(const base::Fd& layer, const WorkingSets& sets) {
 }
 
 WorkingSet read_working_set(const base::Fd& layer, std::size_t which, std::uint64_t memory_bytes) {
-  const std::vector<std::byte> bytes = read_hints(layer, kHintedLayer);
+  const std::vector<std::byte> bytes = read_hints_through(layer, which);
   const std::uint64_t memory_pages = memory_bytes / base::kPageSize;
   WorkingSet set;
   std::uint64_t total = 0;

@@ -23,12 +23,21 @@ struct WorkingSet {
   bool operator==(const WorkingSet&) const = default;
 };
 
-/// For waking the guest, for that together with a call to its warm interpreter, and kThawSet.
-using WorkingSets = std::array<WorkingSet, 3>;
+/// For waking the guest, kCallSet, kThawSet and kIdleSet.
+using WorkingSets = std::array<WorkingSet, 4>;
+
+/// For waking the guest and a call to its warm interpreter.
+inline constexpr std::size_t kCallSet = 1;
 
 /// What a guest that has run and been saved again needs as well: it thaws its processes, and looks
 /// for connections that lead nowhere now.
 inline constexpr std::size_t kThawSet = 2;
+
+/// What calls that use pandas or matplotlib need beyond kCallSet. It is too large to be mapped
+/// while a call waits, so only a pooled VM maps it, when it is idle.
+inline constexpr std::size_t kIdleSet = 3;
+/// Every pooled VM may hold this much memory of its own.
+inline constexpr std::uint64_t kMaxIdleSet = 56 * base::kMiB;
 
 void add_working_sets(const base::Fd& layer, const WorkingSets& sets);
 

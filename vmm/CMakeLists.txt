@@ -7,6 +7,7 @@ mayfly_library(vmm
     control_server.cc
     kvm.cc
     machine.cc
+    prefetcher.cc
     ram.cc
     saved_state.cc
     snapshot_folder.cc

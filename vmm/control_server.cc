@@ -185,6 +185,13 @@ control::Done ControlServer::serve(control::Restore restore) {
   const SavedState state = read_saved_state(restore.state);
   stopwatch.lap("read_state");
 
+  // The idle set is for a template's own interpreter, and for a VM that does not live long.
+  base::Fd layer_to_prefetch;
+  if (restore.paging == control::Paging::kForCall && !restore.track_writes &&
+      restore.memory_layers.size() == 1) {
+    layer_to_prefetch = duplicate(restore.memory_layers.front());
+  }
+
   RestoreConfig config{.memory_layers = std::move(restore.memory_layers),
                        .track_writes = restore.track_writes,
                        .working_set = working_set_for(restore.paging),
@@ -197,6 +204,10 @@ control::Done ControlServer::serve(control::Restore restore) {
   machine_->board().on_disk_full([this](bool is_full) { reply(control::DiskFull{is_full}); });
   if (restore.taps_on_demand) {
     machine_->board().await_taps([this] { reply(control::WantsTaps()); });
+  }
+  if (layer_to_prefetch && !is_readable(socket_)) {
+    prefetcher_.emplace(host_.loop, *machine_, std::move(layer_to_prefetch),
+                        [this] { return is_readable(socket_); });
   }
   return restore.paused ? Done{.phases = stopwatch.phases()} : start(stopwatch);
 }
@@ -249,6 +260,7 @@ control::Done ControlServer::serve(control::Spill spill) {
 
 /// There is no reply, so the only way to refuse is to close the stream.
 void ControlServer::connect(control::Connect request) {
+  prefetcher_.reset();
   if (auto* vsock = machine_ ? machine_->board().vsock() : nullptr) {
     vsock->connect(request.port, std::move(request.stream));
   }

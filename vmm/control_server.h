@@ -9,6 +9,7 @@
 #include "protocol/control.h"
 #include "vmm/host.h"
 #include "vmm/machine.h"
+#include "vmm/prefetcher.h"
 
 namespace mayfly::vmm {
 
@@ -51,6 +52,8 @@ class ControlServer {
   /// On the socket, while there is one.
   std::optional<devices::Watch> watch_;
   std::unique_ptr<Machine> machine_;
+  /// Until the first Connect.
+  std::optional<Prefetcher> prefetcher_;
 };
 
 }  // namespace mayfly::vmm

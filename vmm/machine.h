@@ -46,6 +46,12 @@ class Machine {
   /// As Ram::spill. A running VM is paused meanwhile.
   std::uint64_t spill(base::Fd file);
 
+  /// Needs a paused VM. Spares the guest a fault for each page, and one more if it will write
+  /// there.
+  void map_ahead(snapshot::Run run, bool for_writing) {
+    ram_.map_ahead(run, for_writing, vcpu_fds_.front());
+  }
+
   Board& board() { return *board_; }
   std::size_t vcpu_count() const { return vcpu_fds_.size(); }
   std::uint64_t memory_bytes() const { return ram_.size(); }

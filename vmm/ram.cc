@@ -126,6 +126,16 @@ std::vector<snapshot::Run> Ram::page_in(const base::Fd& layer,
   return runs;
 }
 
+void Ram::map_ahead(snapshot::Run run, bool for_writing, const base::Fd& vcpu) {
+  std::byte* const start = &memory_.mapping().bytes()[run.start];
+  if (for_writing) {
+    ::madvise(start, run.size, MADV_POPULATE_WRITE);
+  }
+  if (!map_for_guest(vcpu, memory_, run) && !for_writing) {
+    ::madvise(start, run.size, MADV_POPULATE_READ);
+  }
+}
+
 void Ram::discard(const Vm& vm, base::GuestAddress start, std::size_t length) {
   const auto offset = memory_.offset_of(start, length);
   const snapshot::Run run = offset ? backing_.zeroable_part({*offset, length}) : snapshot::Run();

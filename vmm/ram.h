@@ -31,6 +31,9 @@ class Ram {
   std::vector<snapshot::Run> page_in(const base::Fd& layer, std::optional<std::size_t> working_set,
                                      const base::Fd& vcpu);
 
+  /// The same for one run, while the vCPU is stopped.
+  void map_ahead(snapshot::Run run, bool for_writing, const base::Fd& vcpu);
+
   /// For a VM that was loaded and does not track writes.
   void offer_huge_pages() const { backing_.offer_huge_pages(); }
 

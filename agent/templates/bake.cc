@@ -22,6 +22,7 @@ using base::kPageSize;
 
 constexpr auto kBakeLimit = 20min;
 constexpr auto kRehearsalLimit = 60s;
+constexpr auto kEverydayJobsLimit = 300s;
 constexpr std::string_view kRehearsed = "the snapshot's memory";
 
 base::Fd create(const Path& file) { return base::open_file(file, O_RDWR | O_CREAT | O_EXCL); }
@@ -82,14 +83,28 @@ struct Exchange {
 
 using Workload = std::vector<Exchange>;
 
+/// Nothing, unless the warm interpreter holds a library that rootfs/interpreter/ has jobs for.
+Workload everyday_jobs(const std::vector<std::string>& preload) {
+  const auto has_jobs = [](std::string_view name) {
+    return name == "pandas" || name == "matplotlib.pyplot";
+  };
+  if (std::ranges::none_of(preload, has_jobs)) {
+    return {};
+  }
+  // Such jobs often come with a file.
+  return {{{guest::File{"input"}, guest::Data{std::string(64 * base::kKiB, 'x')},
+            guest::Code{"from _mayfly import rehearsal\nrehearsal.replay()"},
+            guest::Run{.timeout = kEverydayJobsLimit}, guest::StdinEnd()}}};
+}
+
 /// In the order of WorkingSets.
-std::array<Workload, std::tuple_size_v<snapshot::WorkingSets>> workloads() {
+std::array<Workload, std::tuple_size_v<snapshot::WorkingSets>> workloads(const VmSpec& spec) {
   const Exchange wake{{guest::Ping()}};
   const Exchange call{
       {guest::Code{"print(1)"}, guest::Run{.timeout = kRehearsalLimit}, guest::StdinEnd()}};
   const Exchange freeze{{guest::Freeze()}};
   const Exchange thaw{{guest::Ping()}, guest::Link::kNew};
-  return {Workload{wake}, Workload{call}, Workload{freeze, thaw}};
+  return {Workload{wake}, Workload{call}, Workload{freeze, thaw}, everyday_jobs(spec.preload)};
 }
 
 Task<> run_exchange(GuestChannel& channel, const Exchange& exchange) {
@@ -147,8 +162,8 @@ std::uint64_t size_of(const std::vector<snapshot::Run>& runs) {
 
 /// KVM logs only writes. Reads are found in the page cache, which is emptied first.
 Task<> measure_working_set(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked,
-                           const Workload& workload, const base::Fd& layer,
-                           snapshot::WorkingSet& set) {
+                           const Workload& workload, std::chrono::seconds limit,
+                           const base::Fd& layer, snapshot::WorkingSet& set) {
   ::posix_fadvise(layer.get(), 0, 0, POSIX_FADV_DONTNEED);
   // A file system in memory cannot drop its pages, so it does not show reads.
   const bool shows_reads = size_of(cached_pages(layer).runs()) < base::kMiB;
@@ -158,8 +173,7 @@ Task<> measure_working_set(Runtime& runtime, const VmSpec& spec, const BakedTemp
                     .paging = control::Paging::kPageByPage};
   const std::shared_ptr<Vm> vm = co_await runtime.start(std::move(options));
   const base::Fd diff = base::make_memory_file("written pages");
-  const bool finished =
-      co_await within(kRehearsalLimit, vm->supervise(run_and_save(*vm, workload, diff)));
+  const bool finished = co_await within(limit, vm->supervise(run_and_save(*vm, workload, diff)));
   co_await vm->kill();
   if (!finished) {
     vm->fail("took too long");
@@ -175,9 +189,29 @@ Task<> measure_working_set(Runtime& runtime, const VmSpec& spec, const BakedTemp
   for (const snapshot::Run& run : (shows_reads ? cached_pages(layer) : written).runs()) {
     std::ranges::copy(written.gaps_in(run), std::back_inserter(set.read));
   }
-  if (size_of(set.read) + size_of(set.written) > snapshot::kMaxWorkingSet) {
-    set = {};
-  }
+}
+
+/// The part of `wanted` that `mapped` leaves to do, up to kMaxIdleSet.
+snapshot::WorkingSet idle_set(const snapshot::WorkingSet& wanted,
+                              const snapshot::WorkingSet& mapped) {
+  snapshot::PageSet done;
+  std::uint64_t room = snapshot::kMaxIdleSet;
+  const auto rest_of = [&](const auto& runs, const auto& mapped_runs) {
+    std::ranges::for_each(mapped_runs, [&](snapshot::Run run) { done.add(run); });
+    std::vector<snapshot::Run> rest;
+    for (const snapshot::Run& run : runs) {
+      for (const snapshot::Run& gap : done.gaps_in(run)) {
+        if (gap.size <= room) {
+          room -= gap.size;
+          rest.push_back(gap);
+        }
+      }
+    }
+    return rest;
+  };
+  // The written pages go first. Each spares two exits, and can be read as well.
+  std::vector<snapshot::Run> written = rest_of(wanted.written, mapped.written);
+  return {.read = rest_of(wanted.read, mapped.read), .written = std::move(written)};
 }
 
 /// Finds the working sets of `baked` by restoring it and watching, and adds them to its file
@@ -186,13 +220,23 @@ Task<> rehearse(Runtime& runtime, const VmSpec& spec, const BakedTemplate& baked
                 const Path& memory) {
   const base::Fd layer = base::open_file(memory, O_RDWR);
   ::posix_fadvise(layer.get(), 0, 0, POSIX_FADV_RANDOM);
-  const auto all = workloads();
+  const auto all = workloads(spec);
   snapshot::WorkingSets sets;
   for (std::size_t i = 0; i < sets.size(); ++i) {
+    if (all.at(i).empty()) {
+      continue;
+    }
+    const auto limit = i == snapshot::kIdleSet ? kEverydayJobsLimit : kRehearsalLimit;
     const auto failure = co_await failure_of(
-        measure_working_set(runtime, spec, baked, all.at(i), layer, sets.at(i)));
+        measure_working_set(runtime, spec, baked, all.at(i), limit, layer, sets.at(i)));
     if (failure) {
       log_warning(fmt::format("a template goes without a working set: {}", failure->what()));
+    }
+  }
+  sets[snapshot::kIdleSet] = idle_set(sets[snapshot::kIdleSet], sets[snapshot::kCallSet]);
+  for (snapshot::WorkingSet& set : sets) {
+    if (size_of(set.read) + size_of(set.written) > snapshot::kMaxWorkingSet) {
+      set = {};
     }
   }
   const auto job = [&] {

@@ -72,17 +72,27 @@ def pages_written_in_rehearsals(layer):
         file.seek(extents_at + 24 * extents)
         # The first two hints are checksums.
         hints = struct.iter_unpack("<QIHH", file.read(hint_bytes)[32:])
-    pages = [0, 0, 0]
+    pages = [0, 0, 0, 0]
     for _, count, which, is_written in hints:
         pages[which] += count * is_written
     return pages
 
 
+def rehearsals_of(agent, template):
+    agent.run("", template=template)
+    bakes = (each for each in CACHE.parent.glob(f"snapshots/{template}-1024-*") if not each.suffix)
+    return pages_written_in_rehearsals(max(bakes, key=os.path.getmtime) / "memory")
+
+
 def test_a_template_is_rehearsed_for_waking_for_a_call_and_for_a_fork(agent):
-    agent.run("", template="base")
-    bakes = (each for each in CACHE.parent.glob("snapshots/base-1024-*") if not each.suffix)
-    wake, call, thaw = pages_written_in_rehearsals(max(bakes, key=os.path.getmtime) / "memory")
+    wake, call, thaw, idle = rehearsals_of(agent, "base")
     assert 0 < wake < min(call, thaw)
+    assert idle == 0
+
+
+def test_a_template_with_pandas_is_also_rehearsed_for_everyday_jobs(agent):
+    _, call, _, idle = rehearsals_of(agent, "code-interpreter")
+    assert 0 < call < idle
 
 
 @pytest.mark.usefixtures("agent")

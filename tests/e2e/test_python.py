@@ -190,6 +190,33 @@ def test_the_libraries_are_loaded_and_their_rehearsal_left_no_trace(python):
     assert reply["results"] == reply["artifacts"] == []
 
 
+def test_every_step_of_the_rehearsal_works_with_the_templates_libraries(python):
+    reply = python("from _mayfly import rehearsal; rehearsal.replay()", timeout_seconds=600)
+    assert outcome(reply) == (0, "", "")
+
+
+def test_the_rehearsed_libraries_behave_as_in_a_new_interpreter(python):
+    code = """
+        import datetime, warnings
+        import matplotlib.dates, matplotlib.pyplot as plt, numpy, pandas
+        matplotlib.dates.set_epoch("2000-01-01")
+        print(matplotlib.dates.date2num(datetime.date(2000, 1, 3)))
+        print(dict(plt.rcParams), numpy.get_printoptions(), numpy.geterr())
+        print(sorted(map(str, matplotlib.units.registry)))
+        print([each for each in warnings.filters if each[1:4] == (None, Warning, None)])
+        pandas.describe_option()
+        numpy.random.seed(1)
+        table = pandas.DataFrame({"a": numpy.random.randn(3)})
+        print(numpy.log(table - 9).describe())
+        plt.rcParams.update({"font.family": "serif", "mathtext.default": "bf"})
+        print(table.abs().plot(logy=True, title="Title", figsize=(2, 2)).figure.number)
+    """
+    warm, new = (python(code, env=env) for env in ({}, {"PYTHONHASHSEED": "random"}))
+    assert warm["exit_code"] == 0
+    assert "RuntimeWarning" in warm["stderr"]
+    assert (outcome(warm), plots(warm)) == (outcome(new), plots(new))
+
+
 def test_a_last_expression_is_a_result_and_is_not_printed(python):
     reply = python("import pandas\npandas.DataFrame({'city': ['Oslo']})")
     [result] = reply["results"]

@@ -85,6 +85,22 @@ TEST(WorkingSet, ComesBackFromALayerThatIsOtherwiseUnchanged) {
   EXPECT_THAT(read_layer_index(file, "it").extents, ElementsAre(Extent{kPageSize, kPageSize, 0}));
 }
 
+TEST(WorkingSet, ComesBackWholeHoweverManyRunsLieBeforeAndAfterIt) {
+  // Hints are read 2,048 at a time, and the first two are checksums.
+  for (const std::uint64_t runs : {2045, 2046, 2047, 5000}) {
+    WorkingSet scattered;
+    for (std::uint64_t run = 0; run < runs; ++run) {
+      scattered.read.push_back({2 * run * kPageSize, kPageSize});
+    }
+    const WorkingSets sets = {{scattered, {.written = {{0, kPageSize}}}, {}, scattered}};
+    const Fd file = sealed({});
+    add_working_sets(file, sets);
+    for (std::size_t which = 0; which < sets.size(); ++which) {
+      EXPECT_EQ(read_working_set(file, which, kMaxWorkingSet), sets.at(which));
+    }
+  }
+}
+
 TEST(WorkingSet, IsIgnoredIfItLiesOutsideTheMemoryOrIsTooLarge) {
   const Fd file = sealed({});
   add_working_sets(file, {{{.written = {{kMiB - kPageSize, 2 * kPageSize}}},

@@ -244,6 +244,57 @@ TEST(Restore, ForksDoNotSeeEachOthersWritesOrChangeTheSnapshot) {
   EXPECT_TRUE(content_of(snapshot.memory[0]) == memory);
 }
 
+constexpr std::uint64_t kIdlePages = 2048;
+
+/// For a call on a guest that has all of its 16 MiB in the idle set, and half of it for writing.
+control::Restore with_idle_set() {
+  const Snapshot snapshot = counting_snapshot();
+  constexpr std::uint64_t kHalf = kIdlePages * base::kPageSize;
+  snapshot::WorkingSets sets;
+  sets[snapshot::kIdleSet] = {.read = {{kHalf, kHalf}}, .written = {{0, kHalf}}};
+  snapshot::add_working_sets(snapshot.memory[0], sets);
+  control::Restore restore = snapshot.request();
+  restore.paging = control::Paging::kForCall;
+  restore.track_writes = false;
+  return restore;
+}
+
+std::uint64_t faults_of(VmmProcess& vmm) {
+  return vmm.ask(control::Measure{}).counters.at("page_faults.minor");
+}
+
+TEST(IdleSet, IsMappedWhileTheVmWaitsAndChangesNothingForTheGuest) {
+  for (const bool paused : {false, true}) {
+    control::Restore restore = with_idle_set();
+    restore.paused = paused;
+    VmmProcess vmm;
+    vmm.ask(std::move(restore));
+    for (int tries = 0; faults_of(vmm) < kIdlePages; ++tries) {
+      ASSERT_LT(tries, 1200);
+      ::usleep(100'000);
+    }
+    if (paused) {
+      vmm.ask(control::Resume{});
+    }
+    expect_counting(vmm);
+  }
+}
+
+TEST(IdleSet, IsLeftAloneOnceTheVmIsCalledAndInAVmThatWillBeSaved) {
+  control::Restore for_call = with_idle_set();
+  control::Restore for_sandbox = with_idle_set();
+  for_sandbox.track_writes = true;
+  VmmProcess called;
+  control::send(called.socket(), std::move(for_call));
+  called.connect(1);
+  called.await_done();
+  VmmProcess lasting;
+  lasting.ask(std::move(for_sandbox));
+  ::sleep(1);
+  EXPECT_LT(faults_of(called), kIdlePages);
+  EXPECT_LT(faults_of(lasting), kIdlePages);
+}
+
 TEST(Restore, BringsBackEveryVcpu) {
   for (const std::uint32_t vcpus : {3, 32}) {
     VmmProcess vmm;

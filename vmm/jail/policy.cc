@@ -140,6 +140,12 @@ void adoption(Policy& policy) {
   policy.allow_if("prctl", {equal(0, PR_SET_PDEATHSIG), equal(1, 0)});
 }
 
+/// Maps the guest's pages ahead, as a vCPU's thread could by running the guest.
+void prefetching(Policy& policy) {
+  policy.allow_ioctls({KVM_PRE_FAULT_MEMORY});
+  policy.allow_values("madvise", 2, {MADV_POPULATE_READ, MADV_POPULATE_WRITE});
+}
+
 /// Builds a VM and starts its threads. The guest has not run yet.
 void set_up(Policy& policy) {
   policy.allow({"eventfd2", "getsockopt", "rt_sigaction", "seccomp"});
@@ -217,7 +223,7 @@ std::string define_all() {
   return "#include \"vmm/jail/filters.h\"\nnamespace mayfly::vmm::jail {\n" +
          define("kSetUp", {set_up, loop, reclaim, vcpu, adoption}) +
          define("kSetUpWithPaths", {set_up, loop, reclaim, vcpu, terminal, paths, taps_by_name}) +
-         define("kLoop", {loop, reclaim, adoption}) +                  //
+         define("kLoop", {loop, reclaim, adoption, prefetching}) +     //
          define("kLoopWithPaths", {loop, reclaim, terminal, paths}) +  //
          define("kVcpu", {vcpu}) +                                     //
          define("kVcpuWithTerminal", {vcpu, terminal}) +               //
