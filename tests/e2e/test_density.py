@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -38,9 +39,9 @@ class Writer:
         self.path = "/v1/sandboxes/" + tenant.post("/v1/sandboxes", template="base", **fields)["id"]
         self.session = tenant.post(f"{self.path}/repl/sessions", language="python")["id"]
 
-    def run(self, code, timeout_seconds=550):
+    def run(self, code):
         path = f"{self.path}/repl/sessions/{self.session}/run"
-        reply = self.tenant.post(path, code=code, timeout_seconds=timeout_seconds)
+        reply = self.tenant.post(path, code=code, timeout_ms=550_000)
         assert reply["exit_code"] == 0, reply
         return reply["stdout"]
 
@@ -86,6 +87,19 @@ def test_sandboxes_that_write_twice_the_budget_keep_their_data_while_calls_go_on
 @pytest.mark.usefixtures("agent")
 def test_they_do_so_too_when_that_is_more_than_the_emulated_host_has(tmp_path):
     write_twice_the_budget(tmp_path, budget_mib=1024, count=4)
+
+
+@pytest.mark.usefixtures("agent")
+def test_a_call_gets_back_the_time_for_which_it_was_held(tmp_path):
+    code = "data = b'x' * (600 << 20); print('filled'); import time; time.sleep(999)"
+    with Agent(tmp_path / "state", "--memory-mib", "256") as agent:
+        agent.run("", template="base")
+        began = time.monotonic()
+        reply = agent.run(code, template="base", timeout_seconds=25)
+        assert reply["timed_out"] and "did not stop the code" not in reply["stderr"], reply
+        held = re.search(r"kept the guest waiting for (\d+) s", reply["stderr"])
+        assert steps(agent, "spill") > 0
+        assert time.monotonic() - began >= 25 + (int(held[1]) - 0.5 if held else 0), reply
 
 
 @pytest.mark.usefixtures("agent")
