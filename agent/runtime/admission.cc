@@ -108,6 +108,10 @@ void Admission::note_ended(Account& account) {
   admit_waiters();
 }
 
+bool Admission::has_room_for_pool() const {
+  return !is_short() && charged() + headroom_ <= reclaim_mark() && Clock::now() >= no_pool_before_;
+}
+
 bool Admission::has_room_for(const TenantAccounts& tenant) const {
   // However far the large tenants have overshot, the others keep their tenth.
   const std::uint64_t ceiling =

@@ -131,7 +131,7 @@ class Admission {
 
   /// Whether a VM is waiting for memory, to start or to grow.
   bool is_short() const { return held() > 0 || (waiting_ > 0 && starting_ < max_starting_); }
-  bool has_room_for_pool() const { return !is_short() && charged() + headroom_ <= reclaim_mark(); }
+  bool has_room_for_pool() const;
   /// Whether one more grant fits.
   bool has_room_for(const TenantAccounts& tenant) const;
   bool exceeds_share(const TenantAccounts& tenant) const {
@@ -154,6 +154,8 @@ class Admission {
   void age(Account& account);
   /// `bytes` is what the VMs could hold before the host itself is short. Also works out the shares.
   void set_capacity(std::uint64_t bytes);
+  /// Otherwise the pool would be refilled with the memory that its own VMs give back.
+  void note_pool_dropped() { no_pool_before_ = Clock::now() + kQuietAfter; }
   /// Admits those that fit now.
   void admit_waiters();
 
@@ -188,6 +190,7 @@ class Admission {
   TenantAccounts unowned_;
   std::map<std::string, TenantAccounts> tenants_;
   Clock::time_point shared_until_;
+  Clock::time_point no_pool_before_;
   /// The tenants that have waiters, in the order of their turns.
   std::list<TenantAccounts*> turns_;
   std::size_t waiting_ = 0;

@@ -56,7 +56,10 @@ void Pressure::relieve() {
   if (admission_.used() <= target_of(admission_) && !admission_.is_short()) {
     return;
   }
-  pool_.shrink();
+  if (pool_.size() > 0) {
+    admission_.note_pool_dropped();
+    pool_.shrink();
+  }
   Freeing under_way = freeing();
   while (under_way.jobs < kMaxJobs &&
          admission_.used_by_tenants() > target_of(admission_) + under_way.bytes &&
@@ -81,7 +84,13 @@ void Pressure::relieve() {
 std::vector<Account*> Pressure::extend_or_hold() {
   std::vector<Account*> growing;
   for (Account* account : admission_.active()) {
-    if (account->vm != nullptr && (account->is_held || account->has_outgrown_grant())) {
+    if (!account->is_held && !account->has_outgrown_grant()) {
+      continue;
+    }
+    if (account->vm == nullptr) {
+      // It is pooled or being restored, so no tenant's code is running in it.
+      admission_.extend_grant(*account);
+    } else {
       account->held_at = account->is_held ? account->held_at : Clock::now();
       growing.push_back(account);
     }
@@ -158,7 +167,11 @@ Pressure::Freeing Pressure::freeing() const {
 /// Begins one pause or spill, if there is one to be had.
 bool Pressure::free_some(bool is_freeing) {
   if (Account* idle = least_recently_used(false)) {
-    pausing_of(*idle) == Pausing::kWhenIdle ? begin_pause(*idle) : begin_spill(*idle);
+    if (pausing_of(*idle) == Pausing::kWhenIdle) {
+      begin_pause(*idle);
+    } else {
+      begin_spill(*idle);
+    }
     return true;
   }
   if (!admission_.is_short() && admission_.used() <= admission_.hold_mark()) {

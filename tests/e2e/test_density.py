@@ -15,9 +15,9 @@ from tests.e2e.tenants import Tenant
 # Every page differs, so no page can be lost, swapped or zeroed unseen.
 FILL = """
 import os
-block = os.urandom(4096)
+block = os.urandom(1 << 20)
 def mebibyte(number):
-    return b"".join((number * 256 + page).to_bytes(8, "big") + block[8:] for page in range(256))
+    return block[number:] + block[:number]
 data = [mebibyte(number) for number in range({mib})]
 """
 CHECK = "print(all(each == mebibyte(number) for number, each in enumerate(data)), len(data))"

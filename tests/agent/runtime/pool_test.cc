@@ -121,13 +121,26 @@ TEST(Pool, IsChargedLikeAnyVmButToNoTenant) {
   EXPECT_EQ(host.runtime.admission().used_by_tenants(), 0U);
 }
 
+TEST(Pool, IsNotMadeAgainAndAgainIfItsOwnVmsAreTooLarge) {
+  TestRuntime host(1);
+  host.spawner.behaviour.on_request = [](FakeVmm& vmm, const protocol::control::Request&) {
+    vmm.private_bytes = kFakeMemoryBytes / 100 * 85;
+  };
+  host.call(host.built_in);
+  advance(5s);
+  const int spawned = host.spawner.spawned();
+  advance(1min);
+  EXPECT_EQ(host.pool.size(), 0U);
+  EXPECT_EQ(host.spawner.spawned(), spawned);
+}
+
 TEST(Pool, IsDroppedWhenMemoryIsNeededAndRefillsWhenItReturns) {
   TestRuntime host(1, 2);
   host.call(host.built_in);
   auto large = host.start(host.stack, Saving::kOnce);
   ASSERT_EQ(host.pool.size(), 2U);
   host.vms().back()->private_bytes = kFakeMemoryBytes / 100 * 85;
-  advance(1s);
+  advance(5s);
   EXPECT_EQ(host.pool.size(), 0U);
   large.reset();
   settle();
