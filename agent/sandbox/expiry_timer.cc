@@ -10,7 +10,7 @@ SandboxTimes ExpiryTimer::times() const {
   return {record_.created_at, record_.used_at, busy_at_, open_requests_ > 0};
 }
 
-/// Every guest is measured, because a busy one also keeps an idle agent from stopping.
+/// A busy guest also keeps an idle agent from stopping.
 std::optional<base::WallTime> ExpiryTimer::next_measurement() const {
   if (record_.status != SandboxStatus::kRunning) {
     return std::nullopt;

@@ -36,11 +36,13 @@ std::optional<Due> pause_of(const Lifecycle& lifecycle, const SandboxTimes& time
 std::optional<base::WallTime> measurement_of(const Lifecycle& lifecycle, const SandboxTimes& times,
                                              base::WallTime last, std::chrono::seconds idle_limit,
                                              std::optional<std::chrono::seconds> agent_idle_limit) {
-  if (times.has_open_request) {
+  // A measurement wakes the VMM, so it is made only as often as something depends on it.
+  if (times.has_open_request || (!lifecycle.pauses_when_idle() && !agent_idle_limit)) {
     return std::nullopt;
   }
   const std::chrono::milliseconds limit =
-      std::min(idle_limit, agent_idle_limit.value_or(idle_limit));
+      lifecycle.pauses_when_idle() ? std::min(idle_limit, agent_idle_limit.value_or(idle_limit))
+                                   : *agent_idle_limit;
   const base::WallTime latest = std::max(times.used_at, last);
   const base::WallTime next = latest + limit / kMeasurementsPerLimit;
   const auto pause = pause_of(lifecycle, times, idle_limit);

@@ -71,6 +71,11 @@ TEST(Guests, AreMeasuredFiveTimesInTheShorterIdleLimitAndWhenAPauseIsDue) {
   EXPECT_FALSE(measurement_of({}, kInUse, {}, 5min, std::nullopt));
 }
 
+TEST(Guests, ThatAreNotPausedWhenIdleAreMeasuredOnlyForAnAgentThatStopsWhenIdle) {
+  EXPECT_FALSE(measurement_of({.ttl = 1h}, kUnused, {}, 5min, std::nullopt));
+  EXPECT_EQ(measurement_of({.ttl = 1h}, kUnused, {}, 5min, 15min), kUsed + 3min);
+}
+
 TEST(Guests, AreBusyByTheirCpuTheirDiskOrTheirNetwork) {
   const GuestActivity before{kUsed, 10s, 4096, 100};
   EXPECT_FALSE(was_busy(before, {kUsed + 1min, 10s + 100ms, 4096, 102}));
