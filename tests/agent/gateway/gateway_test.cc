@@ -2,6 +2,7 @@
 // dialled.
 #include "agent/gateway/gateway.h"
 
+#include <linux/socket.h>
 #include <netinet/in.h>
 
 #include <nlohmann/json.hpp>
@@ -123,6 +124,44 @@ class GatewayTest : public testing::TestWithParam<unsigned> {
     }
   }
 
+  static Task<> receive(Stream& guest, std::size_t size) {
+    for (std::size_t count = 1; size > 0 && count > 0; size -= count) {
+      const std::string_view bytes = co_await guest.read();
+      count = bytes.size();
+    }
+  }
+
+  /// Of the gateway's ends of the guest's connections.
+  int count_tuned_buffers() const {
+    int count = 0;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+      const int socket = std::stoi(entry.path().filename());
+      sockaddr_in local{};
+      socklen_t size = sizeof(local);
+      ::getsockname(socket, reinterpret_cast<sockaddr*>(&local), &size);
+      int locks = SOCK_SNDBUF_LOCK;
+      size = sizeof(locks);
+      ::getsockopt(socket, SOL_SOCKET, SO_BUF_LOCK, &locks, &size);
+      const bool is_ours = local.sin_family == AF_INET && local.sin_port == listening_at.sin_port;
+      count += is_ours && (locks & SOCK_SNDBUF_LOCK) == 0 ? 1 : 0;
+    }
+    return count;
+  }
+
+  Task<> download_each(std::vector<std::size_t> sizes, std::vector<int>& tuned_buffers) {
+    std::list<Stream> guests;
+    for (const std::size_t size : sizes) {
+      guests.push_back(guest_sends("\1"));
+      while (servers.size() < guests.size()) {
+        co_await sleep_for(1ms);
+      }
+      const std::string bytes(size, 'x');
+      bool is_written = false;
+      co_await both(into(is_written, servers.back().write(bytes)), receive(guests.back(), size));
+      tuned_buffers.push_back(count_tuned_buffers());
+    }
+  }
+
   Task<> deny_many(Recorder& recorder, std::size_t count) {
     for (std::size_t i = 0; i < count; ++i) {
       recorder.denied({fmt::format("{}.example.org", i)}, {.rule = "default"}, {.sent = 1});
@@ -218,6 +257,16 @@ TEST_P(GatewayTest, ResolvesNothingForASandboxThatHasSentItsLimit) {
   run(send_until_cut_off("\1 x"));
   EXPECT_EQ(lookups, 0);
   EXPECT_EQ(records_of("egress.deny").at(0)["rule"], "egress-sent-mib");
+}
+
+TEST_P(GatewayTest, GivesALargeBufferOnlyToLongDownloadsAndOnlyToEight) {
+  const int small = 200'000;
+  ::setsockopt(listener.get(), SOL_SOCKET, SO_SNDBUF, &small, sizeof(small));
+  std::vector<std::size_t> sizes(10, 2 * base::kMiB);
+  sizes[0] = base::kMiB;
+  std::vector<int> tuned_buffers;
+  run(download_each(sizes, tuned_buffers));
+  EXPECT_THAT(tuned_buffers, ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8, 8));
 }
 
 TEST_P(GatewayTest, RefusesConnectionsThatComeTooFast) {
