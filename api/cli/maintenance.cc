@@ -17,6 +17,7 @@
 #include "agent/templates/pruning.h"
 #include "agent/templates/recipes.h"
 #include "api/cli/commands.h"
+#include "api/cli/host_settings.h"
 #include "api/cli/local_agent.h"
 #include "api/cli/output.h"
 #include "base/error.h"
@@ -56,9 +57,18 @@ struct Checklist {
       finding.text = error.what();
       healthy = false;
     }
-    rows.push_back({{"name", name}, {"status", status}, {"detail", finding.text}});
+    add(name, status, finding.text);
+  }
+
+  void add(const std::string& name, const std::string& status, const std::string& detail,
+           const std::string& remedy = "") {
+    rows.push_back({{"name", name}, {"status", status}, {"detail", detail}});
+    if (!remedy.empty()) {
+      rows.back()["remedy"] = remedy;
+    }
     if (!format.json) {
-      fmt::print("{:<8} {:<17} {}\n", status, name, finding.text);
+      fmt::print("{:<8} {:<19} {}\n", status, name, detail);
+      fmt::print("{}", remedy.empty() ? "" : fmt::format("{:<28} Remedy: {}\n", "", remedy));
     }
   }
 };
@@ -168,6 +178,30 @@ void check_protections(Checklist& list) {
   }
 }
 
+/// A setting that only VMs on hardware KVM would feel is a note while they are emulated.
+void check_settings_of_host(Checklist& list) try {
+  const agent::Config config = local_config();
+  const auto running = agent::find_agent(config.state_dir);
+  std::error_code hidden;
+  const HostToCheck host{
+      .process = running && running->pid > 0 ? std::to_string(running->pid) : "self",
+      .state_folder = weakly_canonical(config.state_dir, hidden),
+      .cache_folder = weakly_canonical(agent::cache_folder(), hidden),
+      .memory_bytes = config.memory_bytes.value_or(agent::host_memory_bytes() / 4 * 3),
+      .rings_are_locked = rings_count_as_locked()};
+  const bool has_kvm = config.accel != agent::Accel::kEmulated && !agent::kvm_obstacle();
+  for (const auto& [name, detail, remedy, affects_emulated_host] : check_host_settings(host)) {
+    const bool is_felt = has_kvm || affects_emulated_host;
+    if (remedy.empty() || is_felt) {
+      list.add(name, remedy.empty() ? "ok" : "warning", detail, remedy);
+    } else {
+      list.add(name, "note", "with hardware KVM: " + detail, remedy);
+    }
+  }
+} catch (const base::Error& error) {
+  list.check("host settings", [&]() -> Finding { throw error; });
+}
+
 constexpr std::array<const char*, 3> kStalenessNames = {"abandoned", "outdated", "unused"};
 
 /// Prints what it did unless JSON is wanted, and returns the same as JSON.
@@ -206,7 +240,7 @@ agent::Task<> show_progress_of_kernel(std::string line) {
 
 void add_doctor(Command& mayfly) {
   Command& command = mayfly.report("doctor", "Check this machine");
-  command.examples({"mayfly doctor"});
+  command.examples({"mayfly doctor"}, "It names each setting that costs speed, and changes none.");
   command.action([&](Format format) {
     Checklist list{format};
     list.check("config", check_config);
@@ -220,6 +254,7 @@ void add_doctor(Command& mayfly) {
     }
     check_protections(list);
     list.check("network", check_network);
+    check_settings_of_host(list);
     list.check("agent", check_agent);
     if (format.json) {
       print_json({{"healthy", list.healthy}, {"checks", list.rows}});
