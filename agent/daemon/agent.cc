@@ -2,6 +2,7 @@
 
 #include "agent/async/log.h"
 #include "agent/fleet/fleet_service.h"
+#include "agent/sandbox/guest_clocks.h"
 #include "base/scope_exit.h"
 
 namespace mayfly::agent {
@@ -43,6 +44,7 @@ Task<> Agent::serve(Task<> front_doors, Previews::Server serve_visitor) {
   services_.background.start(services_.runtime.watch_memory());
   // A VMM that had been found, but not yet adopted, would be killed if this were cut short.
   co_await uninterrupted(host_.sandboxes.recover());
+  services_.background.start(keep_guest_clocks_right(host_));
   services_.background.start(fleet_ ? fleet_->run() : host_.sandboxes.sweep_once_recovered());
   // Previews end first, or a visitor would resume what has just been paused.
   co_await host_.previews.during(std::move(serve_visitor),

@@ -17,6 +17,7 @@ class Agent {
         Dialer dialer, std::optional<FleetConfig> fleet = std::nullopt);
 
   SandboxService& service() { return *service_; }
+  HostState& host() { return host_; }
   hosting::Hosting& hosting() { return *hosting_; }
 
   /// Takes up what the last agent left, runs the front doors, and then pauses every sandbox and

@@ -1,11 +1,16 @@
 #include "agent/emulated/host_calls.h"
 
+#include <array>
+#include <bit>
+
 #include "agent/async/failure.h"
 #include "agent/emulated/machine.h"
 #include "agent/fleet/aws_credentials.h"
 #include "agent/store/file_jobs.h"
 #include "agent/store/files.h"
 #include "agent/templates/catalog.h"
+#include "agent/templates/pruning.h"
+#include "base/bytes.h"
 #include "base/error.h"
 
 namespace mayfly::agent::emulated {
@@ -82,6 +87,12 @@ Task<> answer_credentials(Stream& caller, const Dialer& dialer, bool is_in_fleet
   co_await send_frame(caller, HostCall::kDone, fleet::credentials_text(credentials));
 }
 
+/// The request is the cache's limit. Both ends are the same program, so the answer is the struct.
+Task<> answer_disk_measurement(Stream& caller, std::string request, const Path& state_folder) {
+  const HostDisk disk = co_await measure_host_disk(state_folder, kKeptFolder, std::stoull(request));
+  co_await send_frame(caller, HostCall::kDone, std::string(base::as_text(base::bytes_of(disk))));
+}
+
 }  // namespace
 
 Task<> send_frame(Stream& stream, HostCall type, std::string text) {
@@ -122,6 +133,8 @@ Task<> serve_host_call(Stream stream, Path state_folder, const Dialer& dialer, T
     note_activity();
   } else if (type == HostCall::kCredentials) {
     co_await attempt(answer_credentials(stream, dialer, is_in_fleet), failure);
+  } else if (type == HostCall::kMeasureDisk) {
+    co_await attempt(answer_disk_measurement(stream, text, state_folder), failure);
   } else if (type == HostCall::kBuild || type == HostCall::kKeep || type == HostCall::kChecksum) {
     co_await attempt(answer_file_call(stream, type, text, state_folder), failure);
   } else {
@@ -166,6 +179,15 @@ Task<std::uint64_t> request_checksum(Tunnel& tunnel, Path file, std::uint64_t si
   const std::string request = fmt::format("{} {}", size, file.string());
   const std::string sum = co_await call_host(stream, HostCall::kChecksum, request);
   co_return std::stoull(sum);
+}
+
+Task<HostDisk> request_disk_measurement(Tunnel& tunnel, std::uint64_t cache_limit_bytes) {
+  Stream stream = tunnel.dial();
+  const std::string answer =
+      co_await call_host(stream, HostCall::kMeasureDisk, std::to_string(cache_limit_bytes));
+  std::array<char, sizeof(HostDisk)> bytes{};
+  answer.copy(bytes.data(), bytes.size());
+  co_return std::bit_cast<HostDisk>(bytes);
 }
 
 Task<S3Credentials> request_credentials(Tunnel& tunnel) {

@@ -6,6 +6,7 @@
 #include "agent/emulated/tunnel.h"
 #include "agent/net/dialer.h"
 #include "agent/net/stream.h"
+#include "agent/store/host_disk.h"
 #include "agent/templates/recipes.h"
 
 namespace mayfly::agent::emulated {
@@ -22,6 +23,7 @@ enum class HostCall : std::uint8_t {
   kConnect,
   kListen,
   kCredentials,
+  kMeasureDisk,
   /// Has no answer.
   kNoteActivity,
   kProgress,
@@ -45,6 +47,9 @@ Task<> request_keep(Tunnel& tunnel, Path cached, Path kept);
 
 /// Inside: as compute_checksum(), which it calls itself for a file that is not shared.
 Task<std::uint64_t> request_checksum(Tunnel& tunnel, Path file, std::uint64_t size);
+
+/// Inside: as measure_host_disk(). Only the real machine sees what its files take.
+Task<HostDisk> request_disk_measurement(Tunnel& tunnel, std::uint64_t cache_limit_bytes);
 
 /// Inside: the fleet's credentials are read on the real machine, which has the files.
 Task<S3Credentials> request_credentials(Tunnel& tunnel);

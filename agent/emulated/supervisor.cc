@@ -235,9 +235,11 @@ void serve_inside(Task<> (*serve)(Agent&, Listen)) {
     Tunnel tunnel(std::move(link), Tunnel::Side::kInside,
                   [&](Stream client) { return api(std::move(client)); });
     follow_real_machine(Path(kDiskFolder) / "audit");
-    const FileJobs file_jobs{.copy = std::bind_front(request_keep, std::ref(tunnel)),
-                             .checksum = std::bind_front(request_checksum, std::ref(tunnel))};
     const Config config = make_config(settings);
+    const FileJobs file_jobs{.copy = std::bind_front(request_keep, std::ref(tunnel)),
+                             .checksum = std::bind_front(request_checksum, std::ref(tunnel)),
+                             .measure_disk = std::bind_front(request_disk_measurement,
+                                                             std::ref(tunnel), config.cache_bytes)};
     std::optional<FleetConfig> fleet = read_fleet_config(settings);
     if (fleet) {
       fleet->read_credentials = std::bind_front(request_credentials, std::ref(tunnel));

@@ -125,6 +125,16 @@ Task<> FleetService::take_over(const RequestContext& context, std::string id) {
   }
 }
 
+std::vector<std::string> FleetService::other_hosts() const {
+  std::vector<std::string> names;
+  for (const Member& host : fleet_.hosts.all()) {
+    if (host.id != fleet_.hosts.id()) {
+      names.push_back(host.name);
+    }
+  }
+  return names;
+}
+
 void FleetService::locate_wanted_host(const RequestContext& context) {
   if (!context.is_placed) {
     send_to(context, wanted_host(context));

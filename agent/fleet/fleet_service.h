@@ -39,6 +39,7 @@ class FleetService : public SandboxService {
 
   Task<> catch_up() override { return fleet_.catch_up(); }
   Task<> take_over(const RequestContext& context, std::string id) override;
+  std::vector<std::string> other_hosts() const override;
   void locate_wanted_host(const RequestContext& context) override;
   std::string id_prefix() const override { return fleet_.hosts.id() + "-"; }
   void locate_id(const RequestContext& context, const std::string& id) override;

@@ -186,6 +186,7 @@ void Gateway::Connection::count(std::size_t sent, std::size_t received) {
   const std::scoped_lock lock(gateway_.mutex_);
   traffic_.sent += sent;
   traffic_.received += received;
+  gateway_.parts_.received_bytes += received;
   if (traffic_.received > kLongDownload && !has_large_buffer_ &&
       gateway_.large_buffers_ < kMaxLargeBuffers) {
     has_large_buffer_ = true;

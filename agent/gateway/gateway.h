@@ -29,6 +29,7 @@ class Gateway {
     FakeIps names;
     Secrets secrets;
     std::uint64_t sent_bytes = 0;
+    std::uint64_t received_bytes = 0;
     /// Those of all the host's gateways. Without it, only the sandbox's own limits hold.
     FairShare* connections = nullptr;
   };
@@ -57,6 +58,10 @@ class Gateway {
   std::uint64_t sent_bytes() const {
     const std::scoped_lock lock(mutex_);
     return parts_.sent_bytes;
+  }
+  std::uint64_t received_bytes() const {
+    const std::scoped_lock lock(mutex_);
+    return parts_.received_bytes;
   }
   Denials& denials() { return recorder_.denials(); }
 

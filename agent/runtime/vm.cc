@@ -190,6 +190,15 @@ Task<GuestActivity> Vm::activity() {
   co_return activity;
 }
 
+std::chrono::nanoseconds Vm::cpu_time() const {
+  try {
+    cpu_time_ = ending_ ? cpu_time_ : std::max(cpu_time_, vmm_->process().cpu_time());
+  } catch (const base::Error&) {
+    // The VMM has just died, so the last reading stands.
+  }
+  return cpu_time_;
+}
+
 void Vm::require_room() const {
   if (is_disk_full()) {
     fail_for_full_disk();
@@ -216,6 +225,7 @@ void Vm::end(const base::Error& reason) {
     if (Account* const own = account()) {
       runtime_.admission_.note_ended(*own);
     }
+    cpu_time_ = saves_ ? cpu_time() : cpu_time_;
     ending_ = reason;
     options_.quota.reset();
     changed_.notify();

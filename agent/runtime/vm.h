@@ -122,6 +122,8 @@ class Vm : public std::enable_shared_from_this<Vm> {
   GuestClock clock() const;
   Task<protocol::control::Done> measure() { return ask(protocol::control::Measure()); }
   Task<GuestActivity> activity();
+  /// Of its VMM's process. A persistent VM keeps the last reading once it has ended.
+  std::chrono::nanoseconds cpu_time() const;
 
   /// Whether its guest is waiting for room on the host's disk.
   bool is_disk_full() const { return !ending_ && vmm_->is_disk_full(); }
@@ -131,6 +133,8 @@ class Vm : public std::enable_shared_from_this<Vm> {
   /// What the host holds for it, as last measured and as it is now. Zero once it has ended.
   std::uint64_t memory_bytes() const;
   std::uint64_t measure_memory();
+  /// What its spill file took on the disk after the last spill.
+  std::uint64_t spilled_bytes() const { return spilled_bytes_; }
   /// A request has begun or ended. It may grow now, and is the last to be paused.
   void note_use();
   /// How long its guest has stood still for lack of memory.
@@ -174,6 +178,8 @@ class Vm : public std::enable_shared_from_this<Vm> {
   // For a persistent VM.
 
   const SnapshotChain& chain() const { return saves_->chain; }
+  /// Takes the guest's writes until the next save.
+  const FileRef& private_layer() const { return saves_->private_layer; }
   /// The time of this agent's last save().
   base::WallTime saved_at() const { return saves_->saved_at; }
 
@@ -246,6 +252,8 @@ class Vm : public std::enable_shared_from_this<Vm> {
   AsyncMutex asking_;
   std::optional<base::Error> ending_;
   bool is_gone_ = false;
+  mutable std::chrono::nanoseconds cpu_time_{};
+  std::uint64_t spilled_bytes_ = 0;
   Signal changed_;
 
   // Each of these stops the vCPUs.

@@ -237,6 +237,7 @@ Task<std::shared_ptr<Vm>> Runtime::adopt(VmOptions options, SnapshotChain chain,
 /// Catches up with the saves of an adopted VMM, gives it its new network, and leaves it paused.
 Task<> Vm::rejoin() {
   control::Done measured = co_await measure();
+  spilled_bytes_ = std::min(measured.counters["spill.file_bytes"], spec().memory_bytes);
   const std::uint64_t unrecorded = measured.counters["saves"] - chain().saves;
   if (unrecorded > kMaxUnrecordedSaves) {
     base::fail(ErrorKind::kCorrupt, "its VMM has not made the saves that are on record");

@@ -87,6 +87,7 @@ Task<> Vm::spill() {
     credit_guest();
   }
   rethrow(failure);
+  spilled_bytes_ = std::min(done.counters["spill.file_bytes"], spec().memory_bytes);
 }
 
 Task<> Vm::pause_sandbox() {

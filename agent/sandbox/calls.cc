@@ -7,6 +7,7 @@
 #include "agent/sandbox/audited_call.h"
 #include "agent/sandbox/handles.h"
 #include "agent/sandbox/host_state.h"
+#include "base/scope_exit.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
@@ -135,6 +136,8 @@ class OneShot {
     if (call_.cold_boot) {
       co_await vm_->until_booted();
     }
+    services_.running_calls.emplace(id_, vm_);
+    const base::ScopeExit leave([this] { services_.running_calls.erase(id_); });
     Job job{.timeout = call_.run.timeout, .wants_artifacts = call_.wants_artifacts};
     for (std::size_t sent = 0; sent < call_.code.size(); sent += protocol::kChunkSize) {
       job.opening.emplace_back(guest::Code{call_.code.substr(sent, protocol::kChunkSize)});

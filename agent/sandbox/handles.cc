@@ -116,15 +116,61 @@ Task<> KeysHandle::revoke(std::string id) const {
   co_await host_.services.record_audit(caller(), "key.revoke", key_details(key));
 }
 
-Task<> AuditHandle::search(audit::Query query, Records records) const {
+Task<audit::Search> AuditHandle::start_search(audit::Query query) const {
   if (query.tenant != caller().tenant) {
     require_operator(caller(), "read another tenant's audit records");
   }
-  audit::Search search = co_await host_.services.audit.search(std::move(query));
+  return host_.services.audit.search(std::move(query));
+}
+
+Task<> AuditHandle::search(audit::Query query, Records records) const {
+  audit::Search search = co_await start_search(std::move(query));
   while (!search.is_done()) {
     std::vector<std::string> batch = co_await host_.services.audit.read(search);
     co_await records(std::move(batch));
   }
+}
+
+Task<> AuditHandle::follow(audit::Query query, Records records) const {
+  const std::uint64_t after = query.after;
+  audit::Search search = co_await start_search(std::move(query));
+  if (after > search.last_seq()) {
+    base::fail(base::ErrorKind::kConflict,
+               "this host's audit log has no record {}. It is another log, or was started afresh",
+               after);
+  }
+  std::vector<std::string> batch;
+  while (true) {
+    co_await records(std::move(batch));
+    if (search.has_reached_limit()) {
+      break;
+    }
+    if (search.is_done()) {
+      co_await host_.services.audit.until_more(search);
+    }
+    batch = co_await host_.services.audit.read(search);
+    if (!batch.empty() && !caller().is_operator &&
+        std::ranges::count(host_.keys.list(caller()), caller().key_id, &Key::id) == 0) {
+      base::fail(base::ErrorKind::kUnauthorized, "the key has been revoked");
+    }
+  }
+}
+
+Task<> UsageHandle::metrics(std::optional<std::string> tenant, MeasuredBatch deliver) const {
+  tenant = host_.polled_tenant(context_, tenant);
+  std::vector<SandboxRef> listed;
+  const auto add_if_listed = [&](const SandboxRef& sandbox) {
+    if (sandbox->record().is_listed_for(caller(), tenant)) {
+      listed.push_back(sandbox);
+    }
+  };
+  co_await host_.sandboxes.for_each(add_if_listed);
+  co_await measure_sandboxes(std::move(listed), caller().tenant, std::move(deliver));
+}
+
+Task<DiskReport> UsageHandle::disk(std::optional<std::string> tenant) const {
+  tenant = host_.listed_tenant(context_, tenant);
+  return report_disk(host_, caller(), tenant.value_or(caller().tenant));
 }
 
 Task<Verdict> HostHandle::verify_audit_log() const { return host_.services.audit.verify(); }

@@ -11,6 +11,8 @@
 
 #include "agent/gateway/decision.h"
 #include "agent/runtime/usage.h"
+#include "agent/sandbox/disk_report.h"
+#include "agent/sandbox/metrics.h"
 #include "agent/sandbox/request_context.h"
 #include "agent/sandbox/sandbox_handle.h"
 #include "agent/store/keys.h"
@@ -99,6 +101,23 @@ class AuditHandle : public Handle {
   /// Gives `records` each batch that it finds, as JSON.
   using Records = std::function<Task<>(std::vector<std::string>)>;
   Task<> search(audit::Query query, Records records) const;
+  /// Goes on with the records that are made later, until the query's limit. Its first batch is
+  /// empty, and comes at once. Throws kUnauthorized once the caller's key has been revoked.
+  Task<> follow(audit::Query query, Records records) const;
+
+ private:
+  Task<audit::Search> start_search(audit::Query query) const;
+};
+
+/// What a tenant's sandboxes, snapshots and templates use on this host.
+class UsageHandle : public Handle {
+ public:
+  using Handle::Handle;
+
+  /// In order of id. No sandbox is resumed, or counts as used.
+  Task<> metrics(std::optional<std::string> tenant, MeasuredBatch deliver) const;
+  /// For every tenant, it also covers what belongs to the host.
+  Task<DiskReport> disk(std::optional<std::string> tenant) const;
 };
 
 struct HostStats {

@@ -24,6 +24,9 @@ struct HostState {
   Snapshots snapshots{services};
   Sandboxes sandboxes{services, snapshots};
   Previews previews{services, sandboxes};
+  /// The tenant that polled_tenant() last recorded, and until when that record stands for more.
+  std::optional<std::string> polled;
+  Clock::time_point polled_until;
 
   /// If the tenant is not the caller's, only the operator may go on. That goes into the audit log,
   /// and from here on the request is that tenant's.
@@ -58,6 +61,20 @@ struct HostState {
     std::string tenant = base::trim(*typed) == kEveryTenant ? kEveryTenant : tenant_named(*typed);
     act_for(context, tenant, base::Json::object());
     return tenant;
+  }
+
+  /// The same for a list that clients ask for every few seconds. So that it cannot flood the audit
+  /// log, the operator's requests for the same tenant are recorded once a minute.
+  std::optional<std::string> polled_tenant(RequestContext& context,
+                                           const std::optional<std::string>& typed) {
+    if (!typed || !context.caller.is_operator) {
+      return listed_tenant(context, typed);
+    }
+    if (typed != polled || Clock::now() >= polled_until) {
+      polled = listed_tenant(context, typed);
+      polled_until = Clock::now() + std::chrono::minutes(1);
+    }
+    return polled;
   }
 };
 

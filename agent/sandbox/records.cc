@@ -38,6 +38,12 @@ std::chrono::seconds read_seconds(const Value& json) {
   return std::chrono::seconds(json.integer<std::uint32_t>(1, Lifecycle::kLongest.count()));
 }
 
+/// Earlier releases did not store it. The bound leaves room to add to it.
+std::uint64_t read_counter(const Value& record, std::string_view name) {
+  const auto counter = record.find(name);
+  return counter ? counter->integer<std::uint64_t>(0, 1ULL << 62) : 0;
+}
+
 Json to_json(const SandboxConfig& config) {
   return {{"model", to_json(config.spec)},
           {"env", config.env},
@@ -183,6 +189,9 @@ Json to_json(const SandboxRecord& record) {
                {"unplugged", record.unplugged},
                {"secrets", record.secrets},
                {"sent_bytes", record.sent_bytes},
+               {"received_bytes", record.received_bytes},
+               {"cpu_ns", record.cpu_time.count()},
+               {"earlier_cpu_ns", record.earlier_cpu_time.count()},
                {"ports", Json::array()},
                {"from_snapshot", record.from_snapshot},
                {"digest", record.digest},
@@ -209,25 +218,29 @@ Store::Change to_change(const SandboxRecord& record) {
 }
 
 SandboxRecord read_sandbox_record(const Value& json, Files& files, Whose whose) {
-  SandboxRecord record{.id = json["id"].string(),
-                       .tenant = json["tenant"].string(),
-                       .status = read_status(json["status"]),
-                       .created_at = read_time(json["created_at_ms"]),
-                       .used_at = read_time(json["used_at_ms"]),
-                       .boot_ms = json["boot_ms"].integer<std::uint64_t>(),
-                       .lifecycle = {.ttl = json.find("ttl_seconds").transform(read_seconds),
-                                     .max_lifetime = read_seconds(json["max_lifetime_seconds"]),
-                                     .persistent = json["persistent"].boolean()},
-                       .metadata = read_strings(json["metadata"]),
-                       .config = read_sandbox_config(json["heritage"]),
-                       .unplugged = json["unplugged"].boolean(),
-                       .secrets = json["secrets"].string(),
-                       .sent_bytes = json["sent_bytes"].integer<std::uint64_t>(),
-                       .from_snapshot = json["from_snapshot"].string(),
-                       .digest = json["digest"].string(),
-                       .last_save = json.find("last_save").transform(read_last_save),
-                       .error = json["error"].string(),
-                       .console = json["console"].string()};
+  SandboxRecord record{
+      .id = json["id"].string(),
+      .tenant = json["tenant"].string(),
+      .status = read_status(json["status"]),
+      .created_at = read_time(json["created_at_ms"]),
+      .used_at = read_time(json["used_at_ms"]),
+      .boot_ms = json["boot_ms"].integer<std::uint64_t>(),
+      .lifecycle = {.ttl = json.find("ttl_seconds").transform(read_seconds),
+                    .max_lifetime = read_seconds(json["max_lifetime_seconds"]),
+                    .persistent = json["persistent"].boolean()},
+      .metadata = read_strings(json["metadata"]),
+      .config = read_sandbox_config(json["heritage"]),
+      .unplugged = json["unplugged"].boolean(),
+      .secrets = json["secrets"].string(),
+      .sent_bytes = json["sent_bytes"].integer<std::uint64_t>(),
+      .received_bytes = read_counter(json, "received_bytes"),
+      .cpu_time = std::chrono::nanoseconds(read_counter(json, "cpu_ns")),
+      .earlier_cpu_time = std::chrono::nanoseconds(read_counter(json, "earlier_cpu_ns")),
+      .from_snapshot = json["from_snapshot"].string(),
+      .digest = json["digest"].string(),
+      .last_save = json.find("last_save").transform(read_last_save),
+      .error = json["error"].string(),
+      .console = json["console"].string()};
   for (const Value& port : json["ports"].items()) {
     record.ports[port["guest"].integer<std::uint16_t>(1)] = port["host"].integer<std::uint16_t>();
   }

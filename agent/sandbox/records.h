@@ -74,8 +74,13 @@ struct SandboxRecord {
   bool unplugged = false;
   /// As the vault sealed them; empty for none. Forks get them, and snapshots do not.
   std::string secrets;
-  /// What it had sent through the gateway when the record was stored.
+  /// What had passed through the gateway when the record was stored.
   std::uint64_t sent_bytes = 0;
+  std::uint64_t received_bytes = 0;
+  /// What its VMMs had used by then.
+  std::chrono::nanoseconds cpu_time{};
+  /// The part of that from before its latest VMM, which an agent that adopts the VMM adds to.
+  std::chrono::nanoseconds earlier_cpu_time{};
   /// The guest's ports that are open as previews, each with its port on the host, or zero.
   std::map<std::uint16_t, std::uint16_t> ports;
   /// Where it came from: a snapshot's id, if it had one, and the digest of what was restored.

@@ -18,6 +18,7 @@ using enum SandboxStatus;
 
 /// The gateway's state is stored at most this often.
 constexpr auto kGatewayStoringInterval = 5s;
+constexpr auto kCpuTimeWorthStoring = 5s;
 
 }  // namespace
 
@@ -53,12 +54,18 @@ Sandbox::Sandbox(Services& services, SandboxRecord record, gateway::Secrets secr
                 .names = record_.config.names,
                 .secrets = std::move(secrets),
                 .sent_bytes = record_.sent_bytes,
+                .received_bytes = record_.received_bytes,
                 .connections = &services.quotas.egress_connections()}) {}
 
 SandboxStatus Sandbox::status() const { return vm_ && vm_->ending() ? kFailed : record_.status; }
 
 std::string Sandbox::error() const {
   return vm_ && vm_->ending() ? vm_->ending()->what() : record_.error;
+}
+
+std::chrono::nanoseconds Sandbox::cpu_time() const {
+  return vm_ ? std::max(record_.cpu_time, record_.earlier_cpu_time + vm_->cpu_time())
+             : record_.cpu_time;
 }
 
 std::shared_ptr<Console> Sandbox::console() const {
@@ -161,6 +168,14 @@ Task<LayerStack> Sandbox::capture(Locked locked, const Caller* sync_for) {
   co_return record_.chain->stack;
 }
 
+/// Guests of every release take the time from a Wake. With the same id, nothing else changes.
+Task<> Sandbox::set_clock(Locked) {
+  if (status() == kRunning) {
+    WakeInfo wake_info{record_.id};
+    co_await ask_guest(*vm_, guest::Ping(), std::move(wake_info));
+  }
+}
+
 Task<> Sandbox::amend(Locked, const Caller& caller, std::string action, Amendment change) {
   require_alive();
   services_.require_fleet();
@@ -222,6 +237,7 @@ Task<> Sandbox::expire(Locked locked) {
   } catch (const base::Error& error) {
     expiry_.postpone_pause(error);
   }
+  co_await store_counters_if_moved();
 }
 
 Pausing Sandbox::pausing() const {
@@ -294,6 +310,7 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
     SandboxRecord next = record_;
     next.status = kRunning;
     next.error.clear();
+    next.earlier_cpu_time = record_.cpu_time;
     next.chain = vm->chain();
     next.boot_ms =
         std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - vm->started_at()).count();
@@ -384,6 +401,8 @@ Task<> Sandbox::thaw(guest::Link link) {
 Task<> Sandbox::store(SandboxRecord next, bool tells_fleet) {
   next.config.names = gateway_.names();
   next.sent_bytes = gateway_.sent_bytes();
+  next.received_bytes = gateway_.received_bytes();
+  next.cpu_time = cpu_time();
   co_await services_.store.commit(to_change(next));
   next.used_at = record_.used_at;
   record_ = std::move(next);
@@ -393,9 +412,20 @@ Task<> Sandbox::store(SandboxRecord next, bool tells_fleet) {
   expiry_.reschedule();
 }
 
+/// Bounds what the counters lose if the agent is killed. An idle guest seldom causes a write.
+Task<> Sandbox::store_counters_if_moved() {
+  const bool has_moved = gateway_.sent_bytes() != record_.sent_bytes ||
+                         gateway_.received_bytes() != record_.received_bytes ||
+                         cpu_time() - record_.cpu_time >= kCpuTimeWorthStoring;
+  if (status() == kRunning && has_moved) {
+    co_await store(record_, false);
+  }
+}
+
 /// The change holds even if it cannot be stored. The stored record then names a VM that has gone,
 /// from which the next agent comes to the same result.
 Task<> Sandbox::store_without_vm() {
+  record_.cpu_time = cpu_time();
   vm_.reset();
   share_ = charge_tenant(record_, services_.quotas);
   services_.note_change(record_.id);

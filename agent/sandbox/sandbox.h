@@ -53,6 +53,11 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   std::shared_ptr<Console> console() const;
   const gateway::Secrets& secrets() const { return gateway_.secrets(); }
   gateway::Denials& denials() { return gateway_.denials(); }
+  const gateway::Gateway& gateway() const { return gateway_; }
+  /// Null unless it runs. Good until the next co_await.
+  Vm* running_vm() const { return vm_ && !vm_->ending() ? vm_.get() : nullptr; }
+  /// Of all the VMMs that it has had.
+  std::chrono::nanoseconds cpu_time() const;
 
   /// Starts expiry for a stored sandbox. start() does that for a new one.
   void start_timers() { services_.background.start(run_timers(shared_from_this())); }
@@ -92,6 +97,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   /// is complete without the memory, and a paused sandbox is resumed for that caller.
   Task<LayerStack> capture(Locked, const Caller* sync_for);
 
+  /// Sends a running guest the time. It does not count as a use.
+  Task<> set_clock(Locked);
+
   /// Stores a change to the record, and audits it as `action`. `change` may throw, and may add to
   /// the audit record's details. A paused sandbox stays paused.
   using Amendment = std::function<void(SandboxRecord& record, base::Json& details)>;
@@ -128,6 +136,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> save(bool sync = false);
   Task<> thaw(protocol::guest::Link link = protocol::guest::Link::kSame);
   Task<> store(SandboxRecord next, bool tells_fleet = true);
+  Task<> store_counters_if_moved();
   Task<> adopt(std::unique_ptr<Vmm> survivor);
   Task<> use_final_save(std::string why_lost);
   Task<> mark_failed(std::string reason);

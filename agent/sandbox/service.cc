@@ -55,6 +55,13 @@ Task<> SandboxService::remove(RequestContext& context, std::string id, std::stri
   co_await sandbox.remove(std::move(reason));
 }
 
+Task<SandboxMetrics> SandboxService::metrics(RequestContext& context, std::string id) {
+  // A fleet describes another host's sandbox only if that host has gone.
+  const SandboxInfo info = co_await describe(context, id);
+  co_return info.is_elsewhere ? metrics_in(*info.record)
+                              : measure_sandbox(*host_.sandboxes.find(context.caller, id));
+}
+
 Task<std::vector<SandboxInfo>> SandboxService::list(RequestContext& context,
                                                     std::optional<std::string> tenant) {
   co_await shared<Handle>(context, Scope::kSandboxes);
@@ -107,6 +114,12 @@ Task<Promotion> SandboxService::remove_siblings(const SandboxHandle& winner,
 
 CallsHandle SandboxService::calls(RequestContext& context) {
   require(context.caller, Scope::kRun);
+  locate_wanted_host(context);
+  return {host_, context};
+}
+
+UsageHandle SandboxService::usage(RequestContext& context) {
+  require(context.caller, Scope::kSandboxes);
   locate_wanted_host(context);
   return {host_, context};
 }

@@ -53,6 +53,8 @@ class SandboxService {
   /// These three also work for a sandbox whose host has left the fleet.
   virtual Task<SandboxInfo> describe(RequestContext& context, std::string id);
   virtual Task<> remove(RequestContext& context, std::string id, std::string reason);
+  /// It neither resumes the sandbox nor counts as a use.
+  Task<SandboxMetrics> metrics(RequestContext& context, std::string id);
   /// Oldest first. `tenant` is a name or kEveryTenant, and by default the caller's.
   Task<std::vector<SandboxInfo>> list(RequestContext& context, std::optional<std::string> tenant);
 
@@ -74,6 +76,7 @@ class SandboxService {
   Task<KeysHandle> keys(RequestContext& context) {
     return shared<KeysHandle>(context, Scope::kAdmin);
   }
+  UsageHandle usage(RequestContext& context);
   AuditHandle audit(RequestContext& context);
   HostHandle host(RequestContext& context);
   /// Of this host, or of the one with that name. Throws kConflict if the agent is in no fleet.
@@ -92,6 +95,8 @@ class SandboxService {
   virtual Task<> catch_up() { co_return; }
   /// Moves another host's paused sandbox to this one.
   virtual Task<> take_over(const RequestContext&, std::string /*id*/) { co_return; }
+  /// The names of the hosts besides this one that are alive.
+  virtual std::vector<std::string> other_hosts() const { return {}; }
   /// Leads to the host that the client asked for.
   virtual void locate_wanted_host(const RequestContext&) {}
   /// For what has no record: start its id with this, and locate_id() leads back to this host.

@@ -2,6 +2,7 @@
 
 #include "agent/async/failure.h"
 #include "agent/async/log.h"
+#include "agent/templates/pruning.h"
 
 namespace mayfly::agent {
 namespace {
@@ -20,6 +21,9 @@ Services::Services(Config settings, Spawner& spawner, Builder builder, FileJobs 
                    Dialer machine)
     : config(std::move(settings)),
       dialer(std::move(machine)),
+      measure_disk(file_jobs.measure_disk ? file_jobs.measure_disk
+                                          : std::bind_front(measure_host_disk, config.state_dir,
+                                                            kTemplatesFolder, config.cache_bytes)),
       store(config.state_dir / "mayfly.db"),
       files(config.state_dir, file_jobs.checksum),
       audit(config.state_dir / "audit", config.audit_rotation, background),

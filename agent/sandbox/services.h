@@ -45,6 +45,7 @@ struct Services {
 
   const Config config;
   const Dialer dialer;
+  const std::function<Task<HostDisk>()> measure_disk;
   TaskGroup background;
   Store store;
   Files files;
@@ -58,6 +59,8 @@ struct Services {
   TenantTemplates tenant_templates;
   /// Counts descriptors and files for the operator, who should not have to wait behind saves.
   Worker counter;
+  /// The VMs of the one-shot calls that are under way, by id.
+  std::map<std::string, std::weak_ptr<Vm>> running_calls;
   /// Null on one host.
   FleetHooks* fleet = nullptr;
 };

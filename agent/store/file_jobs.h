@@ -9,6 +9,7 @@
 
 #include "agent/async/task.h"
 #include "agent/store/folders.h"
+#include "agent/store/host_disk.h"
 #include "base/fd.h"
 
 namespace mayfly::agent {
@@ -53,6 +54,8 @@ Task<> link_or_copy(Path source, Path target);
 struct FileJobs {
   std::function<Task<>(Path source, Path target)> copy = link_or_copy;
   Checksummer checksum = compute_checksum;
+  /// Empty where the agent sees the real state folder and cache itself.
+  std::function<Task<HostDisk>()> measure_disk;
 };
 
 }  // namespace mayfly::agent

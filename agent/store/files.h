@@ -36,6 +36,8 @@ class StoredFile {
   /// Relative to the state folder.
   const std::string& name() const { return name_; }
   Path path() const;
+  /// Whether it is part of a built-in template, which belongs to no tenant.
+  bool is_built_in() const { return name_.starts_with(kTemplatesFolder); }
 
   /// Throws kCorrupt if it is missing.
   base::Fd open() const;

@@ -67,13 +67,15 @@ struct stat link_status(const Path& path) {
 }
 
 /// Counts blocks, because an image has holes. Ignores errors, because a draft may be changing.
-std::uint64_t space_taken_by(const Path& folder) {
+std::uint64_t space_taken_by(const Path& folder,
+                             nlink_t max_links = std::numeric_limits<nlink_t>::max()) {
   constexpr std::uint64_t kStatBlockBytes = 512;
   std::uint64_t bytes = 0;
   std::error_code gone;
   for (std::filesystem::recursive_directory_iterator each(folder, gone), end; !gone && each != end;
        each.increment(gone)) {
-    bytes += link_status(each->path()).st_blocks * kStatBlockBytes;
+    const struct stat status = link_status(each->path());
+    bytes += status.st_nlink <= max_links ? status.st_blocks * kStatBlockBytes : 0;
   }
   return bytes;
 }
@@ -145,10 +147,15 @@ std::vector<CacheEntry> baked_templates() {
   return entries;
 }
 
+/// Empty while the draft is being built.
+base::Fd lock_draft(const CacheEntry& draft) {
+  base::Fd lock = base::open_file(cache_folder() / (draft.label + ".lock"), O_RDONLY | O_CREAT);
+  return ::flock(lock.get(), LOCK_EX | LOCK_NB) == 0 ? std::move(lock) : base::Fd();
+}
+
 bool remove_unless_building(const CacheEntry& draft) {
-  const base::Fd lock =
-      base::open_file(cache_folder() / (draft.label + ".lock"), O_RDONLY | O_CREAT);
-  return ::flock(lock.get(), LOCK_EX | LOCK_NB) == 0 && remove_all(draft.path) > 0;
+  const base::Fd lock = lock_draft(draft);
+  return lock && remove_all(draft.path) > 0;
 }
 
 /// Renames the entry before removing it, so that nobody finds half of it.
@@ -182,23 +189,16 @@ bool remove_cached(const CacheEntry& entry, const base::Fd& users) {
                                             : remove_all(entry.path) > 0;
 }
 
-}  // namespace
-
-void join_cache_users() {
-  static const std::time_t kBegan = std::time(nullptr);
-  static base::Fd held;
-  // It is opened anew, since the cache may have been cleared. Nobody prunes a read-only one.
-  base::Fd users(
-      ::open((cache_folder() / kUsersFile).c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
-  const struct flock lock = range_of_seconds(F_RDLCK, kBegan, 1);
-  if (users && ::fcntl(users.get(), F_OFD_SETLK, &lock) == 0) {
-    held = std::move(users);
+bool could_remove(const CacheEntry& entry, const base::Fd& users) {
+  if (entry.staleness != Staleness::kAbandoned) {
+    return entry.used < needed_since(users);
   }
+  return entry.path.extension() != ".draft" || lock_draft(entry);
 }
 
-void mark_used(const Path& entry) { ::utimensat(AT_FDCWD, entry.c_str(), nullptr, 0); }
-
-Pruned prune_cache(std::uint64_t limit_bytes, Pruning extent) {
+/// Offers `take` each entry that is due, and counts those that it takes as removed.
+Pruned go_through_cache(std::uint64_t limit_bytes, Pruning extent,
+                        bool (*take)(const CacheEntry&, const base::Fd& users)) {
   Pruned pruned;
   if (!exists(cache_folder())) {
     return pruned;
@@ -217,13 +217,48 @@ Pruned prune_cache(std::uint64_t limit_bytes, Pruning extent) {
   for (const CacheEntry& entry : entries) {
     const bool is_due = pruned.bytes_left > limit_bytes ||
                         (extent == Pruning::kAllStale && entry.staleness != Staleness::kUnused);
-    if (entry.staleness && is_due && remove_cached(entry, users)) {
+    if (entry.staleness && is_due && take(entry, users)) {
       pruned.bytes_left -= entry.bytes;
       pruned.removed.push_back(
           {entry.path.lexically_relative(cache_folder()), *entry.staleness, entry.bytes});
     }
   }
   return pruned;
+}
+
+}  // namespace
+
+void join_cache_users() {
+  static const std::time_t kBegan = std::time(nullptr);
+  static base::Fd held;
+  // It is opened anew, since the cache may have been cleared. Nobody prunes a read-only one.
+  base::Fd users(
+      ::open((cache_folder() / kUsersFile).c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
+  const struct flock lock = range_of_seconds(F_RDLCK, kBegan, 1);
+  if (users && ::fcntl(users.get(), F_OFD_SETLK, &lock) == 0) {
+    held = std::move(users);
+  }
+}
+
+void mark_used(const Path& entry) { ::utimensat(AT_FDCWD, entry.c_str(), nullptr, 0); }
+
+Pruned prune_cache(std::uint64_t limit_bytes, Pruning extent) {
+  return go_through_cache(limit_bytes, extent, remove_cached);
+}
+
+Task<HostDisk> measure_host_disk(Path state_folder, const char* built_in,
+                                 std::uint64_t limit_bytes) {
+  HostDisk disk;
+  const auto job = [&] {
+    disk = walk_folders(state_folder, built_in);
+    for (const auto& entry :
+         go_through_cache(limit_bytes, Pruning::kAllStale, could_remove).removed) {
+      // A file that a state folder links to stays on the disk.
+      disk.prunable_bytes += space_taken_by(cache_folder() / entry.name, 1);
+    }
+  };
+  co_await run_blocking(job);
+  co_return disk;
 }
 
 Task<> keep_cache_within(std::uint64_t limit_bytes) {

@@ -11,6 +11,7 @@
 
 #include "agent/async/task.h"
 #include "agent/store/folders.h"
+#include "agent/store/host_disk.h"
 
 namespace mayfly::agent {
 
@@ -43,6 +44,11 @@ enum class Pruning : std::uint8_t { kToLimit, kAllStale };
 
 /// Removes the least recently used first. This release's kernels and images always stay.
 Pruned prune_cache(std::uint64_t limit_bytes, Pruning extent);
+
+/// What the state folder and the cache take, and what pruning all that is stale would free.
+/// walk_folders() explains `built_in`.
+Task<HostDisk> measure_host_disk(Path state_folder, const char* built_in,
+                                 std::uint64_t limit_bytes);
 
 /// Prunes to the limit now and every few minutes, until it is cancelled.
 Task<> keep_cache_within(std::uint64_t limit_bytes);

@@ -11,6 +11,7 @@ using base::ErrorKind;
 
 constexpr std::size_t kMaxErrorBytes = 64 * base::kKiB;
 constexpr std::size_t kMaxReplyBytes = 256 * base::kMiB;
+constexpr std::size_t kMaxEventBytes = base::kMiB;
 
 }  // namespace
 
@@ -49,6 +50,7 @@ void Client::make_ready() {
                why_not);
   }
   reply_ = std::make_unique<Parser>(Parser::Kind::kReply);
+  events_.clear();
 }
 
 std::string Client::request(std::string_view method, std::string_view path, std::string_view json) {
@@ -73,25 +75,69 @@ void Client::start_stream(std::string_view method, std::string_view path,
                                 head_of(method, path), content_type));
 }
 
-std::string Client::receive_piece() {
+void Client::until_accepted() {
   while (!reply_->has_head()) {
     receive();
   }
   const int status = reply_->head().status;
-  const bool succeeded = status / 100 == 2;
+  if (status / 100 == 2) {
+    return;
+  }
   std::string piece = reply_->take_body();
-  while (!reply_->is_done() && (succeeded ? piece.empty() : piece.size() < kMaxErrorBytes)) {
+  while (!reply_->is_done() && piece.size() < kMaxErrorBytes) {
     receive();
     piece += reply_->take_body();
-  }
-  if (succeeded) {
-    return piece;
   }
   if (reply_->head().field("content-type") == "application/json" && piece.contains("\"code\"")) {
     throw error_from_json(piece);
   }
   base::fail(ErrorKind::kSystem, "{} answered with status {}. Is it a mayfly agent?",
              url_.authority(), status);
+}
+
+std::string Client::receive_piece() {
+  until_accepted();
+  std::string piece = reply_->take_body();
+  while (!reply_->is_done() && piece.empty()) {
+    receive();
+    piece = reply_->take_body();
+  }
+  return piece;
+}
+
+std::optional<std::vector<base::Value>> Client::receive_events() {
+  constexpr std::string_view kData = "data:";
+  constexpr std::string_view kFailure = "event: error\n";
+  while (!events_.contains("\n\n")) {
+    const std::string piece = receive_piece();
+    if (piece.empty()) {
+      return std::nullopt;
+    }
+    if (events_.size() > kMaxEventBytes) {
+      base::fail(ErrorKind::kTooLarge, "an event from the agent is longer than {} bytes",
+                 kMaxEventBytes);
+    }
+    events_ += piece;
+  }
+  std::vector<base::Value> events;
+  std::string_view rest = events_;
+  for (std::size_t end = 0; (end = rest.find("\n\n")) != rest.npos; rest.remove_prefix(end + 2)) {
+    const std::string_view event = rest.substr(0, end);
+    const std::size_t start = event.find(kData);
+    if (start == event.npos) {
+      continue;
+    }
+    const std::string_view data = event.substr(start + kData.size());
+    if (!event.starts_with(kFailure)) {
+      events.push_back(base::Value::parse_json(data, "the agent's event"));
+    } else if (events.empty()) {
+      throw error_from_json(data);
+    } else {
+      break;
+    }
+  }
+  events_.erase(0, events_.size() - rest.size());
+  return events;
 }
 
 std::string Client::receive_all() {

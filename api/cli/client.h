@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "agent/net/url.h"
 #include "api/cli/connection.h"
@@ -50,6 +51,12 @@ class Client {
   std::string receive_piece();
   std::string receive_all();
 
+  /// Waits for the reply to start. Throws the agent's error.
+  void until_accepted();
+  /// The data of the server-sent events in the next piece, which may be none. Nothing at the
+  /// reply's end. Throws an error that comes as an event, once the events before it are returned.
+  std::optional<std::vector<base::Value>> receive_events();
+
   /// Fails both directions, and so makes the agent give up. Safe in a signal handler.
   void hang_up() const { connection_.hang_up(); }
 
@@ -76,6 +83,8 @@ class Client {
   std::string host_;
   Connection connection_;
   std::unique_ptr<Parser> reply_;
+  /// The text that receive_events() has yet to turn into events.
+  std::string events_;
 };
 
 }  // namespace mayfly::api::cli

@@ -12,6 +12,8 @@ void add_list(Command& mayfly);
 void add_exec_and_shell(Command& mayfly);
 void add_copy(Command& mayfly);
 void add_logs(Command& mayfly);
+void add_top_and_metrics(Command& mayfly);
+void add_df(Command& mayfly);
 void add_egress(Command& mayfly);
 void add_preview(Command& mayfly);
 void add_lifecycle(Command& mayfly);

@@ -93,12 +93,16 @@ Trust trust_from_environment() {
   return file ? Trust{.ca_file = agent::expand_home(*file)} : Trust();
 }
 
+/// The address that it announces is seldom among the names in its certificate.
+Trust trust_of_local_agent(const agent::Config& config) {
+  return config.tls_certificate.empty() ? trust_from_environment()
+                                        : Trust{.certificate = config.tls_certificate};
+}
+
 Client connect_to_local_agent() {
   const agent::Config config = agent::local_config();
   const agent::Path& state_folder = config.state_dir;
-  // The address that it announces is seldom among the names in its certificate.
-  const Trust trust = config.tls_certificate.empty() ? trust_from_environment()
-                                                     : Trust{.certificate = config.tls_certificate};
+  const Trust trust = trust_of_local_agent(config);
   std::string why_not = "it never became ready";
   for (const auto give_up = Clock::now() + kStartLimit; Clock::now() < give_up;) {
     const auto running = agent::find_agent(state_folder);
@@ -151,6 +155,20 @@ Client connect_to_agent() {
                why_not);
   }
   return *std::move(client);
+}
+
+std::optional<Client> connect_if_running() {
+  if (agent::environment("MAYFLY_API")) {
+    return connect_to_agent();
+  }
+  const agent::Config config = agent::local_config();
+  const auto running = agent::find_agent(config.state_dir);
+  if (!running || !running->url) {
+    return std::nullopt;
+  }
+  std::string why_not;
+  return Client::connect(*running->url, local_key(config.state_dir), trust_of_local_agent(config),
+                         why_not);
 }
 
 void add_stop(Command& mayfly) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "agent/config/config.h"
 #include "api/cli/client.h"
@@ -17,5 +18,8 @@ inline constexpr const char* kBackgroundFlag = "--background";
 
 /// Connects to MAYFLY_API, or else to the local agent, which is started if none is running.
 Client connect_to_agent();
+
+/// The same, but it starts none. Nothing if the local agent is not ready.
+std::optional<Client> connect_if_running();
 
 }  // namespace mayfly::api::cli

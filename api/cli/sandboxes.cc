@@ -11,7 +11,6 @@
 #include "api/cli/local_agent.h"
 #include "api/cli/network.h"
 #include "api/cli/output.h"
-#include "api/wire/errors.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -20,7 +19,6 @@ namespace {
 
 constexpr std::chrono::seconds kQuietWait{3};
 constexpr std::size_t kMaxNoteBytes = 4096;
-constexpr std::size_t kMaxLineBytes = base::kMiB;
 constexpr unsigned kMaxChildren = 64;
 constexpr const char* kTtlHelp = "Delete it after this long without use, such as 90, 10m or 2h";
 constexpr const char* kLabelFlag = "-l,--label,--metadata NAME=VALUE";
@@ -127,32 +125,13 @@ void print_console(std::string_view text) {
   print(::isatty(STDOUT_FILENO) ? base::printable(text, text.size()) : std::string(text));
 }
 
-void print_event(std::string_view data) {
-  const auto event = base::Value::parse_json(data, "the agent's event");
-  if (event.find("error")) {
-    throw error_from_json(data);
-  }
-  if (const auto line = event.find("line")) {
-    print_console(line->string() + "\n");
-  }
-}
-
-void follow_events(Client& client) {
-  constexpr std::string_view kData = "data:";
-  std::string pending;
-  for (std::string piece; !(piece = client.receive_piece()).empty();) {
-    pending += piece;
-    std::string_view rest = pending;
-    for (std::size_t end = 0; (end = rest.find('\n')) != rest.npos; rest.remove_prefix(end + 1)) {
-      if (rest.starts_with(kData)) {
-        print_event(rest.substr(kData.size(), end - kData.size()));
+void follow_console(Client& client) {
+  while (const auto events = client.receive_events()) {
+    for (const base::Value& event : *events) {
+      if (const auto line = event.find("line")) {
+        print_console(line->string() + "\n");
       }
     }
-    if (rest.size() > kMaxLineBytes) {
-      base::fail(base::ErrorKind::kTooLarge, "a line of the log is longer than {} bytes",
-                 kMaxLineBytes);
-    }
-    pending.erase(0, pending.size() - rest.size());
   }
 }
 
@@ -341,7 +320,7 @@ void add_logs(Command& mayfly) {
     const std::string path = find_sandbox(client, sandbox) + "/logs";
     if (follow) {
       client.start_request("GET", path + "?follow=1");
-      follow_events(client);
+      follow_console(client);
     } else {
       print_console(client.request("GET", path));
     }

@@ -1,8 +1,12 @@
 // A tenant's keys and its audit log.
 
+#include <ranges>
+
 #include <nlohmann/json.hpp>
 
 #include "api/http/handlers.h"
+#include "api/server/events.h"
+#include "api/wire/times.h"
 #include "base/text.h"
 
 namespace mayfly::api::http {
@@ -21,6 +25,24 @@ constexpr std::uint64_t kMaxRecords = 10'000;
 constexpr std::size_t kPieceBytes = 64 * base::kKiB;
 constexpr std::string_view kJson = "application/json";
 
+/// "sandbox", "sandbox." and "sandbox.*" all stand for every action that starts so.
+void add_actions(std::vector<std::string>& actions, std::string_view list) {
+  constexpr std::size_t kMaxActions = 32;
+  for (const auto each : std::views::split(list.empty() ? " " : list, ',')) {
+    std::string action = base::fold({each.begin(), each.end()});
+    action.erase(action.find_last_not_of(".*") + 1);
+    if (action.empty() || action.find_first_not_of("abcdefghijklmnopqrstuvwxyz._") != action.npos) {
+      base::fail(base::ErrorKind::kInvalid,
+                 "\"action\" takes names such as sandbox.create or egress, not \"{}\"",
+                 base::printable(list));
+    }
+    if (actions.size() == kMaxActions) {
+      base::fail(base::ErrorKind::kInvalid, "\"action\" takes at most {} names", kMaxActions);
+    }
+    actions.push_back(std::move(action));
+  }
+}
+
 agent::audit::Query read_query(const Request& request) {
   agent::audit::Query query{.tenant = request.caller().tenant};
   for (const auto& [name, value] : request.query()) {
@@ -29,14 +51,20 @@ agent::audit::Query read_query(const Request& request) {
     } else if (name == "sandbox") {
       const std::string id = base::fold(value);
       query.sandbox = id.empty() ? std::nullopt : std::optional(id);
-    } else if (name != "after" && name != "limit") {
+    } else if (name == "since") {
+      query.since = read_time(value, "\"since\"");
+    } else if (name == "action") {
+      add_actions(query.actions, value);
+    } else if (name != "after" && name != "limit" && name != "follow") {
       base::fail(base::ErrorKind::kInvalid,
-                 "\"{}\" is not a supported parameter. They are: sandbox, after, limit, tenant",
+                 "\"{}\" is not a supported parameter. They are: sandbox, action, since, after, "
+                 "limit, follow, tenant",
                  base::printable(name));
     }
   }
   query.after = request.number("after", 0, UINT64_MAX).value_or(query.after);
-  query.limit = request.number("limit", 1, kMaxRecords).value_or(query.limit);
+  query.limit = request.number("limit", 1, kMaxRecords)
+                    .value_or(request.flag("follow") ? UINT64_MAX : query.limit);
   return query;
 }
 
@@ -45,6 +73,14 @@ Task<> send_if_full(Exchange& exchange, std::string& piece) {
     std::string full = std::exchange(piece, {});
     co_await exchange.reply_piece(kJson, std::move(full), false);
   }
+}
+
+Task<> send_as_events(Exchange& exchange, std::vector<std::string> records) {
+  std::string events;
+  for (const std::string& record : records) {
+    events.append("data: ").append(record).append("\n\n");
+  }
+  co_await exchange.reply_piece(kEventsType, std::move(events), false);
 }
 
 }  // namespace
@@ -90,6 +126,12 @@ Task<> get_me(Request& request) {
 
 Task<> get_audit(Request& request) {
   const agent::AuditHandle audit = request.service.audit(request.context);
+  if (request.flag("follow")) {
+    const agent::AuditHandle::Records send =
+        std::bind_front(send_as_events, std::ref(request.exchange));
+    co_await stream_events(request, audit.follow(read_query(request), send));
+    co_return;
+  }
   std::string piece = "[";
   const char* separator = "";
   const agent::AuditHandle::Records send = [&](const std::vector<std::string>& records) {

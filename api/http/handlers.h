@@ -23,6 +23,11 @@ Task<> get_egress(Request& request);
 Task<> put_egress(Request& request);
 Task<> post_egress_check(Request& request);
 
+// usage_routes.cc
+Task<> get_sandbox_metrics(Request& request);
+Task<> get_metrics_of_all(Request& request);
+Task<> get_disk(Request& request);
+
 // command_routes.cc
 Task<> post_exec(Request& request);
 Task<> post_exec_stream(Request& request);

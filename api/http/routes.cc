@@ -30,6 +30,9 @@ const Routes kApiRoutes = {
     {"GET", "/v1/sandboxes/{id}/lifecycle", get_lifecycle},
     {"PATCH", "/v1/sandboxes/{id}/lifecycle", patch_lifecycle},
     {"GET", "/v1/sandboxes/{id}/logs", get_logs},
+    {"GET", "/v1/sandboxes/{id}/metrics", get_sandbox_metrics},
+    {"GET", "/v1/sandbox-metrics", get_metrics_of_all},
+    {"GET", "/v1/disk", get_disk},
 
     {"POST", "/v1/sandboxes/{id}/exec", post_exec},
     {"POST", "/v1/sandboxes/{id}/exec/stream", post_exec_stream},

@@ -16,12 +16,30 @@ namespace {
 int dispatch(std::span<char*> argv) {
   Command mayfly("mayfly", "One throwaway microVM for every tool call",
                  "mayfly " + std::string(base::version()));
-  for (const auto add : {add_run,           add_create,   add_list,   add_exec_and_shell,
-                         add_copy,          add_logs,     add_egress, add_preview,
-                         add_lifecycle,     add_snapshot, add_fork,   add_templates,
-                         add_mcp,           add_keys,     add_audit,  add_hosts_and_drain,
-                         add_serve,         add_stop,     add_doctor, add_prune,
-                         add_export_kernel, add_bench}) {
+  for (const auto add : {add_run,
+                         add_create,
+                         add_list,
+                         add_exec_and_shell,
+                         add_copy,
+                         add_logs,
+                         add_top_and_metrics,
+                         add_egress,
+                         add_preview,
+                         add_lifecycle,
+                         add_snapshot,
+                         add_fork,
+                         add_templates,
+                         add_mcp,
+                         add_keys,
+                         add_audit,
+                         add_hosts_and_drain,
+                         add_serve,
+                         add_stop,
+                         add_doctor,
+                         add_df,
+                         add_prune,
+                         add_export_kernel,
+                         add_bench}) {
     add(mayfly);
   }
   if (argv.size() > 1 && argv[1] == std::string_view("complete-words")) {

@@ -13,6 +13,7 @@
 #include "agent/async/task_group.h"
 #include "agent/async/worker.h"
 #include "agent/store/audit/redact.h"
+#include "agent/store/audit/search.h"
 #include "agent/store/audit/verify.h"
 #include "agent/store/audit/writer.h"
 #include "agent/store/caller.h"
@@ -20,43 +21,6 @@
 #include "base/json.h"
 
 namespace mayfly::agent {
-namespace audit {
-
-struct Query {
-  std::string tenant;
-  std::optional<std::string> sandbox;
-  /// Only records with a higher seq match.
-  std::uint64_t after = 0;
-  std::uint64_t limit = 1000;
-};
-
-/// Finds one tenant's records, a bounded step at a time.
-class Search {
- public:
-  /// Records after `last_seq` may be half written, and are not looked at.
-  Search(Path folder, Query query, std::uint64_t last_seq);
-
-  bool is_done() const { return done_; }
-
-  /// Blocks. The next records as JSON, which may be none. A damaged line is skipped.
-  std::vector<std::string> step();
-
- private:
-  bool matches(std::string_view line) const;
-
-  Path folder_;
-  Query query_;
-  std::uint64_t last_seq_;
-  /// Text that every match holds, which spares parsing the other lines.
-  std::string tenant_mark_;
-  std::string sandbox_mark_;
-  /// The files still to come, newest first.
-  std::optional<std::vector<std::uint64_t>> files_;
-  std::uint64_t offset_ = 0;
-  bool done_ = false;
-};
-
-}  // namespace audit
 
 class AuditLog {
  public:
@@ -82,6 +46,9 @@ class AuditLog {
   /// The next records that it finds, as JSON; none once there are no more.
   Task<std::vector<std::string>> read(audit::Search& search);
 
+  /// Waits until there are records after those of a search that is done, and extends it to them.
+  Task<> until_more(audit::Search& search);
+
   Task<Verdict> verify();
 
  private:
@@ -92,6 +59,8 @@ class AuditLog {
   Path folder_;
   TaskGroup& background_;
   bool will_write_ = false;
+  /// Notified once for each batch, however often the log is flushed.
+  Signal written_;
 
   /// Shared with the writing thread. `held_bytes_` counts what that has taken and not written, too.
   std::mutex mutex_;

@@ -93,6 +93,21 @@ std::string make_line(std::string_view entry, Position& end) {
   return line;
 }
 
+std::optional<RecordHead> read_head(std::string_view line) {
+  // A quote inside a string is escaped, so no value can pose as one of these members.
+  const auto text_after = [&](std::string_view mark) {
+    const std::size_t at = line.find(mark);
+    const std::string_view rest = at == line.npos ? "" : line.substr(at + mark.size());
+    return rest.substr(0, rest.find('"'));
+  };
+  if (!line.starts_with(kLineStart)) {
+    return std::nullopt;
+  }
+  return RecordHead{.seq = leading_number(line.substr(kLineStart.size())),
+                    .time = text_after(R"(,"time":")"),
+                    .action = text_after(R"(,"action":")")};
+}
+
 std::optional<ChainFields> read_chain_fields(std::string_view line) {
   constexpr std::size_t kFromPrevious = kHashSize + 1 + kSealSize;
   if (!line.starts_with(kLineStart) || line.size() < kFromPrevious || !is_sealed(line)) {

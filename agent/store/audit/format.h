@@ -39,6 +39,16 @@ struct Position {
 /// The line that follows `end`, which is moved past it.
 std::string make_line(std::string_view entry, Position& end);
 
+/// The members at the start of a line, as they are written there.
+struct RecordHead {
+  std::uint64_t seq = 0;
+  std::string_view time;
+  std::string_view action;
+};
+
+/// Much cheaper than parsing the line, but it does not check the hash.
+std::optional<RecordHead> read_head(std::string_view line);
+
 struct ChainFields {
   std::uint64_t seq = 0;
   std::string_view previous;

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx
@@ -13,15 +13,26 @@ from . import _calls as calls
 from . import _replies as replies
 from ._calls import Call
 from ._endpoint import Endpoint, Retries, talking
-from ._errors import MayflyError
+from ._errors import (
+    AgentConnectionError,
+    AgentTimeoutError,
+    BusyError,
+    HostFailedError,
+    MayflyError,
+    OverLimitError,
+)
 from ._local_files import LocalPath, Upload
-from ._options import RunOptions
-from ._records import RunResult
+from ._options import AuditOptions, RunOptions
+from ._records import AuditRecord, DiskUsage, RunResult, SandboxMetrics
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 T = TypeVar("T")
+
+RECONNECT_SECONDS = 0.5
+# What a client meets while an agent stops and starts again.
+PASSING = (AgentConnectionError, AgentTimeoutError, BusyError, HostFailedError, OverLimitError)
 
 
 class AsyncClient:
@@ -52,6 +63,49 @@ class AsyncClient:
         """Runs the code in a VM of its own, which is then destroyed."""
         return await self._send(calls.run(code, options))
 
+    async def metrics(self, *, tenant: str | None = None) -> list[SandboxMetrics]:
+        """Of all of a tenant's sandboxes, on every host. The operator may ask for "*"."""
+        found, other_hosts = await self._send(calls.metrics_of_host(tenant, None))
+        for host in other_hosts:
+            found += (await self._send(calls.metrics_of_host(tenant, host)))[0]
+        return found
+
+    async def disk_usage(self, *, tenant: str | None = None, host: str | None = None) -> DiskUsage:
+        """What takes one host's disk. With "*", the operator also sees what is the host's own."""
+        return await self._send(calls.disk_usage(tenant, host))
+
+    async def audit(self, **options: Unpack[AuditOptions]) -> list[AuditRecord]:
+        """All the records that match, oldest first."""
+        query = calls.audit_query(options)
+        records: list[AuditRecord] = []
+        while True:
+            page = await self._send(calls.audit_page(query))
+            records += page
+            if len(page) < calls.AUDIT_PAGE_RECORDS:
+                return records
+            query["after"] = str(page[-1].seq)
+
+    async def follow_audit(
+        self, **options: Unpack[AuditOptions]
+    ) -> AsyncGenerator[AuditRecord, None]:
+        """Yields the records that match, and then new ones as they are made.
+
+        Once it has begun, it waits for an agent that goes away, and goes on where it was.
+        """
+        query, has_begun = calls.audit_query(options), False
+        while True:
+            try:
+                async with self._open(calls.follow_audit(query, has_begun)) as response:
+                    events, has_begun = replies.AuditEvents(), True
+                    async for piece in response.aiter_bytes():
+                        for record in events.feed(piece):
+                            query["after"] = str(record.seq)
+                            yield record
+            except PASSING:
+                if not has_begun:
+                    raise
+            await asyncio.sleep(RECONNECT_SECONDS)
+
     async def aclose(self) -> None:
         """Closes its connections. Sandboxes live on."""
         await self._http.aclose()
@@ -78,7 +132,10 @@ class AsyncClient:
                 yield outcome
 
     async def _try(self, call: Call[Any]) -> httpx.Response | MayflyError:
-        url = self._endpoint.url() or await asyncio.to_thread(self._endpoint.start)
+        url = self._endpoint.url()
+        if url is None and not call.starts_agent:
+            return AgentConnectionError("no agent is running")
+        url = url or await asyncio.to_thread(self._endpoint.start)
         body = call.content.async_pieces() if isinstance(call.content, Upload) else call.content
         try:
             with talking():

@@ -32,6 +32,7 @@ from ._records import (
     Exit,
     FileInfo,
     Lifecycle,
+    Metrics,
     Promotion,
     RunResult,
     SandboxInfo,
@@ -132,6 +133,10 @@ class AsyncSandbox(SandboxHandle):
             async for piece in response.aiter_bytes():
                 for line in lines.feed(piece):
                     yield line
+
+    async def metrics(self) -> Metrics:
+        """It neither resumes a paused sandbox nor restarts its idle time."""
+        return await self._client._send(calls.metrics(self.id))
 
     async def refresh(self) -> Self:
         """Brings `info` up to date."""

@@ -6,6 +6,7 @@ import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
 from pathlib import PurePath
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
@@ -15,6 +16,7 @@ import httpx
 from . import _replies as replies
 from ._local_files import Upload
 from ._options import (
+    AuditOptions,
     CellOptions,
     CreateOptions,
     ExecOptions,
@@ -24,14 +26,18 @@ from ._options import (
     StreamOptions,
 )
 from ._records import (
+    AuditRecord,
     CellResult,
+    DiskUsage,
     EgressPolicy,
     ExecResult,
     FileInfo,
     Lifecycle,
+    Metrics,
     Promotion,
     RunResult,
     SandboxInfo,
+    SandboxMetrics,
     SnapshotInfo,
     Status,
 )
@@ -44,6 +50,7 @@ GuestPath = str | PurePath
 BAKE_SECONDS = 1800
 # For code with no time limit of its own, which gets whatever the agent is set to give.
 UNSTATED_SECONDS = 3600
+AUDIT_PAGE_RECORDS = 1000
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,8 @@ class Call(Generic[T]):
     work_seconds: float = 0
     # The host of a fleet that is to answer.
     host: str | None = None
+    # Whether a local agent is started for it, if none runs.
+    starts_agent: bool = True
 
 
 def run(code: str, options: RunOptions) -> Call[RunResult]:
@@ -114,6 +123,54 @@ def logs(sandbox: str) -> Call[str]:
 def follow_logs(sandbox: str) -> Call[None]:
     query = {"follow": "1"}
     return Call("GET", _under(sandbox, "logs"), _nothing, query=query, work_seconds=math.inf)
+
+
+def metrics(sandbox: str) -> Call[Metrics]:
+    read = _json(lambda reply: replies.record(Metrics, reply))
+    return Call("GET", _under(sandbox, "metrics"), read)
+
+
+def metrics_of_host(
+    tenant: str | None, host: str | None
+) -> Call[tuple[list[SandboxMetrics], list[str]]]:
+    """Also gives the names of the fleet's other hosts."""
+
+    def read(reply: Any) -> tuple[list[SandboxMetrics], list[str]]:
+        found = [replies.record(SandboxMetrics, each) for each in reply["sandboxes"]]
+        return found, reply["other_hosts"]
+
+    return Call("GET", "/sandbox-metrics", _json(read), query={"tenant": tenant}, host=host)
+
+
+def disk_usage(tenant: str | None, host: str | None) -> Call[DiskUsage]:
+    return Call("GET", "/disk", _json(replies.disk_usage), query={"tenant": tenant}, host=host)
+
+
+def audit_query(options: AuditOptions) -> dict[str, str | None]:
+    """Made once for all of a search's requests, so that "an hour ago" stays the same moment."""
+    action, since = options.get("action"), options.get("since")
+    if isinstance(since, timedelta):
+        since = datetime.now(timezone.utc) - since
+    if isinstance(since, datetime):
+        since = since.astimezone(timezone.utc).isoformat()
+    return {
+        "sandbox": options.get("sandbox"),
+        "action": action if action is None or isinstance(action, str) else ",".join(action),
+        "since": since,
+        "after": str(options.get("after") or 0),
+        "tenant": options.get("tenant"),
+    }
+
+
+def audit_page(query: Mapping[str, str | None]) -> Call[list[AuditRecord]]:
+    read = _json(_each(replies.audit_record))
+    return Call("GET", "/audit", read, query={**query, "limit": str(AUDIT_PAGE_RECORDS)})
+
+
+def follow_audit(query: Mapping[str, str | None], is_reconnecting: bool) -> Call[None]:
+    # However quiet the log is, the agent sends a comment now and then.
+    query = {**query, "follow": "1"}
+    return Call("GET", "/audit", _nothing, query=query, starts_agent=not is_reconnecting)
 
 
 def execute(sandbox: str, cmd: Command, options: ExecOptions) -> Call[ExecResult]:

@@ -1,6 +1,7 @@
 """The keyword arguments, which are the HTTP API's fields. One that is left out has its default."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
 from ._records import EgressPolicy, Secret
@@ -65,3 +66,14 @@ class RunOptions(ProcessOptions, NetworkFlags, total=False):
     artifacts: bool | None
     max_output_bytes: int | None
     check: bool
+
+
+class AuditOptions(TypedDict, total=False):
+    sandbox: str | None
+    # "sandbox.create", or "sandbox" for every action that starts so.
+    action: str | Sequence[str] | None
+    # A timedelta is that long ago. A datetime with no zone is in local time, as usual in Python.
+    since: datetime | timedelta | str | None
+    # The seq of the last record that the caller has.
+    after: int | None
+    tenant: str | None

@@ -219,3 +219,71 @@ class Promotion:
     tree_id: str
     deleted: list[str]
     failures: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """What a sandbox uses, as its host measures it. Memory and disk are as of now."""
+
+    cpu_seconds: float
+    memory_bytes: int
+    disk_bytes: int
+    sent_bytes: int
+    received_bytes: int
+
+
+@dataclass(frozen=True)
+class SandboxMetrics(Metrics):
+    """`labels` is the start of its metadata, as NAME=VALUE,NAME=VALUE."""
+
+    id: str
+    tenant: str
+    template: str
+    status: Status
+    labels: str
+
+
+@dataclass(frozen=True)
+class DiskTotal:
+    """No byte counts for two kinds. `freeable_bytes` is what deleting all of this kind frees."""
+
+    count: int | None
+    bytes: int
+    freeable_bytes: int
+
+
+@dataclass(frozen=True)
+class DiskItem:
+    """A sandbox, a snapshot or a template. `freeable_bytes` leaves out what it shares."""
+
+    kind: str
+    id: str
+    tenant: str
+    bytes: int
+    freeable_bytes: int
+
+
+@dataclass(frozen=True)
+class DiskUsage:
+    """`stored_bytes` counts against the limit. Only the report for "*" has `free_bytes`."""
+
+    kinds: dict[str, DiskTotal]
+    items: list[DiskItem]
+    total_bytes: int
+    stored_bytes: int
+    stored_limit_bytes: int
+    free_bytes: int | None
+
+
+@dataclass(frozen=True)
+class AuditRecord:
+    """`details` has the members that depend on the action, such as "sandbox"."""
+
+    seq: int
+    time: datetime
+    tenant: str
+    key_id: str
+    action: str
+    previous: str
+    hash: str
+    details: dict[str, Any]

@@ -13,9 +13,13 @@ import httpx
 from ._errors import AgentConnectionError, MayflyError, error_named
 from ._records import (
     Artifact,
+    AuditRecord,
     CellResult,
     CommandError,
     CommandTimeoutError,
+    DiskItem,
+    DiskTotal,
+    DiskUsage,
     ExecResult,
     Exit,
     FileInfo,
@@ -77,6 +81,18 @@ def sandbox(reply: Any) -> SandboxInfo:
 
 def snapshot(reply: Any) -> SnapshotInfo:
     return record(SnapshotInfo, reply, created_at=_time(reply["created_at"]))
+
+
+def disk_usage(reply: Any) -> DiskUsage:
+    kinds = {each["kind"]: record(DiskTotal, each) for each in reply["kinds"]}
+    items = [record(DiskItem, each) for each in reply["items"]]
+    return record(DiskUsage, reply, kinds=kinds, items=items)
+
+
+def audit_record(reply: Any) -> AuditRecord:
+    common = {"version", *(field.name for field in dataclasses.fields(AuditRecord))}
+    details = {name: value for name, value in reply.items() if name not in common}
+    return record(AuditRecord, reply, time=_time(reply["time"]), details=details)
 
 
 def entry(reply: Any) -> FileInfo:
@@ -171,3 +187,13 @@ class LogLines:
     def feed(self, piece: bytes) -> list[str]:
         with reading():
             return [data["line"] for _, data in self._events.feed(piece) if "line" in data]
+
+
+class AuditEvents:
+    def __init__(self) -> None:
+        self._events = Events()
+
+    def feed(self, piece: bytes) -> Iterator[AuditRecord]:
+        with reading():
+            for _, data in self._events.feed(piece):
+                yield audit_record(data)

@@ -32,6 +32,7 @@ from ._records import (
     Exit,
     FileInfo,
     Lifecycle,
+    Metrics,
     Promotion,
     RunResult,
     SandboxInfo,
@@ -130,6 +131,10 @@ class Sandbox(SandboxHandle):
         with self._client._open(calls.follow_logs(self.id)) as response:
             for piece in response.iter_bytes():
                 yield from lines.feed(piece)
+
+    def metrics(self) -> Metrics:
+        """It neither resumes a paused sandbox nor restarts its idle time."""
+        return self._client._send(calls.metrics(self.id))
 
     def refresh(self) -> Self:
         """Brings `info` up to date."""

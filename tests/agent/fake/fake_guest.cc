@@ -136,6 +136,7 @@ Task<> FakeGuest::operate(Stream& stream) {
   request = co_await receive_message(stream);
   if (const auto* wake = std::get_if<guest::Wake>(&request)) {
     sandbox_id = wake->sandbox_id;
+    woken_at = wake->now;
     is_frozen_ = false;
     changed_.notify();
     request = co_await receive_message(stream);

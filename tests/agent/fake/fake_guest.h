@@ -70,6 +70,8 @@ class FakeGuest {
   std::string sandbox_id;
   /// The sum of what it has been told with Held.
   std::chrono::milliseconds time_held{};
+  /// The time in the last Wake.
+  std::chrono::system_clock::time_point woken_at;
   /// It then answers no new connection.
   bool hangs = false;
 

@@ -30,6 +30,11 @@ Dialer dialer_to_nowhere() {
           .connect_to_proxy = [] { return refuse_to_dial<UpstreamProxy>(); }};
 }
 
+/// What pruning would free depends on the real recipes.
+Task<HostDisk> walk_without_pruning(Path state_folder) {
+  co_return walk_folders(state_folder, kTemplatesFolder);
+}
+
 Task<> turn_visitor_away(PreviewName, Stream) { co_return; }
 
 /// The VMMs hold layers and sockets open, so those have to stay the same files.
@@ -73,7 +78,8 @@ TestAgent::~TestAgent() {
 void TestAgent::start() {
   make_private_folder(config.state_dir);
   stopping_.clear();
-  agent_ = std::make_unique<Agent>(config, kTestAdminKey, spawner, spawner.builder(), FileJobs(),
+  const FileJobs file_jobs{.measure_disk = std::bind_front(walk_without_pruning, config.state_dir)};
+  agent_ = std::make_unique<Agent>(config, kTestAdminKey, spawner, spawner.builder(), file_jobs,
                                    dialer, fleet_config);
   life_.emplace(agent_->during(uninterrupted(serve_requests()), turn_visitor_away));
   settle();

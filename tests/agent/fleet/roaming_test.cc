@@ -86,6 +86,19 @@ TEST_F(TwoHosts, ListEachOthersSandboxesAndForwardRequestsForThem) {
   EXPECT_EQ(forwarded_to(on_a.exec(first, "echo")), "");
 }
 
+TEST_F(TwoHosts, ForwardRequestsForMetricsWhoseCountersMoveWithTheSandbox) {
+  const std::string id = await(on_a.create());
+  a.spawner.vmm_of(id)->cpu_time += 3s;
+  RequestContext context = await(on_b.authenticate());
+  EXPECT_EQ(forwarded_to(b.service().metrics(context, id)), "a");
+  EXPECT_THAT(b.service().other_hosts(), ElementsAre("a"));
+
+  await(on_a.pause(id));
+  await(resume_on(b, id));
+  b.spawner.vmm_of(id)->cpu_time += 1s;
+  EXPECT_EQ(await(b.service().metrics(context, id)).cpu_time, 4s);
+}
+
 TEST_F(TwoHosts, HideATenantsSandboxFromOtherTenantsOnEveryHost) {
   const std::string id = await(TestClient::of_tenant(a, "owner").create());
   const TestClient stranger = TestClient::of_tenant(b, "stranger");

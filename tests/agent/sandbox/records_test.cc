@@ -55,6 +55,9 @@ TEST_F(Records, OfVersion1AreReadWhole) {
   base::Json migrated = sandbox.json();
   migrated.update(
       {{"version", 2},
+       {"received_bytes", 0},
+       {"cpu_ns", 0},
+       {"earlier_cpu_ns", 0},
        {"ttl_seconds", nullptr},
        {"max_lifetime_seconds", Lifecycle::kLongest.count()},
        {"last_save",

@@ -350,6 +350,88 @@ TEST_F(Audit, FindsOnlyTheTenantsOwnRecords) {
   EXPECT_THAT(seqs({.tenant = "acm"}), ElementsAre());
 }
 
+TEST_F(Audit, FindsActionsByNameOrByTheirStart) {
+  for (const char* action : {"mcp.call.start", "mcp.callback", "run.start", "mcp.call.end"}) {
+    log->record(acme, action, {{"inner", {{"a", 1}, {"action", "run.start"}}}});
+  }
+  EXPECT_THAT(seqs({.tenant = "acme", .actions = {"mcp.call"}}), ElementsAre(1, 4));
+  EXPECT_THAT(seqs({.tenant = "acme", .actions = {"run.start", "mcp.callback"}}),
+              ElementsAre(2, 3));
+}
+
+TEST_F(Audit, FindsWhatIsSinceATimeAlsoIfTheClockWasSetBack) {
+  struct SetClock : Clock::Source {
+    Clock::time_point now() const override { return std::chrono::steady_clock::now(); }
+    base::WallTime wall() const override { return time; }
+    Clock::duration real_wait(Clock::duration left) override { return left; }
+    base::WallTime time;
+  } clock;
+  Clock::set_source(&clock);
+  const std::vector<int> seconds = {10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 1, 2, 3, 4, 20, 21, 22};
+  for (const int second : seconds) {
+    clock.time = base::WallTime(std::chrono::seconds(second));
+    add(1);
+  }
+  Clock::set_source(nullptr);
+  ASSERT_GT(files().size(), 3U);
+  for (int since = 0; since < 24; ++since) {
+    EXPECT_EQ(find({.tenant = "acme", .since = base::WallTime(std::chrono::seconds(since))}).size(),
+              std::ranges::count_if(seconds, [&](int each) { return each >= since; }))
+        << since;
+  }
+}
+
+TEST_F(Audit, GoesStraightToARecordInALargeFile) {
+  rotation.file_bytes = base::kGiB;
+  start_afresh(6000);
+  for (const int after : {0, 1, 700, 3000, 5998}) {
+    audit::Search search(folder, {.tenant = "acme", .after = std::uint64_t(after), .limit = 1},
+                         6000);
+    search.step();
+    const Lines found = search.step();
+    ASSERT_EQ(found.size(), 1U) << after;
+    EXPECT_EQ(Json::parse(found[0])["seq"], after + 1);
+  }
+}
+
+/// Extends the search, and returns the seqs that it then finds.
+std::vector<int> seqs_up_to(audit::Search& search, int last_seq) {
+  search.extend(last_seq);
+  std::vector<int> seqs;
+  while (!search.is_done()) {
+    for (const std::string& record : search.step()) {
+      seqs.push_back(Json::parse(record)["seq"]);
+    }
+  }
+  return seqs;
+}
+
+TEST_F(Audit, AnExtendedSearchFindsEachRecordOnceWhileFilesAreRotatedOut) {
+  rotation.kept_files = 1;
+  restart();
+  audit::Search search(folder, {.tenant = "acme"}, 0);
+  for (int last = 0; last < 30; last += 3) {
+    add(3);
+    // The third is in the file already, but does not count as written yet.
+    EXPECT_THAT(seqs_up_to(search, last + 2), ElementsAre(last + 1, last + 2));
+    EXPECT_THAT(seqs_up_to(search, last + 3), ElementsAre(last + 3));
+  }
+  add(30);
+  EXPECT_THAT([&] { seqs_up_to(search, 60); },
+              tests::fails_with(base::ErrorKind::kConflict, "were removed before"));
+}
+
+TEST_F(Audit, AnExtendedSearchIsNotMisledByALineThatTheWriterTakesBack) {
+  add(1);
+  const std::string sound = text_of(files().back());
+  overwrite(files().back(), sound + R"({"version":1,"seq":2,"time":"20)");
+  audit::Search search(folder, {.tenant = "acme"}, 0);
+  EXPECT_THAT(seqs_up_to(search, 1), ElementsAre(1));
+  restart();
+  add(1);
+  EXPECT_THAT(seqs_up_to(search, 2), ElementsAre(2));
+}
+
 TEST_F(Audit, LeavesOutKeysAndDetailsThatAreTooLarge) {
   log->record(acme, "x",
               {{"sandbox", "s"},
