@@ -43,6 +43,9 @@ void prepare_process() {
 /// Opens what the jail will hide, enters it, and makes the rest inside.
 Host make_host(const Options& options) {
   jail::TunSupply tuns;
+  if (options.network_fd) {
+    jail::join_network(*options.network_fd);
+  }
   if (options.jailed) {
     jail::close_inherited(options.control_fd);
   }
@@ -52,7 +55,7 @@ Host make_host(const Options& options) {
   }
   Verifier verifier = options.control_fd ? Verifier() : Verifier::for_this_boot();
   if (options.jailed) {
-    jail::enter(options.jail_folder);
+    jail::enter(options.jail_folder, options.network_fd.has_value());
   }
   // Once there are threads, growing the descriptor table waits for an RCU grace period.
   const base::Fd highest(::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 1023));

@@ -20,6 +20,7 @@ enum Flag : int {
   kVersion = 256,
   kCpuFeatures,
   kControlFd,
+  kNetworkFd,
   kRestore,
   kJail,
   kSkipJail
@@ -44,6 +45,7 @@ constexpr auto kFlags = std::to_array<option>({
     {"version", no_argument, nullptr, kVersion},
     {"cpu-features", no_argument, nullptr, kCpuFeatures},
     {"control-fd", required_argument, nullptr, kControlFd},
+    {"network-fd", required_argument, nullptr, kNetworkFd},
     {"restore", required_argument, nullptr, kRestore},
     {"jail", required_argument, nullptr, kJail},
     {"dangerously-skip-jail", no_argument, nullptr, kSkipJail},
@@ -65,11 +67,11 @@ constexpr auto kFlags = std::to_array<option>({
   base::fail(base::ErrorKind::kInvalid, "{}. See mayfly-vmm --help.", complaint);
 }
 
-int parse_descriptor(std::string_view text) {
+int parse_descriptor(std::string_view flag, std::string_view text) {
   int fd = -1;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), fd);
   if (error != std::errc() || end != text.end() || fd < 0 || ::fcntl(fd, F_GETFD) < 0) {
-    refuse(fmt::format("--control-fd needs the number of an open descriptor, not \"{}\"", text));
+    refuse(fmt::format("{} needs the number of an open descriptor, not \"{}\"", flag, text));
   }
   return fd;
 }
@@ -159,6 +161,7 @@ Usage: mayfly-vmm [--api-sock PATH] [--config-file FILE] [--no-api] [OPTION]...
                    on stdin and stdout. Ends when the guest reboots or powers off.
   --control-fd N   Take requests from mayfly's agent on an inherited socket. The console goes
                    to stdout. Ends when the socket closes or the guest stops.
+  --network-fd N   Give that jail an empty network namespace that root has made, not a new one.
   --jail DIR       Run in new namespaces, with no capability, seeing no file outside DIR.
                    With --control-fd the jail is on already, and holds no file at all.
   --dangerously-skip-jail
@@ -203,7 +206,10 @@ Options parse_options(std::span<char*> arguments) {
         options.cpu_features = true;
         break;
       case kControlFd:
-        options.control_fd = parse_descriptor(optarg);
+        options.control_fd = parse_descriptor("--control-fd", optarg);
+        break;
+      case kNetworkFd:
+        options.network_fd = parse_descriptor("--network-fd", optarg);
         break;
       case kRestore:
         options.restore = optarg;
@@ -231,6 +237,9 @@ Options parse_options(std::span<char*> arguments) {
   }
   if (options.jail_folder && (options.control_fd || skip_jail)) {
     refuse("--jail goes with neither --control-fd nor --dangerously-skip-jail");
+  }
+  if (options.network_fd && (!options.control_fd || skip_jail)) {
+    refuse("--network-fd is only for the jail of --control-fd");
   }
   options.jailed = options.jail_folder || (options.control_fd && !skip_jail);
   return options;

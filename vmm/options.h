@@ -15,6 +15,8 @@ struct Options {
   bool version = false;
   bool cpu_features = false;
   std::optional<int> control_fd;
+  /// An empty network namespace for the jail, instead of a new one.
+  std::optional<int> network_fd;
   std::optional<std::string> restore;
   /// Whether to enter the jail, and the one folder that is seen there.
   bool jailed = false;

@@ -9,11 +9,13 @@
 #include <atomic>
 #include <ctime>
 #include <fstream>
+#include <thread>
 
 #include "agent/async/log.h"
 #include "agent/net/stream.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/namespaces.h"
 #include "base/scope_exit.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -35,6 +37,7 @@ base::Fd reopen_console(pid_t vmm) {
 struct Child {
   /// An adopted process has none of ours.
   std::unique_ptr<Cgroup> cgroup;
+  std::optional<EmptyNetworks::Loan> network;
   /// The loop may use it once `id` is set.
   std::optional<base::Process> process;
   std::atomic<pid_t> id = 0;
@@ -68,6 +71,12 @@ bool has_ring(const Path& process) {
       [&](const Path& fd) { return read_symlink(fd, hidden) == "anon_inode:[io_uring]"; });
 }
 
+/// Enough for the calls that are under way at once, and for the pool.
+std::size_t networks_to_keep(const VmmProgram& program) {
+  const std::size_t cpus = std::thread::hardware_concurrency();
+  return program.jailed && base::is_host_root() ? std::min(4 * cpus + 12, 128UZ) : 0;
+}
+
 Protection either(std::string name, bool is_on, const char* if_on, const char* if_off) {
   return {std::move(name), is_on, is_on ? if_on : if_off};
 }
@@ -85,6 +94,9 @@ class ProcessSpawner::LinuxProcess : public VmmProcess {
     }
     child_->process.reset();
     spawner_.running_ -= has_exited_ ? 0 : 1;
+    if (has_exited_ && child_->network) {
+      post([&networks = spawner_.networks_](Child& child) { networks.take_back(*child.network); });
+    }
     if (spawner_.cgroups_) {
       post(std::bind_front(recycle, std::ref(*spawner_.cgroups_), has_exited_));
     }
@@ -237,7 +249,8 @@ std::vector<Protection> find_protections(const VmmProgram& program) {
   };
 }
 
-ProcessSpawner::ProcessSpawner(VmmProgram program) : program_(std::move(program)) {
+ProcessSpawner::ProcessSpawner(VmmProgram program)
+    : program_(std::move(program)), networks_(networks_to_keep(program_)) {
   std::string protections;
   for (const auto& [name, is_on, detail] : find_protections(program_)) {
     if (is_on) {
@@ -256,15 +269,22 @@ ProcessSpawner::ProcessSpawner(VmmProgram program) : program_(std::move(program)
 }
 
 base::Process ProcessSpawner::start(const base::Fd& control, const base::Fd& console,
-                                    const Cgroup* cgroup) const {
+                                    const Cgroup* cgroup,
+                                    const std::optional<EmptyNetworks::Loan>& network) const {
   const base::ScopeExit make_blank([this] {
     ::dup3(blank_.get(), low_control_.get(), O_CLOEXEC);
     ::dup3(blank_.get(), low_console_.get(), O_CLOEXEC);
   });
   base::check(::dup3(control.get(), low_control_.get(), O_CLOEXEC), "cannot start a VMM");
   base::check(::dup3(console.get(), low_console_.get(), O_CLOEXEC), "cannot start a VMM");
-  return base::Process(
-      program_.command(low_control_, low_console_, cgroup != nullptr ? cgroup->open().get() : -1));
+  const base::Fd place = cgroup != nullptr ? cgroup->open() : base::Fd();
+  base::Command command = program_.command(low_control_, low_console_, place.get());
+  if (network) {
+    command.argv.insert(command.argv.end(),
+                        {"--network-fd", std::to_string(command.descriptors.size())});
+    command.descriptors.push_back(network->descriptor);
+  }
+  return base::Process(command);
 }
 
 std::unique_ptr<VmmProcess> ProcessSpawner::spawn() {
@@ -277,7 +297,9 @@ std::unique_ptr<VmmProcess> ProcessSpawner::spawn() {
   process->post(
       [this, control = std::move(sockets.second), console = std::move(pipe.writer)](Child& child) {
         child.cgroup = cgroups_ ? cgroups_->take() : nullptr;
-        child.id = child.process.emplace(start(control, console, child.cgroup.get())).id();
+        child.network = networks_.lend();
+        child.id =
+            child.process.emplace(start(control, console, child.cgroup.get(), child.network)).id();
       });
   return process;
 }

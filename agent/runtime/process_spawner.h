@@ -9,6 +9,7 @@
 
 #include "agent/async/worker.h"
 #include "agent/runtime/cgroups.h"
+#include "agent/runtime/empty_networks.h"
 #include "agent/runtime/spawner.h"
 #include "base/process.h"
 
@@ -49,7 +50,8 @@ class ProcessSpawner : public Spawner {
  private:
   class LinuxProcess;
 
-  base::Process start(const base::Fd& control, const base::Fd& console, const Cgroup* cgroup) const;
+  base::Process start(const base::Fd& control, const base::Fd& console, const Cgroup* cgroup,
+                      const std::optional<EmptyNetworks::Loan>& network) const;
 
   VmmProgram program_;
   std::size_t running_ = 0;
@@ -61,6 +63,8 @@ class ProcessSpawner : public Spawner {
   base::Fd low_control_ = base::make_event();
   base::Fd low_console_ = base::make_event();
   base::Fd blank_ = base::make_event();
+  /// Only the thread uses it. Its descriptors are passed on too.
+  EmptyNetworks networks_;
   Worker thread_;
 };
 

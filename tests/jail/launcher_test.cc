@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <set>
 #include <sstream>
 
 #include <gmock/gmock.h>
@@ -124,6 +125,59 @@ TEST_P(RootsLauncher, RemovesTheTreeOfAnAgentThatWasKilledAndNoOther) {
   std::ignore = CgroupTree();
   EXPECT_EQ(trees().size(), 1);
   EXPECT_EQ(probe_in(*living.take(), "throw", 0).output, "done");
+}
+
+fs::path network_of(const std::string& process) {
+  return fs::read_symlink(fs::path("/proc") / process / "ns/net");
+}
+
+agent::Task<> until_jailed(agent::VmmProcess& vmm) {
+  co_await vmm.until_ready();
+  control::send(vmm.control, control::Measure());
+  await_readable(vmm.control);
+}
+
+agent::Task<> kill_vmm(agent::VmmProcess& vmm) { co_await vmm.kill(); }
+
+TEST_P(RootsLauncher, GivesAVmmTheNetworkOfOneThatHasEndedAndNeverOfOneThatRuns) {
+  agent::ProcessSpawner spawner({built("../../bin/mayfly-vmm")});
+  std::set<fs::path> networks = {network_of("self")};
+  std::vector<std::unique_ptr<agent::VmmProcess>> vmms;
+  const auto start = [&] {
+    agent::run_loop(until_jailed(*vmms.emplace_back(spawner.spawn())));
+    return network_of(std::to_string(vmms.back()->id()));
+  };
+  const fs::path first = start();
+  networks.insert(first);
+  for (int count = 0; count < 3; ++count) {
+    EXPECT_TRUE(networks.insert(start()).second);
+  }
+  agent::run_loop(kill_vmm(*vmms.front()));
+  vmms.front().reset();
+  EXPECT_EQ(start(), first);
+}
+
+TEST_P(RootsLauncher, LeavesANetworkToAVmmThatLivesLong) {
+  const auto name_of = [](const agent::EmptyNetworks::Loan& loan) {
+    return fs::read_symlink(fmt::format("/proc/self/fd/{}", loan.descriptor));
+  };
+  const fs::path own = network_of("thread-self");
+  agent::EmptyNetworks patient(1, std::chrono::hours(1));
+  EXPECT_NE(name_of(patient.lend().value()), own);
+  EXPECT_FALSE(patient.lend());
+
+  agent::EmptyNetworks hasty(1, std::chrono::seconds(0));
+  const auto first = hasty.lend().value();
+  // The kernel would use the name again if nothing held the namespace.
+  const base::Fd held(::dup(first.descriptor));
+  const fs::path first_name = name_of(first);
+  const auto second = hasty.lend().value();
+  const base::Fd held_too(::dup(second.descriptor));
+  const fs::path second_name = name_of(second);
+  EXPECT_NE(second_name, first_name);
+  hasty.take_back(first);
+  EXPECT_NE(name_of(hasty.lend().value()), second_name);
+  EXPECT_EQ(network_of("thread-self"), own);
 }
 
 using UsersLauncher = Launcher;

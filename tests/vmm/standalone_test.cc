@@ -52,6 +52,8 @@ TEST(CommandLine, ExplainsItself) {
   expect_outcome({"--restore", "a", "b"}, 2, "b is not an option");
   expect_outcome({"--restore"}, 2, "--restore needs a value");
   expect_outcome({"--control-fd", "9"}, 2, "an open descriptor, not \"9\"");
+  expect_outcome({"--restore", "a", "--network-fd", "0"}, 2, "only for the jail of --control-fd");
+  expect_outcome({"--control-fd", "0", "--network-fd", "0"}, 1, "the jail's network namespace");
   expect_outcome({"--control-fd", "0"}, 1, "not a SOCK_SEQPACKET socket");
   expect_outcome({"--restore", "/no/such"}, 1, "cannot open /no/such/state: no such file");
 }

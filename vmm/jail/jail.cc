@@ -142,6 +142,10 @@ base::Fd become_pid_1() {
 
 }  // namespace
 
+void join_network(int network) {
+  check(::setns(network, CLONE_NEWNET), "cannot enter the jail's network namespace");
+}
+
 void close_inherited(std::optional<int> kept) {
   const int last_kept = std::max(kept.value_or(0), STDERR_FILENO);
   for (int fd = STDERR_FILENO + 1; fd < last_kept; ++fd) {
@@ -150,7 +154,7 @@ void close_inherited(std::optional<int> kept) {
   check(::close_range(last_kept + 1, ~0U, 0), "cannot close inherited descriptors");
 }
 
-void enter(const std::optional<std::string>& folder_path) {
+void enter(const std::optional<std::string>& folder_path, bool has_network) {
   const auto folder = folder_path ? std::optional(find_folder(*folder_path)) : std::nullopt;
   const bool root = base::is_host_root();
   int death_signal = 0;
@@ -167,7 +171,7 @@ void enter(const std::optional<std::string>& folder_path) {
   // /proc is still the host's, and knows us by our pid there.
   const uid_t own_id = root ? kFirstUid + std::stoul(fs::read_symlink("/proc/self")) : 0;
 
-  require(::unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS),
+  require(::unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | (has_network ? 0 : CLONE_NEWNET)),
           "make the jail's namespaces");
   change_root(folder);
   if (root) {

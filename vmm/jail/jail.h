@@ -6,6 +6,9 @@
 
 namespace mayfly::vmm::jail {
 
+/// Moves into a namespace that has been made for the jail. That takes root.
+void join_network(int network);
+
 /// Closes every descriptor but the standard three and `kept`.
 void close_inherited(std::optional<int> kept);
 
@@ -14,6 +17,7 @@ void close_inherited(std::optional<int> kept);
 /// of its own. Throws unless all of that can be had.
 ///
 /// The process must have one thread. Unless it is PID 1 already, this returns in a child.
-void enter(const std::optional<std::string>& folder);
+/// After join_network(), `has_network` spares it a new network namespace.
+void enter(const std::optional<std::string>& folder, bool has_network = false);
 
 }  // namespace mayfly::vmm::jail
