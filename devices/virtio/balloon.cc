@@ -35,7 +35,7 @@ void Balloon::serve_reports() {
   unsigned pieces = 0;
   while (auto report = reports.pop()) {
     // This is a copy, so that the driver is not told that any bytes were written.
-    Cursor pages = report->writer();
+    Writer pages = report->writer();
     pages.skip(bytes_done_);
     while (pages.remaining() > 0 && pieces++ < kPiecesPerWakeUp) {
       const auto [start, size] = pages.current();
