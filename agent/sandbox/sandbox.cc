@@ -18,6 +18,7 @@ using enum SandboxStatus;
 
 /// The gateway's state is stored at most this often.
 constexpr auto kGatewayStoringInterval = 5s;
+constexpr auto kCounterStoringInterval = 1min;
 constexpr auto kCpuTimeWorthStoring = 5s;
 
 }  // namespace
@@ -237,7 +238,6 @@ Task<> Sandbox::expire(Locked locked) {
   } catch (const base::Error& error) {
     expiry_.postpone_pause(error);
   }
-  co_await store_counters_if_moved();
 }
 
 Pausing Sandbox::pausing() const {
@@ -412,16 +412,6 @@ Task<> Sandbox::store(SandboxRecord next, bool tells_fleet) {
   expiry_.reschedule();
 }
 
-/// Bounds what the counters lose if the agent is killed. An idle guest seldom causes a write.
-Task<> Sandbox::store_counters_if_moved() {
-  const bool has_moved = gateway_.sent_bytes() != record_.sent_bytes ||
-                         gateway_.received_bytes() != record_.received_bytes ||
-                         cpu_time() - record_.cpu_time >= kCpuTimeWorthStoring;
-  if (status() == kRunning && has_moved) {
-    co_await store(record_, false);
-  }
-}
-
 /// The change holds even if it cannot be stored. The stored record then names a VM that has gone,
 /// from which the next agent comes to the same result.
 Task<> Sandbox::store_without_vm() {
@@ -446,7 +436,7 @@ void Sandbox::note_use() {
 // Background tasks.
 
 Task<> Sandbox::watch(SandboxRef self, std::shared_ptr<Vm> vm) {
-  co_await vm->until_gone();
+  co_await first_of(vm->until_gone(), self->keep_counters_stored());
   vm.reset();
   co_await self->exclusively(&Sandbox::notice_crash);
 }
@@ -464,6 +454,24 @@ Task<> Sandbox::thaw_later(SandboxRef self, std::shared_ptr<Vm> vm, guest::Link 
 Task<> Sandbox::run_timers(SandboxRef self) {
   const std::function<Task<>()> check = [&] { return self->exclusively(&Sandbox::expire); };
   co_await first_of(self->expiry_.run(check), self->keep_gateway_stored());
+}
+
+/// Bounds what the counters lose if the agent is killed. It does not wake the VMM, and an idle
+/// guest seldom causes a write.
+Task<> Sandbox::keep_counters_stored() {
+  while (true) {
+    co_await sleep_for(kCounterStoringInterval);
+    const AsyncMutex::Lock lock = co_await mutex_.lock();
+    const bool has_moved = gateway_.sent_bytes() != record_.sent_bytes ||
+                           gateway_.received_bytes() != record_.received_bytes ||
+                           cpu_time() - record_.cpu_time >= kCpuTimeWorthStoring;
+    if (status() == kRunning && has_moved) {
+      const Failure failure = co_await failure_of(uninterrupted(store(record_, false)));
+      if (failure) {
+        log_warning(failure->what());
+      }
+    }
+  }
 }
 
 /// The next agent needs the gateway's state if this one is killed.

@@ -136,7 +136,6 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> save(bool sync = false);
   Task<> thaw(protocol::guest::Link link = protocol::guest::Link::kSame);
   Task<> store(SandboxRecord next, bool tells_fleet = true);
-  Task<> store_counters_if_moved();
   Task<> adopt(std::unique_ptr<Vmm> survivor);
   Task<> use_final_save(std::string why_lost);
   Task<> mark_failed(std::string reason);
@@ -153,6 +152,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   static Task<> thaw_later(SandboxRef self, std::shared_ptr<Vm> vm, protocol::guest::Link link);
   static Task<> run_timers(SandboxRef self);
   Task<> keep_gateway_stored();
+  Task<> keep_counters_stored();
 
   Services& services_;
   SandboxRecord record_;
