@@ -96,7 +96,8 @@ def test_a_call_gets_back_the_time_for_which_it_was_held(tmp_path):
         agent.run("", template="base")
         began = time.monotonic()
         reply = agent.run(code, template="base", timeout_seconds=25)
-        assert reply["timed_out"] and "did not stop the code" not in reply["stderr"], reply
+        assert reply["timed_out"], reply
+        assert "did not stop the code" not in reply["stderr"], reply
         held = re.search(r"kept the guest waiting for (\d+) s", reply["stderr"])
         assert steps(agent, "spill") > 0
         assert time.monotonic() - began >= 25 + (int(held[1]) - 0.5 if held else 0), reply
