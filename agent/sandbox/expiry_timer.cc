@@ -24,7 +24,7 @@ void ExpiryTimer::reschedule() {
   if (const auto deletion = deletion_of(record_.lifecycle, times())) {
     next = std::min(deletion->at, next.value_or(deletion->at));
   }
-  if (record_.status == SandboxStatus::kDeleted) {
+  if (is_over()) {
     deadline_.set({});
   } else if (next) {
     deadline_.set(*next - Clock::wall());
@@ -35,15 +35,23 @@ void ExpiryTimer::reschedule() {
 
 Task<> ExpiryTimer::run(std::function<Task<>()> check) {
   constexpr std::chrono::seconds kRetryInterval{5};
-  while (record_.status != SandboxStatus::kDeleted) {
+  while (!is_over()) {
     reschedule();
     co_await deadline_.passed();
+    if (is_stopped_) {
+      break;
+    }
     const Failure failure = co_await failure_of(check());
     if (failure) {
       co_await sleep_for(kRetryInterval);
       log_warning(failure->what());
     }
   }
+}
+
+void ExpiryTimer::stop() {
+  is_stopped_ = true;
+  reschedule();
 }
 
 std::optional<Due> ExpiryTimer::due_deletion() const {

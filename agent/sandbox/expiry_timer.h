@@ -16,8 +16,9 @@ class ExpiryTimer {
       : config_(config), record_(record), open_requests_(open_requests) {}
 
   void reschedule();
-  /// Calls `check` whenever something may be due, until the sandbox is deleted.
+  /// Calls `check` whenever something may be due, until the sandbox is deleted or stop() is called.
   Task<> run(std::function<Task<>()> check);
+  void stop();
 
   /// These two return nothing unless it is due now. The second measures the guest to find out.
   std::optional<Due> due_deletion() const;
@@ -27,6 +28,7 @@ class ExpiryTimer {
   void postpone_pause(const base::Error& error);
 
  private:
+  bool is_over() const { return is_stopped_ || record_.status == SandboxStatus::kDeleted; }
   SandboxTimes times() const;
   std::optional<base::WallTime> next_measurement() const;
 
@@ -34,6 +36,7 @@ class ExpiryTimer {
   const SandboxRecord& record_;
   const std::size_t& open_requests_;
   Deadline deadline_;
+  bool is_stopped_ = false;
   GuestActivity activity_;
   base::WallTime busy_at_;
   base::WallTime no_pause_before_;

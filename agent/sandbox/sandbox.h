@@ -61,6 +61,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   /// Starts expiry for a stored sandbox. start() does that for a new one.
   void start_timers() { services_.background.start(run_timers(shared_from_this())); }
+  void stop_timers() { expiry_.stop(); }
   Task<> until_deleted();
   /// Resumes it if it is paused.
   Task<Use> use(const Caller& caller);

@@ -122,6 +122,14 @@ Task<> Sandboxes::pause_all() {
   TaskGroup pausing;
   co_await pausing.during(
       pause_in_turn(std::move(running), services_.config.accel == Accel::kEmulated, pausing));
+
+  // The agent's end would otherwise cancel the timers of all of them in one turn.
+  for (auto next = by_id_.begin(); next != by_id_.end();) {
+    const std::string id = next->first;
+    next->second->stop_timers();
+    co_await next_turn();
+    next = by_id_.upper_bound(id);
+  }
 }
 
 Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {

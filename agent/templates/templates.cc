@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 
 #include "agent/async/log.h"
+#include "agent/async/worker.h"
 #include "agent/config/host.h"
 #include "agent/store/layer_stack.h"
 #include "agent/templates/bake.h"
@@ -153,8 +154,10 @@ Task<Template> Templates::load(const Definition& definition, Progress progress) 
   const Path initrd = runtime_.spawner().initrd();
 
   // The image's recipe holds the definition, so the image's id stands for that too.
-  const Path snapshot = snapshot_folder_of(
-      definition, {kernel / "id", image / "id", initrd, runtime_.spawner().program()});
+  const std::vector inputs = {kernel / "id", image / "id", initrd, runtime_.spawner().program()};
+  Path snapshot;
+  const auto hash_inputs = [&] { snapshot = snapshot_folder_of(definition, inputs); };
+  co_await run_blocking(hash_inputs);
   mark_used(snapshot);
 
   const auto files = std::make_shared<TemplateFiles>(open_boot_files(kernel, initrd));
