@@ -92,7 +92,7 @@ std::string ratio_text(const base::Json& ratio) {
   }
   if (ratio.contains("target")) {
     const base::Json& target = ratio["target"];
-    text += fmt::format("; {} {:.3g}: {}", target.value("relation", ""), number_in(target["limit"]),
+    text += fmt::format("; {} {:.4g}: {}", target.value("relation", ""), number_in(target["limit"]),
                         target["met"] == true ? "met" : "MISSED");
   }
   return text + "\n";

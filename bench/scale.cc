@@ -31,7 +31,7 @@ namespace {
 using namespace std::chrono_literals;
 using api::cli::Client;
 
-constexpr const char* kStandInState = "agent";
+constexpr const char* kLargeState = "large";
 constexpr unsigned kClients = 16;
 constexpr unsigned kTargetRate = 1000;
 
@@ -47,13 +47,13 @@ double number_after(const std::string& text, const std::string& label) {
 /// One life of the agent that bench/stand_in.h describes. Its log goes to our stderr.
 class StandInAgent {
  public:
-  StandInAgent()
+  explicit StandInAgent(const std::string& folder)
       : process_({.argv = {agent::install_folder() / "bin/mayfly-bench",
-                           std::string(kStandInAgentCommand), kStandInState},
+                           std::string(kStandInAgentCommand), folder},
                   .descriptors = {-1, output_.writer.get(), STDERR_FILENO}}) {
     output_.writer = {};
     std::optional<agent::RunningAgent> running;
-    while (!(running = agent::find_agent(kStandInState)) || !running->url ||
+    while (!(running = agent::find_agent(folder)) || !running->url ||
            running->pid != process_.id()) {
       if (has_ended()) {
         base::fail(base::ErrorKind::kSystem, "the agent did not start");
@@ -173,14 +173,13 @@ class ScaleRun {
   void run() {
     const std::size_t all = options_.sandboxes;
     const std::size_t few = all / 10;
-    agent_.emplace();
+    agent_.emplace(kLargeState);
     show_progress("warming up");
-    keep_calling(callers(), 200ms, {});
+    keep_calling(callers_of(*agent_), 200ms, {});
 
     grow_to(few, true);
-    measure_calls_now();
     grow_to(all, false);
-    measure_calls_now();
+    compare_with_agent_of(few);
     offer_target_rate();
     send_large_call();
     crash_and_adopt();
@@ -200,9 +199,9 @@ class ScaleRun {
     return fmt::format("{}, {} held", series, sandboxes);
   }
 
-  std::vector<Caller> callers() {
+  static std::vector<Caller> callers_of(StandInAgent& agent) {
     std::vector<Caller> all;
-    for (Client& client : agent_->clients) {
+    for (Client& client : agent.clients) {
       all.emplace_back([&client] { return timed_call(client, R"json({"code":"print(1)"})json"); });
     }
     return all;
@@ -227,6 +226,10 @@ class ScaleRun {
       paths_[index] =
           "/v1/sandboxes/" + client.ask("POST", "/v1/sandboxes", request)["id"].string();
     });
+    // A network is made only once its sandbox runs.
+    while (agent_->observer->ask("GET", "/v1/usage")["making_networks"].boolean()) {
+      pause_until(Clock::now() + 20ms);
+    }
     const auto added = static_cast<double>(count - first);
     const std::string kind = has_network ? ", with a network" : ", with none";
     results_.add("creates" + kind, {rate}, "a second");
@@ -237,38 +240,45 @@ class ScaleRun {
     note_longest_turn(fmt::format("create {}", count));
   }
 
-  void measure_calls_now() {
-    const std::size_t count = paths_.size();
-    show_progress(fmt::format("calls beside {} sandboxes", count));
-    const std::vector<Caller> all = callers();
-    for (unsigned second = 0; second < options_.seconds; ++second) {
-      const double cpu = agent_->cpu_milliseconds();
-      const auto began = Clock::now();
-      const auto calls = static_cast<double>(keep_calling(all, 1s, {}).size());
-      until_only_sandboxes_run();
-      results_.add(held("sustained calls", count),
-                   {1000 * calls / milliseconds(Clock::now() - began)}, "calls/s");
-      results_.add(held("the agent's CPU for a call", count),
-                   {(agent_->cpu_milliseconds() - cpu) / calls});
+  /// The two take turns, so that whatever disturbs the host falls on both alike.
+  void compare_with_agent_of(std::size_t few) {
+    show_progress(fmt::format("calls, in turn with an agent that holds {}", few));
+    StandInAgent small("small");
+    in_parallel(small, 0, few, [](Client& client, std::size_t) {
+      client.ask("POST", "/v1/sandboxes", R"({"ttl_seconds":3600,"network":false})");
+    });
+    keep_calling(callers_of(small), 200ms, {});
+    for (unsigned round = 0; round < options_.seconds; ++round) {
+      time_calls(small, few);
+      time_calls(*agent_, paths_.size());
     }
-    for (const double time : keep_calling({all.front()}, options_.seconds * 200ms, 5ms)) {
-      results_.add(held("a call alone", count), {time});
-    }
-    note_longest_turn(fmt::format("calls, {} held", count));
+    small.stop();
+    note_longest_turn("calls");
   }
 
-  /// A call's cost includes ending its VMM, which follows the reply.
-  void until_only_sandboxes_run() {
-    while (agent_->metric("mayfly_vms") > static_cast<double>(paths_.size())) {
+  void time_calls(StandInAgent& agent, std::size_t sandboxes) {
+    const std::vector<Caller> callers = callers_of(agent);
+    const double cpu = agent.cpu_milliseconds();
+    const auto began = Clock::now();
+    const auto calls = static_cast<double>(keep_calling(callers, 1s, {}).size());
+    // A call's cost includes ending its VMM, which follows the reply.
+    while (agent.metric("mayfly_vms") > static_cast<double>(sandboxes)) {
       pause_until(Clock::now() + 5ms);
+    }
+    results_.add(held("sustained calls", sandboxes),
+                 {1000 * calls / milliseconds(Clock::now() - began)}, "calls/s");
+    results_.add(held("the agent's CPU for a call", sandboxes),
+                 {(agent.cpu_milliseconds() - cpu) / calls});
+    for (const double time : keep_calling({callers.front()}, 200ms, 5ms)) {
+      results_.add(held("a call alone", sandboxes), {time});
     }
   }
 
   /// Meanwhile an operator asks, twice a second, for what grows with the number of sandboxes.
   void offer_target_rate() {
     show_progress(fmt::format("{} calls a second", kTargetRate));
-    auto load = std::async(std::launch::async, keep_calling, callers(), options_.seconds * 1s,
-                           Clock::duration(1s) / kTargetRate);
+    auto load = std::async(std::launch::async, keep_calling, callers_of(*agent_),
+                           options_.seconds * 1s, Clock::duration(1s) / kTargetRate);
     do {
       for (const std::string path : {"/v1/sandboxes", "/metrics", "/v1/usage"}) {
         const auto began = Clock::now();
@@ -294,7 +304,7 @@ class ScaleRun {
     show_progress("killing the agent, and starting the next");
     agent_->crash();
     const auto began = Clock::now();
-    agent_.emplace();
+    agent_.emplace(kLargeState);
     in_parallel(*agent_, 0, paths_.size(), [&](Client& client, std::size_t index) {
       expect_output(client.ask("POST", paths_[index] + "/exec", R"({"cmd":"true"})"),
                     kStandInOutput);
@@ -312,7 +322,7 @@ class ScaleRun {
     results_.add("longest turn, up to the stop", {seen.longest_turn});
     longest_turn_ = std::max(longest_turn_, seen.longest_turn);
 
-    agent_.emplace();
+    agent_.emplace(kLargeState);
     const double paused = agent_->metric(R"(mayfly_sandboxes{status="paused"})");
     if (paused != static_cast<double>(paths_.size())) {
       base::fail(base::ErrorKind::kSystem, "the stop saved {} of {} sandboxes", paused,

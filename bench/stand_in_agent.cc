@@ -18,7 +18,7 @@ namespace mayfly::bench {
 namespace {
 
 /// The stand-in reads no kernel and no image, so one folder of empty files serves for every recipe.
-agent::Task<agent::Path> build_nothing(agent::Path folder) {
+void make_empty_template(const agent::Path& folder) {
   constexpr std::uint64_t kImageBytes = base::kMiB;
   if (!exists(folder / "id")) {
     create_directories(folder);
@@ -29,8 +29,9 @@ agent::Task<agent::Path> build_nothing(agent::Path folder) {
     base::replace_file(folder / "image.checksum", fmt::format("{:x}", checksum));
     base::replace_file(folder / "id", "stand-in");
   }
-  co_return folder;
 }
+
+agent::Task<agent::Path> built_already(agent::Path folder) { co_return folder; }
 
 /// It would mark an agent's real sandboxes as failed, and save its own over theirs.
 void require_own_folder(const agent::Path& folder) {
@@ -57,6 +58,7 @@ void serve_with_stand_ins(const std::filesystem::path& state_folder) {
   agent::StateFolder state(absolute(state_folder));
   require_own_folder(state.path());
   const agent::Path own = state.path() / "stand-in";
+  make_empty_template(own / "built");
   ::setenv("XDG_CACHE_HOME", own.c_str(), 1);
   const agent::Config config = agent::make_config({{"state-dir", state.path()},
                                                    {"accel", "kvm"},
@@ -69,7 +71,7 @@ void serve_with_stand_ins(const std::filesystem::path& state_folder) {
   agent::ProcessSpawner spawner({.path = agent::install_folder() / "bin/mayfly-stand-in"});
   agent::Agent agent(
       config, agent::admin_key(state.path()), spawner,
-      [&](const agent::Recipe&, const agent::Progress&) { return build_nothing(own / "built"); },
+      [&](const agent::Recipe&, const agent::Progress&) { return built_already(own / "built"); },
       agent::FileJobs(), agent::host_dialer(config.gateway.host_rules, config.dns));
   agent::run_loop(api::serve_front_doors(
       agent, std::bind_front(listen_until_stopped, std::ref(state), std::ref(listener))));
