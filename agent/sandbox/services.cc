@@ -7,9 +7,9 @@
 namespace mayfly::agent {
 namespace {
 
-Task<> flush_or_warn(AuditLog& audit) {
+Task<> sync_or_warn(AuditLog& audit) {
   try {
-    co_await audit.flush();
+    co_await audit.sync_records();
   } catch (const base::Error& error) {
     log_warning(error.what());
   }
@@ -99,7 +99,7 @@ Task<> Services::require_network_for(const gateway::Policy& policy) {
 Task<> Services::record_audit(const Caller& caller, std::string_view action,
                               const base::Json& details) {
   audit.record(caller, action, details);
-  return flush_or_warn(audit);
+  return sync_or_warn(audit);
 }
 
 }  // namespace mayfly::agent

@@ -58,6 +58,10 @@ Task<> AuditLog::flush() {
   return writing_.run([this] { write_held(); });
 }
 
+Task<> AuditLog::sync_records() {
+  return writing_.run([this] { write_held(/*with_anchor=*/false); });
+}
+
 Task<audit::Search> AuditLog::search(audit::Query query) {
   co_await flush();
   co_return audit::Search(folder_, std::move(query), last_seq_);
@@ -101,11 +105,11 @@ Task<> AuditLog::write_soon() {
     }
     written_.notify();
     const std::scoped_lock lock(mutex_);
-    idle = !failing && held_bytes_ == 0 && lost_ == 0;
+    idle = !failing && held_bytes_ == 0 && lost_ == 0 && !anchor_lags_;
   }
 }
 
-void AuditLog::write_held() {
+void AuditLog::write_held(bool with_anchor) {
   for (bool again = true; again;) {
     again = take_queue();
     const base::ScopeExit release([this, before = size_of(taken_)] {
@@ -113,8 +117,9 @@ void AuditLog::write_held() {
       last_seq_ = writer_.last_seq();
       const std::scoped_lock lock(mutex_);
       held_bytes_ -= written;
+      anchor_lags_ = writer_.anchor_lags();
     });
-    writer_.append(taken_);
+    writer_.append(taken_, with_anchor);
   }
 }
 

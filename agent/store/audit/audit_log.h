@@ -39,6 +39,9 @@ class AuditLog {
 
   /// Returns once all records so far are on the disk. Throws if they cannot be written.
   Task<> flush();
+  /// The same, but the anchor follows with the next batch. The records need no anchor to outlast a
+  /// crash, so a reply does not have to wait for that second sync.
+  Task<> sync_records();
 
   /// A search of all records so far, for read().
   Task<audit::Search> search(audit::Query query);
@@ -53,7 +56,7 @@ class AuditLog {
 
  private:
   Task<> write_soon();
-  void write_held();
+  void write_held(bool with_anchor = true);
   bool take_queue();
 
   Path folder_;
@@ -67,6 +70,7 @@ class AuditLog {
   std::deque<std::string> queue_;
   std::size_t held_bytes_ = 0;
   std::uint64_t lost_ = 0;
+  bool anchor_lags_ = false;
   std::atomic<std::uint64_t> last_seq_ = 0;
 
   /// Only the writing thread uses these.

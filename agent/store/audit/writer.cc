@@ -53,14 +53,17 @@ Writer::Writer(Path folder, Rotation rotation) : folder_(std::move(folder)), rot
   }
 }
 
-void Writer::append(std::deque<std::string>& entries) {
-  while (anchor_lags_ || !entries.empty()) {
-    if (anchor_lags_) {
+void Writer::append(std::deque<std::string>& entries, bool with_anchor) {
+  while (true) {
+    // A new file has the anchor moved at once, since that is what lets old ones be removed.
+    if (anchor_lags_ && (with_anchor || may_have_surplus_)) {
       move_anchor();
-    } else {
-      check_file();
-      write_some(entries);
     }
+    if (entries.empty()) {
+      return;
+    }
+    check_file();
+    write_some(entries);
   }
 }
 

@@ -22,8 +22,9 @@ class Writer {
   Writer(Path folder, Rotation rotation);
 
   /// Takes entries from the front as they reach the disk. If it throws, the rest can be tried
-  /// again.
-  void append(std::deque<std::string>& entries);
+  /// again. Without `with_anchor`, moving the anchor past them may be left to a later call.
+  void append(std::deque<std::string>& entries, bool with_anchor = true);
+  bool anchor_lags() const { return anchor_lags_; }
 
   std::uint64_t last_seq() const { return anchor_.end.seq; }
 

@@ -171,6 +171,25 @@ TEST_F(Audit, WritesWithoutBeingAsked) {
   EXPECT_TRUE(written);
 }
 
+TEST_F(Audit, RecordsThatWereSyncedAheadOfTheAnchorOutlastACrash) {
+  add(1);
+  const std::string before = text_of(anchor);
+  for (int i = 0; i < 2; ++i) {
+    log->record(acme, "sandbox.create", Json::object());
+    run_loop(log->sync_records());
+  }
+  EXPECT_EQ(text_of(anchor), before);
+  expect_sound(3);
+  flush();
+  EXPECT_THAT(text_of(anchor), HasSubstr(R"("last_seq":3,)"));
+
+  log.reset();
+  overwrite(anchor, before);
+  restart();
+  add(1);
+  expect_sound(4);
+}
+
 TEST_F(Audit, NamesTheLineOfAnyTamperingAndARestartDoesNotHideIt) {
   std::mt19937 random(1);
   for (int round = 0; round < 30; ++round) {
