@@ -99,7 +99,8 @@ Workload everyday_jobs(const std::vector<std::string>& preload) {
 
 /// In the order of WorkingSets.
 std::array<Workload, std::tuple_size_v<snapshot::WorkingSets>> workloads(const VmSpec& spec) {
-  const Exchange wake{{guest::Ping()}};
+  // An unplugged guest does all that another does, and also removes its route.
+  const Exchange wake{{guest::Ping()}, guest::Link::kNone};
   const Exchange call{
       {guest::Code{"print(1)"}, guest::Run{.timeout = kRehearsalLimit}, guest::StdinEnd()}};
   const Exchange freeze{{guest::Freeze()}};

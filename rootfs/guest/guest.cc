@@ -87,7 +87,7 @@ wire::Message Guest::greet(Connection& agent) {
 
 void Guest::resume(wire::Wake wake) {
   const std::scoped_lock lock(waking_);
-  wake_up(wake, generator_);
+  wake_up(wake, generator_, is_pristine_);
   const bool is_fork = wake.sandbox_id != sandbox_id_;
   sandbox_id_ = std::move(wake.sandbox_id);
 

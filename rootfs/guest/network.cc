@@ -146,10 +146,13 @@ void set_up_network() {
                   fmt::format("nameserver {}\n", protocol::kNameServerAddress), kResolverFile);
 }
 
-void follow_link(protocol::guest::Link link) {
+void follow_link(protocol::guest::Link link, bool is_pristine) {
   using enum protocol::guest::Link;
-  if (link != kSame) {
+  // With a new link even a pristine guest looks, since it is what rehearses a fork's waking.
+  if (link == kNew || (link == kNone && !is_pristine)) {
     try_to(close_outside_connections);
+  }
+  if (link != kSame) {
     try_to([&] { change_default_route(link == kNew ? SIOCADDRT : SIOCDELRT); });
   }
 }

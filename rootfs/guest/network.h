@@ -9,6 +9,7 @@ namespace mayfly::rootfs {
 void set_up_network();
 
 /// Code may have changed anything about the network, so this does what it can and never throws.
-void follow_link(protocol::guest::Link link);
+/// A guest that `is_pristine` has run no code.
+void follow_link(protocol::guest::Link link, bool is_pristine);
 
 }  // namespace mayfly::rootfs

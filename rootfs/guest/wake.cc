@@ -14,7 +14,7 @@
 
 namespace mayfly::rootfs {
 
-void wake_up(const protocol::guest::Wake& wake, const base::Fd& generator) {
+void wake_up(const protocol::guest::Wake& wake, const base::Fd& generator, bool is_pristine) {
   // rand_pool_info, with its flexible array filled in.
   const struct {
     int bits;
@@ -34,7 +34,7 @@ void wake_up(const protocol::guest::Wake& wake, const base::Fd& generator) {
   base::check(::sethostname(wake.sandbox_id.data(), length), "cannot set the host name");
   name_in_hosts_file({wake.sandbox_id.data(), length});
 
-  follow_link(wake.link);
+  follow_link(wake.link, is_pristine);
   trust(wake.certificate);
 }
 

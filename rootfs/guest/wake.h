@@ -7,6 +7,6 @@
 namespace mayfly::rootfs {
 
 /// `generator` is /dev/urandom, opened before the snapshot.
-void wake_up(const protocol::guest::Wake& wake, const base::Fd& generator);
+void wake_up(const protocol::guest::Wake& wake, const base::Fd& generator, bool is_pristine);
 
 }  // namespace mayfly::rootfs
