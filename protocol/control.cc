@@ -44,7 +44,8 @@ class Encoder {
             {"paging", std::to_underlying(restore.paging)},
             {"track_writes", restore.track_writes},
             {"taps_on_demand", restore.taps_on_demand},
-            {"paused", restore.paused}};
+            {"paused", restore.paused},
+            {"working_set", attach(restore.working_set)}};
   }
 
   Json operator()(const Connect& connect) {
@@ -222,7 +223,8 @@ Request decode_request(Packet& packet) {
                        0, std::to_underlying(Paging::kPageByPage))},
                    .track_writes = fields["track_writes"].boolean(),
                    .taps_on_demand = fields["taps_on_demand"].boolean(),
-                   .paused = fields["paused"].boolean()};
+                   .paused = fields["paused"].boolean(),
+                   .working_set = packet.take(fields.find("working_set"))};
   }
   if (type == "connect") {
     return Connect{.port = fields["port"].integer<std::uint32_t>(),

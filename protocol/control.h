@@ -65,8 +65,10 @@ struct Restore {
   bool track_writes = true;
   /// The guest's first frame then waits for a Replug, which WantsTaps asks for.
   bool taps_on_demand = false;
-  /// The guest then runs only after a Resume.
+  /// The guest then runs only after a Resume, and its clocks go on from the snapshot's only then.
   bool paused = false;
+  /// Optional. More pages to map ahead, from snapshot::pack_working_set().
+  base::Fd working_set;
 };
 
 /// Joins a stream socket to a vsock port of the guest. The sender may write at once. If the guest
@@ -91,7 +93,8 @@ struct Save {
   bool sync = true;
 };
 
-/// Asks for Done::counters. Among them, "saves" is how many Saves have succeeded.
+/// Asks for Done::counters. Among them, "saves" is how many Saves have succeeded, and "ram_address"
+/// is where the guest's RAM lies in the VMM's memory.
 struct Measure {};
 
 /// Gives a paused VM other files with the same content as its sealed layers, and closes the old

@@ -2,12 +2,14 @@
 
 #include <cstring>
 
+#include "base/file.h"
 #include "snapshot/layer.h"
 
 namespace mayfly::snapshot {
 namespace {
 
 constexpr std::string_view kHintedLayer = "the memory layer";
+constexpr std::string_view kPackedSet = "a working set";
 
 /// A reader passes over a hint whose set it does not know.
 struct Hint {
@@ -41,25 +43,16 @@ std::vector<std::byte> read_hints_through(const base::Fd& layer, std::size_t whi
   return bytes;
 }
 
-}  // namespace
-
-void add_working_sets(const base::Fd& layer, const WorkingSets& sets) {
-  std::vector<Hint> hints;
-  for (std::uint16_t set = 0; const auto& [read, written] : sets) {
-    for (const auto* runs : {&read, &written}) {
-      for (const Run& run : *runs) {
-        hints.push_back({run.start / base::kPageSize,
-                         static_cast<std::uint32_t>(run.size / base::kPageSize), set,
-                         runs == &written});
-      }
-    }
-    ++set;
+void append_hints(std::vector<Hint>& hints, std::span<const Run> runs, std::uint16_t set,
+                  bool is_written) {
+  for (const Run& run : runs) {
+    hints.push_back({run.start / base::kPageSize,
+                     static_cast<std::uint32_t>(run.size / base::kPageSize), set, is_written});
   }
-  add_hints(layer, std::as_bytes(std::span(hints)), kHintedLayer);
 }
 
-WorkingSet read_working_set(const base::Fd& layer, std::size_t which, std::uint64_t memory_bytes) {
-  const std::vector<std::byte> bytes = read_hints_through(layer, which);
+WorkingSet parse_hints(std::span<const std::byte> bytes, std::size_t which,
+                       std::uint64_t memory_bytes) {
   const std::uint64_t memory_pages = memory_bytes / base::kPageSize;
   WorkingSet set;
   std::uint64_t total = 0;
@@ -77,6 +70,38 @@ WorkingSet read_working_set(const base::Fd& layer, std::size_t which, std::uint6
     (hint.is_written != 0 ? set.written : set.read).push_back(run);
   }
   return set;
+}
+
+}  // namespace
+
+void add_working_sets(const base::Fd& layer, const WorkingSets& sets) {
+  std::vector<Hint> hints;
+  for (std::uint16_t set = 0; const auto& [read, written] : sets) {
+    append_hints(hints, read, set, false);
+    append_hints(hints, written, set, true);
+    ++set;
+  }
+  add_hints(layer, std::as_bytes(std::span(hints)), kHintedLayer);
+}
+
+WorkingSet read_working_set(const base::Fd& layer, std::size_t which, std::uint64_t memory_bytes) {
+  return parse_hints(read_hints_through(layer, which), which, memory_bytes);
+}
+
+base::Fd pack_working_set(std::span<const Run> read, std::span<const Run> written) {
+  std::vector<Hint> hints;
+  append_hints(hints, read, 0, false);
+  append_hints(hints, written, 0, true);
+  base::Fd file = base::make_memory_file("working set");
+  base::write_at(file, 0, std::as_bytes(std::span(hints)), kPackedSet);
+  return file;
+}
+
+WorkingSet unpack_working_set(const base::Fd& file, std::uint64_t memory_bytes) {
+  const std::uint64_t size = base::file_size(file, kPackedSet);
+  std::vector<std::byte> bytes(size <= kMaxHintBytes ? size : 0);
+  base::read_at(file, 0, bytes, kPackedSet);
+  return parse_hints(bytes, 0, memory_bytes);
 }
 
 }  // namespace mayfly::snapshot

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "base/fd.h"
@@ -43,5 +44,10 @@ void add_working_sets(const base::Fd& layer, const WorkingSets& sets);
 
 /// One that does not fit in `memory_bytes`, or in kMaxWorkingSet, comes back empty.
 WorkingSet read_working_set(const base::Fd& layer, std::size_t which, std::uint64_t memory_bytes);
+
+/// One set in a file of its own, in memory, for a snapshot whose layers were sealed without it.
+base::Fd pack_working_set(std::span<const Run> read, std::span<const Run> written);
+/// The same limits hold as for read_working_set().
+WorkingSet unpack_working_set(const base::Fd& file, std::uint64_t memory_bytes);
 
 }  // namespace mayfly::snapshot

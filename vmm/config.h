@@ -11,6 +11,7 @@
 #include "devices/virtio/net.h"
 #include "devices/virtio/vsock.h"
 #include "snapshot/disk.h"
+#include "snapshot/working_set.h"
 
 namespace mayfly::vmm {
 
@@ -68,6 +69,8 @@ struct RestoreConfig {
   /// Which of the oldest layer's is mapped ahead, with snapshot::kThawSet if others lie on that
   /// layer. With none, no page is even read ahead, and none that the guest frees is discarded.
   std::optional<std::size_t> working_set = 0;
+  /// Mapped ahead together with that one.
+  snapshot::WorkingSet more_pages;
   /// Asks the host for huge pages where no layer lies. Not with `track_writes`.
   bool huge_pages = false;
   /// Tells the guest's kernel that it is a clone, so that it reseeds its random generator. The

@@ -197,6 +197,9 @@ control::Done ControlServer::serve(control::Restore restore) {
                        .working_set = working_set_for(restore.paging),
                        .huge_pages = !restore.track_writes,
                        .backends = {.taps = std::move(restore.taps)}};
+  if (restore.working_set) {
+    config.more_pages = snapshot::unpack_working_set(restore.working_set, state.memory_bytes);
+  }
   for (control::Drive& drive : restore.drives) {
     config.backends.drives.push_back(files_of(std::move(drive)));
   }
@@ -209,6 +212,9 @@ control::Done ControlServer::serve(control::Restore restore) {
     prefetcher_.emplace(host_.loop, *machine_, std::move(layer_to_prefetch),
                         [this] { return is_readable(socket_); });
   }
+  if (restore.paused) {
+    restored_state_ = state.kvm;
+  }
   return restore.paused ? Done{.phases = stopwatch.phases()} : start(stopwatch);
 }
 
@@ -218,6 +224,9 @@ control::Done ControlServer::serve(control::Pause) {
 }
 
 control::Done ControlServer::serve(control::Resume) {
+  if (const auto restored = std::exchange(restored_state_, std::nullopt)) {
+    machine().rewind_clocks(*restored);
+  }
   machine().resume();
   return {};
 }
@@ -233,7 +242,11 @@ control::Done ControlServer::serve(control::Save save) {
   return {.phases = stopwatch.phases()};
 }
 
-control::Done ControlServer::serve(control::Measure) { return {.counters = machine().counters()}; }
+control::Done ControlServer::serve(control::Measure) {
+  Done done{.counters = machine().counters()};
+  done.counters["ram_address"] = machine().ram_address();
+  return done;
+}
 
 control::Done ControlServer::serve(control::Restack restack) {
   machine().restack(restack.memory_layers, std::move(restack.disk_layers));

@@ -54,6 +54,8 @@ class ControlServer {
   std::unique_ptr<Machine> machine_;
   /// Until the first Connect.
   std::optional<Prefetcher> prefetcher_;
+  /// Of a VM that was restored paused, until it first runs.
+  std::optional<x86::KvmState> restored_state_;
 };
 
 }  // namespace mayfly::vmm

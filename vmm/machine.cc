@@ -126,8 +126,8 @@ Machine::Machine(Host& host, const SavedState& state, RestoreConfig config, EndH
   stopwatch.lap("load_cpus");
 
   // This needs the vCPU's paging mode, and goes before any thread with which to share a TLB.
-  const std::vector<snapshot::Run> unmapped =
-      ram_.page_in(config.memory_layers.front(), config.working_set, vcpu_fds_.front());
+  const std::vector<snapshot::Run> unmapped = ram_.page_in(
+      config.memory_layers.front(), config.working_set, config.more_pages, vcpu_fds_.front());
   // This comes last, so that the working set does not wait for huge pages to be found and cleared.
   if (config.huge_pages) {
     ram_.offer_huge_pages();

@@ -37,6 +37,11 @@ class Machine {
   void pause();
   bool paused() const { return paused_; }
 
+  /// The clocks run from the restore on. Just before the first resume(), this takes that time back.
+  void rewind_clocks(const x86::KvmState& restored) {
+    x86::rewind_clocks(vm_->fd(), vcpu_fds_, restored);
+  }
+
   /// Needs a paused VM, and leaves it paused.
   void save(SaveConfig config, Stopwatch& stopwatch);
 
@@ -56,6 +61,9 @@ class Machine {
   std::size_t vcpu_count() const { return vcpu_fds_.size(); }
   std::uint64_t memory_bytes() const { return ram_.size(); }
   std::uint64_t spilled_bytes() const { return ram_.spilled_bytes(); }
+  std::uintptr_t ram_address() {
+    return reinterpret_cast<std::uintptr_t>(ram_.memory().mapping().bytes().data());
+  }
 
   /// Exits by reason, page faults, and what each device has done.
   devices::Counters counters() const;

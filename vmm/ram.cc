@@ -97,7 +97,7 @@ void Ram::load(std::span<const base::Fd> layers, LayerId newest) {
 
 std::vector<snapshot::Run> Ram::page_in(const base::Fd& layer,
                                         std::optional<std::size_t> working_set,
-                                        const base::Fd& vcpu) {
+                                        const snapshot::WorkingSet& more, const base::Fd& vcpu) {
   const auto ram = memory_.mapping().bytes();
   if (!working_set) {
     base::check(::madvise(ram.data(), ram.size(), MADV_RANDOM), "cannot turn read-ahead off");
@@ -105,14 +105,14 @@ std::vector<snapshot::Run> Ram::page_in(const base::Fd& layer,
   }
   PageSet pages;
   PageSet written;
-  const auto add_set = [&](std::size_t which) {
-    const snapshot::WorkingSet set = snapshot::read_working_set(layer, which, size());
+  const auto add_set = [&](const snapshot::WorkingSet& set) {
     std::ranges::for_each(set.read, [&](auto run) { pages.add(run); });
     std::ranges::for_each(set.written, [&](auto run) { written.add(run); });
   };
-  add_set(*working_set);
+  add_set(snapshot::read_working_set(layer, *working_set, size()));
+  add_set(more);
   if (loaded_.size() > 1) {
-    add_set(snapshot::kThawSet);
+    add_set(snapshot::read_working_set(layer, snapshot::kThawSet, size()));
   }
   // KVM maps a page for writing only if our copy of it has been made.
   for (const snapshot::Run& run : written.runs()) {

@@ -10,6 +10,7 @@
 #include "base/guest_memory.h"
 #include "snapshot/layer.h"
 #include "snapshot/page_set.h"
+#include "snapshot/working_set.h"
 #include "vmm/backing.h"
 #include "vmm/kvm.h"
 
@@ -26,10 +27,10 @@ class Ram {
   /// Fills new RAM from a stack of layers, whose newest has to be `newest`.
   void load(std::span<const base::Fd> layers, snapshot::LayerId newest);
 
-  /// Maps a working set of the oldest layer, for us and for KVM. If KVM cannot do that ahead,
-  /// returns the pages, of which only those that will be written are then mapped for us.
+  /// Maps a working set of the oldest layer and `more`, for us and for KVM. If KVM cannot do that
+  /// ahead, returns the pages, of which only those that will be written are then mapped for us.
   std::vector<snapshot::Run> page_in(const base::Fd& layer, std::optional<std::size_t> working_set,
-                                     const base::Fd& vcpu);
+                                     const snapshot::WorkingSet& more, const base::Fd& vcpu);
 
   /// The same for one run, while the vCPU is stopped.
   void map_ahead(snapshot::Run run, bool for_writing, const base::Fd& vcpu);

@@ -82,6 +82,9 @@ TEST_F(Control, TheOtherRequestsArriveWhole) {
   const Restore restore = as_request(Restore{file_of(1), files_of({2, 3})});
   EXPECT_EQ(size_of(restore.state), 1);
   EXPECT_EQ(size_of(restore.memory_layers.at(1)), 3);
+  EXPECT_FALSE(restore.working_set);
+  EXPECT_EQ(
+      size_of(as_request(Restore{.state = file_of(1), .working_set = file_of(6)}).working_set), 6);
   EXPECT_EQ(size_of(as_request(Replug{files_of({4})}).taps.at(0)), 4);
   EXPECT_EQ(size_of(as_request(Spill{file_of(5)}).file), 5);
   const Save save = as_request(Save{file_of(1), file_of(2), true, files_of({3})});

@@ -101,6 +101,13 @@ TEST(WorkingSet, ComesBackWholeHoweverManyRunsLieBeforeAndAfterIt) {
   }
 }
 
+TEST(WorkingSet, ComesBackFromAFileOfItsOwnUnlessItLiesOutsideTheMemory) {
+  const WorkingSet set{.read = {{kPageSize, 2 * kPageSize}}, .written = {{kMiB, kPageSize}}};
+  const Fd file = pack_working_set(set.read, set.written);
+  EXPECT_EQ(unpack_working_set(file, 2 * kMiB), set);
+  EXPECT_EQ(unpack_working_set(file, kMiB), WorkingSet());
+}
+
 TEST(WorkingSet, IsIgnoredIfItLiesOutsideTheMemoryOrIsTooLarge) {
   const Fd file = sealed({});
   add_working_sets(file, {{{.written = {{kMiB - kPageSize, 2 * kPageSize}}},

@@ -90,6 +90,13 @@ void restore_tsc_frequency(const base::Fd& vm, std::span<const base::Fd> vcpus, 
   }
 }
 
+/// With no flags, the clock goes on from where it stopped. It has to make up the TSC's head start.
+void restore_clock(const base::Fd& vm, const base::Fd& vcpu, const KvmState& state) {
+  const std::uint64_t ticks = std::max(tsc_of(vcpu), state.tsc) - state.tsc;
+  const kvm_clock_data clock{.clock = state.clock_nanoseconds + ticks * 1'000'000 / state.tsc_khz};
+  ask_kvm(vm, KVM_SET_CLOCK, &clock, "restore the clock");
+}
+
 }  // namespace
 
 KvmState save_kvm_state(const base::Fd& kvm, const base::Fd& vm, std::span<const base::Fd> vcpus,
@@ -122,10 +129,17 @@ void restore_kvm_state(const base::Fd& vm, std::span<const base::Fd> vcpus, cons
   for (const kvm_irqchip& chip : state.interrupt_chips) {
     ask_kvm(vm, KVM_SET_IRQCHIP, &chip, "restore the interrupt controller");
   }
-  // With no flags, the clock goes on from where it stopped. It has to make up the TSC's head start.
-  const std::uint64_t ticks = std::max(tsc_of(vcpus.front()), state.tsc) - state.tsc;
-  const kvm_clock_data clock{.clock = state.clock_nanoseconds + ticks * 1'000'000 / state.tsc_khz};
-  ask_kvm(vm, KVM_SET_CLOCK, &clock, "restore the clock");
+  restore_clock(vm, vcpus.front(), state);
+}
+
+void rewind_clocks(const base::Fd& vm, std::span<const base::Fd> vcpus, const KvmState& state) {
+  for (std::size_t i = 0; i < vcpus.size(); ++i) {
+    std::vector<Msr> msrs = msrs_in_restore_order(state.vcpus[i], state.tsc, i == 0);
+    std::erase_if(msrs,
+                  [](Msr msr) { return msr.index != kMsrTsc && msr.index != kMsrTscDeadline; });
+    write_msrs(vcpus[i], msrs);
+  }
+  restore_clock(vm, vcpus.front(), state);
 }
 
 void announce_pause(const base::Fd& vcpu) {

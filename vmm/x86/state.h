@@ -42,6 +42,9 @@ KvmState save_kvm_state(const base::Fd& kvm, const base::Fd& vm, std::span<const
 /// The vCPUs are new, and as many as were saved.
 void restore_kvm_state(const base::Fd& vm, std::span<const base::Fd> vcpus, const KvmState& state);
 
+/// Sets the clocks back to those of `state`, for a guest that has not run since that was restored.
+void rewind_clocks(const base::Fd& vm, std::span<const base::Fd> vcpus, const KvmState& state);
+
 /// Tells the guest that it was paused, so that its watchdogs do not take the gap for a hang.
 void announce_pause(const base::Fd& vcpu);
 
