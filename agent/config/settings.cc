@@ -193,7 +193,7 @@ SettingTable host_settings(Config& config) {
       {"memory-mib",
        "Memory that VMs may really use; near it they pause or wait (most of the host's)",
        parsed(config.memory_bytes, memory_of_vms)},
-      {"pool", "VMs kept ready for calls, per template and hot snapshot; 0 for none ({})",
+      {"pool", "VMs kept ready, per template and hot snapshot; 0 for none ({})",
        number(config.pool, 0, 64)},
       {"stored-mib", "Size of all snapshots, templates and paused sandboxes together ({})",
        number(config.stored_bytes, 0, kMaxCount, kMiB)},

@@ -40,7 +40,7 @@ Task<> Agent::serve(Task<> front_doors, Previews::Server serve_visitor) {
   services_.files.set_collecting(true);
   const base::ScopeExit keep_the_rest([this] { services_.files.set_collecting(false); });
   services_.background.start(warn_if_impossible(services_.runtime.networks()));
-  services_.background.start(services_.runtime.pool().forget_cold_sources());
+  services_.background.start(services_.runtime.pool().maintain());
   services_.background.start(services_.runtime.watch_memory());
   // A VMM that had been found, but not yet adopted, would be killed if this were cut short.
   co_await uninterrupted(host_.sandboxes.recover());

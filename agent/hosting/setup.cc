@@ -10,6 +10,7 @@
 #include "agent/guest/buffered_input.h"
 #include "agent/hosting/hosting.h"
 #include "agent/hosting/process_streams.h"
+#include "agent/hosting/rehearsal.h"
 #include "agent/net/digest.h"
 #include "base/text.h"
 #include "protocol/parking.h"
@@ -225,6 +226,7 @@ Task<SandboxLease> fork_of_server(SessionContextRef context, std::string version
   }
   std::string started = co_await snapshot_for(context, server_purpose(context->spec()),
                                               std::move(version), std::move(start));
+  context->local().snapshots().rehearse_once(started, rehearsal_of(context->spec()));
   co_return co_await context->create(wanted_for_running(context->spec(), std::move(started)));
 }
 

@@ -1,8 +1,9 @@
-// Keeps the slow parts of a VM's life off a call's path. It restores VMs ahead of calls, keeps one
-// spare VMM process, and reaps VMMs in the background.
+// Keeps the slow parts of a VM's life off a request's path. It restores VMs ahead of calls and of
+// new sandboxes, keeps one spare VMM process, and reaps VMMs in the background.
 //
-// A pooled VM serves one call and has never been woken: it gets its entropy, its name and its
-// network from the call that takes it. The pool uses only memory that nobody else wants.
+// A pooled VM is taken once and has never been woken: it gets its entropy, its name and its network
+// from whoever takes it. Until then it ends with the agent, and has no file with a name. The pool
+// uses only memory that nobody else wants.
 #pragma once
 
 #include <deque>
@@ -17,20 +18,37 @@
 
 namespace mayfly::agent {
 
+/// The answer to its Restore has yet to be read.
+struct PooledVm {
+  std::unique_ptr<Vmm> vmm;
+  /// Only a built-in template is trusted to run while it waits.
+  bool is_paused = false;
+  /// A sandbox's VM has this, so that the file can be given a name.
+  base::Fd private_layer;
+};
+
 class Pool {
  public:
-  /// A tenant's snapshot is hot from its second call within this time, until so long after its
-  /// last. A built-in template is hot from its first call on.
+  /// A tenant's snapshot is hot from its second use within this time, until so long after its last.
+  /// A built-in template is hot from its first use on.
   static constexpr std::chrono::seconds kHotFor{60};
   static constexpr std::size_t kMaxSources = 32;
+  /// With one CPU, a VM that was restored at once would slow a new sandbox's first commands.
+  static constexpr std::chrono::seconds kRefillDelay{1};
+  /// The VMs that demand has added are halved after this long without a request that had to wait.
+  static constexpr std::chrono::seconds kExtraFor{10};
 
-  /// Keeps up to `depth` VMs for each hot source.
-  Pool(Spawner& spawner, Admission& admission, std::size_t depth, Path scratch_folder,
+  /// A sandbox's VM tracks its writes, so the two kinds are pooled apart.
+  enum class Use : std::uint8_t { kCall, kSandbox };
+
+  /// Keeps `depth` VMs for each hot source and use. With several CPUs, demand can add as many VMs
+  /// as there are CPUs.
+  Pool(Spawner& spawner, Admission& admission, std::size_t depth, Path state_folder,
        TaskGroup& background)
       : spawner_(spawner),
         admission_(admission),
         depth_(depth),
-        scratch_folder_(std::move(scratch_folder)),
+        state_folder_(std::move(state_folder)),
         background_(background) {}
 
   /// The number of pooled VMs.
@@ -38,10 +56,8 @@ class Pool {
   /// The same, plus the spare process.
   std::size_t idle_vmms() const { return size() + (spare_ ? 1 : 0); }
 
-  /// Counts as a call on `source`, and returns null if no VM is ready. The answer to the VM's
-  /// Restore has yet to be read. A VM from a LayerStack is paused, because only a built-in template
-  /// is trusted to run while it waits.
-  std::unique_ptr<Vmm> take_vm(const VmSpec& spec, const VmSource& source);
+  /// Counts as a use of `source`. The result has no VMM if the pool has no VM for it.
+  PooledVm take_vm(const VmSpec& spec, const VmSource& source, Use use);
 
   /// A VMM that has no VM yet, with the limits for one of this size.
   std::unique_ptr<Vmm> take_process(const VmSpec& spec, bool may_be_spare = true);
@@ -52,39 +68,56 @@ class Pool {
   /// Retires all its VMs. They are made again when there is room.
   void shrink();
 
-  /// `key` is a built-in template's digest, or else the name of a LayerStack's state file. Unlike a
-  /// LayerStack's digest, that name is not something that a VMM can choose.
+  /// `key` is a built-in template's digest, or the name of a LayerStack's state file. Unlike the
+  /// digest of a tenant's LayerStack, that name is not something that a VMM can choose.
   void forget(const std::string& key);
 
-  /// Must run for as long as the pool is in use.
-  Task<> forget_cold_sources();
+  /// Refills the pool, and drops what is no longer in demand. Must run for as long as it is in use.
+  Task<> maintain();
 
  private:
+  static constexpr Clock::time_point kNever = Clock::time_point::max();
+
   struct Entry {
-    std::string key;
     VmSpec spec;
     VmSource source;
+    Use use{};
     Clock::time_point used_at;
     bool is_hot = false;
-    std::deque<std::unique_ptr<Vmm>> vmms;
-
-    bool is_built_in() const { return std::holds_alternative<BakedTemplate>(source); }
+    std::deque<PooledVm> vms;
+    /// How many VMs it keeps beyond the pool's depth, and until when.
+    std::size_t extra = 0;
+    Clock::time_point extra_until = kNever;
   };
+  using Entries = std::list<Entry>;
 
-  bool has_room_for_more(const Entry& entry) const;
+  bool has_several_cpus() const { return spawner_.cpu_count() > 1; }
+  void add_entry(Entry entry);
+  Entries::iterator remove_entry(Entries::iterator entry);
+  PooledVm take_living_vm(Entry& entry);
+  void note_miss(Entry& entry);
+  void trim(Entry& entry, std::size_t count);
+
+  void schedule_refill();
   void refill();
+  PooledVm restore_ahead(const Entry& entry);
+  void expire();
+  void wake_by(Clock::time_point time);
   Task<> reap(std::unique_ptr<Vmm> vmm);
 
   Spawner& spawner_;
   Admission& admission_;
   std::size_t depth_;
-  Path scratch_folder_;
+  Path state_folder_;
   TaskGroup& background_;
-  /// Started between calls, so that the next does not wait for a process and its jail.
+  /// Started ahead, so that the next VM does not wait for a process and its jail.
   std::unique_ptr<Vmm> spare_;
   /// Most recently used first.
-  std::list<Entry> entries_;
-  Signal added_;
+  Entries entries_;
+  Clock::time_point refill_at_ = kNever;
+  /// When maintain() next looks for work.
+  Clock::time_point wake_at_ = kNever;
+  Deadline wake_;
 };
 
 }  // namespace mayfly::agent

@@ -1,6 +1,7 @@
 #include "agent/runtime/process_spawner.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -146,20 +147,26 @@ class ProcessSpawner::LinuxProcess : public VmmProcess {
     change_cgroup([weight](Cgroup& cgroup) { cgroup.set_weight(weight); });
   }
 
+  base::Fd open_page_map() const override {
+    return base::open_file(fmt::format("/proc/{}/pagemap", id()));
+  }
+
   void set_limits(std::uint32_t vcpus, std::uint64_t memory_bytes) override {
     change_cgroup([=](Cgroup& cgroup) { cgroup.fit(vcpus, memory_bytes); });
   }
 
   Task<int> kill() override {
-    // Tearing a VM down gets the lowest priority.
-    if (!has_exited_) {
+    // With one CPU, tearing a VM down would delay the next call. With several, a teardown that
+    // yielded would hold its memory, and the kernel's locks, for as long as the host is busy.
+    const bool yields = spawner_.cpu_count() == 1;
+    if (yields && !has_exited_) {
       change_cgroup([](Cgroup& cgroup) { cgroup.set_yielding(true); });
     }
     co_await finish_jobs();
     std::optional<base::Process>& process = child_->process;
     // Once the process has been waited for, its id may belong to another.
     if (process && !has_exited_) {
-      if (!is_adopted) {
+      if (yields && !is_adopted) {
         ::setpriority(PRIO_PGRP, id(), PRIO_MAX);
       }
       process->signal(SIGKILL);
@@ -316,6 +323,16 @@ std::unique_ptr<VmmProcess> ProcessSpawner::adopt(pid_t id, base::Fd control) {
   process->control = std::move(control);
   process->console = reopen_console(id);
   return process;
+}
+
+std::size_t ProcessSpawner::cpu_count() const {
+  static const std::size_t count = [] {
+    cpu_set_t allowed;
+    // This fails if the host has more CPUs than the set has room for.
+    const bool is_known = ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
+    return is_known ? CPU_COUNT(&allowed) : CPU_SETSIZE;
+  }();
+  return count;
 }
 
 std::string ProcessSpawner::cpu_features() const {

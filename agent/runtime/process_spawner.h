@@ -45,6 +45,7 @@ class ProcessSpawner : public Spawner {
   Path program() const override { return program_.path; }
   Path initrd() const override { return share_folder() / "guest/initrd"; }
   Path catalog_folder() const override { return share_folder() / "templates"; }
+  std::size_t cpu_count() const override;
   std::string cpu_features() const override;
 
  private:

@@ -25,8 +25,7 @@ Runtime::Runtime(const Config& config, Spawner& spawner, Files& files, TaskGroup
       pool_(spawner, admission_, config.pool, config.state_dir, background) {}
 
 Task<std::shared_ptr<Vm>> Runtime::start(VmOptions options) {
-  const bool is_disposable = options.saving == Saving::kNever;
-  if (is_disposable && options.gateway) {
+  if (options.gateway) {
     // The guest is told at once whether it has a link, although the network is made later.
     const bool has_networks = co_await networks_.are_possible();
     if (!has_networks) {
@@ -34,10 +33,13 @@ Task<std::shared_ptr<Vm>> Runtime::start(VmOptions options) {
     }
   }
 
-  std::unique_ptr<Vmm> vmm;
-  if (is_disposable && options.uses_pool && !std::holds_alternative<ColdBoot>(options.source)) {
-    vmm = pool_.take_vm(options.spec, options.source);
+  PooledVm pooled;
+  if (options.uses_pool && options.is_source_reused && options.saving != Saving::kOnce &&
+      !std::holds_alternative<ColdBoot>(options.source)) {
+    const auto use = options.saving == Saving::kNever ? Pool::Use::kCall : Pool::Use::kSandbox;
+    pooled = pool_.take_vm(options.spec, options.source, use);
   }
+  std::unique_ptr<Vmm> vmm = std::move(pooled.vmm);
   const bool is_pooled = vmm != nullptr;
   if (is_pooled) {
     admission_.assign(*vmm->account(), options.tenant);
@@ -55,9 +57,8 @@ Task<std::shared_ptr<Vm>> Runtime::start(VmOptions options) {
     vm->send_start(is_pooled);
     co_return vm;
   }
-  co_await vm->take_network();
   vm->persist({.stack = std::get<LayerStack>(vm->options_.source), .run = base::random_hex(16)});
-  const Failure failure = co_await failure_of(vm->restore());
+  const Failure failure = co_await failure_of(vm->restore(std::move(pooled)));
   if (failure) {
     vm->end(*failure);
     co_await vm->until_gone();

@@ -34,6 +34,9 @@ class VmmProcess {
   /// See memory_of_vmm().
   virtual std::uint64_t memory_bytes() const = 0;
 
+  /// Its /proc/PID/pagemap.
+  virtual base::Fd open_page_map() const = 0;
+
   /// Allows it the CPU and the memory that a VM of this size can need.
   virtual void set_limits(std::uint32_t vcpus, std::uint64_t memory_bytes) = 0;
   /// Its part of the CPUs and the disks while they are contended, from 1 to kFullWeight.
@@ -67,6 +70,8 @@ class Spawner {
   virtual std::size_t running() const = 0;
 
   virtual NetworkFactory network_factory() = 0;
+  /// How many CPUs the agent and its VMMs may run on.
+  virtual std::size_t cpu_count() const = 0;
   virtual HostMemory host_memory() const = 0;
 
   /// The VMM's program, and the initrd that holds mayfly-guest. A baked template depends on both.

@@ -1,5 +1,8 @@
 #include "agent/runtime/vm.h"
 
+#include "agent/async/log.h"
+#include "agent/async/worker.h"
+#include "agent/runtime/page_map.h"
 #include "agent/runtime/runtime.h"
 #include "agent/store/full_disk.h"
 #include "base/scope_exit.h"
@@ -13,6 +16,7 @@ namespace control = protocol::control;
 /// A save writes up to all of memory and the disk.
 constexpr auto kAnswerLimit = 10min;
 constexpr auto kBootLimit = 120s;
+constexpr auto kTimeBetweenNetworkTries = 1s;
 
 /// mayfly-guest answers a first message that is not Hello with Failure, so any byte shows that it
 /// listens. Until then the guest's kernel refuses the connection.
@@ -52,7 +56,7 @@ Vm::~Vm() {
 void Vm::send_start(bool is_pooled) {
   startup_.is_pooled = is_pooled;
   if (is_pooled) {
-    if (std::holds_alternative<LayerStack>(options_.source)) {
+    if (!is_built_in(options_.source)) {
       vmm_->send(control::Resume());
     }
     return;
@@ -78,7 +82,7 @@ Task<> Vm::until_started() {
   control::Done done = co_await vmm_->done();
   if (!startup_.is_pooled) {
     startup_.phases = std::move(done.phases);
-  } else if (std::holds_alternative<LayerStack>(options_.source)) {
+  } else if (!is_built_in(options_.source)) {
     // This one answers the Resume.
     co_await vmm_->done();
   }
@@ -115,24 +119,40 @@ protocol::guest::Link Vm::link() const {
   return may_have_connections_ ? kNew : kSame;
 }
 
-/// If this throws, the VM is unplugged.
 Task<> Vm::take_network() {
-  if (std::exchange(is_plugged_, false)) {
+  if (is_plugged_) {
     network_ = co_await runtime_.networks_.take();
   }
+  is_plugged_ = network_.has_value();
   if (network_) {
-    is_plugged_ = true;
     taps_.push_back(std::move(network_->tap));
+  }
+}
+
+/// A sandbox must not lose its work because the host cannot make a network just now.
+Task<> Vm::wait_for_network() {
+  for (bool is_first = true;; is_first = false) {
+    try {
+      co_await take_network();
+      co_return;
+    } catch (const base::Error& error) {
+      if (is_first) {
+        log_warning(fmt::format("the packets of {} wait: {}", options_.sandbox_id, error.what()));
+      }
+    }
+    co_await sleep_for(kTimeBetweenNetworkTries);
   }
 }
 
 Task<> Vm::serve_network() {
   co_await until_started();
-  if (options_.saving == Saving::kNever) {
+  // An adopted VM may have asked the last agent, so it has been given its network unasked.
+  if (options_.saving != Saving::kOnce && !vmm_->process().is_adopted) {
     if (!std::holds_alternative<ColdBoot>(options_.source)) {
       co_await vmm_->until_it_wants_taps();
     }
-    co_await take_network();
+    Task<> taking = saves_ ? wait_for_network() : take_network();
+    co_await std::move(taking);
     // The guest's first packet waits for this, even if there is no tap.
     control::Request replug = control::Replug{std::move(taps_)};
     co_await ask(std::move(replug));
@@ -197,6 +217,18 @@ std::chrono::nanoseconds Vm::cpu_time() const {
     // The VMM has just died, so the last reading stands.
   }
   return cpu_time_;
+}
+
+Task<snapshot::WorkingSet> Vm::touched_pages() {
+  control::Done measured = co_await measure();
+  const base::Fd page_map = vmm_->process().open_page_map();
+  snapshot::WorkingSet set;
+  // A VMM that lies about the address only spoils the hints for its own snapshot.
+  const auto job = [&] {
+    set = read_touched_pages(page_map, measured.counters["ram_address"], spec().memory_bytes);
+  };
+  co_await run_blocking(job);
+  co_return set;
 }
 
 void Vm::require_room() const {

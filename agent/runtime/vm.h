@@ -11,6 +11,7 @@
 #include "agent/runtime/admission.h"
 #include "agent/runtime/final_save.h"
 #include "agent/runtime/guest_time.h"
+#include "agent/runtime/pool.h"
 #include "agent/runtime/quotas.h"
 #include "agent/runtime/vm_source.h"
 #include "agent/runtime/vmm.h"
@@ -21,10 +22,9 @@ namespace mayfly::agent {
 class Runtime;
 
 enum class Saving : std::uint8_t {
-  /// The VM is thrown away, so nothing tracks its writes. It gets its network only when it sends
-  /// its first packet, which most code never does.
+  /// The VM is thrown away, so nothing tracks its writes.
   kNever,
-  /// Vm::save_to() saves it, and it does not run again. It has no network.
+  /// For a bake or a rehearsal. It has no network, and does not run again after Vm::save_to().
   kOnce,
   /// It starts from a LayerStack, adds a layer with each Vm::save(), and outlives the agent.
   kPersistent,
@@ -46,9 +46,10 @@ struct VmOptions {
   VmSpec spec;
   VmSource source;
   Saving saving = Saving::kNever;
-  /// Whether it may take what was started ahead: a restored VM if it is never saved, or else a
-  /// spare VMM process.
+  /// Whether it may take what was started ahead: a restored VM, or else a spare VMM process.
   bool uses_pool = true;
+  /// Whether more VMs will start from the same source. If not, no VM is restored ahead from it.
+  bool is_source_reused = true;
   protocol::control::Paging paging = protocol::control::Paging::kForWake;
   /// Takes the guest's writes, unless the VM is persistent. The default is a scratch_layer().
   base::Fd private_layer;
@@ -59,7 +60,8 @@ struct VmOptions {
 
   /// The VM's memory in its tenant's quota.
   Quotas::Share quota;
-  /// Serves the guest's network. Without one, the VM is unplugged.
+  /// Serves the guest's network, which is made when the guest sends its first packet. Most never
+  /// do. Without a gateway, the VM is unplugged.
   std::shared_ptr<gateway::Gateway> gateway;
 
   // For a persistent VM.
@@ -124,6 +126,8 @@ class Vm : public std::enable_shared_from_this<Vm> {
   Task<GuestActivity> activity();
   /// Of its VMM's process. A persistent VM keeps the last reading once it has ended.
   std::chrono::nanoseconds cpu_time() const;
+  /// The pages that its guest has touched, with those that were mapped ahead for it.
+  Task<snapshot::WorkingSet> touched_pages();
 
   /// Whether its guest is waiting for room on the host's disk.
   bool is_disk_full() const { return !ending_ && vmm_->is_disk_full(); }
@@ -212,6 +216,7 @@ class Vm : public std::enable_shared_from_this<Vm> {
 
   void send_start(bool is_pooled);
   Task<> take_network();
+  Task<> wait_for_network();
   Task<> serve_network();
   Task<protocol::control::Done> ask(protocol::control::Request request);
   Task<protocol::control::Done> answer();
@@ -227,7 +232,7 @@ class Vm : public std::enable_shared_from_this<Vm> {
   // These are in vm_persistence.cc.
   void persist(SnapshotChain chain);
   static Task<> supervise_until_gone(std::shared_ptr<Vm> self);
-  Task<> restore();
+  Task<> restore(PooledVm pooled);
   FileRef file(std::uint64_t save, const char* part) const;
   void count_save();
   Task<> restack();

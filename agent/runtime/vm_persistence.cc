@@ -95,7 +95,10 @@ FileRef Vm::file(std::uint64_t save, const char* part) const {
   return file_of_run(runtime_.files_, options_.tenant, chain().run, save, part);
 }
 
-Task<> Vm::restore() {
+/// `pooled` is the rest of what came with a VMM from the pool, or empty.
+Task<> Vm::restore(PooledVm pooled) {
+  // The guest may ask for its network before these requests have been answered.
+  const AsyncMutex::Lock lock = co_await asking_.lock();
   // The socket comes first, so that supervise_until_gone() cannot have ended without removing it.
   base::Fd listener = make_socket(socket(), ::bind);
   if (!listener || ::listen(listener.get(), SOMAXCONN) < 0) {
@@ -104,14 +107,26 @@ Task<> Vm::restore() {
   }
   control::Outlive outlive{.listener = std::move(listener),
                            .patience = runtime_.config_.idle_pause};
-  control::Restore files = chain().stack.restore_request(saves_->private_layer->create());
-  files.taps = std::move(taps_);
-  vmm_->send(std::move(files));
+  startup_.is_pooled = static_cast<bool>(pooled.private_layer);
+  if (startup_.is_pooled) {
+    saves_->private_layer->link(pooled.private_layer);
+    // The layer cannot be sealed while anyone has it open for writing.
+    pooled.private_layer = {};
+  } else {
+    control::Restore files = chain().stack.restore_request(saves_->private_layer->create());
+    files.taps_on_demand = true;
+    files.working_set = rehearsed_pages(chain().stack, /*with_reads=*/false);
+    vmm_->send(std::move(files));
+  }
+  if (pooled.is_paused) {
+    vmm_->send(control::Resume());
+  }
   // These are made while the VMM is at work, so that they cost the caller no time.
   saves_->final_save.create_files(outlive);
-  co_await answer();
-  control::Request request = std::move(outlive);
-  co_await ask(std::move(request));
+  vmm_->send(std::move(outlive));
+  for (int unanswered = pooled.is_paused ? 3 : 2; unanswered > 0; --unanswered) {
+    co_await answer();
+  }
 }
 
 Task<> Vm::save() {
@@ -223,6 +238,7 @@ Task<std::shared_ptr<Vm>> Runtime::adopt(VmOptions options, SnapshotChain chain,
   admission_.extend_grant(*vm->account());
   Failure failure = co_await failure_of(vm->take_network());
   if (failure) {
+    vm->is_plugged_ = false;
     log_warning(fmt::format("{} goes on unplugged: {}", vm->options_.sandbox_id, failure->what()));
   }
   vm->persist(std::move(chain));

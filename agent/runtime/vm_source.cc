@@ -24,6 +24,12 @@ control::Drive drive_of(const TemplateFiles& files, base::Fd private_layer) {
 
 }  // namespace
 
+bool is_built_in(const VmSource& source) {
+  const auto* stack = std::get_if<LayerStack>(&source);
+  return stack != nullptr ? stack->state->name().starts_with(kTemplatesFolder)
+                          : std::holds_alternative<BakedTemplate>(source);
+}
+
 control::Boot boot_request(const TemplateFiles& files, const VmSpec& spec, base::Fd private_layer) {
   control::Boot request{.vcpus = spec.vcpus,
                         .memory_bytes = spec.memory_bytes,
@@ -44,6 +50,15 @@ control::Restore restore_request(const VmSource& source, base::Fd private_layer)
   request.memory_layers.push_back(reopen(files.memory));
   request.drives.push_back(drive_of(files, std::move(private_layer)));
   return request;
+}
+
+base::Fd rehearsed_pages(const LayerStack& stack, bool with_reads) {
+  const std::optional<snapshot::WorkingSet>& set = stack.state->working_set;
+  if (!set) {
+    return {};
+  }
+  return snapshot::pack_working_set(std::span(set->read).first(with_reads ? set->read.size() : 0),
+                                    set->written);
 }
 
 base::Fd scratch_layer(const Path& folder) { return base::open_file(folder, O_TMPFILE | O_RDWR); }

@@ -43,11 +43,18 @@ struct BakedTemplate {
 
 using VmSource = std::variant<ColdBoot, BakedTemplate, LayerStack>;
 
+/// Whether it is a built-in template, and so holds nothing that a tenant has made.
+bool is_built_in(const VmSource& source);
+
 /// With both requests, the guest's writes go only to `private_layer`, and the network is unplugged.
 protocol::control::Boot boot_request(const TemplateFiles& files, const VmSpec& spec,
                                      base::Fd private_layer);
 /// For any source but a ColdBoot.
 protocol::control::Restore restore_request(const VmSource& source, base::Fd private_layer);
+
+/// For Restore::working_set, or nothing if the stack has not been rehearsed. Many of the pages that
+/// count as read are never touched, so mapping those pays only while no request waits.
+base::Fd rehearsed_pages(const LayerStack& stack, bool with_reads);
 
 /// A private layer with no name, which disappears with the VM.
 base::Fd scratch_layer(const Path& folder);

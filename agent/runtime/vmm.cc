@@ -49,6 +49,11 @@ Task<> Vmm::kill() {
   account_.reset();
 }
 
+bool Vmm::has_spoken() const {
+  pollfd state{.fd = process_->control.get(), .events = POLLIN};
+  return ::poll(&state, 1, 0) > 0;
+}
+
 void Vmm::send(control::Request request) {
   const bool is_connect = std::holds_alternative<control::Connect>(request);
   if (is_connect && unsent_.size() >= kMaxUnsent) {

@@ -20,6 +20,8 @@ class Vmm {
       : process_(std::move(process)), console_pipe_(std::move(process_->console)) {}
 
   bool has_ended() const;
+  /// Whether it has sent something that is yet to be read, such as the answer to its Restore.
+  bool has_spoken() const;
   VmmProcess& process() const { return *process_; }
   const std::shared_ptr<Console>& console() const { return console_; }
 

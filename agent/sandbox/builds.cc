@@ -67,6 +67,7 @@ Task<> bake_anew(Services& services, const std::string& tenant, Origin& origin,
   co_await merge_if_deep(stack, spec, services.files, tenant);
   co_await services.files.sync();
   origin.built_in.reset();
+  origin.is_template = false;
 }
 
 void check_template_name(const Services& services, const std::string& name) {

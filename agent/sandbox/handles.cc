@@ -28,6 +28,10 @@ Task<> SnapshotsHandle::remove(std::string id) const {
   return host_.snapshots.remove(caller(), find(id).id);
 }
 
+void SnapshotsHandle::rehearse_once(const std::string& id, Snapshots::Script script) const {
+  host_.snapshots.rehearse_once(find(id), std::move(script));
+}
+
 bool TemplatesHandle::has(const std::string& name) const {
   return host_.services.templates.has(name) ||
          host_.services.tenant_templates.find(caller().tenant, name) != nullptr;

@@ -50,6 +50,8 @@ class SnapshotsHandle : public Handle {
   /// Oldest first, and good until the next co_await.
   std::vector<const Snapshot*> list(std::optional<std::string> tenant = {}) const;
   Task<> remove(std::string id) const;
+  /// See Snapshots::rehearse_once().
+  void rehearse_once(const std::string& id, Snapshots::Script script) const;
 };
 
 /// A built-in template or a tenant's. The pointer is good until the next co_await.

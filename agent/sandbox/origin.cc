@@ -24,7 +24,7 @@ const TenantTemplate* find_own(const Services& services, const std::string& tena
 }
 
 Origin origin_of(const TenantTemplate& own) {
-  Origin origin{own.spec, own.stack};
+  Origin origin{.spec = own.spec, .stack = own.stack, .is_template = true};
   origin.spec.sources.push_back(own.stack.digest);
   return origin;
 }
@@ -53,7 +53,7 @@ Task<Origin> find_origin(Services& services, const Caller& caller, const std::st
     definition.memory_bytes = *memory_bytes;
   }
   const Progress progress = quietly;
-  Origin origin;
+  Origin origin{.is_template = true};
   origin.built_in = co_await services.templates.get(definition, progress);
   if (!exists(origin.built_in->snapshot_folder) || !exists(origin.built_in->image_file)) {
     // The cache has been cleared since the template was opened.

@@ -19,6 +19,8 @@ struct Origin {
   LayerStack stack;
   /// The built-in template that the stack was copied from, if any.
   std::shared_ptr<const Template> built_in;
+  /// Whether the stack is a template's as it is, and was not baked for one sandbox.
+  bool is_template = false;
 };
 
 Origin origin_of(const TenantTemplate& own);

@@ -93,8 +93,8 @@ Task<> Sandbox::until_deleted() {
 
 // The changes.
 
-Task<> Sandbox::start(Locked, const Caller& caller, bool confine) {
-  co_await launch(confine, Clock::now());
+Task<> Sandbox::start(Locked, const Caller& caller, LaunchOptions how) {
+  co_await launch(how, Clock::now());
   start_timers();
   base::Json details = record_.audit_details();
   add_network_details(details, record_.config.policy, secrets());
@@ -105,7 +105,7 @@ Task<std::shared_ptr<Vm>> Sandbox::ensure_running(Locked, const Caller& caller,
                                                   Clock::time_point asked_at) {
   require_alive();
   if (record_.status == kPaused) {
-    co_await launch(false, asked_at);
+    co_await launch(LaunchOptions(), asked_at);
     co_await audit(caller, "sandbox.resume");
   }
   co_return vm_;
@@ -120,7 +120,8 @@ Task<std::optional<std::string>> Sandbox::resume(Locked locked, const Caller& ca
   }
   const std::string failure = record_.error;
   const LastSave last_save = *record_.last_save;
-  co_await launch(last_save.needs_confining, asked_at);
+  const LaunchOptions how{.confine = last_save.needs_confining};
+  co_await launch(how, asked_at);
   base::Json details = record_.audit_details();
   details["saved_at"] = base::time_text(last_save.at);
   co_await services_.record_audit(caller, "sandbox.resume", details);
@@ -276,11 +277,12 @@ Task<> Sandbox::mark_failed(std::string reason) {
 }
 
 /// Until the record says that it runs, the sandbox stays as it was, whatever happens to the new VM.
-Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
+Task<> Sandbox::launch(LaunchOptions how, Clock::time_point asked_at) {
   Quotas::Share place = record_.status == kStarting ? std::move(share_)
                                                     : services_.quotas.take_sandbox(record_.tenant);
   VmOptions options = vm_options(Quotas::Check::kYes);
   options.asked_at = asked_at;
+  options.is_source_reused = how.is_source_reused;
   services_.require_fleet();
   co_await services_.fetch_and_verify(record_.chain->stack);
   if (services_.fleet != nullptr) {
@@ -301,7 +303,7 @@ Task<> Sandbox::launch(bool confine, Clock::time_point asked_at) {
   wake_info.link = vm->link();
 
   guest::Message first = guest::Ping();
-  if (confine) {
+  if (how.confine) {
     first = guest::Confine{*record_.config.writable};
   }
   auto failure = co_await failure_of(ask_guest(*vm, std::move(first), std::move(wake_info)));

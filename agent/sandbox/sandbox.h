@@ -18,6 +18,13 @@ namespace mayfly::agent {
 
 using SandboxRef = std::shared_ptr<Sandbox>;
 
+struct LaunchOptions {
+  /// Whether the guest has yet to apply the `writable` list.
+  bool confine = false;
+  /// Whether it starts from a template or a snapshot, which the pool may have a VM of.
+  bool is_source_reused = false;
+};
+
 class Sandbox : public std::enable_shared_from_this<Sandbox> {
  public:
   static constexpr std::size_t kMaxUses = 256;
@@ -83,8 +90,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
                std::invoke(change, *this, Locked(), std::forward<decltype(args)>(args)...));
   }
 
-  /// Starts a new sandbox. `confine` is whether its guest has yet to apply the `writable` list.
-  Task<> start(Locked, const Caller& caller, bool confine);
+  /// Starts a new sandbox.
+  Task<> start(Locked, const Caller& caller, LaunchOptions how);
   /// Brings a stored sandbox back into service. If its record says that it runs, it adopts
   /// `survivor`. Failing that, it is paused at the save that its VMM made last, or it has failed.
   Task<> recover(Locked, std::unique_ptr<Vmm> survivor);
@@ -132,7 +139,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Task<> notice_crash(Locked);
 
   // The steps of changes.
-  Task<> launch(bool confine, Clock::time_point asked_at);
+  Task<> launch(LaunchOptions how, Clock::time_point asked_at);
   VmOptions vm_options(Quotas::Check check);
   Task<> save(bool sync = false);
   Task<> thaw(protocol::guest::Link link = protocol::guest::Link::kSame);

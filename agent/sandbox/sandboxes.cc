@@ -182,8 +182,9 @@ Task<SandboxRef> Sandboxes::create(const Caller& caller, NewSandbox wanted) {
   }
 
   SandboxRef sandbox = make(std::move(record), std::move(network.secrets), std::move(share));
+  const LaunchOptions how{confine, wanted.from_snapshot || wanted.origin->is_template};
   try {
-    co_await uninterrupted(start(caller, sandbox, confine));
+    co_await uninterrupted(start(caller, sandbox, how));
   } catch (const base::Error& error) {
     if (source && error.kind() == ErrorKind::kCorrupt) {
       services_.templates.discard(*source);
@@ -241,7 +242,7 @@ Task<> Sandboxes::start_all(const Caller& caller, const std::vector<SandboxRef>&
   TaskGroup starting;
   Failure failure;
   for (const SandboxRef& child : children) {
-    starting.start(attempt(start(caller, child, false), failure));
+    starting.start(attempt(start(caller, child, LaunchOptions()), failure));
   }
   co_await starting.until_empty();
   if (!failure) {
@@ -273,10 +274,10 @@ SandboxRef Sandboxes::make(SandboxRecord record, gateway::Secrets secrets, Quota
                                    [this](const Sandbox& gone) { by_id_.erase(gone.record().id); });
 }
 
-Task<> Sandboxes::start(const Caller& caller, SandboxRef sandbox, bool confine) {
+Task<> Sandboxes::start(const Caller& caller, SandboxRef sandbox, LaunchOptions how) {
   starting_.insert(sandbox->record().id);
   const base::ScopeExit started([&] { starting_.erase(sandbox->record().id); });
-  co_await sandbox->exclusively(&Sandbox::start, caller, confine);
+  co_await sandbox->exclusively(&Sandbox::start, caller, how);
   if (sandbox->status() != SandboxStatus::kDeleted) {
     by_id_[sandbox->record().id] = sandbox;
   }

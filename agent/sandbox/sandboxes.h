@@ -77,7 +77,7 @@ class Sandboxes {
  private:
   SandboxRef make(SandboxRecord record, gateway::Secrets secrets, Quotas::Share share = {});
   Quotas::Share admit(const std::string& tenant);
-  Task<> start(const Caller& caller, SandboxRef sandbox, bool confine);
+  Task<> start(const Caller& caller, SandboxRef sandbox, LaunchOptions how);
   Task<> start_all(const Caller& caller, const std::vector<SandboxRef>& children);
 
   Services& services_;

@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "agent/async/failure.h"
+#include "agent/async/log.h"
+#include "agent/guest/guest_request.h"
 #include "base/text.h"
 
 namespace mayfly::agent {
@@ -15,6 +17,14 @@ base::Json audit_details(const Snapshot& snapshot) {
           {"snapshot", snapshot.id},
           {"template", snapshot.config.spec.template_name},
           {"digest", snapshot.stack.digest}};
+}
+
+Task<> play_script(Vm& vm, const Snapshots::Script& script, snapshot::WorkingSet& touched) {
+  // The guest is woken as a fork is, but its packets are dropped.
+  WakeInfo wake_info{new_id("sb"), protocol::guest::Link::kNew};
+  co_await ask_guest(vm, protocol::guest::Ping(), std::move(wake_info));
+  co_await script(vm);
+  touched = co_await vm.touched_pages();
 }
 
 }  // namespace
@@ -83,6 +93,39 @@ std::vector<const Snapshot*> Snapshots::list(const Caller& caller,
   std::ranges::sort(own, {},
                     [](const Snapshot* each) { return std::tie(each->created_at, each->id); });
   return own;
+}
+
+void Snapshots::rehearse_once(const Snapshot& snapshot, Script script) {
+  if (!snapshot.stack.state->working_set) {
+    snapshot.stack.state->working_set.emplace();
+    services_.background.start(rehearse(snapshot.id, std::move(script)));
+  }
+}
+
+Task<> Snapshots::rehearse(std::string id, Script script) {
+  co_await sleep_for(kRehearsalDelay);
+  const AsyncMutex::Lock lock = co_await rehearsing_.lock();
+  if (!has(id)) {
+    co_return;
+  }
+  const Snapshot source = by_id_.at(id);
+  VmOptions options{.spec = source.config.spec,
+                    .source = source.stack,
+                    .saving = Saving::kOnce,
+                    .uses_pool = false,
+                    .tenant = source.tenant};
+  try {
+    co_await services_.fetch_and_verify(source.stack);
+    const std::shared_ptr<Vm> vm = co_await services_.runtime.start(std::move(options));
+    Task<> playing = vm->supervise(play_script(*vm, script, *source.stack.state->working_set));
+    const bool has_finished = co_await within(kRehearsalLimit, std::move(playing));
+    if (!has_finished) {
+      base::fail(base::ErrorKind::kGuestFailed, "its rehearsal took over {} s",
+                 kRehearsalLimit.count());
+    }
+  } catch (const base::Error& error) {
+    log_info(fmt::format("{} goes without a working set: {}", id, error.what()));
+  }
 }
 
 Task<> Snapshots::drop(const Caller& caller, Snapshot snapshot) {

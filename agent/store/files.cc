@@ -66,6 +66,17 @@ base::Fd StoredFile::create() const {
   }
 }
 
+void StoredFile::link(const base::Fd& nameless) const {
+  // AT_EMPTY_PATH would need a capability.
+  const std::string source = fmt::format("/proc/self/fd/{}", nameless.get());
+  try {
+    base::check(::linkat(AT_FDCWD, source.c_str(), AT_FDCWD, path().c_str(), AT_SYMLINK_FOLLOW),
+                "cannot make {} in the state folder", name_);
+  } catch (const base::Error& error) {
+    throw naming_full_disk(error);
+  }
+}
+
 void StoredFile::measure() {
   struct stat status{};
   const bool is_elsewhere = ::stat(path().c_str(), &status) < 0 && files_.remote_sizer_;

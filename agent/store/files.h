@@ -18,6 +18,7 @@
 #include "agent/store/file_jobs.h"
 #include "agent/store/folders.h"
 #include "base/fd.h"
+#include "snapshot/working_set.h"
 
 namespace mayfly::agent {
 
@@ -42,6 +43,8 @@ class StoredFile {
   /// Throws kCorrupt if it is missing.
   base::Fd open() const;
   base::Fd create() const;
+  /// Instead of create(), gives this name to a file that was opened with O_TMPFILE.
+  void link(const base::Fd& nameless) const;
 
   /// The space that it took when it was last measured, which is charged to its tenant.
   std::uint64_t bytes() const { return bytes_; }
@@ -58,6 +61,10 @@ class StoredFile {
   void note_verified();
   /// Whether verify() has nothing to do. Asking counts as a use.
   bool is_verified();
+
+  /// Of a snapshot's state, once a rehearsal has been asked for: the pages that it touched. They
+  /// are remembered until the agent stops.
+  std::optional<snapshot::WorkingSet> working_set;
 
  private:
   FileStamp stamp() const;

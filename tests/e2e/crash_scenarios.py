@@ -76,9 +76,11 @@ class Agent:
 
     def assert_nothing_strays(self):
         def is_settled():
-            running = self.call("GET", "/usage")["sandboxes"]
+            usage = self.call("GET", "/usage")
+            running = usage["sandboxes"]
             # There may also be a blank VMM.
-            return len(vmms()) - running in (0, 1) and len(os.listdir(STATE / "vms")) == running
+            others = len(vmms()) - running - usage["pooled_vms"]
+            return others in (0, 1) and len(os.listdir(STATE / "vms")) == running
 
         wait_for(is_settled, "stray VMMs and sockets to go")
 
@@ -97,11 +99,15 @@ def adoption(agent):
     server.settimeout(PATIENCE)
     port = server.getsockname()[1]
     listen = f"cat </dev/tcp/host.mayfly.internal/{port}"
+    # This has the pool hold a VM, which the next sandbox gets.
+    agent.call("DELETE", agent.create())
+    wait_for(lambda: agent.call("GET", "/usage")["pooled_vms"], "a pooled VM")
     kept = agent.create(egress={"allow": [f"host.mayfly.internal:{port}"]})
     lost = agent.create()
     agent.out(kept, f"({listen}; echo $? >cut) >/dev/null 2>&1 &")
     cut_off, _ = server.accept()
     agent.out(kept, "sleep 6000 & echo $! >pid")
+    wait_for(lambda: agent.call("GET", "/usage")["pooled_vms"], "another pooled VM")
     pids = {int(path.suffix[1:]) for path in (STATE / "vms").iterdir()}
     agent.kill()
     wait_for(lambda: vmms() == pids, "only the sandboxes' VMMs to be left")

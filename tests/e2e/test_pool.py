@@ -1,7 +1,8 @@
-"""What is made ahead of a call changes nothing but its time."""
+"""What is made ahead of a call or a sandbox changes nothing but its time."""
 
 import os
 import struct
+import time
 
 import pytest
 
@@ -55,6 +56,37 @@ def test_a_snapshot_is_pooled_once_it_is_hot_and_until_it_is_deleted(agent):
     accepted(agent.http.delete(f"/v1/snapshots/{snapshot}"))
     assert agent.usage()["pooled_vms"] < before["pooled_vms"]
     assert agent.usage()["layers"] < before["layers"]
+
+
+def test_a_pooled_fork_has_its_own_randomness_and_network_and_its_clock_stood_still(agent, site):
+    draw = "import random, signal; signal.signal(10, lambda *_: print(random.random()))"
+    with agent.create() as box:
+        box.out(f"python3 -uc '{draw}; print(0)\nwhile 1: signal.pause()' >drawn & echo $! >pid")
+        box.out("until [ -s drawn ]; do sleep 0.1; done")
+        began = time.monotonic()
+        saved_uptime = float(box.out("cat /proc/uptime").split()[0])
+        snapshot = box.call("POST", "/snapshots")["id"]
+        ran_before_save = time.monotonic() - began
+    fields = {"from_snapshot": snapshot, "egress": {"allow": [f"{API}:{site.port}"]}}
+    look = "kill -10 $(cat pid); until [ $(wc -l <drawn) = 2 ]; do sleep 0.1; done; tail -1 drawn"
+    drawn = set()
+    for _ in range(2):
+        with agent.create(**fields) as fork:
+            drawn.add(fork.out(look))
+    agent.idle_usage()
+
+    # A clock that ran while the VM was in the pool would be ahead by this much.
+    time.sleep(2)
+    began = time.monotonic()
+    with agent.create(**fields) as fork:
+        uptime = float(fork.out("cat /proc/uptime").split()[0])
+        assert uptime - saved_uptime < ran_before_save + time.monotonic() - began
+        assert len(drawn | {fork.out(look)}) == 3
+        assert fork.out(f"exec 3<>/dev/tcp/{API}/{site.port} && echo connected") == "connected\n"
+        fork.out("echo written >note; sync")
+        fork.call("POST", "/pause")
+        assert fork.out("echo 3 >/proc/sys/vm/drop_caches; cat note") == "written\n"
+    accepted(agent.http.delete(f"/v1/snapshots/{snapshot}"))
 
 
 def test_a_call_can_pass_the_pool_over_and_count_its_exits(agent):

@@ -34,6 +34,7 @@ class FakeVmmProcess : public VmmProcess {
     return kKernelBytesPerVm + vmm_->private_bytes;
   }
   void set_weight(unsigned weight) override { vmm_->weight = weight; }
+  base::Fd open_page_map() const override { return vmm_->page_map(); }
   void set_limits(std::uint32_t, std::uint64_t) override {}
   void detach() override { is_detached_ = true; }
 

@@ -28,6 +28,7 @@ class FakeSpawner : public Spawner {
   std::size_t running() const override { return vmms().size(); }
   NetworkFactory network_factory() override;
   HostMemory host_memory() const override;
+  std::size_t cpu_count() const override { return cpus; }
   std::string cpu_features() const override { return behaviour.cpu_features; }
   Path program() const override { return folder() / "vmlinux"; }
   Path initrd() const override { return folder() / "vmlinux"; }
@@ -62,6 +63,7 @@ class FakeSpawner : public Spawner {
   }
 
   FakeBehaviour behaviour;
+  std::size_t cpus = 1;
   /// Unless it is empty, spawn() throws it.
   std::string spawn_failure;
   /// The same for making a network.

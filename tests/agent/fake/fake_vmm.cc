@@ -81,6 +81,17 @@ Task<> FakeVmm::until_gone() {
   }
 }
 
+base::Fd FakeVmm::page_map() const {
+  constexpr std::uint64_t kOwnCopy = 0x81ULL << 56;
+  constexpr std::uint64_t kOfAFile = 0xa1ULL << 56;
+  constexpr std::uint64_t kSharedZeros = 0x80ULL << 56;
+  std::vector<std::uint64_t> entries = {kOwnCopy, kOfAFile, kSharedZeros};
+  entries.resize(memory_bytes_ / base::kPageSize);
+  base::Fd file = base::make_memory_file("page map");
+  base::write_at(file, 0, std::as_bytes(std::span(entries)), "a fake page map");
+  return file;
+}
+
 void FakeVmm::crash() {
   is_alive_ = false;
   guest.set_paused(true);

@@ -43,6 +43,10 @@ class FakeVmm {
   /// How many times it has lost an agent.
   int disconnections() const { return disconnections_; }
 
+  /// As /proc/PID/pagemap would be, with RAM at address zero. The guest has written its first page,
+  /// and has read the next two.
+  base::Fd page_map() const;
+
   /// Ends it as SIGKILL would.
   void crash();
   /// Prints a kernel's panic, reports that the guest has stopped, and ends.

@@ -147,7 +147,86 @@ TEST(Pool, IsDroppedWhenMemoryIsNeededAndRefillsWhenItReturns) {
   EXPECT_EQ(host.pool.size(), 2U);
 }
 
-TEST(Pool, ServesOnlyVmsThatAreNeverSavedAndThatAskForIt) {
+TEST(Pool, KeepsASandboxsVmsApartFromACallsAndCopiesOnlyThePagesForWaking) {
+  TestRuntime host(8);
+  host.call(host.stack);
+  host.call(host.stack);
+  const auto first = host.start(host.stack, Saving::kPersistent);
+  const auto second = host.start(host.stack, Saving::kPersistent);
+  EXPECT_FALSE(first->startup().is_pooled || second->startup().is_pooled);
+
+  host.spawner.behaviour.on_request = [](FakeVmm&, const protocol::control::Request& request) {
+    if (const auto* restore = std::get_if<protocol::control::Restore>(&request)) {
+      EXPECT_TRUE(restore->track_writes && restore->paused);
+      EXPECT_EQ(restore->paging, protocol::control::Paging::kForWake);
+    }
+  };
+  advance(Pool::kRefillDelay);
+  EXPECT_EQ(host.pool.size(), 2U);
+  EXPECT_TRUE(host.start(host.stack, Saving::kPersistent)->startup().is_pooled);
+}
+
+TEST(Pool, WithOneCpuRestoresNothingWhileACallRunsOrJustAfterACreate) {
+  TestRuntime host(8);
+  host.call(host.built_in);
+  auto call = host.start(host.built_in);
+  advance(1min);
+  EXPECT_EQ(host.pool.size(), 0U);
+  call.reset();
+  settle();
+  EXPECT_EQ(host.pool.size(), 1U);
+
+  for (int i = 0; i < 3; ++i) {
+    host.start(host.stack, Saving::kPersistent);
+    advance(Pool::kRefillDelay - 1ms);
+    EXPECT_EQ(host.pool.size(), 1U);
+  }
+  advance(1ms);
+  EXPECT_EQ(host.pool.size(), 2U);
+}
+
+TEST(Pool, WithSeveralCpusRefillsAsSoonAsAVmIsTaken) {
+  TestRuntime host(8);
+  host.spawner.cpus = 4;
+  host.call(host.built_in);
+  std::vector<std::shared_ptr<Vm>> running;
+  for (int i = 0; i < 3; ++i) {
+    running.push_back(host.start(host.built_in));
+    EXPECT_TRUE(running.back()->startup().is_pooled);
+    advance(1ms);
+    EXPECT_EQ(host.pool.idle_vmms(), 2U);
+  }
+}
+
+TEST(Pool, GrowsWithDemandByAtMostTheCpusAndShrinksBack) {
+  for (const auto& [cpus, most] : {std::pair(1U, 2U), std::pair(4U, 6U)}) {
+    TestRuntime host(64, 2);
+    host.spawner.cpus = cpus;
+    host.call(host.built_in);
+    std::vector<std::shared_ptr<Vm>> burst;
+    while (burst.size() < 8) {
+      burst.push_back(host.start(host.built_in));
+    }
+    burst.clear();
+    advance(Pool::kExtraFor - 1s);
+    EXPECT_EQ(host.pool.size(), most);
+    advance(1s);
+    EXPECT_EQ(host.pool.size(), (most + 2) / 2);
+    advance(2 * Pool::kExtraFor);
+    EXPECT_EQ(host.vms().size(), 2U);
+  }
+}
+
+TEST(Pool, KeepsWhatIsInDemandThroughARunOfSnapshotsThatAreUsedOnce) {
+  TestRuntime host(8);
+  host.call(host.built_in);
+  for (std::size_t i = 0; i < Pool::kMaxSources; ++i) {
+    host.call(host.bake(std::to_string(i)));
+  }
+  EXPECT_TRUE(host.call(host.built_in).was_pooled);
+}
+
+TEST(Pool, ServesNeitherABakeNorACallThatPassesItOver) {
   TestRuntime host(8);
   host.call(host.built_in);
   EXPECT_FALSE(host.call(host.options(host.built_in, Saving::kOnce)).was_pooled);

@@ -138,16 +138,32 @@ TEST(Runtime, ACallIsUnpluggedOnAHostThatCannotMakeNetworks) {
   EXPECT_THAT(host.replugged_taps, ElementsAre(0));
 }
 
-TEST(Runtime, APersistentVmIsRestoredWithItsNetworkAndDropsItsGatewayWhenItEnds) {
+TEST(Runtime, APersistentVmWaitsForANetworkThatCannotBeMadeJustNow) {
   NetworkedRuntime host;
-  std::size_t taps = 0;
-  host.spawner.behaviour.on_request = [&](FakeVmm&, const control::Request& request) {
-    if (const auto* restore = std::get_if<control::Restore>(&request)) {
-      taps = restore->taps.size();
-    }
-  };
   const auto vm = host.start_plugged(Saving::kPersistent);
-  EXPECT_EQ(taps, 1U);
+  host.spawner.network_failure = "out of namespaces";
+  settle();
+  while (host.runtime.networks().spares() > 0) {
+    await(host.runtime.networks().take());
+  }
+  host.vms().at(0)->send(control::WantsTaps());
+  advance(1min);
+  EXPECT_FALSE(vm->ending());
+  EXPECT_EQ(vm->link(), Link::kSame);
+  EXPECT_THAT(host.replugged_taps, IsEmpty());
+  host.spawner.network_failure.clear();
+  advance(1min);
+  EXPECT_THAT(host.replugged_taps, ElementsAre(1));
+}
+
+TEST(Runtime, APersistentVmGetsItsNetworkWithItsFirstPacketAndDropsItsGatewayWhenItEnds) {
+  NetworkedRuntime host;
+  const auto vm = host.start_plugged(Saving::kPersistent);
+  advance(1min);
+  EXPECT_THAT(host.replugged_taps, IsEmpty());
+  host.vms().at(0)->send(control::WantsTaps());
+  settle();
+  EXPECT_THAT(host.replugged_taps, ElementsAre(1));
   EXPECT_FALSE(host.last_gateway.expired());
   vm->end({ErrorKind::kConflict, "the test is over"});
   await(vm->until_gone());

@@ -100,8 +100,7 @@ struct TestRuntime {
   Files files{state.path()};
   Runtime runtime{config, spawner, files, background};
   Pool& pool = runtime.pool();
-  const StartedTask life{
-      background.during(both(pool.forget_cold_sources(), runtime.watch_memory()))};
+  const StartedTask life{background.during(both(pool.maintain(), runtime.watch_memory()))};
 
   LayerStack stack;
   BakedTemplate built_in;

@@ -19,6 +19,7 @@ class PressureTest : public SandboxFixture {
 
   PressureTest() {
     host.config.memory_bytes = kBudget;
+    host.config.pool = 0;
     host.config.allowance.sandboxes = 1000;
     host.spawner.growth_per_second = base::kGiB;
     host.spawner.behaviour.program = [this](FakeProcess& process) { return program(process); };
@@ -126,6 +127,8 @@ TEST_F(PressureTest, MeasuresNoMoreForMoreIdleSandboxesButFindsOneThatGrowsByIts
 }
 
 TEST_F(PressureTest, DropsThePoolFirstAndThenPausesTheLeastRecentlyUsed) {
+  host.config.pool = 1;
+  restart();
   await(client.run({.code = "echo"}));
   const std::string first = holding(60);
   const std::string second = holding(60);

@@ -147,6 +147,8 @@ class RandomWalk : public SandboxFixture {
   void create() {
     const std::array<Lifecycle, 4> lifecycles = {{{}, {}, {.ttl = kTtl}, {.persistent = true}}};
     NewSandbox wanted{.lifecycle = lifecycles.at(below(lifecycles.size()))};
+    advance(below(2) * Pool::kRefillDelay);
+    const std::uint64_t pooled = stats().pooled_vms;
     if (!snapshots.empty() && below(2) == 0) {
       const ModelSnapshot& source = snapshots[below(snapshots.size())];
       wanted.from_snapshot = source.id;
@@ -156,6 +158,7 @@ class RandomWalk : public SandboxFixture {
       sandboxes.push_back({create_with("new", wanted), wanted.lifecycle, {{kRunning, "new"}}});
       log.push_back("create " + sandboxes.back().id);
     }
+    pooled_creates += stats().pooled_vms < pooled ? 1 : 0;
   }
 
   void add_copy(const std::string& id, const Notes& notes) {
@@ -193,6 +196,7 @@ class RandomWalk : public SandboxFixture {
     log.emplace_back(crashes ? "crash the agent and wait" : "stop the agent and wait");
     crashes ? host.crash() : host.stop();
     advance(kLongWait);
+    host.spawner.cpus = 1 + below(2);
     host.start();
     for (ModelSandbox& each : sandboxes) {
       if (each.lifecycle.ttl && !(crashes && runs(each))) {
@@ -333,6 +337,7 @@ class RandomWalk : public SandboxFixture {
   std::vector<ModelSandbox> sandboxes;
   std::vector<ModelSnapshot> snapshots;
   int notes_written = 0;
+  int pooled_creates = 0;
   std::vector<std::string> log;
 };
 
@@ -359,8 +364,9 @@ TEST_F(RandomWalk, MatchesTheModelAndLeaksNothing) {
   const HostStats end = stats();
   EXPECT_EQ(end.memory_bytes, 0);
   EXPECT_TRUE(is_empty(host.config.state_dir / kLayersFolder));
-  EXPECT_THAT(host.spawner.vmms(),
-              testing::Each(testing::Pointee(testing::Property(&FakeVmm::memory_bytes, 0))));
+  const auto holds_a_vm = [](const auto& vmm) { return vmm->memory_bytes() > 0; };
+  EXPECT_EQ(std::ranges::count_if(host.spawner.vmms(), holds_a_vm), end.pooled_vms);
+  EXPECT_GT(pooled_creates, 0);
   EXPECT_TRUE(is_empty(host.config.state_dir / "vms"));
 
   // If a share of the tenant's allowance had leaked, this would be refused.

@@ -254,6 +254,8 @@ TEST_F(StateMachine, AGuestThatNeitherFreezesNorThawsHasFailed) {
 TEST_F(StateMachine, ItStaysPausedAfterAResumeThatFails) {
   const std::string id = create_with("kept");
   await(client.pause(id));
+  // The pool's restore comes first.
+  settle();
   host.spawner.fail_next<control::Restore>("no luck");
   EXPECT_THAT(awaiting(client.resume(id)), fails_with(ErrorKind::kSystem, "no luck"));
   host.spawner.before_next<control::Connect>(&FakeVmm::crash);
