@@ -208,24 +208,28 @@ def test_bench_reports_each_of_its_parts_and_leaves_nothing(agent):
         "than_new_python",
         "mcp_snapshot_than_new_sandbox",
     }
-    create, unplugged, from_snapshot, _, small, large = (
+    forked, started, isolated, pool_off = (row["p50_ms"] for row in report["mcp"])
+    create, unplugged, from_snapshot, _, small, large, with_command, _, pooled_call = (
         row["p50_ms"] for row in report["sandboxes"]
     )
     jobs = [row["p50_ms"] for row in report["python"]]
     ratios = [fresh / hot for fresh, hot in zip(jobs[::2], jobs[1::2], strict=True)]
+    assert create < with_command
     assert report["times_as_long"] == {
         "pandas_in_fresh_vm_as_hot": pytest.approx(statistics.geometric_mean(ratios[:8])),
         "chart_in_fresh_vm_as_hot": pytest.approx(statistics.geometric_mean(ratios[8:])),
         "snapshot_with_ten_times_the_ram": pytest.approx(large / small),
         "fork_from_snapshot_as_create": pytest.approx(from_snapshot / create),
         "create_with_network_as_without": pytest.approx(create / unplugged),
+        "create_as_pooled_call": pytest.approx(create / pooled_call),
+        "fork_from_snapshot_as_pooled_call": pytest.approx(from_snapshot / pooled_call),
+        "mcp_isolated_call_as_pool_off": pytest.approx(isolated / pool_off),
     }
     times, gateway = {row["name"]: row["p50_ms"] for row in report["network"]}, report["gateway"]
     added = times["round trip, gateway"] - times["round trip, guest loopback"]
     assert gateway["added_ms"]["round_trip"] == pytest.approx(added)
     rate = gateway["transfer_mib"] * 1000 / times["upload, gateway"]
     assert gateway["upload_mib_per_second"]["gateway"] == pytest.approx(rate)
-    forked, started = (row["p50_ms"] for row in report["mcp"])
     assert report["times_faster"]["mcp_snapshot_than_new_sandbox"] == pytest.approx(
         started / forked
     )

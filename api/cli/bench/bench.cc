@@ -102,6 +102,10 @@ void print_report(const base::Json& report) {
         "A create takes {:.2f} times as long with a network as without (target: at most 1.1).\n",
         longer("snapshot_with_ten_times_the_ram"), longer("fork_from_snapshot_as_create"),
         longer("create_with_network_as_without"));
+    fmt::print(
+        "A create takes {:.2f} times as long as a pooled call, and a fork from a snapshot {:.2f} "
+        "(target: at most 1.5).\n",
+        longer("create_as_pooled_call"), longer("fork_from_snapshot_as_pooled_call"));
   }
   if (report.contains("network")) {
     print_network(report["network"], report["gateway"]);
@@ -123,9 +127,12 @@ void print_report(const base::Json& report) {
         report["moved_over_snapshot_size"].get<double>(), longer("second_fork_as_local"));
   }
   if (report.contains("mcp")) {
-    print_table("A wrapped MCP server's first answer", report["mcp"]);
-    fmt::print("\nIt comes {:.1f} times sooner from the snapshot (target: at least 5).\n",
-               faster("mcp_snapshot_than_new_sandbox"));
+    print_table("A wrapped MCP server's answer", report["mcp"]);
+    fmt::print(
+        "\nIts first comes {:.1f} times sooner from the snapshot (target: at least 5).\n"
+        "Under --isolation call, one takes {:.2f} times as long as a call with the pool off "
+        "(target: at most 2).\n",
+        faster("mcp_snapshot_than_new_sandbox"), longer("mcp_isolated_call_as_pool_off"));
   }
 }
 

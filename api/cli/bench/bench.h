@@ -68,6 +68,9 @@ class Resource {
 std::string sandbox_request(base::Json fields);
 base::Value create_sandbox(const base::Json& fields, const std::string& host = {});
 
+/// The time of print(1) on the base template, once the agent has settled.
+double time_call(bool uses_pool);
+
 void bench_calls(unsigned runs, base::Json& report);
 void bench_python(unsigned runs, base::Json& report);
 void bench_sandboxes(unsigned runs, base::Json& report);

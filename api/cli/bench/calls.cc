@@ -125,6 +125,15 @@ double time_first_answer(const McpOptions& server) {
   return milliseconds_since(start);
 }
 
+/// Under `call`, the fork that answers has to repeat the handshake first, as for a tool. No tool is
+/// called, since the server may be the user's.
+double time_later_answer(McpConnection& connection) {
+  let_agent_settle();
+  const auto start = std::chrono::steady_clock::now();
+  connection.ask("tools/list", "{}");
+  return milliseconds_since(start);
+}
+
 std::set<std::string> snapshots_of_servers() {
   std::set<std::string> ids;
   for (const base::Value& snapshot : connect_to_agent().ask("GET", kSnapshots.path).items()) {
@@ -136,6 +145,12 @@ std::set<std::string> snapshots_of_servers() {
 }
 
 }  // namespace
+
+double time_call(bool uses_pool) {
+  const Job job{
+      {"print(1)"}, {{"code", "print(1)"}, {"template", "base"}, {"pool", uses_pool}}, "1\n"};
+  return measure(job).first;
+}
 
 void bench_calls(unsigned runs, base::Json& report) {
   auto jobs = make_jobs();
@@ -184,16 +199,26 @@ void bench_mcp(unsigned runs, McpOptions server, base::Json& report) {
   server.isolation = "session";
   McpOptions afresh = server;
   afresh.no_snapshot = true;
+  McpOptions for_each_call = server;
+  for_each_call.isolation = "call";
   const std::set<std::string> older = snapshots_of_servers();
   time_first_answer(server);
+  McpConnection connection{McpPlan(for_each_call)};
+  connection.initialize();
+  time_later_answer(connection);
+  time_call(false);
   std::set<std::string> made = snapshots_of_servers();
   std::erase_if(made, [&](const std::string& id) { return older.contains(id); });
 
   Series forked{"from its snapshot"};
   Series started{"started in a new sandbox"};
+  Series isolated{"tools/list under --isolation call"};
+  Series pool_off{"print(1), base, pool off"};
   for (unsigned round = 0; round < runs; ++round) {
     show_round("mcp", round, runs);
     forked.samples.push_back(time_first_answer(server));
+    isolated.samples.push_back(time_later_answer(connection));
+    pool_off.samples.push_back(time_call(false));
     if (round % kRunsPerFreshStart == 0) {
       started.samples.push_back(time_first_answer(afresh));
     }
@@ -202,7 +227,8 @@ void bench_mcp(unsigned runs, McpOptions server, base::Json& report) {
     connect_to_agent().request("DELETE", kSnapshots.path_of(id));
   }
   let_agent_settle();
-  report["mcp"] = {forked, started};
+  report["mcp"] = {forked, started, isolated, pool_off};
+  report["times_as_long"]["mcp_isolated_call_as_pool_off"] = isolated.median() / pool_off.median();
   report["times_faster"]["mcp_snapshot_than_new_sandbox"] = started.median() / forked.median();
 }
 

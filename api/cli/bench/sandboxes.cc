@@ -21,19 +21,24 @@ struct Operation {
   std::string body;
   /// Writes 1 MiB before each request.
   const Resource* writer = nullptr;
+  /// If it has a name, the new sandbox is sent a command at once, and this is the time for both.
+  Series with_command;
 };
 
-double measure(const Operation& job) {
+void measure(Operation& job) {
   if (job.writer) {
     job.writer->exec(kWriteMebibyte);
   }
   let_agent_settle();
   const auto start = std::chrono::steady_clock::now();
   const base::Value reply = post(job.path, job.body);
-  const double total = milliseconds_since(start);
+  job.times.samples.push_back(milliseconds_since(start));
   const auto children = reply.find("children");
   const Resource made(children ? children->items().at(0) : reply);
-  return total;
+  if (!job.with_command.name.empty()) {
+    made.exec("true");
+    job.with_command.samples.push_back(milliseconds_since(start));
+  }
 }
 
 base::Value snapshot_on(const std::string& host, const std::string& template_name) {
@@ -66,32 +71,46 @@ void bench_sandboxes(unsigned runs, base::Json& report) {
   const Resource snapshot(post(parent.path() + "/snapshots", "{}"));
 
   std::array<Operation, 6> jobs = {{
-      {{"create"}, sandboxes, sandbox_request({})},
+      {{"create"}, sandboxes, sandbox_request({}), nullptr, {"create and a first command"}},
       {{"create with no network"}, sandboxes, sandbox_request({{"network", false}})},
-      {{"fork from a snapshot"}, sandboxes, sandbox_request({{"from_snapshot", snapshot.id()}})},
+      {.times = {"fork from a snapshot"},
+       .path = sandboxes,
+       .body = sandbox_request({{"from_snapshot", snapshot.id()}}),
+       .with_command = {"that fork and a first command"}},
       {{"fork of a running sandbox"}, parent.path() + "/fork", "{}"},
       {{"snapshot of 1 MiB, 256 MiB of RAM"}, small.path() + "/snapshots", "{}", &small},
       {{"snapshot of 1 MiB, 2560 MiB of RAM"}, large.path() + "/snapshots", "{}", &large},
   }};
   // This also takes each sandbox's first snapshot, so that later ones hold only what was written.
-  for (const Operation& job : jobs) {
+  // Each job is copied, so that its samples are thrown away.
+  for (Operation job : jobs) {
     show_status("warming up: " + job.times.name);
     measure(job);
   }
+  time_call(true);
+  Series pooled_call{"print(1), as a pooled call"};
   for (unsigned round = 0; round < runs; ++round) {
     show_round("sandboxes", round, runs);
+    pooled_call.samples.push_back(time_call(true));
     for (Operation& job : jobs) {
-      job.times.samples.push_back(measure(job));
+      measure(job);
     }
   }
 
   const auto& [create, no_network, from_snapshot, of_running, save_small, save_large] = jobs;
-  report["times_as_long"] = {
-      {"snapshot_with_ten_times_the_ram", save_large.times.median() / save_small.times.median()},
-      {"fork_from_snapshot_as_create", from_snapshot.times.median() / create.times.median()},
-      {"create_with_network_as_without", create.times.median() / no_network.times.median()}};
+  const auto add_ratio = [&](const char* name, const Series& above, const Series& below) {
+    report["times_as_long"][name] = above.median() / below.median();
+  };
+  add_ratio("snapshot_with_ten_times_the_ram", save_large.times, save_small.times);
+  add_ratio("fork_from_snapshot_as_create", from_snapshot.times, create.times);
+  add_ratio("create_with_network_as_without", create.times, no_network.times);
+  add_ratio("create_as_pooled_call", create.times, pooled_call);
+  add_ratio("fork_from_snapshot_as_pooled_call", from_snapshot.times, pooled_call);
   for (const Operation& job : jobs) {
     report["sandboxes"].push_back(job.times);
+  }
+  for (const Series& series : {create.with_command, from_snapshot.with_command, pooled_call}) {
+    report["sandboxes"].push_back(series);
   }
 }
 
