@@ -131,6 +131,10 @@ class StandIn {
     const control::Reply reply = carry_out(*request);
     try {
       control::send(control_, reply);
+      if (std::holds_alternative<control::Outlive>(*request)) {
+        // A sandbox gets its network with its first packet, and that cost is to be measured too.
+        control::send(control_, control::Reply(control::WantsTaps()));
+      }
     } catch (const base::Error&) {
       return false;
     }
