@@ -154,11 +154,10 @@ PooledVm Pool::restore_ahead(const Entry& entry) {
   const bool is_for_sandbox = entry.use == Use::kSandbox;
   PooledVm vm{.is_paused = !is_built_in(entry.source)};
   if (is_for_sandbox) {
-    // A link cannot cross from one file system to another.
-    vm.private_layer = scratch_layer(state_folder_ / kLayersFolder);
+    vm.private_layer = files_.take_scratch();
   }
   auto request = restore_request(
-      entry.source, is_for_sandbox ? vm.private_layer.duplicate() : scratch_layer(state_folder_));
+      entry.source, is_for_sandbox ? vm.private_layer.duplicate() : files_.take_scratch());
   // An idle sandbox would hold its copy of a call's pages for as long as it runs.
   request.paging = is_for_sandbox ? Paging::kForWake : Paging::kForCall;
   request.track_writes = is_for_sandbox;

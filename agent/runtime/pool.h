@@ -43,12 +43,12 @@ class Pool {
 
   /// Keeps `depth` VMs for each hot source and use. With several CPUs, demand can add as many VMs
   /// as there are CPUs.
-  Pool(Spawner& spawner, Admission& admission, std::size_t depth, Path state_folder,
+  Pool(Spawner& spawner, Admission& admission, std::size_t depth, Files& files,
        TaskGroup& background)
       : spawner_(spawner),
         admission_(admission),
         depth_(depth),
-        state_folder_(std::move(state_folder)),
+        files_(files),
         background_(background) {}
 
   /// The number of pooled VMs.
@@ -108,7 +108,7 @@ class Pool {
   Spawner& spawner_;
   Admission& admission_;
   std::size_t depth_;
-  Path state_folder_;
+  Files& files_;
   TaskGroup& background_;
   /// Started ahead, so that the next VM does not wait for a process and its jail.
   std::unique_ptr<Vmm> spare_;

@@ -22,7 +22,7 @@ Runtime::Runtime(const Config& config, Spawner& spawner, Files& files, TaskGroup
       networks_(background, spawner.network_factory()),
       admission_(config.memory_bytes.value_or(spawner.host_memory().total_bytes / 4 * 3),
                  config.queue_limit, most_starting()),
-      pool_(spawner, admission_, config.pool, config.state_dir, background) {}
+      pool_(spawner, admission_, config.pool, files, background) {}
 
 Task<std::shared_ptr<Vm>> Runtime::start(VmOptions options) {
   if (options.gateway) {

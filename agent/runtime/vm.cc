@@ -61,8 +61,8 @@ void Vm::send_start(bool is_pooled) {
     }
     return;
   }
-  base::Fd layer = options_.private_layer ? std::move(options_.private_layer)
-                                          : scratch_layer(runtime_.config_.state_dir);
+  base::Fd layer =
+      options_.private_layer ? std::move(options_.private_layer) : runtime_.files_.take_scratch();
   if (const auto* boot = std::get_if<ColdBoot>(&options_.source)) {
     vmm_->send(boot_request(*boot->files, spec(), std::move(layer)));
     return;

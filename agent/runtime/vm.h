@@ -51,7 +51,7 @@ struct VmOptions {
   /// Whether more VMs will start from the same source. If not, no VM is restored ahead from it.
   bool is_source_reused = true;
   protocol::control::Paging paging = protocol::control::Paging::kForWake;
-  /// Takes the guest's writes, unless the VM is persistent. The default is a scratch_layer().
+  /// Takes the guest's writes, unless the VM is persistent. The default is a scratch file.
   base::Fd private_layer;
   /// The wait for admission is limited from this time, or else from when it begins.
   std::optional<Clock::time_point> asked_at;

@@ -40,6 +40,15 @@ base::Fd make_socket(const Path& path, int (*join)(int, const sockaddr*, socklen
   return joined ? std::move(socket) : base::Fd();
 }
 
+base::Fd listen_at(const Path& path) {
+  base::Fd listener = make_socket(path, ::bind);
+  if (!listener || ::listen(listener.get(), SOMAXCONN) < 0) {
+    base::fail(ErrorKind::kSystem, "cannot make a socket in the state folder: {}",
+               base::describe_errno(errno));
+  }
+  return listener;
+}
+
 std::unique_ptr<Vmm> adopt_vmm(Spawner& spawner, const Path& socket) {
   const std::string suffix = socket.extension();
   const pid_t pid = suffix.empty() ? 0 : std::atoi(suffix.c_str() + 1);
@@ -80,9 +89,12 @@ Task<> Vm::supervise_until_gone(std::shared_ptr<Vm> self) {
       throw;
     }
   }
-  ::unlink(self->socket().c_str());
   self->console()->close();
   co_await self->kill();
+  // If the agent stops first, the next one removes the socket.
+  const Path address = self->socket();
+  const auto remove_socket = [&] { ::unlink(address.c_str()); };
+  co_await self->runtime_.files_.create_off_loop(remove_socket);
 }
 
 Task<> Vm::until_gone() {
@@ -99,30 +111,34 @@ FileRef Vm::file(std::uint64_t save, const char* part) const {
 Task<> Vm::restore(PooledVm pooled) {
   // The guest may ask for its network before these requests have been answered.
   const AsyncMutex::Lock lock = co_await asking_.lock();
-  // The socket comes first, so that supervise_until_gone() cannot have ended without removing it.
-  base::Fd listener = make_socket(socket(), ::bind);
-  if (!listener || ::listen(listener.get(), SOMAXCONN) < 0) {
-    base::fail(ErrorKind::kSystem, "cannot make a socket in the state folder: {}",
-               base::describe_errno(errno));
-  }
-  control::Outlive outlive{.listener = std::move(listener),
-                           .patience = runtime_.config_.idle_pause};
+  Files& files = runtime_.files_;
   startup_.is_pooled = static_cast<bool>(pooled.private_layer);
-  if (startup_.is_pooled) {
-    saves_->private_layer->link(pooled.private_layer);
-    // The layer cannot be sealed while anyone has it open for writing.
-    pooled.private_layer = {};
-  } else {
-    control::Restore files = chain().stack.restore_request(saves_->private_layer->create());
-    files.taps_on_demand = true;
-    files.working_set = rehearsed_pages(chain().stack, /*with_reads=*/false);
-    vmm_->send(std::move(files));
+  if (!startup_.is_pooled) {
+    pooled.private_layer = files.take_scratch();
+    control::Restore request = chain().stack.restore_request(pooled.private_layer.duplicate());
+    request.taps_on_demand = true;
+    request.working_set = rehearsed_pages(chain().stack, /*with_reads=*/false);
+    vmm_->send(std::move(request));
   }
   if (pooled.is_paused) {
     vmm_->send(control::Resume());
   }
   // These are made while the VMM is at work, so that they cost the caller no time.
-  saves_->final_save.create_files(outlive);
+  control::Outlive outlive{.patience = runtime_.config_.idle_pause};
+  const Path address = socket();
+  const auto create = [&] {
+    saves_->private_layer->link(pooled.private_layer);
+    // The layer cannot be sealed while anyone has it open for writing.
+    pooled.private_layer = {};
+    saves_->final_save.create_files(outlive);
+    outlive.listener = listen_at(address);
+  };
+  co_await files.create_off_loop(create);
+  if (ending_) {
+    // supervise_until_gone() may have looked for the socket before it was there.
+    ::unlink(address.c_str());
+    throw base::Error(*ending_);
+  }
   vmm_->send(std::move(outlive));
   for (int unanswered = pooled.is_paused ? 3 : 2; unanswered > 0; --unanswered) {
     co_await answer();
@@ -133,9 +149,13 @@ Task<> Vm::save() {
   const std::uint64_t number = chain().saves + 1;
   const std::array files = {file(number, kStateFile), file(number, kMemoryFile),
                             file(number + 1, kDiskFile)};
-  control::Save save{
-      .state = files[0]->create(), .memory_layer = files[1]->create(), .diff = true, .sync = false};
-  save.next_private_layers.push_back(files[2]->create());
+  control::Save save{.diff = true, .sync = false};
+  const auto create = [&] {
+    save.state = files[0]->create();
+    save.memory_layer = files[1]->create();
+    save.next_private_layers.push_back(files[2]->create());
+  };
+  co_await runtime_.files_.create_off_loop(create);
 
   is_saving_ = true;
   update_clocks();
@@ -203,7 +223,10 @@ Task<> Vm::seal() {
   co_await add_checksums(saves_->unrecorded);
   co_await sync_unrecorded();
   LayerStack& stack = saves_->chain.stack;
-  stack.digest = digest_of_state(stack.state->open());
+  std::string digest;
+  const auto hash = [&] { digest = digest_of_state(stack.state->open()); };
+  co_await run_blocking(hash);
+  stack.digest = std::move(digest);
   co_await merge_if_deep(stack, spec(), runtime_.files_, options_.tenant);
   co_await runtime_.files_.sync();
 }

@@ -72,7 +72,7 @@ Task<> Vm::stop_or_run() {
 }
 
 Task<> Vm::spill() {
-  base::Fd file = scratch_layer(runtime_.config_.state_dir);
+  base::Fd file = runtime_.files_.take_scratch();
   // The kernel shows a process which pages are cached only for a file that its uid may write. This
   // one has no name, so nobody else can open it.
   ::fchmod(file.get(), 0666);

@@ -61,6 +61,4 @@ base::Fd rehearsed_pages(const LayerStack& stack, bool with_reads) {
                                     set->written);
 }
 
-base::Fd scratch_layer(const Path& folder) { return base::open_file(folder, O_TMPFILE | O_RDWR); }
-
 }  // namespace mayfly::agent

@@ -56,7 +56,4 @@ protocol::control::Restore restore_request(const VmSource& source, base::Fd priv
 /// count as read are never touched, so mapping those pays only while no request waits.
 base::Fd rehearsed_pages(const LayerStack& stack, bool with_reads);
 
-/// A private layer with no name, which disappears with the VM.
-base::Fd scratch_layer(const Path& folder);
-
 }  // namespace mayfly::agent

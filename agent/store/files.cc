@@ -18,6 +18,7 @@ namespace mayfly::agent {
 namespace {
 
 constexpr std::uint64_t kBlockSize = 512;
+constexpr std::size_t kScratchFiles = 32;
 
 /// After this long a layer has probably left the page cache, and will be read from the disk again.
 constexpr std::chrono::hours kColdAfter{1};
@@ -160,13 +161,39 @@ FileRef Files::claim(const std::string& name, const std::string& tenant) {
   return file;
 }
 
-Task<std::vector<base::Fd>> Files::create(std::vector<FileRef> files) {
-  std::vector<base::Fd> created;
-  const auto job = [&] {
-    std::ranges::transform(files, std::back_inserter(created), &StoredFile::create);
-  };
-  co_await creator_.run(job);
-  co_return created;
+base::Fd Files::make_scratch() const {
+  return base::open_file(folder_ / kLayersFolder, O_TMPFILE | O_RDWR);
+}
+
+base::Fd Files::take_scratch() {
+  std::unique_lock lock(scratch_mutex_);
+  if (!is_restocking_) {
+    creator_.post([this] { restock(); });
+    is_restocking_ = true;
+  }
+  if (scratch_.empty()) {
+    lock.unlock();
+    return make_scratch();
+  }
+  base::Fd file = std::move(scratch_.back());
+  scratch_.pop_back();
+  return file;
+}
+
+void Files::restock() {
+  std::unique_lock lock(scratch_mutex_);
+  try {
+    while (scratch_.size() < kScratchFiles) {
+      lock.unlock();
+      base::Fd file = make_scratch();
+      lock.lock();
+      scratch_.push_back(std::move(file));
+    }
+  } catch (const base::Error&) {
+    // take_scratch() meets the same failure when none are left, and can report it.
+    lock.lock();
+  }
+  is_restocking_ = false;
 }
 
 Task<> Files::sweep() {

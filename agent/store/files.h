@@ -92,8 +92,13 @@ class Files {
   /// The file of that name, which need not exist yet. A template's has no tenant.
   FileRef claim(const std::string& name, const std::string& tenant);
 
-  /// StoredFile::create() for each, off the loop.
-  Task<std::vector<base::Fd>> create(std::vector<FileRef> files);
+  /// Runs a job that creates, links or unlinks files. Those wait for the journal whenever the disk
+  /// is busy, but are short, so they have threads apart from those that read and sync whole layers.
+  Task<> create_off_loop(std::function<void()> job) { return creator_.run(std::move(job)); }
+
+  /// An empty file with no name, which disappears with its last descriptor unless it is linked.
+  /// A few are made ahead, off the loop.
+  base::Fd take_scratch();
 
   /// Whether a file is deleted with its last reference. This is off at first, so that neither a
   /// start that fails nor a stop removes anything.
@@ -126,6 +131,8 @@ class Files {
   friend class StoredFile;
 
   void remove(const std::string& name);
+  base::Fd make_scratch() const;
+  void restock();
   void finish_removal(const std::string& name);
 
   Path folder_;
@@ -139,6 +146,10 @@ class Files {
   /// The names that are about to be unlinked. The remover shares them.
   std::map<std::string, std::shared_ptr<std::once_flag>> removals_;
   std::mutex removals_mutex_;
+  /// The creator shares these two.
+  std::vector<base::Fd> scratch_;
+  bool is_restocking_ = false;
+  std::mutex scratch_mutex_;
   Worker creator_{4};
   Worker syncer_;
   Worker remover_;

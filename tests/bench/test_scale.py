@@ -24,7 +24,7 @@ def scale(state, *flags):
     return mayfly("bench", "--only", "scale", "--json", *flags, env=clean_environment(state))
 
 
-def test_the_part_reaches_every_target_and_says_that_it_used_a_stand_in(tmp_path):
+def test_the_part_judges_each_target_and_says_that_it_used_a_stand_in(tmp_path):
     done = scale(tmp_path, "--sandboxes", 100, "--seconds", 1)
     assert done.returncode == 0, done.stderr
     (part,) = json.loads(done.stdout)["parts"]
