@@ -48,6 +48,15 @@ def check_options(fragment: str, config: str) -> None:
         raise recipe.RecipeError(f"the kernel's configuration did not take {', '.join(lost)}")
 
 
+def defer_network_watchdog() -> None:
+    """Its timer would wake every idle guest each five seconds, and no option turns it off."""
+    file = Path("net/sched/sch_generic.c")
+    source, count = re.subn(r"(dev_watchdog, )0\)", r"\1TIMER_DEFERRABLE)", file.read_text())
+    if count != 1:
+        raise recipe.RecipeError(f"cannot find the watchdog's timer in {file}")
+    file.write_text(source)
+
+
 def build(out: Path) -> None:
     if not SOURCE.exists():
         raise recipe.RecipeError(f"cannot find {SOURCE}. Install: linux-source-6.12")
@@ -61,6 +70,7 @@ def build(out: Path) -> None:
     with recipe.scratch_in(out) as scratch, contextlib.chdir(scratch):
         unpack = ["tar", "-xf", str(SOURCE), "-Ixz -T0", "--strip-components=1", "--no-same-owner"]
         recipe.step("Unpacking Linux", unpack + [f"--exclude=*/{path}" for path in UNUSED])
+        defer_network_watchdog()
 
         recipe.step("Configuring Linux", [*make, "tinyconfig"])
         config = Path(".config")
