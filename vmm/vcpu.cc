@@ -20,6 +20,9 @@ constexpr int kKickSignal = SIGUSR1;
 constexpr int kMaxRefusals = 100;
 constexpr std::chrono::milliseconds kWaitAfterRefusal(20);
 
+/// A guest can divert the code that it is given, as with a breakpoint, and never reach the port.
+constexpr std::chrono::seconds kLongestRunToPort(2);
+
 void prepare_kick_signal() {
   struct sigaction action{};
   action.sa_handler = [](int) {};
@@ -72,8 +75,13 @@ void Vcpu::await_pause() {
 void Vcpu::run_until_port_access() {
   pauses_at_port_ = true;
   resume();
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return !running_ && (order_ != Order::kRun || ended_); });
+  {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, kLongestRunToPort,
+                      [&] { return !running_ && (order_ != Order::kRun || ended_); });
+  }
+  request_pause();
+  await_pause();
   pauses_at_port_ = false;
 }
 

@@ -39,8 +39,8 @@ class Vcpu {
   void request_pause();
   void await_pause();
 
-  /// Runs a paused vCPU until it accesses a port or ends, and waits for that. The access is not
-  /// served, and leaves the vCPU paused again.
+  /// Runs a paused vCPU until it accesses a port or ends, but for two seconds at most, and leaves
+  /// it paused again. The access is not served.
   void run_until_port_access();
 
   /// Adds this vCPU's exits, by reason.
