@@ -21,6 +21,15 @@ constexpr auto kGatewayStoringInterval = 5s;
 constexpr auto kCounterStoringInterval = 1min;
 constexpr auto kCpuTimeWorthStoring = 5s;
 
+bool is_waiting_for_room(const Vm& vm) {
+  try {
+    vm.require_room();
+  } catch (const base::Error&) {
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Sandbox::Use::Use(SandboxRef sandbox) : sandbox_(std::move(sandbox)) {
@@ -386,14 +395,14 @@ Task<> Sandbox::save_and_end(Locked, Caller caller, std::string reason) {
   co_await vm->until_gone();
 }
 
-/// A VM that cannot go on is ended, unless it only waits for room on the host's disk.
+/// A VM that cannot go on is ended, unless it only waits for room on the disk or in memory.
 Task<> Sandbox::thaw(guest::Link link) {
   auto failure = co_await failure_of(vm_->resume());
   if (!failure) {
     WakeInfo wake_info{record_.id, link};
     failure = co_await failure_of(ask_guest(*vm_, guest::Ping(), std::move(wake_info)));
   }
-  if (failure && is_due_to_full_disk(*failure)) {
+  if (failure && (is_due_to_full_disk(*failure) || failure->kind() == ErrorKind::kBusy)) {
     services_.background.start(thaw_later(shared_from_this(), vm_, link));
   } else if (failure) {
     vm_->end(*failure);
@@ -446,7 +455,7 @@ Task<> Sandbox::watch(SandboxRef self, std::shared_ptr<Vm> vm) {
 Task<> Sandbox::thaw_later(SandboxRef self, std::shared_ptr<Vm> vm, guest::Link link) {
   do {
     co_await sleep_for(250ms);
-  } while (vm->is_disk_full());
+  } while (is_waiting_for_room(*vm));
   const AsyncMutex::Lock lock = co_await self->mutex_.lock();
   if (self->vm_ == vm && !vm->ending()) {
     co_await uninterrupted(self->thaw(link));
