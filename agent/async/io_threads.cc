@@ -43,6 +43,8 @@ struct RemoteTask {
 
 Task<> make_and_run(const std::function<Task<>()>& make) { co_await make(); }
 
+Task<> do_nothing() { co_return; }
+
 Task<> run_on_loop(asio::io_context& there, const std::function<Task<>()>& make) {
   asio::io_context& here = loop();
   const auto task = std::make_shared<RemoteTask>();
@@ -129,6 +131,16 @@ void tell_main_loop(std::function<void()> job) {
     job();
   } else {
     asio::post(*main_loop, std::move(job));
+  }
+}
+
+/// A task takes several turns of a loop to start and end, and the handler of a read takes one.
+Task<> until_io_threads_catch_up() {
+  const std::function<Task<>()> nothing = do_nothing;
+  for (IoThread& each : io_threads) {
+    if (each.tasks > 0) {
+      co_await run_on_loop(each.context, nothing);
+    }
   }
 }
 

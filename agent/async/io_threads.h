@@ -40,6 +40,9 @@ Task<> on_main_loop(std::function<Task<>()> make);
 /// otherwise before the on_io_thread() of the calling task returns.
 void tell_main_loop(std::function<void()> job);
 
+/// Waits until every I/O thread has acted on what it had read when this was called.
+Task<> until_io_threads_catch_up();
+
 /// For loop(). It is null on any other thread.
 asio::io_context* loop_of_io_thread();
 

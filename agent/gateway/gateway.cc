@@ -80,6 +80,10 @@ Task<> Gateway::until_delivered() {
          Clock::now() < give_up) {
     co_await sleep_for(std::chrono::milliseconds(5));
   }
+  // Bytes that a relay has read and is about to write are in no socket.
+  if (!connections_.empty()) {
+    co_await until_io_threads_catch_up();
+  }
 }
 
 Task<> Gateway::until_changed() {

@@ -1,6 +1,7 @@
 #include "agent/async/io_threads.h"
 
 #include <array>
+#include <atomic>
 #include <future>
 #include <set>
 #include <thread>
@@ -21,6 +22,14 @@ Task<> call_as_task(std::function<void()> job) {
   co_return;
 }
 
+Task<> look_after_catching_up(std::future<void> began, const std::atomic<bool>& flag, bool& seen) {
+  while (began.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    co_await sleep_for(std::chrono::milliseconds(1));
+  }
+  co_await until_io_threads_catch_up();
+  seen = flag;
+}
+
 TEST(IoThreads, RunNoMoreThreadsThanAskedAndNoneOnAHostWithOneCpu) {
   for (const unsigned count : {0U, 2U}) {
     const IoThreads threads(count);
@@ -33,6 +42,21 @@ TEST(IoThreads, RunNoMoreThreadsThanAskedAndNoneOnAHostWithOneCpu) {
     EXPECT_EQ(different.size(), std::max(count, 1U));
     EXPECT_EQ(different.contains(std::this_thread::get_id()), count == 0);
   }
+}
+
+TEST(IoThreads, CanBeWaitedForInTheMiddleOfATurn) {
+  const IoThreads threads(1);
+  std::atomic<bool> has_finished = false;
+  bool was_finished = false;
+  std::promise<void> began;
+  const auto work = [&] {
+    began.set_value();
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    has_finished = true;
+  };
+  run_loop(both(on_io_thread([&] { return call_as_task(work); }),
+                look_after_catching_up(began.get_future(), has_finished, was_finished)));
+  EXPECT_TRUE(was_finished);
 }
 
 TEST(IoThreads, LetATaskComeBackToTheMainLoop) {
