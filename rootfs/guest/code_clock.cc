@@ -49,7 +49,11 @@ void CodeClock::resume() {
 
 void CodeClock::set_back(milliseconds time) {
   const std::scoped_lock lock(mutex);
-  time_stood += std::min<milliseconds>(time, std::chrono::days(1));
+  const milliseconds step = std::min<milliseconds>(time, std::chrono::days(1));
+  time_stood += step;
+  if (stopped_at) {
+    *stopped_at -= step;
+  }
 }
 
 void poll_until(CodeClock::Time deadline, std::span<pollfd> polled) {
