@@ -215,6 +215,21 @@ TEST_F(PressureTest, ARequestSaysWhyItsGuestWaitsWhenNoRoomCanBeMade) {
   EXPECT_EQ(stats().held_vms, 0U);
 }
 
+TEST_F(PressureTest, ASandboxThatIsStuckForMemoryOutlastsAPauseThatFails) {
+  const std::string id = holding(0, with_ttl());
+  fail_every_spill();
+  host.spawner.host_bytes = 4 * base::kGiB;
+  host.spawner.others_bytes = host.spawner.host_bytes - 200 * kMiB;
+  const StartedTask command = host.start_request(succeed(client.exec(id, "grow 120")));
+  advance(10s);
+  EXPECT_THAT(awaiting(client.pause(id)), fails_with(ErrorKind::kBusy, "memory"));
+  host.spawner.others_bytes = 0;
+  command.get();
+  advance(5s);
+  EXPECT_EQ(status_of(id), kRunning);
+  EXPECT_EQ(await(client.read(id, "note")), id);
+}
+
 TEST_F(PressureTest, TimeThatAGuestIsHeldCountsNeitherHereNorThere) {
   const std::string id = holding(0, with_ttl());
   const std::shared_ptr<FakeVmm> vmm = host.spawner.vmm_of(id);
