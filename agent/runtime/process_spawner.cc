@@ -326,13 +326,13 @@ std::unique_ptr<VmmProcess> ProcessSpawner::adopt(pid_t id, base::Fd control) {
 }
 
 std::size_t ProcessSpawner::cpu_count() const {
-  static const std::size_t count = [] {
+  static const std::size_t kCount = [] {
     cpu_set_t allowed;
     // This fails if the host has more CPUs than the set has room for.
     const bool is_known = ::sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
     return is_known ? CPU_COUNT(&allowed) : CPU_SETSIZE;
   }();
-  return count;
+  return kCount;
 }
 
 std::string ProcessSpawner::cpu_features() const {

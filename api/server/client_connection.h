@@ -17,8 +17,8 @@ namespace mayfly::api {
 class ClientConnection {
  public:
   explicit ClientConnection(agent::Stream& stream) : stream_(stream) {
-    if (++count_ >= agent::Listener::kMaxConnections && !keyless_.empty()) {
-      ClientConnection& oldest = *keyless_.front();
+    if (++open_count >= agent::Listener::kMaxConnections && !keyless_ones.empty()) {
+      ClientConnection& oldest = *keyless_ones.front();
       oldest.note_request();
       oldest.stream_.shut_down(SHUT_RDWR);
     }
@@ -26,19 +26,19 @@ class ClientConnection {
   ClientConnection(const ClientConnection&) = delete;
   ~ClientConnection() {
     note_request();
-    --count_;
+    --open_count;
   }
 
   /// It is waiting for a request, or for the client to close.
   void note_idle() {
     if (!share_ && !place_) {
-      place_ = keyless_.insert(keyless_.end(), this);
+      place_ = keyless_ones.insert(keyless_ones.end(), this);
     }
   }
 
   void note_request() {
     if (const auto place = std::exchange(place_, std::nullopt)) {
-      keyless_.erase(*place);
+      keyless_ones.erase(*place);
     }
   }
 
@@ -54,9 +54,9 @@ class ClientConnection {
  private:
   using List = std::list<ClientConnection*>;
 
-  static inline std::size_t count_ = 0;
+  static inline std::size_t open_count = 0;
   /// The idle ones that have no share, oldest first.
-  static inline List keyless_;
+  static inline List keyless_ones;
 
   agent::Stream& stream_;
   std::optional<List::iterator> place_;

@@ -56,6 +56,7 @@ class GatewayTest : public testing::TestWithParam<unsigned> {
                                    {},
                                    {},
                                    0,
+                                   0,
                                    &connections});
     const Denials::Collector collector(gateway->denials());
     auto [queries, resolver] = base::make_socket_pair(SOCK_DGRAM);
