@@ -232,7 +232,10 @@ TEST_P(UsersLauncher, AWholeAgentRunsACallInAJailedAndLimitedVmm) {
   std::array<char, 16> printed;
   ASSERT_EQ(base::read_some(output.reader.get(), printed, "the call's output"), "42\n");
 
-  std::istringstream children(text_of(fmt::format("/proc/{0}/task/{0}/children", agent.id())));
+  std::stringstream children;
+  for (const fs::path& thread : fs::directory_iterator(fmt::format("/proc/{}/task", agent.id()))) {
+    children << text_of(thread / "children") << ' ';
+  }
   int running = 0;
   for (pid_t vmm = 0; children >> vmm;) {
     if (text_of(fmt::format("/proc/{}/comm", vmm)) == "mayfly-net") {
