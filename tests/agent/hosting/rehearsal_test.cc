@@ -21,7 +21,7 @@ class Rehearsal : public HostedFixture {
     };
   }
   /// The agent outlives this part of the fixture, and may still restore VMs.
-  ~Rehearsal() override { host.spawner.behaviour.on_request = {}; }
+  void TearDown() override { host.spawner.behaviour.on_request = {}; }
 
   /// From now on the server only notes the methods that it is sent, and answers if it is told to.
   Task<int> listen(bool answers, FakeProcess& process) {
