@@ -17,7 +17,7 @@ namespace {
 using base::ErrorKind;
 
 /// On KVM, a VM that cannot be paused waits for the next agent. In the emulated host it would be
-/// lost with the machine, so there the stop waits for a full disk to have room.
+/// lost with the machine, so there the stop waits for room on the disk or in memory.
 Task<> pause_for_stop(SandboxRef sandbox, bool is_emulated) {
   for (bool is_first = true;; is_first = false) {
     const Failure failure = co_await failure_of(sandbox->exclusively(
@@ -25,7 +25,9 @@ Task<> pause_for_stop(SandboxRef sandbox, bool is_emulated) {
     if (!failure) {
       co_return;
     }
-    const bool waits = is_emulated && is_due_to_full_disk(*failure);
+    // A guest that waits for memory gets it as the other sandboxes are paused.
+    const bool lacks_room = is_due_to_full_disk(*failure) || failure->kind() == ErrorKind::kBusy;
+    const bool waits = is_emulated && lacks_room;
     if (is_first || !waits) {
       log_warning(fmt::format("cannot pause {}: {}{}", sandbox->record().id, failure->what(),
                               waits ? ". The stop waits for that" : ""));

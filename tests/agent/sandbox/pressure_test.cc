@@ -230,6 +230,21 @@ TEST_F(PressureTest, ASandboxThatIsStuckForMemoryOutlastsAPauseThatFails) {
   EXPECT_EQ(await(client.read(id, "note")), id);
 }
 
+TEST_F(PressureTest, AnEmulatedHostsStopSavesASandboxThatIsHeldForMemory) {
+  host.config.accel = Accel::kEmulated;
+  restart();
+  const std::string id = holding(0, with_ttl());
+  fail_every_spill();
+  host.spawner.host_bytes = 4 * base::kGiB;
+  host.spawner.others_bytes = host.spawner.host_bytes - 200 * kMiB;
+  const StartedTask command = host.start_request(succeed(client.exec(id, "grow 120")));
+  advance(10s);
+  ASSERT_EQ(stats().held_vms, 1U);
+  restart();
+  EXPECT_EQ(status_of(id), kPaused);
+  EXPECT_EQ(await(client.read(id, "note")), id);
+}
+
 TEST_F(PressureTest, TimeThatAGuestIsHeldCountsNeitherHereNorThere) {
   const std::string id = holding(0, with_ttl());
   const std::shared_ptr<FakeVmm> vmm = host.spawner.vmm_of(id);
